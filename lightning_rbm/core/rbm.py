@@ -1,0 +1,86 @@
+"""One restricted Boltzmann machine, and a stack of them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Generator, Tensor, nn
+
+from lightning_rbm.core.units import Units
+
+# Which visible units a Gibbs step samples; the others take their mean.
+Sampling = Literal["all", "discrete", "none"]
+
+
+class RBM(nn.Module):
+    """E[h | v] = f(vW + b) and E[v | h] = g(hW' + a), with f and g given by the unit types."""
+
+    def __init__(self, visible: Units, hidden: Units) -> None:
+        super().__init__()
+        self.visible = visible
+        self.hidden = hidden
+        self.weight = nn.Parameter(torch.zeros(visible.size, hidden.size))
+        self.visible_bias = nn.Parameter(torch.zeros(visible.size))
+        self.hidden_bias = nn.Parameter(torch.zeros(hidden.size))
+
+    @torch.no_grad()
+    def initialise(self, rows: Tensor, generator: Generator) -> None:
+        """Draw the weights, and set the biases so that the layer starts centred on `rows`.
+
+        Uncentred, the hidden units of a sparse table all saturate while they learn its mean.
+        """
+        mean = rows.mean(0, keepdim=True)
+        self.weight.normal_(std=self.visible.size**-0.5, generator=generator)
+        self.hidden_bias.copy_(-(mean @ self.weight)[0])
+        from_hidden = self(mean) @ self.weight.T
+        self.visible_bias.copy_((self.visible.input_for(mean) - from_hidden)[0])
+
+    def forward(self, visible: Tensor) -> Tensor:
+        """The hidden means."""
+        return self.hidden.mean(self.hidden_input(visible))
+
+    def hidden_input(self, visible: Tensor) -> Tensor:
+        return torch.addmm(self.hidden_bias, visible, self.weight)
+
+    def visible_mean(self, hidden: Tensor) -> Tensor:
+        return self.visible.mean(torch.addmm(self.visible_bias, hidden, self.weight.T))
+
+    def free_energy(self, visible: Tensor) -> Tensor:
+        """-log p(v) for each row, up to the model's constant log Z."""
+        from_hidden = self.hidden.log_partition(self.hidden_input(visible))
+        return self.visible.base_energy(visible) - visible @ self.visible_bias - from_hidden
+
+    @torch.no_grad()
+    def gibbs(
+        self, hidden_mean: Tensor, steps: int, generator: Generator, sampling: Sampling = "all"
+    ) -> Tensor:
+        """The visible values after `steps` Gibbs steps from rows with these hidden means."""
+        for step in range(1, steps + 1):
+            visible = self.visible_mean(self.hidden.draw(hidden_mean, generator))
+            if sampling == "all":
+                visible = self.visible.draw(visible, generator)
+            elif sampling == "discrete":
+                visible = self.visible.draw_discrete(visible, generator)
+            if step < steps:
+                hidden_mean = self(visible)
+        return visible
+
+
+class Stack(nn.Sequential):
+    """RBMs on top of each other: each models the hidden means of the one below."""
+
+    @classmethod
+    def build(cls, visible: Units, hidden: type[Units], sizes: Sequence[int]) -> "Stack":
+        levels = [visible, *(hidden(size) for size in sizes)]
+        return cls(*(RBM(below, above) for below, above in pairwise(levels)))
+
+    @property
+    def layers(self) -> list[RBM]:
+        return list(self)  # type: ignore[arg-type]
+
+    def input_to(self, depth: int, visible: Tensor) -> Tensor:
+        """What the layer at `depth` sees; 0 is the first."""
+        for layer in self.layers[:depth]:
+            visible = layer(visible)
+        return visible

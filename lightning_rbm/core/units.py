@@ -1,0 +1,161 @@
+"""Unit types: the distribution of a layer's values, given its input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+# Keeps the starting bias of a unit that is never, or always, on within reach of training.
+_SMALLEST_RATE = 1e-3
+
+
+class Units(nn.Module, ABC):
+    """An exponential family: p(v | x) = exp(v.x - base_energy(v) - log_partition(x)).
+
+    Inputs `x` and values `v` have the shape (rows, size).
+    """
+
+    discrete = True
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    @abstractmethod
+    def mean(self, x: Tensor) -> Tensor:
+        """E[v | x], which is the gradient of `log_partition`."""
+
+    @abstractmethod
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        """One sample from the distribution that has this mean."""
+
+    @abstractmethod
+    def log_partition(self, x: Tensor) -> Tensor:
+        """The log of the normalising constant, for each row."""
+
+    @abstractmethod
+    def input_for(self, mean: Tensor) -> Tensor:
+        """An input at which the units have this mean."""
+
+    def base_energy(self, v: Tensor) -> Tensor:
+        """The part of each row's energy that no parameter touches."""
+        return v.new_zeros(len(v))
+
+    def draw_discrete(self, mean: Tensor, generator: Generator) -> Tensor:
+        """A sample for discrete units and the mean for the others, as the MC-AE paper does."""
+        return self.draw(mean, generator) if self.discrete else mean
+
+
+def _uniform_like(values: Tensor, generator: Generator) -> Tensor:
+    return torch.rand(values.shape, generator=generator, device=values.device)
+
+
+class Bernoulli(Units):
+    """Independent coin flips."""
+
+    def mean(self, x: Tensor) -> Tensor:
+        return torch.sigmoid(x)
+
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        return (_uniform_like(mean, generator) < mean).to(mean.dtype)
+
+    def log_partition(self, x: Tensor) -> Tensor:
+        return F.softplus(x).sum(1)
+
+    def input_for(self, mean: Tensor) -> Tensor:
+        return torch.logit(mean, eps=_SMALLEST_RATE)
+
+
+class Gaussian(Units):
+    """Normal values of variance 1. The variance is not learnt: scaling takes its place."""
+
+    discrete = False
+
+    def mean(self, x: Tensor) -> Tensor:
+        return x
+
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        return mean + torch.empty_like(mean).normal_(generator=generator)
+
+    def log_partition(self, x: Tensor) -> Tensor:
+        return x.square().sum(1) / 2
+
+    def input_for(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def base_energy(self, v: Tensor) -> Tensor:
+        return v.square().sum(1) / 2
+
+
+class Categorical(Units):
+    """One-hot groups side by side, with `sizes[i]` units in group i."""
+
+    slots: Tensor
+    padding: Tensor
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__(sum(sizes))
+        # Padding the groups to one width lets a single softmax serve them all.
+        used = torch.arange(max(sizes)) < torch.tensor(sizes)[:, None]
+        self.register_buffer("slots", used.flatten().nonzero()[:, 0], persistent=False)
+        self.register_buffer("padding", ~used, persistent=False)
+
+    def mean(self, x: Tensor) -> Tensor:
+        return self._flat(self._grouped(x).softmax(2))
+
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        # Of independent exponential clocks with these rates, each rings first with its share.
+        waits = torch.empty_like(mean).exponential_(generator=generator)
+        winners = self._grouped(mean / waits).argmax(2)
+        return self._flat(F.one_hot(winners, self.padding.shape[1])).to(mean.dtype)
+
+    def log_partition(self, x: Tensor) -> Tensor:
+        return self._grouped(x).logsumexp(2).sum(1)
+
+    def input_for(self, mean: Tensor) -> Tensor:
+        return mean.clamp(min=_SMALLEST_RATE).log()
+
+    def _grouped(self, values: Tensor) -> Tensor:
+        padded = values.new_full((len(values), self.padding.numel()), -torch.inf)
+        return padded.index_copy(1, self.slots, values).unflatten(1, self.padding.shape)
+
+    def _flat(self, grouped: Tensor) -> Tensor:
+        return grouped.flatten(1)[:, self.slots]
+
+
+class Mixed(Units):
+    """Units of several types side by side, as a real table needs."""
+
+    def __init__(self, parts: Sequence[Units]) -> None:
+        super().__init__(sum(part.size for part in parts))
+        self.parts = nn.ModuleList(parts)
+        self._sizes = [part.size for part in parts]
+
+    def mean(self, x: Tensor) -> Tensor:
+        return torch.cat([part.mean(piece) for part, piece in self._split(x)], 1)
+
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        return torch.cat([part.draw(piece, generator) for part, piece in self._split(mean)], 1)
+
+    def draw_discrete(self, mean: Tensor, generator: Generator) -> Tensor:
+        pieces = [part.draw_discrete(piece, generator) for part, piece in self._split(mean)]
+        return torch.cat(pieces, 1)
+
+    def log_partition(self, x: Tensor) -> Tensor:
+        return torch.stack([part.log_partition(piece) for part, piece in self._split(x)]).sum(0)
+
+    def input_for(self, mean: Tensor) -> Tensor:
+        return torch.cat([part.input_for(piece) for part, piece in self._split(mean)], 1)
+
+    def base_energy(self, v: Tensor) -> Tensor:
+        return torch.stack([part.base_energy(piece) for part, piece in self._split(v)]).sum(0)
+
+    def _split(self, values: Tensor) -> list[tuple[Units, Tensor]]:
+        parts = [part for part in self.parts if isinstance(part, Units)]
+        return list(zip(parts, values.split(self._sizes, 1), strict=True))
+
+
+# The types that can model a column of numbers or fill a hidden layer, by their name in recipes.
+UNIT_TYPES: dict[str, type[Units]] = {"bernoulli": Bernoulli, "gaussian": Gaussian}

@@ -1,0 +1,39 @@
+"""How the package speaks to its user: errors, warnings and notices."""
+
+import difflib
+import logging
+from collections.abc import Iterable, Sequence
+
+# Notices are INFO records: the command line shows them, and a program may ask for them.
+notices = logging.getLogger("lightning_rbm")
+
+
+class InputError(ValueError):
+    """A file, column or option cannot be used. The message names it."""
+
+
+class TrainingError(RuntimeError):
+    """A fit gave no usable model. The message says what to change."""
+
+
+class CollapseWarning(UserWarning):
+    """A fit ended, but its codes or clusters hardly tell the rows apart."""
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, quoted, and how many more there are."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest
+
+
+def suggestion(name: str, choices: Sequence[str]) -> str:
+    """A sentence that points from a wrong name to the likely one, or to the choices."""
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"The choices are {listing(choices, limit=8)}."

@@ -1,0 +1,134 @@
+"""The layer and its sampler, on models small enough to enumerate."""
+
+from itertools import product
+
+import pytest
+import torch
+
+from lightning_rbm.core.contrastive import ContrastiveDivergence
+from lightning_rbm.core.rbm import RBM
+from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed
+
+# Two coins and one three-way category: every state of the small model's visible layer.
+STATES = torch.tensor(
+    [[*coins, *category] for coins in product((0, 1), repeat=2) for category in torch.eye(3)],
+    dtype=torch.float64,
+)
+HIDDEN_STATES = torch.tensor(list(product((0, 1), repeat=3)), dtype=torch.float64)
+
+
+def random_layer(visible, generator, hidden_type=Bernoulli):
+    layer = RBM(visible, hidden_type(3)).double()
+    for parameter in layer.parameters():
+        parameter.data.normal_(generator=generator)
+    return layer
+
+
+@pytest.fixture
+def small(generator):
+    return random_layer(Mixed([Bernoulli(2), Categorical([3])]), generator)
+
+
+def everyone(rows):
+    return torch.ones(len(rows), dtype=torch.bool)
+
+
+def log_probabilities(layer):
+    return torch.log_softmax(-layer.free_energy(STATES), 0).detach()
+
+
+def gradients(loss, layer):
+    return torch.autograd.grad(loss, list(layer.parameters()))
+
+
+def test_free_energy_sums_the_energy_over_hidden_states(generator):
+    layer = random_layer(Mixed([Gaussian(2), Bernoulli(3)]), generator)
+    for v in torch.rand(4, 5, generator=generator, dtype=torch.float64):
+        energies = [
+            v[:2].square().sum() / 2
+            - v @ layer.visible_bias
+            - h @ layer.hidden_bias
+            - v @ layer.weight @ h
+            for h in HIDDEN_STATES
+        ]
+        expected = -torch.stack(energies).neg().exp().sum().log()
+        torch.testing.assert_close(layer.free_energy(v[None])[0], expected)
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_gibbs_sampling_keeps_the_exact_distribution(small, generator, steps):
+    chains = 60_000
+    exact = log_probabilities(small).exp()
+    start = STATES[torch.multinomial(exact, chains, replacement=True, generator=generator)]
+    end = small.gibbs(small(start), steps, generator)
+    found = (end[:, None] == STATES).all(2).double().mean(0)
+    assert (end != start).any(1).double().mean() > 0.3
+    assert ((found - exact).abs() < 4.5 * (exact * (1 - exact) / chains).sqrt()).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"steps": 3}, {"persistent": True}], ids=str)
+def test_training_raises_the_exact_likelihood_close_to_its_bound(small, generator, options):
+    target = torch.tensor([8.0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 8], dtype=torch.float64)
+    rows = STATES.repeat_interleave(target.long() * 4, 0)
+    target /= target.sum()
+    before = target @ log_probabilities(small)
+    divergence = ContrastiveDivergence(**options)
+    optimiser = torch.optim.Adam(small.parameters(), lr=0.02)
+    # Persistent chains keep up with the model only once the steps are small.
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 800)
+    for _ in range(800):
+        optimiser.zero_grad()
+        divergence(small, rows, everyone(rows), generator).surrogate.backward()
+        optimiser.step()
+        schedule.step()
+    best = target @ target.log()
+    assert before < best - 0.5
+    assert target @ log_probabilities(small) > best - 0.1
+
+
+@pytest.mark.parametrize("hidden_type", [Bernoulli, Gaussian])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_surrogate_has_the_gradient_of_the_free_energy_gap(generator, hidden_type, persistent):
+    visible = Mixed([Gaussian(2), Bernoulli(2), Categorical([3])])
+    layer = random_layer(visible, generator, hidden_type)
+    rows = torch.rand(9, 7, generator=generator, dtype=torch.float64)
+    contrast = ContrastiveDivergence(2, persistent)(layer, rows, everyone(rows), generator)
+    gap = layer.free_energy(rows).mean() - layer.free_energy(contrast.negative).mean()
+    torch.testing.assert_close(gradients(contrast.surrogate, layer), gradients(gap, layer))
+
+
+def test_absent_rows_add_nothing_to_the_gradient(small, generator):
+    present = torch.arange(len(STATES)) % 3 > 0
+    contrast = ContrastiveDivergence()(small, STATES, present, generator)
+    gap = (small.free_energy(STATES) - small.free_energy(contrast.negative))[present].mean()
+    torch.testing.assert_close(gradients(contrast.surrogate, small), gradients(gap, small))
+
+
+def test_only_the_hidden_means_pass_gradients_to_the_layer_below(small, generator):
+    rows = STATES.clone().requires_grad_()
+    contrast = ContrastiveDivergence()(small, rows, everyone(rows), generator)
+    contrast.surrogate.backward()
+    assert rows.grad is None
+    contrast.hidden.sum().backward()
+    assert rows.grad.abs().sum() > 0
+
+
+def test_persistent_chains_carry_on_whatever_the_batch(small):
+    def second_negative(second_batch, start=None):
+        generator = torch.Generator().manual_seed(0)
+        divergence = ContrastiveDivergence(persistent=True)
+        divergence(small, STATES, everyone(STATES), generator)
+        if start is not None:
+            divergence.chains[""][:] = start
+        return divergence(small, second_batch, everyone(STATES), generator).negative
+
+    assert torch.equal(second_negative(STATES), second_negative(STATES.flip(0)))
+    assert not torch.equal(second_negative(STATES), second_negative(STATES, start=STATES[0]))
+
+
+def test_a_new_layer_reproduces_the_mean_row(generator):
+    rows = (torch.rand(500, 40, generator=generator) < 0.05).float()
+    layer = RBM(Bernoulli(40), Bernoulli(8))
+    layer.initialise(rows, generator)
+    mean = rows.mean(0, keepdim=True)
+    torch.testing.assert_close(layer.visible_mean(layer(mean)), mean)
