@@ -2,7 +2,9 @@
 
 import difflib
 import logging
+import math
 from collections.abc import Iterable, Sequence
+from numbers import Real
 
 # Notices are INFO records: the command line shows them, and a program may ask for them.
 notices = logging.getLogger("lightning_rbm")
@@ -23,6 +25,19 @@ class CollapseWarning(UserWarning):
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def require_choice(option: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} cannot be {value!r}. {suggestion(str(value), choices)}")
+
+
+def require_at_least(least: float, **model_options: float) -> None:
+    for name, value in model_options.items():
+        require(
+            isinstance(value, Real) and least <= value < math.inf,
+            f"--model.{name} must be {least} or more, not {value!r}.",
+        )
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -1,0 +1,76 @@
+"""The `lightning` command. Each subcommand is imported only when it is run, so help is quick."""
+
+import argparse
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from lightning_rbm import __version__
+from lightning_rbm.errors import InputError, TrainingError, notices
+from lightning_rbm.tracking.location import without_passwords
+
+_COMMANDS = {
+    "fit": ("training", "Train a model on a table, track the run, and register the encoder."),
+    "validate": ("training", "Score a checkpoint on its validation rows, or on another table."),
+    "test": ("training", "Score a checkpoint on its test rows, or on another table."),
+    "predict": ("training", "Write a checkpoint's predictions and codes."),
+    "encode": ("encode", "Write a registered model's predictions and codes."),
+    "ui": ("ui", "Open the MLflow UI on the store that fit writes to."),
+    "recipes": ("recipes", "List the bundled recipes, or print one."),
+}
+_EXAMPLE = """\
+example:
+  lightning fit --config cluster --data.path sklearn:wine --registry.name wines
+  lightning encode models:/wines/1 sklearn:wine --output codes.csv
+
+A command's own options: lightning COMMAND --help"""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    args = list(sys.argv[1:] if args is None else args)
+    command = _parser().parse_args(args[:1] or ["--help"]).command
+    try:
+        with _plain_messages():
+            import_module(f"{__name__}.{_COMMANDS[command][0]}").run(command, args[1:])
+    except (InputError, TrainingError, OSError) as error:
+        print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:10}{summary}" for name, (_, summary) in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="lightning",
+        usage="lightning COMMAND [options]",
+        description="Cluster and classify tables with restricted Boltzmann machines.\n\n"
+        f"commands:\n{commands}",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=_COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
+    return parser
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Notices and warnings as single lines on standard error."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("Note: %(message)s"))
+    level = notices.level
+    notices.addHandler(handler)
+    notices.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"Warning: {message}", file=sys.stderr
+            )
+            yield
+    finally:
+        notices.removeHandler(handler)
+        notices.setLevel(level)

@@ -1,0 +1,57 @@
+"""The order in which a command's sources of options apply: checkpoint, recipes, then flags."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_rbm.cli.callbacks import COMMAND_KEY
+from lightning_rbm.cli.recipes import find_config
+from lightning_rbm.errors import require
+from lightning_rbm.models import checkpoints
+
+
+@dataclass(frozen=True)
+class Arguments:
+    # As LightningCLI takes them.
+    ordered: list[str]
+    recipe: str
+    checkpoint: dict[str, Any] | None
+
+
+def arrange(command: str, args: Sequence[str]) -> Arguments:
+    parser = argparse.ArgumentParser(f"lightning {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    parser.add_argument("--ckpt_path")
+    given, flags = parser.parse_known_args(args)
+    configs = [find_config(name) for name in given.config]
+    ordered = [*(f"--config={path}" for path in configs), *flags]
+    recipe = "+".join(path.stem for path in configs)
+
+    if given.ckpt_path is None:
+        asks_only = any(
+            flag.startswith(("-h", "--help", "--print_")) or ".help" in flag for flag in flags
+        )
+        require(
+            asks_only or command == "fit",
+            f"{command} needs --ckpt_path. A fit prints the path of its checkpoint.",
+        )
+        require(
+            asks_only or bool(configs) or any(flag.split("=")[0] == "--model" for flag in flags),
+            "Choose a recipe, as in --config cluster. To list them, run: lightning recipes",
+        )
+        return Arguments([command, *ordered], recipe, None)
+
+    checkpoint = checkpoints.read(given.ckpt_path)
+    stored = checkpoints.own_part(checkpoint)
+    record = checkpoint.get(COMMAND_KEY, {})
+    model = {"class_path": stored["class_path"], "init_args": stored["settings"]}
+    options = {"model": model, **record.get("options", {})}
+    if command == "predict" and "data" in options:
+        options["data"] = options["data"] | {"label": None}
+    ordered = [f"--config={json.dumps(options)}", *ordered, f"--ckpt_path={given.ckpt_path}"]
+    if command != "fit":
+        # A trained model is what it is; only a resume has differences to refuse.
+        ordered.append(f"--config={json.dumps({'model': model})}")
+    return Arguments([command, *ordered], record.get("recipe", recipe), checkpoint)

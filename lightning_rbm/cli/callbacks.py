@@ -1,0 +1,83 @@
+"""The Trainer callbacks that `lightning fit` adds."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from tqdm import tqdm
+
+from lightning_rbm.models.checkpoints import fit_is_ending
+
+# The key in a checkpoint of the command's own record: the run, and the options.
+COMMAND_KEY = "lightning_rbm_command"
+
+_SECONDS_BETWEEN_CHECKPOINTS = 2.0
+
+
+class FitProgress(ProgressBar):
+    """One bar for the whole fit, as epochs here are many and short."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._enabled = True
+        self._bar: tqdm | None = None
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        per_epoch = int(trainer.num_training_batches)
+        total = per_epoch * (trainer.max_epochs or 0)
+        self._bar = tqdm(
+            desc="Training",
+            total=min(total, trainer.max_steps) if trainer.max_steps > 0 else total,
+            initial=trainer.global_step,
+            unit="step",
+            disable=not self._enabled,
+            dynamic_ncols=True,
+            # A log file would get a line for each update.
+            mininterval=0.1 if sys.stderr.isatty() else 10,
+        )
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        if self._bar is not None:
+            self._bar.update()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    on_exception = on_train_end
+
+
+class LastCheckpoint(Checkpoint):
+    """Keeps the newest epoch's end, from which a resume is exact."""
+
+    def __init__(self) -> None:
+        self.path = Path("last.ckpt")
+        self.record: dict[str, Any] = {}
+        self._saved_at = -_SECONDS_BETWEEN_CHECKPOINTS
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        due = time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_CHECKPOINTS
+        if trainer.strategy.broadcast(due) or fit_is_ending(trainer):
+            partial = self.path.with_suffix(".partial")
+            trainer.save_checkpoint(partial)
+            if trainer.is_global_zero:
+                partial.replace(self.path)
+            self._saved_at = time.monotonic()
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint[COMMAND_KEY] = self.record

@@ -1,0 +1,70 @@
+"""`lightning encode`."""
+
+import argparse
+from collections.abc import Sequence
+
+import yaml
+
+from lightning_rbm.errors import InputError
+
+
+def run(command: str, args: Sequence[str]) -> None:
+    options = _parser(command).parse_args(args)
+
+    # Imported once the options are read, so that help is quick.
+    from lightning_rbm.cli.output import check_output, write_frame
+    from lightning_rbm.data.layout import Layout
+    from lightning_rbm.data.source import read_source
+    from lightning_rbm.data.views import named_views
+    from lightning_rbm.tracking.loading import load
+
+    check_output(options.output, options.path)
+    layout = Layout.of(
+        options.separator, options.encoding, options.header, options.skip_lines, options.decimal
+    )
+    source = read_source(options.path, None, named_views(options.views), layout)
+    encoder = load(options.model)
+    try:
+        frame = encoder.encode(source.table)
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from None
+    write_frame(frame, options.output)
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"lightning {command}",
+        description="For each row, in order: the prediction, a classifier's probabilities, and "
+        "the codes.",
+    )
+    parser.add_argument("model", help="models:/NAME/VERSION, models:/NAME@ALIAS or a folder")
+    parser.add_argument("path", nargs="?", help="rows with the columns of the training table")
+    parser.add_argument("--output", "-o", help="a CSV or Parquet file (default: standard output)")
+    as_in_fit = parser.add_argument_group("how to read the rows, as in fit")
+    for name, kind, hint in (
+        ("views", _yaml, "{VIEW: {file: PATH}}"),
+        ("separator", str, "CHARACTER|tab|space"),
+        ("encoding", str, "NAME"),
+        ("header", _truth, "true|false"),
+        ("skip_lines", _line_numbers, "N|[N,...]"),
+        ("decimal", str, ".|,"),
+    ):
+        as_in_fit.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
+    return parser
+
+
+def _yaml(text: str) -> object:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not YAML or JSON") from None
+
+
+def _truth(text: str) -> bool:
+    if not isinstance(value := _yaml(text), bool):
+        raise argparse.ArgumentTypeError("expected true or false")
+    return value
+
+
+def _line_numbers(text: str) -> list[int]:
+    return [int(number) for number in text.strip("[]").split(",")]

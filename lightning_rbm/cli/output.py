@@ -1,0 +1,52 @@
+"""Writing predictions: whole or not at all, and safe to open in a spreadsheet."""
+
+import math
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from lightning_rbm.errors import require
+from lightning_rbm.schema.cells import as_number
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_output(output: str | None, *inputs: object) -> None:
+    if output is None:
+        return
+    path = Path(output)
+    require(path.parent.is_dir(), f"--output: there is no folder {path.parent}.")
+    require(not path.is_dir(), f"--output: {output} is a folder.")
+    overwrites = any(path.resolve() == Path(str(given)).resolve() for given in inputs)
+    require(not overwrites, f"--output would overwrite the input, {output}.")
+
+
+def write_frame(frame: pd.DataFrame, output: str | None) -> None:
+    """As Parquet if the name says so, and otherwise as CSV; with no name, to standard output."""
+    if output is None:
+        _as_text(frame).to_csv(sys.stdout, index=False)
+        return
+    path = Path(output)
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
+        if path.suffix.lower() == ".parquet":
+            frame.to_parquet(partial, index=False)
+        else:
+            _as_text(frame).to_csv(partial, index=False)
+        partial.replace(path)
+    print(f"Wrote {len(frame):,} rows to {output}.", file=sys.stderr)
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    words = {
+        name: cells.map(_no_formula) for name, cells in frame.items() if not is_numeric_dtype(cells)
+    }
+    return frame.assign(**words).rename(columns=_no_formula)
+
+
+def _no_formula(cell: object) -> object:
+    risky = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
+    return f"'{cell}" if risky and math.isnan(as_number(cell)) else cell

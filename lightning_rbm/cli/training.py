@@ -1,0 +1,212 @@
+"""`lightning fit`, `validate`, `test` and `predict`: LightningCLI, with each fit tracked."""
+
+import logging
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+from jsonargparse import ArgumentError
+from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from mlflow.exceptions import MlflowException
+
+from lightning_rbm.cli import summary
+from lightning_rbm.cli.arguments import Arguments, arrange
+from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint
+from lightning_rbm.cli.output import check_output, write_frame
+from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.errors import InputError, TrainingError
+from lightning_rbm.models.base import RBMModule
+from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.registry import Registry, publish
+from lightning_rbm.tracking.run import Run, RunOptions
+from lightning_rbm.tracking.store import Store
+
+# Small models train faster on a CPU than on a GPU, so one is used only when asked for.
+_TRAINER_DEFAULTS = {
+    "accelerator": "cpu",
+    "devices": 1,
+    "max_epochs": -1,
+    "enable_model_summary": False,
+}
+# What a checkpoint remembers of the command, beside the model's own settings.
+_REMEMBERED = ("seed_everything", "data", "registry", "run")
+
+
+def run(command: str, args: Sequence[str]) -> None:
+    try:
+        with _quiet_libraries():
+            TrainingCLI(arrange(command, args))
+    except (ArgumentError, MisconfigurationException) as error:
+        raise InputError(str(error)) from None
+    except MlflowException as error:
+        raise TrainingError(f"MLflow: {error.message}") from None
+
+
+class TrainingCLI(LightningCLI):
+    model: RBMModule
+    datamodule: RBMDataModule
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._arguments = arguments
+        self._last = LastCheckpoint()
+        parser = {"exit_on_error": False}
+        super().__init__(
+            RBMModule,
+            RBMDataModule,
+            save_config_callback=None,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={
+                "prog": "lightning",
+                **parser,
+                **dict.fromkeys(self.subcommands(), parser),
+            },
+            subclass_mode_model=True,
+            args=arguments.ordered,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_class_arguments(Registry, "registry")
+        parser.add_class_arguments(RunOptions, "run")
+        if self._arguments.ordered[0] == "predict":
+            parser.add_argument(
+                "-o",
+                "--output",
+                type=str | None,
+                help="A CSV or Parquet file; by default, printed.",
+            )
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would let the checkpoint silently overrule the flags; `arrange` orders them."""
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        options = self._get(self.config_init, "trainer")
+        callbacks = _as_list(options.callbacks)
+        fitting = self.subcommand == "fit"
+        own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if fitting and options.enable_progress_bar is not False and not own_bar:
+            callbacks.append(FitProgress())
+        if fitting and options.enable_checkpointing is not False:
+            callbacks.append(self._last)
+        if not fitting:
+            kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False}
+        loggers = [logger for logger in _as_list(options.logger) if not isinstance(logger, bool)]
+        try:
+            return super().instantiate_trainer(
+                callbacks=callbacks, logger=loggers, enable_autolog_hparams=False, **kwargs
+            )
+        except ValueError as error:
+            raise InputError(f"--trainer: {error}") from None
+
+    def fit(self, **kwargs: Any) -> None:
+        if checkpoint := self._arguments.checkpoint:
+            self.model.prepare_to_resume(self.datamodule, checkpoint)
+        self.model.prepare_to_fit(self.datamodule)
+        if not self.trainer.is_global_zero:
+            self.trainer.fit(**kwargs)
+            return
+        print(summary.describe_data(self.datamodule), flush=True)
+        run = self._open_run()
+        with self._marking_failure(run):
+            self.trainer.fit(**kwargs)
+            if self.model.untrained:
+                raise TrainingError(self.model.untrained)
+            self.model.finish()
+            run.report(self.model)
+            registry = self._get(self.config_init, "registry")
+            uri = publish(self.model.encoder, run.store, run.id, registry)
+        if self.model.scores:
+            print(summary.describe_scores(self.model.scores))
+        saved = self._last.path if self._last.path.exists() else None
+        print(summary.describe_result(run, uri, saved, self.datamodule))
+
+    def validate(self, **kwargs: Any) -> None:
+        kwargs["verbose"] = False
+        print(summary.describe_scores(self.trainer.validate(**kwargs)[0]))
+
+    def test(self, **kwargs: Any) -> None:
+        kwargs["verbose"] = False
+        print(summary.describe_scores(self.trainer.test(**kwargs)[0]))
+
+    def predict(self, **kwargs: Any) -> None:
+        output = self._get(self.config, "output")
+        check_output(output, self.datamodule.path)
+        kwargs["return_predictions"] = True
+        write_frame(pd.concat(self.trainer.predict(**kwargs), ignore_index=True), output)
+
+    def _open_run(self) -> Run:
+        store = Store()
+        config = without_passwords(self._parser("fit").dump(self.config["fit"], skip_none=False))
+        recipe = self._arguments.recipe or type(self.model).__name__
+        earlier = (self._arguments.checkpoint or {}).get(COMMAND_KEY)
+        run = earlier and Run.reopen(store, earlier["run_id"])
+        run = run or Run.start(
+            store, self._get(self.config_init, "run"), recipe, self.model, config
+        )
+        self.trainer.loggers = [run.logger(), *self.trainer.loggers]
+
+        folder = Path(
+            self._get(self.config, "trainer").default_root_dir or ".", "checkpoints", run.id
+        )
+        options = {
+            key: value for key, value in yaml.safe_load(config).items() if key in _REMEMBERED
+        }
+        self._last.path = folder / "last.ckpt"
+        self._last.record = {"run_id": run.id, "recipe": recipe, "options": options}
+        for callback in self.trainer.checkpoint_callbacks:
+            if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
+                callback.dirpath = folder
+        return run
+
+    @contextmanager
+    def _marking_failure(self, run: Run) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # Lightning turns Ctrl+C into exit status 1, and SIGTERM into 0.
+            stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+            with suppress(MlflowException):
+                run.end("KILLED" if stopped else "FAILED")
+            if not stopped:
+                raise
+            if self._last.path.exists():
+                resume = shlex.join(["lightning", "fit", "--ckpt_path", str(self._last.path)])
+                print(f"Stopped; nothing is registered. To resume: {resume}", file=sys.stderr)
+            sys.exit(143 if isinstance(error, SIGTERMException) else 130)
+
+
+def _as_list(option: Any) -> list[Any]:
+    return [] if option is None else list(option) if isinstance(option, list) else [option]
+
+
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Leave out what Lightning and MLflow say that the user of this command cannot act on."""
+    loggers = [
+        logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric", "mlflow")
+    ]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            for category in (PossibleUserWarning, DeprecationWarning, FutureWarning):
+                warnings.simplefilter("ignore", category)
+            warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

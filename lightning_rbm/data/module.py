@@ -1,0 +1,252 @@
+"""The DataModule: one table, prepared as the model that trains on it asks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+from torch import Generator, Tensor
+from torch.utils.data import DataLoader
+
+from lightning_rbm.data import partitions
+from lightning_rbm.data.dataset import Batch, Draw, RowSet
+from lightning_rbm.data.geometry import Embedding, gather, joint_space, search_points
+from lightning_rbm.data.labels import UNLABELLED, Labels
+from lightning_rbm.data.layout import Layout
+from lightning_rbm.data.neighbours import nearest
+from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows
+from lightning_rbm.data.selectors import Selector
+from lightning_rbm.data.source import Source, read_source
+from lightning_rbm.data.splits import Split, stratified_split
+from lightning_rbm.data.views import Columns, fit_schema, named_views
+from lightning_rbm.errors import notices, require
+from lightning_rbm.schema.fitting import Scaling
+from lightning_rbm.schema.schema import Schema, require_a_view
+
+_SCORING_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model asks of its data."""
+
+    visible_units: str
+    supervised: bool
+    blocks: Neighbourhoods | Partitions | None
+    seed: int
+
+
+class Provenance(TypedDict):
+    """Enough to tell the rows of a fit again."""
+
+    fingerprint: str
+    val_fraction: float
+    test_fraction: float
+    seed: int
+    batch_size: int | None
+
+
+class RBMDataModule(LightningDataModule):
+    """A table for any model of this package.
+
+    Args:
+        path: A CSV, Parquet or MATLAB file, or sklearn:NAME. In Python, also a frame or array.
+        label: The label column, a MATLAB variable, or {file: PATH}. In Python, also the labels
+            themselves. A clustering is scored against it, and never trained on it.
+        views: For each view's name, its columns (names, globs and first..last ranges) or
+            {file: PATH}. By default all columns make one view.
+        ignore: Columns to leave out.
+        categorical: Columns to read as categories, whatever they hold.
+        numeric: Columns to read as numbers, though they look like ids.
+        scaling: How numbers are scaled, for all views or by view name.
+        batch_size: Rows in a batch. By default 256 with neighbourhood blocks, and otherwise 100.
+        val_fraction: The share of labelled rows that a classifier holds out for validation. By
+            default 0.1, or 0 if test_fraction is 0.
+        test_fraction: The share of labelled rows that a classifier holds out for its scores.
+        seed: Seeds the split. By default it is the model's seed.
+        separator: A text file's separator: one character, tab or space.
+        encoding: A text file's encoding.
+        header: Whether the first row names the columns.
+        skip_lines: Numbers of lines to leave out of a text file, counted from 1.
+        decimal: A text file's decimal mark.
+    """
+
+    schema: Schema
+    rows: RowSet
+    split: Split
+    provenance: Provenance
+    # For each view, the group of each visible unit, once partitions are hashed.
+    column_groups: list[Tensor]
+
+    def __init__(
+        self,
+        path: Any = None,
+        label: str | int | dict[str, str] | np.ndarray | None = None,
+        views: dict[str, Any] | None = None,
+        ignore: Selector | None = None,
+        categorical: Selector | None = None,
+        numeric: Selector | None = None,
+        scaling: Scaling | dict[str, Scaling] = "auto",
+        batch_size: int | None = None,
+        val_fraction: float | None = None,
+        test_fraction: float = 0.2,
+        seed: int | None = None,
+        separator: str | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        skip_lines: int | list[int] | None = None,
+        decimal: Literal[".", ","] | None = None,
+    ) -> None:
+        super().__init__()
+        if val_fraction is None:
+            val_fraction = 0.1 if test_fraction else 0.0
+        require(
+            min(val_fraction, test_fraction) >= 0 and val_fraction + test_fraction < 1,
+            "--data.val_fraction and --data.test_fraction must be 0 or more, and sum to under 1.",
+        )
+        require(batch_size is None or batch_size > 0, "--data.batch_size must be 1 or more.")
+        self.path = path
+        self.label = label
+        self.columns = Columns(named_views(views), ignore, numeric, categorical, scaling)
+        self.layout = Layout.of(separator, encoding, header, skip_lines, decimal)
+        self.batch_size = batch_size
+        self.val_fraction = val_fraction
+        self.test_fraction = test_fraction
+        self.seed = seed
+        self._prepared_for: Needs | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        return read_source(self.path, self.label, self.columns.views, self.layout)
+
+    def prepare_to_fit(self, needs: Needs, schema: Schema | None = None) -> None:
+        """Split the rows, and fit a schema to the training rows unless the model has one."""
+        if self._prepared_for == needs and schema in (None, self.schema):
+            return
+        self.provenance = Provenance(
+            fingerprint=self.source.fingerprint,
+            val_fraction=self.val_fraction if needs.supervised else 0.0,
+            test_fraction=self.test_fraction if needs.supervised else 0.0,
+            seed=needs.seed if self.seed is None else self.seed,
+            batch_size=self.batch_size,
+        )
+        split = self._split(self.provenance)
+        self._bind(
+            schema or fit_schema(self.source, self.columns, split.train, needs.visible_units),
+            split,
+            self.source.labels,
+        )
+        rows = torch.from_numpy(self.split.train)
+        require(
+            len(rows) > 1, f"A fit needs 2 rows or more, but {self.source.name} has {len(rows)}."
+        )
+        self._sampler: NeighbourBlocks | ShuffledRows = (
+            NeighbourBlocks(rows, self.batch_size or 256, needs.seed, needs.blocks)
+            if isinstance(needs.blocks, Neighbourhoods)
+            else ShuffledRows(rows, self.batch_size or 100, needs.seed)
+        )
+        self._needs = needs
+        self._prepared_for = needs
+
+    def prepare_to_score(
+        self, schema: Schema, trained_on: Provenance, classes: tuple[Any, ...] | None
+    ) -> None:
+        """The table that the model trained on is split as it was. Any other is scored whole."""
+        everyone = np.arange(len(self.source.table))
+        same = self.source.fingerprint == trained_on["fingerprint"]
+        split = self._split(trained_on) if same else Split(everyone[:0], everyone, everyone)
+        labels = self.source.labels
+        self._bind(schema, split, labels.as_classes(classes) if labels and classes else labels)
+        self._prepared_for = None
+
+    def hash_blocks(self, encode: Embedding | None = None) -> None:
+        """Find the blocks in the visible values, or in what `encode` makes of each view."""
+        plan, seed = self._needs.blocks, self._needs.seed
+        rows = self._sampler.rows
+        if isinstance(self._sampler, NeighbourBlocks):
+            views = gather(
+                self.rows,
+                rows,
+                encode or search_points(self.schema, self.training_sample(), len(rows), seed),
+            )
+            space = joint_space(views, self.rows.present[:, rows])
+            self._sampler.neighbours = nearest(space, self._sampler.plan.neighbours, seed)
+        elif isinstance(plan, Partitions):
+            views = gather(self.rows, rows, encode or (lambda batch: [*batch.views.values()]))
+            groups = partitions.row_groups(torch.cat(views, 1).numpy(), plan.row_groups, seed)
+            self._sampler.groups = torch.from_numpy(groups)
+            self.column_groups = [
+                torch.from_numpy(partitions.column_groups(view.numpy(), plan.column_groups, seed))
+                for view in views
+            ]
+
+    def training_sample(self) -> Batch:
+        """As many training rows, drawn at random, as fit in one piece."""
+        generator = Generator().manual_seed(self._needs.seed)
+        rows = self._sampler.rows
+        return next(self.rows.batches(rows[torch.randperm(len(rows), generator=generator)]))
+
+    @property
+    def training_batch_size(self) -> int:
+        return self._sampler.batch_size
+
+    @property
+    def blocks_per_batch(self) -> int:
+        assert isinstance(self._sampler, NeighbourBlocks)
+        return self._sampler.n_blocks
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return self._loader(self._sampler)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self._in_order(self.scored_rows("val"))
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self._in_order(self.scored_rows("test"))
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        self._require_model()
+        require_a_view(self.rows.present.any(0).numpy())
+        return self._in_order(np.arange(len(self.rows)))
+
+    def scored_rows(self, part: Literal["val", "test"]) -> np.ndarray:
+        """The held-out rows; all the rows if none were held out, as in clustering."""
+        self._require_model()
+        rows = getattr(self.split, part)
+        return rows if len(rows) else self.split.train
+
+    def _require_model(self) -> None:
+        require(hasattr(self, "rows"), "There is no trained model. Fit one, or give --ckpt_path.")
+
+    def _split(self, plan: Provenance) -> Split:
+        everyone = np.arange(len(self.source.table))
+        if self.source.labels is None:
+            return Split(everyone, everyone[:0], everyone[:0])
+        fractions = plan["val_fraction"], plan["test_fraction"]
+        return stratified_split(everyone, self.source.labels.codes, *fractions, plan["seed"])
+
+    def _bind(self, schema: Schema, split: Split, labels: Labels | None) -> None:
+        table = self.source.table
+        self.schema = schema
+        codes = labels.codes if labels else np.full(len(table), UNLABELLED)
+        self.rows = RowSet(schema, schema.cells(table), codes)
+        usable = self.rows.present.any(0).numpy()
+        if not usable.all():
+            notices.info("Left out, having no value in any view: %d rows.", (~usable).sum())
+        self.split = Split(*(rows[usable[rows]] for rows in split))
+
+    def _in_order(self, rows: np.ndarray) -> DataLoader[Batch]:
+        pieces = torch.from_numpy(rows).split(_SCORING_BATCH)
+        return self._loader([Draw(piece, torch.zeros_like(piece)) for piece in pieces])
+
+    def _loader(self, sampler: Any) -> DataLoader[Batch]:
+        # With a generator of its own, the loader leaves the global one alone.
+        return DataLoader(
+            self.rows, sampler=sampler, batch_size=None, collate_fn=_as_is, generator=Generator()
+        )
+
+
+def _as_is(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,93 @@
+"""Which rows make each training batch."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+from torch.utils.data import Sampler
+
+from lightning_rbm.data.dataset import Draw
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The MC-AE paper's blocks: groups of rows by groups of columns."""
+
+    row_groups: int
+    column_groups: int
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Blocks of `size` rows: one row, and others drawn from its nearest `neighbours`."""
+
+    neighbours: int
+    size: int
+    steps_per_epoch: int
+
+
+class EpochSampler(Sampler[Draw]):
+    """An epoch's batches depend on the seed and the epoch alone, so a resume repeats them."""
+
+    def __init__(self, rows: Tensor, batch_size: int, seed: int) -> None:
+        self.rows = rows
+        self.batch_size = batch_size
+        self._seed = seed
+        self._epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[Draw]:
+        # A generator function: Lightning calls iter() before set_epoch().
+        seed = int(np.random.SeedSequence([self._seed, self._epoch]).generate_state(1)[0])
+        yield from self._draws(Generator().manual_seed(seed))
+
+    @abstractmethod
+    def _draws(self, generator: Generator) -> Iterator[Draw]: ...
+
+
+class ShuffledRows(EpochSampler):
+    """One pass over the rows. Each brings its group, if the rows have `groups`."""
+
+    groups: Tensor | None = None
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.batch_size)
+
+    def _draws(self, generator: Generator) -> Iterator[Draw]:
+        # Even batches, as a last one of a few rows would make a wild step.
+        for piece in torch.randperm(len(self.rows), generator=generator).tensor_split(len(self)):
+            groups = torch.zeros_like(piece) if self.groups is None else self.groups[piece]
+            yield Draw(self.rows[piece], groups.unique(return_inverse=True)[1])
+
+
+class NeighbourBlocks(EpochSampler):
+    """A fixed number of batches, each of blocks drawn anew."""
+
+    # Positions in `rows`, a row of them for each row.
+    neighbours: Tensor
+
+    def __init__(self, rows: Tensor, batch_size: int, seed: int, plan: Neighbourhoods) -> None:
+        super().__init__(rows, batch_size, seed)
+        self.plan = plan
+        self.n_blocks = min(max(2, batch_size // plan.size), len(rows))
+
+    def __len__(self) -> int:
+        return self.plan.steps_per_epoch
+
+    def _draws(self, generator: Generator) -> Iterator[Draw]:
+        n_rows, n_neighbours = self.neighbours.shape
+        size = min(self.plan.size, n_neighbours + 1)
+        wanted = len(self) * self.n_blocks
+        passes = [torch.randperm(n_rows, generator=generator) for _ in range(-(-wanted // n_rows))]
+        anchors = torch.cat(passes)[:wanted]
+        picks = torch.rand(wanted, n_neighbours, generator=generator).topk(size - 1).indices
+        members = torch.cat([anchors[:, None], self.neighbours[anchors].gather(1, picks)], 1)
+        blocks = torch.arange(self.n_blocks).repeat_interleave(size)
+        for batch in self.rows[members].reshape(len(self), -1):
+            yield Draw(batch, blocks)

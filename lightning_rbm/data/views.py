@@ -1,0 +1,118 @@
+"""Dealing a table's columns to named views, and fitting their schema."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+
+from lightning_rbm.data.selectors import Selector, select
+from lightning_rbm.data.source import Source, file_of
+from lightning_rbm.errors import InputError, listing, notices, require, require_choice, suggestion
+from lightning_rbm.schema.cells import fold
+from lightning_rbm.schema.fitting import Scaling, fit_view
+from lightning_rbm.schema.kinds import Kind, column_kinds
+from lightning_rbm.schema.schema import Schema, checked_numbers
+
+MAX_VIEWS = 64
+
+_ONLY_VIEW = "all"
+_USUAL_LABELS = frozenset({"label", "class", "target"})
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user has said about the columns."""
+
+    views: Mapping[str, Any]
+    ignore: Selector | None
+    numeric: Selector | None
+    categorical: Selector | None
+    scaling: Scaling | Mapping[str, Scaling]
+
+    def __post_init__(self) -> None:
+        for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():
+            require_choice("--data.scaling", scaling, get_args(Scaling))
+
+
+def named_views(views: object) -> dict[str, Any]:
+    if views is None:
+        return {}
+    if not isinstance(views, Mapping):
+        raise InputError("--data.views maps names to columns, as in {a: 1..10, b: 11..30}.")
+    require(len(views) <= MAX_VIEWS, f"--data.views: {MAX_VIEWS} views is the limit.")
+    return {str(name): columns for name, columns in views.items()}
+
+
+def fit_schema(source: Source, options: Columns, rows: np.ndarray, units: str) -> Schema:
+    """The schema of the training `rows`; `units` is the unit type for their numbers."""
+    views = _view_columns(source, options)
+    training = source.table if len(rows) == len(source.table) else source.table.take(rows)
+    kinds = column_kinds(
+        training,
+        [name for columns in views.values() for name in columns],
+        numeric=set(select(source.table, options.numeric, "--data.numeric")),
+        categorical=set(select(source.table, options.categorical, "--data.categorical")),
+    )
+    _tell_what_is_left_out(kinds)
+    # On the whole table, so that a message counts rows as the file does.
+    checked_numbers(source.table, [name for name in kinds if kinds[name] is Kind.NUMBER])
+
+    scaling = options.scaling
+    by_view = dict.fromkeys(views, scaling) if isinstance(scaling, str) else scaling
+    for view in by_view:
+        require(view in views, f"--data.scaling: no view {view!r}. {suggestion(view, [*views])}")
+    fitted = []
+    for view, columns in views.items():
+        used = {
+            name: kinds[name] for name in columns if kinds[name] in (Kind.NUMBER, Kind.CATEGORY)
+        }
+        require(bool(used), f"The view {view!r} has no column of numbers or categories.")
+        fitted.append(fit_view(training, view, used, by_view.get(view, "auto"), units))
+    inputs = (name for name in source.table.names if name not in source.label_columns)
+    return Schema(tuple(fitted), tuple(inputs))
+
+
+def _view_columns(source: Source, options: Columns) -> dict[str, list[str]]:
+    table = source.table
+    left_out = {*source.label_columns, *select(table, options.ignore, "--data.ignore")}
+    selected = {
+        view: table.parts[view]
+        if file_of(selector)
+        else select(table, selector, f"--data.views, {view!r}", source.label_columns)
+        for view, selector in options.views.items()
+    }
+    views = {
+        view: [name for name in columns if name not in left_out]
+        for view, columns in (selected or table.parts or {_ONLY_VIEW: table.names}).items()
+    }
+    owners: dict[str, str] = {}
+    for view, columns in views.items():
+        require(bool(columns), f"The view {view!r} is left with no columns.")
+        if shared := [name for name in columns if name in owners]:
+            raise InputError(
+                f"--data.views: the views {owners[shared[0]]!r} and {view!r} overlap in "
+                f"{listing(shared)}. A column can be in one view only."
+            )
+        owners |= dict.fromkeys(columns, view)
+
+    if unused := [name for name in table.names if name not in owners and name not in left_out]:
+        notices.info("Left out, being in no view: %s.", listing(unused))
+    if source.labels is None and (suspects := [n for n in owners if fold(n) in _USUAL_LABELS]):
+        notices.info(
+            "The model trains on the column %r. If that is the label, name it in --data.label.",
+            suspects[0],
+        )
+    return views
+
+
+def _tell_what_is_left_out(kinds: Mapping[str, Kind]) -> None:
+    remedies = {
+        Kind.EMPTY: "",
+        Kind.DATE: "",
+        Kind.ID: " Name a column in --data.numeric to keep it.",
+        Kind.TEXT: " Name a column in --data.categorical to keep it.",
+    }
+    for kind, remedy in remedies.items():
+        if names := [name for name in kinds if kinds[name] is kind]:
+            notices.info("Left out as %s: %s.%s", kind.value, listing(names), remedy)

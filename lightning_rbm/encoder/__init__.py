@@ -1,0 +1,1 @@
+"""The trained artefact: a schema, the RBMs and a read-out. It needs no Lightning."""

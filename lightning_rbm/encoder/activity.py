@@ -1,0 +1,28 @@
+"""What a model's layers make of some rows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Activity(NamedTuple):
+    # For each view: its visible values, then each layer's hidden means.
+    levels: list[list[Tensor]]
+    # (views, rows): whether the row has the view.
+    present: Tensor
+
+    @property
+    def view_codes(self) -> Tensor:
+        """(views, rows, units): the top layers."""
+        return torch.stack([levels[-1] for levels in self.levels])
+
+    @property
+    def codes(self) -> Tensor:
+        return mean_over_views(self.view_codes, self.present)
+
+
+def mean_over_views(values: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean of (views, rows, units), with one weight for each view of each row."""
+    weights = weights.to(values.dtype)[:, :, None]
+    return (values * weights).sum(0) / weights.sum(0).clamp(min=1e-12)

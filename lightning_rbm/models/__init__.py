@@ -1,0 +1,1 @@
+"""The LightningModules: one base that trains, and variants that add their own mathematics."""

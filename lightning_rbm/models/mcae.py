@@ -1,0 +1,156 @@
+"""The clustering models of Chu et al.: mcrRBM, mcrGRBM and their stack, MC-AE."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, get_args
+
+import torch
+
+from lightning_rbm.core.contrastive import Contrast
+from lightning_rbm.core.penalties import block_penalty
+from lightning_rbm.data.dataset import Batch
+from lightning_rbm.data.labels import UNLABELLED
+from lightning_rbm.data.samplers import Neighbourhoods, Partitions
+from lightning_rbm.encoder.encoder import Width
+from lightning_rbm.encoder.readouts import Clusters
+from lightning_rbm.errors import require, require_at_least, require_choice
+from lightning_rbm.evaluation import metrics
+from lightning_rbm.evaluation.metrics import Scores
+from lightning_rbm.models.base import Penalty, RBMModule, Schedule
+from lightning_rbm.models.clustering import Method, fit_clusters
+from lightning_rbm.models.lifecycle import Part
+
+Blocks = Literal["neighbours", "partitions", "none"]
+Centres = Literal["block", "unit"]
+
+
+class MCAE(RBMModule):
+    """A stack of RBMs whose codes are drawn together within LSH blocks, and clusters of the codes.
+
+    The defaults are the `cluster` recipe.
+
+    Args:
+        n_clusters: How many clusters to read out, or auto to choose from the data.
+        readout: How clusters are read from the codes.
+        layerwise: Train one layer after another, as the paper does, each on blocks hashed from
+            its own input.
+        blocks: Small neighbourhoods with the pull-and-push loss, the paper's partitions with its
+            penalty, or none for a plain stack of RBMs.
+        row_groups: The paper's K, with partitions.
+        column_groups: The paper's L, with partitions.
+        centres: One centre for a block (Eq. 9), or one for each hidden unit (Eq. 18).
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        *,
+        readout: Method = "kmeans",
+        layerwise: bool = False,
+        blocks: Blocks = "neighbours",
+        row_groups: int = 16,
+        column_groups: int = 4,
+        centres: Centres = "block",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if n_clusters != "auto":
+            require_at_least(1, n_clusters=n_clusters)
+        require_at_least(1, row_groups=row_groups, column_groups=column_groups)
+        require_choice("--model.readout", readout, get_args(Method))
+        require_choice("--model.blocks", blocks, get_args(Blocks))
+        require_choice("--model.centres", centres, get_args(Centres))
+        require(blocks != "partitions" or self.eta <= 1, "--model.eta is at most 1 in the paper.")
+        self.n_clusters = n_clusters
+        self.readout_method = readout
+        self.layerwise = layerwise
+        self.blocks = blocks
+        self.partitions = Partitions(row_groups, column_groups)
+        self.centres = centres
+
+    def block_plan(self) -> Neighbourhoods | Partitions | None:
+        return self.partitions if self.blocks == "partitions" else super().block_plan()
+
+    def penalties(self, batch: Batch, contrasts: list[list[Contrast]]) -> Iterator[Penalty]:
+        yield from super().penalties(batch, contrasts)
+        if self.blocks != "partitions":
+            return
+        sums = []
+        for layers, present, groups in zip(
+            contrasts, batch.present, self.data.column_groups, strict=True
+        ):
+            for layer in layers:
+                # Groups of visible columns apply to hidden units only if there are as many.
+                shared = self.centres == "block" and len(groups) == layer.hidden.shape[1]
+                columns = groups.to(self.device) if shared else None
+                for hidden in (layer.hidden, layer.reconstructed_hidden):
+                    sums.append(block_penalty(hidden, batch.blocks, columns, present))
+        # Eq. 8 sums over the table, of which the batch is a sample.
+        total = torch.stack(sums).sum() * len(self.data.split.train) / len(batch.blocks)
+        n_blocks = self.partitions.row_groups * self.partitions.column_groups
+        yield Penalty("block_penalty", 1 - self.eta, total / n_blocks)
+
+    def check_data(self) -> None:
+        n_rows = len(self.data.split.train)
+        require(
+            self.n_clusters == "auto" or self.n_clusters <= n_rows,
+            f"--model.n_clusters is {self.n_clusters}, but there are only {n_rows:,} rows.",
+        )
+
+    def fit_readout(self) -> Clusters:
+        codes = self.codes(self.data.split.train)
+        return fit_clusters(codes, self.n_clusters, self.readout_method, self.seed)
+
+    def score(self, part: Part) -> Scores:
+        rows = self.data.scored_rows(part)
+        codes, labels = self.codes(rows), self.data.rows.labels[rows].numpy()
+        assert isinstance(self.encoder.readout, Clusters)
+        clusters = self.encoder.readout.assign(codes.to(self.device)).cpu().numpy()
+        scores: Scores = {}
+        if (known := labels != UNLABELLED).any():
+            scores = metrics.agreement(clusters[known], labels[known])
+            scores |= metrics.one_cluster_agreement(labels[known])
+        scores["silhouette"] = metrics.silhouette(codes.numpy(), clusters, self.seed)
+        return scores | {"clusters": float(len(set(clusters)))}
+
+
+class McrRBM(MCAE):
+    """One layer with Bernoulli visible units and the paper's block penalty."""
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        *,
+        hidden_sizes: Sequence[Width] = ("input",),
+        visible_units: str = "bernoulli",
+        blocks: Blocks = "partitions",
+        readout: Method = "kmeans",
+        epochs: int = 100,
+        learning_rate: float = 0.001,
+        schedule: Schedule = "constant",
+        **kwargs: Any,
+    ) -> None:
+        require(len(hidden_sizes) == 1, f"{type(self).__name__} has one layer; MCAE has several.")
+        super().__init__(
+            n_clusters,
+            hidden_sizes=hidden_sizes,
+            visible_units=visible_units,
+            blocks=blocks,
+            readout=readout,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            schedule=schedule,
+            **kwargs,
+        )
+
+
+class McrGRBM(McrRBM):
+    """One layer with Gaussian visible units and the paper's block penalty."""
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        *,
+        visible_units: str = "gaussian",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_clusters, visible_units=visible_units, **kwargs)

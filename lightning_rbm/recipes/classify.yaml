@@ -1,0 +1,3 @@
+# Classify
+model:
+  class_path: lightning_rbm.ExpPCRBM

@@ -1,0 +1,105 @@
+"""Whether a column holds numbers, categories, or nothing that a model should learn from."""
+
+import re
+from collections.abc import Collection, Sequence
+from enum import Enum
+
+import numpy as np
+
+from lightning_rbm.errors import InputError
+from lightning_rbm.schema.cells import as_number, category_key
+from lightning_rbm.schema.schema import column_range
+from lightning_rbm.schema.table import Table, dense
+
+
+class Kind(Enum):
+    NUMBER = "numbers"
+    CATEGORY = "categories"
+    EMPTY = "empty"
+    ID = "an id"
+    DATE = "dates"
+    TEXT = "ids or free text"
+
+
+# Up to this many distinct values may be a list of codes; more are measurements or names.
+_FEW = 10
+# Words in fewer than this share of a column's cells are slips, not categories.
+_RARE = 0.05
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: \d+$)|[a-z](Id|ID)$")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[-, ]+\d{{2,4}}"
+    rf"|{_MONTH} \d{{1,2}},? \d{{4}})([ T,].*)?",
+    re.IGNORECASE,
+)
+_AMOUNT = re.compile(r"[-+]?[$€£¥]\s?-?[\d.,]+|[-+]?[\d.,]+\s?[%$€£¥-]|\([\d.,]+\)")
+
+
+def column_kinds(
+    table: Table, names: Sequence[str], numeric: Collection[str], categorical: Collection[str]
+) -> dict[str, Kind]:
+    """The kind of each named column. `numeric` and `categorical` are the user's own word."""
+    numbers = table.matrix(names)
+    lowest, highest = column_range(numbers)
+    kinds = {}
+    for name, low, high in zip(names, lowest, highest, strict=True):
+        has_words = name in table.text and len(table.text[name].categories) > 0
+        if np.isnan(low) and not has_words:
+            kinds[name] = Kind.EMPTY
+        elif name in categorical:
+            kinds[name] = Kind.CATEGORY
+        elif name in numeric:
+            kinds[name] = Kind.NUMBER
+        elif has_words:
+            kinds[name] = _kind_of_text(table, name)
+        else:
+            kinds[name] = Kind.ID if _is_id(table, name, low, high) else Kind.NUMBER
+    return kinds
+
+
+def _is_id(table: Table, name: str, low: float, high: float) -> bool:
+    span = high - low + 1
+    if not (_FEW <= span < np.inf and low.is_integer() and high.is_integer()):
+        return False
+    values = dense(table.matrix([name]))[:, 0]
+    values = values[~np.isnan(values)]
+    if (values % 1).any():
+        return False
+    distinct = len(np.unique(values))
+    if _ID_NAME.search(name):
+        return distinct > min(_FEW, len(values) - 1)
+    # Among this many measurements in so narrow a range, some would be equal.
+    expected_ties = len(values) ** 2 / (2 * span)
+    return distinct == len(values) and expected_ties > 7
+
+
+def _kind_of_text(table: Table, name: str) -> Kind:
+    words = table.text[name]
+    counts = np.bincount(words.codes[words.codes >= 0])
+    filled = counts.sum()
+    is_word = np.isnan([as_number(word) for word in words.categories])
+    word_share = counts[is_word].sum() / filled
+    measurements = (~is_word).sum() > _FEW and is_word.sum() <= _FEW
+    if word_share == 0:
+        return Kind.NUMBER
+    slips = word_share < _RARE or counts[is_word].sum() == 1
+    if word_share < 0.5 and (slips or measurements) and not _ID_NAME.search(name):
+        raise InputError(
+            f"Column {name!r} holds numbers, but also {words.categories[is_word][0]!r}. Correct "
+            "or empty such cells. If the column is meant to be categories, name it in "
+            "--data.categorical; to leave it out, in --data.ignore."
+        )
+    is_amount = np.array([bool(_AMOUNT.fullmatch(word)) for word in words.categories])
+    if counts[is_amount].sum() > counts[is_word].sum() / 2:
+        raise InputError(
+            f"Column {name!r} holds amounts such as {words.categories[is_amount][0]!r}. Write "
+            "them as plain numbers, or name the column in --data.categorical or --data.ignore."
+        )
+    is_date = np.array([bool(_DATE.fullmatch(word)) for word in words.categories])
+    if counts[is_date].sum() > filled / 2:
+        return Kind.DATE
+    distinct = len({category_key(word) for word in words.categories})
+    if distinct == filled > 4 or distinct > max(2 * _FEW, filled / 2):
+        return Kind.TEXT
+    return Kind.ID if _ID_NAME.search(name) and distinct > _FEW else Kind.CATEGORY

@@ -1,0 +1,211 @@
+"""The fitted schema: which columns each view has, and how their cells become numbers."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lightning_rbm.errors import InputError, listing, notices, require
+from lightning_rbm.schema.cells import category_key
+from lightning_rbm.schema.table import Matrix, Table, dense, side_by_side
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """One visible unit, with the value (clip(cell, low, high) - shift) * gain."""
+
+    name: str
+    unit: str
+    # What a gap becomes, in the column's own units.
+    fill: float
+    shift: float = 0.0
+    gain: float = 1.0
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One visible unit for each category. A gap becomes the categories' `shares`."""
+
+    name: str
+    categories: tuple[str, ...]
+    shares: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class View:
+    """A named group of columns. Its visible units are its numbers, then its categories."""
+
+    name: str
+    scaling: str
+    numbers: tuple[NumberColumn, ...]
+    categories: tuple[CategoryColumn, ...]
+    # If set, each row's numbers are scaled to this length after the columns' own scaling.
+    row_length: float | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.numbers] + [c.name for c in self.categories]
+
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + sum(len(column.categories) for column in self.categories)
+
+    def cells(self, table: Table, sources: dict[str, str]) -> Matrix:
+        """The view's numbers and category positions, with NaN for a gap.
+
+        `sources` gives the table's name for each column.
+        """
+        names = [sources[column.name] for column in self.numbers]
+        numbers = checked_numbers(table, names)
+        self._check_binary_units(numbers)
+        positions = [_positions(table, sources[c.name], c)[:, None] for c in self.categories]
+        return side_by_side([numbers, *positions]) if positions else numbers
+
+    def _check_binary_units(self, numbers: Matrix) -> None:
+        unclipped = [
+            (position, column)
+            for position, column in enumerate(self.numbers)
+            if column.unit == "bernoulli" and column.high is None
+        ]
+        if not unclipped or numbers.shape[0] == 0:
+            return
+        lowest, highest = column_range(numbers)
+        for position, column in unclipped:
+            low, high = lowest[position], highest[position]
+            if (low - column.shift) * column.gain < 0 or (high - column.shift) * column.gain > 1:
+                raise InputError(
+                    f"Column {column.name!r} runs from {low:g} to {high:g}, which the scaling "
+                    f"{self.scaling!r} leaves outside the [0, 1] that binary units need. Train "
+                    "with --data.scaling minmax, or with a model that has Gaussian units."
+                )
+
+
+@dataclass(frozen=True)
+class Schema:
+    views: tuple[View, ...]
+    # The training table's columns but for the label, in order: how an array is read.
+    inputs: tuple[str, ...]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The columns that the model reads, in the training table's order."""
+        used = {name for view in self.views for name in view.columns}
+        return [name for name in self.inputs if name in used]
+
+    def cells(self, table: Table) -> dict[str, Matrix]:
+        """Each view's cells from a table that has its columns, in any order."""
+        if not table.has_header:
+            table = self._named(table)
+        sources = {
+            name: found
+            for view in self.views
+            for name in view.columns
+            if (found := self._source(table, view.name, name))
+        }
+        if missing := [name for name in self.columns if name not in sources]:
+            raise InputError(
+                f"The rows lack the column{'s' * (len(missing) > 1)} {listing(missing)}, which "
+                f"the model was trained on. They have {listing(table.names) or 'no columns'}."
+            )
+        return {view.name: view.cells(table, sources) for view in self.views}
+
+    def to_dict(self) -> dict[str, Any]:
+        def view(entry: View) -> dict[str, Any]:
+            numbers = [dict(vars(column)) for column in entry.numbers]
+            categories = [dict(vars(column)) for column in entry.categories]
+            return vars(entry) | {"numbers": numbers, "categories": categories}
+
+        return {"views": [view(entry) for entry in self.views], "inputs": self.inputs}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Schema":
+        def view(name: str, numbers: Any, categories: Any, **rest: Any) -> View:
+            return View(
+                name=name,
+                numbers=tuple(NumberColumn(**column) for column in numbers),
+                categories=tuple(
+                    CategoryColumn(c["name"], tuple(c["categories"]), tuple(c["shares"]))
+                    for c in categories
+                ),
+                **rest,
+            )
+
+        return cls(tuple(view(**entry) for entry in stored["views"]), tuple(stored["inputs"]))
+
+    def _named(self, table: Table) -> Table:
+        for names in (self.inputs, self.columns):
+            if len(names) == len(table.names):
+                return table.renamed(names)
+        # A file without a header that still has its label.
+        with_label = len(table.names) == len(self.inputs) + 1
+        require(
+            with_label and set(self.inputs) <= set(table.names),
+            f"The rows have {len(table.names):,} columns and no names, but the model was "
+            f"trained on {len(self.inputs):,}: {listing(self.inputs)}.",
+        )
+        return table
+
+    def _source(self, table: Table, view: str, name: str) -> str | None:
+        """Views may come joined or apart, however they came in training."""
+        if found := table.find(name) or table.find(f"{view}/{name}"):
+            return found
+        bare = name.removeprefix(f"{view}/")
+        return table.find(bare) if self._bare_names[bare] == 1 else None
+
+    @cached_property
+    def _bare_names(self) -> Counter[str]:
+        return Counter(name.removeprefix(f"{v.name}/") for v in self.views for name in v.columns)
+
+
+def require_a_view(has_a_view: np.ndarray, first_row: int = 0) -> None:
+    if not has_a_view.all():
+        raise InputError(
+            f"Row {first_row + has_a_view.argmin() + 1:,} has no value in any column that the "
+            "model reads. Fill in one of its views, or remove it."
+        )
+
+
+def column_range(numbers: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest number; NaN where it has none."""
+    if sparse.issparse(numbers):
+        return dense(numbers.nanmin(axis=0)), dense(numbers.nanmax(axis=0))
+    return np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+
+
+def checked_numbers(table: Table, names: list[str]) -> Matrix:
+    """These columns of the table, which must hold only finite numbers and gaps."""
+    for name in names:
+        if name in table.text:
+            words = table.text[name]
+            stray = np.flatnonzero(np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0))
+            if len(stray):
+                raise InputError(
+                    f"Column {name!r} should hold numbers, but row {stray[0] + 1:,} has "
+                    f"{words[stray[0]]!r}. Correct that cell, or empty it."
+                )
+    numbers = table.matrix(names)
+    if np.isinf(numbers.data if sparse.issparse(numbers) else numbers).any():
+        rows, columns = (abs(numbers) == np.inf).nonzero()
+        raise InputError(
+            f"Column {names[columns[0]]!r} is infinite in row {rows[0] + 1:,}. "
+            "Correct that cell, or empty it."
+        )
+    return numbers
+
+
+def _positions(table: Table, name: str, column: CategoryColumn) -> np.ndarray:
+    known = {category_key(category): index for index, category in enumerate(column.categories)}
+    values = table.column(name)
+    positions = np.array([known.get(category_key(v), np.nan) for v in values.categories], float)
+    if unknown := list(values.categories[np.isnan(positions)]):
+        notices.info(
+            "Column %r has categories that the model has not learnt, which count as gaps: %s.",
+            column.name,
+            listing(unknown),
+        )
+    return np.append(positions, np.nan)[values.codes]

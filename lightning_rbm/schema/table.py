@@ -1,0 +1,171 @@
+"""Raw rows in one shape, wherever they came from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_complex_dtype, is_numeric_dtype
+from scipy import sparse
+
+from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.schema.cells import GAPS, as_number, fold
+
+# A two-dimensional NumPy array or SciPy sparse array.
+Matrix = Any
+# A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
+Rows = Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns of numbers, with the text beside them where a column holds words."""
+
+    names: tuple[str, ...]
+    # NaN stands for a gap or a word.
+    numbers: Matrix
+    text: Mapping[str, pd.Categorical] = field(default_factory=dict)
+    # False when the names are only the positions 1..n.
+    has_header: bool = True
+    # For a table joined from one source for each view: the columns that each brought.
+    parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.numbers.shape[0]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def find(self, name: str) -> str | None:
+        """The column with this name or, failing that, the only one spelled much like it."""
+        if name in self.positions:
+            return name
+        alike = self._by_folded_name.get(fold(name), [])
+        return alike[0] if len(alike) == 1 else None
+
+    def matrix(self, names: Sequence[str]) -> Matrix:
+        return self.numbers[:, [self.positions[name] for name in names]]
+
+    def column(self, name: str) -> pd.Categorical:
+        """A column as its distinct values, be they words or numbers."""
+        if name in self.text:
+            return self.text[name]
+        return pd.Categorical(dense(self.matrix([name]))[:, 0])
+
+    def take(self, rows: np.ndarray) -> "Table":
+        text = {name: words[rows].remove_unused_categories() for name, words in self.text.items()}
+        return replace(self, numbers=self.numbers[rows], text=text)
+
+    def renamed(self, names: Sequence[str]) -> "Table":
+        text = {names[self.positions[name]]: words for name, words in self.text.items()}
+        return Table(tuple(names), self.numbers, text)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(fold(name), []).append(name)
+        return groups
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
+    if any(sparse.issparse(matrix) for matrix in matrices):
+        return sparse.hstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return np.hstack(matrices)
+
+
+def numbered(width: int) -> tuple[str, ...]:
+    return tuple(str(position) for position in range(1, width + 1))
+
+
+def as_table(rows: Rows) -> Table:
+    """Rows in any of the forms that the Python interface accepts."""
+    if isinstance(rows, Table):
+        return rows
+    if sparse.issparse(rows):
+        matrix = sparse.csr_array(rows, dtype=np.float64)
+        return Table(numbered(matrix.shape[1]), matrix, has_header=False)
+    if isinstance(rows, Mapping) and rows and all(np.ndim(part) == 2 for part in rows.values()):
+        return join_views({str(view): as_table(part) for view, part in rows.items()})
+    return _from_frame(as_frame(rows))
+
+
+def as_frame(rows: Rows) -> pd.DataFrame:
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, pd.Series):
+        return rows.to_frame().T
+    if isinstance(rows, Mapping):
+        return pd.DataFrame([rows] if all(np.ndim(cell) == 0 for cell in rows.values()) else rows)
+    if isinstance(rows, Sequence) and len(rows) and isinstance(rows[0], Mapping):
+        return pd.DataFrame(rows)
+    array = np.asarray(rows, dtype=object if isinstance(rows, Sequence) else None)
+    require(
+        array.ndim == 2,
+        f"Expected a table of rows and columns, but got {type(rows).__name__} with the shape "
+        f"{array.shape}. Pass a data frame, a two-dimensional array or a list of equal rows.",
+    )
+    return pd.DataFrame(array).infer_objects()
+
+
+def join_views(views: Mapping[str, Table], beside: Table | None = None) -> Table:
+    """One table from a table for each view, whose columns it names `view/column`.
+
+    The columns of `beside` come first, and keep their names.
+    """
+    parts = {
+        view: table.renamed([f"{view}/{name}" for name in table.names])
+        for view, table in views.items()
+    }
+    tables = parts if beside is None else {"--data.path": beside, **parts}
+    if len({len(table) for table in tables.values()}) > 1:
+        counts = ", ".join(f"{view!r} has {len(table):,}" for view, table in tables.items())
+        raise InputError(f"Every view needs the same rows in the same order, but {counts}.")
+    return Table(
+        names=tuple(name for table in tables.values() for name in table.names),
+        numbers=side_by_side([table.numbers for table in tables.values()]),
+        text={name: words for table in tables.values() for name, words in table.text.items()},
+        parts={view: table.names for view, table in parts.items()},
+    )
+
+
+def column_names(frame: pd.DataFrame) -> tuple[str, ...]:
+    if not _has_header(frame):
+        return numbered(frame.shape[1])
+    names = tuple(str(name).strip() for name in frame.columns)
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    require(not repeated, f"More than one column is called {listing(repeated)}. Rename them.")
+    return names
+
+
+def _has_header(frame: pd.DataFrame) -> bool:
+    return not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+
+
+def _from_frame(frame: pd.DataFrame) -> Table:
+    names = column_names(frame)
+    plain = np.array([is_numeric_dtype(t) and not is_complex_dtype(t) for t in frame.dtypes], bool)
+    numbers = np.empty(frame.shape)
+    numbers[:, plain] = frame.iloc[:, plain].to_numpy(np.float64, na_value=np.nan)
+    text = {}
+    for position in np.flatnonzero(~plain):
+        words = spellings(frame.iloc[:, position], GAPS)
+        values = np.array([as_number(word) for word in words.categories], dtype=np.float64)
+        numbers[:, position] = np.append(values, np.nan)[words.codes]
+        if np.isnan(values).any():
+            text[names[position]] = words
+    return Table(names, numbers, text, _has_header(frame))
+
+
+def spellings(column: pd.Series, gaps: frozenset[str]) -> pd.Categorical:
+    """A column as trimmed text, with every spelling of a gap made missing."""
+    words = pd.Categorical(column.astype("string").str.strip())
+    return words.remove_categories([word for word in words.categories if fold(word) in gaps])

@@ -1,0 +1,46 @@
+"""Opening an encoder, from the registry or from a folder."""
+
+import os
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import InputError, require
+from lightning_rbm.tracking.location import without_passwords
+
+
+def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encoder:
+    """The encoder in a folder, or at a URI such as `models:/NAME/1` or `models:/NAME@ALIAS`.
+
+    The store is `tracking_uri`, or the one that MLflow is set to, or `./mlflow.db`. Only JSON and
+    safetensors are read: no code in the model runs.
+    """
+    uri = os.fspath(uri)
+    if not re.match(r"\w{2,}:/", uri):
+        require(
+            Path(uri).is_dir(),
+            f"There is no folder {uri}. A registered model is written models:/NAME/VERSION.",
+        )
+        return _from_folder(Path(uri))
+
+    # Imported here, since a folder needs no MLflow.
+    import mlflow
+    from mlflow.exceptions import MlflowException
+
+    from lightning_rbm.tracking.store import Store
+
+    if tracking_uri is None and mlflow.is_tracking_uri_set():
+        tracking_uri = mlflow.get_tracking_uri()
+    store = Store(tracking_uri, create=False)
+    with TemporaryDirectory() as scratch:
+        try:
+            folder = store.download(uri, scratch)
+        except (MlflowException, OSError) as error:
+            raise InputError(without_passwords(f"{uri} cannot be loaded: {error}")) from None
+        return _from_folder(Path(folder))
+
+
+def _from_folder(folder: Path) -> Encoder:
+    is_mlflow_model = (folder / "MLmodel").exists()
+    return Encoder.load(folder / "artifacts" / "encoder" if is_mlflow_model else folder)

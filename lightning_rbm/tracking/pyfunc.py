@@ -1,0 +1,32 @@
+"""The registered model as MLflow runs it. This file is logged with it, as its entry point."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.models import set_model
+from mlflow.protos.databricks_pb2 import BAD_REQUEST
+from mlflow.pyfunc import PythonModel, PythonModelContext
+
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import InputError
+
+
+class EncoderModel(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        self.encoder = Encoder.load(Path(context.artifacts["encoder"]))
+
+    def predict(
+        self,
+        context: PythonModelContext,
+        model_input: pd.DataFrame,
+        params: dict[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        try:
+            return self.encoder.encode(model_input)
+        except InputError as error:
+            raise MlflowException(str(error), error_code=BAD_REQUEST) from error
+
+
+set_model(EncoderModel())

@@ -1,0 +1,107 @@
+"""The MLflow run of one fit."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import MLFlowLogger
+from mlflow.entities import Dataset, DatasetInput, Param
+from mlflow.exceptions import MlflowException
+from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+
+from lightning_rbm import __version__
+from lightning_rbm.models.checkpoints import settings
+from lightning_rbm.models.lifecycle import EncoderModule
+from lightning_rbm.tracking.store import Store
+
+
+@dataclass
+class RunOptions:
+    """The MLflow run.
+
+    Args:
+        name: The run's name. By default it tells the recipe and the data.
+        experiment: The experiment to file it under. By default MLFLOW_EXPERIMENT_NAME, or
+            lightning_rbm.
+    """
+
+    name: str | None = None
+    experiment: str | None = None
+
+
+class Run:
+    def __init__(self, store: Store, run_id: str) -> None:
+        self.store = store
+        self.id = run_id
+        self.name = store.client.get_run(run_id).info.run_name
+
+    @classmethod
+    def start(
+        cls, store: Store, options: RunOptions, recipe: str, model: EncoderModule, config: str
+    ) -> "Run":
+        """`config` is the resolved YAML, which holds whatever a parameter is too short for."""
+        source = model.data.source
+        data_name = Path(source.name).name[:100]
+        experiment = options.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        run_id = store.client.create_run(
+            store.experiment_id(experiment or "lightning_rbm"),
+            run_name=options.name or f"{recipe} on {data_name}",
+            tags={"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__},
+        ).info.run_id
+        store.client.log_text(run_id, config, "config.yaml")
+        store.client.log_batch(run_id, params=_parameters(recipe, model))
+        dataset = Dataset(
+            name=data_name,
+            digest=source.fingerprint,
+            source_type="local",
+            source=json.dumps({"uri": source.name}),
+            profile=json.dumps({"num_rows": len(source.table)}),
+        )
+        store.client.log_inputs(run_id, [DatasetInput(dataset)])
+        return cls(store, run_id)
+
+    @classmethod
+    def reopen(cls, store: Store, run_id: str) -> "Run | None":
+        """None if this store has no such run, or it is deleted."""
+        try:
+            if store.client.get_run(run_id).info.lifecycle_stage != "active":
+                return None
+        except MlflowException:
+            return None
+        store.client.update_run(run_id, status="RUNNING")
+        return cls(store, run_id)
+
+    def logger(self) -> MLFlowLogger:
+        logger = MLFlowLogger(tracking_uri=self.store.uri, run_id=self.id)
+        with self.store.as_default():
+            _ = logger.experiment  # Its first use changes MLflow's global store.
+        return logger
+
+    def report(self, model: EncoderModule) -> None:
+        """What is known only once the fit is over."""
+        if model.collapse:
+            self.store.client.set_tag(self.id, "collapse", model.collapse)
+
+    def end(self, status: str) -> None:
+        self.store.client.set_terminated(self.id, status)
+
+
+def _parameters(recipe: str, model: EncoderModule) -> list[Param]:
+    data = model.data
+    values: Mapping[str, Any] = {
+        "recipe": recipe,
+        "model": type(model).__name__,
+        **settings(model),
+        "seed": model.seed,
+        "data": data.source.name,
+        "label": data.label,
+        "views": data.columns.views or None,
+        "scaling": ", ".join(dict.fromkeys(view.scaling for view in data.schema.views)),
+        "batch_size": data.training_batch_size,
+        "columns": len(data.schema.columns),
+        **{f"{part}_rows": len(rows) for part, rows in data.split._asdict().items()},
+    }
+    return [Param(name, str(value)[:MAX_PARAM_VAL_LENGTH]) for name, value in values.items()]

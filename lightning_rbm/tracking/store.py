@@ -1,0 +1,84 @@
+"""An MLflow store that is ready to use, however many processes open it at once."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from lightning_rbm.errors import InputError, require
+from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
+
+_GLOBAL_STORE = threading.Lock()
+_PROBE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
+
+
+class Store:
+    def __init__(self, uri: str | None = None, *, create: bool = True) -> None:
+        self.uri = tracking_uri(uri)
+        self._file = database_file(self.uri)
+        if self._file and not self._file.exists():
+            require(
+                create,
+                f"There is no MLflow store at {self._file}. Work in the folder of the fit, or "
+                "set MLFLOW_TRACKING_URI.",
+            )
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            # MLflow would try an unreachable server again for minutes.
+            with self.lock() if create else nullcontext(), environment(_PROBE if create else {}):
+                self.client = MlflowClient(self.uri)
+                self.client.search_registered_models(max_results=1)
+        except MlflowException as error:
+            message = f"The MLflow store {self.uri} cannot be opened: {error.message}"
+            raise InputError(without_passwords(message)) from None
+
+    def lock(self) -> AbstractContextManager[Any]:
+        """Held around whatever creates tables, experiments or versions in an SQLite file."""
+        return FileLock(f"{self._file}.lock") if self._file else nullcontext()
+
+    def experiment_id(self, name: str) -> str:
+        with self.lock():
+            experiment = self.client.get_experiment_by_name(name)
+            if experiment is None:
+                folder = (self._file.parent / "mlartifacts").as_uri() if self._file else None
+                return self.client.create_experiment(name, artifact_location=folder)
+        require(
+            experiment.lifecycle_stage == "active",
+            f"The experiment {name!r} is deleted, but keeps its name. Give another in "
+            f"--run.experiment, or run: mlflow experiments restore -x {experiment.experiment_id}",
+        )
+        return experiment.experiment_id
+
+    def download(self, uri: str, folder: str) -> str:
+        with _GLOBAL_STORE, self.as_default():
+            return mlflow.artifacts.download_artifacts(uri, dst_path=folder)
+
+    @contextmanager
+    def as_default(self) -> Iterator[None]:
+        """For those of MLflow's functions that know only the global store."""
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        from_environment = os.environ.get("MLFLOW_TRACKING_URI")
+        mlflow.set_tracking_uri(self.uri)
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(None if before == from_environment else before)  # type: ignore[arg-type]
+            if from_environment is not None:
+                os.environ["MLFLOW_TRACKING_URI"] = from_environment
+
+
+@contextmanager
+def environment(defaults: dict[str, str]) -> Iterator[None]:
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]

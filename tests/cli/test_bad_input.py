@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import pytest
+
+CASES = {
+    "missing file": (["--data.path", "nowhere.csv"], "no file nowhere.csv"),
+    "missing label": (["--data.label", "lable"], "no column 'lable'. Did you mean 'label'?"),
+    "missing column": (["--data.views", "{a: spent}"], "no column 'spent'"),
+    "overlapping views": (["--data.views", "{a: 2..4, b: 4..6}"], "'a' and 'b' overlap in 'age'"),
+    "empty view": (["--data.views", "{a: 'z*'}"], "'z*' matches no column"),
+    "too many clusters": (["--model.n_clusters", "151"], "151, but there are only 150 rows"),
+    "not binary": (["-c", "mcrrbm", "--data.scaling", "none"], "'spend' runs from"),
+    "no label": (["-c", "classify"], "--data.label"),
+    "one class": (["-c", "classify", "--data.label", "country"], "two classes or more"),
+    "unknown recipe": (["-c", "clusters"], "Did you mean 'cluster'?"),
+    "unknown option": (["--model.clusters", "3"], "clusters"),
+    "wrong type": (["--model.epochs", "many"], "epochs"),
+    "wrong value": (["--model.epochs", "0"], "--model.epochs must be 1 or more"),
+    "wrong fraction": (["--data.test_fraction", "1.5"], "--data.test_fraction"),
+    "wrong trainer": (["--trainer.accelerator", "abacus"], "abacus"),
+    "reserved alias": (["--registry.alias", "latest"], "--registry.alias cannot be 'latest'"),
+    "no checkpoint": (["--ckpt_path", "none.ckpt"], "no checkpoint none.ckpt"),
+    "not a checkpoint": (["--ckpt_path", "mlflow.db"], "mlflow.db is cut short"),
+}
+
+
+@pytest.fixture
+def refused_fit(refused, shop_file, store):
+    def refused_fit(*args):
+        message = refused(
+            "fit", "-c", "cluster", "--data.path", shop_file, "--registry.name", "m", *args
+        )
+        assert not store.client.search_registered_models()
+        return message
+
+    return refused_fit
+
+
+def statuses(store):
+    return [
+        run.info.status for run in store.client.search_runs([store.experiment_id("lightning_rbm")])
+    ]
+
+
+@pytest.mark.parametrize(("args", "cause"), CASES.values(), ids=CASES)
+def test_a_mistake_is_named_before_any_run_is_opened(refused_fit, store, args, cause):
+    message = refused_fit(*args)
+    assert cause in message
+    assert len(message.splitlines()) == 1
+    assert statuses(store) == []
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["-c", "mcrgrbm", "--model.learning_rate=1e4", "--model.optimizer=sgd"], "diverged"),
+        (["-c", "mcae-paper", "--trainer.max_epochs=2"], "1 of 3 layers trained"),
+    ],
+)
+def test_a_fit_that_gives_no_model_fails_its_run(refused_fit, store, args, cause):
+    assert cause in refused_fit(*args)
+    assert statuses(store) == ["FAILED"]
+
+
+def test_the_other_commands_say_what_they_lack(refused, shop_file):
+    assert "--config cluster" in refused("fit", "--data.path", shop_file)
+    assert "--data.path" in refused("fit", "--config", "cluster")
+    assert "--ckpt_path" in refused("test", "--config", "cluster")
+    assert "models:/nothing/1" in refused("encode", "models:/nothing/1", shop_file)
+    assert "overwrite" in refused("encode", "models:/m/1", shop_file, "--output", shop_file)
+
+
+def test_reading_creates_no_store(refused, shop_file, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert "no MLflow store" in refused("encode", "models:/m/1", shop_file)
+    assert "lightning fit" in refused("ui")
+    assert not list(Path().iterdir())

@@ -1,0 +1,180 @@
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import lightning_rbm
+from lightning_rbm.cli.recipes import RECIPES
+from lightning_rbm.tracking.store import Store
+
+
+@pytest.fixture
+def fit_shop(lightning, shop_file):
+    def fit_shop(recipe, *more):
+        data = ("--data.path", shop_file, "--data.label", "label")
+        return lightning("fit", "--model.epochs", 2, *data, *more, "--config", recipe)
+
+    return fit_shop
+
+
+def runs(store):
+    return store.client.search_runs([store.experiment_id("lightning_rbm")])
+
+
+def printed(title, output):
+    return re.search(rf"^{title} +(.*)$", output, re.MULTILINE)[1]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_gives_one_run_and_a_model_that_predicts(recipe, fit_shop, store, shop):
+    output = fit_shop(recipe, "--registry.name", "shop", "--registry.alias", "best")
+    (run,) = runs(store)
+    assert (run.info.status, run.info.run_name) == ("FINISHED", f"{recipe} on shop.csv")
+    classifies = recipe in ("classify", "pcrbm-paper")
+    scores = (
+        ["accuracy", "macro_f1", "log_loss"]
+        if classifies
+        else ["acc", "jaccard", "fmi", "nmi", "ari", "silhouette"]
+    )
+    for name in scores:
+        assert f"{name} {run.data.metrics[name]:.4f}" in printed("Scores", output)
+    assert printed("Model", output) == "models:/shop/1"
+    assert store.client.get_model_version("shop", 1).run_id == run.info.run_id
+    assert len(lightning_rbm.load("models:/shop@best").predict(shop)) == len(shop)
+
+
+def test_a_run_holds_what_is_needed_to_compare_and_repeat_it(
+    fit_shop, lightning, store, shop, shop_views
+):
+    fit_shop(
+        "cluster",
+        "--model.n_clusters",
+        3,
+        "--data.views",
+        json.dumps(shop_views),
+        "--seed_everything",
+        7,
+    )
+    (run,) = runs(store)
+    assert {"n_clusters": "3", "seed": "7", "model": "MCAE"}.items() <= run.data.params.items()
+    fingerprint = lightning_rbm.RBMDataModule(shop, label="label").source.fingerprint
+    assert run.data.tags["data_fingerprint"] == fingerprint
+    for curve in ("reconstruction_error", "block_loss", "view_block_loss"):
+        assert len(store.client.get_metric_history(run.info.run_id, curve)) == 2
+
+    lightning("fit", "--config", store.client.download_artifacts(run.info.run_id, "config.yaml"))
+    assert runs(store)[0].data.metrics == run.data.metrics
+
+
+def test_load_pyfunc_encode_and_predict_agree(
+    fit_shop, lightning, store, shop, shop_file, shop_views
+):
+    output = fit_shop("classify", "--data.views", json.dumps(shop_views), "--registry.name", "shop")
+    expected = lightning_rbm.load("models:/shop/1").encode(shop)
+    probabilities = ["probability_loyal", "probability_thrifty", "probability_young"]
+    assert list(expected)[:5] == ["prediction", *probabilities, "code_1"]
+
+    lightning(*shlex.split(printed("Next", output))[1:])
+    shop.drop(columns="label").to_csv("new.csv", index=False)
+    predicted = lightning(
+        "predict", "--ckpt_path", printed("Checkpoint", output), "--data.path", "new.csv"
+    )
+    with store.as_default():
+        pyfunc = mlflow.pyfunc.load_model("models:/shop/1")
+    for frame in (
+        pd.read_csv("codes.csv"),
+        pd.read_csv(io.StringIO(predicted)),
+        pyfunc.predict(shop.iloc[:, ::-1]),
+    ):
+        pd.testing.assert_frame_equal(frame, expected, check_dtype=False, atol=1e-6)
+    with pytest.raises(mlflow.MlflowException, match="'age'") as refusal:
+        pyfunc.predict(shop.drop(columns="age"))
+    assert refusal.value.get_http_status_code() == 400
+
+
+def test_validate_and_test_print_the_fits_scores_and_open_no_run(fit_shop, lightning, store):
+    output = fit_shop("classify")
+    checkpoint = ("--ckpt_path", printed("Checkpoint", output))
+    assert printed("Scores", lightning("test", *checkpoint)) == printed("Scores", output)
+    validated = lightning("validate", "--config", "classify", *checkpoint)
+    assert printed("Validation", output) in printed("Validation", validated)
+    assert len(runs(store)) == 1
+
+
+def test_a_resume_keeps_its_run_and_ends_as_an_unbroken_fit(
+    fit_shop, lightning, refused, store, shop
+):
+    unbroken = lightning_rbm.load(printed("Model", fit_shop("cluster")))
+    checkpoint = (
+        "--ckpt_path",
+        printed("Checkpoint", fit_shop("cluster", "--trainer.max_epochs", 1)),
+    )
+    assert "eta was 0.1 and is now 0.5" in refused("fit", *checkpoint, "--model.eta", 0.5)
+    resumed = lightning_rbm.load(printed("Model", lightning("fit", *checkpoint)))
+    np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
+    assert [run.info.status for run in runs(store)] == ["FINISHED"] * 2
+
+
+def test_the_environment_names_the_store(fit_shop, store, empty_store, tmp_path, monkeypatch):
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team/runs.db").write_bytes(empty_store.read_bytes())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///team/runs.db")
+    fit_shop("mcrrbm")
+    assert (len(runs(store)), len(runs(Store()))) == (0, 1)
+    assert list((tmp_path / "team/mlartifacts").rglob("encoder.json"))
+
+
+def test_a_long_list_of_columns_loses_nothing(lightning, store):
+    names = [f"sensor_{n:04}" for n in range(2000)]
+    pd.DataFrame(np.random.default_rng(0).random((20, 2000)), columns=names).to_parquet(
+        "wide.parquet"
+    )
+    views = json.dumps({"all": names})
+    lightning(
+        "fit",
+        "-c",
+        "cluster",
+        "--data.path=wide.parquet",
+        "--data.views",
+        views,
+        "--trainer.max_steps=2",
+    )
+    (run,) = runs(store)
+    assert "silhouette" in run.data.metrics
+    assert run.data.params["columns"] == "2000"
+    with store.as_default():
+        config = yaml.safe_load(mlflow.artifacts.load_text(f"runs:/{run.info.run_id}/config.yaml"))
+    assert config["data"]["views"]["all"] == names
+
+
+def test_a_class_that_starts_like_a_formula_stays_text(lightning, shop):
+    shop["label"] = shop["label"].map({"thrifty": "=1+1", "loyal": "-1", "young": "@x"})
+    shop.to_csv("odd.csv", index=False)
+    output = lightning(
+        "fit", "-c", "classify", "--data.path=odd.csv", "--data.label=label", "--model.epochs=2"
+    )
+    encoded = pd.read_csv(io.StringIO(lightning("encode", printed("Model", output), "odd.csv")))
+    assert set(encoded["prediction"]) == {"'=1+1", "-1", "'@x"}
+
+
+def test_a_new_process_predicts_without_importing_lightning(fit_shop, shop, shop_file):
+    fit_shop("cluster", "--model.n_clusters", 3, "--registry.name", "shop")
+    program = (
+        "import sys, lightning_rbm, pandas\n"
+        f"print(*lightning_rbm.load('models:/shop/latest').predict(pandas.read_csv({str(shop_file)!r})))\n"
+        "assert 'lightning' not in sys.modules"
+    )
+    output = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert output.stdout.split() == [
+        str(c) for c in lightning_rbm.load("models:/shop/1").predict(shop)
+    ]

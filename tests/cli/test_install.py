@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+from hatchling.builders.wheel import WheelBuilder
+
+from lightning_rbm import MCAE, ExpPCRBM
+from lightning_rbm.cli.recipes import RECIPES
+from lightning_rbm.models.checkpoints import settings
+
+
+def test_the_wheel_alone_runs_a_recipe(store, tmp_path):
+    (wheel,) = WheelBuilder(str(Path(__file__).parents[2])).build(
+        directory=str(tmp_path), versions=["standard"]
+    )
+    site = tmp_path / "site"
+    zipfile.ZipFile(wheel).extractall(site)
+    assert (site / "lightning_rbm/py.typed").exists()
+    assert "lightning = lightning_rbm.cli:main" in next(site.glob("*/entry_points.txt")).read_text()
+
+    program = "import lightning_rbm.cli as cli; print(cli.__file__); cli.main()"
+    fit = [
+        "fit",
+        "--config=cluster",
+        "--data.path=sklearn:iris",
+        "--model.epochs=1",
+        "--registry.name=iris",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", program, *fit],
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stdout.startswith(str(site))
+    assert "models:/iris/1" in done.stdout
+    assert "Training: 100%" in done.stderr
+    assert "Warning" not in done.stderr
+
+
+@pytest.mark.parametrize("args", [["--help"], ["recipes"], ["encode", "--help"]])
+def test_help_imports_nothing_heavy(args):
+    command = [sys.executable, "-X", "importtime", "-m", "lightning_rbm", *args]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "lightning_rbm.cli" in imported
+    assert not imported & {"torch", "mlflow", "pandas"}
+
+
+def test_a_printed_recipe_is_a_config(lightning):
+    assert all(name in lightning("recipes") for name in RECIPES)
+    assert lightning("recipes", "mcrrbm") == RECIPES["mcrrbm"].read_text()
+
+
+@pytest.mark.parametrize(("recipe", "model"), [("cluster", MCAE), ("classify", ExpPCRBM)])
+def test_the_default_recipes_are_the_defaults_of_their_classes(recipe, model):
+    written = yaml.safe_load(RECIPES[recipe].read_text())["model"]
+    assert written["class_path"] == f"lightning_rbm.{model.__name__}"
+    assert written["init_args"].items() <= settings(model()).items()

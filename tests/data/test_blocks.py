@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+
+from lightning_rbm.data import neighbours, partitions
+from lightning_rbm.data.geometry import joint_space
+from lightning_rbm.data.neighbours import Space, exact_neighbours, nearest
+from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, ShuffledRows
+
+
+def two_kinds(binary):
+    """Two kinds of row, each with its own half of the columns."""
+    rng = np.random.default_rng(0)
+    own = (np.arange(200)[:, None] % 2) == (np.arange(40) % 2)
+    return own * ((rng.random(own.shape) < 0.8) if binary else rng.uniform(0.5, 1, own.shape)) * 1.0
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_partitions_follow_the_rows_and_the_columns(binary):
+    values = two_kinds(binary)
+    for groups in (partitions.row_groups(values, 2, 0), partitions.column_groups(values, 2, 0)):
+        agreement = (groups == np.arange(len(groups)) % 2).mean()
+        assert max(agreement, 1 - agreement) > 0.85
+
+
+def test_partitions_have_no_giants_and_no_singles():
+    values = np.random.default_rng(0).normal(size=(400, 12))
+    sizes = np.bincount(partitions.row_groups(values, 16, 0))
+    assert (len(sizes), sizes.sum()) == (16, 400)
+    assert sizes.min() >= 2
+    assert sizes.max() <= 3 * 400 / 16
+
+
+def test_equal_zero_and_negative_rows_all_get_a_group():
+    values = np.random.default_rng(0).random((50, 6))
+    values[1], values[2], values[3] = values[0], 0, -values[3]
+    groups = partitions.row_groups(values, 8, 0)
+    assert groups[0] == groups[1]
+    assert set(groups) == set(range(8))
+    assert not partitions.row_groups(np.ones((9, 3)), 4, 0).any()
+
+
+def test_rows_hash_alike_together_and_singly():
+    points = np.random.default_rng(0).random((50, 6))
+    points[2] = 0
+    singly = np.vstack([partitions.signatures(row[None], 0) for row in points])
+    np.testing.assert_array_equal(partitions.signatures(points, 0), singly)
+
+
+def whole(points):
+    return Space([points], torch.ones(1, len(points), dtype=torch.bool))
+
+
+def test_exact_search_agrees_with_sorting_all_distances(generator):
+    points = torch.randn(120, 5, generator=generator)
+    assert torch.equal(
+        nearest(whole(points), 10, 0), torch.cdist(points, points).argsort()[:, 1:11]
+    )
+
+
+def test_lsh_recalls_the_true_neighbours(generator, monkeypatch):
+    centres = 3 * torch.randn(12, 16, generator=generator)
+    space = whole(centres[torch.arange(6001) % 12] + torch.randn(6001, 16, generator=generator))
+    truth = exact_neighbours(space, 10)
+    monkeypatch.setattr(neighbours, "EXACT_ROWS", 1000)
+    monkeypatch.delattr(neighbours, "exact_neighbours")
+    found = nearest(space, 10, 0)
+    assert (found[:, :, None] == truth[:, None]).any(2).float().mean() > 0.95
+    assert (found != torch.arange(6001)[:, None]).all()
+    assert torch.equal(found, nearest(space, 10, 0))
+
+
+def test_distance_is_over_the_views_that_both_rows_have():
+    views = [torch.tensor([[0.0], [2], [99]]), torch.tensor([[0.0], [4], [1]])]
+    space = Space(views, torch.tensor([[True, True, False], [True, True, True]]))
+    assert space.distances(torch.tensor([0])).tolist() == [[0, 10, 1]]
+
+
+def test_a_view_gains_nothing_by_its_width(generator):
+    narrow, other = torch.randn(2, 30, 2, generator=generator)
+    present, rows = torch.ones(2, 30, dtype=torch.bool), torch.arange(30)
+    torch.testing.assert_close(
+        joint_space([7 * narrow.repeat(1, 50), other], present).distances(rows),
+        joint_space([narrow, other], present).distances(rows),
+        atol=1e-4,
+        rtol=0,
+    )
+
+
+def test_a_block_is_a_row_and_some_of_its_neighbours():
+    rows = torch.arange(100, 140)
+    sampler = NeighbourBlocks(rows, 32, 0, Neighbourhoods(neighbours=5, size=4, steps_per_epoch=5))
+    sampler.neighbours = (torch.arange(40)[:, None] + torch.arange(1, 6)) % 40
+    blocks = torch.cat([draw.rows for draw in sampler]).view(-1, 4)
+    assert sorted(blocks[:, 0].tolist()) == rows.tolist()
+    steps = ((blocks[:, 1:] - blocks[:, :1]) % 40).sort().values
+    assert set(steps.flatten().tolist()) == {1, 2, 3, 4, 5}
+    assert (steps.diff() > 0).all()
+
+
+def test_an_epoch_is_one_pass_in_an_order_of_its_own():
+    sampler = ShuffledRows(torch.arange(25), 10, 0)
+
+    def epoch(number):
+        draws = iter(sampler)  # As Lightning does, before it sets the epoch.
+        sampler.set_epoch(number)
+        return torch.cat([draw.rows for draw in draws]).tolist()
+
+    assert sorted(epoch(1)) == list(range(25))
+    assert epoch(1) == epoch(1) != epoch(2)

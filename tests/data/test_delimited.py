@@ -1,0 +1,122 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from lightning_rbm import InputError, RBMDataModule
+
+CLEAN = (
+    "size,weight,café,label\n"
+    "1.5,1200,crème brûlée,007\n"
+    "2.25,,thé glacé,12\n"
+    "-3.5,980.5,crème brûlée,007\n"
+    "4.75,15,thé glacé,12\n"
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", label="label", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return RBMDataModule(path, label=label, **options).source
+
+    return read
+
+
+def with_line(index, line):
+    lines = CLEAN.splitlines(keepends=True)
+    return "".join([*lines[:index], line + "\n", *lines[index:]])
+
+
+def test_a_clean_file(read):
+    source = read(CLEAN)
+    assert source.table.names == ("size", "weight", "café", "label")
+    np.testing.assert_array_equal(
+        source.table.numbers[:, :2], [[1.5, 1200], [2.25, np.nan], [-3.5, 980.5], [4.75, 15]]
+    )
+    assert list(source.table.text["café"]) == ["crème brûlée", "thé glacé"] * 2
+    assert source.labels.classes == ("007", "12")
+
+
+SAME = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "grouped thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+    "quoted thousands": CLEAN.replace("1200", '"1,200"'),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.strip(),
+    "spaces around cells": CLEAN.replace(",", " , "),
+    "question mark": CLEAN.replace(",,", ",?,"),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "empty line": with_line(2, ""),
+    "line of spaces": with_line(2, "   "),
+    "empty row": with_line(2, ",,,") + ",,,\n",
+    "title": "Sales, by shop\n\n" + CLEAN,
+    "title from a spreadsheet": "Sales,,,\n,,,\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, content):
+    assert read(content).fingerprint == read(CLEAN).fingerprint
+
+
+def test_gzip_and_a_named_encoding(read):
+    expected = read(CLEAN).fingerprint
+    assert read(gzip.compress(CLEAN.encode()), "table.csv.gz").fingerprint == expected
+    assert read(CLEAN.encode("cp1252"), encoding="cp1252").fingerprint == expected
+
+
+def test_a_changed_cell_changes_the_fingerprint(read):
+    changes = [CLEAN, CLEAN.replace("15", "16"), CLEAN.replace("thé", "the"), CLEAN[:-3] + "007"]
+    assert len({read(content).fingerprint for content in changes}) == len(changes)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "first_row"),
+    [
+        ("5.1,3.5\n4.9,3.1\n", "--data.header false", {"header": False}, [5.1, 3.5]),
+        ("a,b\ncm,kg\n1,2\n3,4\n", "--data.skip_lines 2", {"skip_lines": 2}, [1, 2]),
+        ("a;b\n1,234;2\n3,500;4\n", "--data.decimal", {"decimal": ","}, [1.234, 2]),
+        ("a;b\n1,234;2\n3,500;4\n", "--data.decimal", {"decimal": "."}, [1234, 2]),
+        (
+            "  a    b\n1.5    2\n  3   40\n",
+            "--data.separator space",
+            {"separator": "space"},
+            [1.5, 2],
+        ),
+    ],
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(
+    read, content, message, options, first_row
+):
+    with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
+        read(content, label=None)
+    assert read(content, label=None, **options).table.numbers[0].tolist() == first_row
+
+
+def test_a_header_of_even_numbers_is_a_header(read):
+    assert read("400,410,420\n3,1,2\n5,4,9\n", label=None).table.names == ("400", "410", "420")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        ("a,a\n1,2\n", "More than one column is called 'a'"),
+        ("a,b\n1,2\n3,4\n5,6,7\n", "row 3 has 3"),
+        ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "cannot be read"),
+        (bytes(range(256)) * 9, "not text"),
+    ],
+)
+def test_a_broken_file_gets_a_message(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, label=None)

@@ -1,0 +1,104 @@
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule
+
+SHORT = {"epochs": 3, "steps_per_epoch": 5, "persistent": True, "seed": 0}
+MODELS = {
+    "joint": lambda **more: MCAE(3, **SHORT | more),
+    "layerwise": lambda: MCAE(
+        3, layerwise=True, blocks="partitions", optimizer="sgd", learning_rate=1e-3, **SHORT
+    ),
+    "classifier": lambda: ExpPCRBM(**SHORT),
+}
+
+
+@pytest.fixture
+def saved(trainer, shop, tmp_path):
+    def saved(model, **options):
+        callback = ModelCheckpoint(tmp_path)
+        run = trainer(callbacks=callback, enable_checkpointing=True, **options)
+        run.fit(model, RBMDataModule(shop, label="label"))
+        return callback.best_model_path
+
+    return saved
+
+
+@pytest.mark.filterwarnings("ignore:The fit ended with")
+@pytest.mark.parametrize(
+    ("name", "cap"), [("joint", 2), ("layerwise", 3), ("layerwise", 4), ("classifier", 1)]
+)
+def test_a_resumed_fit_equals_an_unbroken_one(name, cap, saved, fit, trainer, shop):
+    unbroken = fit(MODELS[name](), shop, label="label")
+    resumed, run = MODELS[name](), trainer()
+    run.fit(
+        resumed, RBMDataModule(shop, label="label"), ckpt_path=saved(MODELS[name](), max_epochs=cap)
+    )
+    assert run.global_step == unbroken.global_step
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "data", "message"),
+    [
+        ({"learning_rate": 0.5}, slice(None), {}, "learning_rate was 0.02 and is now 0.5"),
+        ({}, slice(1, None), {}, "not the data"),
+        ({}, slice(None), {"batch_size": 8}, "batch_size was None and is now 8"),
+        ({}, slice(None), {"ignore": "age"}, "the columns"),
+    ],
+)
+def test_a_resume_of_another_fit_is_refused(saved, trainer, shop, model, rows, data, message):
+    path = saved(MODELS["joint"](), max_epochs=1)
+    with pytest.raises(InputError, match=message):
+        trainer().fit(
+            MODELS["joint"](**model),
+            RBMDataModule(shop[rows], label="label", **data),
+            ckpt_path=path,
+        )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_last_checkpoint_holds_the_whole_encoder(name, saved, shop):
+    model = MODELS[name]()
+    loaded = type(model).load_from_checkpoint(saved(model), weights_only=True)
+    pd.testing.assert_frame_equal(loaded.encoder.encode(shop), model.encoder.encode(shop))
+    assert loaded.scores == model.scores
+
+
+def test_steps_are_counted_and_every_checkpoint_can_be_scored(trainer, shop, tmp_path):
+    callback = ModelCheckpoint(tmp_path, every_n_train_steps=2, save_top_k=-1)
+    run = trainer(max_steps=6, callbacks=callback, enable_checkpointing=True)
+    run.fit(McrGRBM(3, seed=0), RBMDataModule(shop, label="label"))
+    paths = sorted(tmp_path.glob("*.ckpt"))
+    assert (run.global_step, len(paths)) == (6, 3)
+    for path in paths:
+        assert trainer().test(McrGRBM(3), RBMDataModule(shop, label="label"), path)[0]["nmi"] > 0.8
+    with pytest.raises(InputError, match="middle of a fit"):
+        trainer().predict(McrGRBM(3), RBMDataModule(shop[:9]), ckpt_path=paths[0])
+
+
+def test_a_classifier_is_scored_on_its_own_test_rows_or_on_all_of_another_table(
+    saved, trainer, shop
+):
+    model = MODELS["classifier"]()
+    path = saved(model)
+    same = RBMDataModule(shop, label="label", test_fraction=0.5, seed=9)
+    scores = trainer().test(ExpPCRBM(), same, path)[0]
+    assert scores["log_loss"] == pytest.approx(model.scores["log_loss"])
+
+    other = shop[shop["label"] != "loyal"].copy()
+    other.iloc[:10, -1] = "loyal"
+    assert trainer().test(ExpPCRBM(), RBMDataModule(other, label="label"), path)[0][
+        "accuracy"
+    ] == pytest.approx(0.9)
+
+
+def test_a_newer_checkpoint_is_refused(saved):
+    path = saved(MODELS["joint"]())
+    checkpoint = torch.load(path, weights_only=True)
+    checkpoint["lightning_rbm"]["format"] = 99
+    torch.save(checkpoint, path)
+    with pytest.raises(InputError, match="format 99"):
+        MCAE.load_from_checkpoint(path)

@@ -1,0 +1,179 @@
+import numpy as np
+import pytest
+import torch
+from lightning import Callback
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelSummary
+from lightning.pytorch.loggers import CSVLogger
+
+from lightning_rbm import (
+    MCAE,
+    PCRBM,
+    CollapseWarning,
+    ExpPCRBM,
+    InputError,
+    McrGRBM,
+    McrRBM,
+    RBMDataModule,
+    TrainingError,
+)
+
+PAPER = {"layerwise": True, "blocks": "partitions", "hidden_sizes": ["input"] * 3}
+PLAIN = {"blocks": "none", "hidden_sizes": [8], "epochs": 3, "seed": 0}
+
+
+def weights(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+
+
+@pytest.mark.parametrize(
+    ("model", "score"),
+    [
+        (lambda: MCAE(3, epochs=3, seed=0), "nmi"),
+        (lambda: MCAE(3, epochs=2, layerwise=True, persistent=True, seed=0), "nmi"),
+        (lambda: MCAE(3, epochs=3, learning_rate=1e-3, seed=0, **PAPER), "nmi"),
+        (lambda: McrRBM(3, epochs=3, seed=0), "nmi"),
+        (lambda: McrGRBM(3, epochs=3, cd_steps=2, optimizer="sgd", centres="unit", seed=0), "nmi"),
+        (lambda: PCRBM(epochs=3, seed=0), "accuracy"),
+        (lambda: ExpPCRBM(epochs=3, seed=0), "accuracy"),
+    ],
+    ids=["MCAE", "layerwise", "paper", "McrRBM", "McrGRBM", "PCRBM", "ExpPCRBM"],
+)
+def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp_path):
+    model, data = model(), RBMDataModule(shop, label="label")
+    callbacks = [
+        LearningRateMonitor(),
+        ModelSummary(),
+        EarlyStopping("reconstruction_error", patience=99),
+    ]
+    run = trainer(callbacks=callbacks, logger=CSVLogger(tmp_path), enable_progress_bar=True)
+    run.fit(model, data)
+    assert run.current_epoch == model.planned_epochs
+    assert model.scores[score] > 0.8
+    assert run.test(model, data)[0][score] == pytest.approx(model.scores[score])
+    assert "val_reconstruction_error" in run.validate(model, data)[0]
+    assert list(run.predict(model, data)[0]["prediction"]) == list(model.encoder.predict(shop))
+
+
+@pytest.mark.parametrize("options", [{}, PAPER], ids=["neighbours", "partitions"])
+def test_the_label_never_reaches_a_clustering(fit, shop, options):
+    models = [MCAE(3, epochs=1, seed=0, **options) for _ in range(2)]
+    fit(models[0], shop, label="label")
+    fit(models[1], shop.drop(columns="label"))
+    assert torch.equal(*map(weights, models))
+    assert (models[0].encoder.predict(shop) == models[1].encoder.predict(shop)).all()
+
+
+def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
+    first = fit(ExpPCRBM(epochs=2, seed=0), shop, label="label", views=shop_views)
+    altered = shop.copy()
+    altered.loc[first.data.split.test, "spend"] *= -1
+    second = fit(ExpPCRBM(epochs=2, seed=0), altered, label="label", views=shop_views)
+    np.testing.assert_array_equal(
+        first.encoder.predict_proba(shop), second.encoder.predict_proba(shop)
+    )
+
+
+def test_a_zero_penalty_is_the_plain_rbm(fit, shop):
+    def trained(**options):
+        return weights(fit(MCAE(3, **PLAIN | options), shop, label="label"))
+
+    assert torch.equal(trained(blocks="partitions", eta=1), trained(eta=1))
+    assert not torch.equal(trained(blocks="partitions", eta=0.5), trained(eta=0.5))
+
+
+def test_without_consistency_each_view_is_a_plain_rbm(fit, shop, shop_views):
+    def trained(model):
+        return weights(fit(model, shop, label="label", views=shop_views, test_fraction=0))
+
+    shared = PLAIN | {"eta": 1.0, "learning_rate": 0.01, "weight_decay": 0.0}
+    assert torch.equal(trained(ExpPCRBM(consistency=0, **shared)), trained(MCAE(3, **shared)))
+
+
+def test_consistency_draws_the_views_together(fit, shop, shop_views):
+    def disagreement(consistency):
+        model = ExpPCRBM(consistency=consistency, **PLAIN | {"epochs": 30, "learning_rate": 0.03})
+        encoder = fit(model, shop, label="label", views=shop_views).encoder
+        return np.abs(encoder.transform(shop, "money") - encoder.transform(shop, "person")).mean()
+
+    assert disagreement(100) < disagreement(0) / 3
+
+
+def test_layerwise_training_moves_one_layer_at_a_time_on_fresh_blocks(shop, trainer):
+    class Watch(Callback):
+        moved, groups = [], []
+
+        def on_train_batch_start(self, trainer, model, *_):
+            self.before = [layer.weight.clone() for layer in model.encoder.stacks[0]]
+
+        def on_train_epoch_end(self, trainer, model):
+            pairs = zip(self.before, model.encoder.stacks[0], strict=True)
+            self.moved.append([not torch.equal(old, layer.weight) for old, layer in pairs])
+            self.groups.append(tuple(trainer.train_dataloader.sampler.groups.tolist()))
+
+    trainer(callbacks=Watch()).fit(
+        MCAE(3, epochs=1, seed=0, **PAPER), RBMDataModule(shop, label="label")
+    )
+    assert Watch.moved == np.eye(3, dtype=bool).tolist()
+    assert len(set(Watch.groups)) == 3
+
+
+def test_the_seed_alone_decides_and_the_global_state_is_left_alone(fit, shop):
+    def trained(seed):
+        torch.rand(3)
+        before = torch.get_rng_state(), np.random.get_state()[1].copy()
+        model = fit(MCAE(3, epochs=1, seed=seed), shop, label="label")
+        assert torch.equal(before[0], torch.get_rng_state())
+        assert (before[1] == np.random.get_state()[1]).all()
+        return weights(model)
+
+    assert torch.equal(trained(0), trained(0))
+    assert not torch.equal(trained(0), trained(1))
+
+
+def test_a_frames_index_means_nothing(fit, shop):
+    frame = shop[["spend", "visits"]].sample(frac=1, random_state=0).set_axis(range(500, 650))
+    models = [fit(MCAE(3, epochs=1, seed=0), rows) for rows in (frame, frame.to_numpy())]
+    assert torch.equal(*map(weights, models))
+
+
+def test_a_fit_that_stops_early_still_has_its_read_out(shop, trainer):
+    model = ExpPCRBM(seed=0)
+    run = trainer(callbacks=EarlyStopping("val_reconstruction_error", min_delta=9, patience=1))
+    run.fit(model, RBMDataModule(shop, label="label"))
+    assert run.current_epoch == 2
+    assert model.scores["accuracy"] > 0.9
+
+
+def test_a_cap_that_leaves_a_layer_untrained_gives_no_read_out(shop, trainer):
+    model = MCAE(3, epochs=2, **PAPER)
+    with pytest.warns(UserWarning, match="2 of 3 layers"):
+        trainer(max_epochs=3).fit(model, RBMDataModule(shop))
+    assert model.encoder.readout is None
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_a_diverging_fit_stops_with_advice(fit, shop, optimizer):
+    with pytest.raises(TrainingError, match=r"diverged.*--model\.learning_rate"):
+        fit(McrGRBM(3, learning_rate=100, optimizer=optimizer, seed=0), shop)
+
+
+def test_identical_rows_give_a_warning(fit):
+    with pytest.warns(CollapseWarning, match="fewer clusters were found"):
+        model = fit(MCAE(3, epochs=1, seed=0), np.ones((300, 4)))
+    assert model.scores["clusters"] == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: MCAE(0), "n_clusters"),
+        (lambda: MCAE(hidden_sizes=[]), "hidden_sizes"),
+        (lambda: MCAE(learning_rate=float("nan")), "learning_rate"),
+        (lambda: MCAE(blocks="neighbors"), "Did you mean 'neighbours'"),
+        (lambda: McrRBM(hidden_sizes=[4, 4]), "one layer"),
+        (lambda: PCRBM(consistency=-1), "consistency"),
+    ],
+)
+def test_a_wrong_argument_is_named(make, message):
+    with pytest.raises(InputError, match=message):
+        make()

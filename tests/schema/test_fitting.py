@@ -1,0 +1,147 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from lightning_rbm import InputError
+from lightning_rbm.schema.fitting import MAX_CATEGORIES, fit_view
+from lightning_rbm.schema.kinds import Kind, column_kinds
+from lightning_rbm.schema.scaler import Scaler, cell_tensor
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.table import as_table
+
+
+def schema_of(rows, scaling="auto", units="auto", categorical=()):
+    table = as_table(rows)
+    kinds = column_kinds(table, table.names, (), categorical)
+    return Schema((fit_view(table, "all", kinds, scaling, units),), table.names)
+
+
+def visible(schema, rows):
+    cells = schema.cells(as_table(rows))["all"]
+    return Scaler(schema.views[0])(cell_tensor(cells))[0].numpy()
+
+
+@pytest.fixture
+def numbers():
+    rng = np.random.default_rng(0)
+    return np.column_stack([rng.normal(0, 1e-3, 80), rng.exponential(1e6, 80), np.full(80, 7.0)])
+
+
+def test_range_scaling_gives_columns_one_range_and_a_mean_variance_of_one(numbers):
+    values = visible(schema_of(numbers), numbers)
+    np.testing.assert_allclose(values.mean(0), 0, atol=1e-6)
+    assert np.ptp(values[:, 0]) == pytest.approx(np.ptp(values[:, 1]))
+    assert values[:, :2].var(0).mean() == pytest.approx(1)
+    assert not values[:, 2].any()
+
+
+def test_standard_scaling(numbers):
+    values = visible(schema_of(numbers, "standard"), numbers)
+    np.testing.assert_allclose(values.std(0), [1, 1, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_the_size_of_the_numbers_does_not_matter(numbers, scale):
+    scaled = numbers[:, :1] * scale
+    expected = visible(schema_of(numbers[:, :1]), numbers[:, :1])
+    np.testing.assert_allclose(visible(schema_of(scaled), scaled), expected, atol=1e-5)
+
+
+def test_small_differences_between_large_numbers_survive():
+    stamps = 1.7e15 + np.array([[0.0], [1], [2], [2]])
+    assert len(np.unique(visible(schema_of(stamps), stamps))) == 3
+
+
+def test_a_gap_becomes_the_training_mean_and_not_zero():
+    rows = pd.DataFrame({"x": [10, 20, 60, np.nan], "y": ["a", "a", "a", "b"]})
+    schema = schema_of(rows, "none")
+    gaps = pd.DataFrame({"x": [np.nan, 1], "y": ["b", None]})
+    np.testing.assert_allclose(visible(schema, gaps), [[30, 0, 1], [1, 0.75, 0.25]])
+
+
+def test_two_values_make_a_binary_unit_whatever_they_are():
+    rows = pd.DataFrame({"level": [0.5, 1.5, 4.0], "sex": [1, 2, 1]})
+    schema = schema_of(rows)
+    assert {c.name: c.unit for c in schema.views[0].numbers} == {
+        "sex": "bernoulli",
+        "level": "gaussian",
+    }
+    assert visible(schema, rows)[:, 0].tolist() == [0, 1, 0]
+
+
+def test_binary_units_keep_the_training_scale_or_name_the_column():
+    rows = pd.DataFrame({"pixel": [-3, 255, 126]})
+    schema = schema_of(rows, units="bernoulli")
+    assert visible(schema, rows[2:]).tolist() == [[0.5]]
+    assert visible(schema, pd.DataFrame({"pixel": [999]})).tolist() == [[1]]
+    with pytest.raises(InputError, match="'pixel' runs from -3 to 255"):
+        visible(schema_of(rows, "none", "bernoulli"), rows)
+
+
+def test_categories_match_in_any_case_and_any_spelling_of_a_number(notices):
+    schema = schema_of(pd.DataFrame({"c": ["Red", "red", "007", "blue"]}), categorical=["c"])
+    assert schema.views[0].categories[0].categories == ("007", "blue", "Red")
+    values = visible(schema, pd.DataFrame({"c": [" RED", 7.0, "green"]}))
+    np.testing.assert_allclose(values, [[0, 0, 1], [1, 0, 0], [0.25, 0.25, 0.5]])
+    assert "'green'" in notices.text
+
+
+def test_one_word_among_gaps_is_a_tick_box():
+    rows = pd.DataFrame({"vip": ["x", None, "x", None]})
+    assert visible(schema_of(rows), rows)[:, 0].tolist() == [1, 0, 1, 0]
+
+
+def test_only_the_most_frequent_categories_get_units():
+    words = [f"w{n}" for n in range(MAX_CATEGORIES)] * 3 + ["rare"]
+    categories = schema_of(pd.DataFrame({"c": words})).views[0].categories[0].categories
+    assert len(categories) == MAX_CATEGORIES
+    assert "rare" not in categories
+
+
+def test_term_counts_get_tfidf_whether_sparse_or_dense():
+    counts = np.random.default_rng(0).poisson(0.08, (60, 200)).astype(float)
+    schema = schema_of(counts)
+    assert schema.views[0].scaling == "tfidf"
+    assert schema_of(sparse.csr_array(counts)) == schema
+    np.testing.assert_allclose(visible(schema, counts * 5), visible(schema, counts), atol=1e-5)
+
+
+def test_a_schema_survives_json(shop):
+    schema = schema_of(shop.drop(columns="customer_id"))
+    assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
+
+
+def kind_of(name, cells):
+    return column_kinds(as_table(pd.DataFrame({name: cells})), [name], (), ())[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("n", range(1, 101), Kind.ID),
+        ("patient_id", [n * 977 % 1009 for n in range(30)] * 2, Kind.ID),
+        ("salary", [n * 7919 % 90001 for n in range(100)], Kind.NUMBER),
+        ("humid", [n % 40 for n in range(100)], Kind.NUMBER),
+        ("code", [f"A-{n}" for n in range(100)], Kind.TEXT),
+        ("day", ["2024-01-31", "2024-02-01"] * 20, Kind.DATE),
+        ("day", ["3 Jan 2024", "12/31/2023"] * 20, Kind.DATE),
+        ("day", pd.to_datetime(["2024-01-31", "2024-02-01"] * 20), Kind.DATE),
+        ("doors", ["2", "3", "4", "5more"] * 20, Kind.CATEGORY),
+        ("x", ["1.5", "?", "NA", "2"] * 20, Kind.NUMBER),
+        ("x", [None, "", "n/a"], Kind.EMPTY),
+    ],
+)
+def test_column_kinds(name, cells, kind):
+    assert kind_of(name, cells) is kind
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [([*map(str, range(50)), "oops"], "but also 'oops'"), (["$5", "$7.50"] * 9, r"such as '\$5'")],
+)
+def test_spoilt_numbers_never_become_categories(cells, message):
+    with pytest.raises(InputError, match=message):
+        kind_of("price", cells)
