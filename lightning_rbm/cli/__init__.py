@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from lightning_rbm import __version__
+from lightning_rbm.cli.usage import short_help
 from lightning_rbm.errors import InputError, TrainingError, notices
 from lightning_rbm.tracking.location import without_passwords
 
@@ -32,9 +33,13 @@ A command's own options: lightning COMMAND --help"""
 def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
     command = _parser().parse_args(args[:1] or ["--help"]).command
+    module, summary = _COMMANDS[command]
+    if module == "training" and {"-h", "--help"} & set(args):
+        print(short_help(command, summary), end="")
+        sys.exit(0)
     try:
         with _plain_messages():
-            import_module(f"{__name__}.{_COMMANDS[command][0]}").run(command, args[1:])
+            import_module(f"{__name__}.{module}").run(command, args[1:])
     except (InputError, TrainingError, OSError) as error:
         print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -4,6 +4,7 @@ import argparse
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from lightning_rbm.cli.callbacks import COMMAND_KEY
@@ -24,14 +25,14 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
     parser = argparse.ArgumentParser(f"lightning {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="append", default=[])
     parser.add_argument("--ckpt_path")
-    given, flags = parser.parse_known_args(args)
+    given, flags = parser.parse_known_args(["--help" if a == "--help_all" else a for a in args])
     configs = [find_config(name) for name in given.config]
     ordered = [*(f"--config={path}" for path in configs), *flags]
     recipe = "+".join(path.stem for path in configs)
 
     if given.ckpt_path is None:
         asks_only = any(
-            flag.startswith(("-h", "--help", "--print_")) or ".help" in flag for flag in flags
+            flag.startswith(("--help", "--print_")) or ".help" in flag for flag in flags
         )
         require(
             asks_only or command == "fit",
@@ -43,6 +44,10 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
         )
         return Arguments([command, *ordered], recipe, None)
 
+    if given.ckpt_path == "last":
+        saved = list(Path("checkpoints").glob("*/last.ckpt"))
+        require(bool(saved), "--ckpt_path last: there is no checkpoint in ./checkpoints.")
+        given.ckpt_path = str(max(saved, key=lambda path: path.stat().st_mtime))
     checkpoint = checkpoints.read(given.ckpt_path)
     stored = checkpoints.own_part(checkpoint)
     record = checkpoint.get(COMMAND_KEY, {})

@@ -24,8 +24,10 @@ from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, arrange
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint
 from lightning_rbm.cli.output import check_output, write_frame
+from lightning_rbm.cli.parser_errors import one_line
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.errors import InputError, TrainingError
+from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.registry import Registry, publish
@@ -48,7 +50,7 @@ def run(command: str, args: Sequence[str]) -> None:
         with _quiet_libraries():
             TrainingCLI(arrange(command, args))
     except (ArgumentError, MisconfigurationException) as error:
-        raise InputError(str(error)) from None
+        raise InputError(one_line(str(error))) from None
     except MlflowException as error:
         raise TrainingError(f"MLflow: {error.message}") from None
 
@@ -92,6 +94,14 @@ class TrainingCLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Lightning would let the checkpoint silently overrule the flags; `arrange` orders them."""
 
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:
+            # jsonargparse wraps whatever a constructor raises.
+            cause = error.__cause__ if isinstance(error.__cause__, InputError) else error
+            raise InputError(one_line(str(cause))) from None
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options = self._get(self.config_init, "trainer")
         callbacks = _as_list(options.callbacks)
@@ -104,12 +114,9 @@ class TrainingCLI(LightningCLI):
         if not fitting:
             kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False}
         loggers = [logger for logger in _as_list(options.logger) if not isinstance(logger, bool)]
-        try:
-            return super().instantiate_trainer(
-                callbacks=callbacks, logger=loggers, enable_autolog_hparams=False, **kwargs
-            )
-        except ValueError as error:
-            raise InputError(f"--trainer: {error}") from None
+        return super().instantiate_trainer(
+            callbacks=callbacks, logger=loggers, enable_autolog_hparams=False, **kwargs
+        )
 
     def fit(self, **kwargs: Any) -> None:
         if checkpoint := self._arguments.checkpoint:

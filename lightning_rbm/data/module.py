@@ -1,5 +1,6 @@
 """The DataModule: one table, prepared as the model that trains on it asks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypedDict
@@ -83,7 +84,7 @@ class RBMDataModule(LightningDataModule):
     def __init__(
         self,
         path: Any = None,
-        label: str | int | dict[str, str] | np.ndarray | None = None,
+        label: str | int | dict[str, str] | Sequence[Any] | None = None,
         views: dict[str, Any] | None = None,
         ignore: Selector | None = None,
         categorical: Selector | None = None,

@@ -71,7 +71,9 @@ def fit_view(
     if scaling == "auto":
         scaling = _suitable_scaling(summary, units)
 
-    flags = summary.two_valued & (units == "auto") & (scaling not in ("tfidf", "none"))
+    # A constant column takes whichever type the others have.
+    flags = summary.two_valued & (summary.varies | summary.two_valued.all())
+    flags &= (units == "auto") & (scaling not in ("tfidf", "none"))
     shift, gain = _affine(summary, scaling)
     shift = np.where(flags, summary.low, shift)
     gain = np.where(flags, summary.varies / summary.span, gain)

@@ -43,7 +43,7 @@ def test_the_wheel_alone_runs_a_recipe(store, tmp_path):
     assert "Warning" not in done.stderr
 
 
-@pytest.mark.parametrize("args", [["--help"], ["recipes"], ["encode", "--help"]])
+@pytest.mark.parametrize("args", [["--help"], ["recipes"], ["encode", "--help"], ["fit", "-h"]])
 def test_help_imports_nothing_heavy(args):
     command = [sys.executable, "-X", "importtime", "-m", "lightning_rbm", *args]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
