@@ -30,5 +30,5 @@ def one_line(message: str) -> str:
     if option and expected and given:
         return f"--{option} cannot be {given[1]!r}. It takes {', or '.join(expected)}."
     noise = ("Does not validate", "Subtypes:", "Errors:", "Given value type", "'NoneType'")
-    lines = [line.strip(" -") for line in message.splitlines()]
+    lines = [line.strip().removeprefix("- ") for line in message.splitlines()]
     return " ".join(line for line in lines if line and not any(part in line for part in noise))

@@ -13,7 +13,7 @@ import clevercsv
 import pandas as pd
 
 from lightning_rbm.data.decimals import decimal_mark, plain_numbers
-from lightning_rbm.data.layout import HEAD_LINES, Layout, find_header
+from lightning_rbm.data.layout import HEAD_LINES, Layout, check_last_row, find_header
 from lightning_rbm.errors import InputError, require
 
 _SEPARATORS = [",", ";", "\t", "|"]
@@ -25,6 +25,7 @@ def read_delimited(path: Path, layout: Layout, verbatim: Collection[str] | None)
     """The `verbatim` columns (None for all) keep their spelling. Empty rows are kept."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         text = _decode(file.read(), layout.encoding)
+    require("\0" not in text, "there are NUL characters. If it is text, set --data.encoding.")
     lines = [
         line
         for number, line in enumerate(io.StringIO(text, newline=None), 1)
@@ -40,6 +41,10 @@ def read_delimited(path: Path, layout: Layout, verbatim: Collection[str] | None)
         head.append(cells)
         ends.append(reader.line_num)
     header = find_header(head, layout)
+    last = max(index for index, line in enumerate(lines) if line.strip(f"{separator} \n"))
+    if last > header.lines and lines[last].count('"') % 2 == 0:
+        cells = next(csv.reader([lines[last]], delimiter=separator, skipinitialspace=True))
+        check_last_row(cells, last, head[header.lines : last], layout)
     body = "".join(lines[ends[header.lines] :]).encode()
     as_spelled = header.positions(verbatim)
 

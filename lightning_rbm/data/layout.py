@@ -1,5 +1,6 @@
 """Where the header and the rows lie in a file that a person saved."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from lightning_rbm.schema.cells import GAPS, as_number, fold
 
 # This many lines at the top of a file are enough to tell its layout.
 HEAD_LINES = 200
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,22 @@ def find_header(head: Sequence[Sequence[str]], layout: Layout) -> Header:
             f"name the columns, for example with --data.skip_lines {line}."
         )
     return Header(names, start + 1, width)
+
+
+def check_last_row(
+    cells: Sequence[str], index: int, above: Sequence[Sequence[str]], layout: Layout
+) -> None:
+    """Refuse a row of totals, a note, or a row that is cut short, at this index of the lines."""
+    first = next((fold(cell) for cell in cells if cell.strip()), "")
+    is_total = _TOTAL.fullmatch(first) and not any(first in map(fold, row) for row in above)
+    is_short = len(cells) < min((len(row) for row in above if len(row) > 1), default=0)
+    if is_total or is_short:
+        line = _line_in_file(index, layout.skip_lines)
+        what = "looks like a row of totals" if is_total else "has fewer cells than the others"
+        raise InputError(
+            f"line {line} ({listing(filter(None, cells), 3)}) {what}. If it is no data, leave "
+            f"it out with --data.skip_lines {line}."
+        )
 
 
 def _is_title(row: Sequence[str], width: int) -> bool:

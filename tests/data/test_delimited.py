@@ -115,6 +115,9 @@ def test_a_header_of_even_numbers_is_a_header(read):
         ("a,b\n1,2\n3,4\n5,6,7\n", "row 3 has 3"),
         ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "cannot be read"),
         (bytes(range(256)) * 9, "not text"),
+        ("a,b\n1,2\n3,4\0\n", "NUL"),
+        ("shop,b\nx,2\ny,4\nTotal,6\n\n", "row of totals.*--data.skip_lines 4"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8", "line 4 .* fewer cells"),
     ],
 )
 def test_a_broken_file_gets_a_message(read, content, message):
