@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lightning_rbm.core.smooth import SmoothUnits
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.encoder.encoder import Encoder
     from lightning_rbm.errors import CollapseWarning, InputError, TrainingError
+    from lightning_rbm.estimators import MCAEClusterer, PCRBMClassifier, RBMTransformer
     from lightning_rbm.models.mcae import MCAE, McrGRBM, McrRBM
     from lightning_rbm.models.pcrbm import PCRBM, ExpPCRBM
     from lightning_rbm.tracking.loading import load
@@ -20,9 +22,13 @@ __all__ = [
     "Encoder",
     "ExpPCRBM",
     "InputError",
+    "MCAEClusterer",
     "McrGRBM",
     "McrRBM",
+    "PCRBMClassifier",
     "RBMDataModule",
+    "RBMTransformer",
+    "SmoothUnits",
     "TrainingError",
     "load",
 ]
@@ -34,10 +40,14 @@ _HOMES = {
     "ExpPCRBM": "models.pcrbm",
     "InputError": "errors",
     "MCAE": "models.mcae",
+    "MCAEClusterer": "estimators",
     "McrGRBM": "models.mcae",
     "McrRBM": "models.mcae",
     "PCRBM": "models.pcrbm",
+    "PCRBMClassifier": "estimators",
     "RBMDataModule": "data.module",
+    "RBMTransformer": "estimators",
+    "SmoothUnits": "core.smooth",
     "TrainingError": "errors",
     "load": "tracking.loading",
 }

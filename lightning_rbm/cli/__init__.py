@@ -19,6 +19,7 @@ _COMMANDS = {
     "test": ("training", "Score a checkpoint on its test rows, or on another table."),
     "predict": ("training", "Write a checkpoint's predictions and codes."),
     "encode": ("encode", "Write a registered model's predictions and codes."),
+    "compare": ("compare", "Run methods on data sets, and test which differ."),
     "ui": ("ui", "Open the MLflow UI on the store that fit writes to."),
     "recipes": ("recipes", "List the bundled recipes, or print one."),
 }
@@ -38,7 +39,7 @@ def main(args: Sequence[str] | None = None) -> None:
         print(short_help(command, summary), end="")
         sys.exit(0)
     try:
-        with _plain_messages():
+        with _plain_messages(), _importing_from_here():
             import_module(f"{__name__}.{module}").run(command, args[1:])
     except (InputError, TrainingError, OSError) as error:
         print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
@@ -79,3 +80,13 @@ def _plain_messages() -> Iterator[None]:
     finally:
         notices.removeHandler(handler)
         notices.setLevel(level)
+
+
+@contextmanager
+def _importing_from_here() -> Iterator[None]:
+    """A recipe may name a class in the working directory, as it could under `python -m`."""
+    sys.path.append("")
+    try:
+        yield
+    finally:
+        sys.path.remove("")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rbm.cli.callbacks import COMMAND_KEY
-from lightning_rbm.cli.recipes import find_config
 from lightning_rbm.errors import require
 from lightning_rbm.models import checkpoints
+from lightning_rbm.recipe_files import find_config, read_config
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
     parser.add_argument("-c", "--config", action="append", default=[])
     parser.add_argument("--ckpt_path")
     given, flags = parser.parse_known_args(["--help" if a == "--help_all" else a for a in args])
+    for name in given.config:
+        is_comparison = "methods" in read_config(name)
+        require(not is_comparison, f"{name} is a recipe for lightning compare, not for {command}.")
     configs = [find_config(name) for name in given.config]
     ordered = [*(f"--config={path}" for path in configs), *flags]
     recipe = "+".join(path.stem for path in configs)
@@ -39,7 +42,7 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
             f"{command} needs --ckpt_path. A fit prints the path of its checkpoint.",
         )
         require(
-            asks_only or bool(configs) or any(flag.split("=")[0] == "--model" for flag in flags),
+            asks_only or bool(recipe) or any(flag.split("=")[0] == "--model" for flag in flags),
             "Choose a recipe, as in --config cluster. To list them, run: lightning recipes",
         )
         return Arguments([command, *ordered], recipe, None)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 
 import yaml
 
@@ -14,6 +15,7 @@ def run(command: str, args: Sequence[str]) -> None:
     # Imported once the options are read, so that help is quick.
     from lightning_rbm.cli.output import check_output, write_frame
     from lightning_rbm.data.layout import Layout
+    from lightning_rbm.data.selectors import one_column
     from lightning_rbm.data.source import read_source
     from lightning_rbm.data.views import named_views
     from lightning_rbm.tracking.loading import load
@@ -22,8 +24,13 @@ def run(command: str, args: Sequence[str]) -> None:
     layout = Layout.of(
         options.separator, options.encoding, options.header, options.skip_lines, options.decimal
     )
-    source = read_source(options.path, None, named_views(options.views), layout)
     encoder = load(options.model)
+    views = named_views(options.views)
+    source = read_source(options.path, None, views, layout, options.id or encoder.schema.id_column)
+    if options.id is not None:
+        encoder.schema = replace(
+            encoder.schema, id_column=one_column(source.table, options.id, "--data.id")
+        )
     try:
         frame = encoder.encode(source.table)
     except InputError as error:
@@ -42,6 +49,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser.add_argument("--output", "-o", help="a CSV or Parquet file (default: standard output)")
     as_in_fit = parser.add_argument_group("how to read the rows, as in fit")
     for name, kind, hint in (
+        ("id", str, "COLUMN"),
         ("views", _yaml, "{VIEW: {file: PATH}}"),
         ("separator", str, "CHARACTER|tab|space"),
         ("encoding", str, "NAME"),

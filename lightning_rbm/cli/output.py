@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,19 +27,29 @@ def check_output(output: str | None, *inputs: object) -> None:
 
 
 def write_frame(frame: pd.DataFrame, output: str | None) -> None:
-    """As Parquet if the name says so, and otherwise as CSV; with no name, to standard output."""
+    """To a file or, with no name, to standard output."""
     if output is None:
         _as_text(frame).to_csv(sys.stdout, index=False)
         return
-    path = Path(output)
-    with TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
+    write_table(frame, Path(output))
+    print(f"Wrote {len(frame):,} rows to {output}.", file=sys.stderr)
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """As Parquet if the name says so, and otherwise as CSV."""
+    with whole_or_not_at_all(path) as partial:
         if path.suffix.lower() == ".parquet":
             frame.to_parquet(partial, index=False)
         else:
             _as_text(frame).to_csv(partial, index=False)
-        partial.replace(path)
-    print(f"Wrote {len(frame):,} rows to {output}.", file=sys.stderr)
+
+
+@contextmanager
+def whole_or_not_at_all(path: Path) -> Iterator[Path]:
+    """A place to write, which becomes `path` only if nothing goes wrong."""
+    with TemporaryDirectory(dir=path.parent, prefix=".partial") as scratch:
+        yield Path(scratch, path.name)
+        Path(scratch, path.name).replace(path)
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:

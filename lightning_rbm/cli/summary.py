@@ -29,7 +29,12 @@ def describe_data(data: RBMDataModule) -> str:
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
-    groups = {"Scores": "", "Validation": "val_", "One cluster": "one_cluster_"}
+    groups = {
+        "Scores": "",
+        "Validation": "val_",
+        "One cluster": "one_cluster_",
+        "Inner folds": "cv_",
+    }
     lines: dict[str, list[str]] = {title: [] for title in groups}
     for name, value in scores.items():
         title = max((t for t in groups if name.startswith(groups[t])), key=lambda t: groups[t])

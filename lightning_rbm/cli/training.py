@@ -1,6 +1,5 @@
 """`lightning fit`, `validate`, `test` and `predict`: LightningCLI, with each fit tracked."""
 
-import logging
 import shlex
 import sys
 import warnings
@@ -14,7 +13,6 @@ import yaml
 from jsonargparse import ArgumentError
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -29,6 +27,7 @@ from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.errors import InputError, TrainingError
 from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
+from lightning_rbm.models.quiet import quiet_libraries
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.registry import Registry, publish
 from lightning_rbm.tracking.run import Run, RunOptions
@@ -47,7 +46,8 @@ _REMEMBERED = ("seed_everything", "data", "registry", "run")
 
 def run(command: str, args: Sequence[str]) -> None:
     try:
-        with _quiet_libraries():
+        with quiet_libraries():
+            warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
             TrainingCLI(arrange(command, args))
     except (ArgumentError, MisconfigurationException) as error:
         raise InputError(one_line(str(error))) from None
@@ -197,23 +197,3 @@ class TrainingCLI(LightningCLI):
 
 def _as_list(option: Any) -> list[Any]:
     return [] if option is None else list(option) if isinstance(option, list) else [option]
-
-
-@contextmanager
-def _quiet_libraries() -> Iterator[None]:
-    """Leave out what Lightning and MLflow say that the user of this command cannot act on."""
-    loggers = [
-        logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric", "mlflow")
-    ]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            for category in (PossibleUserWarning, DeprecationWarning, FutureWarning):
-                warnings.simplefilter("ignore", category)
-            warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

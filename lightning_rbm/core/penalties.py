@@ -7,6 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Codes lie in [0, 1]. Stretched by this much, blocks can be far apart to the block loss.
+CODE_SCALE = 4
+
 
 def block_penalty(
     hidden: Tensor, row_groups: Tensor, column_groups: Tensor | None, present: Tensor
@@ -33,11 +36,14 @@ def _group_means(values: Tensor, groups: Tensor, weight: Tensor) -> Tensor:
     return (sums / counts.clamp(min=1))[groups]
 
 
-def pull_and_push(codes: Tensor, blocks: Tensor, n_blocks: int, present: Tensor) -> Tensor:
+def pull_and_push(
+    codes: Tensor, blocks: Tensor, n_blocks: int, present: Tensor, push: float = 1.0
+) -> Tensor:
     """The cross-entropy of each row picking its own block from all the blocks in the batch.
 
     A block at squared distance d has the logit -log(1 + d). A row's own block is the mean of
-    the other rows in it; a row that is alone in its block adds nothing.
+    the other rows in it; a row that is alone in its block adds nothing. The loss is the sum
+    of a pull towards the own block and a push from all of them, which `push` weighs.
     """
     weight = present.to(codes.dtype)[:, None]
     own = F.one_hot(blocks, n_blocks).to(codes.dtype)
@@ -53,8 +59,9 @@ def pull_and_push(codes: Tensor, blocks: Tensor, n_blocks: int, present: Tensor)
     closeness = (counts > 0) / (1 + distances * (1 + own * (stretch - 1)))
 
     counted = (weight * (size > 1))[:, 0]
-    chance = (closeness * own).sum(1) / closeness.sum(1).clamp(min=1e-12)
-    return -(counted @ chance.clamp(min=1e-12).log()) / counted.sum().clamp(min=1)
+    towards, away = (closeness * own).sum(1), closeness.sum(1)
+    losses = push * away.clamp(min=1e-12).log() - towards.clamp(min=1e-12).log()
+    return counted @ losses / counted.sum().clamp(min=1)
 
 
 def posterior_consistency(codes: Tensor, present: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ class RBM(nn.Module):
         Uncentred, the hidden units of a sparse table all saturate while they learn its mean.
         """
         mean = rows.mean(0, keepdim=True)
-        self.weight.normal_(std=self.visible.size**-0.5, generator=generator)
+        # Counts and unscaled values can be far larger than 1.
+        spread = max(1.0, float((rows - mean).square().mean().sqrt()))
+        self.weight.normal_(std=self.visible.size**-0.5 / spread, generator=generator)
         self.hidden_bias.copy_(-(mean @ self.weight)[0])
         from_hidden = self(mean) @ self.weight.T
         self.visible_bias.copy_((self.visible.input_for(mean) - from_hidden)[0])
@@ -44,7 +46,10 @@ class RBM(nn.Module):
         return torch.addmm(self.hidden_bias, visible, self.weight)
 
     def visible_mean(self, hidden: Tensor) -> Tensor:
-        return self.visible.mean(torch.addmm(self.visible_bias, hidden, self.weight.T))
+        return self.visible.mean(self.visible_input(hidden))
+
+    def visible_input(self, hidden: Tensor) -> Tensor:
+        return torch.addmm(self.visible_bias, hidden, self.weight.T)
 
     def free_energy(self, visible: Tensor) -> Tensor:
         """-log p(v) for each row, up to the model's constant log Z."""

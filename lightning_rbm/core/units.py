@@ -1,5 +1,6 @@
 """Unit types: the distribution of a layer's values, given its input."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from torch import Generator, Tensor, nn
 
 # Keeps the starting bias of a unit that is never, or always, on within reach of training.
 _SMALLEST_RATE = 1e-3
+_LARGEST_LOG_RATE = 14.0
 
 
 class Units(nn.Module, ABC):
@@ -86,7 +88,29 @@ class Gaussian(Units):
         return mean
 
     def base_energy(self, v: Tensor) -> Tensor:
-        return v.square().sum(1) / 2
+        return (v.square().sum(1) + self.size * math.log(2 * math.pi)) / 2
+
+
+class Poisson(Units):
+    """Counts, at the rate exp(x). Past a very high rate the mean rises only linearly."""
+
+    def mean(self, x: Tensor) -> Tensor:
+        capped = x.clamp(max=_LARGEST_LOG_RATE)
+        return capped.exp() * (1 + (x - capped))
+
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        # torch raises on a NaN rate; a diverged fit is reported, with advice, at the epoch's end.
+        return torch.poisson(mean.float().nan_to_num(), generator).to(mean.dtype)
+
+    def log_partition(self, x: Tensor) -> Tensor:
+        capped = x.clamp(max=_LARGEST_LOG_RATE)
+        return (capped.exp() * (1 + (x - capped) + (x - capped).square() / 2)).sum(1)
+
+    def input_for(self, mean: Tensor) -> Tensor:
+        return mean.clamp(min=_SMALLEST_RATE).log()
+
+    def base_energy(self, v: Tensor) -> Tensor:
+        return (v + 1).lgamma().sum(1)
 
 
 class Categorical(Units):
@@ -155,7 +179,3 @@ class Mixed(Units):
     def _split(self, values: Tensor) -> list[tuple[Units, Tensor]]:
         parts = [part for part in self.parts if isinstance(part, Units)]
         return list(zip(parts, values.split(self._sizes, 1), strict=True))
-
-
-# The types that can model a column of numbers or fill a hidden layer, by their name in recipes.
-UNIT_TYPES: dict[str, type[Units]] = {"bernoulli": Bernoulli, "gaussian": Gaussian}

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from lightning_rbm.schema.scaler import Scaler, cell_tensor, chunks
 from lightning_rbm.schema.schema import Schema
-from lightning_rbm.schema.table import Matrix
+from lightning_rbm.schema.table import Matrix, dense
 
 # A view with no more visible values than this is scaled once, not batch by batch.
 _KEPT_VALUES = 2**27
@@ -58,6 +58,9 @@ class RowSet(Dataset[Batch]):
     def __getitem__(self, draw: Draw) -> Batch:
         views = {name: self._visible(name, draw.rows) for name in self._scalers}
         return Batch(views, self.present[:, draw.rows], draw.blocks, self.labels[draw.rows])
+
+    def cells(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {view: dense(cells[rows]) for view, cells in self._cells.items()}
 
     def gaps(self, view: str) -> int:
         cells = self._cells[view]

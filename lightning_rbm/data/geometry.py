@@ -1,12 +1,16 @@
 """The distance between rows that the neighbourhood blocks follow."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.linalg import eigh
+from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import Batch, RowSet
-from lightning_rbm.data.neighbours import Space
+from lightning_rbm.data.neighbours import Space, nearest
 from lightning_rbm.schema.schema import Schema, View
 
 # From a batch to one matrix for each view.
@@ -15,6 +19,51 @@ Embedding = Callable[[Batch], list[Tensor]]
 # A view with more values than this is searched in a random projection, which keeps distances.
 _SEARCH_VALUES = 2**27
 _PROJECTED_WIDTH = 256
+# The distance is learnt among this many principal components, from this many rows at most.
+_COMPONENTS = 128
+_LEARNING_ROWS = 20_000
+_RIDGE = 0.3
+
+
+class Graph(NamedTuple):
+    """Neighbours among the distinct rows: copies of a row would fill each other's lists."""
+
+    # For each row, which distinct row it is.
+    identity: Tensor
+    # For each distinct row: one row that it stands for, how many, and its neighbours.
+    example: Tensor
+    copies: Tensor
+    neighbours: Tensor
+
+
+def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:
+    """Each row's `k` nearest by plain distance and, after `rounds` of learning, `k` more.
+
+    The learnt lists are purer; the plain ones keep them from breaking into islands.
+    """
+    views = balanced(views, present)
+    example, identity, copies = _distinct(torch.cat([*views, present.T], 1))
+    if len(example) == 1:
+        return Graph(identity, example, copies, torch.zeros(1, 1, dtype=torch.long))
+    space = Space([view[example] for view in views], present[:, example])
+    plain = learnt = nearest(space, k, seed)
+    # One linear map cannot serve rows that have different views.
+    if rounds == 0 or not present.all():
+        return Graph(identity, example, copies, plain)
+    points = _principal_components(space.points, seed)
+    for _ in range(rounds):
+        mapped = points @ _agreed_directions(points, learnt)
+        learnt = nearest(Space([mapped], present[:1, example]), k, seed)
+    return Graph(identity, example, copies, torch.cat([plain, learnt], 1))
+
+
+def balanced(views: list[Tensor], present: Tensor) -> list[Tensor]:
+    """Every view centred and with a total variance of 1, so that none wins by its width."""
+    centred = [(v - v[has].mean(0)) * has[:, None] for v, has in zip(views, present, strict=True)]
+    return [
+        view / (view.square().sum() / has.sum()).sqrt().clamp(min=1e-12)
+        for view, has in zip(centred, present, strict=True)
+    ]
 
 
 def gather(row_set: RowSet, rows: Tensor, embed: Embedding) -> list[Tensor]:
@@ -37,22 +86,36 @@ def search_points(schema: Schema, sample: Batch, n_rows: int, seed: int) -> Embe
     ]
 
 
-def joint_space(views: list[Tensor], present: Tensor) -> Space:
-    """Every view with the same total variance, so that none wins by its width."""
-    balanced = []
-    for points, has in zip(views, present, strict=True):
-        centred = points - points[has].mean(0)
-        balanced.append(centred / centred[has].square().sum(1).mean().sqrt().clamp(min=1e-12))
-    return Space(balanced, present)
-
-
 def _unit_weights(view: View, values: Tensor) -> Tensor:
-    """Weights that make a change of flag or category as long as the range of a number."""
-    real = torch.zeros(view.width, dtype=torch.bool)
-    real[: len(view.numbers)] = torch.tensor([c.unit != "bernoulli" for c in view.numbers])
-    ranges = (values.amax(0) - values.amin(0))[real]
+    """A change of flag or category counts as half the range of a number."""
+    steps = torch.tensor(view.flag_weights())
+    ranges = (values.amax(0) - values.amin(0))[steps == 0]
     usual = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
-    weights = torch.where(real, 1.0, usual)
-    # A change of category moves two units.
-    weights[len(view.numbers) :] *= 0.5**0.5
-    return weights
+    return torch.where(steps == 0, 1.0, steps * usual / 2)
+
+
+def _distinct(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    as_bytes = (points + 0.0).numpy().view(f"V{4 * points.shape[1]}")[:, 0]
+    found = np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)
+    example, identity, copies = (torch.from_numpy(part) for part in found[1:])
+    return example, identity, copies
+
+
+def _principal_components(points: Tensor, seed: int) -> Tensor:
+    points = points - points.mean(0)
+    if points.shape[1] <= _COMPONENTS:
+        return points
+    sample = points[:: 1 + len(points) // _LEARNING_ROWS].numpy()
+    return points @ torch.from_numpy(randomized_svd(sample, _COMPONENTS, random_state=seed)[2]).T
+
+
+def _agreed_directions(points: Tensor, neighbours: Tensor) -> Tensor:
+    """Whiten the differences between neighbours, and shrink directions that hold little else."""
+    sample = slice(None, None, 1 + len(points) // _LEARNING_ROWS)
+    rows, near = points[sample].double(), neighbours[sample]
+    gaps = (rows - points[column] for column in near.T)
+    noise = (sum(gap.T @ gap for gap in gaps) / (2 * near.numel())).numpy()  # type: ignore[union-attr]
+    ridge = (_RIDGE * noise.trace() / len(noise) + 1e-12) * np.eye(len(noise))
+    variance, directions = eigh((rows.T @ rows).numpy() / len(rows), noise + ridge)
+    noise_share = (directions * (noise @ directions)).sum(0) / variance.clip(min=1e-9)
+    return torch.from_numpy(directions * (1 - noise_share).clip(min=0.01)).float()

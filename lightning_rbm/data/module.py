@@ -13,10 +13,9 @@ from torch.utils.data import DataLoader
 
 from lightning_rbm.data import partitions
 from lightning_rbm.data.dataset import Batch, Draw, RowSet
-from lightning_rbm.data.geometry import Embedding, gather, joint_space, search_points
+from lightning_rbm.data.geometry import Embedding, gather, neighbour_graph, search_points
 from lightning_rbm.data.labels import UNLABELLED, Labels
 from lightning_rbm.data.layout import Layout
-from lightning_rbm.data.neighbours import nearest
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows
 from lightning_rbm.data.selectors import Selector
 from lightning_rbm.data.source import Source, read_source
@@ -27,6 +26,7 @@ from lightning_rbm.schema.fitting import Scaling
 from lightning_rbm.schema.schema import Schema, require_a_view
 
 _SCORING_BATCH = 1024
+_SAMPLE_VALUES = 2**25
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class RBMDataModule(LightningDataModule):
             themselves. A clustering is scored against it, and never trained on it.
         views: For each view's name, its columns (names, globs and first..last ranges) or
             {file: PATH}. By default all columns make one view.
+        id: A column that is not trained on, and that encode passes through.
         ignore: Columns to leave out.
         categorical: Columns to read as categories, whatever they hold.
         numeric: Columns to read as numbers, though they look like ids.
@@ -86,6 +87,8 @@ class RBMDataModule(LightningDataModule):
         path: Any = None,
         label: str | int | dict[str, str] | Sequence[Any] | None = None,
         views: dict[str, Any] | None = None,
+        *,
+        id: str | int | None = None,
         ignore: Selector | None = None,
         categorical: Selector | None = None,
         numeric: Selector | None = None,
@@ -110,7 +113,7 @@ class RBMDataModule(LightningDataModule):
         require(batch_size is None or batch_size > 0, "--data.batch_size must be 1 or more.")
         self.path = path
         self.label = label
-        self.columns = Columns(named_views(views), ignore, numeric, categorical, scaling)
+        self.columns = Columns(named_views(views), id, ignore, numeric, categorical, scaling)
         self.layout = Layout.of(separator, encoding, header, skip_lines, decimal)
         self.batch_size = batch_size
         self.val_fraction = val_fraction
@@ -120,7 +123,7 @@ class RBMDataModule(LightningDataModule):
 
     @cached_property
     def source(self) -> Source:
-        return read_source(self.path, self.label, self.columns.views, self.layout)
+        return read_source(self.path, self.label, self.columns.views, self.layout, self.columns.id)
 
     def prepare_to_fit(self, needs: Needs, schema: Schema | None = None) -> None:
         """Split the rows, and fit a schema to the training rows unless the model has one."""
@@ -134,14 +137,19 @@ class RBMDataModule(LightningDataModule):
             batch_size=self.batch_size,
         )
         split = self._split(self.provenance)
+        # Labels can tell which columns matter, so each gets the same variance. Without them, a
+        # column whose rows fall far apart within its range is the likelier to show clusters.
+        usual: Scaling = "clipped" if needs.supervised else "range"
         self._bind(
-            schema or fit_schema(self.source, self.columns, split.train, needs.visible_units),
+            schema
+            or fit_schema(self.source, self.columns, split.train, needs.visible_units, usual),
             split,
             self.source.labels,
         )
         rows = torch.from_numpy(self.split.train)
         require(
-            len(rows) > 1, f"A fit needs 2 rows or more, but {self.source.name} has {len(rows)}."
+            len(rows) > (schema is None),
+            f"A fit needs 2 rows or more, but {self.source.name} has {len(rows)}.",
         )
         self._sampler: NeighbourBlocks | ShuffledRows = (
             NeighbourBlocks(rows, self.batch_size or 256, needs.seed, needs.blocks)
@@ -159,6 +167,7 @@ class RBMDataModule(LightningDataModule):
         same = self.source.fingerprint == trained_on["fingerprint"]
         split = self._split(trained_on) if same else Split(everyone[:0], everyone, everyone)
         labels = self.source.labels
+        self.provenance = trained_on
         self._bind(schema, split, labels.as_classes(classes) if labels and classes else labels)
         self._prepared_for = None
 
@@ -172,8 +181,9 @@ class RBMDataModule(LightningDataModule):
                 rows,
                 encode or search_points(self.schema, self.training_sample(), len(rows), seed),
             )
-            space = joint_space(views, self.rows.present[:, rows])
-            self._sampler.neighbours = nearest(space, self._sampler.plan.neighbours, seed)
+            near, present = self._sampler.plan, self.rows.present[:, rows]
+            graph = neighbour_graph(views, present, near.neighbours, near.metric_rounds, seed)
+            self._sampler.graph = graph
         elif isinstance(plan, Partitions):
             views = gather(self.rows, rows, encode or (lambda batch: [*batch.views.values()]))
             groups = partitions.row_groups(torch.cat(views, 1).numpy(), plan.row_groups, seed)
@@ -183,11 +193,20 @@ class RBMDataModule(LightningDataModule):
                 for view in views
             ]
 
-    def training_sample(self) -> Batch:
-        """As many training rows, drawn at random, as fit in one piece."""
-        generator = Generator().manual_seed(self._needs.seed)
-        rows = self._sampler.rows
-        return next(self.rows.batches(rows[torch.randperm(len(rows), generator=generator)]))
+    def sample_rows(self, most: int) -> np.ndarray:
+        """Training rows, drawn at random if there are more than `most`."""
+        rows = self.split.train
+        if len(rows) <= most:
+            return rows
+        return np.sort(
+            np.random.default_rng(self.provenance["seed"]).choice(rows, most, replace=False)
+        )
+
+    def training_sample(self, most: int = 2000) -> Batch:
+        width = sum(view.width for view in self.schema.views)
+        return self.rows.batch(
+            torch.from_numpy(self.sample_rows(min(most, 1 + _SAMPLE_VALUES // width)))
+        )
 
     @property
     def training_batch_size(self) -> int:

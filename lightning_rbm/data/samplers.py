@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from torch.utils.data import Sampler
 
 from lightning_rbm.data.dataset import Draw
+from lightning_rbm.data.geometry import Graph
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Neighbourhoods:
     neighbours: int
     size: int
     steps_per_epoch: int
+    metric_rounds: int
 
 
 class EpochSampler(Sampler[Draw]):
@@ -69,8 +71,7 @@ class ShuffledRows(EpochSampler):
 class NeighbourBlocks(EpochSampler):
     """A fixed number of batches, each of blocks drawn anew."""
 
-    # Positions in `rows`, a row of them for each row.
-    neighbours: Tensor
+    graph: Graph
 
     def __init__(self, rows: Tensor, batch_size: int, seed: int, plan: Neighbourhoods) -> None:
         super().__init__(rows, batch_size, seed)
@@ -81,13 +82,14 @@ class NeighbourBlocks(EpochSampler):
         return self.plan.steps_per_epoch
 
     def _draws(self, generator: Generator) -> Iterator[Draw]:
-        n_rows, n_neighbours = self.neighbours.shape
+        n_rows, n_neighbours = len(self.rows), self.graph.neighbours.shape[1]
         size = min(self.plan.size, n_neighbours + 1)
         wanted = len(self) * self.n_blocks
         passes = [torch.randperm(n_rows, generator=generator) for _ in range(-(-wanted // n_rows))]
         anchors = torch.cat(passes)[:wanted]
-        picks = torch.rand(wanted, n_neighbours, generator=generator).topk(size - 1).indices
-        members = torch.cat([anchors[:, None], self.neighbours[anchors].gather(1, picks)], 1)
+        near = self.graph.neighbours[self.graph.identity[anchors]]
+        picks = torch.multinomial(self.graph.copies[near].float(), size - 1, generator=generator)
+        members = torch.cat([anchors[:, None], self.graph.example[near.gather(1, picks)]], 1)
         blocks = torch.arange(self.n_blocks).repeat_interleave(size)
         for batch in self.rows[members].reshape(len(self), -1):
             yield Draw(batch, blocks)

@@ -18,7 +18,7 @@ from lightning_rbm.data.matlab import read_matlab
 from lightning_rbm.data.readers import read_frame, reading
 from lightning_rbm.data.selectors import one_column
 from lightning_rbm.errors import require
-from lightning_rbm.schema.table import Rows, Table, as_frame, as_table, join_views
+from lightning_rbm.schema.table import Rows, Table, as_table, join_views
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,18 @@ def file_of(option: object) -> str | None:
     return str(option["file"])
 
 
-def read_source(path: Rows, label: Any, views: Mapping[str, Any], layout: Layout) -> Source:
+def read_source(
+    path: Rows,
+    label: Any,
+    views: Mapping[str, Any],
+    layout: Layout,
+    id_column: str | int | None = None,
+) -> Source:
     """`label` is a column, `{file: PATH}`, or the labels themselves."""
     view_files = {view: file for view, option in views.items() if (file := file_of(option))}
     require(path is not None or bool(view_files), "Name the table to read with --data.path.")
     label_name = str(label) if isinstance(label, str | int) else None
-    verbatim = [label_name] if label_name else []
+    verbatim = [str(column) for column in (label_name, id_column) if column is not None]
     on_disk = isinstance(path, str | os.PathLike)
     name = str(path) if on_disk else ", ".join(view_files.values()) or "rows in memory"
 
@@ -87,7 +93,7 @@ def read_source(path: Rows, label: Any, views: Mapping[str, Any], layout: Layout
 
     label_columns = _label_columns(table, label_name) if label_name else ()
     if label_columns:
-        label = _cells_as_read(table, label_columns[0], path, files)
+        label = table.as_given(label_columns[0])
     elif name.startswith("sklearn:"):
         label_columns = ("target",)
     return Source(name, table, _labels(label, len(table)), label_columns)
@@ -111,18 +117,6 @@ def _label_columns(table: Table, name: str) -> tuple[str, ...]:
     if in_views and not table.find(name):
         return in_views
     return (one_column(table, name, "--data.label"), *in_views)
-
-
-def _cells_as_read(
-    table: Table, column: str, main: Rows, view_files: Mapping[str, pd.DataFrame]
-) -> pd.Series:
-    """A column as the user spelled it, where the table has only its numbers."""
-    for view, frame in view_files.items():
-        if column in table.parts[view]:
-            return frame.iloc[:, table.parts[view].index(column)]
-    if sparse.issparse(main) or any(column in part for part in table.parts.values()):
-        return pd.Series(np.asarray(table.column(column)))
-    return as_frame(main).iloc[:, table.positions[column]]
 
 
 def _labels(values: Any, n_rows: int) -> Labels | None:

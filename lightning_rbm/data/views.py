@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from lightning_rbm.data.selectors import Selector, select
+from lightning_rbm.data.selectors import Selector, one_column, select
 from lightning_rbm.data.source import Source, file_of
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice, suggestion
 from lightning_rbm.schema.cells import fold
@@ -25,6 +25,7 @@ class Columns:
     """What the user has said about the columns."""
 
     views: Mapping[str, Any]
+    id: str | int | None
     ignore: Selector | None
     numeric: Selector | None
     categorical: Selector | None
@@ -44,9 +45,11 @@ def named_views(views: object) -> dict[str, Any]:
     return {str(name): columns for name, columns in views.items()}
 
 
-def fit_schema(source: Source, options: Columns, rows: np.ndarray, units: str) -> Schema:
-    """The schema of the training `rows`; `units` is the unit type for their numbers."""
-    views = _view_columns(source, options)
+def fit_schema(
+    source: Source, options: Columns, rows: np.ndarray, units: str, usual: Scaling
+) -> Schema:
+    """The schema of the training `rows`; `units` and `usual` are as for `fit_view`."""
+    views = view_columns(source, options)
     training = source.table if len(rows) == len(source.table) else source.table.take(rows)
     kinds = column_kinds(
         training,
@@ -68,14 +71,15 @@ def fit_schema(source: Source, options: Columns, rows: np.ndarray, units: str) -
             name: kinds[name] for name in columns if kinds[name] in (Kind.NUMBER, Kind.CATEGORY)
         }
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
-        fitted.append(fit_view(training, view, used, by_view.get(view, "auto"), units))
+        fitted.append(fit_view(training, view, used, by_view.get(view, "auto"), units, usual))
     inputs = (name for name in source.table.names if name not in source.label_columns)
-    return Schema(tuple(fitted), tuple(inputs))
+    return Schema(tuple(fitted), tuple(inputs), _id_column(source, options))
 
 
-def _view_columns(source: Source, options: Columns) -> dict[str, list[str]]:
+def view_columns(source: Source, options: Columns) -> dict[str, list[str]]:
     table = source.table
     left_out = {*source.label_columns, *select(table, options.ignore, "--data.ignore")}
+    left_out.add(_id_column(source, options) or "")
     selected = {
         view: table.parts[view]
         if file_of(selector)
@@ -104,6 +108,10 @@ def _view_columns(source: Source, options: Columns) -> dict[str, list[str]]:
             suspects[0],
         )
     return views
+
+
+def _id_column(source: Source, options: Columns) -> str | None:
+    return None if options.id is None else one_column(source.table, options.id, "--data.id")
 
 
 def _tell_what_is_left_out(kinds: Mapping[str, Kind]) -> None:

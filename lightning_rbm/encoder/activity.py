@@ -17,6 +17,9 @@ class Activity(NamedTuple):
         """(views, rows, units): the top layers."""
         return torch.stack([levels[-1] for levels in self.levels])
 
+    def take(self, rows: Tensor) -> "Activity":
+        return Activity([[h[rows] for h in view] for view in self.levels], self.present[:, rows])
+
     @property
     def codes(self) -> Tensor:
         return mean_over_views(self.view_codes, self.present)

@@ -1,67 +1,43 @@
 """The one path from raw rows to codes and predictions."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor
 
-from lightning_rbm.core.rbm import Stack
-from lightning_rbm.core.units import UNIT_TYPES, Categorical, Mixed, Units
 from lightning_rbm.encoder import storage
 from lightning_rbm.encoder.activity import Activity
-from lightning_rbm.encoder.readouts import READOUTS, Clusters, Readout
+from lightning_rbm.encoder.generative import LogLikelihood, fill_gaps, sample_layer
+from lightning_rbm.encoder.network import Network
+from lightning_rbm.encoder.readouts import Clusters
 from lightning_rbm.errors import InputError, require, require_choice
-from lightning_rbm.schema.scaler import Scaler, cell_tensor, chunks
-from lightning_rbm.schema.schema import Schema, View, require_a_view
+from lightning_rbm.schema.scaler import cell_tensor, chunks
+from lightning_rbm.schema.schema import require_a_view
 from lightning_rbm.schema.table import Rows, as_table
 
-# A layer's width: a number, or that of the view's visible layer.
-Width = int | Literal["input"]
-
-MAX_WEIGHTS = 500_000_000
+# Read-outs compare each row with up to this many stored points.
+_READOUT_WIDTH = 2048
 
 
-class Encoder(nn.Module):
-    """A stack of RBMs for each view, with the schema before it and the read-out after it.
+class Encoder(Network):
+    """A trained model with its preprocessing.
 
     Its methods take raw rows, as in the training file: a data frame, an array, a sparse matrix, a
     list of rows, or a mapping from view names to these. Columns are matched by name.
     """
 
-    readout: Readout | None
-
-    def __init__(self, schema: Schema, hidden_sizes: Sequence[Width], hidden_units: str) -> None:
-        super().__init__()
-        self.schema = schema
-        self.hidden_sizes = list(hidden_sizes)
-        self.hidden_units = hidden_units
-        self._scalers = {view.name: Scaler(view) for view in schema.views}
-        widths = [
-            [view.width if size == "input" else size for size in ["input", *hidden_sizes]]
-            for view in schema.views
-        ]
-        _check_widths(widths)
-        self.stacks = nn.ModuleList(
-            Stack.build(_visible_units(view), UNIT_TYPES[hidden_units], sizes[1:])
-            for view, sizes in zip(schema.views, widths, strict=True)
-        )
-        self.n_codes = widths[0][-1]
-        self.readout = None
-
-    @property
-    def views(self) -> dict[str, Stack]:
-        return dict(zip(self._scalers, self.stacks, strict=True))  # type: ignore[arg-type]
-
     @property
     def classes(self) -> np.ndarray:
         """The clusters or classes, in the order of `predict_proba`'s columns."""
-        classes = self._fitted_readout().classes
+        if self.readout is None:
+            raise InputError("This encoder has no clusters or heads, so it gives only codes.")
+        classes = self.readout.classes
         return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
 
     def transform(self, rows: Rows, view: str | None = None) -> np.ndarray:
@@ -79,36 +55,79 @@ class Encoder(nn.Module):
         return self.classes[self.predict_proba(rows).argmax(1)]
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
-        return self._collect(rows, self._fitted_readout())
+        _ = self.classes
+        return self._collect(rows, self.probabilities)
 
+    @torch.no_grad()
     def encode(self, rows: Rows) -> pd.DataFrame:
-        """The prediction, a classifier's probabilities and the codes, as one frame."""
-        frame = pd.concat(map(self.report, self._activities(rows)), ignore_index=True)
-        return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame
+        """The id if there is one, the prediction, a classifier's probabilities, and the codes."""
+        table = as_table(rows)
+        reports = [self.report(self.activity(*self.scale(cells))) for cells in self._pieces(table)]
+        frame = pd.concat(reports, ignore_index=True)
+        if found := self.schema.id_column and table.find(self.schema.id_column):
+            frame.insert(0, self.schema.id_column, table.as_given(found), allow_duplicates=True)
+        return _indexed_like(rows, frame)
+
+    @torch.no_grad()
+    def reconstruct(self, rows: Rows) -> pd.DataFrame:
+        """What the model makes of each row, in the original units. Absent views are decoded too."""
+
+        def decoded(cells: Tensor) -> Tensor:
+            return self._unscale(self._decode(self.activity(*self.scale(cells))), cells)
+
+        return _indexed_like(rows, self._frame([decoded(cells) for cells in self._pieces(rows)]))
+
+    @torch.no_grad()
+    def impute(self, rows: Rows) -> pd.DataFrame:
+        """The model's columns with every gap filled, whole views included. Known cells stay."""
+        return _indexed_like(
+            rows, self._frame([self._filled(cells) for cells in self._pieces(rows)])
+        )
+
+    @torch.no_grad()
+    def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
+        """New rows: the first view's first layer is sampled, and any other views are imputed."""
+        require(n >= 0, "The number of samples cannot be negative.")
+        generator = Generator(self.device)
+        generator.seed() if seed is None else generator.manual_seed(seed)
+        first = self.schema.views[0]
+        cells = torch.full((n, len(self.schema.columns)), torch.nan, dtype=torch.float64)
+        visible = sample_layer(self.views[first.name].layers[0], n, generator).cpu()
+        drawn = self.scalers[first.name].invert(visible, cells[:, : len(first.columns)])
+        cells[:, : len(first.columns)] = drawn
+        return self._frame([self._filled(cells)])
+
+    @torch.no_grad()
+    def score_samples(self, rows: Rows) -> np.ndarray:
+        """The log-likelihood under the first layers, summed over the views that a row has.
+
+        Odd rows score low. Unless the hidden units are Bernoulli, it lacks the model's constant.
+        """
+        scores = []
+        for cells in self._pieces(rows):
+            visible, present = self.scale(cells.to(self.device), clip=False)
+            by_view = [score(visible[name]) for name, score in self._log_likelihoods.items()]
+            scores.append(torch.stack(by_view).where(present, 0).sum(0).cpu())
+        return torch.cat(scores).numpy()
+
+    def cells(self, rows: Rows) -> Tensor:
+        """Rows as the tensor that the module itself takes, for use inside another model."""
+        return torch.cat(list(self._pieces(rows)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `lightning_rbm.load` opens."""
         storage.write(Path(folder), self.describe(), self.state_dict())
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "Encoder":
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
         return cls.restore(*storage.read(Path(folder)))
-
-    def forward(self, visible: Mapping[str, Tensor], present: Tensor) -> Activity:
-        """Every layer's means for scaled values, with gradients."""
-        levels = []
-        for name, stack in self.views.items():
-            levels.append([visible[name].to(stack.layers[0].weight)])
-            for layer in stack.layers:
-                levels[-1].append(layer(levels[-1][-1]))
-        return Activity(levels, present.to(levels[0][0].device))
 
     @torch.no_grad()
     def report(self, activity: Activity) -> pd.DataFrame:
-        """What `encode` gives for these rows."""
+        """What `encode` gives for these rows, without the id."""
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
-            probabilities = self.readout(activity).cpu().numpy()
+            probabilities = self.probabilities(activity).cpu().numpy()
             columns["prediction"] = self.classes[probabilities.argmax(1)]
             if not isinstance(self.readout, Clusters):
                 names = (f"probability_{name}" for name in self.readout.classes)
@@ -116,72 +135,49 @@ class Encoder(nn.Module):
         codes = activity.codes.float().cpu().numpy()
         return pd.DataFrame(columns | {f"code_{n}": code for n, code in enumerate(codes.T, 1)})
 
-    def describe(self) -> dict[str, Any]:
-        """All but the tensors, as plain values."""
-        return {
-            "hidden_sizes": self.hidden_sizes,
-            "hidden_units": self.hidden_units,
-            "readout": self.readout
-            and {"kind": self.readout.kind, "classes": self.readout.classes},
-            "schema": self.schema.to_dict(),
-        }
-
-    @classmethod
-    def restore(cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Encoder":
-        """The inverse of `describe` and `state_dict`."""
-        schema = Schema.from_dict(description["schema"])
-        encoder = cls(schema, description["hidden_sizes"], description["hidden_units"])
-        if readout := description["readout"]:
-            state = with_prefix(tensors, "readout.")
-            encoder.readout = READOUTS[readout["kind"]](readout["classes"], **state)
-        encoder.load_state_dict(tensors)
-        return encoder
-
-    def _fitted_readout(self) -> Readout:
-        if self.readout is None:
-            raise InputError("This encoder has no clusters or heads, so it gives only codes.")
-        return self.readout
+    @cached_property
+    def _log_likelihoods(self) -> dict[str, LogLikelihood]:
+        return {name: LogLikelihood(stack.layers[0]) for name, stack in self.views.items()}
 
     @torch.no_grad()
     def _collect(self, rows: Rows, output: Callable[[Activity], Tensor]) -> np.ndarray:
-        return torch.cat([output(activity).cpu() for activity in self._activities(rows)]).numpy()
+        outputs = [output(self.activity(*self.scale(cells))).cpu() for cells in self._pieces(rows)]
+        return torch.cat(outputs).numpy()
 
-    @torch.no_grad()
-    def _activities(self, rows: Rows) -> Iterator[Activity]:
+    def _pieces(self, rows: Rows) -> Iterator[Tensor]:
         table = as_table(rows)
-        cells = self.schema.cells(table)
-        width = max(2048, sum(view.width for view in self.schema.views))
+        views = self.schema.cells(table).values()
+        width = max(_READOUT_WIDTH, sum(view.width for view in self.schema.views))
         for piece in chunks(len(table), width):
-            scaled = {v: scale(cell_tensor(cells[v][piece])) for v, scale in self._scalers.items()}
-            present = torch.stack([has for _, has in scaled.values()])
-            require_a_view(present.any(0).numpy(), first_row=piece.start)
-            yield self({view: values for view, (values, _) in scaled.items()}, present)
+            cells = torch.cat([cell_tensor(view[piece]) for view in views], 1)
+            if not any(view.is_checklist for view in self.schema.views):
+                require_a_view(~cells.isnan().all(1).numpy(), first_row=piece.start)
+            yield cells
+
+    def _decode(self, activity: Activity) -> list[Tensor]:
+        if self.decoder is not None:
+            return self.decoder(activity)
+        stacks = zip(self.views.values(), activity.levels, strict=True)
+        return [stack.layers[0].visible_mean(levels[1]) for stack, levels in stacks]
+
+    def _filled(self, cells: Tensor) -> Tensor:
+        visible, present = self.scale(cells.to(self.device))
+        by_view = zip(self.scalers.values(), self.by_view(cells), strict=True)
+        gaps = [scaler.gaps(part).to(self.device) for scaler, part in by_view]
+
+        def decode(values: list[Tensor]) -> list[Tensor]:
+            return self._decode(self.activity(dict(zip(self.views, values, strict=True)), present))
+
+        guesses = self._unscale(fill_gaps(list(visible.values()), gaps, decode), cells)
+        return cells.where(~cells.isnan(), guesses)
+
+    def _unscale(self, visible: list[Tensor], cells: Tensor) -> Tensor:
+        parts = zip(self.scalers.values(), visible, self.by_view(cells), strict=True)
+        return torch.cat([scaler.invert(values.cpu(), known) for scaler, values, known in parts], 1)
+
+    def _frame(self, pieces: list[Tensor]) -> pd.DataFrame:
+        return self.schema.frame(torch.cat(pieces).numpy())
 
 
-def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The part of a state dict that belongs to one submodule."""
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-
-
-def _check_widths(views: Iterable[Sequence[int]]) -> None:
-    views = list(views)
-    require(
-        len({widths[-1] for widths in views}) == 1,
-        "The views' top layers must be equally wide. End --model.hidden_sizes with a number.",
-    )
-    weights = sum(below * above for widths in views for below, above in pairwise(widths))
-    require(
-        weights <= MAX_WEIGHTS,
-        f"The model would have {weights:,} weights, and {MAX_WEIGHTS:,} is the limit. "
-        "Lower --model.hidden_sizes.",
-    )
-
-
-def _visible_units(view: View) -> Units:
-    parts = [
-        UNIT_TYPES[unit](len(list(columns)))
-        for unit, columns in groupby(view.numbers, key=lambda column: column.unit)
-    ]
-    if view.categories:
-        parts.append(Categorical([len(column.categories) for column in view.categories]))
-    return parts[0] if len(parts) == 1 else Mixed(parts)
+def _indexed_like(rows: Rows, frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame

@@ -1,7 +1,7 @@
 """From codes to the probability of each cluster or class."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,8 @@ class Readout(nn.Module):
     """Its state is `classes` and named tensors, so that it is stored without any code."""
 
     kind: ClassVar[str]
+    # Whether a view that a row lacks must be decoded from the others first.
+    reads_every_view: ClassVar[bool] = False
 
     def __init__(self, classes: Sequence[Any], **tensors: Tensor) -> None:
         super().__init__()
@@ -36,7 +38,8 @@ class Clusters(Readout):
         return self.probabilities(activity.codes)
 
     def assign(self, codes: Tensor) -> Tensor:
-        return torch.cat([self.probabilities(piece).argmax(1) for piece in codes.split(2048)])
+        pieces = codes.to(self.prototypes.device).split(2048)
+        return torch.cat([self.probabilities(piece).argmax(1).cpu() for piece in pieces])
 
     def probabilities(self, codes: Tensor) -> Tensor:
         # In double precision, or rounding would let a row's cluster depend on its batch.
@@ -58,9 +61,71 @@ class ViewHeads(Readout):
     shares: Tensor
 
     def forward(self, activity: Activity) -> Tensor:
-        by_view = torch.baddbmm(self.bias, activity.view_codes, self.weight).double().softmax(2)
+        by_view = (activity.view_codes @ self.weight + self.bias).double().softmax(2)
+        return self.combine(by_view, activity.present)
+
+    def combine(self, by_view: Tensor, present: Tensor) -> Tensor:
         # A view with no share still answers for a row that has no other.
-        return mean_over_views(by_view, activity.present * self.shares.clamp(min=1e-9)[:, None])
+        return mean_over_views(by_view, present * self.shares.clamp(min=1e-9)[:, None])
 
 
-READOUTS = {readout.kind: readout for readout in (Clusters, ViewHeads)}
+def head_inputs(activity: Activity, name: str) -> list[Tensor]:
+    """What a joint head reads: the code, the visible units, or these and the first layers."""
+    if name == "code":
+        return [activity.codes]
+    depths = (0,) if name == "linear" else (0, 1)
+    return [torch.cat([levels[depth] for levels in activity.levels], 1) for depth in depths]
+
+
+class Head(NamedTuple):
+    """Logits that are linear in the scaled inputs or, if there are centres, in bumps round them."""
+
+    mean: Tensor
+    scale: Tensor
+    centres: Tensor
+    weight: Tensor
+    bias: Tensor
+    share: Tensor
+
+    def basis(self, inputs: Tensor) -> Tensor:
+        x = (inputs - self.mean) * self.scale
+        if len(self.centres) == 0:
+            return x
+        norms = x.square().sum(1, keepdim=True) + self.centres.square().sum(1)
+        return (x @ self.centres.T - norms / 2).clamp(max=0).exp()
+
+    def sharpened(self, gain: float) -> "Head":
+        return self._replace(weight=self.weight * gain, bias=self.bias * gain)
+
+
+class MixedHeads(Readout):
+    """The weighted mean of joint softmax heads."""
+
+    kind = "mixed_heads"
+    reads_every_view = True
+
+    @classmethod
+    def of(cls, classes: Sequence[Any], heads: Mapping[str, Head]) -> "MixedHeads":
+        tensors = {
+            f"{n}_{part}": t for n, head in heads.items() for part, t in head._asdict().items()
+        }
+        return cls(classes, **tensors)
+
+    @property
+    def heads(self) -> dict[str, Head]:
+        return {
+            name: Head(*(getattr(self, f"{name}_{part}") for part in Head._fields))
+            for name in ("linear", "kernel", "code")
+            if hasattr(self, f"{name}_share")
+        }
+
+    def forward(self, activity: Activity) -> Tensor:
+        by_head = []
+        for name, head in self.heads.items():
+            logits = head.basis(torch.cat(head_inputs(activity, name), 1)) @ head.weight + head.bias
+            by_head.append(head.share * logits.double().softmax(1))
+        total = torch.stack(by_head).sum(0)
+        return total / total.sum(1, keepdim=True)
+
+
+READOUTS = {readout.kind: readout for readout in (Clusters, ViewHeads, MixedHeads)}

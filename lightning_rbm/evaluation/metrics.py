@@ -10,7 +10,6 @@ from torchmetrics.functional.clustering import fowlkes_mallows_index, normalized
 
 Scores = dict[str, float]
 
-_SILHOUETTE_ROWS = 3000
 _LEAST_PROBABILITY = 1e-15
 
 
@@ -38,20 +37,22 @@ def one_cluster_agreement(labels: np.ndarray) -> Scores:
     return {f"one_cluster_{name}": scores[name] for name in ("acc", "jaccard", "fmi")}
 
 
-def silhouette(codes: np.ndarray, clusters: np.ndarray, seed: int) -> float:
-    """Of a sample of the rows. It is 0 where it has no meaning, as for one cluster."""
-    sample = np.random.default_rng(seed).permutation(len(codes))[:_SILHOUETTE_ROWS]
-    if not 1 < len(np.unique(clusters[sample])) < len(sample):
+def silhouette(codes: np.ndarray, clusters: np.ndarray) -> float:
+    """0 where it has no meaning, as for one cluster."""
+    if not 1 < len(np.unique(clusters)) < len(clusters):
         return 0.0
-    return float(metrics.silhouette_score(codes[sample], clusters[sample]))
+    return float(metrics.silhouette_score(codes, clusters))
+
+
+def label_scores(guesses: np.ndarray, labels: np.ndarray, n_classes: int) -> Scores:
+    tensors = torch.as_tensor(guesses), torch.as_tensor(labels)
+    return {
+        "accuracy": float(multiclass_accuracy(*tensors, n_classes, average="micro")),
+        "macro_f1": float(multiclass_f1_score(*tensors, n_classes, average="macro")),
+    }
 
 
 def classification_scores(probabilities: np.ndarray, labels: np.ndarray) -> Scores:
-    guesses, truth = torch.as_tensor(probabilities.argmax(1)), torch.as_tensor(labels)
-    n_classes = probabilities.shape[1]
-    of_truth = probabilities[np.arange(len(labels)), labels]
-    return {
-        "accuracy": float(multiclass_accuracy(guesses, truth, n_classes, average="micro")),
-        "macro_f1": float(multiclass_f1_score(guesses, truth, n_classes, average="macro")),
-        "log_loss": float(-np.log(of_truth.clip(min=_LEAST_PROBABILITY)).mean()),
-    }
+    of_truth = probabilities[np.arange(len(labels)), labels].clip(min=_LEAST_PROBABILITY)
+    scores = label_scores(probabilities.argmax(1), labels, probabilities.shape[1])
+    return scores | {"log_loss": float(-np.log(of_truth).mean())}

@@ -8,14 +8,15 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.core.contrastive import Contrast, ContrastiveDivergence
-from lightning_rbm.core.penalties import pull_and_push
+from lightning_rbm.core.penalties import CODE_SCALE, pull_and_push
 from lightning_rbm.core.rbm import RBM, Sampling
-from lightning_rbm.core.units import UNIT_TYPES
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import Needs
 from lightning_rbm.data.samplers import Neighbourhoods, Partitions
 from lightning_rbm.encoder.activity import mean_over_views
-from lightning_rbm.encoder.encoder import Encoder, Width
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.network import Width
+from lightning_rbm.encoder.unit_types import check_unit_name
 from lightning_rbm.errors import require, require_at_least, require_choice
 from lightning_rbm.models.health import check_convergence
 from lightning_rbm.models.lifecycle import EncoderModule
@@ -23,15 +24,13 @@ from lightning_rbm.models.lifecycle import EncoderModule
 Schedule = Literal["cosine", "constant"]
 OptimizerName = Literal["adam", "sgd"]
 
-# Codes lie in [0, 1]. Stretched by this much, blocks can be far apart to the block loss.
-_CODE_SCALE = 4
 # The likelihood is a sum over units; wider layers count as if they were this wide.
 _FULL_WIDTH = 50
 
 
 class Penalty(NamedTuple):
     name: str
-    weight: float
+    weight: float | Tensor
     value: Tensor
 
 
@@ -43,7 +42,8 @@ class RBMModule(EncoderModule):
             the view.
         visible_units: The unit type of number columns. With auto, a column of two values is
             bernoulli and any other gaussian. Text columns are always categorical.
-        hidden_units: The unit type of the hidden layers.
+        hidden_units: The unit type of the hidden layers: bernoulli, gaussian, poisson, softplus,
+            arcsinh, or the class path of a subclass of SmoothUnits.
         eta: The weight of the likelihood.
         epochs: Epochs of training; for each layer, if they train one by one.
         learning_rate: The rate at the start.
@@ -55,9 +55,11 @@ class RBMModule(EncoderModule):
         persistent: Keep the Gibbs chains between batches.
         sampling: Which visible units a reconstruction samples; the others take their mean.
         neighbours: How many nearest rows a neighbourhood block is drawn from.
+        metric_rounds: Rounds of learning a distance in which neighbours agree; 0 for none.
         block_size: Rows in a neighbourhood block.
         steps_per_epoch: Batches in an epoch, with neighbourhood blocks.
         block_weight: The weight of the pull-and-push loss on the rows' codes.
+        push: The strength of its push, beside a pull of 1.
         view_block_weight: Its weight on the separate codes of several views.
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
     """
@@ -68,11 +70,11 @@ class RBMModule(EncoderModule):
     def __init__(
         self,
         *,
-        hidden_sizes: Sequence[Width] = (128, 64, 16),
+        hidden_sizes: Sequence[Width] = (128, 32),
         visible_units: str = "auto",
         hidden_units: str = "bernoulli",
-        eta: float = 0.1,
-        epochs: int = 30,
+        eta: float = 0.03,
+        epochs: int = 20,
         learning_rate: float = 0.02,
         schedule: Schedule = "cosine",
         optimizer: OptimizerName = "adam",
@@ -82,9 +84,11 @@ class RBMModule(EncoderModule):
         persistent: bool = False,
         sampling: Sampling = "discrete",
         neighbours: int = 10,
+        metric_rounds: int = 2,
         block_size: int = 4,
         steps_per_epoch: int = 50,
-        block_weight: float = 10.0,
+        block_weight: float = 13.0,
+        push: float = 0.77,
         view_block_weight: float = 2.0,
         seed: int | None = None,
     ) -> None:
@@ -94,14 +98,15 @@ class RBMModule(EncoderModule):
             len(hidden_sizes) > 0 and all(size == "input" or size > 0 for size in hidden_sizes),
             "--model.hidden_sizes needs one width or more, each above 0.",
         )
-        require_choice("--model.visible_units", visible_units, ["auto", *UNIT_TYPES])
-        require_choice("--model.hidden_units", hidden_units, [*UNIT_TYPES])
+        check_unit_name("--model.visible_units", visible_units, "auto")
+        check_unit_name("--model.hidden_units", hidden_units)
         require_choice("--model.schedule", schedule, get_args(Schedule))
         require_choice("--model.optimizer", optimizer, get_args(OptimizerName))
         require_choice("--model.sampling", sampling, get_args(Sampling))
         require_at_least(0, eta=eta, weight_decay=weight_decay, learning_rate=learning_rate)
         require_at_least(0, block_weight=block_weight, view_block_weight=view_block_weight)
         require_at_least(1, epochs=epochs, cd_steps=cd_steps, steps_per_epoch=steps_per_epoch)
+        require_at_least(0, push=push, metric_rounds=metric_rounds)
         require_at_least(1, neighbours=neighbours)
         require_at_least(2, block_size=block_size)
         require(0 <= momentum < 1, "--model.momentum must be 0 or more, and below 1.")
@@ -116,8 +121,9 @@ class RBMModule(EncoderModule):
         self.optimizer_name = optimizer
         self.momentum = momentum
         self.weight_decay = weight_decay
-        self.neighbourhoods = Neighbourhoods(neighbours, block_size, steps_per_epoch)
+        self.neighbourhoods = Neighbourhoods(neighbours, block_size, steps_per_epoch, metric_rounds)
         self.block_weight = block_weight
+        self.push = push
         self.view_block_weight = view_block_weight
         self.contrastive_divergence = ContrastiveDivergence(cd_steps, persistent, sampling)
         self._generator = Generator()
@@ -132,15 +138,23 @@ class RBMModule(EncoderModule):
         """`contrasts` has, for each view, one entry for each layer that is in training."""
         if self.blocks != "neighbours":
             return
-        codes = _CODE_SCALE * torch.stack([layers[-1].hidden for layers in contrasts])
+        codes = CODE_SCALE * torch.stack([layers[-1].hidden for layers in contrasts])
         n_blocks = self.data.blocks_per_batch
         joined = mean_over_views(codes, batch.present)
-        loss = pull_and_push(joined, batch.blocks, n_blocks, batch.present.any(0))
+        loss = pull_and_push(joined, batch.blocks, n_blocks, batch.present.any(0), self.push)
         yield Penalty("block_loss", self.block_weight, loss)
         if len(codes) > 1:
             blocks = batch.blocks.repeat(len(codes))
             loss = pull_and_push(codes.flatten(0, 1), blocks, n_blocks, batch.present.flatten())
             yield Penalty("view_block_loss", self.view_block_weight, loss)
+
+    def check_data(self) -> None:
+        present = self.data.rows.present[:, self.data.split.train]
+        require(
+            len(present) == 1 or bool((present.sum(0) > 1).any()),
+            "No training row has two views, so nothing tells how the views belong together. "
+            "Add rows that have several, or fit a model for each view.",
+        )
 
     # The plan of a fit.
 
@@ -222,7 +236,7 @@ class RBMModule(EncoderModule):
         optimizer.zero_grad()
         self.manual_backward(loss)
         optimizer.step()
-        self.encoder.readout = None
+        self.finished = False
 
         errors = torch.stack([layers[0].error for layers in contrasts])
         for name, _, value in [Penalty("reconstruction_error", 0, errors.mean()), *penalties]:
@@ -262,7 +276,7 @@ class RBMModule(EncoderModule):
     @torch.no_grad()
     def _initialise(self, encoder: Encoder, depth: int) -> None:
         sample = self.data.training_sample()
-        activity = encoder(sample.views, sample.present)
+        activity = encoder.activity(sample.views, sample.present)
         generator = Generator(activity.present.device).manual_seed(self.seed + 1000 * (depth + 1))
         for stack, levels in zip(encoder.views.values(), activity.levels, strict=True):
             stack.layers[depth].initialise(levels[depth], generator)

@@ -1,13 +1,10 @@
 """The two ways in which a fit fails quietly: it diverges, or it collapses."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 
-from lightning_rbm.encoder.activity import Activity
-from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.readouts import Clusters
+from lightning_rbm.encoder.readouts import Clusters, Readout
 from lightning_rbm.errors import TrainingError
 
 # Scaled values have a variance near 1, and so has the error of a model that knows nothing.
@@ -29,14 +26,12 @@ def check_convergence(
     )
 
 
-@torch.no_grad()
-def describe_collapse(encoder: Encoder, activities: Iterable[Activity]) -> str | None:
+def describe_collapse(codes: Tensor, readout: Readout | None) -> str | None:
     """What is wrong with the training rows' codes or clusters, if anything."""
-    codes = torch.cat([activity.codes for activity in activities])
     symptoms = []
-    if codes.std(0).max() < _LEAST_SPREAD:
+    if len(codes) > 1 and codes.std(0).max() < _LEAST_SPREAD:
         symptoms.append("the codes are nearly the same for all rows")
-    if isinstance(readout := encoder.readout, Clusters) and len(readout.classes) > 1:
+    if isinstance(readout, Clusters) and len(readout.classes) > 1:
         sizes = readout.assign(codes).bincount()
         if (found := int(sizes.count_nonzero())) < len(readout.classes):
             symptoms.append(f"fewer clusters were found ({found}) than {len(readout.classes)}")

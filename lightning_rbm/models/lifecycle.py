@@ -14,14 +14,18 @@ from torch import Tensor
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import Needs, Provenance, RBMDataModule
 from lightning_rbm.encoder.activity import Activity
-from lightning_rbm.encoder.encoder import Encoder, with_prefix
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.network import with_prefix
 from lightning_rbm.encoder.readouts import Readout
 from lightning_rbm.errors import CollapseWarning, InputError, require
 from lightning_rbm.evaluation.metrics import Scores
 from lightning_rbm.models import checkpoints
+from lightning_rbm.models.decoding import fit_decoder
 from lightning_rbm.models.health import describe_collapse
 
 Part = Literal["val", "test"]
+
+_CHECKED_ROWS = 100_000
 
 
 class EncoderModule(LightningModule, ABC):
@@ -37,6 +41,8 @@ class EncoderModule(LightningModule, ABC):
         require(seed is None or 0 <= seed < 2**32, "--model.seed must be from 0 to 2**32 - 1.")
         self.seed = torch.initial_seed() % 2**32 if seed is None else seed
         self.trained_layers = 0
+        # Whether the decoder, the read-out and the scores are those of the present weights.
+        self.finished = False
         # The scores of the last fit, and what is wrong with its codes, if anything.
         self.scores: Scores = {}
         self.collapse: str | None = None
@@ -54,7 +60,7 @@ class EncoderModule(LightningModule, ABC):
     def build_encoder(self) -> Encoder: ...
 
     @abstractmethod
-    def fit_readout(self) -> Readout | None: ...
+    def fit_readout(self) -> Readout: ...
 
     @abstractmethod
     def score(self, part: Part) -> Scores: ...
@@ -65,6 +71,7 @@ class EncoderModule(LightningModule, ABC):
     @abstractmethod
     def load_training_state(self, state: dict[str, Any]) -> None: ...
 
+    @abstractmethod
     def check_data(self) -> None:
         """Refuse, before any training, data that this model cannot use."""
 
@@ -89,7 +96,7 @@ class EncoderModule(LightningModule, ABC):
         )
 
     def forward(self, batch: Batch) -> Activity:
-        return self.encoder(batch.views, batch.present)
+        return self.encoder.activity(batch.views, batch.present)
 
     @torch.no_grad()
     def activities(self, rows: np.ndarray) -> Iterator[Activity]:
@@ -99,6 +106,12 @@ class EncoderModule(LightningModule, ABC):
     @torch.no_grad()
     def codes(self, rows: np.ndarray) -> Tensor:
         return torch.cat([activity.codes.float().cpu() for activity in self.activities(rows)])
+
+    @torch.no_grad()
+    def probabilities(self, rows: np.ndarray) -> Tensor:
+        pieces = np.array_split(rows, 1 + len(rows) // 2048)
+        activities = (activity for piece in pieces for activity in self.activities(piece))
+        return torch.cat([self.encoder.probabilities(activity).cpu() for activity in activities])
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the data, and build the encoder. The Trainer does so if nobody has."""
@@ -130,12 +143,17 @@ class EncoderModule(LightningModule, ABC):
 
     def finish(self) -> None:
         """Fit the read-out and score it, unless that is done since the last step."""
-        if self.untrained or self.encoder.readout is not None:
+        if self.untrained or self.finished:
             return
-        readout = self.fit_readout()
-        self.encoder.readout = readout and readout.to(self.device)
+        self.encoder.decoder = fit_decoder(
+            self.encoder, self.data.training_sample(10_000), self.seed
+        )
+        self.encoder.readout = self.fit_readout().to(self.device)
         self.scores = self.final_scores()
-        self.collapse = describe_collapse(self.encoder, self.activities(self.data.split.train))
+        self.collapse = describe_collapse(
+            self.codes(self.data.sample_rows(_CHECKED_ROWS)), self.encoder.readout
+        )
+        self.finished = True
 
     def on_train_end(self) -> None:
         self.finish()
@@ -172,7 +190,9 @@ class EncoderModule(LightningModule, ABC):
         if checkpoints.fit_is_ending(self.trainer):
             # Lightning saves its last checkpoint before it tells the module that the fit is over.
             self.finish()
-            checkpoint["state_dict"] = self.state_dict()
+        if not self.finished:
+            self.encoder.decoder = self.encoder.readout = None
+        checkpoint["state_dict"] = self.state_dict()
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT,
             "class_path": checkpoints.class_path(self),
@@ -181,7 +201,7 @@ class EncoderModule(LightningModule, ABC):
             "encoder": self.encoder.describe(),
             "trained_on": self.trained_on,
             "trained_layers": self.trained_layers,
-            "scores": self.scores if self.encoder.readout else {},
+            "scores": self.scores if self.finished else {},
             "collapse": self.collapse,
             "training": self.training_state(),
         }
@@ -201,6 +221,7 @@ class EncoderModule(LightningModule, ABC):
         tensors = with_prefix(checkpoint["state_dict"], "encoder.")
         self.seed = stored["seed"]
         self.encoder = Encoder.restore(stored["encoder"], tensors)
+        self.finished = self.encoder.readout is not None
         self.trained_on = stored["trained_on"]
         self.trained_layers = stored["trained_layers"]
         self.scores, self.collapse = stored["scores"], stored["collapse"]
@@ -226,7 +247,7 @@ class EncoderModule(LightningModule, ABC):
         self._require_readout()
 
     def _require_readout(self) -> None:
-        if self.encoder.readout is not None:
+        if self.finished:
             return
         require(
             self.data.source.fingerprint == self.trained_on["fingerprint"],

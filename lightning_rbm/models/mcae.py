@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
 
+import numpy as np
+import pandas as pd
 import torch
 
 from lightning_rbm.core.contrastive import Contrast
@@ -10,17 +12,23 @@ from lightning_rbm.core.penalties import block_penalty
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.samplers import Neighbourhoods, Partitions
-from lightning_rbm.encoder.encoder import Width
+from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.readouts import Clusters
 from lightning_rbm.errors import require, require_at_least, require_choice
 from lightning_rbm.evaluation import metrics
 from lightning_rbm.evaluation.metrics import Scores
+from lightning_rbm.evaluation.profiles import cluster_profiles
 from lightning_rbm.models.base import Penalty, RBMModule, Schedule
-from lightning_rbm.models.clustering import Method, fit_clusters
+from lightning_rbm.models.clustering import MAX_CLUSTERS, Method, fit_clusters
 from lightning_rbm.models.lifecycle import Part
 
 Blocks = Literal["neighbours", "partitions", "none"]
 Centres = Literal["block", "unit"]
+
+# Past these sizes, a sample of the rows serves.
+_READOUT_ROWS = 100_000
+_SILHOUETTE_ROWS = 3000
+_PROFILED_VALUES = 2**24
 
 
 class MCAE(RBMModule):
@@ -30,7 +38,7 @@ class MCAE(RBMModule):
 
     Args:
         n_clusters: How many clusters to read out, or auto to choose from the data.
-        readout: How clusters are read from the codes.
+        readout: How clusters are read from the codes: by cutting their graph, or as in the paper.
         layerwise: Train one layer after another, as the paper does, each on blocks hashed from
             its own input.
         blocks: Small neighbourhoods with the pull-and-push loss, the paper's partitions with its
@@ -44,7 +52,7 @@ class MCAE(RBMModule):
         self,
         n_clusters: int | Literal["auto"] = "auto",
         *,
-        readout: Method = "kmeans",
+        readout: Method = "graph",
         layerwise: bool = False,
         blocks: Blocks = "neighbours",
         row_groups: int = 16,
@@ -55,6 +63,7 @@ class MCAE(RBMModule):
         super().__init__(**kwargs)
         if n_clusters != "auto":
             require_at_least(1, n_clusters=n_clusters)
+            require(n_clusters <= MAX_CLUSTERS, f"--model.n_clusters is {MAX_CLUSTERS} at most.")
         require_at_least(1, row_groups=row_groups, column_groups=column_groups)
         require_choice("--model.readout", readout, get_args(Method))
         require_choice("--model.blocks", blocks, get_args(Blocks))
@@ -66,6 +75,8 @@ class MCAE(RBMModule):
         self.blocks = blocks
         self.partitions = Partitions(row_groups, column_groups)
         self.centres = centres
+        # With auto: the quality of each number of clusters that was tried.
+        self.count_curve: dict[int, float] = {}
 
     def block_plan(self) -> Neighbourhoods | Partitions | None:
         return self.partitions if self.blocks == "partitions" else super().block_plan()
@@ -90,6 +101,7 @@ class MCAE(RBMModule):
         yield Penalty("block_penalty", 1 - self.eta, total / n_blocks)
 
     def check_data(self) -> None:
+        super().check_data()
         n_rows = len(self.data.split.train)
         require(
             self.n_clusters == "auto" or self.n_clusters <= n_rows,
@@ -97,20 +109,38 @@ class MCAE(RBMModule):
         )
 
     def fit_readout(self) -> Clusters:
-        codes = self.codes(self.data.split.train)
-        return fit_clusters(codes, self.n_clusters, self.readout_method, self.seed)
+        codes = self.codes(self.data.sample_rows(_READOUT_ROWS)).double().numpy()
+        clusters, self.count_curve = fit_clusters(
+            codes, self.n_clusters, self.readout_method, self.seed
+        )
+        return clusters
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        readout = self.encoder.readout
+        assert isinstance(readout, Clusters)
+        return torch.cat(
+            [readout.assign(activity.codes) for activity in self.activities(rows)]
+        ).numpy()
+
+    def profiles(self) -> pd.DataFrame:
+        """Each cluster's size, and the columns that set it apart."""
+        schema = self.data.schema
+        sample = self.data.sample_rows(_PROFILED_VALUES // sum(view.width for view in schema.views))
+        sizes = np.bincount(self.clusters(self.data.split.train))
+        return cluster_profiles(schema, self.data.rows.cells(sample), self.clusters(sample), sizes)
 
     def score(self, part: Part) -> Scores:
         rows = self.data.scored_rows(part)
-        codes, labels = self.codes(rows), self.data.rows.labels[rows].numpy()
-        assert isinstance(self.encoder.readout, Clusters)
-        clusters = self.encoder.readout.assign(codes.to(self.device)).cpu().numpy()
+        clusters, labels = self.clusters(rows), self.data.rows.labels[rows].numpy()
         scores: Scores = {}
         if (known := labels != UNLABELLED).any():
             scores = metrics.agreement(clusters[known], labels[known])
             scores |= metrics.one_cluster_agreement(labels[known])
-        scores["silhouette"] = metrics.silhouette(codes.numpy(), clusters, self.seed)
-        return scores | {"clusters": float(len(set(clusters)))}
+        sample = np.random.default_rng(self.seed).permutation(len(rows))[:_SILHOUETTE_ROWS]
+        scores["silhouette"] = metrics.silhouette(
+            self.codes(rows[sample]).numpy(), clusters[sample]
+        )
+        return scores | {"clusters": float(len(np.unique(clusters)))}
 
 
 class McrRBM(MCAE):
@@ -124,6 +154,7 @@ class McrRBM(MCAE):
         visible_units: str = "bernoulli",
         blocks: Blocks = "partitions",
         readout: Method = "kmeans",
+        eta: float = 0.1,
         epochs: int = 100,
         learning_rate: float = 0.001,
         schedule: Schedule = "constant",
@@ -136,6 +167,7 @@ class McrRBM(MCAE):
             visible_units=visible_units,
             blocks=blocks,
             readout=readout,
+            eta=eta,
             epochs=epochs,
             learning_rate=learning_rate,
             schedule=schedule,

@@ -5,29 +5,46 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lightning_rbm.core.contrastive import Contrast
 from lightning_rbm.core.penalties import posterior_consistency
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
-from lightning_rbm.encoder.encoder import Width
+from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.readouts import Readout
 from lightning_rbm.errors import InputError, listing, require, require_at_least, require_choice
 from lightning_rbm.evaluation.metrics import Scores, classification_scores
 from lightning_rbm.models.base import Penalty, RBMModule
-from lightning_rbm.models.heads import Labelled, fit_view_heads
+from lightning_rbm.models.fitting import Labelled
 from lightning_rbm.models.lifecycle import Part
+from lightning_rbm.models.mixed_heads import fit_mixed_heads
+from lightning_rbm.models.view_heads import fit_view_heads
 
 Blocks = Literal["neighbours", "none"]
+Heads = Literal["mixture", "linear", "kernel", "code", "views"]
+
+MAX_CLASSES = 1000
+
+# The heads learn from no more labelled rows, and no more values, than this.
+_HEAD_ROWS = 50_000
+_HEAD_VALUES = 2**27
 
 
 class ExpPCRBM(RBMModule):
-    """An RBM for each view, trained without labels to agree with the others; then softmax heads.
+    """RBMs for each view, trained without labels to agree with each other; then heads.
+
+    The defaults are the `classify` recipe.
 
     Args:
-        consistency: The paper's lambda.
+        consistency: The paper's lambda, the weight of posterior consistency between two views.
+        pair_consistency: Other weights for some pairs, as in {first: {second: 8}}.
         blocks: Neighbourhood blocks across the views, or none as in the paper.
-        head_steps: The most L-BFGS steps for the heads.
+        heads: The paper's head for each view (views), one joint head (linear, kernel or code), or
+            a mixture of those.
+        head_shares: The paper's a_k for each view, with heads: views. By default they are fitted
+            on the validation rows.
+        head_steps: The most L-BFGS steps for a head.
     """
 
     supervised = True
@@ -35,53 +52,107 @@ class ExpPCRBM(RBMModule):
     def __init__(
         self,
         *,
-        consistency: float = 2.0,
-        blocks: Blocks = "none",
-        head_steps: int = 200,
-        hidden_sizes: Sequence[Width] = (100,),
-        eta: float = 1.0,
-        epochs: int = 50,
-        learning_rate: float = 0.003,
+        consistency: float = 0.0,
+        pair_consistency: dict[str, dict[str, float]] | None = None,
+        blocks: Blocks = "neighbours",
+        heads: Heads = "mixture",
+        head_shares: dict[str, float] | None = None,
+        head_steps: int = 20,
+        epochs: int = 8,
+        eta: float = 0.1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            hidden_sizes=hidden_sizes, eta=eta, epochs=epochs, learning_rate=learning_rate, **kwargs
-        )
+        super().__init__(epochs=epochs, eta=eta, **kwargs)
         require_choice("--model.blocks", blocks, get_args(Blocks))
-        require_at_least(0, consistency=consistency)
+        require_choice("--model.heads", heads, get_args(Heads))
         require_at_least(1, head_steps=head_steps)
+        require_at_least(0, consistency=consistency)
+        self.pair_consistency = {
+            (view, other): weight
+            for view, others in (pair_consistency or {}).items()
+            for other, weight in others.items()
+        }
+        require_at_least(0, pair_consistency=min(self.pair_consistency.values(), default=0))
+        if head_shares is not None:
+            require(heads == "views", "--model.head_shares needs --model.heads views.")
+            require_at_least(0, head_shares=min(head_shares.values(), default=0))
+            require(any(head_shares.values()), "--model.head_shares cannot all be 0.")
         self.consistency = consistency
         self.blocks = blocks
+        self.heads = heads
+        self.head_shares = head_shares
         self.head_steps = head_steps
-
-    def penalties(self, batch: Batch, contrasts: list[list[Contrast]]) -> Iterator[Penalty]:
-        yield from super().penalties(batch, contrasts)
-        if len(contrasts) > 1:
-            codes = torch.stack([layers[-1].hidden for layers in contrasts])
-            pairs = posterior_consistency(codes, batch.present).triu(1)
-            yield Penalty("inconsistency", self.consistency, -pairs.sum())
+        self._cross_validated: Scores = {}
 
     def check_data(self) -> None:
+        super().check_data()
         labels = self.data.source.labels
         if labels is None:
             raise InputError("A classifier needs labels. Name their column in --data.label.")
         require(
             len(labels.classes) > 1,
-            f"A classifier needs two classes or more, but the label has {len(labels.classes)}"
-            f"{': ' * len(labels.classes)}{listing(labels.classes)}.",
+            f"A classifier needs two classes or more, but the label has {len(labels.classes)} "
+            f"class{'es' * (not labels.classes)}.",
         )
+        if len(labels.classes) > MAX_CLASSES:
+            raise InputError(
+                f"The label has {len(labels.classes):,} different values, such as "
+                f"{listing(labels.classes[:3])}, and {MAX_CLASSES:,} classes is the limit."
+            )
+        views = [view.name for view in self.data.schema.views]
+        for view in (view for pair in self.pair_consistency for view in pair):
+            require_choice("A view in --model.pair_consistency", view, views)
+        require(
+            self.head_shares is None or set(self.head_shares) == set(views),
+            f"--model.head_shares needs a share for each view: {listing(views)}.",
+        )
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        position = {view: index for index, view in enumerate(self.encoder.views)}
+        weights = torch.full((len(position), len(position)), float(self.consistency))
+        for pair, weight in self.pair_consistency.items():
+            first, second = sorted(position[view] for view in pair)
+            weights[first, second] = weight
+        weights = weights.triu(1)
+        self._pair_weights = weights.to(self.device) if weights.any() else None
+
+    def penalties(self, batch: Batch, contrasts: list[list[Contrast]]) -> Iterator[Penalty]:
+        yield from super().penalties(batch, contrasts)
+        if (weights := self._pair_weights) is not None:
+            codes = torch.stack([layers[-1].hidden for layers in contrasts])
+            total = (weights * posterior_consistency(codes, batch.present)).sum()
+            yield Penalty("inconsistency", weights.sum(), -total / weights.sum())
 
     def fit_readout(self) -> Readout:
         assert self.data.source.labels is not None
-        train, val = (self._labelled(rows) for rows in self.data.split[:2])
-        return fit_view_heads(train, val, self.data.source.labels.classes, self.head_steps)
+        classes, split = self.data.source.labels.classes, self.data.split
+        train = self._labelled(split.train)
+        heads: Readout
+        if self.heads == "views":
+            val = self._labelled(split.val)
+            heads, held_out = fit_view_heads(train, val, classes, self._shares(), self.head_steps)
+        else:
+            # The code is where unlabelled rows have their say; without any it adds nothing.
+            few_labels = len(self._with_labels(split.train)) < len(split.train)
+            names = (
+                ["linear", "kernel", *["code"] * few_labels]
+                if self.heads == "mixture"
+                else [self.heads]
+            )
+            heads, held_out = fit_mixed_heads(
+                train, names, classes, self._unit_scale(), self.head_steps
+            )
+        self._cross_validated = {}
+        if held_out is not None:
+            self._cross_validated = _scores("cv_", held_out, train.labels[: len(held_out)])
+        return heads
 
     def final_scores(self) -> Scores:
         split = self.data.split
         scores = self.score("test") if len(split.test) else {}
-        return scores | (self.score("val") if len(split.val) else {})
+        return scores | (self.score("val") if len(split.val) else {}) | self._cross_validated
 
-    @torch.no_grad()
     def score(self, part: Part) -> Scores:
         rows = self._with_labels(getattr(self.data.split, part))
         require(
@@ -89,24 +160,63 @@ class ExpPCRBM(RBMModule):
             f"There are no rows to score: the fit had --data.{part}_fraction 0, or --data.label "
             "names no labels. Score other labelled rows with --data.path.",
         )
-        assert self.encoder.readout is not None
-        probabilities = torch.cat([self.encoder.readout(a) for a in self.activities(rows)])
-        scores = classification_scores(
-            probabilities.cpu().numpy(), self.data.rows.labels[rows].numpy()
+        return _scores(
+            "val_" * (part == "val"), self.probabilities(rows), self.data.rows.labels[rows]
         )
-        return {("val_" if part == "val" else "") + name: value for name, value in scores.items()}
 
     def _with_labels(self, rows: np.ndarray) -> np.ndarray:
-        return rows[self.data.rows.labels[rows].numpy() != UNLABELLED]
+        return rows[self.data.rows.labels.numpy()[rows] != UNLABELLED]
 
+    @torch.no_grad()
     def _labelled(self, rows: np.ndarray) -> Labelled:
-        rows = self._with_labels(rows)
-        codes = torch.cat([activity.view_codes.cpu() for activity in self.activities(rows)], 1)
-        return Labelled(codes, self.data.rows.present[:, rows], self.data.rows.labels[rows])
+        most = min(_HEAD_ROWS, _HEAD_VALUES // sum(map(sum, self.encoder.widths)))
+        rows = np.random.default_rng(self.seed).permutation(self._with_labels(rows))[:most]
+        batch = self.data.rows.batch(torch.from_numpy(rows))
+        return Labelled(self.encoder.completed(self(batch)), batch.labels.to(self.device))
+
+    def _shares(self) -> Tensor | None:
+        if self.head_shares is None:
+            return None
+        shares = [float(self.head_shares[view]) for view in self.encoder.views]
+        return torch.tensor(shares, device=self.device) / sum(shares)
+
+    def _unit_scale(self) -> Tensor:
+        """A flag reads as -1 or 1, which is the spread of a standardised number."""
+        weights = [2 * w or 1 for view in self.data.schema.views for w in view.flag_weights()]
+        return torch.tensor(weights, device=self.device)
 
 
 class PCRBM(ExpPCRBM):
-    """The paper's first model: Bernoulli units throughout."""
+    """The paper's first model: one layer for each view, with Bernoulli units throughout."""
 
-    def __init__(self, *, visible_units: str = "bernoulli", **kwargs: Any) -> None:
-        super().__init__(visible_units=visible_units, **kwargs)
+    def __init__(
+        self,
+        *,
+        hidden_sizes: Sequence[Width] = (100,),
+        visible_units: str = "bernoulli",
+        consistency: float = 2.0,
+        blocks: Blocks = "none",
+        heads: Heads = "views",
+        head_steps: int = 100,
+        eta: float = 1.0,
+        epochs: int = 50,
+        learning_rate: float = 0.003,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            hidden_sizes=hidden_sizes,
+            visible_units=visible_units,
+            consistency=consistency,
+            blocks=blocks,
+            heads=heads,
+            head_steps=head_steps,
+            eta=eta,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            **kwargs,
+        )
+
+
+def _scores(prefix: str, probabilities: Tensor, labels: Tensor) -> Scores:
+    scores = classification_scores(probabilities.cpu().numpy(), labels.cpu().numpy())
+    return {prefix + name: value for name, value in scores.items()}

@@ -7,12 +7,13 @@
 model:
   class_path: lightning_rbm.MCAE
   init_args:
-    n_clusters: auto             # or a number
-    hidden_sizes: [128, 64, 16]  # the last is the width of the codes
-    neighbours: 10               # more gives broader clusters
-    block_weight: 10.0           # of the pull-and-push loss
-    eta: 0.1                     # of the likelihood
-    epochs: 30                   # of 50 steps each, whatever the table's size
+    n_clusters: auto         # or a number
+    readout: graph           # or kmeans or spectral
+    hidden_sizes: [128, 32]  # the last is the width of the codes
+    neighbours: 10           # more gives broader clusters
+    block_weight: 13.0       # of the pull-and-push loss
+    eta: 0.03                # of the likelihood
+    epochs: 20               # of 50 steps each, whatever the table's size
     learning_rate: 0.02
 # data:
 #   path: table.csv

@@ -11,10 +11,12 @@ model:
     hidden_sizes: [100]
     visible_units: auto  # Bernoulli or Gaussian, as each column needs
     blocks: none
+    heads: views         # by squared error; their weights a_k are fitted on validation rows
     eta: 1.0             # the likelihood's weight
     consistency: 2.0     # the paper's lambda
     # The paper leaves these open.
     epochs: 50
+    head_steps: 100
     learning_rate: 0.003
 data:
   batch_size: 100

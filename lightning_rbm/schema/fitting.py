@@ -20,9 +20,12 @@ from lightning_rbm.schema.schema import (
 )
 from lightning_rbm.schema.table import Matrix, Table, dense
 
-Scaling = Literal["auto", "range", "minmax", "standard", "tfidf", "none"]
+Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
 
 MAX_CATEGORIES = 256
+
+_CLIPPED_DEVIATIONS = 3
+_QUANTILE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class _Summary:
         span = np.where(high > low, high - low, 1.0)
         sums = np.zeros((5, numbers.shape[1]))
         for rows in chunks(*numbers.shape):
-            cells = dense(numbers[rows])
+            cells = dense(numbers[rows]).astype(np.float64)
             unit = (cells.clip(low, high) - low) / span
             terms = (~np.isnan(unit), unit, unit**2, (unit > 0) & (unit < 1), abs(cells) > 0)
             sums += [np.nansum(term, axis=0) for term in terms]
@@ -59,9 +62,17 @@ class _Summary:
 
 
 def fit_view(
-    table: Table, name: str, kinds: Mapping[str, Kind], scaling: Scaling, units: str
+    table: Table,
+    name: str,
+    kinds: Mapping[str, Kind],
+    scaling: Scaling,
+    units: str,
+    usual: Scaling = "range",
 ) -> View:
-    """`units` is the unit type for the numbers; `auto` is Bernoulli for two values, or Gaussian."""
+    """`units` is the numbers' unit type; `auto` is Bernoulli for two values, and else Gaussian.
+
+    The scaling `auto` is the `usual` one, unless the units or the values call for another.
+    """
     categories = tuple(_fit_categories(table, c) for c in kinds if kinds[c] is Kind.CATEGORY)
     names = [column for column in kinds if kinds[column] is Kind.NUMBER]
     if not names:
@@ -69,7 +80,10 @@ def fit_view(
     numbers = checked_numbers(table, names)
     summary = _Summary.of(numbers, *column_range(numbers))
     if scaling == "auto":
-        scaling = _suitable_scaling(summary, units)
+        scaling = _suitable_scaling(summary, units) or usual
+    low, high = summary.low, summary.high
+    if scaling in ("range", "clipped"):
+        summary = _Summary.of(numbers, *_tame_range(numbers, low, high))
 
     # A constant column takes whichever type the others have.
     flags = summary.two_valued & (summary.varies | summary.two_valued.all())
@@ -77,7 +91,17 @@ def fit_view(
     shift, gain = _affine(summary, scaling)
     shift = np.where(flags, summary.low, shift)
     gain = np.where(flags, summary.varies / summary.span, gain)
-    clipped = flags | (scaling == "minmax")
+    # Where training had no wild value, a new row may lie outside the range.
+    clipped = (
+        flags | (summary.low > low) | (summary.high < high) | (scaling in ("minmax", "clipped"))
+    )
+    low, high = summary.low, summary.high
+    if scaling == "clipped":
+        reach = _CLIPPED_DEVIATIONS * np.sqrt(summary.unit_variance) * summary.span
+        low, high = (
+            np.where(flags, low, summary.mean - reach),
+            np.where(flags, high, summary.mean + reach),
+        )
     columns = [
         NumberColumn(
             name=column,
@@ -85,8 +109,8 @@ def fit_view(
             fill=float(summary.mean[i]),
             shift=float(shift[i]),
             gain=float(gain[i]),
-            low=float(summary.low[i]) if clipped[i] else None,
-            high=float(summary.high[i]) if clipped[i] else None,
+            low=float(low[i]) if clipped[i] else None,
+            high=float(high[i]) if clipped[i] else None,
         )
         for i, column in enumerate(names)
     ]
@@ -95,13 +119,33 @@ def fit_view(
     return View(name, scaling, by_unit, categories, row_length)
 
 
-def _suitable_scaling(summary: _Summary, units: str) -> Scaling:
-    if units == "bernoulli":
+def _suitable_scaling(summary: _Summary, units: str) -> Scaling | None:
+    if units in ("bernoulli", "softplus"):
         return "minmax"
-    like_terms = (
-        len(summary.low) >= 100 and summary.low.min() >= 0 and summary.share_nonzero.mean() < 0.1
+    if units == "poisson":
+        return "none"
+    mostly_zero = summary.low.min() >= 0 and summary.share_nonzero.mean() < 0.2
+    like_terms = mostly_zero and len(summary.low) >= 200 and summary.two_valued.mean() < 0.9
+    return "tfidf" if like_terms else None
+
+
+def _tame_range(
+    numbers: Matrix, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's range, less the values further from its central 98% than that is wide."""
+    n_rows, width = numbers.shape
+    most = min(_QUANTILE_ROWS, 2**25 // width)
+    sample = np.sort(dense(numbers[:: 1 + n_rows // most]).astype(np.float64), axis=0)
+    known, columns = (~np.isnan(sample)).sum(0), np.arange(width)
+    tail = np.where(known >= 20, np.maximum(1, known // 100), 0)
+    inner_low, inner_high = sample[tail, columns], sample[known - 1 - tail, columns]
+    reach = np.where(inner_high > inner_low, inner_high - inner_low, np.inf)
+    floor, ceiling = inner_low - reach, inner_high + reach
+    tame = np.where((sample >= floor) & (sample <= ceiling), sample, np.nan)
+    return (
+        np.where(low < floor, np.fmin.reduce(tame), low),
+        np.where(high > ceiling, np.fmax.reduce(tame), high),
     )
-    return "tfidf" if like_terms and not summary.two_valued.all() else "range"
 
 
 def _affine(summary: _Summary, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +160,7 @@ def _affine(summary: _Summary, scaling: Scaling) -> tuple[np.ndarray, np.ndarray
         case "tfidf":
             used = summary.share_nonzero > 0
             return zeros, used * (1 - np.log(np.where(used, summary.share_nonzero, 1)))
-        case "standard":
+        case "standard" | "clipped":
             variance = summary.unit_variance
         case _:
             variance = summary.unit_variance.sum() / max(summary.varies.sum(), 1)
@@ -138,7 +182,6 @@ def _fit_categories(table: Table, name: str) -> CategoryColumn:
         )
     keys = sorted(key for key, _ in counts.most_common(MAX_CATEGORIES))
     total = sum(counts[key] for key in keys)
-    # One word and gaps make a tick box, in which a gap means "no".
     tick_box = len(keys) == 1 and total < len(values)
     shares = [0.0 if tick_box else float(counts[key] / total) for key in keys]
     return CategoryColumn(name, tuple(spelling[key] for key in keys), tuple(shares))

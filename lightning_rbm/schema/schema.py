@@ -6,11 +6,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.table import Matrix, Table, dense, side_by_side
+
+_UNIT_RANGES = {
+    "bernoulli": (1.0, "the [0, 1] that binary units need"),
+    "poisson": (np.inf, "the counts from 0 up that Poisson units need"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,11 @@ class CategoryColumn:
     categories: tuple[str, ...]
     shares: tuple[float, ...]
 
+    @property
+    def is_tick_box(self) -> bool:
+        """One word and empty cells: here an empty cell means "no", and is no gap."""
+        return self.shares == (0.0,)
+
 
 @dataclass(frozen=True)
 class View:
@@ -55,6 +66,22 @@ class View:
     def width(self) -> int:
         return len(self.numbers) + sum(len(column.categories) for column in self.categories)
 
+    @property
+    def is_checklist(self) -> bool:
+        """Whether the view is all tick boxes, so that a row with none ticked still has it."""
+        return not self.numbers and all(column.is_tick_box for column in self.categories)
+
+    def flag_weights(self) -> list[float]:
+        """For each unit, the weight that gives a change of flag or category the length 1.
+
+        Real-valued units have 0.
+        """
+        weights = [float(column.unit == "bernoulli") for column in self.numbers]
+        for column in self.categories:
+            # A change of category moves two units.
+            weights += [1.0 if column.is_tick_box else 0.5**0.5] * len(column.categories)
+        return weights
+
     def cells(self, table: Table, sources: dict[str, str]) -> Matrix:
         """The view's numbers and category positions, with NaN for a gap.
 
@@ -62,26 +89,27 @@ class View:
         """
         names = [sources[column.name] for column in self.numbers]
         numbers = checked_numbers(table, names)
-        self._check_binary_units(numbers)
+        self._check_unit_ranges(numbers)
         positions = [_positions(table, sources[c.name], c)[:, None] for c in self.categories]
         return side_by_side([numbers, *positions]) if positions else numbers
 
-    def _check_binary_units(self, numbers: Matrix) -> None:
-        unclipped = [
+    def _check_unit_ranges(self, numbers: Matrix) -> None:
+        bounded = [
             (position, column)
             for position, column in enumerate(self.numbers)
-            if column.unit == "bernoulli" and column.high is None
+            if column.unit in _UNIT_RANGES and column.high is None
         ]
-        if not unclipped or numbers.shape[0] == 0:
+        if not bounded or numbers.shape[0] == 0:
             return
         lowest, highest = column_range(numbers)
-        for position, column in unclipped:
+        for position, column in bounded:
             low, high = lowest[position], highest[position]
-            if (low - column.shift) * column.gain < 0 or (high - column.shift) * column.gain > 1:
+            top, needed = _UNIT_RANGES[column.unit]
+            if (low - column.shift) * column.gain < 0 or (high - column.shift) * column.gain > top:
                 raise InputError(
                     f"Column {column.name!r} runs from {low:g} to {high:g}, which the scaling "
-                    f"{self.scaling!r} leaves outside the [0, 1] that binary units need. Train "
-                    "with --data.scaling minmax, or with a model that has Gaussian units."
+                    f"{self.scaling!r} leaves outside {needed}. Train with --data.scaling minmax, "
+                    "or with a model that has Gaussian units."
                 )
 
 
@@ -90,6 +118,8 @@ class Schema:
     views: tuple[View, ...]
     # The training table's columns but for the label, in order: how an array is read.
     inputs: tuple[str, ...]
+    # A column that `encode` passes through.
+    id_column: str | None = None
 
     @cached_property
     def columns(self) -> list[str]:
@@ -114,13 +144,25 @@ class Schema:
             )
         return {view.name: view.cells(table, sources) for view in self.views}
 
+    def frame(self, cells: np.ndarray) -> pd.DataFrame:
+        """The inverse of `cells`, with the views side by side."""
+        columns = iter(cells.T)
+        named: dict[str, Any] = {}
+        for view in self.views:
+            named |= {column.name: next(columns) for column in view.numbers}
+            for column in view.categories:
+                positions = np.nan_to_num(next(columns), nan=-1).astype(int)
+                named[column.name] = np.array([*column.categories, None], object)[positions]
+        return pd.DataFrame(named)[self.columns]
+
     def to_dict(self) -> dict[str, Any]:
         def view(entry: View) -> dict[str, Any]:
             numbers = [dict(vars(column)) for column in entry.numbers]
             categories = [dict(vars(column)) for column in entry.categories]
             return vars(entry) | {"numbers": numbers, "categories": categories}
 
-        return {"views": [view(entry) for entry in self.views], "inputs": self.inputs}
+        views = [view(entry) for entry in self.views]
+        return {"views": views, "inputs": self.inputs, "id_column": self.id_column}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Schema":
@@ -135,7 +177,8 @@ class Schema:
                 **rest,
             )
 
-        return cls(tuple(view(**entry) for entry in stored["views"]), tuple(stored["inputs"]))
+        views = tuple(view(**entry) for entry in stored["views"])
+        return cls(views, tuple(stored["inputs"]), stored["id_column"])
 
     def _named(self, table: Table) -> Table:
         for names in (self.inputs, self.columns):
@@ -174,7 +217,7 @@ def column_range(numbers: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each column's least and greatest number; NaN where it has none."""
     if sparse.issparse(numbers):
         return dense(numbers.nanmin(axis=0)), dense(numbers.nanmax(axis=0))
-    return np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    return np.fmin.reduce(numbers).astype(float), np.fmax.reduce(numbers).astype(float)
 
 
 def checked_numbers(table: Table, names: list[str]) -> Matrix:

@@ -32,6 +32,8 @@ class Table:
     has_header: bool = True
     # For a table joined from one source for each view: the columns that each brought.
     parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Columns as they came, with their own spelling and type, where the source was a frame.
+    given: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -48,7 +50,11 @@ class Table:
         return alike[0] if len(alike) == 1 else None
 
     def matrix(self, names: Sequence[str]) -> Matrix:
-        return self.numbers[:, [self.positions[name] for name in names]]
+        positions = [self.positions[name] for name in names]
+        if positions and positions == list(range(positions[0], positions[-1] + 1)):
+            # A slice copies nothing, so a memory-mapped table stays on disk.
+            return self.numbers[:, positions[0] : positions[-1] + 1]
+        return self.numbers[:, positions]
 
     def column(self, name: str) -> pd.Categorical:
         """A column as its distinct values, be they words or numbers."""
@@ -56,13 +62,21 @@ class Table:
             return self.text[name]
         return pd.Categorical(dense(self.matrix([name]))[:, 0])
 
+    def as_given(self, name: str) -> pd.Series:
+        """A column as the user spelled it, where `numbers` has only its value."""
+        return pd.Series(
+            self.given[name] if name in self.given else dense(self.matrix([name]))[:, 0]
+        )
+
     def take(self, rows: np.ndarray) -> "Table":
         text = {name: words[rows].remove_unused_categories() for name, words in self.text.items()}
-        return replace(self, numbers=self.numbers[rows], text=text)
+        given = {name: cells[rows] for name, cells in self.given.items()}
+        return replace(self, numbers=self.numbers[rows], text=text, given=given)
 
     def renamed(self, names: Sequence[str]) -> "Table":
         text = {names[self.positions[name]]: words for name, words in self.text.items()}
-        return Table(tuple(names), self.numbers, text)
+        given = {names[self.positions[name]]: cells for name, cells in self.given.items()}
+        return Table(tuple(names), self.numbers, text, given=given)
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
@@ -95,10 +109,12 @@ def as_table(rows: Rows) -> Table:
         return Table(numbered(matrix.shape[1]), matrix, has_header=False)
     if isinstance(rows, Mapping) and rows and all(np.ndim(part) == 2 for part in rows.values()):
         return join_views({str(view): as_table(part) for view, part in rows.items()})
-    return _from_frame(as_frame(rows))
+    if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype in (np.float32, np.float64):
+        return Table(numbered(rows.shape[1]), rows, has_header=False)
+    return _from_frame(_as_frame(rows))
 
 
-def as_frame(rows: Rows) -> pd.DataFrame:
+def _as_frame(rows: Rows) -> pd.DataFrame:
     if isinstance(rows, pd.DataFrame):
         return rows
     if isinstance(rows, pd.Series):
@@ -134,6 +150,7 @@ def join_views(views: Mapping[str, Table], beside: Table | None = None) -> Table
         numbers=side_by_side([table.numbers for table in tables.values()]),
         text={name: words for table in tables.values() for name, words in table.text.items()},
         parts={view: table.names for view, table in parts.items()},
+        given={name: cells for table in tables.values() for name, cells in table.given.items()},
     )
 
 
@@ -162,7 +179,13 @@ def _from_frame(frame: pd.DataFrame) -> Table:
         numbers[:, position] = np.append(values, np.nan)[words.codes]
         if np.isnan(values).any():
             text[names[position]] = words
-    return Table(names, numbers, text, _has_header(frame))
+    # A float is its own spelling.
+    given = {
+        names[i]: frame.iloc[:, i].array
+        for i, kind in enumerate(frame.dtypes)
+        if kind != np.float64
+    }
+    return Table(names, numbers, text, _has_header(frame), given=given)
 
 
 def spellings(column: pd.Series, gaps: frozenset[str]) -> pd.Categorical:

@@ -1,7 +1,6 @@
 """The MLflow run of one fit."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,9 +44,8 @@ class Run:
         """`config` is the resolved YAML, which holds whatever a parameter is too short for."""
         source = model.data.source
         data_name = Path(source.name).name[:100]
-        experiment = options.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         run_id = store.client.create_run(
-            store.experiment_id(experiment or "lightning_rbm"),
+            store.experiment_id(options.experiment),
             run_name=options.name or f"{recipe} on {data_name}",
             tags={"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__},
         ).info.run_id

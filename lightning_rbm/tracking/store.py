@@ -42,7 +42,8 @@ class Store:
         """Held around whatever creates tables, experiments or versions in an SQLite file."""
         return FileLock(f"{self._file}.lock") if self._file else nullcontext()
 
-    def experiment_id(self, name: str) -> str:
+    def experiment_id(self, name: str | None = None) -> str:
+        name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning_rbm"
         with self.lock():
             experiment = self.client.get_experiment_by_name(name)
             if experiment is None:

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import lightning_rbm
-from lightning_rbm.cli.recipes import RECIPES
+from lightning_rbm.recipe_files import RECIPES
 from lightning_rbm.tracking.store import Store
 
 
@@ -33,7 +33,7 @@ def printed(title, output):
     return re.search(rf"^{title} +(.*)$", output, re.MULTILINE)[1]
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("compare")])
 def test_every_recipe_gives_one_run_and_a_model_that_predicts(recipe, fit_shop, store, shop):
     output = fit_shop(recipe, "--registry.name", "shop", "--registry.alias", "best")
     (run,) = runs(store)
@@ -117,7 +117,7 @@ def test_a_resume_keeps_its_run_and_ends_as_an_unbroken_fit(
         "--ckpt_path",
         printed("Checkpoint", fit_shop("cluster", "--trainer.max_epochs", 1)),
     )
-    assert "eta was 0.1 and is now 0.5" in refused("fit", *checkpoint, "--model.eta", 0.5)
+    assert "eta was 0.03 and is now 0.5" in refused("fit", *checkpoint, "--model.eta", 0.5)
     resumed = lightning_rbm.load(printed("Model", lightning("fit", *checkpoint)))
     np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
     assert [run.info.status for run in runs(store)] == ["FINISHED"] * 2

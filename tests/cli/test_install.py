@@ -9,8 +9,8 @@ import yaml
 from hatchling.builders.wheel import WheelBuilder
 
 from lightning_rbm import MCAE, ExpPCRBM
-from lightning_rbm.cli.recipes import RECIPES
 from lightning_rbm.models.checkpoints import settings
+from lightning_rbm.recipe_files import RECIPES
 
 
 def test_the_wheel_alone_runs_a_recipe(store, tmp_path):

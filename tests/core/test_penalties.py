@@ -35,7 +35,7 @@ def slow_block_penalty(hidden, row_groups, column_groups):
     return total
 
 
-def slow_pull_and_push(codes, blocks):
+def slow_pull_and_push(codes, blocks, push):
     losses = []
     for row, own in enumerate(blocks.tolist()):
         others = torch.arange(len(codes)) != row
@@ -45,7 +45,7 @@ def slow_pull_and_push(codes, blocks):
         for block in blocks.unique().tolist():
             centre = codes[others & (blocks == block)].mean(0)
             logits[block] = -torch.log(1 + (codes[row] - centre).square().sum())
-        losses.append(torch.stack(list(logits.values())).logsumexp(0) - logits[own])
+        losses.append(push * torch.stack(list(logits.values())).logsumexp(0) - logits[own])
     return torch.stack(losses).mean()
 
 
@@ -65,11 +65,12 @@ def test_block_penalty(hidden, present, column_groups):
     assert gradcheck(penalty, hidden)
 
 
-def test_pull_and_push(hidden, present):
+@pytest.mark.parametrize("push", [1, 0.5, 0])
+def test_pull_and_push(hidden, present, push):
     def loss(codes):
-        return pull_and_push(4 * codes, ROW_GROUPS, 4, present)
+        return pull_and_push(4 * codes, ROW_GROUPS, 4, present, push)
 
-    expected = slow_pull_and_push(4 * hidden[present], ROW_GROUPS[present])
+    expected = slow_pull_and_push(4 * hidden[present], ROW_GROUPS[present], push)
     torch.testing.assert_close(loss(hidden), expected)
     assert gradcheck(loss, hidden)
 

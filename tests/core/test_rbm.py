@@ -1,5 +1,6 @@
 """The layer and its sampler, on models small enough to enumerate."""
 
+import math
 from itertools import product
 
 import pytest
@@ -46,6 +47,7 @@ def test_free_energy_sums_the_energy_over_hidden_states(generator):
     for v in torch.rand(4, 5, generator=generator, dtype=torch.float64):
         energies = [
             v[:2].square().sum() / 2
+            + math.log(2 * math.pi)
             - v @ layer.visible_bias
             - h @ layer.hidden_bias
             - v @ layer.weight @ h

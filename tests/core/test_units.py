@@ -3,10 +3,19 @@
 import pytest
 import torch
 
-from lightning_rbm.core.units import UNIT_TYPES, Bernoulli, Categorical, Gaussian, Mixed
+from lightning_rbm import SmoothUnits
+from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed
+from lightning_rbm.encoder.unit_types import UNIT_TYPES
+
+
+class Tanh(SmoothUnits):
+    def activation(self, x):
+        return x.tanh()
+
 
 EVERY_TYPE = {
     **{name: unit_type(6) for name, unit_type in UNIT_TYPES.items()},
+    "a user's": Tanh(6),
     "categorical": Categorical([2, 1, 3]),
     "mixed": Mixed([Gaussian(1), Bernoulli(2), Categorical([3])]),
 }
@@ -74,3 +83,12 @@ def test_draw_discrete_leaves_gaussian_units_at_their_mean(x, generator):
     drawn = units.draw_discrete(units.mean(x), generator)
     assert torch.equal(drawn[:, 0], x[:, 0])
     assert set(drawn[:, 1:].unique().tolist()) == {0, 1}
+
+
+@pytest.mark.parametrize("name", ["softplus", "arcsinh", "a user's"])
+def test_a_tabulated_activation_is_the_activation(name, x):
+    units = EVERY_TYPE[name]
+    for inputs in (x, 100 * x):
+        torch.testing.assert_close(
+            units.mean(inputs), units.activation(inputs), atol=1e-5, rtol=1e-5
+        )

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lightning_rbm.data import neighbours, partitions
-from lightning_rbm.data.geometry import joint_space
+from lightning_rbm.data.geometry import Graph, balanced, neighbour_graph
 from lightning_rbm.data.neighbours import Space, exact_neighbours, nearest
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, ShuffledRows
 
@@ -80,17 +80,37 @@ def test_a_view_gains_nothing_by_its_width(generator):
     narrow, other = torch.randn(2, 30, 2, generator=generator)
     present, rows = torch.ones(2, 30, dtype=torch.bool), torch.arange(30)
     torch.testing.assert_close(
-        joint_space([7 * narrow.repeat(1, 50), other], present).distances(rows),
-        joint_space([narrow, other], present).distances(rows),
+        Space(balanced([7 * narrow.repeat(1, 50), other], present), present).distances(rows),
+        Space(balanced([narrow, other], present), present).distances(rows),
         atol=1e-4,
         rtol=0,
     )
 
 
+def test_copies_of_a_row_do_not_fill_its_list():
+    points = torch.arange(6.0).repeat(20)[:, None]
+    graph = neighbour_graph([points], torch.ones(1, 120, dtype=torch.bool), 2, rounds=0, seed=0)
+    assert graph.copies.tolist() == [20] * 6
+    assert points[graph.example[graph.neighbours[graph.identity[0]]], 0].tolist() == [1, 2]
+
+
+def test_the_learnt_distance_sees_past_noise(generator):
+    kind = torch.arange(400) % 2
+    points = torch.randn(400, 60, generator=generator)
+    points[:, :10] += 1.2 * kind[:, None]
+    graph = neighbour_graph([points], torch.ones(1, 400, dtype=torch.bool), 10, rounds=2, seed=0)
+    kind = kind[graph.example]
+    plain, learnt = (kind[graph.neighbours] == kind[:, None]).float().split(10, 1)
+    assert learnt.mean() > plain.mean() + 0.03
+
+
 def test_a_block_is_a_row_and_some_of_its_neighbours():
     rows = torch.arange(100, 140)
-    sampler = NeighbourBlocks(rows, 32, 0, Neighbourhoods(neighbours=5, size=4, steps_per_epoch=5))
-    sampler.neighbours = (torch.arange(40)[:, None] + torch.arange(1, 6)) % 40
+    sampler = NeighbourBlocks(
+        rows, 32, 0, Neighbourhoods(5, size=4, steps_per_epoch=5, metric_rounds=0)
+    )
+    each = torch.arange(40)
+    sampler.graph = Graph(each, each, torch.ones(40), (each[:, None] + torch.arange(1, 6)) % 40)
     blocks = torch.cat([draw.rows for draw in sampler]).view(-1, 4)
     assert sorted(blocks[:, 0].tolist()) == rows.tolist()
     steps = ((blocks[:, 1:] - blocks[:, :1]) % 40).sort().values

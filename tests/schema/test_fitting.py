@@ -38,6 +38,31 @@ def test_range_scaling_gives_columns_one_range_and_a_mean_variance_of_one(number
     assert not values[:, 2].any()
 
 
+@pytest.mark.parametrize("scaling", ["range", "clipped"])
+def test_a_wild_value_does_not_squash_its_column(scaling):
+    clean = np.random.default_rng(0).normal(size=(200, 2))
+    spoilt = clean.copy()
+    spoilt[0, 0] = 999_999
+    values = visible(schema_of(spoilt, scaling), spoilt)
+    np.testing.assert_allclose(values[1:], visible(schema_of(clean, scaling), clean)[1:], atol=0.1)
+    assert values[0, 0] == pytest.approx(values[1:, 0].max())
+
+
+def test_a_rare_value_in_a_mostly_constant_column_is_not_wild():
+    rare = np.zeros((500, 1))
+    rare[:2, 0] = 5, 9
+    assert len(np.unique(visible(schema_of(rare), rare))) == 3
+
+
+@pytest.mark.parametrize("scaling", ["range", "minmax", "standard", "tfidf", "none"])
+def test_scaling_can_be_undone(shop, scaling):
+    rows = shop.drop(columns="customer_id").dropna()
+    schema = schema_of(rows, scaling)
+    cells, scaler = cell_tensor(schema.cells(as_table(rows))["all"]), Scaler(schema.views[0])
+    back = schema.frame(scaler.invert(scaler(cells)[0], cells).numpy())
+    pd.testing.assert_frame_equal(back, rows.reset_index(drop=True), check_dtype=False, atol=1e-3)
+
+
 def test_standard_scaling(numbers):
     values = visible(schema_of(numbers, "standard"), numbers)
     np.testing.assert_allclose(values.std(0), [1, 1, 0], atol=1e-6)

@@ -1,0 +1,83 @@
+"""`lightning compare`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lightning_rbm.errors import TrainingError
+from lightning_rbm.recipe_files import find_config, read_config
+
+if TYPE_CHECKING:
+    from lightning_rbm.comparison.report import Report
+
+
+def run(command: str, args: Sequence[str]) -> None:
+    options = _parser(command).parse_args(args)
+
+    # Imported once the options are read, so that help is quick.
+    from lightning_rbm.comparison.plan import Plan
+    from lightning_rbm.comparison.report import Report
+    from lightning_rbm.comparison.runner import Comparison, cells_of
+    from lightning_rbm.evaluation import markdown
+    from lightning_rbm.models.quiet import quiet_libraries
+    from lightning_rbm.tracking.store import Store
+
+    written = {key: value for name in options.config for key, value in read_config(name).items()}
+    flags = {key: value for key in ("folder", "seeds", "score") if (value := vars(options)[key])}
+    plan = Plan.read(written | flags)
+    recipe = "+".join(find_config(name).stem for name in options.config)
+    with quiet_libraries():
+        cells = cells_of(plan)
+        folder = Path(options.output or Path("comparisons", recipe))
+        folder.mkdir(parents=True, exist_ok=True)
+        comparison = Comparison(Store(), options.experiment, recipe, options.fresh)
+        if done := sum(comparison.finished(cell) is not None for cell in cells):
+            print(
+                f"{done} of {len(cells)} cells are done already; --fresh starts anew.",
+                file=sys.stderr,
+            )
+        report = Report(comparison.run(cells), plan.task, plan.ranked_score)
+        comparison.end(_write(report, recipe, folder), failed=len(report.failures) > 0)
+
+    if plan.ranked_score in report.scores:
+        print(markdown.table(report.table(plan.ranked_score), plan.ranked_score), end="\n\n")
+    print(report.tests(), end="\n\n")
+    print(f"Every score is in {folder / 'report.md'}, and in the run {comparison.id}.")
+    if len(report.failures):
+        first = report.failures.iloc[0]
+        raise TrainingError(
+            f"{len(report.failures)} of {len(cells)} cells failed; the same command tries them "
+            f"again. The first: {first['method']} on {first['set']}: {first['error']}"
+        )
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"lightning {command}",
+        description="Run methods on data sets, and test which differ. For a recipe to copy, run: "
+        "lightning recipes compare-clustering",
+    )
+    add = parser.add_argument
+    add("-c", "--config", action="append", required=True, help="a recipe's name, or a YAML file")
+    add("--folder", help="where the sets' relative paths start")
+    add("--seeds", type=int, nargs="+", help="in place of the recipe's")
+    add("--score", help="the score to rank by")
+    add("--output", help="the report's folder (default: comparisons/RECIPE)")
+    add("--experiment", help="the MLflow experiment")
+    add("--fresh", action="store_true", help="keep no cell of an earlier try")
+    return parser
+
+
+def _write(report: "Report", title: str, folder: Path) -> list[Path]:
+    from lightning_rbm.cli.output import write_table
+
+    files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
+    files[0].write_text(report.markdown(title), encoding="utf-8")
+    write_table(report.summary(), files[1])
+    write_table(report.results, files[2])
+    if report.can_rank:
+        files.append(folder / "critical-difference.png")
+        report.plot().savefig(files[-1], dpi=120)
+    return files

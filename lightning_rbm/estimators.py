@@ -1,0 +1,289 @@
+"""scikit-learn estimators over the same modules. They write no file and open no run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
+
+from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.network import Width
+from lightning_rbm.errors import require
+from lightning_rbm.models.base import RBMModule
+from lightning_rbm.models.mcae import MCAE
+from lightning_rbm.models.pcrbm import ExpPCRBM
+from lightning_rbm.models.plain import PlainRBM
+from lightning_rbm.models.quiet import fit_quietly
+from lightning_rbm.schema.table import Rows
+
+Options = Mapping[str, Any] | None
+RandomState = int | np.random.RandomState | None
+
+
+class _EncoderEstimator(TransformerMixin, BaseEstimator):
+    encoder_: Encoder
+    max_epochs: int | None
+    model_options: Options
+    data_options: Options
+    random_state: RandomState
+    verbose: bool
+
+    def transform(self, X: Rows) -> np.ndarray:
+        """The codes, in float32."""
+        rows = self._rows(X)
+        return self.encoder_.transform(rows)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        check_is_fitted(self)
+        _check_feature_names_in(self, input_features)
+        return np.array([f"code_{n + 1}" for n in range(self.encoder_.n_codes)], dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "encoder_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.string = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _rows(self, X: Rows, *, reset: bool = False, at_least: int = 1) -> Rows:
+        if not reset:
+            check_is_fitted(self)
+        if not isinstance(X, pd.DataFrame):
+            X = check_array(
+                X,
+                accept_sparse="csr",
+                dtype=None,
+                ensure_all_finite=False,
+                ensure_min_samples=at_least,
+                estimator=self,
+            )
+        elif not reset and hasattr(self, "feature_names_in_"):
+            return X  # The encoder matches columns by name, in any order.
+        elif not hasattr(self, "feature_names_in_") and not reset:
+            X = X.set_axis(range(X.shape[1]), axis=1)
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _arguments(self, **given: Any) -> dict[str, Any]:
+        """The model's arguments. One that is None keeps the recipe's default."""
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        given |= {"epochs": self.max_epochs, "seed": int(seed)}
+        set_here = {name: value for name, value in given.items() if value is not None}
+        return set_here | dict(self.model_options or {})
+
+    def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
+        module = RBMDataModule(rows, **data | dict(self.data_options or {}))
+        fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
+        self.encoder_ = model.encoder
+
+
+class MCAEClusterer(ClusterMixin, _EncoderEstimator):
+    """The `cluster` recipe.
+
+    Args:
+        n_clusters: How many clusters, or "auto" to choose from the data.
+        views: Columns by view, as on the command line. An array's columns are 1..n.
+        hidden_sizes: The layers' widths.
+        readout: How clusters are read from the codes.
+        max_epochs: The length of training.
+        model_options: Other arguments of `MCAE`.
+        data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        *,
+        views: Options = None,
+        hidden_sizes: Sequence[Width] | None = None,
+        readout: str | None = None,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.views = views
+        self.hidden_sizes = hidden_sizes
+        self.readout = readout
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: object = None) -> Self:
+        """`y` is ignored."""
+        rows = self._rows(X, reset=True, at_least=2)
+        arguments = self._arguments(hidden_sizes=self.hidden_sizes, readout=self.readout)
+        model = MCAE(self.n_clusters, **arguments)
+        self._train(model, rows, views=self.views)
+        # A row with no value at all is in no cluster.
+        self.labels_ = np.full(rows.shape[0], -1)
+        trained_on = model.data.split.train
+        self.labels_[trained_on] = model.clusters(trained_on)
+        self.n_clusters_ = len(self.encoder_.classes)
+        self.profiles_ = model.profiles()
+        return self
+
+    def predict(self, X: Rows) -> np.ndarray:
+        rows = self._rows(X)
+        return self.encoder_.predict(rows)
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        rows = self._rows(X)
+        return self.encoder_.predict_proba(rows)
+
+
+class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
+    """The `classify` recipe, with no rows held out.
+
+    Args:
+        views: Columns by view, as on the command line. An array's columns are 1..n.
+        unlabelled: A value of `y` that means no label. Such rows train only the first stage.
+        hidden_sizes: The layers' widths.
+        max_epochs: The length of the first stage.
+        model_options: Other arguments of `ExpPCRBM`.
+        data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+    """
+
+    def __init__(
+        self,
+        views: Options = None,
+        *,
+        unlabelled: object = None,
+        hidden_sizes: Sequence[Width] | None = None,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.views = views
+        self.unlabelled = unlabelled
+        self.hidden_sizes = hidden_sizes
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: Any) -> Self:
+        rows = self._rows(X, reset=True, at_least=2)
+        require(y is not None, "The classifier requires y to be passed, but the target y is None.")
+        # As objects, since NumPy would turn the -1 in ["cat", -1] into text.
+        mixed = self.unlabelled is not None and isinstance(y, list)
+        labels = pd.Series(column_or_1d(np.array(y, dtype=object) if mixed else y, warn=True))
+        known = np.full(len(labels), True)
+        if self.unlabelled is not None:
+            known = ~(
+                labels.isna() if pd.isna(self.unlabelled) else labels == self.unlabelled
+            ).to_numpy()
+        targets = labels[known].infer_objects().to_numpy()
+        check_classification_targets(targets)
+        self.classes_, positions = np.unique(targets, return_inverse=True)
+        # Positions, so that `y` alone says which labels are equal and which are missing.
+        codes = np.full(len(labels), np.nan)
+        codes[known] = positions
+        model = ExpPCRBM(**self._arguments(hidden_sizes=self.hidden_sizes))
+        self._train(model, rows, views=self.views, label=codes, test_fraction=0)
+        assert self.encoder_.readout is not None
+        self.encoder_.readout.classes = tuple(self.classes_.tolist())
+        return self
+
+    def predict(self, X: Rows) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(1)]
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        rows = self._rows(X)
+        return self.encoder_.predict_proba(rows)
+
+
+class RBMTransformer(_EncoderEstimator):
+    """One plain RBM, with visible units that suit the columns.
+
+    Args:
+        n_components: The number of hidden units.
+        batch_size: Rows in a batch.
+        max_epochs: Passes over the rows in `fit`; `partial_fit` makes one.
+        learning_rate: Adam's rate.
+        precision: One of Lightning's names, or "auto" for bfloat16 on a CPU that has it.
+        model_options: Other arguments that every model has, such as `cd_steps` or `persistent`.
+        data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 100,
+        *,
+        batch_size: int = 100,
+        max_epochs: int = 20,
+        learning_rate: float = 0.003,
+        precision: str | int = "auto",
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.learning_rate = learning_rate
+        self.precision = precision
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: object = None) -> Self:
+        """`y` is ignored."""
+        return self._fit(self._rows(X, reset=True, at_least=2), self._model())
+
+    def partial_fit(self, X: Rows, y: object = None) -> Self:
+        """One more pass, over these rows. The first call settles the scaling and categories."""
+        model = self._model(epochs=1)
+        if not hasattr(self, "encoder_"):
+            return self._fit(self._rows(X, reset=True, at_least=2), model)
+        model.encoder, model.optimizer = self.encoder_, self._optimizer
+        model.seed = (model.seed + self.n_iter_) % 2**32
+        return self._fit(self._rows(X), model, self.n_iter_)
+
+    def score_samples(self, X: Rows) -> np.ndarray:
+        """Each row's log-likelihood; see `Encoder.score_samples`."""
+        rows = self._rows(X)
+        return self.encoder_.score_samples(rows)
+
+    def _model(self, **overrides: Any) -> PlainRBM:
+        arguments = self._arguments(
+            hidden_sizes=[self.n_components],
+            learning_rate=self.learning_rate,
+            eta=1.0,
+            schedule="constant",
+        )
+        return PlainRBM(**arguments | overrides)
+
+    def _fit(self, rows: Rows, model: PlainRBM, epochs_before: int = 0) -> Self:
+        precision = _fastest_precision() if self.precision == "auto" else self.precision
+        self._train(model, rows, precision, batch_size=self.batch_size)
+        self._optimizer = model.optimizer
+        self.n_iter_: int = epochs_before + model.epochs
+        return self
+
+
+def _fastest_precision() -> str:
+    """Without the instructions for it, bfloat16 is several times slower than float32."""
+    cpu: Any = torch.cpu
+    native = cpu._is_avx512_bf16_supported() or cpu._is_amx_tile_supported()
+    return "bf16-mixed" if native else "32-true"

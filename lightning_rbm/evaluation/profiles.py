@@ -1,0 +1,69 @@
+"""What sets each cluster apart, in the table's own units."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from lightning_rbm.evaluation import markdown
+from lightning_rbm.schema.schema import Schema
+
+_TRAITS = 5
+
+
+def cluster_profiles(
+    schema: Schema, cells: Mapping[str, np.ndarray], clusters: np.ndarray, sizes: np.ndarray
+) -> pd.DataFrame:
+    """For each cluster, the columns whose means lie furthest from the whole table's.
+
+    `cells` and `clusters` may be a sample; `sizes` counts all rows. For a category the mean is its
+    share. `difference` is in standard deviations of the whole table.
+    """
+    names, columns = zip(*_traits(schema, cells), strict=True)
+    values = pd.DataFrame(np.column_stack(columns))
+    # Scaled down first, since the square of a large number overflows.
+    unit = values.abs().max().clip(lower=1e-300)
+    values /= unit
+    means, overall = values.groupby(clusters).mean(), values.mean()
+    differences = ((means - overall) / values.std(ddof=0).clip(lower=1e-12)).fillna(0)
+    return pd.DataFrame(
+        {
+            "cluster": cluster,
+            "rows": sizes[cluster],
+            "column": names[trait],
+            "mean": means.at[cluster, trait] * unit[trait],
+            "overall_mean": overall[trait] * unit[trait],
+            "difference": difference[trait],
+        }
+        for cluster, difference in differences.iterrows()
+        for trait in difference.abs().nlargest(_TRAITS).index
+    )
+
+
+def as_markdown(profiles: pd.DataFrame) -> str:
+    total = profiles.groupby("cluster")["rows"].first().sum()
+    parts = ["# What sets each cluster apart"]
+    for (cluster, rows), traits in profiles.groupby(["cluster", "rows"]):
+        shown = pd.DataFrame(
+            {
+                "Mean here": traits["mean"].map("{:.4g}".format),
+                "Mean of all rows": traits["overall_mean"].map("{:.4g}".format),
+                "Standard deviations": traits["difference"].map("{:+.1f}".format),
+            }
+        ).set_axis(traits["column"])
+        parts += [f"## Cluster {cluster}: {rows:,} rows ({rows / total:.1%})"]
+        parts += [markdown.table(shown, "Column")]
+    return "\n\n".join(parts) + "\n"
+
+
+def _traits(schema: Schema, cells: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    for view in schema.views:
+        columns = iter(cells[view.name].T)
+        yield from ((column.name, next(columns)) for column in view.numbers)
+        for column, positions in zip(view.categories, columns, strict=True):
+            gap = 0.0 if column.is_tick_box else np.nan
+            for position, category in enumerate(column.categories):
+                yield (
+                    f"{column.name} = {category}",
+                    np.where(np.isnan(positions), gap, positions == position),
+                )

@@ -1,0 +1,59 @@
+"""Whether methods differ over several data sets. Scores have a row for each set."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class RankTest:
+    statistic: float
+    p_value: float
+    # For each method; 1 is the best.
+    mean_ranks: pd.Series
+
+
+def aligned_ranks_test(scores: pd.DataFrame) -> RankTest:
+    """Friedman's aligned ranks: every score, less its set's mean, is ranked against all others."""
+    aligned = scores.sub(scores.mean(axis=1), axis=0).round(12)
+    ranks = stats.rankdata(-aligned.to_numpy()).reshape(scores.shape)
+    statistic = aligned_ranks_statistic(ranks.sum(0), ranks.sum(1))
+    p_value = float(stats.chi2.sf(statistic, scores.shape[1] - 1))
+    return RankTest(statistic, p_value, pd.Series(ranks.mean(0), scores.columns))
+
+
+def aligned_ranks_statistic(method_totals: np.ndarray, set_totals: np.ndarray) -> float:
+    """Eq. 28 of the MC-AE paper."""
+    k, n = len(method_totals), len(set_totals)
+    between = np.square(method_totals).sum() - k * n**2 * (k * n + 1) ** 2 / 4
+    within = k * n * (k * n + 1) * (2 * k * n + 1) / 6 - np.square(set_totals).sum() / k
+    return float((k - 1) * between / within)
+
+
+def friedman_test(scores: pd.DataFrame) -> RankTest:
+    """It needs three methods or more."""
+    mean_ranks = scores.rank(axis=1, ascending=False).mean()
+    if (scores.nunique(axis=1) == 1).all():
+        return RankTest(0.0, 1.0, mean_ranks)
+    result = stats.friedmanchisquare(*scores.to_numpy().T)
+    return RankTest(float(result.statistic), float(result.pvalue), mean_ranks)
+
+
+def nemenyi_p_values(scores: pd.DataFrame) -> pd.DataFrame:
+    from scikit_posthocs import posthoc_nemenyi_friedman  # Slow to import.
+
+    values = posthoc_nemenyi_friedman(scores.to_numpy()).to_numpy()
+    return pd.DataFrame(values, scores.columns, scores.columns)
+
+
+def critical_difference(scores: pd.DataFrame) -> float:
+    """The least difference of mean ranks that Nemenyi's test finds significant."""
+    n, k = scores.shape
+    return float(
+        stats.studentized_range.ppf(1 - ALPHA, k, np.inf) * math.sqrt(k * (k + 1) / (12 * n))
+    )

@@ -1,0 +1,33 @@
+"""An RBM with no penalty and no read-out: features alone."""
+
+from typing import Any, NoReturn
+
+import torch
+
+from lightning_rbm.evaluation.metrics import Scores
+from lightning_rbm.models.base import RBMModule
+from lightning_rbm.models.health import describe_collapse
+from lightning_rbm.models.lifecycle import Part
+
+
+class PlainRBM(RBMModule):
+    """What `RBMTransformer` trains. It keeps its optimiser, so that one fit can follow another."""
+
+    blocks = "none"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.optimizer: torch.optim.Optimizer | None = None
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        self.optimizer = self.optimizer or super().configure_optimizers()
+        return self.optimizer
+
+    def finish(self) -> None:
+        self.collapse = describe_collapse(self.codes(self.data.sample_rows(1000)), None)
+
+    def fit_readout(self) -> NoReturn:
+        raise NotImplementedError("A plain RBM gives only codes.")
+
+    def score(self, part: Part) -> Scores:
+        return {}

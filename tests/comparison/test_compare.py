@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from lightning_rbm.comparison.cases import Case
+from lightning_rbm.comparison.contestants import EstimatorMethod, contestant
+from lightning_rbm.comparison.plan import Plan
+from lightning_rbm.recipe_files import RECIPES, read_config
+
+
+@pytest.fixture
+def recipe(store, shop_file, shop_views):
+    def recipe(task, methods, **more):
+        data = {
+            "<b>shop</b>": {"path": shop_file.name, "label": "label", "views": shop_views},
+            "iris": {
+                "path": "sklearn:iris",
+                "label": "target",
+                "views": {"a": "1..2", "b": "3..4"},
+            },
+        }
+        plan = {"task": task, "data": data, "methods": methods, **more}
+        Path("mine.yaml").write_text(yaml.safe_dump(plan, sort_keys=False))
+        return "compare", "--folder", shop_file.parent, "--config", "mine.yaml"
+
+    return recipe
+
+
+def runs(store):
+    found = store.client.search_runs([store.experiment_id()])
+    (parent,) = [run for run in found if "comparison" in run.data.tags]
+    children = [r for r in found if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
+    assert len(children) == len(found) - 1
+    return parent, children
+
+
+def summary():
+    return pd.read_csv("comparisons/mine/summary.csv").set_index(["set", "method"])
+
+
+def test_a_clustering_comparison(recipe, lightning, store):
+    methods = {
+        "ours": {"recipe": "cluster", "init_args": {"epochs": 1}},
+        "k-means": "kmeans",
+        "mixture": {
+            "class_path": "sklearn.mixture.GaussianMixture",
+            "clusters_argument": "n_components",
+        },
+        "=one": "one_cluster",
+    }
+    output = lightning(*recipe("clustering", methods, seeds=[0, 1]))
+    parent, children = runs(store)
+    assert (parent.info.status, len(children)) == ("FINISHED", 16)
+    assert summary().loc["iris", "clusters_mean"].to_dict() == {
+        "ours": 3,
+        "k-means": 3,
+        "mixture": 3,
+        "'=one": 1,
+    }
+    assert summary().loc[("<b>shop</b>", "k-means"), "nmi_mean"] == pytest.approx(1)
+    ours = [c.data.metrics["nmi"] for c in children if c.info.run_name.startswith("ours on iris")]
+    assert f"{np.mean(ours):.3f} ± {np.std(ours, ddof=1):.3f}" in output
+
+    report = Path("comparisons/mine/report.md").read_text()
+    assert all(test in report for test in ("Friedman aligned ranks: T", "Friedman: chi", "Nemenyi"))
+    assert "<b>" not in report
+    artifacts = {file.path for file in store.client.list_artifacts(parent.info.run_id)}
+    assert artifacts == {"report.md", "summary.csv", "cells.csv", "critical-difference.png"}
+
+
+def test_a_classification_comparison(recipe, lightning):
+    methods = {
+        "ours": {
+            "recipe": "pcrbm-paper",
+            "init_args": {"epochs": 1},
+            "grid": {"consistency": [0.0, 8.0]},
+        },
+        "one view": {"recipe": "pcrbm-paper", "init_args": {"epochs": 1}, "each_view": True},
+        "svm": "svm",
+        "majority": "majority",
+    }
+    lightning(*recipe("classification", methods, folds=2))
+    iris = summary().loc["iris"]
+    assert list(iris.index) == ["ours", "one view 1", "one view 2", "svm", "majority"]
+    assert iris.loc["one view 2", "accuracy_mean"] > iris.loc["one view 1", "accuracy_mean"] > 0.5
+    assert iris.loc["majority", "log_loss_mean"] == pytest.approx(np.log(3))
+    assert np.isnan(iris.loc["svm", "log_loss_mean"])
+
+
+def test_an_interrupted_comparison_picks_up_where_it_stopped(recipe, lightning, store, monkeypatch):
+    command, calls, cluster = (
+        recipe("clustering", {"k": "kmeans"}, seeds=[0, 1]),
+        [],
+        EstimatorMethod.cluster,
+    )
+
+    def interrupted_once(*args):
+        calls.append(args)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return cluster(*args)
+
+    monkeypatch.setattr(EstimatorMethod, "cluster", interrupted_once)
+    with pytest.raises(SystemExit):
+        lightning(*command)
+    assert runs(store)[0].info.status == "KILLED"
+    lightning(*command)
+    assert len(calls) == 5
+    assert [child.info.status for child in runs(store)[1]] == ["FINISHED"] * 4
+
+
+def test_a_failed_cell_is_reported_and_leaves_no_mean(recipe, refused, store, monkeypatch):
+    cluster = EstimatorMethod.cluster
+    monkeypatch.setattr(
+        EstimatorMethod,
+        "cluster",
+        lambda self, case, seed: 1 / 0 if seed and "a" in case.views else cluster(self, case, seed),
+    )
+    assert "1 of 4 cells failed" in refused(*recipe("clustering", {"k": "kmeans"}, seeds=[0, 1]))
+    assert np.isnan(summary().loc[("iris", "k"), "nmi_mean"])
+    report = Path("comparisons/mine/report.md").read_text()
+    assert "| Mean | 1 failed |" in report
+    assert "ZeroDivisionError" in report
+    assert runs(store)[0].info.status == "FAILED"
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("kmean", "Did you mean 'kmeans'"),
+        ({"recipe": "classify"}, "not for clustering"),
+        ({"recipe": "cluster", "init_args": {"epoch": 1}}, "epoch"),
+        ({"class_path": "sklearn.cluster.Nothing"}, "Nothing"),
+        ({"class_path": "sklearn.cluster.KMeans", "grid": {"tol": [1]}}, "sees no labels"),
+        ({"recipes": "cluster"}, "recipes"),
+    ],
+)
+def test_a_wrong_method_is_refused_before_any_cell_runs(recipe, refused, store, method, message):
+    assert message in refused(*recipe("clustering", {"good": "kmeans", "bad": method}))
+    assert not store.client.search_runs([store.experiment_id()])
+
+
+def test_three_folds_train_and_two_test(shop_file):
+    case = Case.read("shop", {"path": shop_file, "label": "label", "complete_rows": True}, Path())
+    assert len(case.labels) == 147
+    turns = list(case.turns(folds=5, test_folds=2, seed=0))
+    assert all(sorted([*train, *test]) == list(range(147)) for train, test in turns)
+    assert set(np.bincount(np.concatenate([test for _, test in turns]))) == {2}
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name.startswith("compare")])
+def test_a_bundled_comparison_names_methods_that_exist(name, refused):
+    plan = Plan.read(read_config(name))
+    assert all(contestant(key, method, plan.task) for key, method in plan.methods.items())
+    assert "for lightning compare" in refused("fit", "--config", name)

@@ -1,0 +1,77 @@
+import pkgutil
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lightning_rbm import RBMTransformer
+from lightning_rbm.recipe_files import RECIPES, read_config
+
+COLUMNS = ["spend", "visits", "age", "member", "region"]
+NUMBERS = COLUMNS[:3]
+
+
+@pytest.fixture(scope="module", params=[name for name in RECIPES if not name.startswith("compare")])
+def encoder(request, fit, shop_file, shop_views):
+    written = read_config(request.param)["model"]
+    model_class = pkgutil.resolve_name(written["class_path"])
+    arguments = written["init_args"] | {"seed": 0}
+    if "input" in arguments["hidden_sizes"]:
+        return fit(model_class(**arguments), shop_file, label="label", ignore="country").encoder
+    arguments["epochs"] = min(arguments["epochs"], 8)
+    return fit(model_class(**arguments), shop_file, label="label", views=shop_views).encoder
+
+
+def error(guess, truth):
+    """1 is the error of the column means."""
+    return ((guess - truth) ** 2 / truth.var()).mean(axis=None)
+
+
+def test_reconstructions_are_in_the_original_units(encoder, shop):
+    back = encoder.reconstruct(shop[5:])
+    assert (list(back), back.index[0]) == (COLUMNS, 5)
+    assert error(back[NUMBERS], shop[NUMBERS][5:]) < 0.3
+    assert (back["region"] == shop["region"][5:]).mean() > 0.9
+
+
+@pytest.mark.parametrize("blanked", [["spend"], ["spend", "visits"], ["age", "region"]], ids=str)
+def test_impute_fills_gaps_and_whole_views_and_keeps_the_rest(encoder, shop, blanked):
+    shop = shop.dropna()
+    filled = encoder.impute(shop.assign(**dict.fromkeys(blanked)))
+    kept = [name for name in COLUMNS if name not in blanked]
+    pd.testing.assert_frame_equal(filled[kept], shop[kept], check_dtype=False)
+    assert not filled.isna().any(axis=None)
+    assert error(filled[blanked[:1]], shop[blanked[:1]]) < 0.7
+
+
+def test_samples_are_rows_that_the_model_can_read(encoder, shop):
+    rows = encoder.sample(200, seed=0)
+    assert (list(rows), len(rows), rows.isna().any(axis=None)) == (COLUMNS, 200, False)
+    assert set(rows["region"]) <= {"North", "South", "Île"}
+    assert abs(rows["spend"].mean() - shop["spend"].mean()) < 1.5 * shop["spend"].std()
+    assert rows["spend"].nunique() > 1
+    assert len(encoder.predict(rows)) == 200
+    assert rows.equals(encoder.sample(200, seed=0))
+
+
+def test_an_odd_row_scores_low(encoder, shop):
+    if all(column.unit == "bernoulli" for column in encoder.schema.views[0].numbers):
+        odd = shop[:1].assign(member=1, region="Île", spend=0, visits=99, age=99)
+    else:
+        odd = shop[:1].assign(spend=5000)
+    assert encoder.score_samples(odd)[0] < np.quantile(encoder.score_samples(shop), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("n_components", "tolerance"), [(8, 1e-4), (40, 0.05)], ids=["exact", "annealed"]
+)
+def test_scores_are_log_probabilities(n_components, tolerance):
+    rng = np.random.default_rng(0)
+    rows = (rng.random((400, 6)) < np.where(rng.random((400, 1)) < 0.5, 0.1, 0.9)).astype(float)
+    model = RBMTransformer(
+        n_components, learning_rate=0.03, precision="32-true", random_state=0
+    ).fit(rows)
+    every_row = np.array(list(product((0.0, 1.0), repeat=6)))
+    assert np.exp(model.score_samples(every_row)).sum() == pytest.approx(1, abs=tolerance)
+    assert model.score_samples(rows).mean() > -6 * np.log(2) + 1

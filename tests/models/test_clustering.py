@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_wine, make_blobs, make_circles
+from sklearn.metrics import adjusted_rand_score
+
+from lightning_rbm import MCAEClusterer
+from lightning_rbm.evaluation.profiles import as_markdown
+from lightning_rbm.models.clustering import fit_clusters
+from lightning_rbm.models.graph_cut import merge, refine
+
+
+def clusterer(n_clusters="auto", max_epochs=4, random_state=0, **options):
+    return MCAEClusterer(n_clusters, max_epochs=max_epochs, random_state=random_state, **options)
+
+
+@pytest.mark.parametrize("readout", ["graph", "kmeans", "spectral"])
+def test_every_read_out_assigns_new_rows_and_repeats_its_labels(readout):
+    rows, truth = make_blobs(900, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    model = clusterer(3, readout=readout).fit(rows[:700])
+    assert (model.predict(rows[:700]) == model.labels_).all()
+    assert (model.predict_proba(rows[:700]).argmax(1) == model.labels_).all()
+    assert adjusted_rand_score(truth[700:], model.predict(rows[700:])) > 0.95
+    assert (np.diff(np.bincount(model.labels_)) <= 0).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_two_clouds(seed):
+    rows, truth = make_blobs(
+        400, centers=[[0.3, 0.5], [0.75, 0.5]], cluster_std=0.03, random_state=seed
+    )
+    model = MCAEClusterer(2, random_state=seed).fit(rows)
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
+    back = model.encoder_.reconstruct(rows).to_numpy()
+    own = np.array([rows[truth == cloud].mean(0) for cloud in (0, 1)])[truth]
+    assert (np.linalg.norm(back - own, axis=1) < np.linalg.norm(back - rows.mean(0), axis=1)).all()
+
+
+def test_rings_that_k_means_cannot_part():
+    rows, truth = make_circles(600, noise=0.04, factor=0.4, random_state=0)
+    assert adjusted_rand_score(truth, MCAEClusterer(2, random_state=0).fit_predict(rows)) > 0.95
+
+
+def test_auto_finds_the_number_of_clear_groups():
+    rows, truth = make_blobs(400, n_features=8, centers=5, random_state=0)
+    model = clusterer().fit(rows)
+    assert model.n_clusters_ == 5
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
+
+
+def test_a_wild_outlier_changes_little():
+    rows, truth = load_wine(return_X_y=True)
+    rows[0, 6] = 1e9
+    assert adjusted_rand_score(truth, clusterer(3).fit_predict(rows)) > 0.75
+
+
+def test_a_wide_view_of_noise_does_not_drown_a_narrow_one():
+    narrow, truth = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    rows = np.hstack([narrow, np.random.default_rng(0).normal(size=(300, 150))])
+    labels = clusterer(3, views={"narrow": "1..2", "wide": "3..152"}).fit_predict(rows)
+    assert adjusted_rand_score(truth, labels) > 0.9
+
+
+def test_sparse_term_counts():
+    rng, topic = np.random.default_rng(0), np.arange(150) % 3
+    rates = np.where(np.arange(600) % 3 == topic[:, None], 0.1, 0.01) * rng.uniform(
+        0.5, 3, (150, 1)
+    )
+    labels = clusterer(3).fit_predict(sparse.csr_array(rng.poisson(rates)))
+    assert adjusted_rand_score(topic, labels) > 0.9
+
+
+def test_profiles_are_in_the_original_units(shop):
+    model = clusterer(3).fit(shop.drop(columns="label").rename(columns={"spend": "<i>spend"}))
+    young = model.profiles_[model.profiles_["cluster"] == model.labels_[2]].set_index("column")
+    assert (young["rows"] == 50).all()
+    assert young.loc["<i>spend", "mean"] == pytest.approx(shop["spend"][2::3].mean())
+    assert young.loc["<i>spend", "overall_mean"] == pytest.approx(shop["spend"].mean())
+    assert young.loc["region = Île", "mean"] == 1
+    assert "<i>" not in as_markdown(model.profiles_)
+
+
+def test_merging_and_refining_find_the_best_cut():
+    groups = np.repeat([0, 1, 2], [5, 3, 2])
+    links = np.where(groups[:, None] == groups, 1.0, 0.01)
+    assert merge(links, [3, 2])[3].tolist() == groups.tolist()
+    found, cut = refine(links, np.array([0, 0, 1, 2, 0, 1, 1, 0, 2, 2]))
+    assert found.tolist() == groups.tolist()
+    expected = sum(
+        links[groups == g][:, groups != g].sum() / links[groups == g].sum() for g in range(3)
+    )
+    assert cut == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_clusters", [1, 2, 4, "auto"])
+@pytest.mark.parametrize("method", ["graph", "kmeans", "spectral"])
+def test_a_read_out_of_very_few_rows(n_clusters, method):
+    readout, _ = fit_clusters(np.array([[0.0], [0.1], [0.9], [1.0]]), n_clusters, method, 0)
+    assert len(set(readout.owners.tolist())) == (2 if n_clusters == "auto" else n_clusters)

@@ -1,0 +1,95 @@
+import logging
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from lightning_rbm import MCAEClusterer, PCRBMClassifier, RBMTransformer
+
+SHORT = {"hidden_sizes": [8], "max_epochs": 1}
+
+
+@pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
+@parametrize_with_checks(
+    [
+        MCAEClusterer(3, **SHORT, model_options={"steps_per_epoch": 10}),
+        PCRBMClassifier(**SHORT, model_options={"steps_per_epoch": 2, "head_steps": 2}),
+        RBMTransformer(4, max_epochs=1),
+    ]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_scaler_and_views_in_a_grid_search():
+    rng = np.random.default_rng(0)
+    labels = np.arange(100) % 2
+    rows = rng.normal(size=(100, 110)) + labels[:, None]
+    classifier = PCRBMClassifier(
+        {"narrow": "1..10", "wide": "11..110"}, max_epochs=1, random_state=0
+    )
+    grid = {"pcrbmclassifier__hidden_sizes": [[4], [8]]}
+    assert (
+        GridSearchCV(make_pipeline(StandardScaler(), classifier), grid, cv=2)
+        .fit(rows, labels)
+        .best_score_
+        > 0.95
+    )
+
+
+def test_frames_go_in_and_come_out(shop):
+    rows = shop.drop(columns="label").set_axis(range(7, 157))
+    pipeline = make_pipeline(RBMTransformer(5, random_state=0), LogisticRegression(C=100))
+    pipeline.set_output(transform="pandas").fit(rows, shop["label"])
+    codes = pipeline[0].transform(rows.iloc[:, ::-1])
+    assert (list(codes), codes.index[0]) == ([f"code_{n}" for n in range(1, 6)], 7)
+    assert (codes.dtypes == np.float32).all()
+    assert pickle.loads(pickle.dumps(pipeline)).score(rows, shop["label"]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("labels", "unlabelled"),
+    [(["NA", "na", -1], -1), (["a", "b", "?"], "?"), ([0.0, 1.0, np.nan], np.nan), ([5, -1, 0], 0)],
+)
+def test_y_alone_says_what_is_a_label(shop, labels, unlabelled):
+    rows = shop.drop(columns="label")
+    model = PCRBMClassifier(unlabelled=unlabelled, **SHORT, random_state=0).fit(rows, labels * 50)
+    assert sorted(model.classes_) == sorted(labels[:2])
+    assert list(model.predict(rows[:2])) == list(model.encoder_.predict(rows[:2])) == labels[:2]
+
+
+def test_partial_fit_goes_on_from_where_it_was():
+    rows = (np.random.default_rng(0).random((400, 1)) < np.full(12, 0.5)).astype(float)
+    model, scores = RBMTransformer(6, learning_rate=0.05, batch_size=20, random_state=0), []
+    for piece in np.split(rows, 4):
+        scores.append(model.partial_fit(piece).score_samples(rows).mean())
+    assert scores[-1] > scores[0] + 1
+    assert model.partial_fit(rows[:1]).n_iter_ == 5
+
+
+def test_a_wide_table_that_is_nearly_all_zeros():
+    rng, group = np.random.default_rng(0), np.arange(1000) % 2
+    columns = rng.integers(10_000, size=(1000, 100)) + 10_000 * group[:, None]
+    rows = sparse.csr_array((np.ones(100_000), (np.arange(1000).repeat(100), columns.ravel()))) > 0
+    codes = RBMTransformer(max_epochs=3, random_state=0).fit_transform(rows)
+    assert max(roc_auc_score(group, code) for code in codes.T) > 0.99
+
+
+def test_a_fit_leaves_no_trace(shop, tmp_path, monkeypatch, capfd, caplog, recwarn):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "lightning.pytorch")
+    settings = torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()
+    model = MCAEClusterer(3, **SHORT, random_state=0).fit(shop)
+    assert isinstance(model.profiles_, pd.DataFrame)
+    assert (list(tmp_path.iterdir()), *capfd.readouterr(), caplog.text) == ([], "", "", "")
+    assert not recwarn.list
+    assert settings == (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled())
