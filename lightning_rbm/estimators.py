@@ -141,10 +141,6 @@ class MCAEClusterer(ClusterMixin, _EncoderEstimator):
         rows = self._rows(X)
         return self.encoder_.predict(rows)
 
-    def predict_proba(self, X: Rows) -> np.ndarray:
-        rows = self._rows(X)
-        return self.encoder_.predict_proba(rows)
-
 
 class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
     """The `classify` recipe, with no rows held out.

@@ -1,4 +1,5 @@
 import logging
+import re
 import shutil
 
 import numpy as np
@@ -117,7 +118,8 @@ def refused(lightning, capsys):
         assert stop.value.code not in (0, None)
         printed = capsys.readouterr().err
         assert "Traceback" not in printed
-        assert printed.count("Error: ") == 1
-        return printed[printed.index("Error: ") :]
+        starts = list(re.finditer("^Error: ", printed, re.MULTILINE))
+        assert len(starts) == 1
+        return printed[starts[0].start() :]
 
     return refused

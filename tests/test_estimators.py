@@ -70,17 +70,17 @@ def test_y_alone_says_what_is_a_label(shop, labels, unlabelled):
 def test_partial_fit_goes_on_from_where_it_was():
     rows = (np.random.default_rng(0).random((400, 1)) < np.full(12, 0.5)).astype(float)
     model, scores = RBMTransformer(6, learning_rate=0.05, batch_size=20, random_state=0), []
-    for piece in np.split(rows, 4):
+    for piece in np.split(rows, 4) * 3:
         scores.append(model.partial_fit(piece).score_samples(rows).mean())
     assert scores[-1] > scores[0] + 1
-    assert model.partial_fit(rows[:1]).n_iter_ == 5
+    assert model.partial_fit(rows[:1]).n_iter_ == 13
 
 
 def test_a_wide_table_that_is_nearly_all_zeros():
     rng, group = np.random.default_rng(0), np.arange(1000) % 2
     columns = rng.integers(10_000, size=(1000, 100)) + 10_000 * group[:, None]
     rows = sparse.csr_array((np.ones(100_000), (np.arange(1000).repeat(100), columns.ravel()))) > 0
-    codes = RBMTransformer(max_epochs=3, random_state=0).fit_transform(rows)
+    codes = RBMTransformer(random_state=0).fit_transform(rows)
     assert max(roc_auc_score(group, code) for code in codes.T) > 0.99
 
 

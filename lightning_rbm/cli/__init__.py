@@ -19,6 +19,7 @@ _COMMANDS = {
     "test": ("training", "Score a checkpoint on its test rows, or on another table."),
     "predict": ("training", "Write a checkpoint's predictions and codes."),
     "encode": ("encode", "Write a registered model's predictions and codes."),
+    "export": ("export", "Write a registered model as ONNX."),
     "compare": ("compare", "Run methods on data sets, and test which differ."),
     "ui": ("ui", "Open the MLflow UI on the store that fit writes to."),
     "recipes": ("recipes", "List the bundled recipes, or print one."),

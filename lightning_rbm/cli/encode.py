@@ -22,7 +22,12 @@ def run(command: str, args: Sequence[str]) -> None:
 
     check_output(options.output, options.path)
     layout = Layout.of(
-        options.separator, options.encoding, options.header, options.skip_lines, options.decimal
+        options.separator,
+        options.encoding,
+        options.header,
+        options.skip_lines,
+        options.decimal,
+        options.sheet,
     )
     encoder = load(options.model)
     views = named_views(options.views)
@@ -56,6 +61,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         ("header", _truth, "true|false"),
         ("skip_lines", _line_numbers, "N|[N,...]"),
         ("decimal", str, ".|,"),
+        ("sheet", str, "NAME"),
     ):
         as_in_fit.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
     return parser

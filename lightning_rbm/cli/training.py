@@ -132,7 +132,7 @@ class TrainingCLI(LightningCLI):
             if self.model.untrained:
                 raise TrainingError(self.model.untrained)
             self.model.finish()
-            run.report(self.model)
+            run.report(self.model, self._get(self.config_init, "run"))
             registry = self._get(self.config_init, "registry")
             uri = publish(self.model.encoder, run.store, run.id, registry)
         if self.model.scores:
@@ -152,7 +152,8 @@ class TrainingCLI(LightningCLI):
         output = self._get(self.config, "output")
         check_output(output, self.datamodule.path)
         kwargs["return_predictions"] = True
-        write_frame(pd.concat(self.trainer.predict(**kwargs), ignore_index=True), output)
+        report = pd.concat(self.trainer.predict(**kwargs), ignore_index=True)
+        write_frame(self.model.encoder.with_ids(report, self.datamodule.source.table), output)
 
     def _open_run(self) -> Run:
         store = Store()

@@ -11,6 +11,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.readers import NAMED_SETS
 from lightning_rbm.data.source import file_of
 from lightning_rbm.data.views import view_columns
 from lightning_rbm.errors import InputError, require, require_choice
@@ -79,7 +80,7 @@ def _under(folder: Path, options: dict[str, Any]) -> dict[str, Any]:
     def placed(option: Any) -> Any:
         return {"file": str(folder / file)} if (file := file_of(option)) else option
 
-    if "path" in options and not str(options["path"]).startswith(("sklearn:", "openml:")):
+    if "path" in options and not str(options["path"]).startswith(NAMED_SETS):
         options["path"] = folder / str(options["path"])
     if isinstance(options.get("views"), Mapping):
         options["views"] = {view: placed(option) for view, option in options["views"].items()}

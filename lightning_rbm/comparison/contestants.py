@@ -15,6 +15,7 @@ from lightning_rbm.data.module import Needs
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.evaluation.metrics import Scores, agreement, classification_scores, label_scores
 from lightning_rbm.models.base import RBMModule
+from lightning_rbm.models.checkpoints import class_path, settings
 from lightning_rbm.models.quiet import fit_quietly
 from lightning_rbm.recipe_files import read_config
 
@@ -40,7 +41,7 @@ class RecipeMethod:
         self._data = {name: given[name] for name in ("batch_size", "scaling") if name in given}
         model = self._class(**self._arguments | self._grid[0])
         require(model.supervised == (task == "classification"), f"it is not for {task}.")
-        self.description = [recipe["model"]["class_path"], self._arguments, self._grid, self._data]
+        self.description = [class_path(model), settings(model), method.model_dump(), self._data]
 
     def cluster(self, case: Case, seed: int) -> Scores:
         count = {"n_clusters": case.n_classes} if self._told_the_count else {}

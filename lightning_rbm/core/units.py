@@ -45,6 +45,9 @@ class Units(nn.Module, ABC):
         """The part of each row's energy that no parameter touches."""
         return v.new_zeros(len(v))
 
+    def real_valued(self) -> Tensor:
+        return torch.full((self.size,), not self.discrete)
+
     def draw_discrete(self, mean: Tensor, generator: Generator) -> Tensor:
         """A sample for discrete units and the mean for the others, as the MC-AE paper does."""
         return self.draw(mean, generator) if self.discrete else mean
@@ -100,7 +103,7 @@ class Poisson(Units):
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         # torch raises on a NaN rate; a diverged fit is reported, with advice, at the epoch's end.
-        return torch.poisson(mean.float().nan_to_num(), generator).to(mean.dtype)
+        return torch.poisson(mean.float().nan_to_num().clamp(min=0), generator).to(mean.dtype)
 
     def log_partition(self, x: Tensor) -> Tensor:
         capped = x.clamp(max=_LARGEST_LOG_RATE)
@@ -175,6 +178,9 @@ class Mixed(Units):
 
     def base_energy(self, v: Tensor) -> Tensor:
         return torch.stack([part.base_energy(piece) for part, piece in self._split(v)]).sum(0)
+
+    def real_valued(self) -> Tensor:
+        return torch.cat([part.real_valued() for part in self.parts if isinstance(part, Units)])
 
     def _split(self, values: Tensor) -> list[tuple[Units, Tensor]]:
         parts = [part for part in self.parts if isinstance(part, Units)]

@@ -1,14 +1,11 @@
 """CSV and its kin."""
 
 import csv
-import gzip
 import io
 import warnings
 from collections.abc import Collection
 from itertools import islice
-from pathlib import Path
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
 
@@ -21,10 +18,8 @@ _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_CHARACTERS = 30_000
 
 
-def read_delimited(path: Path, layout: Layout, verbatim: Collection[str] | None) -> pd.DataFrame:
+def parse_delimited(text: str, layout: Layout, verbatim: Collection[str] | None) -> pd.DataFrame:
     """The `verbatim` columns (None for all) keep their spelling. Empty rows are kept."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        text = _decode(file.read(), layout.encoding)
     require("\0" not in text, "there are NUL characters. If it is text, set --data.encoding.")
     lines = [
         line
@@ -70,14 +65,6 @@ def read_delimited(path: Path, layout: Layout, verbatim: Collection[str] | None)
     if decimal := layout.decimal or decimal_mark(frame, as_spelled):
         frame = plain_numbers(parse(str), decimal, as_spelled)
     return header.name(frame)
-
-
-def _decode(data: bytes, encoding: str | None) -> str:
-    if encoding:
-        return data.decode(encoding).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
-    match = charset_normalizer.from_bytes(data).best()
-    require(match is not None, "this is not text in a known encoding. Set --data.encoding.")
-    return str(match)
 
 
 def _separator(lines: list[str], given: str | None) -> str:

@@ -27,6 +27,7 @@ class Layout:
     header: bool | None = None
     skip_lines: Collection[int] = ()
     decimal: str | None = None
+    sheet: str | None = None
 
     @classmethod
     def of(
@@ -36,10 +37,11 @@ class Layout:
         header: bool | None,
         skip_lines: int | Collection[int] | None,
         decimal: str | None,
+        sheet: str | None,
     ) -> "Layout":
         require(decimal in (None, ".", ","), "--data.decimal is '.' or ','.")
         lines = [skip_lines] if isinstance(skip_lines, int) else skip_lines or []
-        return cls(separator, encoding, header, frozenset(lines), decimal)
+        return cls(separator, encoding, header, frozenset(lines), decimal, sheet)
 
     def flags(self) -> list[str]:
         """The same, as a command's options."""

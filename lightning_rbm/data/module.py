@@ -53,7 +53,8 @@ class RBMDataModule(LightningDataModule):
     """A table for any model of this package.
 
     Args:
-        path: A CSV, Parquet or MATLAB file, or sklearn:NAME. In Python, also a frame or array.
+        path: A CSV, Parquet, Excel, ARFF, .npy, .npz or .mat file, sklearn:NAME or openml:ID. In
+            Python, also a data frame or a matrix.
         label: The label column, a MATLAB variable, or {file: PATH}. In Python, also the labels
             themselves. A clustering is scored against it, and never trained on it.
         views: For each view's name, its columns (names, globs and first..last ranges) or
@@ -73,6 +74,7 @@ class RBMDataModule(LightningDataModule):
         header: Whether the first row names the columns.
         skip_lines: Numbers of lines to leave out of a text file, counted from 1.
         decimal: A text file's decimal mark.
+        sheet: An Excel file's sheet, if several have rows.
     """
 
     schema: Schema
@@ -102,6 +104,7 @@ class RBMDataModule(LightningDataModule):
         header: bool | None = None,
         skip_lines: int | list[int] | None = None,
         decimal: Literal[".", ","] | None = None,
+        sheet: str | None = None,
     ) -> None:
         super().__init__()
         if val_fraction is None:
@@ -114,7 +117,7 @@ class RBMDataModule(LightningDataModule):
         self.path = path
         self.label = label
         self.columns = Columns(named_views(views), id, ignore, numeric, categorical, scaling)
-        self.layout = Layout.of(separator, encoding, header, skip_lines, decimal)
+        self.layout = Layout.of(separator, encoding, header, skip_lines, decimal, sheet)
         self.batch_size = batch_size
         self.val_fraction = val_fraction
         self.test_fraction = test_fraction

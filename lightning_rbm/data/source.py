@@ -15,7 +15,7 @@ from scipy import sparse
 from lightning_rbm.data.labels import Labels
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.matlab import read_matlab
-from lightning_rbm.data.readers import read_frame, reading
+from lightning_rbm.data.readers import NAMED_SETS, read_rows, reading
 from lightning_rbm.data.selectors import one_column
 from lightning_rbm.errors import require
 from lightning_rbm.schema.table import Rows, Table, as_table, join_views
@@ -71,16 +71,16 @@ def read_source(
     on_disk = isinstance(path, str | os.PathLike)
     name = str(path) if on_disk else ", ".join(view_files.values()) or "rows in memory"
 
-    files = {view: read_frame(file, layout, verbatim) for view, file in view_files.items()}
+    files = {view: read_rows(file, layout, verbatim) for view, file in view_files.items()}
     if label_file := file_of(label):
-        files["--data.label"] = read_frame(label_file, layout, None)
+        files["--data.label"] = read_rows(label_file, layout, None)
     if on_disk and name.lower().endswith(".mat"):
         with reading(name) as mat_file:
             path, variable = read_matlab(mat_file, label_name)
         if label_name:
             label, label_name = variable, None
     elif on_disk:
-        files["--data.path"] = read_frame(name, layout, verbatim)
+        files["--data.path"] = read_rows(name, layout, verbatim)
     files = _without_empty_rows(files)
     path = files.pop("--data.path", path)
     if label_file:
@@ -94,22 +94,24 @@ def read_source(
     label_columns = _label_columns(table, label_name) if label_name else ()
     if label_columns:
         label = table.as_given(label_columns[0])
-    elif name.startswith("sklearn:"):
+    elif name.startswith(NAMED_SETS) and "target" in table.names:
         label_columns = ("target",)
     return Source(name, table, _labels(label, len(table)), label_columns)
 
 
-def _without_empty_rows(files: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def _without_empty_rows(files: dict[str, Rows]) -> dict[str, Rows]:
     """A row goes only if it is empty in every file: in one of several, it is a gap."""
+    if not all(isinstance(rows, pd.DataFrame) for rows in files.values()):
+        return files
     filled = {name: np.flatnonzero(frame.notna().any(axis=1)) for name, frame in files.items()}
     rows = np.unique(np.concatenate([np.empty(0, int), *filled.values()]))
     aligned = all(len(frame) > rows.max(initial=-1) for frame in files.values())
     return {name: frame.iloc[rows if aligned else filled[name]] for name, frame in files.items()}
 
 
-def _only_column(frame: pd.DataFrame, path: str) -> pd.Series:
-    require(frame.shape[1] == 1, f"{path} should hold one column of labels, not {frame.shape[1]}.")
-    return frame.iloc[:, 0]
+def _only_column(rows: Rows, path: str) -> pd.Series:
+    require(rows.shape[1] == 1, f"{path} should hold one column of labels, not {rows.shape[1]}.")
+    return pd.DataFrame(rows).iloc[:, 0]
 
 
 def _label_columns(table: Table, name: str) -> tuple[str, ...]:

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.activity import Activity
+from lightning_rbm.encoder.typical import TypicalRows
 
 # The decoder reads as many layers, from the top down, as stay within this many units.
 _MOST_UNITS = 2048
 
 
 class Decoder(nn.Module):
-    """Linear maps, fitted by ridge regression once the stacks are trained.
+    """Fitted once the stacks are trained: linear maps, and typical rows.
 
     Row block u, column block v of `weight` takes view u's hidden means to view v's visible values.
     """
@@ -32,6 +33,7 @@ class Decoder(nn.Module):
             "weight", torch.zeros(sum(self.hidden_widths), sum(self.visible_widths))
         )
         self.register_buffer("bias", torch.zeros(sum(self.visible_widths)))
+        self.typical = TypicalRows(sum(self.visible_widths))
 
     def inputs(self, activity: Activity) -> list[Tensor]:
         """For each view, its centred hidden means, with every layer counting alike; 0 if absent."""

@@ -13,13 +13,13 @@ from torch import Generator, Tensor
 
 from lightning_rbm.encoder import storage
 from lightning_rbm.encoder.activity import Activity
-from lightning_rbm.encoder.generative import LogLikelihood, fill_gaps, sample_layer
+from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.encoder.readouts import Clusters
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.schema.scaler import cell_tensor, chunks
 from lightning_rbm.schema.schema import require_a_view
-from lightning_rbm.schema.table import Rows, as_table
+from lightning_rbm.schema.table import Rows, Table, as_table
 
 # Read-outs compare each row with up to this many stored points.
 _READOUT_WIDTH = 2048
@@ -63,52 +63,34 @@ class Encoder(Network):
         """The id if there is one, the prediction, a classifier's probabilities, and the codes."""
         table = as_table(rows)
         reports = [self.report(self.activity(*self.scale(cells))) for cells in self._pieces(table)]
-        frame = pd.concat(reports, ignore_index=True)
-        if found := self.schema.id_column and table.find(self.schema.id_column):
-            frame.insert(0, self.schema.id_column, table.as_given(found), allow_duplicates=True)
-        return _indexed_like(rows, frame)
+        return _indexed_like(rows, self.with_ids(pd.concat(reports, ignore_index=True), table))
 
-    @torch.no_grad()
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
         """What the model makes of each row, in the original units. Absent views are decoded too."""
+        return _indexed_like(rows, self.schema.frame(self._map(rows, self._generative.reconstruct)))
 
-        def decoded(cells: Tensor) -> Tensor:
-            return self._unscale(self._decode(self.activity(*self.scale(cells))), cells)
-
-        return _indexed_like(rows, self._frame([decoded(cells) for cells in self._pieces(rows)]))
-
-    @torch.no_grad()
     def impute(self, rows: Rows) -> pd.DataFrame:
         """The model's columns with every gap filled, whole views included. Known cells stay."""
-        return _indexed_like(
-            rows, self._frame([self._filled(cells) for cells in self._pieces(rows)])
-        )
+        return _indexed_like(rows, self.schema.frame(self._map(rows, self._generative.impute)))
 
     @torch.no_grad()
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
-        """New rows: the first view's first layer is sampled, and any other views are imputed."""
-        require(n >= 0, "The number of samples cannot be negative.")
+        """New rows: by Gibbs sampling from a single RBM, and otherwise around the typical rows."""
+        require(n > 0, "The number of samples must be 1 or more.")
         generator = Generator(self.device)
-        generator.seed() if seed is None else generator.manual_seed(seed)
-        first = self.schema.views[0]
-        cells = torch.full((n, len(self.schema.columns)), torch.nan, dtype=torch.float64)
-        visible = sample_layer(self.views[first.name].layers[0], n, generator).cpu()
-        drawn = self.scalers[first.name].invert(visible, cells[:, : len(first.columns)])
-        cells[:, : len(first.columns)] = drawn
-        return self._frame([self._filled(cells)])
+        generator.manual_seed(generator.seed() if seed is None else seed)
+        return self.schema.frame(self._generative.sample(n, generator).numpy())
 
-    @torch.no_grad()
     def score_samples(self, rows: Rows) -> np.ndarray:
-        """The log-likelihood under the first layers, summed over the views that a row has.
+        """Low for odd rows: a single RBM's log-likelihood, or else the fit to the typical rows."""
+        return self._map(rows, self._generative.score)
 
-        Odd rows score low. Unless the hidden units are Bernoulli, it lacks the model's constant.
+    def log_likelihood(self, rows: Rows) -> np.ndarray:
+        """Of the scaled values under the first layers, summed over the views that a row has.
+
+        Unless the hidden units are Bernoulli, it lacks the model's constant.
         """
-        scores = []
-        for cells in self._pieces(rows):
-            visible, present = self.scale(cells.to(self.device), clip=False)
-            by_view = [score(visible[name]) for name, score in self._log_likelihoods.items()]
-            scores.append(torch.stack(by_view).where(present, 0).sum(0).cpu())
-        return torch.cat(scores).numpy()
+        return self._map(rows, self._generative.log_likelihood)
 
     def cells(self, rows: Rows) -> Tensor:
         """Rows as the tensor that the module itself takes, for use inside another model."""
@@ -135,14 +117,21 @@ class Encoder(Network):
         codes = activity.codes.float().cpu().numpy()
         return pd.DataFrame(columns | {f"code_{n}": code for n, code in enumerate(codes.T, 1)})
 
+    def with_ids(self, report: pd.DataFrame, table: Table) -> pd.DataFrame:
+        if found := self.schema.id_column and table.find(self.schema.id_column):
+            report.insert(0, self.schema.id_column, table.as_given(found), allow_duplicates=True)
+        return report
+
     @cached_property
-    def _log_likelihoods(self) -> dict[str, LogLikelihood]:
-        return {name: LogLikelihood(stack.layers[0]) for name, stack in self.views.items()}
+    def _generative(self) -> Generative:
+        return Generative(self)
 
     @torch.no_grad()
+    def _map(self, rows: Rows, output: Callable[[Tensor], Tensor]) -> np.ndarray:
+        return torch.cat([output(cells).cpu() for cells in self._pieces(rows)]).numpy()
+
     def _collect(self, rows: Rows, output: Callable[[Activity], Tensor]) -> np.ndarray:
-        outputs = [output(self.activity(*self.scale(cells))).cpu() for cells in self._pieces(rows)]
-        return torch.cat(outputs).numpy()
+        return self._map(rows, lambda cells: output(self.activity(*self.scale(cells))))
 
     def _pieces(self, rows: Rows) -> Iterator[Tensor]:
         table = as_table(rows)
@@ -153,30 +142,6 @@ class Encoder(Network):
             if not any(view.is_checklist for view in self.schema.views):
                 require_a_view(~cells.isnan().all(1).numpy(), first_row=piece.start)
             yield cells
-
-    def _decode(self, activity: Activity) -> list[Tensor]:
-        if self.decoder is not None:
-            return self.decoder(activity)
-        stacks = zip(self.views.values(), activity.levels, strict=True)
-        return [stack.layers[0].visible_mean(levels[1]) for stack, levels in stacks]
-
-    def _filled(self, cells: Tensor) -> Tensor:
-        visible, present = self.scale(cells.to(self.device))
-        by_view = zip(self.scalers.values(), self.by_view(cells), strict=True)
-        gaps = [scaler.gaps(part).to(self.device) for scaler, part in by_view]
-
-        def decode(values: list[Tensor]) -> list[Tensor]:
-            return self._decode(self.activity(dict(zip(self.views, values, strict=True)), present))
-
-        guesses = self._unscale(fill_gaps(list(visible.values()), gaps, decode), cells)
-        return cells.where(~cells.isnan(), guesses)
-
-    def _unscale(self, visible: list[Tensor], cells: Tensor) -> Tensor:
-        parts = zip(self.scalers.values(), visible, self.by_view(cells), strict=True)
-        return torch.cat([scaler.invert(values.cpu(), known) for scaler, values, known in parts], 1)
-
-    def _frame(self, pieces: list[Tensor]) -> pd.DataFrame:
-        return self.schema.frame(torch.cat(pieces).numpy())
 
 
 def _indexed_like(rows: Rows, frame: pd.DataFrame) -> pd.DataFrame:

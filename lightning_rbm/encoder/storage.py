@@ -18,7 +18,7 @@ WEIGHTS = "weights.safetensors"
 
 
 def write(folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    weights = safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()})
+    weights = safetensors.torch.save({name: t.cpu().clone() for name, t in tensors.items()})
     stored = {"format": FORMAT, **description}
     stored["sha256"] = _digest(stored, weights)
     folder.mkdir(parents=True, exist_ok=True)

@@ -19,8 +19,8 @@ def cluster_profiles(
     `cells` and `clusters` may be a sample; `sizes` counts all rows. For a category the mean is its
     share. `difference` is in standard deviations of the whole table.
     """
-    names, columns = zip(*_traits(schema, cells), strict=True)
-    values = pd.DataFrame(np.column_stack(columns))
+    names = [name for view in schema.views for name in view.unit_names]
+    values = pd.DataFrame(np.column_stack(list(_traits(schema, cells))))
     # Scaled down first, since the square of a large number overflows.
     unit = values.abs().max().clip(lower=1e-300)
     values /= unit
@@ -56,14 +56,11 @@ def as_markdown(profiles: pd.DataFrame) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _traits(schema: Schema, cells: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+def _traits(schema: Schema, cells: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """The numbers, and for each category whether a row has it."""
     for view in schema.views:
-        columns = iter(cells[view.name].T)
-        yield from ((column.name, next(columns)) for column in view.numbers)
-        for column, positions in zip(view.categories, columns, strict=True):
+        numbers, categories = np.hsplit(cells[view.name], [len(view.numbers)])
+        yield numbers
+        for column, positions in zip(view.categories, categories.T[:, :, None], strict=True):
             gap = 0.0 if column.is_tick_box else np.nan
-            for position, category in enumerate(column.categories):
-                yield (
-                    f"{column.name} = {category}",
-                    np.where(np.isnan(positions), gap, positions == position),
-                )
+            yield np.where(np.isnan(positions), gap, positions == np.arange(len(column.categories)))

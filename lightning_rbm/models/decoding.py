@@ -1,15 +1,20 @@
 """Fitting an encoder's decoder."""
 
+import warnings
+
 import torch
-from torch import Generator, Tensor
+import torch.nn.functional as F
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
+from lightning_rbm.encoder import typical
+from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.encoder.decoder import Decoder
 from lightning_rbm.encoder.encoder import Encoder
 
 _RIDGE = 0.3
-# A view learns to decode itself with this share of its cells blanked, or it would copy gaps.
-_BLANKED = 0.2
 # Other views count as if each were missing this often, so that no one of them is leant on.
 _DROPPED = 0.1
 
@@ -23,12 +28,6 @@ def fit_decoder(encoder: Encoder, rows: Batch, seed: int) -> Decoder:
     decoder.hidden_mean.copy_(torch.cat(means).nan_to_num())
     inputs = decoder.inputs(activity)
 
-    generator = Generator().manual_seed(seed)
-    blanked = {
-        name: torch.where(torch.rand(v.shape, generator=generator) < _BLANKED, v.mean(0), v)
-        for name, v in rows.views.items()
-    }
-    noisy = decoder.inputs(encoder.activity(blanked, present))
     same_view = torch.block_diag(*(h.new_ones(h.shape[1], h.shape[1]) for h in inputs))
 
     blocks = (
@@ -42,9 +41,26 @@ def fit_decoder(encoder: Encoder, rows: Batch, seed: int) -> Decoder:
         if len(inputs) > 1:
             others = decoder.from_others(inputs, present, view)[has]
             weight.copy_(_ridge(others, target, 1 + same_view * _DROPPED * (len(inputs) > 2)))
-        both = torch.cat([inputs[view][has], noisy[view][has]])
-        weight.split(decoder.hidden_widths)[view].copy_(_ridge(both, target.repeat(2, 1)))
+        weight.split(decoder.hidden_widths)[view].copy_(_ridge(inputs[view][has], target))
+    _fit_typical_rows(decoder, activity, seed)
     return decoder
+
+
+def _fit_typical_rows(decoder: Decoder, activity: Activity, seed: int) -> None:
+    parts = zip(activity.levels, decoder(activity), activity.present, strict=True)
+    visible = torch.cat([levels[0].where(has[:, None], guess) for levels, guess, has in parts], 1)
+    count = max(1, min(typical.COUNT, len(visible) // 6))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        found = KMeans(count, n_init=1, max_iter=10, random_state=seed).fit_predict(
+            activity.codes.cpu()
+        )
+    members = F.one_hot(torch.from_numpy(found).long(), typical.COUNT).to(visible)
+    means = members.T @ visible / members.sum(0).clamp(min=1)[:, None]
+    within = (visible - members @ means).square().mean(0)
+    decoder.typical.means.copy_(means)
+    decoder.typical.shares.copy_(members.mean(0))
+    # So few rows to a mean understate the scatter of new ones.
+    decoder.typical.scatter.copy_(within + 0.05 * visible.var(0, correction=0) + 1e-3)
 
 
 def _ridge(inputs: Tensor, target: Tensor, emphasis: Tensor | float = 1.0) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 
 import numpy as np
+import pandas as pd
 
 from lightning_rbm.errors import InputError
 from lightning_rbm.schema.cells import as_number, category_key
@@ -51,6 +52,8 @@ def column_kinds(
             kinds[name] = Kind.CATEGORY
         elif name in numeric:
             kinds[name] = Kind.NUMBER
+        elif not has_words and isinstance(table.given.get(name), pd.Categorical):
+            kinds[name] = Kind.CATEGORY
         elif has_words:
             kinds[name] = _kind_of_text(table, name)
         else:

@@ -63,6 +63,11 @@ class View:
         return [column.name for column in self.numbers] + [c.name for c in self.categories]
 
     @property
+    def unit_names(self) -> list[str]:
+        categories = [f"{c.name} = {word}" for c in self.categories for word in c.categories]
+        return [column.name for column in self.numbers] + categories
+
+    @property
     def width(self) -> int:
         return len(self.numbers) + sum(len(column.categories) for column in self.categories)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning.pytorch.loggers import MLFlowLogger
@@ -14,6 +15,8 @@ from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from lightning_rbm import __version__
 from lightning_rbm.models.checkpoints import settings
 from lightning_rbm.models.lifecycle import EncoderModule
+from lightning_rbm.models.mcae import MCAE
+from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.store import Store
 
 
@@ -25,10 +28,12 @@ class RunOptions:
         name: The run's name. By default it tells the recipe and the data.
         experiment: The experiment to file it under. By default MLFLOW_EXPERIMENT_NAME, or
             lightning_rbm.
+        pictures: Whether to draw the run's pictures, which takes a few seconds.
     """
 
     name: str | None = None
     experiment: str | None = None
+    pictures: bool = True
 
 
 class Run:
@@ -78,10 +83,17 @@ class Run:
             _ = logger.experiment  # Its first use changes MLflow's global store.
         return logger
 
-    def report(self, model: EncoderModule) -> None:
+    def report(self, model: EncoderModule, options: RunOptions) -> None:
         """What is known only once the fit is over."""
+        client = self.store.client
         if model.collapse:
-            self.store.client.set_tag(self.id, "collapse", model.collapse)
+            client.set_tag(self.id, "collapse", model.collapse)
+        if isinstance(model, MCAE):
+            for count, quality in model.count_curve.items():
+                client.log_metric(self.id, "quality_by_cluster_count", quality, step=count)
+        with TemporaryDirectory() as scratch:
+            write_artifacts(model, Path(scratch), options.pictures)
+            client.log_artifacts(self.id, scratch)
 
     def end(self, status: str) -> None:
         self.store.client.set_terminated(self.id, status)

@@ -20,7 +20,9 @@ from lightning_rbm.tracking.store import Store
 def fit_shop(lightning, shop_file):
     def fit_shop(recipe, *more):
         data = ("--data.path", shop_file, "--data.label", "label")
-        return lightning("fit", "--model.epochs", 2, *data, *more, "--config", recipe)
+        return lightning(
+            "fit", "--model.epochs", 2, "--run.pictures", False, *data, *more, "--config", recipe
+        )
 
     return fit_shop
 
@@ -178,3 +180,27 @@ def test_a_new_process_predicts_without_importing_lightning(fit_shop, shop, shop
     assert output.stdout.split() == [
         str(c) for c in lightning_rbm.load("models:/shop/1").predict(shop)
     ]
+
+
+def test_an_id_is_carried_through_as_spelled(lightning, shop):
+    shop.insert(0, "Ref", [f"{n:05}" for n in range(len(shop))])
+    shop.to_csv("rows.csv", index=False)
+    output = lightning(
+        "fit",
+        "-c",
+        "mcrgrbm",
+        "--data.path=rows.csv",
+        "--data.id=ref",
+        "--model.epochs=1",
+        "--run.pictures=false",
+    )
+    model = printed("Model", output)
+    for command in (("encode", model, "rows.csv"), ("predict", "--ckpt_path", "last")):
+        assert lightning(*command).startswith("Ref,prediction,code_1")
+        assert lightning(*command).splitlines()[8].startswith("00007,")
+    assert (
+        lightning("encode", model, "rows.csv", "--data.id", "region")
+        .splitlines()[1]
+        .startswith("North,")
+    )
+    assert "Ref" not in lightning_rbm.load(model).encode(shop.drop(columns="Ref"))

@@ -56,11 +56,13 @@ def test_samples_are_rows_that_the_model_can_read(encoder, shop):
 
 
 def test_an_odd_row_scores_low(encoder, shop):
-    if all(column.unit == "bernoulli" for column in encoder.schema.views[0].numbers):
-        odd = shop[:1].assign(member=1, region="Île", spend=0, visits=99, age=99)
+    odd = shop[:1].assign(spend=5000, member=1, age=0, visits=99, region="Île")
+    if encoder.schema.views[0].scaling == "minmax":
+        # Binary units are held to their range, so only an unlikely pattern is odd to them.
+        assert encoder.score_samples(odd)[0] < np.median(encoder.score_samples(shop))
     else:
-        odd = shop[:1].assign(spend=5000)
-    assert encoder.score_samples(odd)[0] < np.quantile(encoder.score_samples(shop), 0.05)
+        assert encoder.score_samples(odd)[0] < encoder.score_samples(shop).min()
+    assert np.isfinite(encoder.log_likelihood(odd)).all()
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,9 @@ def test_a_zero_penalty_is_the_plain_rbm(fit, shop):
 
 def test_without_consistency_each_view_is_a_plain_rbm(fit, shop, shop_views):
     def trained(model):
-        return weights(fit(model, shop, label="label", views=shop_views, test_fraction=0))
+        return weights(
+            fit(model, shop, label="label", views=shop_views, test_fraction=0, scaling="range")
+        )
 
     shared = PLAIN | {"eta": 1.0, "learning_rate": 0.01, "weight_decay": 0.0}
     assert torch.equal(trained(ExpPCRBM(consistency=0, **shared)), trained(MCAE(3, **shared)))

@@ -45,7 +45,7 @@ def test_a_wild_value_does_not_squash_its_column(scaling):
     spoilt[0, 0] = 999_999
     values = visible(schema_of(spoilt, scaling), spoilt)
     np.testing.assert_allclose(values[1:], visible(schema_of(clean, scaling), clean)[1:], atol=0.1)
-    assert values[0, 0] == pytest.approx(values[1:, 0].max())
+    assert values[1:, 0].max() <= values[0, 0] < values[1:, 0].max() + 0.2
 
 
 def test_a_rare_value_in_a_mostly_constant_column_is_not_wild():

@@ -1,0 +1,95 @@
+import gzip
+from types import SimpleNamespace
+
+import arff
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import datasets
+
+from lightning_rbm import InputError, RBMDataModule
+from lightning_rbm.data import readers
+from lightning_rbm.data.module import Needs
+
+
+def source(path, label="label", **options):
+    return RBMDataModule(path, label=label, **options).source
+
+
+def test_a_spreadsheet_with_a_title_and_an_empty_sheet(shop, tmp_path):
+    with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="Notes")
+        shop.to_excel(book, sheet_name="Customers", index=False, startrow=2, startcol=1)
+        book.sheets["Customers"]["B1"] = "Our customers"
+    assert source(tmp_path / "shop.xlsx").fingerprint == source(shop).fingerprint
+
+
+def test_of_two_sheets_one_must_be_named(shop, tmp_path):
+    with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
+        shop[:9].to_excel(book, sheet_name="Old", index=False)
+        shop.to_excel(book, sheet_name="New", index=False)
+    with pytest.raises(InputError, match=r"'Old', 'New'.*--data\.sheet"):
+        source(tmp_path / "shop.xlsx")
+    assert len(source(tmp_path / "shop.xlsx", sheet="New").table) == len(shop)
+
+
+def test_arff(shop, tmp_path):
+    kinds = {"region": ["North", "South", "Île"], "label": "STRING", "member": ["0", "1"]}
+    attributes = [(name, kinds.get(name, "NUMERIC")) for name in shop]
+    rows = shop.astype(object).where(shop.notna(), None).to_numpy().tolist()
+    text = arff.dumps({"relation": "shop", "attributes": attributes, "data": rows})
+    (tmp_path / "shop.arff").write_text(text, encoding="utf-8", newline="\r\n")
+    data = RBMDataModule(tmp_path / "shop.arff", label="label")
+    assert data.source.fingerprint == source(shop).fingerprint
+    data.prepare_to_fit(Needs("auto", False, None, 0))
+    assert [column.name for column in data.schema.views[0].categories] == ["member", "region"]
+
+
+def test_dense_and_sparse_matrices_with_labels_in_a_file_of_their_own(tmp_path):
+    matrix = np.array([[0, 1.5], [2, 0], [0, 0]])
+    np.save(tmp_path / "rows.npy", matrix)
+    np.save(tmp_path / "labels.npy", np.array([7, 3, 7]))
+    sparse.save_npz(tmp_path / "rows.npz", sparse.coo_matrix(matrix))
+    labels = {"file": tmp_path / "labels.npy"}
+    dense, thin = (source(tmp_path / name, labels) for name in ("rows.npy", "rows.npz"))
+    np.testing.assert_array_equal(dense.table.numbers, matrix)
+    np.testing.assert_array_equal(thin.table.numbers.toarray(), matrix)
+    assert dense.labels.codes.tolist() == thin.labels.codes.tolist() == [1, 0, 1]
+
+
+def test_a_pickle_is_never_loaded(tmp_path):
+    np.save(tmp_path / "rows.npy", np.array([[{}, {}]], dtype=object))
+    with pytest.raises(InputError, match=r"rows\.npy cannot be read"):
+        source(tmp_path / "rows.npy", None)
+
+
+@pytest.mark.parametrize(
+    "suffix", ["xlsx", "parquet", "arff", "npy", "npz", "mat", "csv.gz", "xls"]
+)
+def test_a_file_that_is_not_what_its_name_says(tmp_path, suffix):
+    (tmp_path / f"table.{suffix}").write_text("a,b\n1,2\n" * 30)
+    with pytest.raises(InputError, match=f"table.{suffix}"):
+        source(tmp_path / f"table.{suffix}", None)
+
+
+def test_a_file_that_unpacks_past_the_limit(shop, tmp_path, monkeypatch):
+    (tmp_path / "big.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 5000))
+    shop.to_excel(tmp_path / "big.xlsx")
+    monkeypatch.setattr(readers, "MAX_TEXT_BYTES", 10_000)
+    for name in ("big.csv.gz", "big.xlsx"):
+        with pytest.raises(InputError, match="past the limit"):
+            source(tmp_path / name)
+
+
+def test_openml(shop, monkeypatch):
+    def fetch_openml(*, data_id, as_frame, **_):
+        if data_id != 61:
+            raise OSError("no route")
+        return SimpleNamespace(frame=shop, target_names=["label"])
+
+    monkeypatch.setattr(datasets, "fetch_openml", fetch_openml)
+    assert source("openml:61", "target").labels.classes == ("loyal", "thrifty", "young")
+    assert source("openml:61", None).label_columns == ("target",)
+    with pytest.raises(InputError, match="openml:62 cannot be fetched: no route"):
+        source("openml:62")

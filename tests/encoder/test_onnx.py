@@ -1,0 +1,49 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from lightning_rbm import MCAE, PCRBM, ExpPCRBM
+
+
+def run(path, rows):
+    session = onnxruntime.InferenceSession(path)
+    columns = {
+        name: json.loads(value)
+        for name, value in session.get_modelmeta().custom_metadata_map.items()
+    }
+    inputs = {
+        "numbers": rows[columns["numbers"]].to_numpy(float),
+        "categories": rows[columns["categories"]].fillna("").to_numpy(object),
+    }
+    return session.run(None, {given.name: inputs[given.name] for given in session.get_inputs()})
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (lambda: MCAE(3, epochs=1), {"scaling": {"money": "tfidf"}}),
+        (lambda: ExpPCRBM(epochs=1), {}),
+        (lambda: PCRBM(epochs=1, hidden_units="softplus"), {"views": {"a": "spend", "b": "age"}}),
+    ],
+    ids=["clusters", "mixed heads", "view heads"],
+)
+def test_onnxruntime_alone_gives_the_encoders_answers(
+    model, options, fit, lightning, shop, shop_views, tmp_path
+):
+    shop.loc[::9, "label"] = None
+    encoder = fit(model(), shop, label="label", **{"views": shop_views} | options).encoder
+    encoder.save("saved")
+    lightning("export", "saved", "--output", "model.onnx")
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+
+    shop.loc[0, ["spend", "visits"]] = None
+    shop.loc[1, ["age", "member", "region"]] = None
+    shop.loc[2:3, "region"] = ["NORTH", "Atlantis"]
+    for rows in (shop, shop[:1], shop[1:3]):
+        codes, probabilities, prediction = run("model.onnx", rows)
+        np.testing.assert_allclose(codes, encoder.transform(rows), atol=1e-4)
+        np.testing.assert_allclose(probabilities, encoder.predict_proba(rows), atol=1e-4)
+        assert list(prediction) == list(encoder.predict(rows))
+    assert np.isnan(run("model.onnx", shop[:1].assign(age=None, member=None, region=None))[1]).all()
