@@ -5,6 +5,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from lightning_rbm import __version__
 from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.contestants import contestant
 from lightning_rbm.comparison.plan import Plan
+from lightning_rbm.errors import notices
 from lightning_rbm.evaluation.metrics import Scores
 from lightning_rbm.tracking.store import Store
 
@@ -119,7 +121,8 @@ class Comparison:
         self._client.log_batch(run_id, params=[Param(k, str(v)) for k, v in cell.place.items()])
         started = time.perf_counter()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            # What there is to say about a set was said when it was read.
+            with warnings.catch_warnings(action="ignore"), _without_notices():
                 scores = cell.run() | {"seconds": time.perf_counter() - started}
         except Exception as error:  # One method's failure, whatever it is, must not end the rest.
             message = f"{type(error).__name__}: {error}"[:1000]
@@ -133,3 +136,12 @@ class Comparison:
 
     def _search(self, condition: str) -> list[Any]:
         return list(self._client.search_runs([self._experiment], condition, max_results=50_000))
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    before, notices.disabled = notices.disabled, True
+    try:
+        yield
+    finally:
+        notices.disabled = before

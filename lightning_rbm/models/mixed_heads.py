@@ -18,7 +18,7 @@ _GAINS = torch.logspace(-0.3, 2, 30)
 _CENTRES = 1000
 _TUNING_ROWS = 4000
 # With too few labels to hold any out: a middling penalty, and the gain that it usually gets.
-_UNTUNED = _KERNEL_PENALTIES.index(1), 12.0
+_UNTUNED = _KERNEL_PENALTIES.index(1), 20.0
 
 
 def fit_mixed_heads(
@@ -124,7 +124,7 @@ class _Path:
         gram, moment = bumps.T @ bumps, bumps.T @ (target - prior).double()
         norm = bumps[: len(gram)] + 1e-3 * torch.eye(len(gram), device=gram.device)
         for penalty in self.penalties:
-            yield torch.linalg.solve(gram + penalty * norm, moment).float(), prior
+            yield moment.cholesky_solve(torch.linalg.cholesky(gram + penalty * norm)).float(), prior
 
 
 def _relevance(x: Tensor, target: Tensor) -> Tensor:

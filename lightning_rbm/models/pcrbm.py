@@ -9,13 +9,14 @@ from torch import Tensor
 
 from lightning_rbm.core.contrastive import Contrast
 from lightning_rbm.core.penalties import posterior_consistency
+from lightning_rbm.core.rbm import Sampling
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.readouts import Readout
 from lightning_rbm.errors import InputError, listing, require, require_at_least, require_choice
 from lightning_rbm.evaluation.metrics import Scores, classification_scores
-from lightning_rbm.models.base import Penalty, RBMModule
+from lightning_rbm.models.base import Penalty, RBMModule, Schedule
 from lightning_rbm.models.fitting import Labelled
 from lightning_rbm.models.lifecycle import Part
 from lightning_rbm.models.mixed_heads import fit_mixed_heads
@@ -194,13 +195,15 @@ class PCRBM(ExpPCRBM):
         *,
         hidden_sizes: Sequence[Width] = (100,),
         visible_units: str = "bernoulli",
-        consistency: float = 2.0,
+        consistency: float = 8.0,
         blocks: Blocks = "none",
         heads: Heads = "views",
-        head_steps: int = 100,
+        head_steps: int = 40,
         eta: float = 1.0,
         epochs: int = 50,
         learning_rate: float = 0.003,
+        schedule: Schedule = "constant",
+        sampling: Sampling = "all",
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -213,6 +216,8 @@ class PCRBM(ExpPCRBM):
             eta=eta,
             epochs=epochs,
             learning_rate=learning_rate,
+            schedule=schedule,
+            sampling=sampling,
             **kwargs,
         )
 

@@ -11,7 +11,7 @@ from lightning_rbm.encoder.activity import Activity, mean_over_views
 from lightning_rbm.encoder.readouts import ViewHeads
 from lightning_rbm.models.fitting import FOLDS, Labelled, minimise, stratified_folds
 
-_WEIGHT_DECAY = 0.1
+_WEIGHT_DECAY = 1.5e-4
 
 
 def fit_view_heads(
@@ -40,7 +40,7 @@ def fit_view_heads(
         def error() -> Tensor:
             mean = mean_over_views(by_view, val.activity.present * logits.softmax(0)[:, None])
             # The second term keeps a few validation rows from silencing a view.
-            return (mean - targets).square().sum() + logits.square().sum() / 2
+            return (mean - targets).square().sum() + logits.square().sum()
 
         minimise(error, [logits], steps)
         shares = logits.detach().softmax(0)
@@ -58,7 +58,7 @@ def _fit_heads(rows: Activity, labels: Tensor, n_classes: int, steps: int) -> tu
 
     def error() -> Tensor:
         errors = (torch.baddbmm(bias, centred, weight).softmax(2) - targets).square().sum(2)
-        return (errors * rows.present).sum() + _WEIGHT_DECAY * weight.square().sum()
+        return (errors * rows.present).sum() + _WEIGHT_DECAY * len(labels) * weight.square().sum()
 
     minimise(error, [weight, bias], steps)
     return weight.detach(), (bias - centre @ weight).detach()

@@ -13,10 +13,12 @@ model:
     blocks: none
     heads: views         # by squared error; their weights a_k are fitted on validation rows
     eta: 1.0             # the likelihood's weight
-    consistency: 2.0     # the paper's lambda
+    consistency: 8.0     # the paper's lambda
     # The paper leaves these open.
     epochs: 50
-    head_steps: 100
+    head_steps: 40
     learning_rate: 0.003
+    schedule: constant
+    sampling: all
 data:
   batch_size: 100
