@@ -71,7 +71,8 @@ def _beside_baselines(folder: Path, data: dict[str, Any], seeds: int = 3) -> str
         [
             markdown.table(report.table("nmi").drop(columns="one cluster"), "NMI"),
             table(pd.DataFrame({"nmi": nmi.mean()} | means).T, "Mean"),
-            f"Behind the best baseline by more than 0.005: {markdown.escape(', '.join(losses) or 'none')}. "
+            "Behind the best baseline by more than 0.005: "
+            f"{markdown.escape(', '.join(losses) or 'none')}. "
             f"The least lead over k-means is {(nmi['cluster'] - nmi['k-means']).min():+.3f}.",
         ]
     )
@@ -115,8 +116,8 @@ def automatic(folder: Path) -> str:
     chosen = ", ".join(f"{name} {row.auto:.0f} ({row.told:.0f})" for name, row in counts.iterrows())
     return (
         f"It is right on {(error == 0).sum()} of {len(error)} sets and within one on "
-        f"{(error <= 1).sum()}. Its mean absolute error is {error.mean():.1f} clusters, and its mean "
-        f"NMI {nmi['auto'].mean():.3f}, against {nmi['told'].mean():.3f} when told the number.\n\n"
+        f"{(error <= 1).sum()}. Its mean absolute error is {error.mean():.1f} clusters, and its "
+        f"mean NMI {nmi['auto'].mean():.3f}, against {nmi['told'].mean():.3f} when told.\n\n"
         f"Chosen (and true): {markdown.escape(chosen)}."
     )
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lightning_rbm.models.mcae import MCAE, McrGRBM, McrRBM
     from lightning_rbm.models.pcrbm import PCRBM, ExpPCRBM
     from lightning_rbm.tracking.loading import load
+    from lightning_rbm.tracking.registry import register
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "SmoothUnits",
     "TrainingError",
     "load",
+    "register",
 ]
 
 # Names are imported on first use, so that loading an encoder never imports Lightning.
@@ -50,6 +52,7 @@ _HOMES = {
     "SmoothUnits": "core.smooth",
     "TrainingError": "errors",
     "load": "tracking.loading",
+    "register": "tracking.registry",
 }
 
 

@@ -62,7 +62,9 @@ def shop_views():
 @pytest.fixture(scope="session")
 def trainer():
     quiet = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
-    return lambda **options: Trainer(accelerator="cpu", **dict.fromkeys(quiet, False) | options)
+    return lambda **options: Trainer(
+        **{"accelerator": "cpu"} | dict.fromkeys(quiet, False) | options
+    )
 
 
 @pytest.fixture(scope="session")

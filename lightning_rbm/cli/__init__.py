@@ -19,6 +19,7 @@ _COMMANDS = {
     "test": ("training", "Score a checkpoint on its test rows, or on another table."),
     "predict": ("training", "Write a checkpoint's predictions and codes."),
     "encode": ("encode", "Write a registered model's predictions and codes."),
+    "register": ("register", "Register an encoder that is saved in a folder."),
     "export": ("export", "Write a registered model as ONNX."),
     "compare": ("compare", "Run methods on data sets, and test which differ."),
     "ui": ("ui", "Open the MLflow UI on the store that fit writes to."),
@@ -75,7 +76,7 @@ def _plain_messages() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(
-                f"Warning: {message}", file=sys.stderr
+                f"Warning: {without_passwords(str(message))}", file=sys.stderr
             )
             yield
     finally:

@@ -72,9 +72,13 @@ class LastCheckpoint(Checkpoint):
         due = time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_CHECKPOINTS
         if trainer.strategy.broadcast(due) or fit_is_ending(trainer):
             partial = self.path.with_suffix(".partial")
-            trainer.save_checkpoint(partial)
-            if trainer.is_global_zero:
-                partial.replace(self.path)
+            try:
+                trainer.save_checkpoint(partial)
+                if trainer.is_global_zero:
+                    partial.replace(self.path)
+            finally:
+                if trainer.is_global_zero:
+                    partial.unlink(missing_ok=True)
             self._saved_at = time.monotonic()
 
     def on_save_checkpoint(

@@ -1,10 +1,8 @@
 """`lightning fit`, `validate`, `test` and `predict`: LightningCLI, with each fit tracked."""
 
-import shlex
-import sys
+import os
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,12 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from mlflow.exceptions import MlflowException
 
 from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, arrange
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint
+from lightning_rbm.cli.endings import conclude, marking_failure
 from lightning_rbm.cli.output import check_output, write_frame
 from lightning_rbm.cli.parser_errors import one_line
 from lightning_rbm.data.module import RBMDataModule
@@ -29,9 +27,10 @@ from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model kno
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.quiet import quiet_libraries
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.registry import Registry, publish
+from lightning_rbm.tracking.logger import PatientLogger
+from lightning_rbm.tracking.registry import Registry
 from lightning_rbm.tracking.run import Run, RunOptions
-from lightning_rbm.tracking.store import Store
+from lightning_rbm.tracking.store import Store, environment
 
 # Small models train faster on a CPU than on a GPU, so one is used only when asked for.
 _TRAINER_DEFAULTS = {
@@ -40,13 +39,15 @@ _TRAINER_DEFAULTS = {
     "max_epochs": -1,
     "enable_model_summary": False,
 }
+# MLflow's own number would hold a fit up for minutes once its server is gone.
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 # What a checkpoint remembers of the command, beside the model's own settings.
 _REMEMBERED = ("seed_everything", "data", "registry", "run")
 
 
 def run(command: str, args: Sequence[str]) -> None:
     try:
-        with quiet_libraries():
+        with quiet_libraries(), environment({_RETRIES: os.environ.get(_RETRIES, "2")}):
             warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
             TrainingCLI(arrange(command, args))
     except (ArgumentError, MisconfigurationException) as error:
@@ -112,7 +113,7 @@ class TrainingCLI(LightningCLI):
         if fitting and options.enable_checkpointing is not False:
             callbacks.append(self._last)
         if not fitting:
-            kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False}
+            kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False, "devices": 1}
         loggers = [logger for logger in _as_list(options.logger) if not isinstance(logger, bool)]
         return super().instantiate_trainer(
             callbacks=callbacks, logger=loggers, enable_autolog_hparams=False, **kwargs
@@ -127,14 +128,10 @@ class TrainingCLI(LightningCLI):
             return
         print(summary.describe_data(self.datamodule), flush=True)
         run = self._open_run()
-        with self._marking_failure(run):
+        with marking_failure(run, self._last.path):
             self.trainer.fit(**kwargs)
-            if self.model.untrained:
-                raise TrainingError(self.model.untrained)
-            self.model.finish()
-            run.report(self.model, self._get(self.config_init, "run"))
-            registry = self._get(self.config_init, "registry")
-            uri = publish(self.model.encoder, run.store, run.id, registry)
+            options, registry = (self._get(self.config_init, key) for key in ("run", "registry"))
+            uri = conclude(self.model, run, options, registry, self._last.path.parent)
         if self.model.scores:
             print(summary.describe_scores(self.model.scores))
         saved = self._last.path if self._last.path.exists() else None
@@ -164,7 +161,7 @@ class TrainingCLI(LightningCLI):
         run = run or Run.start(
             store, self._get(self.config_init, "run"), recipe, self.model, config
         )
-        self.trainer.loggers = [run.logger(), *self.trainer.loggers]
+        self.trainer.loggers = [PatientLogger(store, run.id), *self.trainer.loggers]
 
         folder = Path(
             self._get(self.config, "trainer").default_root_dir or ".", "checkpoints", run.id
@@ -178,22 +175,6 @@ class TrainingCLI(LightningCLI):
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 callback.dirpath = folder
         return run
-
-    @contextmanager
-    def _marking_failure(self, run: Run) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            # Lightning turns Ctrl+C into exit status 1, and SIGTERM into 0.
-            stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-            with suppress(MlflowException):
-                run.end("KILLED" if stopped else "FAILED")
-            if not stopped:
-                raise
-            if self._last.path.exists():
-                resume = shlex.join(["lightning", "fit", "--ckpt_path", str(self._last.path)])
-                print(f"Stopped; nothing is registered. To resume: {resume}", file=sys.stderr)
-            sys.exit(143 if isinstance(error, SIGTERMException) else 130)
 
 
 def _as_list(option: Any) -> list[Any]:

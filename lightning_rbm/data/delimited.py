@@ -12,6 +12,7 @@ import pandas as pd
 from lightning_rbm.data.decimals import decimal_mark, plain_numbers
 from lightning_rbm.data.layout import HEAD_LINES, Layout, check_last_row, find_header
 from lightning_rbm.errors import InputError, require
+from lightning_rbm.schema.table import require_width
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -26,6 +27,9 @@ def parse_delimited(text: str, layout: Layout, verbatim: Collection[str] | None)
         for number, line in enumerate(io.StringIO(text, newline=None), 1)
         if number not in layout.skip_lines
     ]
+    require_width(
+        max((max(map(line.count, _SEPARATORS)) for line in lines[:HEAD_LINES]), default=0)
+    )
     separator = _separator(lines, layout.separator)
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]

@@ -221,6 +221,9 @@ class RBMDataModule(LightningDataModule):
         return self._sampler.n_blocks
 
     def train_dataloader(self) -> DataLoader[Batch]:
+        if self.trainer is not None:
+            self._sampler.rank = self.trainer.global_rank
+            self._sampler.num_replicas = self.trainer.world_size
         return self._loader(self._sampler)
 
     def val_dataloader(self) -> DataLoader[Batch]:

@@ -234,7 +234,7 @@ class RBMModule(EncoderModule):
         for group in optimizer.param_groups:
             group["lr"] = self._rate(batch_idx)
         optimizer.zero_grad()
-        self.manual_backward(loss)
+        self._backward(loss)
         optimizer.step()
         self.finished = False
 
@@ -255,6 +255,30 @@ class RBMModule(EncoderModule):
     def load_training_state(self, state: dict[str, Any]) -> None:
         self._resumed_generator = state["generator"]
         self.contrastive_divergence.chains = dict(state["chains"])
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        """Lightning's walk through a batch is slow beside a small step."""
+        return (
+            batch
+            if device.type == "cpu"
+            else super().transfer_batch_to_device(batch, device, dataloader_idx)
+        )
+
+    def _backward(self, loss: Tensor) -> None:
+        """DDP waits for a gradient of every parameter, so resting layers get one, to be dropped."""
+        resting: list[Tensor] = []
+        if self.layerwise and self.trainer.world_size > 1:
+            layers = (
+                item for stack in self.encoder.views.values() for item in enumerate(stack.layers)
+            )
+            resting = [
+                p for depth, layer in layers if depth not in self.depths for p in layer.parameters()
+            ]
+        self.manual_backward(sum((0 * parameter.sum() for parameter in resting), start=loss))
+        for parameter in resting:
+            parameter.grad = None
 
     def _likelihood_weight(self, layer: RBM) -> float:
         if self.blocks != "neighbours":

@@ -1,6 +1,7 @@
 """This package's part of a Lightning checkpoint, and the terms on which a fit resumes."""
 
 import json
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ FORMAT = 1
 def read(path: str) -> dict[str, Any]:
     require(Path(path).is_file(), f"There is no checkpoint {path}.")
     try:
+        with zipfile.ZipFile(path) as archive:  # torch does not check the checksums it writes.
+            require(archive.testzip() is None, "A checksum is wrong.")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # What torch raises depends on where the damage is.
         raise InputError(f"{path} is cut short, altered, or not a checkpoint.") from error

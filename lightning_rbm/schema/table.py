@@ -14,6 +14,8 @@ from scipy import sparse
 from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.schema.cells import GAPS, as_number, fold
 
+MAX_COLUMNS = 1_000_000
+
 # A two-dimensional NumPy array or SciPy sparse array.
 Matrix = Any
 # A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
@@ -96,7 +98,12 @@ def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
     return np.hstack(matrices)
 
 
+def require_width(width: int) -> None:
+    require(width <= MAX_COLUMNS, f"There are {width:,} columns, and {MAX_COLUMNS:,} is the limit.")
+
+
 def numbered(width: int) -> tuple[str, ...]:
+    require_width(width)
     return tuple(str(position) for position in range(1, width + 1))
 
 
@@ -105,8 +112,9 @@ def as_table(rows: Rows) -> Table:
     if isinstance(rows, Table):
         return rows
     if sparse.issparse(rows):
-        matrix = sparse.csr_array(rows, dtype=np.float64)
-        return Table(numbered(matrix.shape[1]), matrix, has_header=False)
+        return Table(
+            numbered(rows.shape[1]), sparse.csr_array(rows, dtype=np.float64), has_header=False
+        )
     if isinstance(rows, Mapping) and rows and all(np.ndim(part) == 2 for part in rows.values()):
         return join_views({str(view): as_table(part) for view, part in rows.items()})
     if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype in (np.float32, np.float64):
@@ -155,6 +163,7 @@ def join_views(views: Mapping[str, Table], beside: Table | None = None) -> Table
 
 
 def column_names(frame: pd.DataFrame) -> tuple[str, ...]:
+    require_width(frame.shape[1])
     if not _has_header(frame):
         return numbered(frame.shape[1])
     names = tuple(str(name).strip() for name in frame.columns)

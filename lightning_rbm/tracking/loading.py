@@ -25,18 +25,13 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
         return _from_folder(Path(uri))
 
     # Imported here, since a folder needs no MLflow.
-    import mlflow
-    from mlflow.exceptions import MlflowException
+    from lightning_rbm.tracking.store import STORE_ERRORS, Store
 
-    from lightning_rbm.tracking.store import Store
-
-    if tracking_uri is None and mlflow.is_tracking_uri_set():
-        tracking_uri = mlflow.get_tracking_uri()
     store = Store(tracking_uri, create=False)
     with TemporaryDirectory() as scratch:
         try:
             folder = store.download(uri, scratch)
-        except (MlflowException, OSError) as error:
+        except STORE_ERRORS as error:
             raise InputError(without_passwords(f"{uri} cannot be loaded: {error}")) from None
         return _from_folder(Path(folder))
 

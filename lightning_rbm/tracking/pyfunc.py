@@ -10,7 +10,9 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError
+from lightning_rbm.errors import InputError, require
+
+MAX_REQUEST_CELLS = 200_000_000
 
 
 class EncoderModel(PythonModel):
@@ -24,6 +26,10 @@ class EncoderModel(PythonModel):
         params: dict[str, Any] | None = None,
     ) -> pd.DataFrame:
         try:
+            require(
+                getattr(model_input, "size", 0) <= MAX_REQUEST_CELLS,
+                f"A request may have {MAX_REQUEST_CELLS:,} cells. Send the rows in pieces.",
+            )
             return self.encoder.encode(model_input)
         except InputError as error:
             raise MlflowException(str(error), error_code=BAD_REQUEST) from error

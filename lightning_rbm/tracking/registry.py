@@ -1,6 +1,7 @@
 """Logging an encoder as an MLflow model, and registering it."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,8 @@ import mlflow
 from mlflow.exceptions import MlflowException
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import require
+from lightning_rbm.errors import InputError, require
+from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.store import Store
 
 _PACKAGE = Path(__file__).parents[1]
@@ -45,9 +47,26 @@ class Registry:
             )
 
 
+def register(
+    encoder: Encoder,
+    name: str | None,
+    alias: str | None = None,
+    *,
+    tracking_uri: str | None = None,
+    run_id: str | None = None,
+) -> str:
+    """Register an encoder as a new version, in this run or a new one, and return its URI."""
+    registry, store = Registry(name, alias), Store(tracking_uri)
+    try:
+        run_id = run_id or store.client.create_run(store.experiment_id()).info.run_id
+        return publish(encoder, store, run_id, registry)
+    except MlflowException as error:
+        raise InputError(without_passwords(f"MLflow: {error.message}")) from None
+
+
 def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> str:
     """Log the encoder to the run, register it if it has a name, and return its URI."""
-    with TemporaryDirectory() as scratch, store.as_default(), mlflow.start_run(run_id):
+    with TemporaryDirectory() as scratch, store.as_default(), mlflow.start_run(run_id, nested=True):
         encoder.save(Path(scratch, "encoder"))
         logged = mlflow.pyfunc.log_model(
             name="encoder",
@@ -69,6 +88,11 @@ def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> 
         number = store.client.create_model_version(
             registry.name, logged.model_uri, run_id, model_id=logged.model_id
         ).version
-        if registry.alias is not None:
-            store.client.set_registered_model_alias(registry.name, registry.alias, number)
+        try:
+            if registry.alias is not None:
+                store.client.set_registered_model_alias(registry.name, registry.alias, number)
+        except BaseException:
+            with suppress(MlflowException):
+                store.client.delete_model_version(registry.name, number)
+            raise
     return f"models:/{registry.name}/{number}"

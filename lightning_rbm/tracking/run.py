@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from lightning.pytorch.loggers import MLFlowLogger
 from mlflow.entities import Dataset, DatasetInput, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
@@ -77,15 +76,13 @@ class Run:
         store.client.update_run(run_id, status="RUNNING")
         return cls(store, run_id)
 
-    def logger(self) -> MLFlowLogger:
-        logger = MLFlowLogger(tracking_uri=self.store.uri, run_id=self.id)
-        with self.store.as_default():
-            _ = logger.experiment  # Its first use changes MLflow's global store.
-        return logger
-
     def report(self, model: EncoderModule, options: RunOptions) -> None:
         """What is known only once the fit is over."""
         client = self.store.client
+        logged = client.get_run(self.id).data.metrics
+        for name, value in model.scores.items():  # In case the logger gave up.
+            if name not in logged:
+                client.log_metric(self.id, name, value, step=model.global_step)
         if model.collapse:
             client.set_tag(self.id, "collapse", model.collapse)
         if isinstance(model, MCAE):

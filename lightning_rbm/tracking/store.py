@@ -14,12 +14,16 @@ from mlflow.exceptions import MlflowException
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
 
+STORE_ERRORS = (MlflowException, OSError)
+
 _GLOBAL_STORE = threading.Lock()
-_PROBE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
+_PROBE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 
 
 class Store:
     def __init__(self, uri: str | None = None, *, create: bool = True) -> None:
+        if uri is None and mlflow.is_tracking_uri_set():
+            uri = mlflow.get_tracking_uri()
         self.uri = tracking_uri(uri)
         self._file = database_file(self.uri)
         if self._file and not self._file.exists():
@@ -31,11 +35,11 @@ class Store:
             self._file.parent.mkdir(parents=True, exist_ok=True)
         try:
             # MLflow would try an unreachable server again for minutes.
-            with self.lock() if create else nullcontext(), environment(_PROBE if create else {}):
+            with _GLOBAL_STORE, self.lock() if create else nullcontext(), environment(_PROBE):
                 self.client = MlflowClient(self.uri)
                 self.client.search_registered_models(max_results=1)
-        except MlflowException as error:
-            message = f"The MLflow store {self.uri} cannot be opened: {error.message}"
+        except Exception as error:  # Each kind of store has errors of its own.
+            message = f"The MLflow store {self.uri} cannot be opened: {str(error).splitlines()[0]}"
             raise InputError(without_passwords(message)) from None
 
     def lock(self) -> AbstractContextManager[Any]:
@@ -75,11 +79,13 @@ class Store:
 
 
 @contextmanager
-def environment(defaults: dict[str, str]) -> Iterator[None]:
-    added = {name: value for name, value in defaults.items() if name not in os.environ}
-    os.environ.update(added)
+def environment(values: dict[str, str]) -> Iterator[None]:
+    """MLflow takes its timeouts from the environment alone."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
         yield
     finally:
-        for name in added:
-            del os.environ[name]
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

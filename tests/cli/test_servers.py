@@ -1,0 +1,135 @@
+"""Real MLflow servers, on localhost."""
+
+import io
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+import requests
+
+import lightning_rbm
+from lightning_rbm import ExpPCRBM
+from lightning_rbm.tracking.store import Store
+
+http = requests.Session()
+http.trust_env = False
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def server(*command):
+    port = free_port()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    process = subprocess.Popen(
+        [sys.executable, "-m", *command, "--port", str(port)],
+        env=environment,
+        start_new_session=True,
+    )
+    try:
+        for _ in range(900):
+            assert process.poll() is None
+            with suppress(requests.ConnectionError):
+                if http.get(f"http://127.0.0.1:{port}/health").ok:
+                    break
+            time.sleep(0.2)
+        yield f"127.0.0.1:{port}"
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_a_fit_on_a_tracking_server(
+    lightning, store, shop, shop_file, monkeypatch, capsys, tmp_path
+):
+    options = ("--backend-store-uri", store.uri, "--workers", "1", "--host", "127.0.0.1")
+    with server("mlflow", "server", *options) as address:
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@{address}")
+        output = lightning(
+            "fit",
+            "-c",
+            "mcrgrbm",
+            "--data.path",
+            shop_file,
+            "--model.epochs=1",
+            "--registry.name=m",
+            "--run.pictures=false",
+        )
+        assert len(lightning_rbm.load("models:/m/1").predict(shop)) == len(shop)
+        (run,) = Store().client.search_runs([Store().experiment_id()])
+        assert run.info.status == "FINISHED"
+        assert "secret" not in output + lightning("ui")
+    assert list(tmp_path.glob("mlartifacts/**/encoder.json"))
+    written = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert not [path for path in written if b"me:secret" in path.read_bytes()]
+
+
+def test_a_server_that_is_not_there_is_named_before_training(refused, shop_file, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
+    message = refused("fit", "-c", "cluster", "--data.path", shop_file)
+    assert "http://me:***@127.0.0.1" in message
+    assert "secret" not in message
+    assert not Path("checkpoints").exists()
+
+
+def test_a_served_model_agrees_with_encode(fit, store, shop):
+    shop["region"] = shop["region"].map({"North": "007", "South": "1", "Île": "2.50"})
+    encoder = fit(ExpPCRBM(epochs=1), shop, label="label", categorical="region").encoder
+    uri = lightning_rbm.register(encoder, "m")
+    rows = shop.iloc[5:12, ::-1].reset_index(drop=True)
+    folder = store.download(uri, "downloaded")
+
+    with server("mlflow", "models", "serve", "-m", folder, "--env-manager", "local") as address:
+
+        def ask(**request):
+            return http.post(f"http://{address}/invocations", **request)
+
+        def ask_csv(frame):
+            return ask(
+                data=frame.to_csv(index=False).encode(), headers={"Content-Type": "text/csv"}
+            )
+
+        as_json = f'{{"dataframe_split": {rows.to_json(orient="split", index=False)}}}'
+        for answer in (
+            ask_csv(rows),
+            ask(data=as_json, headers={"Content-Type": "application/json"}),
+        ):
+            served = pd.DataFrame(answer.json()["predictions"])
+            pd.testing.assert_frame_equal(
+                served, encoder.encode(rows), check_dtype=False, atol=1e-6
+            )
+        for bad in (rows.drop(columns="spend"), rows.assign(spend="lots")):
+            answer = ask_csv(bad)
+            assert (answer.status_code, "'spend'" in answer.text) == (400, True)
+
+
+def test_the_pyfunc_needs_neither_this_package_nor_lightning(fit, store, shop, shop_file):
+    absent = ["lightning", "sklearn", "datasketch", "torchmetrics"]
+    encoder = fit(ExpPCRBM(epochs=1), shop, label="label").encoder
+    folder = store.download(lightning_rbm.register(encoder, "m"), "downloaded")
+    listed = {line.split("==")[0] for line in Path(folder, "requirements.txt").read_text().split()}
+    assert listed == {"mlflow", "numpy", "pandas", "safetensors", "scipy", "torch"}
+    program = (
+        "import sys, mlflow, pandas\n"
+        f"sys.modules.update(dict.fromkeys({absent}))\n"
+        f"model = mlflow.pyfunc.load_model({folder!r})\n"
+        f"assert sys.modules['lightning_rbm'].__file__.startswith({folder!r})\n"
+        f"print(model.predict(pandas.read_csv({str(shop_file)!r})).to_csv(index=False))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert list(pd.read_csv(io.StringIO(done.stdout))["prediction"]) == list(encoder.predict(shop))
