@@ -31,5 +31,5 @@ class GraphReadout(_Clusterer):
     """The default read-out, on the scaled columns in place of codes."""
 
     def fit_predict(self, rows: np.ndarray) -> np.ndarray:
-        readout, _ = fit_clusters(rows, self.n_clusters, "graph", self.random_state)
+        readout, _ = fit_clusters(rows, rows, self.n_clusters, "graph", self.random_state)
         return readout.assign(torch.from_numpy(rows)).numpy()

@@ -267,6 +267,7 @@ class RBMTransformer(_EncoderEstimator):
             learning_rate=self.learning_rate,
             eta=1.0,
             schedule="constant",
+            sampling="discrete",
         )
         return PlainRBM(**arguments | overrides)
 

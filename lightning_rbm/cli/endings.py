@@ -50,7 +50,7 @@ def conclude(
         flags = [f"--registry.{key}={value}" for key, value in vars(registry).items() if value]
         later = ["lightning", "register", str(folder / "encoder"), f"--run.id={run.id}", *flags]
         raise TrainingError(
-            f"The model is trained, but the MLflow store failed: {str(error).splitlines()[0][:200]}\n"
+            f"The model is trained, but the store failed: {str(error).splitlines()[0][:200]}\n"
             f"The encoder is saved on disk. To register it later: {shlex.join(later)}"
         ) from None
 

@@ -55,8 +55,10 @@ class Report:
 
         def shown(mean: float, deviation: float, failures: float) -> str:
             if np.isnan(mean):
-                return f"{failures:.0f} failed" if failures > 0 else ""
-            return f"{mean:.{digits}f}" + (f" ± {deviation:.{digits}f}" if deviation >= 0 else "")
+                return f"{failures:.0f} failed" if np.nan_to_num(failures) else ""
+            return f"{mean:.{digits}f}" + (
+                f" ± {deviation:.{digits}f}" if not np.isnan(deviation) else ""
+            )
 
         text = np.vectorize(shown, otypes=[object])
         overall = text(means.mean(skipna=False), np.nan, failed.sum())

@@ -71,12 +71,14 @@ def gather(row_set: RowSet, rows: Tensor, embed: Embedding) -> list[Tensor]:
     return [torch.cat(view) for view in zip(*pieces, strict=True)]
 
 
-def search_points(schema: Schema, sample: Batch, n_rows: int, seed: int) -> Embedding:
-    """The visible values as they count towards distance."""
+def search_points(
+    schema: Schema, sample: Batch, n_rows: int, flag_range: float, seed: int
+) -> Embedding:
+    """The visible values, with a change of flag or category as this share of a number's range."""
     generator = Generator().manual_seed(seed)
     maps = {}
     for view in schema.views:
-        maps[view.name] = weights = _unit_weights(view, sample.views[view.name])
+        maps[view.name] = weights = _unit_weights(view, sample.views[view.name], flag_range)
         if n_rows * view.width > _SEARCH_VALUES and view.width > _PROJECTED_WIDTH:
             projection = torch.randn(view.width, _PROJECTED_WIDTH, generator=generator)
             maps[view.name] = weights[:, None] * projection
@@ -86,12 +88,11 @@ def search_points(schema: Schema, sample: Batch, n_rows: int, seed: int) -> Embe
     ]
 
 
-def _unit_weights(view: View, values: Tensor) -> Tensor:
-    """A change of flag or category counts as half the range of a number."""
+def _unit_weights(view: View, values: Tensor, flag_range: float) -> Tensor:
     steps = torch.tensor(view.flag_weights())
     ranges = (values.amax(0) - values.amin(0))[steps == 0]
     usual = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
-    return torch.where(steps == 0, 1.0, steps * usual / 2)
+    return torch.where(steps == 0, 1.0, steps * usual * flag_range)
 
 
 def _distinct(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from lightning_rbm.data import partitions
 from lightning_rbm.data.dataset import Batch, Draw, RowSet
-from lightning_rbm.data.geometry import Embedding, gather, neighbour_graph, search_points
+from lightning_rbm.data.geometry import Embedding, balanced, gather, neighbour_graph, search_points
 from lightning_rbm.data.labels import UNLABELLED, Labels
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows
@@ -155,7 +155,9 @@ class RBMDataModule(LightningDataModule):
             f"A fit needs 2 rows or more, but {self.source.name} has {len(rows)}.",
         )
         self._sampler: NeighbourBlocks | ShuffledRows = (
-            NeighbourBlocks(rows, self.batch_size or 256, needs.seed, needs.blocks)
+            NeighbourBlocks(
+                rows, self.batch_size or 256, needs.seed, needs.blocks, len(self.schema.views)
+            )
             if isinstance(needs.blocks, Neighbourhoods)
             else ShuffledRows(rows, self.batch_size or 100, needs.seed)
         )
@@ -179,11 +181,8 @@ class RBMDataModule(LightningDataModule):
         plan, seed = self._needs.blocks, self._needs.seed
         rows = self._sampler.rows
         if isinstance(self._sampler, NeighbourBlocks):
-            views = gather(
-                self.rows,
-                rows,
-                encode or search_points(self.schema, self.training_sample(), len(rows), seed),
-            )
+            # At a number's full range, flags would break the graph into islands.
+            views = gather(self.rows, rows, encode or self._points(len(rows), flag_range=0.5))
             near, present = self._sampler.plan, self.rows.present[:, rows]
             graph = neighbour_graph(views, present, near.neighbours, near.metric_rounds, seed)
             self._sampler.graph = graph
@@ -195,6 +194,12 @@ class RBMDataModule(LightningDataModule):
                 torch.from_numpy(partitions.column_groups(view.numpy(), plan.column_groups, seed))
                 for view in views
             ]
+
+    def scaled_columns(self, rows: np.ndarray) -> Tensor:
+        """The views side by side, all counting alike, and every column with the same range."""
+        chosen = torch.from_numpy(rows)
+        views = gather(self.rows, chosen, self._points(len(rows), flag_range=1))
+        return torch.cat(balanced(views, self.rows.present[:, chosen]), 1)
 
     def sample_rows(self, most: int) -> np.ndarray:
         """Training rows, drawn at random if there are more than `most`."""
@@ -242,6 +247,10 @@ class RBMDataModule(LightningDataModule):
         self._require_model()
         rows = getattr(self.split, part)
         return rows if len(rows) else self.split.train
+
+    def _points(self, n_rows: int, flag_range: float) -> Embedding:
+        seed = self.provenance["seed"]
+        return search_points(self.schema, self.training_sample(), n_rows, flag_range, seed)
 
     def _require_model(self) -> None:
         require(hasattr(self, "rows"), "There is no trained model. Fit one, or give --ckpt_path.")

@@ -29,7 +29,7 @@ class Neighbourhoods:
 
     neighbours: int
     size: int
-    steps_per_epoch: int
+    steps_per_epoch: int | None
     metric_rounds: int
 
 
@@ -74,13 +74,16 @@ class NeighbourBlocks(EpochSampler):
 
     graph: Graph
 
-    def __init__(self, rows: Tensor, batch_size: int, seed: int, plan: Neighbourhoods) -> None:
+    def __init__(
+        self, rows: Tensor, batch_size: int, seed: int, plan: Neighbourhoods, n_views: int = 1
+    ) -> None:
         super().__init__(rows, batch_size, seed)
         self.plan = plan
+        self._steps = plan.steps_per_epoch or (50 if n_views == 1 else 25)
         self.n_blocks = min(max(2, batch_size // plan.size), len(rows))
 
     def __len__(self) -> int:
-        return self.plan.steps_per_epoch
+        return self._steps
 
     def _draws(self, count: int, generator: Generator) -> Iterator[Draw]:
         n_rows, n_neighbours = len(self.rows), self.graph.neighbours.shape[1]

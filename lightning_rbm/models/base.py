@@ -57,9 +57,10 @@ class RBMModule(EncoderModule):
         neighbours: How many nearest rows a neighbourhood block is drawn from.
         metric_rounds: Rounds of learning a distance in which neighbours agree; 0 for none.
         block_size: Rows in a neighbourhood block.
-        steps_per_epoch: Batches in an epoch, with neighbourhood blocks.
+        steps_per_epoch: Batches in an epoch, with neighbourhood blocks. By default 50, or 25 with
+            several views, where each step teaches more and costs more.
         block_weight: The weight of the pull-and-push loss on the rows' codes.
-        push: The strength of its push, beside a pull of 1.
+        push: The strength of its push; 0 leaves the pull alone.
         view_block_weight: Its weight on the separate codes of several views.
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
     """
@@ -82,13 +83,13 @@ class RBMModule(EncoderModule):
         weight_decay: float = 0.0,
         cd_steps: int = 1,
         persistent: bool = False,
-        sampling: Sampling = "discrete",
+        sampling: Sampling = "none",
         neighbours: int = 10,
         metric_rounds: int = 2,
         block_size: int = 4,
-        steps_per_epoch: int = 50,
-        block_weight: float = 13.0,
-        push: float = 0.77,
+        steps_per_epoch: int | None = None,
+        block_weight: float = 10.0,
+        push: float = 1.0,
         view_block_weight: float = 2.0,
         seed: int | None = None,
     ) -> None:
@@ -105,7 +106,12 @@ class RBMModule(EncoderModule):
         require_choice("--model.sampling", sampling, get_args(Sampling))
         require_at_least(0, eta=eta, weight_decay=weight_decay, learning_rate=learning_rate)
         require_at_least(0, block_weight=block_weight, view_block_weight=view_block_weight)
-        require_at_least(1, epochs=epochs, cd_steps=cd_steps, steps_per_epoch=steps_per_epoch)
+        require_at_least(
+            1,
+            epochs=epochs,
+            cd_steps=cd_steps,
+            steps_per_epoch=1 if steps_per_epoch is None else steps_per_epoch,
+        )
         require_at_least(0, push=push, metric_rounds=metric_rounds)
         require_at_least(1, neighbours=neighbours)
         require_at_least(2, block_size=block_size)

@@ -26,8 +26,14 @@ def merge(links: np.ndarray, counts: Collection[int]) -> dict[int, np.ndarray]:
     return found
 
 
-def refine(links: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, float]:
-    """Move one node at a time while that lowers the normalised cut. Returns the groups and cut."""
+def normalised_cut(links: np.ndarray, groups: np.ndarray) -> float:
+    """The sum over the groups of the share of their links that leave them."""
+    leaving = (links * (groups[:, None] != groups)).sum(1)
+    return float((np.bincount(groups, leaving) / np.bincount(groups, links.sum(1))).sum())
+
+
+def refine(links: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Move one node at a time while that lowers the normalised cut."""
     groups = np.unique(groups, return_inverse=True)[1]
     nodes, count = np.arange(len(groups)), groups.max() + 1
     degree, loops = links.sum(1), links.diagonal()
@@ -42,7 +48,7 @@ def refine(links: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, float]:
         gain[nodes, groups] = gain[np.bincount(groups)[groups] == 1] = 0
         node, target = divmod(int(gain.argmax()), count)
         if not gain[node, target] > 1e-9:
-            return groups, float(count - kept.sum())
+            return groups
         towards[:, groups[node]] -= links[node]
         towards[:, target] += links[node]
         groups[node] = target

@@ -9,6 +9,7 @@ import torch
 
 from lightning_rbm.core.contrastive import Contrast
 from lightning_rbm.core.penalties import block_penalty
+from lightning_rbm.core.rbm import Sampling
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.samplers import Neighbourhoods, Partitions
@@ -109,9 +110,10 @@ class MCAE(RBMModule):
         )
 
     def fit_readout(self) -> Clusters:
-        codes = self.codes(self.data.sample_rows(_READOUT_ROWS)).double().numpy()
+        rows = self.data.sample_rows(_READOUT_ROWS)
+        codes, columns = self.codes(rows).double().numpy(), self.data.scaled_columns(rows).numpy()
         clusters, self.count_curve = fit_clusters(
-            codes, self.n_clusters, self.readout_method, self.seed
+            codes, columns, self.n_clusters, self.readout_method, self.seed
         )
         return clusters
 
@@ -158,6 +160,7 @@ class McrRBM(MCAE):
         epochs: int = 100,
         learning_rate: float = 0.001,
         schedule: Schedule = "constant",
+        sampling: Sampling = "discrete",
         **kwargs: Any,
     ) -> None:
         require(len(hidden_sizes) == 1, f"{type(self).__name__} has one layer; MCAE has several.")
@@ -171,6 +174,7 @@ class McrRBM(MCAE):
             epochs=epochs,
             learning_rate=learning_rate,
             schedule=schedule,
+            sampling=sampling,
             **kwargs,
         )
 

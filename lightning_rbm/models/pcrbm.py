@@ -60,10 +60,11 @@ class ExpPCRBM(RBMModule):
         head_shares: dict[str, float] | None = None,
         head_steps: int = 20,
         epochs: int = 8,
+        steps_per_epoch: int | None = 50,
         eta: float = 0.1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(epochs=epochs, eta=eta, **kwargs)
+        super().__init__(epochs=epochs, steps_per_epoch=steps_per_epoch, eta=eta, **kwargs)
         require_choice("--model.blocks", blocks, get_args(Blocks))
         require_choice("--model.heads", heads, get_args(Heads))
         require_at_least(1, head_steps=head_steps)

@@ -11,9 +11,9 @@ model:
     readout: graph           # or kmeans or spectral
     hidden_sizes: [128, 32]  # the last is the width of the codes
     neighbours: 10           # more gives broader clusters
-    block_weight: 13.0       # of the pull-and-push loss
+    block_weight: 10.0       # of the pull-and-push loss
     eta: 0.03                # of the likelihood
-    epochs: 20               # of 50 steps each, whatever the table's size
+    epochs: 20               # of a fixed number of steps, whatever the table's size
     learning_rate: 0.02
 # data:
 #   path: table.csv

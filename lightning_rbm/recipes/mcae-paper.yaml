@@ -17,6 +17,7 @@ model:
     eta: 0.1                             # the likelihood's weight; the penalty has 1 - eta
     learning_rate: 0.001
     schedule: constant
+    sampling: discrete                   # Gaussian units reconstruct with their mean
     # The paper leaves these open.
     row_groups: 16
     column_groups: 4

@@ -26,6 +26,8 @@ MAX_CATEGORIES = 256
 
 _CLIPPED_DEVIATIONS = 3
 _QUANTILE_ROWS = 10_000
+# The reciprocal of a narrower range would overflow.
+_LEAST_SPAN = 1e-305
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class _Summary:
 
     @classmethod
     def of(cls, numbers: Matrix, low: np.ndarray, high: np.ndarray) -> "_Summary":
-        span = np.where(high > low, high - low, 1.0)
+        span = np.where(high - low > _LEAST_SPAN, high - low, 1.0)
         sums = np.zeros((5, numbers.shape[1]))
         for rows in chunks(*numbers.shape):
             cells = dense(numbers[rows]).astype(np.float64)
@@ -58,7 +60,7 @@ class _Summary:
 
     @property
     def varies(self) -> np.ndarray:
-        return self.high > self.low
+        return self.high - self.low > _LEAST_SPAN
 
 
 def fit_view(

@@ -13,6 +13,9 @@ from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.table import Matrix, Table, dense, side_by_side
 
+# Any larger, and the difference of two numbers could overflow.
+LARGEST = 1e306
+
 _UNIT_RANGES = {
     "bernoulli": (1.0, "the [0, 1] that binary units need"),
     "poisson": (np.inf, "the counts from 0 up that Poisson units need"),
@@ -237,11 +240,14 @@ def checked_numbers(table: Table, names: list[str]) -> Matrix:
                     f"{words[stray[0]]!r}. Correct that cell, or empty it."
                 )
     numbers = table.matrix(names)
-    if np.isinf(numbers.data if sparse.issparse(numbers) else numbers).any():
-        rows, columns = (abs(numbers) == np.inf).nonzero()
+    if 0 not in numbers.shape and len(
+        huge := np.flatnonzero(np.abs(column_range(numbers)).max(0) > LARGEST)
+    ):
+        cells = np.abs(dense(numbers[:, huge[:1]]))[:, 0]
+        row = int(np.nanargmax(cells))
+        size = "infinite" if np.isinf(cells[row]) else f"beyond {LARGEST:g}"
         raise InputError(
-            f"Column {names[columns[0]]!r} is infinite in row {rows[0] + 1:,}. "
-            "Correct that cell, or empty it."
+            f"Column {names[huge[0]]!r} is {size} in row {row + 1:,}. Correct that cell, or empty it."
         )
     return numbers
 

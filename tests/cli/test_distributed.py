@@ -20,8 +20,9 @@ class Witness(lightning.Callback):
 def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path):
     (tmp_path / "witness.py").write_text(WITNESS)
     options = (
-        "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true --model.epochs=2 "
-        "--trainer.devices=2 --trainer.callbacks+=witness.Witness --registry.name=m --run.pictures=false"
+        "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true "
+        "--model.epochs=2 --trainer.devices=2 --trainer.callbacks+=witness.Witness "
+        "--registry.name=m --run.pictures=false"
     )
     command = [
         sys.executable,

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 from sklearn.datasets import load_wine, make_blobs, make_circles
 from sklearn.metrics import adjusted_rand_score
@@ -7,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from lightning_rbm import MCAEClusterer
 from lightning_rbm.evaluation.profiles import as_markdown
 from lightning_rbm.models.clustering import fit_clusters
-from lightning_rbm.models.graph_cut import merge, refine
+from lightning_rbm.models.graph_cut import merge, normalised_cut, refine
 
 
 def clusterer(n_clusters="auto", max_epochs=4, random_state=0, **options):
@@ -84,20 +85,29 @@ def test_profiles_are_in_the_original_units(shop):
     assert "<i>" not in as_markdown(model.profiles_)
 
 
+def test_islands_are_grouped_by_the_input():
+    island = np.arange(400) % 4
+    codes = np.eye(4)[island] + np.random.default_rng(0).normal(0, 0.01, (400, 4))
+    for side in (island // 2, island % 2, (island == 1) | (island == 2)):
+        readout, _ = fit_clusters(codes, 5.0 * side[:, None] + codes, 2, "graph", 0)
+        assert adjusted_rand_score(side, readout.assign(torch.from_numpy(codes))) == 1
+
+
 def test_merging_and_refining_find_the_best_cut():
     groups = np.repeat([0, 1, 2], [5, 3, 2])
     links = np.where(groups[:, None] == groups, 1.0, 0.01)
     assert merge(links, [3, 2])[3].tolist() == groups.tolist()
-    found, cut = refine(links, np.array([0, 0, 1, 2, 0, 1, 1, 0, 2, 2]))
+    found = refine(links, np.array([0, 0, 1, 2, 0, 1, 1, 0, 2, 2]))
     assert found.tolist() == groups.tolist()
     expected = sum(
         links[groups == g][:, groups != g].sum() / links[groups == g].sum() for g in range(3)
     )
-    assert cut == pytest.approx(expected)
+    assert normalised_cut(links, found) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("n_clusters", [1, 2, 4, "auto"])
 @pytest.mark.parametrize("method", ["graph", "kmeans", "spectral"])
 def test_a_read_out_of_very_few_rows(n_clusters, method):
-    readout, _ = fit_clusters(np.array([[0.0], [0.1], [0.9], [1.0]]), n_clusters, method, 0)
+    rows = np.array([[0.0], [0.1], [0.9], [1.0]])
+    readout, _ = fit_clusters(rows, rows, n_clusters, method, 0)
     assert len(set(readout.owners.tolist())) == (2 if n_clusters == "auto" else n_clusters)
