@@ -36,7 +36,7 @@ def exact_log_normaliser(layer: RBM) -> float:
 
 @torch.no_grad()
 def annealed_log_normaliser(layer: RBM, generator: Generator) -> float:
-    """Annealed importance sampling (Neal, 2001), from a model whose hidden units are fair coins."""
+    """Annealed importance sampling, from a model whose hidden units are fair coins."""
     fair = layer.weight.new_full((_CHAINS, layer.hidden.size), 0.5)
     start = layer.visible_input(fair)
 

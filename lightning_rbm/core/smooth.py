@@ -1,4 +1,4 @@
-"""Exp-RBM units (Ravanbakhsh et al., 2016): any smooth increasing activation f."""
+"""Exp-RBM units: any smooth increasing activation f."""
 
 import math
 

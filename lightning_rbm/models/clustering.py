@@ -84,7 +84,7 @@ def _means(columns: np.ndarray, nearest: np.ndarray) -> np.ndarray:
     """The centred mean of each prototype's rows, in as few dimensions as they need."""
     members = sparse.csr_array((np.ones(len(nearest)), (nearest, np.arange(len(nearest)))))
     means = members @ columns / members.sum(1)[:, None] - columns.mean(0)
-    return np.linalg.qr(means.T, mode="r").T if means.shape[1] > len(means) else means
+    return np.linalg.qr(means.T).R.T if means.shape[1] > len(means) else means
 
 
 class _Graph:

@@ -247,7 +247,8 @@ def checked_numbers(table: Table, names: list[str]) -> Matrix:
         row = int(np.nanargmax(cells))
         size = "infinite" if np.isinf(cells[row]) else f"beyond {LARGEST:g}"
         raise InputError(
-            f"Column {names[huge[0]]!r} is {size} in row {row + 1:,}. Correct that cell, or empty it."
+            f"Column {names[huge[0]]!r} is {size} in row {row + 1:,}. "
+            "Correct that cell, or empty it."
         )
     return numbers
 
