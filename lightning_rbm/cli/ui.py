@@ -22,6 +22,7 @@ def run(command: str, args: Sequence[str]) -> None:
     print(
         f"The UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl+C stops it.", flush=True
     )
+    print('There, choose "Model training" at the top left.', flush=True)
     # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]

@@ -72,13 +72,16 @@ def gather(row_set: RowSet, rows: Tensor, embed: Embedding) -> list[Tensor]:
 
 
 def search_points(
-    schema: Schema, sample: Batch, n_rows: int, flag_range: float, seed: int
+    schema: Schema, sample: Batch, n_rows: int, softened: bool, seed: int
 ) -> Embedding:
-    """The visible values, with a change of flag or category as this share of a number's range."""
+    """The visible values, with every flag and category given the range of a number.
+
+    If `softened`, a change of either counts as only half that range.
+    """
     generator = Generator().manual_seed(seed)
     maps = {}
     for view in schema.views:
-        maps[view.name] = weights = _unit_weights(view, sample.views[view.name], flag_range)
+        maps[view.name] = weights = _unit_weights(view, sample.views[view.name], softened)
         if n_rows * view.width > _SEARCH_VALUES and view.width > _PROJECTED_WIDTH:
             projection = torch.randn(view.width, _PROJECTED_WIDTH, generator=generator)
             maps[view.name] = weights[:, None] * projection
@@ -88,11 +91,11 @@ def search_points(
     ]
 
 
-def _unit_weights(view: View, values: Tensor, flag_range: float) -> Tensor:
+def _unit_weights(view: View, values: Tensor, softened: bool) -> Tensor:
     steps = torch.tensor(view.flag_weights())
     ranges = (values.amax(0) - values.amin(0))[steps == 0]
     usual = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
-    return torch.where(steps == 0, 1.0, steps * usual * flag_range)
+    return torch.where(steps == 0, 1.0, steps * usual / 2 if softened else usual)
 
 
 def _distinct(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:

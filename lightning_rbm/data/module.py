@@ -182,7 +182,7 @@ class RBMDataModule(LightningDataModule):
         rows = self._sampler.rows
         if isinstance(self._sampler, NeighbourBlocks):
             # At a number's full range, flags would break the graph into islands.
-            views = gather(self.rows, rows, encode or self._points(len(rows), flag_range=0.5))
+            views = gather(self.rows, rows, encode or self._points(len(rows), softened=True))
             near, present = self._sampler.plan, self.rows.present[:, rows]
             graph = neighbour_graph(views, present, near.neighbours, near.metric_rounds, seed)
             self._sampler.graph = graph
@@ -198,7 +198,7 @@ class RBMDataModule(LightningDataModule):
     def scaled_columns(self, rows: np.ndarray) -> Tensor:
         """The views side by side, all counting alike, and every column with the same range."""
         chosen = torch.from_numpy(rows)
-        views = gather(self.rows, chosen, self._points(len(rows), flag_range=1))
+        views = gather(self.rows, chosen, self._points(len(rows), softened=False))
         return torch.cat(balanced(views, self.rows.present[:, chosen]), 1)
 
     def sample_rows(self, most: int) -> np.ndarray:
@@ -242,15 +242,23 @@ class RBMDataModule(LightningDataModule):
         require_a_view(self.rows.present.any(0).numpy())
         return self._in_order(np.arange(len(self.rows)))
 
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        """Lightning's walk through a batch is slow beside a small step."""
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def scored_rows(self, part: Literal["val", "test"]) -> np.ndarray:
         """The held-out rows; all the rows if none were held out, as in clustering."""
         self._require_model()
         rows = getattr(self.split, part)
         return rows if len(rows) else self.split.train
 
-    def _points(self, n_rows: int, flag_range: float) -> Embedding:
+    def _points(self, n_rows: int, softened: bool) -> Embedding:
         seed = self.provenance["seed"]
-        return search_points(self.schema, self.training_sample(), n_rows, flag_range, seed)
+        return search_points(self.schema, self.training_sample(), n_rows, softened, seed)
 
     def _require_model(self) -> None:
         require(hasattr(self, "rows"), "There is no trained model. Fit one, or give --ckpt_path.")

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
+from lightning_rbm.evaluation.profiles import readable
+
 # The data's own text is no formula, whatever dollar signs it has.
 STYLE: Any = {
     "text.parse_math": False,
@@ -63,7 +65,7 @@ def cluster_profiles(profiles: pd.DataFrame) -> Figure:
             sizes.barh(place, rows["rows"].iloc[0], color=_colour(number)), fmt=" {:,.0f}"
         )
         lines = [
-            f"{_short(row.column, 40)}: {row.mean:.4g}, against {row.overall_mean:.4g} overall"
+            f"{_short(row.column, 40)}: {readable(row.mean)} (overall {readable(row.overall_mean)})"
             for row in rows[:3].itertuples()
         ]
         traits.text(0, place, "\n".join(lines), va="center")
@@ -134,7 +136,10 @@ def unit_weights(views: Mapping[str, tuple[pd.DataFrame, np.ndarray]]) -> Figure
         limit = max(float(weights.abs().to_numpy().max()), 1e-9)
         _heat_map(axes, weights, None, cmap="RdBu_r", vmin=-limit, vmax=limit)
         figure.colorbar(axes.images[0], ax=axes)
-        axes.set(title=f"View {_short(view)}", xlabel="Hidden unit of the first layer")
+        axes.set(
+            title=f"View: {_short(view)}" * (len(views) > 1),
+            xlabel="Hidden unit of the first layer",
+        )
     return figure
 
 

@@ -40,14 +40,18 @@ def cluster_profiles(
     )
 
 
+def readable(number: float) -> str:
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
 def as_markdown(profiles: pd.DataFrame) -> str:
     total = profiles.groupby("cluster")["rows"].first().sum()
     parts = ["# What sets each cluster apart"]
     for (cluster, rows), traits in profiles.groupby(["cluster", "rows"]):
         shown = pd.DataFrame(
             {
-                "Mean here": traits["mean"].map("{:.4g}".format),
-                "Mean of all rows": traits["overall_mean"].map("{:.4g}".format),
+                "Mean here": traits["mean"].map(readable),
+                "Mean of all rows": traits["overall_mean"].map(readable),
                 "Standard deviations": traits["difference"].map("{:+.1f}".format),
             }
         ).set_axis(traits["column"])

@@ -177,7 +177,7 @@ class RBMModule(EncoderModule):
         """The layers that train in this epoch."""
         if not self.layerwise:
             return range(len(self.hidden_sizes))
-        depth = self.current_epoch // self.epochs
+        depth = min(self.current_epoch // self.epochs, len(self.hidden_sizes) - 1)
         return range(depth, depth + 1)
 
     def build_encoder(self) -> Encoder:
@@ -207,6 +207,8 @@ class RBMModule(EncoderModule):
         if ours and state is not None and len(state) == len(self._generator.get_state()):
             self._generator.set_state(state.cpu())
         self._hashed_depth: int | None = None
+        # Lightning skips this hook for the first epoch of some resumes.
+        self.on_train_epoch_start()
 
     def on_train_epoch_start(self) -> None:
         depth = self.depths.start
@@ -249,6 +251,8 @@ class RBMModule(EncoderModule):
             self._curves.setdefault(name, []).append(value.detach())
 
     def on_train_epoch_end(self) -> None:
+        if not self._curves:
+            return
         # Logged once an epoch: a call to `log` costs as much as a small step.
         means = {name: torch.stack(values).mean() for name, values in self._curves.items()}
         check_convergence(self, means, self.current_epoch, self.learning_rate)
@@ -261,16 +265,6 @@ class RBMModule(EncoderModule):
     def load_training_state(self, state: dict[str, Any]) -> None:
         self._resumed_generator = state["generator"]
         self.contrastive_divergence.chains = dict(state["chains"])
-
-    def transfer_batch_to_device(
-        self, batch: Batch, device: torch.device, dataloader_idx: int
-    ) -> Batch:
-        """Lightning's walk through a batch is slow beside a small step."""
-        return (
-            batch
-            if device.type == "cpu"
-            else super().transfer_batch_to_device(batch, device, dataloader_idx)
-        )
 
     def _backward(self, loss: Tensor) -> None:
         """DDP waits for a gradient of every parameter, so resting layers get one, to be dropped."""

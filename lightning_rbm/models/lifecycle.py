@@ -163,7 +163,8 @@ class EncoderModule(LightningModule, ABC):
         if self.collapse:
             warnings.warn(self.collapse, CollapseWarning, stacklevel=1)
         for logger in self.loggers:
-            logger.log_metrics(self.scores, step=self.global_step)
+            # At step 0 the MLflow UI draws a score as a bar, not as a curve of one point.
+            logger.log_metrics(self.scores, step=0)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         errors = [

@@ -11,7 +11,8 @@ import mlflow
 from mlflow.exceptions import MlflowException
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.evaluation.markdown import escape
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.store import Store
 
@@ -86,7 +87,11 @@ def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> 
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         number = store.client.create_model_version(
-            registry.name, logged.model_uri, run_id, model_id=logged.model_id
+            registry.name,
+            logged.model_uri,
+            run_id,
+            description=_description(encoder),
+            model_id=logged.model_id,
         ).version
         try:
             if registry.alias is not None:
@@ -96,3 +101,12 @@ def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> 
                 store.client.delete_model_version(registry.name, number)
             raise
     return f"models:/{registry.name}/{number}"
+
+
+def _description(encoder: Encoder) -> str:
+    """In place of a signature, for the version's page."""
+    reads = f"Reads the columns {listing(encoder.schema.columns, limit=30)}."
+    gives = f"Gives {encoder.n_codes} codes"
+    if encoder.readout is not None:
+        gives += f", and a prediction: one of {listing(encoder.readout.classes, limit=10)}"
+    return escape(f"{reads} {gives}."[:2000])

@@ -81,8 +81,8 @@ class Run:
         client = self.store.client
         logged = client.get_run(self.id).data.metrics
         for name, value in model.scores.items():  # In case the logger gave up.
-            if name not in logged:
-                client.log_metric(self.id, name, value, step=model.global_step)
+            if logged.get(name) != value:
+                client.log_metric(self.id, name, value)
         if model.collapse:
             client.set_tag(self.id, "collapse", model.collapse)
         if isinstance(model, MCAE):

@@ -30,9 +30,10 @@ def saved(trainer, shop, tmp_path):
 @pytest.mark.parametrize(
     ("name", "cap"), [("joint", 2), ("layerwise", 3), ("layerwise", 4), ("classifier", 1)]
 )
-def test_a_resumed_fit_equals_an_unbroken_one(name, cap, saved, fit, trainer, shop):
+@pytest.mark.parametrize("max_steps", [-1, 999])
+def test_a_resumed_fit_equals_an_unbroken_one(name, cap, max_steps, saved, fit, trainer, shop):
     unbroken = fit(MODELS[name](), shop, label="label")
-    resumed, run = MODELS[name](), trainer()
+    resumed, run = MODELS[name](), trainer(max_steps=max_steps)
     run.fit(
         resumed, RBMDataModule(shop, label="label"), ckpt_path=saved(MODELS[name](), max_epochs=cap)
     )
@@ -65,6 +66,16 @@ def test_the_last_checkpoint_holds_the_whole_encoder(name, saved, shop):
     loaded = type(model).load_from_checkpoint(saved(model), weights_only=True)
     pd.testing.assert_frame_equal(loaded.encoder.encode(shop), model.encoder.encode(shop))
     assert loaded.scores == model.scores
+
+
+@pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint that ended before")
+def test_a_fit_goes_on_from_the_middle_of_an_epoch(trainer, shop, tmp_path):
+    callback = ModelCheckpoint(tmp_path, every_n_train_steps=7)
+    data, model, run = RBMDataModule(shop, label="label"), MODELS["joint"](), trainer()
+    trainer(max_steps=8, callbacks=callback, enable_checkpointing=True).fit(MODELS["joint"](), data)
+    run.fit(model, RBMDataModule(shop, label="label"), ckpt_path=callback.best_model_path)
+    assert run.current_epoch == 3
+    assert model.scores["nmi"] > 0.9
 
 
 def test_steps_are_counted_and_every_checkpoint_can_be_scored(trainer, shop, tmp_path):
