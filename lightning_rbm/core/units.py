@@ -11,6 +11,8 @@ from torch import Generator, Tensor, nn
 # Keeps the starting bias of a unit that is never, or always, on within reach of training.
 _SMALLEST_RATE = 1e-3
 _LARGEST_LOG_RATE = 14.0
+# Below this a sigmoid's gradients become subnormal floats, on which a CPU is 20 times slower.
+_LEAST_INPUT = -40.0
 
 
 class Units(nn.Module, ABC):
@@ -61,7 +63,7 @@ class Bernoulli(Units):
     """Independent coin flips."""
 
     def mean(self, x: Tensor) -> Tensor:
-        return torch.sigmoid(x)
+        return torch.sigmoid(x.clamp(min=_LEAST_INPUT))
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         return (_uniform_like(mean, generator) < mean).to(mean.dtype)

@@ -57,6 +57,16 @@ def fit_is_ending(trainer: Trainer) -> bool:
     return trainer.should_stop or last_epoch or 0 <= trainer.max_steps <= trainer.global_step
 
 
+def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
+    """Under `max_steps`, Lightning would take an epoch's end for its middle, and lose the next."""
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["processed"] == epochs["total"]["ready"]:
+        for counts in (epochs["total"], epochs["current"]):
+            counts["completed"] = counts["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+
+
 def require_same_fit(
     stored: Mapping[str, Any], model: LightningModule, data: RBMDataModule
 ) -> None:

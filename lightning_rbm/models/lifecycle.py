@@ -219,6 +219,7 @@ class EncoderModule(LightningModule, ABC):
         resuming = self._trainer is not None and self.trainer.state.fn == "fit"
         if resuming:
             self.prepare_to_resume(self.data, checkpoint)
+            checkpoints.close_finished_epoch(checkpoint)
         tensors = with_prefix(checkpoint["state_dict"], "encoder.")
         self.seed = stored["seed"]
         self.encoder = Encoder.restore(stored["encoder"], tensors)

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import torch
 
 from lightning_rbm.errors import notices
 from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.kinds import Kind
-from lightning_rbm.schema.scaler import chunks
+from lightning_rbm.schema.scaler import Scaler, cell_tensor, chunks
 from lightning_rbm.schema.schema import (
     CategoryColumn,
     NumberColumn,
@@ -116,9 +117,21 @@ def fit_view(
         )
         for i, column in enumerate(names)
     ]
-    row_length = len(names) ** 0.5 if scaling == "tfidf" else None
-    by_unit = tuple(sorted(columns, key=lambda column: column.unit))
-    return View(name, scaling, by_unit, categories, row_length)
+    if scaling == "tfidf":
+        view = View(name, scaling, tuple(columns), (), row_length=len(names) ** 0.5)
+        return replace(_centred(view, numbers), categories=categories)
+    return View(name, scaling, tuple(sorted(columns, key=lambda column: column.unit)), categories)
+
+
+def _centred(view: View, numbers: Matrix) -> View:
+    """Thousands of inputs of one sign would saturate the hidden units in a few steps."""
+    if view.numbers[0].unit != "gaussian":
+        return view
+    scaler = Scaler(view)
+    sums = (scaler(cell_tensor(numbers[rows]))[0].sum(0) for rows in chunks(*numbers.shape))
+    means = (torch.stack(list(sums)).sum(0) / numbers.shape[0]).tolist()
+    centred = (replace(c, centre=mean) for c, mean in zip(view.numbers, means, strict=True))
+    return replace(view, numbers=tuple(centred))
 
 
 def _suitable_scaling(summary: _Summary, units: str) -> Scaling | None:

@@ -38,6 +38,7 @@ class Scaler:
             for column in view.numbers
         ]
         self._constants = torch.tensor(constants, dtype=torch.float64).reshape(-1, 6).T.contiguous()
+        self._centres = torch.tensor([c.centre for c in view.numbers], dtype=torch.float64)
         one_hot_units = [
             (self._n_numbers + column, category, share)
             for column, entry in enumerate(view.categories)
@@ -54,7 +55,7 @@ class Scaler:
         if self._view.numbers:
             numbers = self._affine(cells, clip)
             if self._view.row_length is not None:
-                numbers = F.normalize(numbers) * self._view.row_length
+                numbers = F.normalize(numbers) * self._view.row_length - self._centres.to(numbers)
             parts.append(numbers)
         if self._view.categories:
             column, category, share = self._one_hot_units.to(cells.device)
@@ -75,7 +76,7 @@ class Scaler:
         numbers = values[:, : self._n_numbers].double()
         if self._view.row_length is not None:
             length = self._affine(known, clip=True).norm(dim=1, keepdim=True)
-            numbers = numbers.clamp(min=0) * length / self._view.row_length
+            numbers = (numbers + self._centres).clamp(min=0) * length / self._view.row_length
         numbers = torch.where(gain == 0, fill, numbers / gain + shift).clamp(low, high)
         sizes = [len(column.categories) for column in self._view.categories]
         groups = values.split([self._n_numbers, *sizes], 1)[1:]

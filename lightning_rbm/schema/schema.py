@@ -34,6 +34,8 @@ class NumberColumn:
     gain: float = 1.0
     low: float | None = None
     high: float | None = None
+    # Taken off last, where the view's rows are scaled to one length.
+    centre: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,14 @@ def test_draw_discrete_leaves_gaussian_units_at_their_mean(x, generator):
     assert set(drawn[:, 1:].unique().tolist()) == {0, 1}
 
 
+def test_a_saturated_unit_gives_no_subnormal_floats():
+    x = torch.linspace(-200, 200, 4001)[None].requires_grad_()
+    mean = Bernoulli(4001).mean(x)
+    (1e-6 * mean).sum().backward()
+    for values in (mean, x.grad):
+        assert values[values != 0].min() >= torch.finfo().tiny
+
+
 @pytest.mark.parametrize("name", ["softplus", "arcsinh", "a user's"])
 def test_a_tabulated_activation_is_the_activation(name, x):
     units = EVERY_TYPE[name]
