@@ -20,7 +20,7 @@ run: install
 	$(BIN)/python examples/load_from_registry.py
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

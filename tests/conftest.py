@@ -1,4 +1,5 @@
 import logging
+import os
 import re
 import shutil
 
@@ -7,13 +8,17 @@ import pandas as pd
 import pytest
 import torch
 from lightning import Trainer
+from threadpoolctl import threadpool_limits
 
 from lightning_rbm import RBMDataModule
 from lightning_rbm.cli import main
 from lightning_rbm.tracking.store import Store
 
-# The models here are so small that a second thread only gets in the way.
+# The models here are so small that a second thread only gets in the way, and a process that has
+# started OpenMP's threads cannot safely fork. The variable is for the processes that tests start.
+os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+threadpool_limits(1)
 
 
 @pytest.fixture

@@ -67,12 +67,19 @@ def test_y_alone_says_what_is_a_label(shop, labels, unlabelled):
     assert list(model.predict(rows[:2])) == list(model.encoder_.predict(rows[:2])) == labels[:2]
 
 
-def test_partial_fit_goes_on_from_where_it_was():
-    rows = (np.random.default_rng(0).random((400, 1)) < np.full(12, 0.5)).astype(float)
-    model, scores = RBMTransformer(6, learning_rate=0.05, batch_size=20, random_state=0), []
+@pytest.fixture
+def rows():
+    """Mostly ones or mostly zeros: -5.8 nats a row at best, and -8.3 for a model of coins."""
+    rng = np.random.default_rng(0)
+    return (rng.random((400, 12)) < rng.choice([0.15, 0.85], (400, 1))).astype(float)
+
+
+def test_partial_fit_goes_on_from_where_it_was(rows):
+    model, scores = RBMTransformer(6, learning_rate=0.02, batch_size=20, random_state=0), []
     for piece in np.split(rows, 4) * 3:
         scores.append(model.partial_fit(piece).score_samples(rows).mean())
-    assert scores[-1] > scores[0] + 1
+    assert scores[-1] > scores[5] > scores[0]
+    assert scores[-1] > -7.6
     assert model.partial_fit(rows[:1]).n_iter_ == 13
 
 
@@ -93,3 +100,12 @@ def test_a_fit_leaves_no_trace(shop, tmp_path, monkeypatch, capfd, caplog, recwa
     assert (list(tmp_path.iterdir()), *capfd.readouterr(), caplog.text) == ([], "", "", "")
     assert not recwarn.list
     assert settings == (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled())
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true", "auto"])
+def test_any_precision_learns_and_gives_float32_codes(precision, rows):
+    model = RBMTransformer(
+        6, learning_rate=0.02, batch_size=50, precision=precision, random_state=0
+    )
+    assert model.fit_transform(rows).dtype == np.float32
+    assert model.score_samples(rows).mean() > -6.8

@@ -43,13 +43,14 @@ class RBM(nn.Module):
         return self.hidden.mean(self.hidden_input(visible))
 
     def hidden_input(self, visible: Tensor) -> Tensor:
-        return torch.addmm(self.hidden_bias, visible, self.weight)
+        # With mixed precision, only the product itself is in the short type.
+        return torch.addmm(self.hidden_bias, visible, self.weight).to(self.weight.dtype)
 
     def visible_mean(self, hidden: Tensor) -> Tensor:
         return self.visible.mean(self.visible_input(hidden))
 
     def visible_input(self, hidden: Tensor) -> Tensor:
-        return torch.addmm(self.visible_bias, hidden, self.weight.T)
+        return torch.addmm(self.visible_bias, hidden, self.weight.T).to(self.weight.dtype)
 
     def free_energy(self, visible: Tensor) -> Tensor:
         """-log p(v) for each row, up to the model's constant log Z."""

@@ -172,6 +172,8 @@ class RBMDataModule(LightningDataModule):
         same = self.source.fingerprint == trained_on["fingerprint"]
         split = self._split(trained_on) if same else Split(everyone[:0], everyone, everyone)
         labels = self.source.labels
+        if labels and classes and not same:
+            notices.info("This is not the table of the fit, so all its labelled rows are scored.")
         self.provenance = trained_on
         self._bind(schema, split, labels.as_classes(classes) if labels and classes else labels)
         self._prepared_for = None

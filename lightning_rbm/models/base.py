@@ -235,7 +235,8 @@ class RBMModule(EncoderModule):
                 contrasts[-1].append(contrast)
                 likelihood.append(self._likelihood_weight(layer) * contrast.surrogate)
                 visible = contrast.hidden
-        penalties = list(self.penalties(batch, contrasts))
+        with torch.autocast(self.device.type, enabled=False):
+            penalties = list(self.penalties(batch, contrasts))
         loss = torch.stack([*likelihood, *(p.weight * p.value for p in penalties)]).sum()
 
         optimizer: Any = self.optimizers()

@@ -145,6 +145,7 @@ class EncoderModule(LightningModule, ABC):
         """Fit the read-out and score it, unless that is done since the last step."""
         if self.untrained or self.finished:
             return
+        self.encoder.float()  # Whatever precision it trained in.
         self.encoder.decoder = fit_decoder(
             self.encoder, self.data.training_sample(10_000), self.seed
         )

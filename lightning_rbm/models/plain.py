@@ -24,6 +24,7 @@ class PlainRBM(RBMModule):
         return self.optimizer
 
     def finish(self) -> None:
+        self.encoder.float()
         self.collapse = describe_collapse(self.codes(self.data.sample_rows(1000)), None)
 
     def fit_readout(self) -> NoReturn:

@@ -59,9 +59,9 @@ def test_a_killed_fit_resumes_to_the_same_weights(
         )
         main(command)
 
-    process = processes.Process(target=killed_in_the_second_layer)
+    process = processes.Process(target=killed_in_the_second_layer, daemon=True)
     process.start()
-    process.join()
+    process.join(timeout=300)
     assert (process.exitcode, statuses(store)) == (code, [status])
     assert not store.client.search_registered_models()
 
@@ -75,11 +75,11 @@ def test_a_killed_fit_resumes_to_the_same_weights(
 def test_eight_fits_at_once_on_a_new_store(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    fits = [processes.Process(target=main, args=[command]) for _ in range(8)]
+    fits = [processes.Process(target=main, args=[command], daemon=True) for _ in range(8)]
     for fit in fits:
         fit.start()
     for fit in fits:
-        fit.join()
+        fit.join(timeout=300)
     assert [fit.exitcode for fit in fits] == [0] * 8
     versions = Store().client.search_model_versions("name = 'm'")
     assert sorted(int(version.version) for version in versions) == list(range(1, 9))

@@ -99,6 +99,17 @@ def test_surrogate_has_the_gradient_of_the_free_energy_gap(generator, hidden_typ
     torch.testing.assert_close(gradients(contrast.surrogate, layer), gradients(gap, layer))
 
 
+def test_every_parameter_has_its_gradient_in_mixed_precision(generator):
+    layer = random_layer(Gaussian(4), generator).float()
+    rows = torch.randn(50, 4, generator=generator)
+    with torch.autocast("cpu", torch.bfloat16):
+        contrast = ContrastiveDivergence()(layer, rows, everyone(rows), generator)
+    gap = layer.free_energy(rows).mean() - layer.free_energy(contrast.negative).mean()
+    torch.testing.assert_close(
+        gradients(contrast.surrogate, layer), gradients(gap, layer), atol=0.03, rtol=0.03
+    )
+
+
 def test_absent_rows_add_nothing_to_the_gradient(small, generator):
     present = torch.arange(len(STATES)) % 3 > 0
     contrast = ContrastiveDivergence()(small, STATES, present, generator)

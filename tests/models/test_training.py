@@ -73,6 +73,15 @@ def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
     )
 
 
+@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
+@pytest.mark.parametrize("model", [MCAE, ExpPCRBM, PCRBM])
+def test_other_precisions_give_an_ordinary_encoder(model, precision, trainer, shop, shop_views):
+    model = model(epochs=1, seed=0, **{"n_clusters": 3} if model is MCAE else {})
+    trainer(precision=precision).fit(model, RBMDataModule(shop, "label", shop_views))
+    assert model.encoder.transform(shop).dtype == np.float32
+    assert model.scores.get("accuracy", model.scores.get("nmi")) > 0.9
+
+
 def test_a_zero_penalty_is_the_plain_rbm(fit, shop):
     def trained(**options):
         return weights(fit(MCAE(3, **PLAIN | options), shop, label="label"))
