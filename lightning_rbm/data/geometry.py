@@ -1,5 +1,6 @@
 """The distance between rows that the neighbourhood blocks follow."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ _PROJECTED_WIDTH = 256
 _COMPONENTS = 128
 _LEARNING_ROWS = 20_000
 _RIDGE = 0.3
+# In a wider view no one flag can rule the distance. A correlation below this is no company.
+_NARROW = 200
+_SLIGHT = 0.15
 
 
 class Graph(NamedTuple):
@@ -96,6 +100,32 @@ def _unit_weights(view: View, values: Tensor, softened: bool) -> Tensor:
     ranges = (values.amax(0) - values.amin(0))[steps == 0]
     usual = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
     return torch.where(steps == 0, 1.0, steps * usual / 2 if softened else usual)
+
+
+def without_lone_flags(schema: Schema, sample: Batch, embed: Embedding) -> Embedding:
+    """The same, but a flag or category that says nothing of any other column counts for little.
+
+    Beside numbers, it splits a table more cleanly than the groups that several of them agree on.
+    """
+    weights = [_company(view, sample.views[view.name]) for view in schema.views]
+    return lambda batch: [
+        points * weight if len(weight) == points.shape[1] else points
+        for points, weight in zip(embed(batch), weights, strict=True)
+    ]
+
+
+def _company(view: View, values: Tensor) -> Tensor:
+    """For each unit, from 0.2 to 1: how far its column's strongest correlation is beyond chance."""
+    is_flag = torch.tensor(view.flag_weights()) > 0
+    if view.width > _NARROW or is_flag.all() or not is_flag.any():
+        return torch.ones(view.width)
+    sizes = [1] * len(view.numbers) + [len(column.categories) for column in view.categories]
+    column = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    same_column = column[:, None] == column
+    by_unit = (values.T.corrcoef().nan_to_num().abs() * ~same_column).amax(1)
+    chance = max(_SLIGHT, math.sqrt(2 * math.log(2 * view.width) / len(values)))
+    weights = ((same_column * by_unit).amax(1) / chance - 1).clamp(0.2, 1)
+    return weights.where(is_flag, 1.0)
 
 
 def _distinct(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -13,7 +13,14 @@ from torch.utils.data import DataLoader
 
 from lightning_rbm.data import partitions
 from lightning_rbm.data.dataset import Batch, Draw, RowSet
-from lightning_rbm.data.geometry import Embedding, balanced, gather, neighbour_graph, search_points
+from lightning_rbm.data.geometry import (
+    Embedding,
+    balanced,
+    gather,
+    neighbour_graph,
+    search_points,
+    without_lone_flags,
+)
 from lightning_rbm.data.labels import UNLABELLED, Labels
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows
@@ -184,7 +191,9 @@ class RBMDataModule(LightningDataModule):
         rows = self._sampler.rows
         if isinstance(self._sampler, NeighbourBlocks):
             # At a number's full range, flags would break the graph into islands.
-            views = gather(self.rows, rows, encode or self._points(len(rows), softened=True))
+            clustering = not self._needs.supervised
+            embed = encode or self._points(len(rows), softened=True, clustering=clustering)
+            views = gather(self.rows, rows, embed)
             near, present = self._sampler.plan, self.rows.present[:, rows]
             graph = neighbour_graph(views, present, near.neighbours, near.metric_rounds, seed)
             self._sampler.graph = graph
@@ -258,9 +267,10 @@ class RBMDataModule(LightningDataModule):
         rows = getattr(self.split, part)
         return rows if len(rows) else self.split.train
 
-    def _points(self, n_rows: int, softened: bool) -> Embedding:
-        seed = self.provenance["seed"]
-        return search_points(self.schema, self.training_sample(), n_rows, softened, seed)
+    def _points(self, n_rows: int, *, softened: bool, clustering: bool = True) -> Embedding:
+        sample = self.training_sample()
+        embed = search_points(self.schema, sample, n_rows, softened, self.provenance["seed"])
+        return without_lone_flags(self.schema, sample, embed) if clustering else embed
 
     def _require_model(self) -> None:
         require(hasattr(self, "rows"), "There is no trained model. Fit one, or give --ckpt_path.")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -51,6 +52,13 @@ def test_auto_finds_the_number_of_clear_groups():
     model = clusterer().fit(rows)
     assert model.n_clusters_ == 5
     assert adjusted_rand_score(truth, model.labels_) > 0.95
+
+
+def test_columns_that_say_nothing_of_the_others_do_not_make_the_clusters():
+    rng, group = np.random.default_rng(0), np.arange(150) % 2
+    rows = pd.DataFrame(rng.normal(size=(150, 3)) + np.outer(group, [4, 3, 0]), columns=list("abc"))
+    rows = rows.assign(member=rng.random(150) < 0.5, region=rng.choice(list("NESW"), 150))
+    assert adjusted_rand_score(group, clusterer(2).fit_predict(rows)) > 0.9
 
 
 def test_a_wild_outlier_changes_little():
