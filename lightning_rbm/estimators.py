@@ -187,6 +187,10 @@ class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
                 labels.isna() if pd.isna(self.unlabelled) else labels == self.unlabelled
             ).to_numpy()
         targets = labels[known].infer_objects().to_numpy()
+        require(
+            not pd.isna(targets).any(),
+            "Input y contains NaN. If a gap means that a row has no label, set unlabelled=np.nan.",
+        )
         check_classification_targets(targets)
         self.classes_, positions = np.unique(targets, return_inverse=True)
         # Positions, so that `y` alone says which labels are equal and which are missing.

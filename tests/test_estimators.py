@@ -46,6 +46,11 @@ def test_a_scaler_and_views_in_a_grid_search():
     )
 
 
+def test_gaps_in_y_point_to_unlabelled(shop):
+    with pytest.raises(ValueError, match="unlabelled="):
+        PCRBMClassifier().fit(shop[["spend"]], shop["region"])
+
+
 def test_frames_go_in_and_come_out(shop):
     rows = shop.drop(columns="label").set_axis(range(7, 157))
     pipeline = make_pipeline(RBMTransformer(5, random_state=0), LogisticRegression(C=100))

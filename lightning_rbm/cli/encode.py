@@ -51,7 +51,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("model", help="models:/NAME/VERSION, models:/NAME@ALIAS or a folder")
     parser.add_argument("path", nargs="?", help="rows with the columns of the training table")
-    parser.add_argument("--output", "-o", help="a CSV or Parquet file (default: standard output)")
+    parser.add_argument(
+        "--output", "-o", help="a .csv, .tsv, .xlsx or .parquet file (default: standard output)"
+    )
     as_in_fit = parser.add_argument_group("how to read the rows, as in fit")
     for name, kind, hint in (
         ("id", str, "COLUMN"),

@@ -13,6 +13,7 @@ from pandas.api.types import is_numeric_dtype
 from lightning_rbm.errors import require
 from lightning_rbm.schema.cells import as_number
 
+_EXCEL_ROWS = 2**20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -36,12 +37,16 @@ def write_frame(frame: pd.DataFrame, output: str | None) -> None:
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """As Parquet if the name says so, and otherwise as CSV."""
+    """As Parquet, Excel or tab-separated text if the name says so, and otherwise as CSV."""
     with whole_or_not_at_all(path) as partial:
-        if path.suffix.lower() == ".parquet":
-            frame.to_parquet(partial, index=False)
-        else:
-            _as_text(frame).to_csv(partial, index=False)
+        match Path(path.name.lower().removesuffix(".gz")).suffix:
+            case ".parquet":
+                frame.to_parquet(partial, index=False)
+            case ".xlsx":
+                require(len(frame) < _EXCEL_ROWS, "--output: a sheet cannot hold so many rows.")
+                _as_text(frame).to_excel(partial, index=False)
+            case suffix:
+                _as_text(frame).to_csv(partial, sep="\t" if suffix == ".tsv" else ",", index=False)
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.source import file_of
+from lightning_rbm.errors import listing
 from lightning_rbm.schema.schema import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
@@ -37,6 +37,8 @@ def describe_scores(scores: Mapping[str, float]) -> str:
     }
     lines: dict[str, list[str]] = {title: [] for title in groups}
     for name, value in scores.items():
+        if name.endswith("reconstruction_error"):
+            continue  # A curve to stop early by, and no score.
         title = max((t for t in groups if name.startswith(groups[t])), key=lambda t: groups[t])
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"
         lines[title].append(f"{name.removeprefix(groups[title])} {shown}")
@@ -59,11 +61,15 @@ def describe_result(run: Run, uri: str, checkpoint: Path | None, data: RBMDataMo
 
 
 def _describe_view(view: View, gaps: int) -> str:
-    units = Counter(column.unit for column in view.numbers)
-    units["categorical"] = len(view.categories)
-    kinds = ", ".join(f"{count:,} {unit}" for unit, count in units.items() if count)
-    columns = f"{len(view.columns):,} columns ({kinds})"
-    return f"{view.name}: {columns}, scaling {view.scaling}, {gaps:,} gaps"
+    by_unit: dict[str, list[str]] = {}
+    for column in view.numbers:
+        by_unit.setdefault(column.unit, []).append(column.name)
+    by_unit["categorical"] = [column.name for column in view.categories]
+    kinds = [
+        _line("", f"  {unit}: {listing(names, 6)}") for unit, names in by_unit.items() if names
+    ]
+    title = f"{view.name}: {len(view.columns):,} columns, scaling {view.scaling}, {gaps:,} gaps"
+    return "\n".join([title, *kinds])
 
 
 def _line(title: str, text: str) -> str:

@@ -52,6 +52,10 @@ def run(command: str, args: Sequence[str]) -> None:
             TrainingCLI(arrange(command, args))
     except (ArgumentError, MisconfigurationException) as error:
         raise InputError(one_line(str(error))) from None
+    except RuntimeError as error:
+        if not str(error).startswith("Early stopping conditioned"):
+            raise
+        raise InputError(str(error)) from None
     except MlflowException as error:
         raise TrainingError(f"MLflow: {error.message}") from None
 
@@ -89,7 +93,7 @@ class TrainingCLI(LightningCLI):
                 "-o",
                 "--output",
                 type=str | None,
-                help="A CSV or Parquet file; by default, printed.",
+                help="A .csv, .tsv, .xlsx or .parquet file; by default, printed.",
             )
 
     def _parse_ckpt_path(self) -> None:
@@ -127,6 +131,10 @@ class TrainingCLI(LightningCLI):
             self.trainer.fit(**kwargs)
             return
         print(summary.describe_data(self.datamodule), flush=True)
+        if self.trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self.trainer.fit(**kwargs)
+            print("The trial run works. It opens no MLflow run, and registers nothing.")
+            return
         run = self._open_run()
         with marking_failure(run, self._last.path):
             self.trainer.fit(**kwargs)

@@ -31,7 +31,9 @@ usage: lightning {command} --ckpt_path FILE [options]
   --data.path FILE     Another table. By default, the one that the fit read.
 {extra}  --help_all           The other options for the data and the Trainer.
 """
-_OUTPUT = "  --output FILE        A CSV or Parquet file. By default, standard output.\n"
+_OUTPUT = (
+    "  --output FILE        A .csv, .tsv, .xlsx or .parquet file. By default, standard output.\n"
+)
 
 
 def short_help(command: str, summary: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import InputError, listing, require
-from lightning_rbm.schema.cells import GAPS, as_number, fold
+from lightning_rbm.schema.cells import NUMBER_GAPS, as_number, fold
 
 # This many lines at the top of a file are enough to tell its layout.
 HEAD_LINES = 200
@@ -161,11 +161,11 @@ def _looks_like_data(names: Sequence[str], columns: Sequence[Sequence[str]]) -> 
 
 def _has_second_header(columns: Sequence[Sequence[str]]) -> bool:
     def is_numeric(cells: Sequence[str]) -> bool:
-        values = [cell for cell in cells[:20] if fold(cell) not in GAPS]
+        values = [cell for cell in cells[:20] if fold(cell) not in NUMBER_GAPS]
         return len(values) > 1 and all(map(_is_number, values))
 
     tops = [column[0] for column in columns[:HEAD_LINES] if is_numeric(column[1:])]
-    words = sum(fold(top) not in GAPS and not _is_number(top) for top in tops)
+    words = sum(fold(top) not in NUMBER_GAPS and not _is_number(top) for top in tops)
     return words > 0 and not any(map(_is_number, tops)) and len(columns) > 1
 
 

@@ -17,10 +17,10 @@ from lightning_rbm.data.geometry import (
     Embedding,
     balanced,
     gather,
-    neighbour_graph,
     search_points,
     without_lone_flags,
 )
+from lightning_rbm.data.graph import neighbour_graph
 from lightning_rbm.data.labels import UNLABELLED, Labels
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows

@@ -13,6 +13,7 @@ import arff
 import charset_normalizer
 import numpy as np
 import pandas as pd
+from pyarrow import parquet
 from scipy import sparse
 from scipy.io.matlab import MatReadError
 
@@ -23,6 +24,7 @@ from lightning_rbm.schema.table import Rows
 
 # Text and spreadsheets are read whole; Parquet and .npy files are the way past this size.
 MAX_TEXT_BYTES = 2**30
+MAX_PARQUET_CELLS = 2_000_000_000
 
 NAMED_SETS = ("sklearn:", "openml:")
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
@@ -40,7 +42,7 @@ def read_rows(path: str, layout: Layout, verbatim: Collection[str] | None = ()) 
     with reading(path) as file:
         match Path(file.name.lower().removesuffix(".gz")).suffix:
             case ".parquet" | ".pq":
-                return _with_named_index(pd.read_parquet(file))
+                return _parquet(file)
             case ".npy":
                 array = np.load(file, mmap_mode="r", allow_pickle=False)
                 return pd.DataFrame(array) if array.ndim == 1 else array
@@ -99,7 +101,13 @@ def _check_unpacked_size(file: Path) -> None:
         _require_size(sum(member.file_size for member in archive.infolist()))
 
 
-def _with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+def _parquet(file: Path) -> pd.DataFrame:
+    shape = parquet.read_metadata(file)
+    require(
+        shape.num_rows * shape.num_columns <= MAX_PARQUET_CELLS,
+        f"there are more cells than the limit of {MAX_PARQUET_CELLS:,}. Use a sample of the rows.",
+    )
+    frame = pd.read_parquet(file)
     return frame.reset_index() if any(frame.index.names) else frame
 
 

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from torch.utils.data import DistributedSampler, TensorDataset
 
 from lightning_rbm.data.dataset import Draw
-from lightning_rbm.data.geometry import Graph
+from lightning_rbm.data.graph import Graph
 
 
 @dataclass(frozen=True)

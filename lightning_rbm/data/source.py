@@ -66,6 +66,8 @@ def read_source(
     """`label` is a column, `{file: PATH}`, or the labels themselves."""
     view_files = {view: file for view, option in views.items() if (file := file_of(option))}
     require(path is not None or bool(view_files), "Name the table to read with --data.path.")
+    if isinstance(label, Mapping) and len(label) == 1 and "file" not in label:
+        label = "{}: {}".format(*next(iter(label.items())))  # YAML's reading of "Q1: Happy?"
     label_name = str(label) if isinstance(label, str | int) else None
     verbatim = [str(column) for column in (label_name, id_column) if column is not None]
     on_disk = isinstance(path, str | os.PathLike)

@@ -12,7 +12,8 @@ from lightning_rbm.errors import InputError, listing, notices, require, require_
 from lightning_rbm.schema.cells import fold
 from lightning_rbm.schema.fitting import Scaling, fit_view
 from lightning_rbm.schema.kinds import Kind, column_kinds
-from lightning_rbm.schema.schema import Schema, checked_numbers
+from lightning_rbm.schema.numbers import checked_numbers
+from lightning_rbm.schema.schema import Schema
 
 MAX_VIEWS = 64
 

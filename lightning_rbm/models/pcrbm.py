@@ -96,6 +96,11 @@ class ExpPCRBM(RBMModule):
             f"A classifier needs two classes or more, but the label has {len(labels.classes)} "
             f"class{'es' * (not labels.classes)}.",
         )
+        if len(labels.classes) > max(20, len(labels.codes) / 2):
+            raise InputError(
+                f"The label has {len(labels.classes):,} different values in {len(labels.codes):,} "
+                "rows, like a measurement or an id. A classifier needs classes."
+            )
         if len(labels.classes) > MAX_CLASSES:
             raise InputError(
                 f"The label has {len(labels.classes):,} different values, such as "

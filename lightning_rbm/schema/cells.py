@@ -4,9 +4,9 @@ import math
 import re
 import unicodedata
 
-LABEL_GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-# MLflow's server reads None as a gap, so a feature must too. A class may well be called None.
-GAPS = LABEL_GAPS | {"none"}
+GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+# Among numbers None is a gap. Among words it is an answer, as in None, Mild, Severe.
+NUMBER_GAPS = GAPS | {"none"}
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _TRUTH = {"false": 0.0, "true": 1.0}

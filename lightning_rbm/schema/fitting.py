@@ -11,14 +11,9 @@ import torch
 from lightning_rbm.errors import notices
 from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.kinds import Kind
+from lightning_rbm.schema.numbers import checked_numbers, column_range
 from lightning_rbm.schema.scaler import Scaler, cell_tensor, chunks
-from lightning_rbm.schema.schema import (
-    CategoryColumn,
-    NumberColumn,
-    View,
-    checked_numbers,
-    column_range,
-)
+from lightning_rbm.schema.schema import CategoryColumn, NumberColumn, View
 from lightning_rbm.schema.table import Matrix, Table, dense
 
 Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
@@ -197,6 +192,12 @@ def _fit_categories(table: Table, name: str) -> CategoryColumn:
         )
     keys = sorted(key for key, _ in counts.most_common(MAX_CATEGORIES))
     total = sum(counts[key] for key in keys)
-    tick_box = len(keys) == 1 and total < len(values)
-    shares = [0.0 if tick_box else float(counts[key] / total) for key in keys]
+    shares = [float(counts[key] / total) for key in keys]
+    if "none" in keys:
+        # MLflow's server reads None as a gap, so a gap must mean the same as None.
+        shares = [float(key == "none") for key in keys]
+    elif len(keys) == 1 and total < len(values):
+        shares = [0.0]  # A tick box.
+    if "NA" in set(table.as_given(name).dropna()):
+        notices.info("In column %r, NA counts as a gap. If it is a category, respell it.", name)
     return CategoryColumn(name, tuple(spelling[key] for key in keys), tuple(shares))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lightning_rbm.errors import InputError
 from lightning_rbm.schema.cells import as_number, category_key
-from lightning_rbm.schema.schema import column_range
+from lightning_rbm.schema.numbers import column_range
 from lightning_rbm.schema.table import Table, dense
 
 
@@ -27,7 +27,13 @@ _FEW = 10
 # Words in fewer than this share of a column's cells are slips, not categories.
 _RARE = 0.05
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^unnamed: \d+$)|[a-z](Id|ID)$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|zip|zip_?code|post(al)?[_ ]?code|phone)$|^id[\W_]|^unnamed: \d+$)"
+    r"|[a-z](Id|ID)$"
+)
+# Such a name may as well be a count's, so the values must all differ too.
+_NUMBERING_NAME = re.compile(r"(?i:[\W_](no|nr|num|number)\.?$)|[a-z](No|Nr|Num|Number)$")
+_TIME_NAME = re.compile(r"time|date|stamp|created|updated|(^|_)(ts|at)$", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[-, ]+\d{{2,4}}"
@@ -57,24 +63,40 @@ def column_kinds(
         elif has_words:
             kinds[name] = _kind_of_text(table, name)
         else:
-            kinds[name] = Kind.ID if _is_id(table, name, low, high) else Kind.NUMBER
+            kinds[name] = _kind_of_numbers(table, name, low, high)
     return kinds
 
 
-def _is_id(table: Table, name: str, low: float, high: float) -> bool:
+def _kind_of_numbers(table: Table, name: str, low: float, high: float) -> Kind:
     span = high - low + 1
     if not (_FEW <= span < np.inf and low.is_integer() and high.is_integer()):
-        return False
-    values = dense(table.matrix([name]))[:, 0]
+        return Kind.NUMBER
+    values = dense(table.matrix([name]))[:, 0].astype(float)
     values = values[~np.isnan(values)]
     if (values % 1).any():
-        return False
+        return Kind.NUMBER
+    if _are_dates(name, values):
+        return Kind.DATE
     distinct = len(np.unique(values))
     if _ID_NAME.search(name):
-        return distinct > min(_FEW, len(values) - 1)
+        return Kind.ID if distinct > min(_FEW, len(values) - 1) else Kind.NUMBER
     # Among this many measurements in so narrow a range, some would be equal.
     expected_ties = len(values) ** 2 / (2 * span)
-    return distinct == len(values) and expected_ties > 7
+    numbered = expected_ties > 7 or _NUMBERING_NAME.search(name)
+    return Kind.ID if distinct == len(values) and numbered else Kind.NUMBER
+
+
+def _are_dates(name: str, values: np.ndarray) -> bool:
+    """Written as 20240117, or as seconds or milliseconds since 1970 under a telling name."""
+
+    def within(numbers: np.ndarray, low: float, high: float) -> bool:
+        return bool(((low <= numbers) & (numbers <= high)).all())
+
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
+    if within(year, 1900, 2100) and within(month, 1, 12) and within(day, 1, 31):
+        return True
+    since_1970 = within(values, 6e8, 4e9) or within(values, 6e11, 4e12)
+    return since_1970 and bool(_TIME_NAME.search(name))
 
 
 def _kind_of_text(table: Table, name: str) -> Kind:

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.schema.cells import category_key
-from lightning_rbm.schema.table import Matrix, Table, dense, side_by_side
-
-# Any larger, and the difference of two numbers could overflow.
-LARGEST = 1e306
+from lightning_rbm.schema.numbers import checked_numbers, column_range
+from lightning_rbm.schema.table import Matrix, Table, side_by_side
 
 _UNIT_RANGES = {
     "bernoulli": (1.0, "the [0, 1] that binary units need"),
@@ -221,38 +218,6 @@ def require_a_view(has_a_view: np.ndarray, first_row: int = 0) -> None:
             f"Row {first_row + has_a_view.argmin() + 1:,} has no value in any column that the "
             "model reads. Fill in one of its views, or remove it."
         )
-
-
-def column_range(numbers: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's least and greatest number; NaN where it has none."""
-    if sparse.issparse(numbers):
-        return dense(numbers.nanmin(axis=0)), dense(numbers.nanmax(axis=0))
-    return np.fmin.reduce(numbers).astype(float), np.fmax.reduce(numbers).astype(float)
-
-
-def checked_numbers(table: Table, names: list[str]) -> Matrix:
-    """These columns of the table, which must hold only finite numbers and gaps."""
-    for name in names:
-        if name in table.text:
-            words = table.text[name]
-            stray = np.flatnonzero(np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0))
-            if len(stray):
-                raise InputError(
-                    f"Column {name!r} should hold numbers, but row {stray[0] + 1:,} has "
-                    f"{words[stray[0]]!r}. Correct that cell, or empty it."
-                )
-    numbers = table.matrix(names)
-    if 0 not in numbers.shape and len(
-        huge := np.flatnonzero(np.abs(column_range(numbers)).max(0) > LARGEST)
-    ):
-        cells = np.abs(dense(numbers[:, huge[:1]]))[:, 0]
-        row = int(np.nanargmax(cells))
-        size = "infinite" if np.isinf(cells[row]) else f"beyond {LARGEST:g}"
-        raise InputError(
-            f"Column {names[huge[0]]!r} is {size} in row {row + 1:,}. "
-            "Correct that cell, or empty it."
-        )
-    return numbers
 
 
 def _positions(table: Table, name: str, column: CategoryColumn) -> np.ndarray:

@@ -12,7 +12,7 @@ from pandas.api.types import is_complex_dtype, is_numeric_dtype
 from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, require
-from lightning_rbm.schema.cells import GAPS, as_number, fold
+from lightning_rbm.schema.cells import GAPS, NUMBER_GAPS, as_number, fold
 
 MAX_COLUMNS = 1_000_000
 
@@ -186,7 +186,7 @@ def _from_frame(frame: pd.DataFrame) -> Table:
         words = spellings(frame.iloc[:, position], GAPS)
         values = np.array([as_number(word) for word in words.categories], dtype=np.float64)
         numbers[:, position] = np.append(values, np.nan)[words.codes]
-        if np.isnan(values).any():
+        if any(fold(word) not in NUMBER_GAPS for word in words.categories[np.isnan(values)]):
             text[names[position]] = words
     # A float is its own spelling.
     given = {

@@ -17,6 +17,14 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
     safetensors are read: no code in the model runs.
     """
     uri = os.fspath(uri)
+    require(
+        not uri.endswith(".ckpt"),
+        f"{uri} is a checkpoint, not a saved encoder. Use: lightning predict --ckpt_path {uri}",
+    )
+    require(
+        not re.fullmatch(r"models:/(?!m-[0-9a-f]{32})[^/@]*/?", uri),
+        f"{uri} needs a version or an alias: models:/NAME/1, /NAME/latest or /NAME@champion.",
+    )
     if not re.match(r"\w{2,}:/", uri):
         require(
             Path(uri).is_dir(),

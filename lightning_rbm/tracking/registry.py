@@ -57,6 +57,10 @@ def register(
     run_id: str | None = None,
 ) -> str:
     """Register an encoder as a new version, in this run or a new one, and return its URI."""
+    require(
+        isinstance(encoder, Encoder),
+        "Only an Encoder can be registered: a model's .encoder, or an estimator's .encoder_.",
+    )
     registry, store = Registry(name, alias), Store(tracking_uri)
     try:
         run_id = run_id or store.client.create_run(store.experiment_id()).info.run_id

@@ -12,6 +12,10 @@ CASES = {
     "not binary": (["-c", "mcrrbm", "--data.scaling", "none"], "'spend' runs from"),
     "no label": (["-c", "classify"], "--data.label"),
     "one class": (["-c", "classify", "--data.label", "country"], "two classes or more"),
+    "a measurement": (["-c", "classify", "--data.label", "spend"], "like a measurement"),
+    "no list": (["--model.hidden_sizes", "64,16"], "cannot be '64,16'. It takes a list"),
+    "no prefix": (["--n_clusters", "3"], "no option --n_clusters. Most start with --model."),
+    "no path": (["--data", "mlflow.csv"], "--data.path"),
     "unknown recipe": (["-c", "clusters"], "Did you mean 'cluster'?"),
     "unknown option": (["--model.clusters", "3"], "no option --model.clusters"),
     "wrong type": (["--model.epochs", "many"], "--model.epochs cannot be 'many'. It takes a whole"),
@@ -54,6 +58,7 @@ def test_a_mistake_is_named_before_any_run_is_opened(refused_fit, store, args, c
     ("args", "cause"),
     [
         (["-c", "mcrgrbm", "--model.learning_rate=1e4", "--model.optimizer=sgd"], "diverged"),
+        (["--trainer.callbacks+=EarlyStopping", "--trainer.callbacks.monitor=loss"], "block_loss"),
         (["-c", "mcae-paper", "--trainer.max_epochs=2"], "1 of 3 layers trained"),
     ],
 )
@@ -67,6 +72,8 @@ def test_the_other_commands_say_what_they_lack(refused, shop_file):
     assert "--data.path" in refused("fit", "--config", "cluster")
     assert "--ckpt_path" in refused("test", "--config", "cluster")
     assert "models:/nothing/1" in refused("encode", "models:/nothing/1", shop_file)
+    assert "a version or an alias" in refused("encode", "models:/m", shop_file)
+    assert "is a checkpoint" in refused("encode", "last.ckpt", shop_file)
     assert "overwrite" in refused("encode", "models:/m/1", shop_file, "--output", shop_file)
 
 

@@ -100,6 +100,8 @@ def test_load_pyfunc_encode_and_predict_agree(
     with pytest.raises(mlflow.MlflowException, match="'age'") as refusal:
         pyfunc.predict(shop.drop(columns="age"))
     assert refusal.value.get_http_status_code() == 400
+    with pytest.raises(mlflow.MlflowException, match="Send the rows in pieces"):
+        pyfunc.predict(np.broadcast_to(0.0, (10**8, 7)))
 
 
 def test_validate_and_test_print_the_fits_scores_and_open_no_run(fit_shop, lightning, store):
@@ -204,3 +206,27 @@ def test_an_id_is_carried_through_as_spelled(lightning, shop):
         .startswith("North,")
     )
     assert "Ref" not in lightning_rbm.load(model).encode(shop.drop(columns="Ref"))
+
+
+def test_a_trial_run_registers_nothing(fit_shop, store):
+    assert "registers nothing" in fit_shop(
+        "classify", "--trainer.fast_dev_run=true", "--registry.name=m"
+    )
+    assert (runs(store), store.client.search_registered_models()) == ([], [])
+
+
+def test_the_output_has_the_format_of_its_name(lightning, shop):
+    shop.rename(columns={"label": "Q1: kind"}).to_csv("rows.csv", index=False)
+    options = ("--data.label", "Q1: kind", "--model.epochs=1", "--run.pictures=false")
+    model = printed(
+        "Model", lightning("fit", "-c", "pcrbm-paper", "--data.path=rows.csv", *options)
+    )
+    readers = {
+        "xlsx": pd.read_excel,
+        "tsv": pd.read_table,
+        "parquet": pd.read_parquet,
+        "csv.gz": pd.read_csv,
+    }
+    for suffix, read in readers.items():
+        lightning("encode", model, "rows.csv", "--output", f"codes.{suffix}")
+        assert list(read(f"codes.{suffix}")["prediction"]) == list(shop["label"])

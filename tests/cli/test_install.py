@@ -5,15 +5,16 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from hatchling.builders.wheel import WheelBuilder
 
-from lightning_rbm import MCAE, ExpPCRBM
+from lightning_rbm import MCAE, ExpPCRBM, load
 from lightning_rbm.models.checkpoints import settings
 from lightning_rbm.recipe_files import RECIPES
 
 
-def test_the_wheel_alone_runs_a_recipe(store, tmp_path):
+def test_the_wheel_alone_runs_a_recipe_as_any_other_process_does(lightning, tmp_path):
     (wheel,) = WheelBuilder(str(Path(__file__).parents[2])).build(
         directory=str(tmp_path), versions=["standard"]
     )
@@ -41,6 +42,19 @@ def test_the_wheel_alone_runs_a_recipe(store, tmp_path):
     assert "models:/iris/1" in done.stdout
     assert "Training: 100%" in done.stderr
     assert "Warning" not in done.stderr
+
+    torch.rand(7)
+    lightning(*fit, "--run.pictures=false")
+    there, here = (load(f"models:/iris/{version}").state_dict() for version in (1, 2))
+    torch.testing.assert_close(there, here, rtol=0, atol=0)
+
+
+def test_the_ui_listens_on_this_machine_only(lightning, store, monkeypatch):
+    started = []
+    monkeypatch.setattr(os, "execve", lambda *call: started.extend(call))
+    assert "http://127.0.0.1:5001" in lightning("ui", "--port", 5001)
+    assert "mlflow ui --host 127.0.0.1 --port 5001" in " ".join(started[1])
+    assert started[2]["MLFLOW_BACKEND_STORE_URI"] == store.uri
 
 
 @pytest.mark.parametrize("args", [["--help"], ["recipes"], ["encode", "--help"], ["fit", "-h"]])

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from lightning_rbm.data import neighbours, partitions
-from lightning_rbm.data.geometry import Graph, balanced, neighbour_graph
+from lightning_rbm.data.geometry import balanced
+from lightning_rbm.data.graph import Graph, neighbour_graph
 from lightning_rbm.data.neighbours import Space, exact_neighbours, nearest
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, ShuffledRows
 

@@ -77,8 +77,10 @@ def test_a_file_that_unpacks_past_the_limit(shop, tmp_path, monkeypatch):
     (tmp_path / "big.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 5000))
     shop.to_excel(tmp_path / "big.xlsx")
     monkeypatch.setattr(readers, "MAX_TEXT_BYTES", 10_000)
-    for name in ("big.csv.gz", "big.xlsx"):
-        with pytest.raises(InputError, match="past the limit"):
+    monkeypatch.setattr(readers, "MAX_PARQUET_CELLS", 1000)
+    shop.to_parquet(tmp_path / "big.parquet")
+    for name in ("big.csv.gz", "big.xlsx", "big.parquet"):
+        with pytest.raises(InputError, match="the limit of"):
             source(tmp_path / name)
 
 

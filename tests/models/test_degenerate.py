@@ -63,7 +63,7 @@ def test_sizes_past_the_limits_are_refused(fit):
     with pytest.raises(InputError, match="64 views is the limit"):
         RBMDataModule(noise, views=dict.fromkeys(range(65), 1))
     with pytest.raises(InputError, match="1,000 classes is the limit"):
-        fit(ExpPCRBM(), np.tile(noise, (40, 1)), label=np.arange(1200))
+        fit(ExpPCRBM(), np.tile(noise, (120, 1)), label=np.arange(3600) // 3)
 
 
 def test_gaussian_units_on_columns_of_very_different_scales(fit):

@@ -114,6 +114,18 @@ def test_categories_match_in_any_case_and_any_spelling_of_a_number(notices):
     assert "'green'" in notices.text
 
 
+def test_none_is_an_answer_among_words_and_na_gets_a_notice(notices):
+    rows = pd.DataFrame({"pain": ["None", "Mild", "Severe", "NA"]})
+    schema = schema_of(rows)
+    assert schema.views[0].categories[0].categories == ("Mild", "None", "Severe")
+    assert (
+        visible(schema, rows)[[0, 3]].tolist()
+        == visible(schema, rows[:1]).tolist() * 2
+        == [[0, 1, 0]] * 2
+    )
+    assert "In column 'pain', NA counts as a gap" in notices.text
+
+
 def test_one_word_among_gaps_is_a_tick_box():
     rows = pd.DataFrame({"vip": ["x", None, "x", None]})
     assert visible(schema_of(rows), rows)[:, 0].tolist() == [1, 0, 1, 0]
@@ -150,6 +162,13 @@ def kind_of(name, cells):
         ("patient_id", [n * 977 % 1009 for n in range(30)] * 2, Kind.ID),
         ("salary", [n * 7919 % 90001 for n in range(100)], Kind.NUMBER),
         ("humid", [n % 40 for n in range(100)], Kind.NUMBER),
+        ("OrderNo", [n * 7919 % 90001 for n in range(100)], Kind.ID),
+        ("room_number", [n % 40 for n in range(100)], Kind.NUMBER),
+        ("zip", [f"0{1000 + 37 * (n % 30)}" for n in range(100)], Kind.ID),
+        ("joined", [20240101 + n % 28 for n in range(100)], Kind.DATE),
+        ("created_at", [1_700_000_000 + 9973 * n for n in range(100)], Kind.DATE),
+        ("revenue", [1_700_000_000 + 9973 * n for n in range(100)], Kind.NUMBER),
+        ("x", ["1.5", "None", "2", "3"] * 20, Kind.NUMBER),
         ("code", [f"A-{n}" for n in range(100)], Kind.TEXT),
         ("day", ["2024-01-31", "2024-02-01"] * 20, Kind.DATE),
         ("day", ["3 Jan 2024", "12/31/2023"] * 20, Kind.DATE),
