@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
@@ -26,6 +28,13 @@ class Graph(NamedTuple):
     example: Tensor
     copies: Tensor
     neighbours: Tensor
+
+    def islands(self) -> np.ndarray:
+        """For each row, which connected part of the graph it is in."""
+        n_rows, k = self.neighbours.shape
+        ends = np.arange(n_rows).repeat(k), self.neighbours.flatten().numpy()
+        links = sparse.coo_array((np.ones(n_rows * k, dtype=bool), ends), shape=(n_rows, n_rows))
+        return connected_components(links, directed=False)[1][self.identity.numpy()]
 
 
 def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:

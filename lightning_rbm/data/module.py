@@ -212,6 +212,11 @@ class RBMDataModule(LightningDataModule):
         views = gather(self.rows, chosen, self._points(len(rows), softened=False))
         return torch.cat(balanced(views, self.rows.present[:, chosen]), 1)
 
+    def islands(self, rows: np.ndarray) -> np.ndarray | None:
+        """These training rows' parts of the neighbour graph, if a fit has built one."""
+        graph = getattr(self._sampler, "graph", None) if self._prepared_for else None
+        return None if graph is None else graph.islands()[np.searchsorted(self.split.train, rows)]
+
     def sample_rows(self, most: int) -> np.ndarray:
         """Training rows, drawn at random if there are more than `most`."""
         rows = self.split.train

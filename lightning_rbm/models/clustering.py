@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.metrics import pairwise_distances_argmin
+from sklearn.metrics.cluster import contingency_matrix
 
 from lightning_rbm.core.penalties import CODE_SCALE
 from lightning_rbm.encoder.readouts import Clusters
@@ -33,10 +34,11 @@ def fit_clusters(
     n_clusters: int | Literal["auto"],
     method: Method,
     seed: int,
+    islands: np.ndarray | None = None,
 ) -> tuple[Clusters, dict[int, float]]:
     """The read-out and, with `auto`, the quality of each number of clusters that was tried.
 
-    `columns` has the same rows as scaled input.
+    `columns` has the same rows as scaled input, and `islands` their parts of the neighbour graph.
     """
     curve = {}
     with warnings.catch_warnings():
@@ -65,6 +67,9 @@ def fit_clusters(
                 n_neighbors=min(10, len(sizes) - 1),
                 random_state=seed,
             ).fit_predict(prototypes)
+        elif islands is not None and len(set(islands)) == count:
+            # No row has a neighbour in another island, whatever their shapes.
+            owners = contingency_matrix(nearest, islands).argmax(1)
         else:
             owners = _Graph(prototypes, sizes, seed).best_cut(count, _means(columns, nearest))
     return _readout(codes, prototypes, owners, n_clusters), curve

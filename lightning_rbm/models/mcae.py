@@ -113,7 +113,7 @@ class MCAE(RBMModule):
         rows = self.data.sample_rows(_READOUT_ROWS)
         codes, columns = self.codes(rows).double().numpy(), self.data.scaled_columns(rows).numpy()
         clusters, self.count_curve = fit_clusters(
-            codes, columns, self.n_clusters, self.readout_method, self.seed
+            codes, columns, self.n_clusters, self.readout_method, self.seed, self.data.islands(rows)
         )
         return clusters
 

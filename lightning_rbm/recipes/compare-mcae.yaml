@@ -4,7 +4,7 @@
 #
 # DATA holds the files below, each with a header and its class in the column `label`.
 task: clustering
-seeds: [0, 1]
+seeds: [0]  # add more for a spread
 score: acc  # the paper's; NMI and ARI are reported too
 data:
   balance_scale: {path: balance_scale.csv, label: label}

@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy import sparse
-from sklearn.datasets import load_wine, make_blobs, make_circles
+from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from lightning_rbm import MCAEClusterer
@@ -42,8 +44,11 @@ def test_two_clouds(seed):
     assert nearer_its_own(back)[nearer_its_own(rows)].all()
 
 
-def test_rings_that_k_means_cannot_part():
-    rows, truth = make_circles(600, noise=0.04, factor=0.4, random_state=0)
+@pytest.mark.parametrize(
+    "shapes", [partial(make_circles, factor=0.4), make_moons], ids=["rings", "moons"]
+)
+def test_shapes_that_k_means_cannot_part(shapes):
+    rows, truth = shapes(600, noise=0.04, random_state=0)
     assert adjusted_rand_score(truth, MCAEClusterer(2, random_state=0).fit_predict(rows)) > 0.95
 
 
