@@ -67,12 +67,18 @@ def fit_clusters(
                 n_neighbors=min(10, len(sizes) - 1),
                 random_state=seed,
             ).fit_predict(prototypes)
-        elif islands is not None and len(set(islands)) == count:
+        elif islands is not None and _are_clusters(islands, count):
             # No row has a neighbour in another island, whatever their shapes.
             owners = contingency_matrix(nearest, islands).argmax(1)
         else:
             owners = _Graph(prototypes, sizes, seed).best_cut(count, _means(columns, nearest))
     return _readout(codes, prototypes, owners, n_clusters), curve
+
+
+def _are_clusters(islands: np.ndarray, count: int) -> bool:
+    """Whether there are just enough islands, and none is a mere speck of outliers."""
+    sizes = np.unique(islands, return_counts=True)[1]
+    return len(sizes) == count and sizes.min() >= sizes.mean() / 4
 
 
 def _prototypes(codes: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

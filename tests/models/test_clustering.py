@@ -106,6 +106,13 @@ def test_islands_are_grouped_by_the_input():
         assert adjusted_rand_score(side, readout.assign(torch.from_numpy(codes))) == 1
 
 
+def test_a_speck_of_outliers_is_no_cluster_for_being_an_island():
+    side = np.arange(400) % 2
+    codes = np.eye(2)[side] + np.random.default_rng(0).normal(0, 0.05, (400, 2))
+    readout, _ = fit_clusters(codes, codes, 2, "graph", 0, islands=np.arange(400) < 12)
+    assert adjusted_rand_score(side, readout.assign(torch.from_numpy(codes))) == 1
+
+
 def test_merging_and_refining_find_the_best_cut():
     groups = np.repeat([0, 1, 2], [5, 3, 2])
     links = np.where(groups[:, None] == groups, 1.0, 0.01)
