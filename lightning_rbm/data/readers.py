@@ -115,12 +115,16 @@ def _sheet_as_text(file: Path, sheet: str | None) -> str:
     """As CSV, so that titles, empty rows and numbers typed as text are dealt with in one place."""
     _check_unpacked_size(file)
     sheets = pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
-    filled = [name for name, cells in sheets.items() if len(cells) > 1]
+    # A sheet of notes is small beside the table.
+    largest = max(cells.size for cells in sheets.values())
+    filled = [name for name, cells in sheets.items() if cells.size > largest / 20]
     if sheet is None:
         require(
             len(filled) < 2, f"the sheets {listing(filled)} have rows. Name one in --data.sheet."
         )
         sheet = (filled or list(sheets))[0]
+        if len(sheets) > 1:
+            notices.info("Reading the sheet %r. For another, set --data.sheet.", sheet)
     require_choice("--data.sheet", sheet, list(sheets))
     return sheets[sheet].to_csv(index=False, header=False)
 

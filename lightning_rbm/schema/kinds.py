@@ -87,13 +87,15 @@ def _kind_of_numbers(table: Table, name: str, low: float, high: float) -> Kind:
 
 
 def _are_dates(name: str, values: np.ndarray) -> bool:
-    """Written as 20240117, or as seconds or milliseconds since 1970 under a telling name."""
+    """Written as 20240117, or under a telling name as a spreadsheet's days or as Unix time."""
 
     def within(numbers: np.ndarray, low: float, high: float) -> bool:
         return bool(((low <= numbers) & (numbers <= high)).all())
 
     year, month, day = values // 10_000, values // 100 % 100, values % 100
     if within(year, 1900, 2100) and within(month, 1, 12) and within(day, 1, 31):
+        return True
+    if "date" in name.lower() and within(values, 20_000, 60_000):
         return True
     since_1970 = within(values, 6e8, 4e9) or within(values, 6e11, 4e12)
     return since_1970 and bool(_TIME_NAME.search(name))

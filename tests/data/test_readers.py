@@ -17,9 +17,9 @@ def source(path, label="label", **options):
     return RBMDataModule(path, label=label, **options).source
 
 
-def test_a_spreadsheet_with_a_title_and_an_empty_sheet(shop, tmp_path):
+def test_a_spreadsheet_with_a_title_and_a_sheet_of_notes(shop, tmp_path):
     with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
-        pd.DataFrame().to_excel(book, sheet_name="Notes")
+        pd.DataFrame({"About": ["Exported", "by hand"]}).to_excel(book, sheet_name="Notes")
         shop.to_excel(book, sheet_name="Customers", index=False, startrow=2, startcol=1)
         book.sheets["Customers"]["B1"] = "Our customers"
     assert source(tmp_path / "shop.xlsx").fingerprint == source(shop).fingerprint

@@ -167,6 +167,7 @@ def kind_of(name, cells):
         ("zip", [f"0{1000 + 37 * (n % 30)}" for n in range(100)], Kind.ID),
         ("joined", [20240101 + n % 28 for n in range(100)], Kind.DATE),
         ("created_at", [1_700_000_000 + 9973 * n for n in range(100)], Kind.DATE),
+        ("Order Date", [45292 + n % 28 for n in range(100)], Kind.DATE),
         ("revenue", [1_700_000_000 + 9973 * n for n in range(100)], Kind.NUMBER),
         ("x", ["1.5", "None", "2", "3"] * 20, Kind.NUMBER),
         ("code", [f"A-{n}" for n in range(100)], Kind.TEXT),
