@@ -1,4 +1,4 @@
-"""`lightning recipes`, and recipes by name."""
+"""`lightning recipes`."""
 
 import argparse
 from collections.abc import Sequence

@@ -71,7 +71,7 @@ class RowSet(Dataset[Batch]):
 
     def batches(self, rows: Tensor) -> Iterator[Batch]:
         """These rows, in order, in pieces of bounded size."""
-        width = sum(view.width for view in self.schema.views)
+        width = self.schema.width
         return (self.batch(rows[piece]) for piece in chunks(len(rows), width))
 
     def _visible(self, view: str, rows: Tensor) -> Tensor:

@@ -227,7 +227,7 @@ class RBMDataModule(LightningDataModule):
         )
 
     def training_sample(self, most: int = 2000) -> Batch:
-        width = sum(view.width for view in self.schema.views)
+        width = self.schema.width
         return self.rows.batch(
             torch.from_numpy(self.sample_rows(min(most, 1 + _SAMPLE_VALUES // width)))
         )

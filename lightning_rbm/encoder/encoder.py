@@ -136,7 +136,7 @@ class Encoder(Network):
     def _pieces(self, rows: Rows) -> Iterator[Tensor]:
         table = as_table(rows)
         views = self.schema.cells(table).values()
-        width = max(_READOUT_WIDTH, sum(view.width for view in self.schema.views))
+        width = max(_READOUT_WIDTH, self.schema.width)
         for piece in chunks(len(table), width):
             cells = torch.cat([cell_tensor(view[piece]) for view in views], 1)
             if not any(view.is_checklist for view in self.schema.views):

@@ -127,7 +127,7 @@ class MCAE(RBMModule):
     def profiles(self) -> pd.DataFrame:
         """Each cluster's size, and the columns that set it apart."""
         schema = self.data.schema
-        sample = self.data.sample_rows(_PROFILED_VALUES // sum(view.width for view in schema.views))
+        sample = self.data.sample_rows(_PROFILED_VALUES // schema.width)
         sizes = np.bincount(self.clusters(self.data.split.train))
         return cluster_profiles(schema, self.data.rows.cells(sample), self.clusters(sample), sizes)
 

@@ -134,6 +134,11 @@ class Schema:
         used = {name for view in self.views for name in view.columns}
         return [name for name in self.inputs if name in used]
 
+    @property
+    def width(self) -> int:
+        """The widths of all the views together."""
+        return sum(view.width for view in self.views)
+
     def cells(self, table: Table) -> dict[str, Matrix]:
         """Each view's cells from a table that has its columns, in any order."""
         if not table.has_header:
