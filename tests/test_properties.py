@@ -62,7 +62,7 @@ def test_a_schema_survives_json_and_gives_finite_values(rows, scaling):
     data.prepare_to_fit(Needs("auto", False, None, 0))
     stored = json.dumps(data.schema.to_dict(), allow_nan=False)
     assert Schema.from_dict(json.loads(stored)) == data.schema
-    assert data.training_sample().views["all"].isfinite().all()
+    assert data.rows.batch(data.sample_pieces(100)[0]).views["all"].isfinite().all()
 
 
 @quick

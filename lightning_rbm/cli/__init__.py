@@ -65,11 +65,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Once(logging.Filter):
+    """A table that is read in pieces would repeat a notice about a column for each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[object] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        subject = record.msg, tuple(record.args or ())[:1]
+        is_new = subject not in self._seen
+        self._seen.add(subject)
+        return is_new
+
+
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """Notices and warnings as single lines on standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("Note: %(message)s"))
+    handler.addFilter(_Once())
     level = notices.level
     notices.addHandler(handler)
     notices.setLevel(logging.INFO)

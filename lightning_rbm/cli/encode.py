@@ -1,8 +1,9 @@
 """`lightning encode`."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import yaml
 
@@ -13,10 +14,10 @@ def run(command: str, args: Sequence[str]) -> None:
     options = _parser(command).parse_args(args)
 
     # Imported once the options are read, so that help is quick.
-    from lightning_rbm.cli.output import check_output, write_frame
+    from lightning_rbm.cli.output import check_output, write_frames
     from lightning_rbm.data.layout import Layout
+    from lightning_rbm.data.origin import Origin
     from lightning_rbm.data.selectors import one_column
-    from lightning_rbm.data.source import read_source
     from lightning_rbm.data.views import named_views
     from lightning_rbm.tracking.loading import load
 
@@ -31,16 +32,19 @@ def run(command: str, args: Sequence[str]) -> None:
     )
     encoder = load(options.model)
     views = named_views(options.views)
-    source = read_source(options.path, None, views, layout, options.id or encoder.schema.id_column)
-    if options.id is not None:
-        encoder.schema = replace(
-            encoder.schema, id_column=one_column(source.table, options.id, "--data.id")
-        )
-    try:
-        frame = encoder.encode(source.table)
-    except InputError as error:
-        raise InputError(f"{source.name}: {error}") from None
-    write_frame(frame, options.output)
+    origin = Origin(options.path, None, views, layout, options.id or encoder.schema.id_column)
+
+    def encoded() -> Iterator[Any]:
+        for table, _, _ in origin.pieces():
+            if options.id is not None:
+                id_column = one_column(table, options.id, "--data.id")
+                encoder.schema = replace(encoder.schema, id_column=id_column)
+            try:
+                yield encoder.encode(table)
+            except InputError as error:
+                raise InputError(f"{origin.name}: {error}") from None
+
+    write_frames(encoded(), options.output)
 
 
 def _parser(command: str) -> argparse.ArgumentParser:

@@ -1,14 +1,18 @@
 """Writing predictions: whole or not at all, and safe to open in a spreadsheet."""
 
+import gzip
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO, Any
 
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+import pyarrow as pa
+from pandas.api.types import is_float_dtype, is_numeric_dtype
+from pyarrow import csv, parquet
 
 from lightning_rbm.errors import require
 from lightning_rbm.schema.cells import as_number
@@ -27,26 +31,30 @@ def check_output(output: str | None, *inputs: object) -> None:
     require(not overwrites, f"--output would overwrite the input, {output}.")
 
 
-def write_frame(frame: pd.DataFrame, output: str | None) -> None:
-    """To a file or, with no name, to standard output."""
+def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
+    """One below the other, to a file or, with no name, to standard output."""
     if output is None:
-        _as_text(frame).to_csv(sys.stdout, index=False)
-        return
-    write_table(frame, Path(output))
-    print(f"Wrote {len(frame):,} rows to {output}.", file=sys.stderr)
+        for _, text in _as_delimited(frames, ","):
+            sys.stdout.write(text.decode())
+    else:
+        print(f"Wrote {write_table(frames, Path(output)):,} rows to {output}.", file=sys.stderr)
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """As Parquet, Excel or tab-separated text if the name says so, and otherwise as CSV."""
+def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
+    """As Parquet, Excel or tab-separated text if the name says so, and otherwise as CSV.
+
+    Only a sheet is held whole. Returns the number of rows.
+    """
     with whole_or_not_at_all(path) as partial:
         match Path(path.name.lower().removesuffix(".gz")).suffix:
             case ".parquet":
-                frame.to_parquet(partial, index=False)
+                return _write_parquet(iter(frames), partial)
             case ".xlsx":
-                require(len(frame) < _EXCEL_ROWS, "--output: a sheet cannot hold so many rows.")
-                _as_text(frame).to_excel(partial, index=False)
+                return _write_sheet(frames, partial)
             case suffix:
-                _as_text(frame).to_csv(partial, sep="\t" if suffix == ".tsv" else ",", index=False)
+                opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+                with opener(partial, "wb") as stream:
+                    return _write_text(frames, stream, "\t" if suffix == ".tsv" else ",")
 
 
 @contextmanager
@@ -55,6 +63,51 @@ def whole_or_not_at_all(path: Path) -> Iterator[Path]:
     with TemporaryDirectory(dir=path.parent, prefix=".partial") as scratch:
         yield Path(scratch, path.name)
         Path(scratch, path.name).replace(path)
+
+
+def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:
+    first = pa.Table.from_pandas(next(frames), preserve_index=False)
+    # Codes never repeat, so a dictionary of them is only a waste of time.
+    with parquet.ParquetWriter(path, first.schema, use_dictionary=["prediction"]) as writer:
+        writer.write_table(first)
+        for frame in frames:
+            writer.write_table(pa.Table.from_pandas(frame, first.schema, preserve_index=False))
+    return parquet.read_metadata(path).num_rows
+
+
+def _write_sheet(frames: Iterable[pd.DataFrame], path: Path) -> int:
+    kept, n_rows = [], 0
+    for frame in frames:
+        kept.append(_as_text(frame))
+        n_rows += len(frame)
+        require(n_rows < _EXCEL_ROWS, "--output: a sheet cannot hold so many rows.")
+    pd.concat(kept).to_excel(path, index=False)
+    return n_rows
+
+
+def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: str) -> int:
+    n_rows = 0
+    for count, text in _as_delimited(frames, separator):
+        stream.write(text)
+        n_rows += count
+    return n_rows
+
+
+def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tuple[int, bytes]]:
+    """Each frame's number of rows and its text. Arrow spells floats ten times as fast as pandas."""
+    for index, frame in enumerate(map(_as_text, frames)):
+        if index == 0:
+            yield 0, frame[:0].to_csv(sep=separator, index=False, lineterminator="\n").encode()
+        columns = [c if is_float_dtype(c) else c.astype("string") for _, c in frame.items()]
+        words = [column for column in columns if not is_float_dtype(column)]
+        # Arrow quotes all text or none.
+        quoted = any(column.str.contains(f'[{separator}"\r\n]').any() for column in words)
+        options = csv.WriteOptions(
+            include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
+        )
+        table = pa.table(list(map(pa.array, columns)), names=list(map(str, frame.columns)))
+        csv.write_csv(table, text := pa.BufferOutputStream(), options)
+        yield len(frame), text.getvalue().to_pybytes()
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.data.source import file_of
+from lightning_rbm.data.origin import file_of
 from lightning_rbm.errors import listing
 from lightning_rbm.schema.schema import View
 from lightning_rbm.tracking.location import without_passwords
@@ -15,7 +15,7 @@ from lightning_rbm.tracking.run import Run
 
 def describe_data(data: RBMDataModule) -> str:
     source, split = data.source, data.split
-    text = f"{source.name}: {len(source.table):,} rows"
+    text = f"{source.name}: {source.n_rows:,} rows"
     if len(split.val) or len(split.test):
         text += (
             f" ({len(split.train):,} train, {len(split.val):,} validate, {len(split.test):,} test)"
@@ -23,7 +23,7 @@ def describe_data(data: RBMDataModule) -> str:
     if source.labels:
         text += f", {len(source.labels.classes):,} classes in the label"
     views = [
-        _line("View", _describe_view(view, data.rows.gaps(view.name))) for view in data.schema.views
+        _line("View", _describe_view(view, data.rows.gaps[view.name])) for view in data.schema.views
     ]
     return "\n".join([_line("Data", text), *views])
 

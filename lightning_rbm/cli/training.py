@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import yaml
 from jsonargparse import ArgumentError
 from lightning import Trainer
@@ -19,7 +18,7 @@ from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, arrange
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint
 from lightning_rbm.cli.endings import conclude, marking_failure
-from lightning_rbm.cli.output import check_output, write_frame
+from lightning_rbm.cli.output import check_output, write_frames
 from lightning_rbm.cli.parser_errors import one_line
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.errors import InputError, TrainingError
@@ -156,9 +155,10 @@ class TrainingCLI(LightningCLI):
     def predict(self, **kwargs: Any) -> None:
         output = self._get(self.config, "output")
         check_output(output, self.datamodule.path)
-        kwargs["return_predictions"] = True
-        report = pd.concat(self.trainer.predict(**kwargs), ignore_index=True)
-        write_frame(self.model.encoder.with_ids(report, self.datamodule.source.table), output)
+        # The Trainer restores the model and tries it; then the rows are streamed, as in `encode`.
+        self.trainer.limit_predict_batches = 1
+        self.trainer.predict(**kwargs)
+        write_frames(map(self.model.encoder.encode, self.datamodule.source.tables()), output)
 
     def _open_run(self) -> Run:
         store = Store()

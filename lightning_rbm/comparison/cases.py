@@ -11,8 +11,8 @@ from sklearn.model_selection import StratifiedKFold
 
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.origin import file_of
 from lightning_rbm.data.readers import NAMED_SETS
-from lightning_rbm.data.source import file_of
 from lightning_rbm.data.views import view_columns
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.schema.table import Table
@@ -39,6 +39,7 @@ class Case:
         source = data.source
         if source.labels is None:
             raise InputError(f"The set {name!r} needs a label to be scored against.")
+        require(not source.is_large, f"The set {name!r} is too large to hold. Compare on a sample.")
         views = view_columns(source, data.columns)
         kept = source.labels.codes != UNLABELLED
         if complete_rows:

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.plan import Method, Task
 from lightning_rbm.data.dataset import RowSet
-from lightning_rbm.data.geometry import balanced, gather
+from lightning_rbm.data.geometry import balanced, gather, visible_values
 from lightning_rbm.data.module import Needs
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.evaluation.metrics import Scores, agreement, classification_scores, label_scores
@@ -50,7 +50,7 @@ class RecipeMethod:
 
     def classify(self, case: Case, train: np.ndarray, test: np.ndarray, seed: int) -> Scores:
         models = (self._fit(case, train, point | {"seed": seed}) for point in self._grid)
-        best = max(models, key=lambda m: (m.scores["cv_accuracy"], -m.scores["cv_log_loss"]))
+        best = max(models, key=_inner_scores) if len(self._grid) > 1 else next(models)
         probabilities = best.encoder.predict_proba(case.table.take(test))
         return _class_scores(probabilities, best.encoder.classes, case, test)
 
@@ -110,10 +110,13 @@ class EstimatorMethod:
         }
         data = case.data(train, labelled=False, scaling=scaling)
         data.prepare_to_fit(Needs("auto", False, None, 0))
-        rows = RowSet(data.schema, data.schema.cells(case.table), case.labels)
-        return gather(
-            rows, torch.arange(len(rows)), lambda batch: [*batch.views.values()]
-        ), rows.present
+        rows = RowSet.in_memory(data.schema, case.table, case.labels)
+        return gather(rows, torch.arange(len(rows)), visible_values), rows.present
+
+
+def _inner_scores(model: RBMModule) -> tuple[float, float]:
+    require("cv_accuracy" in model.scores, "A grid needs two training rows or more for each class.")
+    return model.scores["cv_accuracy"], -model.scores["cv_log_loss"]
 
 
 def _clustering_scores(clusters: np.ndarray, case: Case) -> Scores:

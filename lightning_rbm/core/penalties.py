@@ -1,77 +1,109 @@
-"""The terms that the models add to the likelihood.
+"""The terms that the models add to the likelihood, each with its gradient.
 
 Block ids are small: each lies below the number of rows in the batch.
 """
 
+from typing import NamedTuple
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # Codes lie in [0, 1]. Stretched by this much, blocks can be far apart to the block loss.
 CODE_SCALE = 4
 
 
+class Term(NamedTuple):
+    value: Tensor
+    # The gradient in the hidden means or codes.
+    slope: Tensor
+
+
+class ColumnGroups(NamedTuple):
+    of_unit: Tensor
+    sizes: Tensor
+
+    @classmethod
+    def of(cls, groups: Tensor) -> "ColumnGroups":
+        return cls(groups, groups.bincount())
+
+
 def block_penalty(
-    hidden: Tensor, row_groups: Tensor, column_groups: Tensor | None, present: Tensor
-) -> Tensor:
+    hidden: Tensor, row_groups: Tensor, column_groups: ColumnGroups | None, present: Tensor
+) -> Term:
     """The MC-AE paper's C(h): the squared distance of every cell from its block's centre.
 
     With `column_groups` a block has one centre (Eq. 9). Without, each hidden unit has its own
     centre within a row group (Eq. 18).
     """
     weight = present.to(hidden.dtype)[:, None]
-    # A centre minimises its block's sum of squares, so no gradient need pass through it.
-    with torch.no_grad():
+    if column_groups is None:
         centres = _group_means(hidden, row_groups, weight)
-        if column_groups is not None:
-            by_unit = centres.T
-            centres = _group_means(by_unit, column_groups, torch.ones_like(by_unit[:, :1])).T
-    return (weight * (hidden - centres).square()).sum()
+    else:
+        columns = column_groups.of_unit.expand_as(hidden)
+        sums = hidden.new_zeros(len(hidden), len(column_groups.sizes))
+        by_group = sums.scatter_add_(1, columns, hidden).div_(column_groups.sizes)
+        centres = _group_means(by_group, row_groups, weight).gather(1, columns)
+    # A centre minimises its block's sum of squares, so no gradient passes through it.
+    slope = centres.sub_(hidden).mul_(-2 * weight)
+    return Term(slope.view(-1).dot(slope.view(-1)) / 4, slope)
 
 
 def _group_means(values: Tensor, groups: Tensor, weight: Tensor) -> Tensor:
     """For each row, the weighted mean of the rows in its group."""
-    sums = torch.zeros_like(values).index_add_(0, groups, values * weight)
-    counts = torch.zeros_like(weight).index_add_(0, groups, weight)
-    return (sums / counts.clamp(min=1))[groups]
+    counts = torch.zeros_like(weight).index_add_(0, groups, weight).clamp_(min=1)
+    parts = values * (weight / counts[groups])
+    return torch.zeros_like(values).index_add_(0, groups, parts).index_select(0, groups)
 
 
 def pull_and_push(
     codes: Tensor, blocks: Tensor, n_blocks: int, present: Tensor, push: float = 1.0
-) -> Tensor:
+) -> Term:
     """The cross-entropy of each row picking its own block from all the blocks in the batch.
 
     A block at squared distance d has the logit -log(1 + d). A row's own block is the mean of
     the other rows in it; a row that is alone in its block adds nothing. The loss is the sum
     of a pull towards the own block and a push from all of them, which `push` weighs.
     """
-    weight = present.to(codes.dtype)[:, None]
-    own = F.one_hot(blocks, n_blocks).to(codes.dtype)
-    members = own * weight
+    weight, own = present.to(codes.dtype)[:, None], blocks[:, None]
+    members = codes.new_zeros(len(codes), n_blocks).scatter_(1, own, weight)
     counts = members.sum(0)
-    centres = members.T @ codes / counts.clamp(min=1)[:, None]
+    centres = members.div_(counts.clamp(min=1)).T @ codes
     distances = codes.square().sum(1, keepdim=True) + centres.square().sum(1)
-    distances = torch.addmm(distances, codes, centres.T, alpha=-2).clamp(min=0)
+    distances.addmm_(codes, centres.T, alpha=-2).clamp_(min=0)
 
     # Leaving a row out of a mean of n rows moves that mean n / (n - 1) times as far away.
-    size = counts[blocks][:, None]
-    stretch = (size / (size - 1).clamp(min=1)).square()
-    closeness = (counts > 0) / (1 + distances * (1 + own * (stretch - 1)))
+    size = counts[own]
+    stretch = (size / (size - 1).clamp_(min=1)).square_()
+    towards = distances.gather(1, own).mul_(stretch).add_(1).reciprocal_()
+    closeness = counts.sign().div(distances.add_(1)).scatter_(1, own, towards)
+    away = closeness.sum(1, keepdim=True)
 
-    counted = (weight * (size > 1))[:, 0]
-    towards, away = (closeness * own).sum(1), closeness.sum(1)
-    losses = push * away.clamp(min=1e-12).log() - towards.clamp(min=1e-12).log()
-    return counted @ losses / counted.sum().clamp(min=1)
+    share = (size > 1) * weight
+    share /= share.sum().clamp_(min=1)
+    value = (share * (push * away.log() - towards.log())).sum()
+
+    # Twice the gradient in each squared distance; then on to the rows, directly and as members.
+    at_own = 2 * share * stretch * towards * (1 - push * towards / away)
+    by_pair = closeness.square_().mul_(-2 * push * share / away).scatter_(1, own, at_own)
+    by_centre = (centres * by_pair.sum(0)[:, None]).addmm_(by_pair.T, codes, alpha=-1)
+    slope = (codes * by_pair.sum(1, keepdim=True)).addmm_(by_pair, centres, alpha=-1)
+    return Term(value, slope.addmm_(members, by_centre))
 
 
-def posterior_consistency(codes: Tensor, present: Tensor) -> Tensor:
-    """The PCRBM paper's Eq. 6 for every pair of views: 0 where they agree, and less otherwise.
+def posterior_consistency(codes: Tensor, present: Tensor, pair_weights: Tensor) -> Term:
+    """The PCRBM paper's Eq. 6, summed over pairs of views: 0 where they agree, and less otherwise.
 
-    `codes` is (views, rows, units) and `present` (views, rows). The result is (views, views),
-    each a mean over the rows that have both views.
+    `codes` is (views, rows, units), `present` (views, rows) and `pair_weights` (views, views).
+    Each pair's term is a mean over the rows that have both views.
     """
     products = torch.einsum("irh,jrh->ijr", codes, codes)
     norms = codes.square().sum(2)
-    agreement = products / (norms[:, None] + norms[None]).clamp(min=1e-12) - 0.5
-    paired = present[:, None] & present[None]
-    return (agreement * paired).sum(2) / paired.sum(2).clamp(min=1)
+    both_norms = (norms[:, None] + norms[None]).clamp_(min=1e-12)
+    paired = (present[:, None] & present[None]).to(codes.dtype)
+    share = paired * (pair_weights / paired.sum(2).clamp_(min=1))[:, :, None]
+    agreement = products / both_norms
+
+    either_order = (share + share.transpose(0, 1)) / both_norms
+    slope = torch.einsum("ijr,jrh->irh", either_order, codes)
+    slope -= 2 * codes * (either_order * agreement).sum(1)[:, :, None]
+    return Term((share * (agreement - 0.5)).sum(), slope)

@@ -1,13 +1,13 @@
 """One restricted Boltzmann machine, and a stack of them."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from lightning_rbm.core.units import Units
+from lightning_rbm.core.units import Independent, Units
 
 # Which visible units a Gibbs step samples; the others take their mean.
 Sampling = Literal["all", "discrete", "none"]
@@ -16,7 +16,7 @@ Sampling = Literal["all", "discrete", "none"]
 class RBM(nn.Module):
     """E[h | v] = f(vW + b) and E[v | h] = g(hW' + a), with f and g given by the unit types."""
 
-    def __init__(self, visible: Units, hidden: Units) -> None:
+    def __init__(self, visible: Units, hidden: Independent) -> None:
         super().__init__()
         self.visible = visible
         self.hidden = hidden
@@ -25,14 +25,18 @@ class RBM(nn.Module):
         self.hidden_bias = nn.Parameter(torch.zeros(hidden.size))
 
     @torch.no_grad()
-    def initialise(self, rows: Tensor, generator: Generator) -> None:
-        """Draw the weights, and set the biases so that the layer starts centred on `rows`.
+    def initialise(self, pieces: Iterable[Tensor], generator: Generator) -> None:
+        """Draw the weights, and set the biases so that the layer starts centred on these rows.
 
         Uncentred, the hidden units of a sparse table all saturate while they learn its mean.
         """
-        mean = rows.mean(0, keepdim=True)
+        count, total, squares = 0, torch.zeros_like(self.visible_bias), 0.0
+        for rows in pieces:
+            count, total = count + len(rows), total + rows.sum(0)
+            squares += float((rows - rows.mean(0)).square().sum())
+        mean = total[None] / count
         # Counts and unscaled values can be far larger than 1.
-        spread = max(1.0, float((rows - mean).square().mean().sqrt()))
+        spread = max(1.0, (squares / count / self.visible.size) ** 0.5)
         self.weight.normal_(std=self.visible.size**-0.5 / spread, generator=generator)
         self.hidden_bias.copy_(-(mean @ self.weight)[0])
         from_hidden = self(mean) @ self.weight.T
@@ -50,7 +54,7 @@ class RBM(nn.Module):
         return self.visible.mean(self.visible_input(hidden))
 
     def visible_input(self, hidden: Tensor) -> Tensor:
-        return torch.addmm(self.visible_bias, hidden, self.weight.T).to(self.weight.dtype)
+        return F.linear(hidden, self.weight, self.visible_bias).to(self.weight.dtype)
 
     def free_energy(self, visible: Tensor) -> Tensor:
         """-log p(v) for each row, up to the model's constant log Z."""
@@ -77,9 +81,9 @@ class Stack(nn.Sequential):
     """RBMs on top of each other: each models the hidden means of the one below."""
 
     @classmethod
-    def build(cls, visible: Units, hidden: type[Units], sizes: Sequence[int]) -> "Stack":
-        levels = [visible, *(hidden(size) for size in sizes)]
-        return cls(*(RBM(below, above) for below, above in pairwise(levels)))
+    def build(cls, visible: Units, hidden: type[Independent], sizes: Sequence[int]) -> "Stack":
+        above = [hidden(size) for size in sizes]
+        return cls(*map(RBM, [visible, *above], above))
 
     @property
     def layers(self) -> list[RBM]:

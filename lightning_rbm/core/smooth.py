@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from lightning_rbm.core.units import Units
+from lightning_rbm.core.units import Independent
 
 # Knots are evenly spaced in asinh(x): close together near 0, and out to this input.
 _REACH = math.asinh(1000)
 _INTERVALS = 4096
 
 
-class SmoothUnits(Units):
+class SmoothUnits(Independent):
     """Units with the mean f(x), sampled from N(f(x), f'(x)). A subclass defines `activation`.
 
     The activation is called once, to make a table. Slope, inverse and integral come from the
@@ -40,9 +40,12 @@ class SmoothUnits(Units):
         start, height, slope = self._piece(self._interval_at(x), x)
         return height + slope * (x - start)
 
+    def variance(self, mean: Tensor) -> Tensor:
+        return self._piece(self._interval_reaching(mean), mean)[2]
+
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
-        _, _, slope = self._piece(self._interval_reaching(mean), mean)
-        return mean + slope.sqrt() * torch.empty_like(mean).normal_(generator=generator)
+        noise = torch.empty_like(mean).normal_(generator=generator)
+        return mean + self.variance(mean).sqrt() * noise
 
     def log_partition(self, x: Tensor) -> Tensor:
         heights = self.heights.double()

@@ -55,18 +55,29 @@ class Units(nn.Module, ABC):
         return self.draw(mean, generator) if self.discrete else mean
 
 
-def _uniform_like(values: Tensor, generator: Generator) -> Tensor:
-    return torch.rand(values.shape, generator=generator, device=values.device)
+class Independent(Units):
+    """Units that each depend on their own input alone, as a hidden layer's must."""
+
+    @abstractmethod
+    def variance(self, mean: Tensor) -> Tensor:
+        """The variance at this mean, which is also the mean's slope in the input."""
 
 
-class Bernoulli(Units):
+class Bernoulli(Independent):
     """Independent coin flips."""
 
     def mean(self, x: Tensor) -> Tensor:
-        return torch.sigmoid(x.clamp(min=_LEAST_INPUT))
+        return x.clamp(min=_LEAST_INPUT).sigmoid_()
+
+    def variance(self, mean: Tensor) -> Tensor:
+        return torch.addcmul(mean, mean, mean, value=-1)
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
-        return (_uniform_like(mean, generator) < mean).to(mean.dtype)
+        # Random bits are dear, so each coin gets 16: its chance is right to within 2^-17.
+        words = torch.empty(-(-mean.numel() // 4), dtype=torch.int64, device=mean.device)
+        bits = words.random_(-(2**63), None, generator=generator).view(torch.int16)
+        uniform = bits[: mean.numel()].view(mean.shape).float().add_(2**15 + 0.5)
+        return uniform.sub_(mean, alpha=2**16).lt_(0).to(mean.dtype)
 
     def log_partition(self, x: Tensor) -> Tensor:
         return F.softplus(x).sum(1)
@@ -75,13 +86,16 @@ class Bernoulli(Units):
         return torch.logit(mean, eps=_SMALLEST_RATE)
 
 
-class Gaussian(Units):
+class Gaussian(Independent):
     """Normal values of variance 1. The variance is not learnt: scaling takes its place."""
 
     discrete = False
 
     def mean(self, x: Tensor) -> Tensor:
         return x
+
+    def variance(self, mean: Tensor) -> Tensor:
+        return torch.ones_like(mean)
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         return mean + torch.empty_like(mean).normal_(generator=generator)
@@ -96,12 +110,15 @@ class Gaussian(Units):
         return (v.square().sum(1) + self.size * math.log(2 * math.pi)) / 2
 
 
-class Poisson(Units):
+class Poisson(Independent):
     """Counts, at the rate exp(x). Past a very high rate the mean rises only linearly."""
 
     def mean(self, x: Tensor) -> Tensor:
         capped = x.clamp(max=_LARGEST_LOG_RATE)
         return capped.exp() * (1 + (x - capped))
+
+    def variance(self, mean: Tensor) -> Tensor:
+        return mean.clamp(max=math.exp(_LARGEST_LOG_RATE))
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         # torch raises on a NaN rate; a diverged fit is reported, with advice, at the epoch's end.

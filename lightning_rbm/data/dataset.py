@@ -1,6 +1,8 @@
-"""The rows as a model takes them: whole batches, scaled on demand."""
+"""The rows as a model takes them: scaled once, and dense only a batch at a time if need be."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +11,14 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lightning_rbm.schema.scaler import Scaler, cell_tensor, chunks
-from lightning_rbm.schema.schema import Schema
-from lightning_rbm.schema.table import Matrix, dense
+from lightning_rbm.data.labels import UNLABELLED
+from lightning_rbm.data.stored import STRETCH_BYTES, Compact, Held, ScratchFile, Stored
+from lightning_rbm.schema.scaler import Scaler, SparseValues, cell_tensor
+from lightning_rbm.schema.schema import Schema, View
+from lightning_rbm.schema.table import CACHED_VALUES, Matrix, Table, chunks, fits_a_piece
 
-# A view with no more visible values than this is scaled once, not batch by batch.
-_KEPT_VALUES = 2**27
+# Up to this many visible values, a view's categories are spread once, not batch by batch.
+_HELD_VALUES = 2**26
 
 
 class Batch(NamedTuple):
@@ -26,6 +30,9 @@ class Batch(NamedTuple):
     # Positions among the classes, or UNLABELLED.
     labels: Tensor
 
+    def tensors(self) -> list[Tensor]:
+        return [*self.views.values(), self.present, self.blocks, self.labels]
+
 
 class Draw(NamedTuple):
     """What a sampler asks for."""
@@ -34,47 +41,131 @@ class Draw(NamedTuple):
     blocks: Tensor
 
 
+@dataclass(frozen=True, eq=False)
 class RowSet(Dataset[Batch]):
-    def __init__(self, schema: Schema, cells: Mapping[str, Matrix], labels: np.ndarray) -> None:
-        self.schema = schema
-        self.labels = torch.from_numpy(labels)
-        self._cells = cells
-        self._scalers = {view.name: Scaler(view) for view in schema.views}
-        self._kept: dict[str, Tensor] = {}
-        self.present = torch.empty(len(schema.views), len(labels), dtype=torch.bool)
-        for view, present in zip(schema.views, self.present, strict=True):
-            if keep := len(labels) * view.width <= _KEPT_VALUES:
-                self._kept[view.name] = torch.empty(len(labels), view.width)
-            for rows in chunks(len(labels), view.width):
-                values, present[rows] = self._scalers[view.name](
-                    cell_tensor(cells[view.name][rows])
-                )
-                if keep:
-                    self._kept[view.name][rows] = values
+    schema: Schema
+    views: dict[str, Stored]
+    present: Tensor
+    labels: Tensor
+    # The number of empty cells in each view.
+    gaps: Counter[str]
+    # For rows on disk: how many that follow each other are read as quickly as one.
+    stretch: int | None = None
+
+    @classmethod
+    def in_memory(cls, schema: Schema, table: Table, labels: np.ndarray | None) -> "RowSet":
+        views, gaps = {}, Counter[str]()
+        present = torch.empty(len(schema.views), len(table), dtype=torch.bool)
+        for view, cells, has in zip(
+            schema.views, schema.cells(table).values(), present, strict=True
+        ):
+            gaps[view.name] = _note_gaps(view, cells, has)
+            views[view.name] = _stored(view, cells)
+        return cls(schema, views, present, _label_tensor(labels, len(table)), gaps)
+
+    @classmethod
+    def on_disk(
+        cls, schema: Schema, tables: Iterable[Table], n_rows: int, labels: np.ndarray | None
+    ) -> "RowSet":
+        files = [ScratchFile(len(view.columns)) for view in schema.views]
+        scalers, gaps = [Scaler(view) for view in schema.views], Counter[str]()
+        present, start = torch.empty(len(files), n_rows, dtype=torch.bool), 0
+        for table in tables:
+            marks = present[:, start : (start := start + len(table))]
+            parts = zip(
+                schema.views, schema.cells(table).values(), scalers, files, marks, strict=True
+            )
+            for view, cells, scaler, file, has in parts:
+                gaps[view.name] += _note_gaps(view, cells, has)
+                file.extend(piece for _, piece in _compact_pieces(scaler, cells))
+        views: dict[str, Stored] = {
+            view.name: Compact(file, scaler)
+            for view, file, scaler in zip(schema.views, files, scalers, strict=True)
+        }
+        stretch = max(1, STRETCH_BYTES // (4 * len(schema.columns)))
+        return cls(schema, views, present, _label_tensor(labels, n_rows), gaps, stretch)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, draw: Draw) -> Batch:
-        views = {name: self._visible(name, draw.rows) for name in self._scalers}
-        return Batch(views, self.present[:, draw.rows], draw.blocks, self.labels[draw.rows])
+        rows = draw.rows
+        views = {name: stored.take(rows) for name, stored in self.views.items()}
+        return Batch(
+            views,
+            self.present.index_select(1, rows),
+            draw.blocks,
+            self.labels.index_select(0, rows),
+        )
 
-    def cells(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {view: dense(cells[rows]) for view, cells in self._cells.items()}
-
-    def gaps(self, view: str) -> int:
-        cells = self._cells[view]
-        return int(np.isnan(cells.data if sparse.issparse(cells) else cells).sum())
+    @property
+    def is_sparse(self) -> bool:
+        return any(isinstance(stored, SparseValues) for stored in self.views.values())
 
     def batch(self, rows: Tensor) -> Batch:
         return self[Draw(rows, torch.zeros_like(rows))]
 
-    def batches(self, rows: Tensor) -> Iterator[Batch]:
+    def pieces(self, rows: Tensor) -> Sequence[Tensor]:
         """These rows, in order, in pieces of bounded size."""
-        width = self.schema.width
-        return (self.batch(rows[piece]) for piece in chunks(len(rows), width))
+        # Narrow rows still have wide hidden layers.
+        return [rows[piece] for piece in chunks(len(rows), max(self.schema.width, 1024))]
 
-    def _visible(self, view: str, rows: Tensor) -> Tensor:
-        if view in self._kept:
-            return self._kept[view].index_select(0, rows)
-        return self._scalers[view](cell_tensor(self._cells[view][rows.numpy()]))[0]
+    def batches(self, rows: Tensor) -> Iterator[Batch]:
+        return map(self.batch, self.pieces(rows))
+
+    def as_sparse(self, rows: np.ndarray) -> SparseValues:
+        """These rows' views side by side."""
+        parts = [
+            SparseValues(stored.changes[rows], stored.of_zeros)
+            if isinstance(stored, SparseValues)
+            else SparseValues.of(stored.take(torch.from_numpy(rows)))
+            for stored in self.views.values()
+        ]
+        changes, of_zeros = zip(*parts, strict=True)
+        return SparseValues(sparse.hstack(changes, format="csr"), torch.cat(of_zeros))
+
+    def near(self, device: torch.device) -> "RowSet":
+        """On this GPU, if the rows are dense and leave it room; otherwise where they are."""
+        if device.type != "cuda" or self.is_sparse:
+            return self
+        if 4 * len(self) * self.schema.width > torch.cuda.mem_get_info(device)[0] / 2:
+            return self
+        views: dict[str, Stored] = {}
+        for view in self.schema.views:
+            values = torch.empty(len(self), view.width, device=device)
+            for rows in self.pieces(torch.arange(len(self))):
+                values[rows.to(device)] = self.views[view.name].take(rows).to(device)
+            views[view.name] = Held(values)
+        present, labels = self.present.to(device), self.labels.to(device)
+        return replace(self, views=views, present=present, labels=labels, stretch=None)
+
+
+def _stored(view: View, cells: Matrix) -> Stored:
+    scaler, n_rows = Scaler(view), cells.shape[0]
+    if sparse.issparse(cells) and not fits_a_piece(n_rows, view.width):
+        return scaler.sparse(cells)
+    values = torch.empty(cells.shape)
+    for rows, piece in _compact_pieces(scaler, cells):
+        values[rows] = piece
+    if view.categories and n_rows * view.width > _HELD_VALUES:
+        return Compact(values, scaler)
+    return Held(scaler.spread(values))
+
+
+def _compact_pieces(scaler: Scaler, cells: Matrix) -> Iterator[tuple[slice, Tensor]]:
+    for rows in chunks(cells.shape[0], cells.shape[1], CACHED_VALUES):
+        yield rows, scaler.compact(cell_tensor(cells[rows]))
+
+
+def _note_gaps(view: View, cells: Matrix, present: Tensor) -> int:
+    """Mark the rows that have the view, and count its gaps."""
+    if sparse.issparse(cells):
+        gaps = np.diff(np.append(0, np.isnan(cells.data).cumsum())[cells.indptr])
+    else:
+        gaps = np.count_nonzero(np.isnan(cells), axis=1)
+    present[:] = torch.from_numpy(gaps < cells.shape[1]) | view.is_checklist
+    return int(gaps.sum())
+
+
+def _label_tensor(labels: np.ndarray | None, n_rows: int) -> Tensor:
+    return torch.tensor(UNLABELLED).expand(n_rows) if labels is None else torch.from_numpy(labels)

@@ -3,17 +3,22 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import Batch, RowSet
-from lightning_rbm.schema.schema import Schema, View
+from lightning_rbm.schema.scaler import SparseValues
+from lightning_rbm.schema.schema import View
+from lightning_rbm.schema.table import Matrix
 
 # From a batch to one matrix for each view.
 Embedding = Callable[[Batch], list[Tensor]]
 
 # A view with more values than this is searched in a random projection, which keeps distances.
-_SEARCH_VALUES = 2**27
+_SEARCH_VALUES = 2**25
 _PROJECTED_WIDTH = 256
 # In a wider view no one flag can rule the distance. A correlation below this is no company.
 _NARROW = 200
@@ -34,24 +39,48 @@ def gather(row_set: RowSet, rows: Tensor, embed: Embedding) -> list[Tensor]:
     return [torch.cat(view) for view in zip(*pieces, strict=True)]
 
 
-def search_points(
-    schema: Schema, sample: Batch, n_rows: int, softened: bool, seed: int
-) -> Embedding:
-    """The visible values, with every flag and category given the range of a number.
+def visible_values(batch: Batch) -> list[Tensor]:
+    return list(batch.views.values())
 
-    If `softened`, a change of either counts as only half that range.
+
+def search_points(
+    row_set: RowSet, rows: Tensor, sample: Batch, seed: int, *, softened: bool, clustering: bool
+) -> list[Tensor]:
+    """Each view's visible values, with every flag and category given the range of a number.
+
+    If `softened`, a change of either counts as only half that range. For `clustering`, one that
+    says nothing of any other column counts for little: beside numbers, it splits a table more
+    cleanly than the groups that several of them agree on.
     """
-    generator = Generator().manual_seed(seed)
-    maps = {}
-    for view in schema.views:
-        maps[view.name] = weights = _unit_weights(view, sample.views[view.name], softened)
-        if n_rows * view.width > _SEARCH_VALUES and view.width > _PROJECTED_WIDTH:
+    generator, points = Generator().manual_seed(seed), []
+    for view in row_set.schema.views:
+        stored, weights = (
+            row_set.views[view.name],
+            _unit_weights(view, sample.views[view.name], softened),
+        )
+        if clustering:
+            weights = weights * _company(view, sample.views[view.name])
+        is_wide = view.width > _PROJECTED_WIDTH
+        if is_wide and isinstance(stored, SparseValues):
+            points.append(_main_directions(stored.changes[rows.numpy()] * weights.numpy(), seed))
+            continue
+        pieces = (stored.take(piece) * weights for piece in row_set.pieces(rows))
+        if is_wide and len(rows) * view.width > _SEARCH_VALUES:
             projection = torch.randn(view.width, _PROJECTED_WIDTH, generator=generator)
-            maps[view.name] = weights[:, None] * projection
-    return lambda batch: [
-        values * maps[name] if maps[name].ndim == 1 else values @ maps[name]
-        for name, values in batch.views.items()
-    ]
+            points.append(torch.cat([piece @ projection for piece in pieces]))
+        else:
+            points.append(torch.cat(list(pieces)))
+    return points
+
+
+def _main_directions(values: Matrix, seed: int) -> Tensor:
+    """Sparse rows are nearly at right angles, and a random projection would drown their overlap."""
+    values = values.tocsr()
+    used = values[:, np.union1d(values.indices, [0])]
+    left, strengths, _ = randomized_svd(used, _PROJECTED_WIDTH, n_iter=2, random_state=seed)
+    points = torch.from_numpy(np.ascontiguousarray(left * strengths))
+    # At their own lengths again, or the rows that lost most would be everyone's neighbours.
+    return F.normalize(points) * torch.from_numpy(used.power(2).sum(1)).sqrt()[:, None]
 
 
 def _unit_weights(view: View, values: Tensor, softened: bool) -> Tensor:
@@ -59,18 +88,6 @@ def _unit_weights(view: View, values: Tensor, softened: bool) -> Tensor:
     ranges = (values.amax(0) - values.amin(0))[steps == 0]
     usual = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
     return torch.where(steps == 0, 1.0, steps * usual / 2 if softened else usual)
-
-
-def without_lone_flags(schema: Schema, sample: Batch, embed: Embedding) -> Embedding:
-    """The same, but a flag or category that says nothing of any other column counts for little.
-
-    Beside numbers, it splits a table more cleanly than the groups that several of them agree on.
-    """
-    weights = [_company(view, sample.views[view.name]) for view in schema.views]
-    return lambda batch: [
-        points * weight if len(weight) == points.shape[1] else points
-        for points, weight in zip(embed(batch), weights, strict=True)
-    ]
 
 
 def _company(view: View, values: Tensor) -> Tensor:

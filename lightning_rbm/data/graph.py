@@ -29,12 +29,15 @@ class Graph(NamedTuple):
     copies: Tensor
     neighbours: Tensor
 
+    def to(self, device: torch.device) -> "Graph":
+        return Graph(*(part.to(device) for part in self))
+
     def islands(self) -> np.ndarray:
         """For each row, which connected part of the graph it is in."""
         n_rows, k = self.neighbours.shape
-        ends = np.arange(n_rows).repeat(k), self.neighbours.flatten().numpy()
+        ends = np.arange(n_rows).repeat(k), self.neighbours.flatten().cpu().numpy()
         links = sparse.coo_array((np.ones(n_rows * k, dtype=bool), ends), shape=(n_rows, n_rows))
-        return connected_components(links, directed=False)[1][self.identity.numpy()]
+        return connected_components(links, directed=False)[1][self.identity.cpu().numpy()]
 
 
 def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:
@@ -45,7 +48,7 @@ def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, s
     views = balanced(views, present)
     example, identity, copies = _distinct(torch.cat([*views, present.T], 1))
     if len(example) == 1:
-        return Graph(identity, example, copies, torch.zeros(1, 1, dtype=torch.long))
+        return Graph(identity, example, copies, example.new_zeros(1, 1))
     space = Space([view[example] for view in views], present[:, example])
     plain = learnt = nearest(space, k, seed)
     # One linear map cannot serve rows that have different views.
@@ -59,9 +62,9 @@ def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, s
 
 
 def _distinct(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    as_bytes = (points + 0.0).numpy().view(f"V{4 * points.shape[1]}")[:, 0]
+    as_bytes = (points + 0.0).cpu().numpy().view(f"V{4 * points.shape[1]}")[:, 0]
     found = np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)
-    example, identity, copies = (torch.from_numpy(part) for part in found[1:])
+    example, identity, copies = (torch.from_numpy(part).to(points.device) for part in found[1:])
     return example, identity, copies
 
 
@@ -69,8 +72,9 @@ def _principal_components(points: Tensor, seed: int) -> Tensor:
     points = points - points.mean(0)
     if points.shape[1] <= _COMPONENTS:
         return points
-    sample = points[:: 1 + len(points) // _LEARNING_ROWS].numpy()
-    return points @ torch.from_numpy(randomized_svd(sample, _COMPONENTS, random_state=seed)[2]).T
+    sample = points[:: 1 + len(points) // _LEARNING_ROWS].cpu().numpy()
+    components = randomized_svd(sample, _COMPONENTS, random_state=seed)[2]
+    return points @ torch.from_numpy(components).to(points).T
 
 
 def _agreed_directions(points: Tensor, neighbours: Tensor) -> Tensor:
@@ -78,8 +82,8 @@ def _agreed_directions(points: Tensor, neighbours: Tensor) -> Tensor:
     sample = slice(None, None, 1 + len(points) // _LEARNING_ROWS)
     rows, near = points[sample].double(), neighbours[sample]
     gaps = (rows - points[column] for column in near.T)
-    noise = (sum(gap.T @ gap for gap in gaps) / (2 * near.numel())).numpy()  # type: ignore[union-attr]
+    noise = (sum(gap.T @ gap for gap in gaps) / (2 * near.numel())).cpu().numpy()  # type: ignore[union-attr]
     ridge = (_RIDGE * noise.trace() / len(noise) + 1e-12) * np.eye(len(noise))
-    variance, directions = eigh((rows.T @ rows).numpy() / len(rows), noise + ridge)
+    variance, directions = eigh((rows.T @ rows).cpu().numpy() / len(rows), noise + ridge)
     noise_share = (directions * (noise @ directions)).sum(0) / variance.clip(min=1e-9)
-    return torch.from_numpy(directions * (1 - noise_share).clip(min=0.01)).float()
+    return torch.from_numpy(directions * (1 - noise_share).clip(min=0.01)).to(points)

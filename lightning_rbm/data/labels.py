@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_float_dtype
 
 from lightning_rbm.errors import listing, notices, require
-from lightning_rbm.schema.cells import GAPS, category_key
+from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.table import spellings
 
 UNLABELLED = -1
@@ -26,7 +26,7 @@ class Labels:
     def of(cls, column: pd.Series) -> "Labels":
         if is_float_dtype(column) and column.hasnans and not (column.dropna() % 1).any():
             column = column.astype("Int64")  # A gap is what made these integers floats.
-        words = spellings(column, GAPS)
+        words = spellings(column)
         spelling: dict[str, str] = {}
         for word in words.value_counts().sort_values(ascending=False, kind="stable").index:
             usual = spelling.setdefault(category_key(word), word)

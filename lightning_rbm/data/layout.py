@@ -65,7 +65,7 @@ class Header:
         found = [index for index, name in enumerate(names) if name in map(fold, columns)]
         return found + [int(c) - 1 for c in columns if c.isdecimal() and c not in names]
 
-    def name(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def name(self, frame: pd.DataFrame, rows_before: int = 0, least_width: int = 1) -> pd.DataFrame:
         """The frame under this header, without the empty columns that a spreadsheet adds."""
         names = self.names or []
         kept = [
@@ -74,9 +74,9 @@ class Header:
             if any(names[index : index + 1]) or frame.iloc[:, index].notna().any()
         ]
         if self.names is None:
-            return frame.iloc[:, : max(kept, default=0) + 1]
+            return frame.iloc[:, : max(least_width, max(kept, default=0) + 1)]
         if kept and kept[-1] >= len(names):
-            row = frame.iloc[:, kept[-1]].notna().argmax() + 1
+            row = rows_before + frame.iloc[:, kept[-1]].notna().argmax() + 1
             raise InputError(
                 f"the header has {len(names)} cells, but row {row:,} has {kept[-1] + 1}. Quote "
                 "cells that hold the separator, or set --data.separator."

@@ -11,18 +11,14 @@ from lightning import LightningDataModule
 from torch import Generator, Tensor
 from torch.utils.data import DataLoader
 
-from lightning_rbm.data import partitions
+from lightning_rbm.core.penalties import ColumnGroups
+from lightning_rbm.data.blocks import block_sample, find_partitions, sample_of
 from lightning_rbm.data.dataset import Batch, Draw, RowSet
-from lightning_rbm.data.geometry import (
-    Embedding,
-    balanced,
-    gather,
-    search_points,
-    without_lone_flags,
-)
+from lightning_rbm.data.geometry import Embedding, balanced, gather, search_points, visible_values
 from lightning_rbm.data.graph import neighbour_graph
-from lightning_rbm.data.labels import UNLABELLED, Labels
+from lightning_rbm.data.labels import Labels
 from lightning_rbm.data.layout import Layout
+from lightning_rbm.data.origin import Origin
 from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows
 from lightning_rbm.data.selectors import Selector
 from lightning_rbm.data.source import Source, read_source
@@ -31,9 +27,10 @@ from lightning_rbm.data.views import Columns, fit_schema, named_views
 from lightning_rbm.errors import notices, require
 from lightning_rbm.schema.fitting import Scaling
 from lightning_rbm.schema.schema import Schema, require_a_view
+from lightning_rbm.schema.table import PIECE_VALUES
 
-_SCORING_BATCH = 1024
-_SAMPLE_VALUES = 2**25
+# What is learnt from a sample reads no more visible values than this.
+_SAMPLE_VALUES = 2**28
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ class RBMDataModule(LightningDataModule):
     split: Split
     provenance: Provenance
     # For each view, the group of each visible unit, once partitions are hashed.
-    column_groups: list[Tensor]
+    column_groups: list[ColumnGroups]
 
     def __init__(
         self,
@@ -133,7 +130,8 @@ class RBMDataModule(LightningDataModule):
 
     @cached_property
     def source(self) -> Source:
-        return read_source(self.path, self.label, self.columns.views, self.layout, self.columns.id)
+        columns = self.columns
+        return read_source(Origin(self.path, self.label, columns.views, self.layout, columns.id))
 
     def prepare_to_fit(self, needs: Needs, schema: Schema | None = None) -> None:
         """Split the rows, and fit a schema to the training rows unless the model has one."""
@@ -156,26 +154,29 @@ class RBMDataModule(LightningDataModule):
             split,
             self.source.labels,
         )
-        rows = torch.from_numpy(self.split.train)
+        rows, plan = self.split.train, needs.blocks
         require(
             len(rows) > (schema is None),
             f"A fit needs 2 rows or more, but {self.source.name} has {len(rows)}.",
         )
-        self._sampler: NeighbourBlocks | ShuffledRows = (
-            NeighbourBlocks(
-                rows, self.batch_size or 256, needs.seed, needs.blocks, len(self.schema.views)
+        self._block_rows = rows
+        if plan is not None:
+            self._block_rows = block_sample(rows, plan, self.schema.width, self.provenance["seed"])
+        self._sampler: NeighbourBlocks | ShuffledRows
+        if isinstance(plan, Neighbourhoods):
+            sample, n_views = torch.from_numpy(self._block_rows), len(self.schema.views)
+            self._sampler = NeighbourBlocks(
+                sample, self.batch_size or 256, needs.seed, plan, n_views
             )
-            if isinstance(needs.blocks, Neighbourhoods)
-            else ShuffledRows(rows, self.batch_size or 100, needs.seed)
-        )
-        self._needs = needs
+        else:
+            self._sampler = ShuffledRows(torch.from_numpy(rows), self.batch_size or 100, needs.seed)
         self._prepared_for = needs
 
     def prepare_to_score(
         self, schema: Schema, trained_on: Provenance, classes: tuple[Any, ...] | None
     ) -> None:
         """The table that the model trained on is split as it was. Any other is scored whole."""
-        everyone = np.arange(len(self.source.table))
+        everyone = np.arange(self.source.n_rows)
         same = self.source.fingerprint == trained_on["fingerprint"]
         split = self._split(trained_on) if same else Split(everyone[:0], everyone, everyone)
         labels = self.source.labels
@@ -185,52 +186,52 @@ class RBMDataModule(LightningDataModule):
         self._bind(schema, split, labels.as_classes(classes) if labels and classes else labels)
         self._prepared_for = None
 
-    def hash_blocks(self, encode: Embedding | None = None) -> None:
+    def hash_blocks(self, device: torch.device, encode: Embedding | None = None) -> None:
         """Find the blocks in the visible values, or in what `encode` makes of each view."""
-        plan, seed = self._needs.blocks, self._needs.seed
-        rows = self._sampler.rows
-        if isinstance(self._sampler, NeighbourBlocks):
-            # At a number's full range, flags would break the graph into islands.
-            clustering = not self._needs.supervised
-            embed = encode or self._points(len(rows), softened=True, clustering=clustering)
-            views = gather(self.rows, rows, embed)
-            near, present = self._sampler.plan, self.rows.present[:, rows]
-            graph = neighbour_graph(views, present, near.neighbours, near.metric_rounds, seed)
-            self._sampler.graph = graph
-        elif isinstance(plan, Partitions):
-            views = gather(self.rows, rows, encode or (lambda batch: [*batch.views.values()]))
-            groups = partitions.row_groups(torch.cat(views, 1).numpy(), plan.row_groups, seed)
-            self._sampler.groups = torch.from_numpy(groups)
-            self.column_groups = [
-                torch.from_numpy(partitions.column_groups(view.numpy(), plan.column_groups, seed))
-                for view in views
-            ]
+        needs, sampler, sample = (
+            self._prepared_for,
+            self._sampler,
+            torch.from_numpy(self._block_rows),
+        )
+        assert needs is not None
+        if isinstance(sampler, NeighbourBlocks):
+            if encode:
+                views = gather(self.rows, sample, encode)
+            else:
+                # At a number's full range, flags would break the graph into islands.
+                views = self._points(sample, softened=True, clustering=not needs.supervised)
+            views, present = [v.to(device) for v in views], self.rows.present[:, sample].to(device)
+            k, rounds = sampler.plan.neighbours, sampler.plan.metric_rounds
+            sampler.graph = neighbour_graph(views, present, k, rounds, needs.seed).to(
+                sampler.rows.device
+            )
+        elif isinstance(needs.blocks, Partitions):
+            rows, embed = torch.from_numpy(self.split.train), encode or visible_values
+            groups, by_unit = find_partitions(
+                self.rows, rows, sample, embed, needs.blocks, needs.seed
+            )
+            sampler.groups = groups.to(sampler.rows.device)
+            self.column_groups = [ColumnGroups.of(units.to(device)) for units in by_unit]
 
     def scaled_columns(self, rows: np.ndarray) -> Tensor:
         """The views side by side, all counting alike, and every column with the same range."""
         chosen = torch.from_numpy(rows)
-        views = gather(self.rows, chosen, self._points(len(rows), softened=False))
+        views = self._points(chosen, softened=False, clustering=True)
         return torch.cat(balanced(views, self.rows.present[:, chosen]), 1)
 
     def islands(self, rows: np.ndarray) -> np.ndarray | None:
-        """These training rows' parts of the neighbour graph, if a fit has built one."""
+        """These rows' parts of the neighbour graph, if a fit has built one of them."""
         graph = getattr(self._sampler, "graph", None) if self._prepared_for else None
-        return None if graph is None else graph.islands()[np.searchsorted(self.split.train, rows)]
+        return graph.islands() if graph and np.array_equal(rows, self._block_rows) else None
 
     def sample_rows(self, most: int) -> np.ndarray:
         """Training rows, drawn at random if there are more than `most`."""
-        rows = self.split.train
-        if len(rows) <= most:
-            return rows
-        return np.sort(
-            np.random.default_rng(self.provenance["seed"]).choice(rows, most, replace=False)
-        )
+        return sample_of(self.split.train, most, self.provenance["seed"])
 
-    def training_sample(self, most: int = 2000) -> Batch:
-        width = self.schema.width
-        return self.rows.batch(
-            torch.from_numpy(self.sample_rows(min(most, 1 + _SAMPLE_VALUES // width)))
-        )
+    def sample_pieces(self, most: int) -> Sequence[Tensor]:
+        """The same in pieces that may be dense, and fewer of a very wide table."""
+        rows = self.sample_rows(min(most, 1 + _SAMPLE_VALUES // self.schema.width))
+        return self.rows.pieces(torch.from_numpy(rows))
 
     @property
     def training_batch_size(self) -> int:
@@ -242,10 +243,14 @@ class RBMDataModule(LightningDataModule):
         return self._sampler.n_blocks
 
     def train_dataloader(self) -> DataLoader[Batch]:
+        rows, sampler = self.rows, self._sampler
         if self.trainer is not None:
-            self._sampler.rank = self.trainer.global_rank
-            self._sampler.num_replicas = self.trainer.world_size
-        return self._loader(self._sampler)
+            sampler.rank, sampler.num_replicas = self.trainer.global_rank, self.trainer.world_size
+            rows = rows.near(self.trainer.strategy.root_device)
+        sampler.rows = sampler.rows.to(rows.labels.device)
+        if isinstance(sampler, ShuffledRows):
+            sampler.stretch = rows.stretch
+        return _loader(rows, sampler)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         return self._in_order(self.scored_rows("val"))
@@ -262,7 +267,7 @@ class RBMDataModule(LightningDataModule):
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         """Lightning's walk through a batch is slow beside a small step."""
-        if device.type == "cpu":
+        if isinstance(batch, Batch) and batch.labels.device == device:
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
@@ -272,40 +277,44 @@ class RBMDataModule(LightningDataModule):
         rows = getattr(self.split, part)
         return rows if len(rows) else self.split.train
 
-    def _points(self, n_rows: int, *, softened: bool, clustering: bool = True) -> Embedding:
-        sample = self.training_sample()
-        embed = search_points(self.schema, sample, n_rows, softened, self.provenance["seed"])
-        return without_lone_flags(self.schema, sample, embed) if clustering else embed
+    def _points(self, rows: Tensor, **options: bool) -> list[Tensor]:
+        some = self.sample_rows(min(2000, 2 + PIECE_VALUES // self.schema.width))
+        sample = self.rows.batch(torch.from_numpy(some))
+        return search_points(self.rows, rows, sample, self.provenance["seed"], **options)
 
     def _require_model(self) -> None:
         require(hasattr(self, "rows"), "There is no trained model. Fit one, or give --ckpt_path.")
 
     def _split(self, plan: Provenance) -> Split:
-        everyone = np.arange(len(self.source.table))
+        everyone = np.arange(self.source.n_rows)
         if self.source.labels is None:
             return Split(everyone, everyone[:0], everyone[:0])
         fractions = plan["val_fraction"], plan["test_fraction"]
         return stratified_split(everyone, self.source.labels.codes, *fractions, plan["seed"])
 
     def _bind(self, schema: Schema, split: Split, labels: Labels | None) -> None:
-        table = self.source.table
-        self.schema = schema
-        codes = labels.codes if labels else np.full(len(table), UNLABELLED)
-        self.rows = RowSet(schema, schema.cells(table), codes)
+        source, codes = self.source, labels.codes if labels else None
+        self.schema, self.split = schema, split
+        if source.is_large:
+            self.rows = RowSet.on_disk(schema, source.tables(), source.n_rows, codes)
+        else:
+            self.rows = RowSet.in_memory(schema, source.table, codes)
         usable = self.rows.present.any(0).numpy()
         if not usable.all():
             notices.info("Left out, having no value in any view: %d rows.", (~usable).sum())
-        self.split = Split(*(rows[usable[rows]] for rows in split))
+            self.split = Split(*(rows[usable[rows]] for rows in split))
 
     def _in_order(self, rows: np.ndarray) -> DataLoader[Batch]:
-        pieces = torch.from_numpy(rows).split(_SCORING_BATCH)
-        return self._loader([Draw(piece, torch.zeros_like(piece)) for piece in pieces])
+        pieces = self.rows.pieces(torch.from_numpy(rows))
+        blocks = torch.zeros_like(pieces[0])
+        return _loader(self.rows, [Draw(piece, blocks[: len(piece)]) for piece in pieces])
 
-    def _loader(self, sampler: Any) -> DataLoader[Batch]:
-        # With a generator of its own, the loader leaves the global one alone.
-        return DataLoader(
-            self.rows, sampler=sampler, batch_size=None, collate_fn=_as_is, generator=Generator()
-        )
+
+def _loader(rows: RowSet, sampler: Any) -> DataLoader[Batch]:
+    # With a generator of its own, the loader leaves the global one alone.
+    return DataLoader(
+        rows, sampler=sampler, batch_size=None, collate_fn=_as_is, generator=Generator()
+    )
 
 
 def _as_is(batch: Any) -> Any:

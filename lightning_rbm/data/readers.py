@@ -1,7 +1,7 @@
 """From a path to rows, by the kind of file. Each format is read by a library that knows it."""
 
 import csv
-import gzip
+import io
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -10,23 +10,26 @@ from dataclasses import replace
 from pathlib import Path
 
 import arff
-import charset_normalizer
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyarrow import parquet
 from scipy import sparse
 from scipy.io.matlab import MatReadError
 
 from lightning_rbm.data.delimited import parse_delimited
 from lightning_rbm.data.layout import Layout
+from lightning_rbm.data.text import text_lines, unpacked
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice
-from lightning_rbm.schema.table import Rows
+from lightning_rbm.schema.table import PIECE_VALUES, Rows, require_width
 
-# Text and spreadsheets are read whole; Parquet and .npy files are the way past this size.
+# For what is read whole; Parquet and .npy files are the way past this size.
 MAX_TEXT_BYTES = 2**30
-MAX_PARQUET_CELLS = 2_000_000_000
 
 NAMED_SETS = ("sklearn:", "openml:")
+_PIECE_ROWS = 2**16
+# A gap in one piece must not turn its integers into floats.
+_NULLABLE = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _UNREADABLE = (
     *(OSError, ValueError, LookupError, EOFError, NotImplementedError, ImportError),
@@ -35,29 +38,54 @@ _UNREADABLE = (
 )
 
 
-def read_rows(path: str, layout: Layout, verbatim: Collection[str] | None = ()) -> Rows:
-    """A data frame or a matrix. In text, the `verbatim` columns (None: all) keep their spelling."""
+def read_rows(
+    path: str, layout: Layout, verbatim: Collection[str] | None = (), in_pieces: bool = False
+) -> Iterator[Rows]:
+    """One data frame or matrix or, `in_pieces` and where the format allows, several.
+
+    In text, the `verbatim` columns (None: all) keep their spelling.
+    """
     if path.startswith(NAMED_SETS):
-        return _named_set(*path.split(":", 1))
+        yield _named_set(*path.split(":", 1))
+        return
     with reading(path) as file:
-        match Path(file.name.lower().removesuffix(".gz")).suffix:
+        match _suffix(file):
             case ".parquet" | ".pq":
-                return _parquet(file)
+                yield from _parquet(file, in_pieces)
             case ".npy":
-                array = np.load(file, mmap_mode="r", allow_pickle=False)
-                return pd.DataFrame(array) if array.ndim == 1 else array
+                yield from _npy(file, in_pieces)
             case ".npz":
                 _check_unpacked_size(file)
-                return sparse.load_npz(file)
+                yield sparse.load_npz(file)
             case ".xlsx" | ".xlsm":
-                return parse_delimited(
-                    _sheet_as_text(file, layout.sheet), replace(layout, separator=","), verbatim
-                )
+                text = io.StringIO(_sheet_as_text(file, layout.sheet), newline=None)
+                yield from parse_delimited(text, replace(layout, separator=","), verbatim)
             case ".arff":
-                return _arff(_text(file, layout.encoding))
+                _check_text_size(file)
+                yield _arff("".join(text_lines(file, layout.encoding)))
             case ".xls" | ".ods" | ".json" | ".jsonl" | ".zip" | ".pkl" as suffix:
                 raise InputError(f"the format {suffix} is not read. Save it as CSV or Parquet.")
-        return parse_delimited(_text(file, layout.encoding), layout, verbatim)
+            case _:
+                if not in_pieces:
+                    _check_text_size(file)
+                lines = text_lines(file, layout.encoding)
+                yield from parse_delimited(lines, layout, verbatim, in_pieces)
+
+
+def known_cells(path: str) -> int:
+    """The number of cells if the file states it, and otherwise 0."""
+    if path.startswith(NAMED_SETS):
+        return 0
+    with reading(path) as file:
+        if _suffix(file) in (".parquet", ".pq"):
+            shape = parquet.read_metadata(file)
+            return shape.num_rows * shape.num_columns
+        return _mapped(file).size if _suffix(file) == ".npy" else 0
+
+
+def array_pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    size = _piece_rows(array.shape[1])
+    return (array[start : start + size] for start in range(0, max(len(array), 1), size))
 
 
 @contextmanager
@@ -73,41 +101,67 @@ def reading(path: str) -> Iterator[Path]:
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 
 
-def _text(file: Path, encoding: str | None) -> str:
-    if file.suffix.lower() == ".gz":
-        with gzip.open(file) as stream:
-            # Counted before it is kept, as a small file can unpack to any size.
-            _require_size(stream.seek(MAX_TEXT_BYTES + 1))
-        data = gzip.decompress(file.read_bytes())
-    else:
-        _require_size(file.stat().st_size)
-        data = file.read_bytes()
-    if encoding:
-        return data.decode(encoding).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
-    match = charset_normalizer.from_bytes(data).best()
-    require(match is not None, "this is not text in a known encoding. Set --data.encoding.")
-    return str(match)
-
-
-def _require_size(n_bytes: int) -> None:
+def require_size(n_bytes: int) -> None:
     require(
         n_bytes <= MAX_TEXT_BYTES,
         f"the content is past the limit of {MAX_TEXT_BYTES / 2**30:g} GiB. Save it as Parquet.",
     )
 
 
+def _suffix(file: Path) -> str:
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
+def _piece_rows(width: int) -> int:
+    require_width(width)
+    return max(1, min(_PIECE_ROWS, PIECE_VALUES // max(width, 1)))
+
+
+def _check_text_size(file: Path) -> None:
+    with unpacked(file) as stream:
+        # Counted before it is kept, as a small file can unpack to any size.
+        stream.seek(MAX_TEXT_BYTES)
+        require_size(MAX_TEXT_BYTES + len(stream.read(1)))
+
+
 def _check_unpacked_size(file: Path) -> None:
     with zipfile.ZipFile(file) as archive:
-        _require_size(sum(member.file_size for member in archive.infolist()))
+        require_size(sum(member.file_size for member in archive.infolist()))
 
 
-def _parquet(file: Path) -> pd.DataFrame:
-    shape = parquet.read_metadata(file)
-    require(
-        shape.num_rows * shape.num_columns <= MAX_PARQUET_CELLS,
-        f"there are more cells than the limit of {MAX_PARQUET_CELLS:,}. Use a sample of the rows.",
-    )
-    frame = pd.read_parquet(file)
+def _mapped(file: Path) -> np.ndarray:
+    return np.load(file, mmap_mode="r", allow_pickle=False)
+
+
+def _npy(file: Path, in_pieces: bool) -> Iterator[Rows]:
+    array = _mapped(file)
+    size = _piece_rows(array[:1].size) if in_pieces else max(1, len(array))
+    for start in range(0, max(len(array), 1), size):
+        # Mapped afresh, so that the pages of earlier pieces are let go.
+        piece = _mapped(file)[start : start + size]
+        yield pd.DataFrame(piece) if piece.ndim == 1 else piece
+
+
+def _parquet(file: Path, in_pieces: bool) -> Iterator[pd.DataFrame]:
+    # With a buffer and no reading ahead, not even one row group is held whole.
+    with parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as stream:
+        size = _piece_rows(stream.metadata.num_columns)
+        if not in_pieces or stream.metadata.num_rows <= size:
+            yield _with_index_as_columns(pd.read_parquet(file))
+            return
+        # pandas stores an index of evenly spaced numbers as a rule, not as a column.
+        indexes = (stream.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        rules = [index for index in indexes if isinstance(index, dict) and index["name"]]
+        for batch in stream.iter_batches(size):
+            frame = batch.to_pandas(types_mapper=_NULLABLE.get)
+            for rule in rules:
+                stop = rule["start"] + rule["step"] * len(frame)
+                frame.index = pd.RangeIndex(rule["start"], stop, rule["step"], name=rule["name"])
+                rule["start"] = stop
+            yield _with_index_as_columns(frame)
+
+
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index() if any(frame.index.names) else frame
 
 
@@ -130,7 +184,7 @@ def _sheet_as_text(file: Path, sheet: str | None) -> str:
 
 
 def _arff(text: str) -> pd.DataFrame:
-    content = arff.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    content = arff.loads(text)
     frame = pd.DataFrame(content["data"], columns=[name for name, _ in content["attributes"]])
     nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]
     return frame.astype(dict.fromkeys(nominal, "category"))

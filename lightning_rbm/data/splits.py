@@ -17,6 +17,8 @@ def stratified_split(
     rows: np.ndarray, codes: np.ndarray, val_fraction: float, test_fraction: float, seed: int
 ) -> Split:
     """Hold out a share of each class. Unlabelled rows, and one row of every class, always train."""
+    if val_fraction == test_fraction == 0:
+        return Split(rows, rows[:0], rows[:0])
     shuffled = np.random.default_rng(seed).permutation(rows[codes[rows] != UNLABELLED])
     by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
     _, starts, sizes = np.unique(codes[by_class], return_index=True, return_counts=True)
@@ -28,4 +30,4 @@ def stratified_split(
 
     n_test, n_val = (round(share * len(by_class)) for share in (test_fraction, val_fraction))
     test, val = np.sort(spare[:n_test]), np.sort(spare[n_test : n_test + n_val])
-    return Split(np.setdiff1d(rows, np.concatenate([val, test])), val, test)
+    return Split(rows[~np.isin(rows, np.concatenate([val, test]))], val, test)

@@ -6,16 +6,15 @@ from typing import Any, get_args
 
 import numpy as np
 
+from lightning_rbm.data.origin import file_of
 from lightning_rbm.data.selectors import Selector, one_column, select
-from lightning_rbm.data.source import Source, file_of
+from lightning_rbm.data.source import Source
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice, suggestion
 from lightning_rbm.schema.cells import fold
 from lightning_rbm.schema.fitting import Scaling, fit_view
 from lightning_rbm.schema.kinds import Kind, column_kinds
-from lightning_rbm.schema.numbers import checked_numbers
 from lightning_rbm.schema.schema import Schema
-
-MAX_VIEWS = 64
+from lightning_rbm.schema.table import MAX_VIEWS
 
 _ONLY_VIEW = "all"
 _USUAL_LABELS = frozenset({"label", "class", "target"})
@@ -51,6 +50,7 @@ def fit_schema(
 ) -> Schema:
     """The schema of the training `rows`; `units` and `usual` are as for `fit_view`."""
     views = view_columns(source, options)
+    rows = source.held(rows)
     training = source.table if len(rows) == len(source.table) else source.table.take(rows)
     kinds = column_kinds(
         training,
@@ -59,8 +59,6 @@ def fit_schema(
         categorical=set(select(source.table, options.categorical, "--data.categorical")),
     )
     _tell_what_is_left_out(kinds)
-    # On the whole table, so that a message counts rows as the file does.
-    checked_numbers(source.table, [name for name in kinds if kinds[name] is Kind.NUMBER])
 
     scaling = options.scaling
     by_view = dict.fromkeys(views, scaling) if isinstance(scaling, str) else scaling

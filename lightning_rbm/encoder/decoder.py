@@ -52,6 +52,11 @@ class Decoder(nn.Module):
         stretch = (len(inputs) - 1) / others.clamp(min=1)[:, None]
         return torch.cat([h * stretch * (index != view) for index, h in enumerate(inputs)], 1)
 
+    def filled(self, activity: Activity) -> list[Tensor]:
+        """Each view's visible values as they are or, where it is absent, as decoded."""
+        parts = zip(activity.levels, activity.present.unbind(), self(activity), strict=True)
+        return [levels[0].where(has[:, None], guess) for levels, has, guess in parts]
+
     def forward(self, activity: Activity) -> list[Tensor]:
         """Each view's visible values: from its own layers, or from the others' if it is absent."""
         inputs, decoded = self.inputs(activity), []

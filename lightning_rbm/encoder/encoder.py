@@ -17,9 +17,9 @@ from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.encoder.readouts import Clusters
 from lightning_rbm.errors import InputError, require, require_choice
-from lightning_rbm.schema.scaler import cell_tensor, chunks
+from lightning_rbm.schema.scaler import cell_tensor
 from lightning_rbm.schema.schema import require_a_view
-from lightning_rbm.schema.table import Rows, Table, as_table
+from lightning_rbm.schema.table import Rows, Table, as_table, chunks
 
 # Read-outs compare each row with up to this many stored points.
 _READOUT_WIDTH = 2048
@@ -140,7 +140,7 @@ class Encoder(Network):
         for piece in chunks(len(table), width):
             cells = torch.cat([cell_tensor(view[piece]) for view in views], 1)
             if not any(view.is_checklist for view in self.schema.views):
-                require_a_view(~cells.isnan().all(1).numpy(), first_row=piece.start)
+                require_a_view(~cells.isnan().all(1).numpy(), table, piece.start)
             yield cells
 
 

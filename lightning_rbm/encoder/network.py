@@ -94,14 +94,7 @@ class Network(nn.Module):
             return activity
         if not torch.compiler.is_exporting() and activity.present.all():
             return activity
-        parts = zip(
-            self.views,
-            activity.levels,
-            activity.present.unbind(),
-            self.decoder(activity),
-            strict=True,
-        )
-        visible = {name: levels[0].where(has[:, None], guess) for name, levels, has, guess in parts}
+        visible = dict(zip(self.views, self.decoder.filled(activity), strict=True))
         return self.activity(visible, activity.present)
 
     def probabilities(self, activity: Activity) -> Tensor:
@@ -154,7 +147,7 @@ def _check_widths(views: Sequence[Sequence[int]]) -> None:
 
 
 def _visible_units(view: View, units: UnitLookup) -> Units:
-    parts = [
+    parts: list[Units] = [
         units(unit)(len(list(columns)))
         for unit, columns in groupby(view.numbers, key=lambda column: column.unit)
     ]

@@ -38,16 +38,22 @@ class Clusters(Readout):
         return self.probabilities(activity.codes)
 
     def assign(self, codes: Tensor) -> Tensor:
-        pieces = codes.to(self.prototypes.device).split(2048)
-        return torch.cat([self.probabilities(piece).argmax(1).cpu() for piece in pieces])
+        pieces = codes.to(self.prototypes.device).split(512)
+        return torch.cat(
+            [self.owners[self._distances(piece).min(1).indices] for piece in pieces]
+        ).cpu()
 
     def probabilities(self, codes: Tensor) -> Tensor:
-        # In double precision, or rounding would let a row's cluster depend on its batch.
-        codes, prototypes = codes.double(), self.prototypes.double()
-        distances = prototypes.square().sum(1) - 2 * codes @ prototypes.T
+        distances = self._distances(codes)
         nearest = distances.new_full((codes.shape[0], len(self.classes)), torch.inf)
         nearest = nearest.scatter_reduce(1, self.owners.expand_as(distances), distances, "amin")
         return (-nearest / self.temperature).softmax(1)
+
+    def _distances(self, codes: Tensor) -> Tensor:
+        """Squared, and less a constant for each row."""
+        # In double precision, or rounding would let a row's cluster depend on its batch.
+        codes, prototypes = codes.double(), self.prototypes.double()
+        return torch.addmm(prototypes.square().sum(1), codes, prototypes.T, alpha=-2)
 
 
 class ViewHeads(Readout):

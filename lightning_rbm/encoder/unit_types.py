@@ -4,12 +4,12 @@ import pkgutil
 from collections.abc import Callable
 
 from lightning_rbm.core.smooth import Arcsinh, SmoothUnits, Softplus
-from lightning_rbm.core.units import Bernoulli, Gaussian, Poisson, Units
+from lightning_rbm.core.units import Bernoulli, Gaussian, Independent, Poisson
 from lightning_rbm.errors import InputError, require, require_choice
 
-UnitLookup = Callable[[str], type[Units]]
+UnitLookup = Callable[[str], type[Independent]]
 
-UNIT_TYPES: dict[str, type[Units]] = {
+UNIT_TYPES: dict[str, type[Independent]] = {
     "bernoulli": Bernoulli,
     "gaussian": Gaussian,
     "poisson": Poisson,
@@ -23,7 +23,7 @@ def check_unit_name(option: str, name: str, *others: str) -> None:
         require_choice(option, name, [*others, *UNIT_TYPES])
 
 
-def import_units(name: str) -> type[Units]:
+def import_units(name: str) -> type[Independent]:
     """A bundled type, or a user's subclass of SmoothUnits by its class path."""
     if name in UNIT_TYPES:
         return UNIT_TYPES[name]
@@ -37,6 +37,6 @@ def import_units(name: str) -> type[Units]:
     return found
 
 
-def stored_units(name: str) -> type[Units]:
+def stored_units(name: str) -> type[Independent]:
     """The same, without importing anything: a user's activation is among the saved tensors."""
     return UNIT_TYPES.get(name, SmoothUnits)

@@ -28,7 +28,8 @@ _UNITS_SHOWN = 12
 def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int) -> Figure:
     """The same map once for each way of colouring its rows."""
     points = np.zeros((len(codes), 2))
-    if codes.std(0).max() > 0 and min(codes.shape) > 2:
+    # scikit-learn's t-SNE crashes the process on rows that differ by rounding at most.
+    if np.ptp(codes, axis=0).max() > 1e-5 and min(codes.shape) > 2:
         perplexity = min(30, (len(codes) - 1) / 3)
         points = TSNE(perplexity=perplexity, max_iter=350, random_state=seed).fit_transform(codes)
     else:
@@ -37,10 +38,8 @@ def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int)
     panels = figure.subplots(1, len(colourings), squeeze=False)[0]
     for axes, (title, groups) in zip(panels, colourings.items(), strict=True):
         numbers, names = pd.factorize(groups, sort=True)
-        for number, name in enumerate(names):
-            axes.scatter(
-                *points[numbers == number].T, s=9, color=_colour(number), label=_short(name)
-            )
+        for number in range(len(names)):
+            axes.scatter(*points[numbers == number].T, s=9, color=_colour(number))
         if 0 < len(names) <= 20:
             handles = axes.collections
             axes.legend(

@@ -7,12 +7,13 @@ import pandas as pd
 
 from lightning_rbm.evaluation import markdown
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.table import Matrix, chunks, dense
 
 _TRAITS = 5
 
 
 def cluster_profiles(
-    schema: Schema, cells: Mapping[str, np.ndarray], clusters: np.ndarray, sizes: np.ndarray
+    schema: Schema, cells: Mapping[str, Matrix], clusters: np.ndarray, sizes: np.ndarray
 ) -> pd.DataFrame:
     """For each cluster, the columns whose means lie furthest from the whole table's.
 
@@ -20,19 +21,17 @@ def cluster_profiles(
     share. `difference` is in standard deviations of the whole table.
     """
     names = [name for view in schema.views for name in view.unit_names]
-    values = pd.DataFrame(np.column_stack(list(_traits(schema, cells))))
-    # Scaled down first, since the square of a large number overflows.
-    unit = values.abs().max().clip(lower=1e-300)
-    values /= unit
-    means, overall = values.groupby(clusters).mean(), values.mean()
-    differences = ((means - overall) / values.std(ddof=0).clip(lower=1e-12)).fillna(0)
+    by_piece = [_compared(pd.DataFrame(values), clusters) for values in _traits(schema, cells)]
+    means, overall, differences = (
+        pd.concat(parts, axis=1, ignore_index=True) for parts in zip(*by_piece, strict=True)
+    )
     return pd.DataFrame(
         {
             "cluster": cluster,
             "rows": sizes[cluster],
             "column": names[trait],
-            "mean": means.at[cluster, trait] * unit[trait],
-            "overall_mean": overall[trait] * unit[trait],
+            "mean": means.at[cluster, trait],
+            "overall_mean": overall.at[0, trait],
             "difference": difference[trait],
         }
         for cluster, difference in differences.iterrows()
@@ -60,11 +59,23 @@ def as_markdown(profiles: pd.DataFrame) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _traits(schema: Schema, cells: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
-    """The numbers, and for each category whether a row has it."""
+def _compared(values: pd.DataFrame, clusters: np.ndarray) -> list[pd.DataFrame]:
+    """The clusters' means, the overall mean, and their differences in standard deviations."""
+    # Scaled down first, since the square of a large number overflows.
+    unit = values.abs().max().clip(lower=1e-300)
+    values = values / unit
+    means, overall = values.groupby(clusters).mean(), values.mean()
+    differences = ((means - overall) / values.std(ddof=0).clip(lower=1e-12)).fillna(0)
+    return [means * unit, (overall * unit).to_frame().T, differences]
+
+
+def _traits(schema: Schema, cells: Mapping[str, Matrix]) -> Iterator[np.ndarray]:
+    """The numbers, and for each category whether a row has it, a few columns at a time."""
     for view in schema.views:
-        numbers, categories = np.hsplit(cells[view.name], [len(view.numbers)])
-        yield numbers
-        for column, positions in zip(view.categories, categories.T[:, :, None], strict=True):
+        numbers = cells[view.name][:, : len(view.numbers)]
+        for columns in chunks(*numbers.shape[::-1]) if view.numbers else []:
+            yield dense(numbers[:, columns]).astype(np.float64)
+        for index, column in enumerate(view.categories, len(view.numbers)):
+            positions = dense(cells[view.name][:, [index]])
             gap = 0.0 if column.is_tick_box else np.nan
             yield np.where(np.isnan(positions), gap, positions == np.arange(len(column.categories)))

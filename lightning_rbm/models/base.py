@@ -1,37 +1,35 @@
 """The one training step: contrastive divergence for each layer of each view, plus penalties."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.core.contrastive import Contrast, ContrastiveDivergence
+from lightning_rbm.core.contrastive import Contrast, ContrastiveDivergence, Gradients
 from lightning_rbm.core.penalties import CODE_SCALE, pull_and_push
 from lightning_rbm.core.rbm import RBM, Sampling
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import Needs
-from lightning_rbm.data.samplers import Neighbourhoods, Partitions
-from lightning_rbm.encoder.activity import mean_over_views
+from lightning_rbm.data.samplers import BLOCK_ROWS, Neighbourhoods, Partitions
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.unit_types import check_unit_name
 from lightning_rbm.errors import require, require_at_least, require_choice
+from lightning_rbm.models.descent import hand_over, products_in
 from lightning_rbm.models.health import check_convergence
 from lightning_rbm.models.lifecycle import EncoderModule
+from lightning_rbm.models.replay import Replay
 
 Schedule = Literal["cosine", "constant"]
 OptimizerName = Literal["adam", "sgd"]
+# For each view, one for each layer that is in training.
+Contrasts = list[list[Contrast]]
+Curves = dict[str, Tensor]
 
 # The likelihood is a sum over units; wider layers count as if they were this wide.
 _FULL_WIDTH = 50
-
-
-class Penalty(NamedTuple):
-    name: str
-    weight: float | Tensor
-    value: Tensor
 
 
 class RBMModule(EncoderModule):
@@ -57,6 +55,7 @@ class RBMModule(EncoderModule):
         neighbours: How many nearest rows a neighbourhood block is drawn from.
         metric_rounds: Rounds of learning a distance in which neighbours agree; 0 for none.
         block_size: Rows in a neighbourhood block.
+        block_rows: Past this many rows, the blocks are found in a sample of this size.
         steps_per_epoch: Batches in an epoch, with neighbourhood blocks. By default 50, or 25 with
             several views, where each step teaches more and costs more.
         block_weight: The weight of the pull-and-push loss on the rows' codes.
@@ -87,6 +86,7 @@ class RBMModule(EncoderModule):
         neighbours: int = 10,
         metric_rounds: int = 2,
         block_size: int = 4,
+        block_rows: int = BLOCK_ROWS,
         steps_per_epoch: int | None = None,
         block_weight: float = 10.0,
         push: float = 1.0,
@@ -114,7 +114,7 @@ class RBMModule(EncoderModule):
         )
         require_at_least(0, push=push, metric_rounds=metric_rounds)
         require_at_least(1, neighbours=neighbours)
-        require_at_least(2, block_size=block_size)
+        require_at_least(2, block_size=block_size, block_rows=block_rows)
         require(0 <= momentum < 1, "--model.momentum must be 0 or more, and below 1.")
         self.automatic_optimization = False
         self.hidden_sizes = list(hidden_sizes)
@@ -127,7 +127,9 @@ class RBMModule(EncoderModule):
         self.optimizer_name = optimizer
         self.momentum = momentum
         self.weight_decay = weight_decay
-        self.neighbourhoods = Neighbourhoods(neighbours, block_size, steps_per_epoch, metric_rounds)
+        self.neighbourhoods = Neighbourhoods(
+            neighbours, block_size, steps_per_epoch, metric_rounds, block_rows
+        )
         self.block_weight = block_weight
         self.push = push
         self.view_block_weight = view_block_weight
@@ -140,19 +142,30 @@ class RBMModule(EncoderModule):
     def block_plan(self) -> Neighbourhoods | Partitions | None:
         return self.neighbourhoods if self.blocks == "neighbours" else None
 
-    def penalties(self, batch: Batch, contrasts: list[list[Contrast]]) -> Iterator[Penalty]:
-        """`contrasts` has, for each view, one entry for each layer that is in training."""
+    def penalise(self, batch: Batch, contrasts: Contrasts) -> Curves:
+        """Add each penalty's weighted slope to the contrasts, and return the penalties' values."""
         if self.blocks != "neighbours":
-            return
-        codes = CODE_SCALE * torch.stack([layers[-1].hidden for layers in contrasts])
+            return {}
+        tops = [layers[-1].data for layers in contrasts]
         n_blocks = self.data.blocks_per_batch
-        joined = mean_over_views(codes, batch.present)
-        loss = pull_and_push(joined, batch.blocks, n_blocks, batch.present.any(0), self.push)
-        yield Penalty("block_loss", self.block_weight, loss)
-        if len(codes) > 1:
-            blocks = batch.blocks.repeat(len(codes))
-            loss = pull_and_push(codes.flatten(0, 1), blocks, n_blocks, batch.present.flatten())
-            yield Penalty("view_block_loss", self.view_block_weight, loss)
+        if len(tops) == 1:
+            codes = CODE_SCALE * tops[0].hidden
+            joined = pull_and_push(codes, batch.blocks, n_blocks, batch.present[0], self.push)
+            tops[0].add_slope(joined.slope, CODE_SCALE * self.block_weight)
+            return {"block_loss": joined.value}
+
+        codes = CODE_SCALE * torch.stack([top.hidden for top in tops])
+        shares = (batch.present / batch.present.sum(0).clamp_(min=1)).to(codes.dtype)[:, :, None]
+        joined = pull_and_push(
+            (shares * codes).sum(0), batch.blocks, n_blocks, batch.present.any(0), self.push
+        )
+        blocks, present = batch.blocks.repeat(len(tops)), batch.present.flatten()
+        apart = pull_and_push(codes.flatten(0, 1), blocks, n_blocks, present, self.push)
+        slopes = self.block_weight * shares * joined.slope
+        slopes.add_(apart.slope.view_as(codes), alpha=self.view_block_weight)
+        for top, slope in zip(tops, slopes, strict=True):
+            top.add_slope(slope, CODE_SCALE)
+        return {"block_loss": joined.value, "view_block_loss": apart.value}
 
     def check_data(self) -> None:
         present = self.data.rows.present[:, self.data.split.train]
@@ -206,7 +219,7 @@ class RBMModule(EncoderModule):
         ours = self.global_rank == 0
         if ours and state is not None and len(state) == len(self._generator.get_state()):
             self._generator.set_state(state.cpu())
-        self._hashed_depth: int | None = None
+        self._stage: int | None = None
         # Lightning skips this hook for the first epoch of some resumes.
         self.on_train_epoch_start()
 
@@ -214,72 +227,85 @@ class RBMModule(EncoderModule):
         depth = self.depths.start
         if 0 < depth == self.trained_layers:
             self._initialise(self.encoder, depth)
-        if depth != self._hashed_depth:
-            self.data.hash_blocks((lambda batch: self._inputs(batch, depth)) if depth else None)
-            self._hashed_depth = depth
+        if depth != self._stage:
+            encode = (lambda batch: self._inputs(batch, depth)) if depth else None
+            self.data.hash_blocks(self.device, encode)
+            self._stage = depth
+            self.zero_grad()  # The optimiser passes over a layer that has no gradient.
+            on_gpu = self.device.type == "cuda"
+            self._replay = Replay(self.gradients, self._generator) if on_gpu else None
         self.trained_layers = max(self.trained_layers, self.depths.stop)
-        self._curves: dict[str, list[Tensor]] = {}
+        self._curve_sums: Curves = {}
+        self._steps_summed = 0
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
-        contrasts: list[list[Contrast]] = []
-        likelihood = []
-        for index, (name, stack) in enumerate(self.encoder.views.items()):
-            with torch.no_grad():
-                visible = stack.input_to(self.depths.start, batch.views[name])
-            contrasts.append([])
-            for depth in self.depths:
-                layer = stack.layers[depth]
-                contrast = self.contrastive_divergence(
-                    layer, visible, batch.present[index], self._generator, f"{index}.{depth}"
-                )
-                contrasts[-1].append(contrast)
-                likelihood.append(self._likelihood_weight(layer) * contrast.surrogate)
-                visible = contrast.hidden
-        with torch.autocast(self.device.type, enabled=False):
-            penalties = list(self.penalties(batch, contrasts))
-        loss = torch.stack([*likelihood, *(p.weight * p.value for p in penalties)]).sum()
-
+        gradients, curves = (self._replay or self.gradients)(batch)
+        hand_over(gradients, self.trainer)
         optimizer: Any = self.optimizers()
+        rate = self._rate(batch_idx)
         for group in optimizer.param_groups:
-            group["lr"] = self._rate(batch_idx)
-        optimizer.zero_grad()
-        self._backward(loss)
+            group["lr"] = rate
         optimizer.step()
-        self.finished = False
 
-        errors = torch.stack([layers[0].error for layers in contrasts])
-        for name, _, value in [Penalty("reconstruction_error", 0, errors.mean()), *penalties]:
-            self._curves.setdefault(name, []).append(value.detach())
+        self.finished = False
+        self._steps_summed += 1
+        for name, value in curves.items():
+            self._curve_sums[name] = value.float() + self._curve_sums.get(name, 0)
+
+    @torch.no_grad()
+    def gradients(self, batch: Batch) -> tuple[Gradients, Curves]:
+        """Of the likelihood and the penalties together, for the layers that are in training."""
+        device = self.device
+        mixed = torch.is_autocast_enabled(device.type)
+        short = torch.get_autocast_dtype(device.type) if mixed else None
+        with products_in(short, device):
+            contrasts = [self._contrasts(batch, view) for view in range(len(batch.views))]
+        with products_in(None, device):
+            curves = self.penalise(batch, contrasts)
+        errors = torch.stack([layers[0].error() for layers in contrasts])
+
+        gradients: Gradients = {}
+        # Small slopes would vanish in float16.
+        with products_in(short if short is torch.bfloat16 else None, device):
+            for layers in contrasts:
+                below = [None, *(contrast.data for contrast in layers[:-1])]
+                for contrast, phase in zip(layers[::-1], below[::-1], strict=True):
+                    gradients |= contrast.gradients(self._likelihood_weight(contrast.layer), phase)
+        torch.clear_autocast_cache()  # The weights are about to change.
+        return gradients, {"reconstruction_error": errors.mean(), **curves}
 
     def on_train_epoch_end(self) -> None:
-        if not self._curves:
+        if not self._steps_summed:
             return
         # Logged once an epoch: a call to `log` costs as much as a small step.
-        means = {name: torch.stack(values).mean() for name, values in self._curves.items()}
+        means = {name: total / self._steps_summed for name, total in self._curve_sums.items()}
         check_convergence(self, means, self.current_epoch, self.learning_rate)
         self.log_dict(means, prog_bar=True, sync_dist=True)
 
+    def teardown(self, stage: str) -> None:
+        super().teardown(stage)
+        self._replay = None
+        self.zero_grad()
+
     def training_state(self) -> dict[str, Any]:
-        chains = self.contrastive_divergence.chains
-        return {"generator": self._generator.get_state(), "chains": dict(chains)}
+        chains = {key: c.clone() for key, c in self.contrastive_divergence.chains.items()}
+        return {"generator": self._generator.get_state(), "chains": chains}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         self._resumed_generator = state["generator"]
         self.contrastive_divergence.chains = dict(state["chains"])
 
-    def _backward(self, loss: Tensor) -> None:
-        """DDP waits for a gradient of every parameter, so resting layers get one, to be dropped."""
-        resting: list[Tensor] = []
-        if self.layerwise and self.trainer.world_size > 1:
-            layers = (
-                item for stack in self.encoder.views.values() for item in enumerate(stack.layers)
+    def _contrasts(self, batch: Batch, view: int) -> list[Contrast]:
+        name, stack = list(self.encoder.views.items())[view]
+        depths, present, contrasts = self.depths, batch.present[view], []
+        visible = stack.input_to(depths.start, batch.views[name])
+        for depth in depths:
+            layer, key = stack.layers[depth], f"{view}.{depth}"
+            contrasts.append(
+                self.contrastive_divergence(layer, visible, present, self._generator, key)
             )
-            resting = [
-                p for depth, layer in layers if depth not in self.depths for p in layer.parameters()
-            ]
-        self.manual_backward(sum((0 * parameter.sum() for parameter in resting), start=loss))
-        for parameter in resting:
-            parameter.grad = None
+            visible = contrasts[-1].data.hidden
+        return contrasts
 
     def _likelihood_weight(self, layer: RBM) -> float:
         if self.blocks != "neighbours":
@@ -300,8 +326,8 @@ class RBMModule(EncoderModule):
 
     @torch.no_grad()
     def _initialise(self, encoder: Encoder, depth: int) -> None:
-        sample = self.data.training_sample()
-        activity = encoder.activity(sample.views, sample.present)
-        generator = Generator(activity.present.device).manual_seed(self.seed + 1000 * (depth + 1))
-        for stack, levels in zip(encoder.views.values(), activity.levels, strict=True):
-            stack.layers[depth].initialise(levels[depth], generator)
+        generator = Generator(encoder.device).manual_seed(self.seed + 1000 * (depth + 1))
+        for name, stack in encoder.views.items():
+            stored, weight = self.data.rows.views[name], stack.layers[0].weight
+            pieces = (stored.take(rows).to(weight) for rows in self.data.sample_pieces(2000))
+            stack.layers[depth].initialise((stack.input_to(depth, p) for p in pieces), generator)

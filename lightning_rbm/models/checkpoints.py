@@ -78,7 +78,7 @@ def require_same_fit(
         changes = [f"the model was {stored['class_path']} and is now {class_path(model)}"]
     elif stored["trained_on"]["fingerprint"] != data.source.fingerprint:
         changes = [f"{data.source.name} is not the data, or the label, that it was trained on"]
-    elif not changes and Schema.from_dict(stored["encoder"]["schema"]) != data.schema:
+    elif not changes and not data.schema.is_close_to(Schema.from_dict(stored["encoder"]["schema"])):
         changes = ["the views, the columns or their scaling differ"]
     if changes:
         raise InputError(

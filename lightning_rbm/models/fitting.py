@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.encoder.activity import Activity
+from lightning_rbm.schema.scaler import SparseValues
 
 FOLDS = 5
 
@@ -16,6 +17,8 @@ class Labelled(NamedTuple):
 
     activity: Activity
     labels: Tensor
+    # Of a sparse table: the visible values, which the activity then lacks.
+    sparse: SparseValues | None = None
 
 
 def stratified_folds(labels: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from lightning_rbm.models.health import describe_collapse
 Part = Literal["val", "test"]
 
 _CHECKED_ROWS = 100_000
+_DECODED_ROWS = 10_000
 
 
 class EncoderModule(LightningModule, ABC):
@@ -109,9 +110,7 @@ class EncoderModule(LightningModule, ABC):
 
     @torch.no_grad()
     def probabilities(self, rows: np.ndarray) -> Tensor:
-        pieces = np.array_split(rows, 1 + len(rows) // 2048)
-        activities = (activity for piece in pieces for activity in self.activities(piece))
-        return torch.cat([self.encoder.probabilities(activity).cpu() for activity in activities])
+        return torch.cat([self.encoder.probabilities(a).cpu() for a in self.activities(rows)])
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the data, and build the encoder. The Trainer does so if nobody has."""
@@ -146,9 +145,8 @@ class EncoderModule(LightningModule, ABC):
         if self.untrained or self.finished:
             return
         self.encoder.float()  # Whatever precision it trained in.
-        self.encoder.decoder = fit_decoder(
-            self.encoder, self.data.training_sample(10_000), self.seed
-        )
+        rows = torch.cat(list(self.data.sample_pieces(_DECODED_ROWS))).numpy()
+        self.encoder.decoder = fit_decoder(self.encoder, lambda: self.activities(rows), self.seed)
         self.encoder.readout = self.fit_readout().to(self.device)
         self.scores = self.final_scores()
         self.collapse = describe_collapse(

@@ -1,15 +1,15 @@
 """The clustering models of Chu et al.: mcrRBM, mcrGRBM and their stack, MC-AE."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 import torch
 
-from lightning_rbm.core.contrastive import Contrast
 from lightning_rbm.core.penalties import block_penalty
 from lightning_rbm.core.rbm import Sampling
+from lightning_rbm.data.blocks import sample_of
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.samplers import Neighbourhoods, Partitions
@@ -19,7 +19,7 @@ from lightning_rbm.errors import require, require_at_least, require_choice
 from lightning_rbm.evaluation import metrics
 from lightning_rbm.evaluation.metrics import Scores
 from lightning_rbm.evaluation.profiles import cluster_profiles
-from lightning_rbm.models.base import Penalty, RBMModule, Schedule
+from lightning_rbm.models.base import Contrasts, Curves, RBMModule, Schedule
 from lightning_rbm.models.clustering import MAX_CLUSTERS, Method, fit_clusters
 from lightning_rbm.models.lifecycle import Part
 
@@ -29,7 +29,8 @@ Centres = Literal["block", "unit"]
 # Past these sizes, a sample of the rows serves.
 _READOUT_ROWS = 100_000
 _SILHOUETTE_ROWS = 3000
-_PROFILED_VALUES = 2**24
+_SCORED_ROWS = 1_000_000
+_PROFILED_VALUES = 2**26
 
 
 class MCAE(RBMModule):
@@ -74,7 +75,7 @@ class MCAE(RBMModule):
         self.readout_method = readout
         self.layerwise = layerwise
         self.blocks = blocks
-        self.partitions = Partitions(row_groups, column_groups)
+        self.partitions = Partitions(row_groups, column_groups, self.neighbourhoods.most_rows)
         self.centres = centres
         # With auto: the quality of each number of clusters that was tried.
         self.count_curve: dict[int, float] = {}
@@ -82,24 +83,25 @@ class MCAE(RBMModule):
     def block_plan(self) -> Neighbourhoods | Partitions | None:
         return self.partitions if self.blocks == "partitions" else super().block_plan()
 
-    def penalties(self, batch: Batch, contrasts: list[list[Contrast]]) -> Iterator[Penalty]:
-        yield from super().penalties(batch, contrasts)
+    def penalise(self, batch: Batch, contrasts: Contrasts) -> Curves:
         if self.blocks != "partitions":
-            return
-        sums = []
+            return super().penalise(batch, contrasts)
+        n_blocks = self.partitions.row_groups * self.partitions.column_groups
+        # Eq. 8 sums over the table, of which the batch is a sample.
+        scale = len(self.data.split.train) / len(batch.blocks) / n_blocks
+        values = []
         for layers, present, groups in zip(
             contrasts, batch.present, self.data.column_groups, strict=True
         ):
-            for layer in layers:
+            for contrast in layers:
                 # Groups of visible columns apply to hidden units only if there are as many.
-                shared = self.centres == "block" and len(groups) == layer.hidden.shape[1]
-                columns = groups.to(self.device) if shared else None
-                for hidden in (layer.hidden, layer.reconstructed_hidden):
-                    sums.append(block_penalty(hidden, batch.blocks, columns, present))
-        # Eq. 8 sums over the table, of which the batch is a sample.
-        total = torch.stack(sums).sum() * len(self.data.split.train) / len(batch.blocks)
-        n_blocks = self.partitions.row_groups * self.partitions.column_groups
-        yield Penalty("block_penalty", 1 - self.eta, total / n_blocks)
+                as_wide = len(groups.of_unit) == contrast.layer.hidden.size
+                columns = groups if as_wide and self.centres == "block" else None
+                for phase in (contrast.data, contrast.reconstruction):
+                    value, slope = block_penalty(phase.hidden, batch.blocks, columns, present)
+                    phase.add_slope(slope, (1 - self.eta) * scale)
+                    values.append(value)
+        return {"block_penalty": scale * torch.stack(values).sum()}
 
     def check_data(self) -> None:
         super().check_data()
@@ -112,8 +114,9 @@ class MCAE(RBMModule):
     def fit_readout(self) -> Clusters:
         rows = self.data.sample_rows(_READOUT_ROWS)
         codes, columns = self.codes(rows).double().numpy(), self.data.scaled_columns(rows).numpy()
+        islands = self.data.islands(rows) if self.readout_method == "graph" else None
         clusters, self.count_curve = fit_clusters(
-            codes, columns, self.n_clusters, self.readout_method, self.seed, self.data.islands(rows)
+            codes, columns, self.n_clusters, self.readout_method, self.seed, islands
         )
         return clusters
 
@@ -126,13 +129,16 @@ class MCAE(RBMModule):
 
     def profiles(self) -> pd.DataFrame:
         """Each cluster's size, and the columns that set it apart."""
-        schema = self.data.schema
-        sample = self.data.sample_rows(_PROFILED_VALUES // schema.width)
-        sizes = np.bincount(self.clusters(self.data.split.train))
-        return cluster_profiles(schema, self.data.rows.cells(sample), self.clusters(sample), sizes)
+        data, source = self.data, self.data.source
+        most = min(_READOUT_ROWS, max(2000, _PROFILED_VALUES // data.schema.width))
+        sample = source.table.take(sample_of(source.held(data.split.train), most, self.seed))
+        clusters = self.clusters(np.asarray(sample.row_numbers))
+        everyone = len(sample) == len(data.split.train)
+        sizes = np.bincount(clusters if everyone else self.clusters(data.split.train))
+        return cluster_profiles(data.schema, data.schema.cells(sample), clusters, sizes)
 
     def score(self, part: Part) -> Scores:
-        rows = self.data.scored_rows(part)
+        rows = sample_of(self.data.scored_rows(part), _SCORED_ROWS, self.seed)
         clusters, labels = self.clusters(rows), self.data.rows.labels[rows].numpy()
         scores: Scores = {}
         if (known := labels != UNLABELLED).any():

@@ -1,22 +1,22 @@
 """The multi-view classifiers of Ding, Zhang and Zhang: PCRBM and Exp-PCRBM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rbm.core.contrastive import Contrast
 from lightning_rbm.core.penalties import posterior_consistency
 from lightning_rbm.core.rbm import Sampling
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
+from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.readouts import Readout
 from lightning_rbm.errors import InputError, listing, require, require_at_least, require_choice
 from lightning_rbm.evaluation.metrics import Scores, classification_scores
-from lightning_rbm.models.base import Penalty, RBMModule, Schedule
+from lightning_rbm.models.base import Contrasts, Curves, RBMModule, Schedule
 from lightning_rbm.models.fitting import Labelled
 from lightning_rbm.models.lifecycle import Part
 from lightning_rbm.models.mixed_heads import fit_mixed_heads
@@ -29,7 +29,7 @@ MAX_CLASSES = 1000
 
 # The heads learn from no more labelled rows, and no more values, than this.
 _HEAD_ROWS = 50_000
-_HEAD_VALUES = 2**27
+_HEAD_VALUES = 2**26
 
 
 class ExpPCRBM(RBMModule):
@@ -106,6 +106,10 @@ class ExpPCRBM(RBMModule):
                 f"The label has {len(labels.classes):,} different values, such as "
                 f"{listing(labels.classes[:3])}, and {MAX_CLASSES:,} classes is the limit."
             )
+        require(
+            self.heads != "kernel" or not self.data.rows.is_sparse,
+            "--model.heads kernel would store rows of this sparse table as dense. Use another.",
+        )
         views = [view.name for view in self.data.schema.views]
         for view in (view for pair in self.pair_consistency for view in pair):
             require_choice("A view in --model.pair_consistency", view, views)
@@ -122,14 +126,18 @@ class ExpPCRBM(RBMModule):
             first, second = sorted(position[view] for view in pair)
             weights[first, second] = weight
         weights = weights.triu(1)
-        self._pair_weights = weights.to(self.device) if weights.any() else None
+        self._pair_weights = weights.to(next(self.parameters())) if weights.any() else None
 
-    def penalties(self, batch: Batch, contrasts: list[list[Contrast]]) -> Iterator[Penalty]:
-        yield from super().penalties(batch, contrasts)
-        if (weights := self._pair_weights) is not None:
-            codes = torch.stack([layers[-1].hidden for layers in contrasts])
-            total = (weights * posterior_consistency(codes, batch.present)).sum()
-            yield Penalty("inconsistency", weights.sum(), -total / weights.sum())
+    def penalise(self, batch: Batch, contrasts: Contrasts) -> Curves:
+        curves = super().penalise(batch, contrasts)
+        if (weights := self._pair_weights) is None:
+            return curves
+        tops = [layers[-1].data for layers in contrasts]
+        codes = torch.stack([top.hidden for top in tops])
+        consistency = posterior_consistency(codes, batch.present, weights)
+        for top, slope in zip(tops, consistency.slope, strict=True):
+            top.add_slope(slope, -1)
+        return curves | {"inconsistency": -consistency.value / weights.sum()}
 
     def fit_readout(self) -> Readout:
         assert self.data.source.labels is not None
@@ -140,16 +148,9 @@ class ExpPCRBM(RBMModule):
             val = self._labelled(split.val)
             heads, held_out = fit_view_heads(train, val, classes, self._shares(), self.head_steps)
         else:
-            # The code is where unlabelled rows have their say; without any it adds nothing.
-            few_labels = len(self._with_labels(split.train)) < len(split.train)
-            names = (
-                ["linear", "kernel", *["code"] * few_labels]
-                if self.heads == "mixture"
-                else [self.heads]
-            )
-            heads, held_out = fit_mixed_heads(
-                train, names, classes, self._unit_scale(), self.head_steps
-            )
+            names = self._joint_heads()
+            scale = self._unit_scale()
+            heads, held_out = fit_mixed_heads(train, names, classes, scale, self.head_steps)
         self._cross_validated = {}
         if held_out is not None:
             self._cross_validated = _scores("cv_", held_out, train.labels[: len(held_out)])
@@ -174,12 +175,27 @@ class ExpPCRBM(RBMModule):
     def _with_labels(self, rows: np.ndarray) -> np.ndarray:
         return rows[self.data.rows.labels.numpy()[rows] != UNLABELLED]
 
+    def _joint_heads(self) -> list[str]:
+        if self.heads != "mixture":
+            return [self.heads]
+        if self.data.rows.is_sparse:
+            return ["linear", "code"]
+        # The code is where unlabelled rows have their say; without any it adds nothing.
+        rows = self.data.split.train
+        return ["linear", "kernel", *["code"] * (len(self._with_labels(rows)) < len(rows))]
+
     @torch.no_grad()
     def _labelled(self, rows: np.ndarray) -> Labelled:
-        most = min(_HEAD_ROWS, _HEAD_VALUES // sum(map(sum, self.encoder.widths)))
-        rows = np.random.default_rng(self.seed).permutation(self._with_labels(rows))[:most]
-        batch = self.data.rows.batch(torch.from_numpy(rows))
-        return Labelled(self.encoder.completed(self(batch)), batch.labels.to(self.device))
+        row_set = self.data.rows
+        width = sum(sum(widths[row_set.is_sparse :]) for widths in self.encoder.widths)
+        rows = np.random.default_rng(self.seed).permutation(self._with_labels(rows))
+        rows = rows[: min(_HEAD_ROWS, _HEAD_VALUES // width)]
+        pieces = map(self.encoder.completed, self.activities(rows))
+        return Labelled(
+            Activity.joined(pieces, visible=not row_set.is_sparse),
+            row_set.labels[rows].to(self.device),
+            row_set.as_sparse(rows) if row_set.is_sparse else None,
+        )
 
     def _shares(self) -> Tensor | None:
         if self.head_shares is None:

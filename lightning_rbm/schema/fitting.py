@@ -2,61 +2,26 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import torch
+from scipy import sparse
 
 from lightning_rbm.errors import notices
 from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.kinds import Kind
-from lightning_rbm.schema.numbers import checked_numbers, column_range
-from lightning_rbm.schema.scaler import Scaler, cell_tensor, chunks
+from lightning_rbm.schema.numbers import checked_numbers
+from lightning_rbm.schema.scaler import Scaler, cell_tensor
 from lightning_rbm.schema.schema import CategoryColumn, NumberColumn, View
-from lightning_rbm.schema.table import Matrix, Table, dense
+from lightning_rbm.schema.summary import Summary
+from lightning_rbm.schema.table import Matrix, Table, chunks, fits_a_piece
 
 Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
 
 MAX_CATEGORIES = 256
 
 _CLIPPED_DEVIATIONS = 3
-_QUANTILE_ROWS = 10_000
-# The reciprocal of a narrower range would overflow.
-_LEAST_SPAN = 1e-305
-
-
-@dataclass(frozen=True)
-class _Summary:
-    """One number for each column. Moments are of the column mapped to [0, 1], so none overflows."""
-
-    low: np.ndarray
-    high: np.ndarray
-    span: np.ndarray
-    unit_mean: np.ndarray
-    unit_variance: np.ndarray
-    two_valued: np.ndarray
-    share_nonzero: np.ndarray
-
-    @classmethod
-    def of(cls, numbers: Matrix, low: np.ndarray, high: np.ndarray) -> "_Summary":
-        span = np.where(high - low > _LEAST_SPAN, high - low, 1.0)
-        sums = np.zeros((5, numbers.shape[1]))
-        for rows in chunks(*numbers.shape):
-            cells = dense(numbers[rows]).astype(np.float64)
-            unit = (cells.clip(low, high) - low) / span
-            terms = (~np.isnan(unit), unit, unit**2, (unit > 0) & (unit < 1), abs(cells) > 0)
-            sums += [np.nansum(term, axis=0) for term in terms]
-        mean, square, between, nonzero = sums[1:] / sums[0].clip(min=1)
-        return cls(low, high, span, mean, (square - mean**2).clip(min=0), between == 0, nonzero)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.low + self.unit_mean * self.span
-
-    @property
-    def varies(self) -> np.ndarray:
-        return self.high - self.low > _LEAST_SPAN
 
 
 def fit_view(
@@ -76,12 +41,12 @@ def fit_view(
     if not names:
         return View(name, "none", (), categories)
     numbers = checked_numbers(table, names)
-    summary = _Summary.of(numbers, *column_range(numbers))
+    summary = Summary.of(numbers)
     if scaling == "auto":
         scaling = _suitable_scaling(summary, units) or usual
     low, high = summary.low, summary.high
     if scaling in ("range", "clipped"):
-        summary = _Summary.of(numbers, *_tame_range(numbers, low, high))
+        summary = summary.tamed(numbers)
 
     # A constant column takes whichever type the others have.
     flags = summary.two_valued & (summary.varies | summary.two_valued.all())
@@ -123,13 +88,17 @@ def _centred(view: View, numbers: Matrix) -> View:
     if view.numbers[0].unit != "gaussian":
         return view
     scaler = Scaler(view)
-    sums = (scaler(cell_tensor(numbers[rows]))[0].sum(0) for rows in chunks(*numbers.shape))
-    means = (torch.stack(list(sums)).sum(0) / numbers.shape[0]).tolist()
+    if sparse.issparse(numbers) and not fits_a_piece(*numbers.shape):
+        sums = scaler.sparse(numbers).changes.sum(0, dtype=np.float64)
+    else:
+        pieces = (scaler.compact(cell_tensor(numbers[rows])) for rows in chunks(*numbers.shape))
+        sums = sum(piece.numpy().sum(0, dtype=np.float64) for piece in pieces)
+    means = (sums / numbers.shape[0]).tolist()
     centred = (replace(c, centre=mean) for c, mean in zip(view.numbers, means, strict=True))
     return replace(view, numbers=tuple(centred))
 
 
-def _suitable_scaling(summary: _Summary, units: str) -> Scaling | None:
+def _suitable_scaling(summary: Summary, units: str) -> Scaling | None:
     if units in ("bernoulli", "softplus"):
         return "minmax"
     if units == "poisson":
@@ -139,26 +108,7 @@ def _suitable_scaling(summary: _Summary, units: str) -> Scaling | None:
     return "tfidf" if like_terms else None
 
 
-def _tame_range(
-    numbers: Matrix, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's range, less the values further from its central 98% than that is wide."""
-    n_rows, width = numbers.shape
-    most = min(_QUANTILE_ROWS, 2**25 // width)
-    sample = np.sort(dense(numbers[:: 1 + n_rows // most]).astype(np.float64), axis=0)
-    known, columns = (~np.isnan(sample)).sum(0), np.arange(width)
-    tail = np.where(known >= 20, np.maximum(1, known // 100), 0)
-    inner_low, inner_high = sample[tail, columns], sample[known - 1 - tail, columns]
-    reach = np.where(inner_high > inner_low, inner_high - inner_low, np.inf)
-    floor, ceiling = inner_low - reach, inner_high + reach
-    tame = np.where((sample >= floor) & (sample <= ceiling), sample, np.nan)
-    return (
-        np.where(low < floor, np.fmin.reduce(tame), low),
-        np.where(high > ceiling, np.fmax.reduce(tame), high),
-    )
-
-
-def _affine(summary: _Summary, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
+def _affine(summary: Summary, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
     """Each column's shift and gain. A constant column has the gain 0."""
     zeros = np.zeros_like(summary.low)
     to_unit = summary.varies / summary.span

@@ -6,6 +6,7 @@ from enum import Enum
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from lightning_rbm.errors import InputError
 from lightning_rbm.schema.cells import as_number, category_key
@@ -49,8 +50,12 @@ def column_kinds(
     """The kind of each named column. `numeric` and `categorical` are the user's own word."""
     numbers = table.matrix(names)
     lowest, highest = column_range(numbers)
+    # Ids and dates are never mostly zeros, and a sparse matrix is slow to give up a column.
+    mostly_zero = np.full(len(names), False)
+    if sparse.issparse(numbers):
+        mostly_zero = np.bincount(numbers.indices, minlength=len(names)) < len(table) / 2
     kinds = {}
-    for name, low, high in zip(names, lowest, highest, strict=True):
+    for name, low, high, is_thin in zip(names, lowest, highest, mostly_zero, strict=True):
         has_words = name in table.text and len(table.text[name].categories) > 0
         if np.isnan(low) and not has_words:
             kinds[name] = Kind.EMPTY
@@ -63,12 +68,12 @@ def column_kinds(
         elif has_words:
             kinds[name] = _kind_of_text(table, name)
         else:
-            kinds[name] = _kind_of_numbers(table, name, low, high)
+            kinds[name] = Kind.NUMBER if is_thin else _kind_of_numbers(table, name, low, high)
     return kinds
 
 
 def _kind_of_numbers(table: Table, name: str, low: float, high: float) -> Kind:
-    span = high - low + 1
+    span = float(high) - float(low) + 1
     if not (_FEW <= span < np.inf and low.is_integer() and high.is_integer()):
         return Kind.NUMBER
     values = dense(table.matrix([name]))[:, 0].astype(float)
@@ -77,7 +82,7 @@ def _kind_of_numbers(table: Table, name: str, low: float, high: float) -> Kind:
         return Kind.NUMBER
     if _are_dates(name, values):
         return Kind.DATE
-    distinct = len(np.unique(values))
+    distinct = len(pd.unique(values))
     if _ID_NAME.search(name):
         return Kind.ID if distinct > min(_FEW, len(values) - 1) else Kind.NUMBER
     # Among this many measurements in so narrow a range, some would be equal.

@@ -25,7 +25,7 @@ def checked_numbers(table: Table, names: list[str]) -> Matrix:
             stray = np.flatnonzero(np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0))
             if len(stray):
                 raise InputError(
-                    f"Column {name!r} should hold numbers, but row {stray[0] + 1:,} has "
+                    f"Column {name!r} should hold numbers, but row {table.row_name(stray[0])} has "
                     f"{words[stray[0]]!r}. Correct that cell, or empty it."
                 )
     numbers = table.matrix(names)
@@ -36,7 +36,7 @@ def checked_numbers(table: Table, names: list[str]) -> Matrix:
         row = int(np.nanargmax(cells))
         size = "infinite" if np.isinf(cells[row]) else f"beyond {LARGEST:g}"
         raise InputError(
-            f"Column {names[huge[0]]!r} is {size} in row {row + 1:,}. "
+            f"Column {names[huge[0]]!r} is {size} in row {table.row_name(row)}. "
             "Correct that cell, or empty it."
         )
     return numbers

@@ -1,5 +1,6 @@
 """The fitted schema: which columns each view has, and how their cells become numbers."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -167,6 +168,10 @@ class Schema:
                 named[column.name] = np.array([*column.categories, None], object)[positions]
         return pd.DataFrame(named)[self.columns]
 
+    def is_close_to(self, other: "Schema") -> bool:
+        """Equal but for rounding, which differs between machines and releases."""
+        return _are_close(self.to_dict(), other.to_dict())
+
     def to_dict(self) -> dict[str, Any]:
         def view(entry: View) -> dict[str, Any]:
             numbers = [dict(vars(column)) for column in entry.numbers]
@@ -217,12 +222,25 @@ class Schema:
         return Counter(name.removeprefix(f"{v.name}/") for v in self.views for name in v.columns)
 
 
-def require_a_view(has_a_view: np.ndarray, first_row: int = 0) -> None:
+def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: int = 0) -> None:
+    """`has_a_view` is for the rows from `start` on."""
     if not has_a_view.all():
+        row = start + int(has_a_view.argmin())
+        name = f"{row + 1:,}" if table is None else table.row_name(row)
         raise InputError(
-            f"Row {first_row + has_a_view.argmin() + 1:,} has no value in any column that the "
+            f"Row {name} has no value in any column that the "
             "model reads. Fill in one of its views, or remove it."
         )
+
+
+def _are_close(one: Any, other: Any) -> bool:
+    if isinstance(one, dict):
+        return all(_are_close(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_are_close, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-9)
+    return one == other
 
 
 def _positions(table: Table, name: str, column: CategoryColumn) -> np.ndarray:

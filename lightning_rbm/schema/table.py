@@ -1,7 +1,7 @@
 """Raw rows in one shape, wherever they came from."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,11 @@ from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.schema.cells import GAPS, NUMBER_GAPS, as_number, fold
 
 MAX_COLUMNS = 1_000_000
+MAX_VIEWS = 64
+# How many values are dense at once when a whole table is worked through.
+PIECE_VALUES = 2**22
+# For cheap sums, pieces that stay in a CPU's cache are several times quicker.
+CACHED_VALUES = 2**17
 
 # A two-dimensional NumPy array or SciPy sparse array.
 Matrix = Any
@@ -36,6 +41,8 @@ class Table:
     parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Columns as they came, with their own spelling and type, where the source was a frame.
     given: Mapping[str, Any] = field(default_factory=dict)
+    # For a part of a larger table: where its rows stand in that.
+    row_numbers: range | np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -43,6 +50,10 @@ class Table:
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
+
+    def row_name(self, row: int) -> str:
+        """As a message counts it: from 1, and in the whole table."""
+        return f"{1 + (row if self.row_numbers is None else self.row_numbers[row]):,}"
 
     def find(self, name: str) -> str | None:
         """The column with this name or, failing that, the only one spelled much like it."""
@@ -73,12 +84,15 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         text = {name: words[rows].remove_unused_categories() for name, words in self.text.items()}
         given = {name: cells[rows] for name, cells in self.given.items()}
-        return replace(self, numbers=self.numbers[rows], text=text, given=given)
+        numbers = rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows]
+        return replace(
+            self, numbers=self.numbers[rows], text=text, given=given, row_numbers=numbers
+        )
 
     def renamed(self, names: Sequence[str]) -> "Table":
         text = {names[self.positions[name]]: words for name, words in self.text.items()}
         given = {names[self.positions[name]]: cells for name, cells in self.given.items()}
-        return Table(tuple(names), self.numbers, text, given=given)
+        return Table(tuple(names), self.numbers, text, given=given, row_numbers=self.row_numbers)
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
@@ -90,6 +104,16 @@ class Table:
 
 def dense(matrix: Matrix) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:
+    """Slices that cover the rows in pieces of bounded size; one empty slice if there are none."""
+    size = max(1, (values or PIECE_VALUES) // max(width, 1))
+    return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
+
+
+def fits_a_piece(n_rows: int, width: int) -> bool:
+    return n_rows * width <= PIECE_VALUES
 
 
 def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
@@ -112,9 +136,11 @@ def as_table(rows: Rows) -> Table:
     if isinstance(rows, Table):
         return rows
     if sparse.issparse(rows):
-        return Table(
-            numbered(rows.shape[1]), sparse.csr_array(rows, dtype=np.float64), has_header=False
-        )
+        names, matrix = numbered(rows.shape[1]), sparse.csr_array(rows, dtype=np.float64)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return Table(names, matrix, has_header=False)
     if isinstance(rows, Mapping) and rows and all(np.ndim(part) == 2 for part in rows.values()):
         return join_views({str(view): as_table(part) for view, part in rows.items()})
     if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype in (np.float32, np.float64):
@@ -140,18 +166,25 @@ def _as_frame(rows: Rows) -> pd.DataFrame:
     return pd.DataFrame(array).infer_objects()
 
 
-def join_views(views: Mapping[str, Table], beside: Table | None = None) -> Table:
+def join_views(
+    views: Mapping[str, Table], beside: Table | None = None, rows_before: int = 0
+) -> Table:
     """One table from a table for each view, whose columns it names `view/column`.
 
     The columns of `beside` come first, and keep their names.
     """
+    require(
+        len(views) <= MAX_VIEWS, f"There are {len(views):,} views, and {MAX_VIEWS} is the limit."
+    )
     parts = {
         view: table.renamed([f"{view}/{name}" for name in table.names])
         for view, table in views.items()
     }
     tables = parts if beside is None else {"--data.path": beside, **parts}
     if len({len(table) for table in tables.values()}) > 1:
-        counts = ", ".join(f"{view!r} has {len(table):,}" for view, table in tables.items())
+        counts = ", ".join(
+            f"{view!r} has {rows_before + len(table):,}" for view, table in tables.items()
+        )
         raise InputError(f"Every view needs the same rows in the same order, but {counts}.")
     return Table(
         names=tuple(name for table in tables.values() for name in table.names),
@@ -159,6 +192,26 @@ def join_views(views: Mapping[str, Table], beside: Table | None = None) -> Table
         text={name: words for table in tables.values() for name, words in table.text.items()},
         parts={view: table.names for view, table in parts.items()},
         given={name: cells for table in tables.values() for name, cells in table.given.items()},
+    )
+
+
+def stacked(tables: Sequence[Table]) -> Table:
+    """Parts of one table, one below the other."""
+    first = tables[0]
+    numbers = np.concatenate([np.asarray(table.row_numbers) for table in tables])
+    # A column may have its only words in one of the parts.
+    worded = {name for table in tables for name in table.text}
+    given = {
+        name: pd.concat([table.as_given(name) for table in tables], ignore_index=True)
+        for name in first.names
+        if name in worded or name in first.given
+    }
+    return replace(
+        first,
+        numbers=np.vstack([dense(table.numbers) for table in tables]),
+        text={name: spellings(column) for name, column in given.items() if name in worded},
+        given={name: column.array for name, column in given.items()},
+        row_numbers=numbers,
     )
 
 
@@ -179,11 +232,11 @@ def _has_header(frame: pd.DataFrame) -> bool:
 def _from_frame(frame: pd.DataFrame) -> Table:
     names = column_names(frame)
     plain = np.array([is_numeric_dtype(t) and not is_complex_dtype(t) for t in frame.dtypes], bool)
-    numbers = np.empty(frame.shape)
+    numbers = np.empty(frame.shape, order="F")
     numbers[:, plain] = frame.iloc[:, plain].to_numpy(np.float64, na_value=np.nan)
     text = {}
     for position in np.flatnonzero(~plain):
-        words = spellings(frame.iloc[:, position], GAPS)
+        words = spellings(frame.iloc[:, position])
         values = np.array([as_number(word) for word in words.categories], dtype=np.float64)
         numbers[:, position] = np.append(values, np.nan)[words.codes]
         if any(fold(word) not in NUMBER_GAPS for word in words.categories[np.isnan(values)]):
@@ -197,7 +250,10 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     return Table(names, numbers, text, _has_header(frame), given=given)
 
 
-def spellings(column: pd.Series, gaps: frozenset[str]) -> pd.Categorical:
+def spellings(column: pd.Series) -> pd.Categorical:
     """A column as trimmed text, with every spelling of a gap made missing."""
-    words = pd.Categorical(column.astype("string").str.strip())
-    return words.remove_categories([word for word in words.categories if fold(word) in gaps])
+    # Among objects, 1, 1.0 and True would count as one value.
+    codes, values = (column.astype("string") if column.dtype == object else column).factorize()
+    words = pd.Categorical(pd.Series(values).astype("string").str.strip())
+    words = words.remove_categories([word for word in words.categories if fold(word) in GAPS])
+    return words.take(codes, allow_fill=True)

@@ -10,7 +10,9 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
+from lightning_rbm.data.blocks import sample_of
 from lightning_rbm.data.labels import UNLABELLED
+from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.evaluation import pictures, profiles
 from lightning_rbm.models.lifecycle import EncoderModule
 from lightning_rbm.models.mcae import MCAE
@@ -34,7 +36,7 @@ def write_artifacts(model: EncoderModule, folder: Path, with_pictures: bool) -> 
 def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, encoder = model.data, model.encoder
     sample = data.sample_rows(pictures.MAP_ROWS)
-    activity = model(data.rows.batch(torch.from_numpy(sample)))
+    activity = Activity.joined(model.activities(sample), visible=False)
     predicted = "Predicted class" if model.supervised else "Cluster"
 
     colourings = {predicted: _predictions(model, sample)}
@@ -42,7 +44,7 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
         names = np.array([*labels.classes, None], dtype=object)
         colourings["Label"] = names[labels.codes[sample]]
         held_out = len(data.split.test) > 0
-        rows = data.split.test if held_out else data.sample_rows(100_000)
+        rows = sample_of(data.split.test if held_out else data.split.train, 100_000, model.seed)
         if len(rows := rows[labels.codes[rows] != UNLABELLED]):
             title = f"{'Test' if held_out else 'Training'} rows, by label and {predicted.lower()}"
             truth = names[labels.codes[rows]]

@@ -60,7 +60,7 @@ class Run:
             digest=source.fingerprint,
             source_type="local",
             source=json.dumps({"uri": source.name}),
-            profile=json.dumps({"num_rows": len(source.table)}),
+            profile=json.dumps({"num_rows": source.n_rows}),
         )
         store.client.log_inputs(run_id, [DatasetInput(dataset)])
         return cls(store, run_id)

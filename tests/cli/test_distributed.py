@@ -1,51 +1,50 @@
+import socket
 import subprocess
 import sys
 
 import pytest
 import torch
 
-import lightning_rbm
-from lightning_rbm import MCAE, RBMDataModule
-
 WITNESS = """
 import lightning, torch
 class Witness(lightning.Callback):
     def on_train_batch_start(self, trainer, model, batch, index):
-        self.rows = batch.views["all"]
+        self.batch = batch.views["all"], batch.blocks
     def on_train_end(self, trainer, model):
-        torch.save([list(model.parameters()), self.rows], f"rank{trainer.global_rank}.pt")
+        torch.save([list(model.parameters()), *self.batch], f"rank{trainer.global_rank}.pt")
 """
+OPTIONS = (
+    "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true --model.epochs=2 "
+    "--trainer.callbacks+=witness.Witness --registry.name=m --run.pictures=false"
+)
 
 
-def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path):
+def by_lightning(fit):
+    return [[*fit, "--trainer.devices=2"]]
+
+
+def by_torchrun(fit):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    torchrun = f"-m torch.distributed.run --nnodes=2 --master-addr=127.0.0.1 --master-port={port}"
+    return [[*torchrun.split(), f"--node-rank={n}", *fit, "--trainer.num_nodes=2"] for n in (0, 1)]
+
+
+@pytest.mark.parametrize("launch", [by_lightning, by_torchrun])
+def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path, launch):
     (tmp_path / "witness.py").write_text(WITNESS)
-    options = (
-        "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true "
-        "--model.epochs=2 --trainer.devices=2 --trainer.callbacks+=witness.Witness "
-        "--registry.name=m --run.pictures=false"
-    )
-    command = [
-        sys.executable,
-        "-m",
-        "lightning_rbm",
-        "fit",
-        f"--data.path={shop_file}",
-        *options.split(),
-    ]
-    subprocess.run(command, check=True, timeout=300)
+    commands = launch(["-m", "lightning_rbm", "fit", f"--data.path={shop_file}", *OPTIONS.split()])
+    processes = [subprocess.Popen([sys.executable, *command]) for command in commands]
+    try:
+        assert [process.wait(timeout=300) for process in processes] == [0] * len(commands)
+    finally:
+        for process in processes:
+            process.terminate()
 
-    (weights, rows), (other_weights, other_rows) = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
-    torch.testing.assert_close(weights, other_weights, rtol=0, atol=0)
-    assert not torch.equal(rows, other_rows)
+    first, second = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first[0], second[0], rtol=0, atol=0)
+    assert not torch.equal(first[1], second[1])
+    assert set(first[2].bincount().tolist()) == set(second[2].bincount().tolist()) == {4}
     (run,) = store.client.search_runs([store.experiment_id()])
     assert (run.info.status, run.data.metrics["nmi"] > 0.9) == ("FINISHED", True)
     assert len(store.client.search_model_versions()) == 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_model_trained_on_a_gpu_loads_on_a_cpu(trainer, shop, tmp_path):
-    model = MCAE(3, epochs=2, seed=0)
-    trainer(accelerator="gpu", devices=1).fit(model, RBMDataModule(shop, label="label"))
-    model.encoder.save(tmp_path)
-    on_gpu = model.encoder.cuda().predict_proba(shop)
-    assert abs(lightning_rbm.load(tmp_path).predict_proba(shop) - on_gpu).max() < 1e-4

@@ -9,13 +9,12 @@ import signal
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from lightning import Trainer
 from mlflow import MlflowClient, MlflowException
 
 import lightning_rbm
-from lightning_rbm.cli import callbacks, main
+from lightning_rbm.cli import callbacks, main, output
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.tracking.store import Store
 
@@ -137,7 +136,7 @@ def test_a_full_disk_leaves_the_old_output(command, refused, lightning, shop_fil
     lightning(*command)
     Path("out").mkdir()
     Path("out/codes.csv").write_text("old")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", lambda self, path, **_: disk_full(path))
+    monkeypatch.setattr(output, "_write_text", lambda _, stream, *__: disk_full(stream.name))
     assert "No space left" in refused(
         "encode", "models:/m/1", shop_file, "--output", "out/codes.csv"
     )

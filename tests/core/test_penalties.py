@@ -4,9 +4,13 @@ from itertools import product
 
 import pytest
 import torch
-from torch.autograd import gradcheck
 
-from lightning_rbm.core.penalties import block_penalty, posterior_consistency, pull_and_push
+from lightning_rbm.core.penalties import (
+    ColumnGroups,
+    block_penalty,
+    posterior_consistency,
+    pull_and_push,
+)
 
 ROW_GROUPS = torch.tensor([0, 2, 1, 0, 2, 2, 1, 0, 3])
 COLUMN_GROUPS = torch.tensor([1, 0, 1, 1, 0])
@@ -18,7 +22,7 @@ MASKS = {
 
 @pytest.fixture
 def hidden(generator):
-    return torch.rand(9, 5, generator=generator, dtype=torch.float64).requires_grad_()
+    return torch.rand(9, 5, generator=generator, dtype=torch.float64)
 
 
 @pytest.fixture(params=MASKS)
@@ -54,40 +58,53 @@ def slow_consistency(first, second):
     return -torch.stack(distances).mean() / 2
 
 
-@pytest.mark.parametrize("column_groups", [COLUMN_GROUPS, None], ids=["block", "unit"])
-def test_block_penalty(hidden, present, column_groups):
-    def penalty(hidden):
-        return block_penalty(hidden, ROW_GROUPS, column_groups, present)
+def check(penalty, slow_twin, values):
+    value, slope = penalty(values)
+    torch.testing.assert_close(value, slow_twin(values))
+    steps = 1e-6 * torch.eye(values.numel(), dtype=values.dtype).view(-1, *values.shape)
+    differences = [penalty(values + step).value - penalty(values - step).value for step in steps]
+    torch.testing.assert_close(slope, torch.stack(differences).view_as(values) / 2e-6)
 
-    groups = torch.arange(5) if column_groups is None else column_groups
-    expected = slow_block_penalty(hidden[present], ROW_GROUPS[present], groups)
-    torch.testing.assert_close(penalty(hidden), expected)
-    assert gradcheck(penalty, hidden)
+
+@pytest.mark.parametrize("centres", ["block", "unit"])
+def test_block_penalty(hidden, present, centres):
+    groups = COLUMN_GROUPS if centres == "block" else torch.arange(5)
+    columns = ColumnGroups.of(groups) if centres == "block" else None
+    check(
+        lambda hidden: block_penalty(hidden, ROW_GROUPS, columns, present),
+        lambda hidden: slow_block_penalty(hidden[present], ROW_GROUPS[present], groups),
+        hidden,
+    )
 
 
 @pytest.mark.parametrize("push", [1, 0.5, 0])
 def test_pull_and_push(hidden, present, push):
-    def loss(codes):
-        return pull_and_push(4 * codes, ROW_GROUPS, 4, present, push)
-
-    expected = slow_pull_and_push(4 * hidden[present], ROW_GROUPS[present], push)
-    torch.testing.assert_close(loss(hidden), expected)
-    assert gradcheck(loss, hidden)
+    check(
+        lambda codes: pull_and_push(codes, ROW_GROUPS, 4, present, push),
+        lambda codes: slow_pull_and_push(codes[present], ROW_GROUPS[present], push),
+        4 * hidden,
+    )
 
 
 def test_the_push_makes_collapse_costly_where_the_paper_rewards_it():
     blocks, present = torch.arange(4).repeat_interleave(2), torch.ones(8, dtype=torch.bool)
     apart, collapsed = 4 * torch.eye(4)[blocks], torch.ones(8, 4)
-    assert block_penalty(collapsed, blocks, None, present) == 0
-    assert pull_and_push(apart, blocks, 4, present) < 0.1
-    assert pull_and_push(collapsed, blocks, 4, present) == pytest.approx(torch.tensor(4.0).log())
+    assert block_penalty(collapsed, blocks, None, present).value == 0
+    assert pull_and_push(apart, blocks, 4, present).value < 0.1
+    assert pull_and_push(collapsed, blocks, 4, present).value == pytest.approx(
+        torch.tensor(4.0).log()
+    )
 
 
 def test_posterior_consistency(generator, present):
-    codes = torch.rand(3, 9, 5, generator=generator, dtype=torch.float64).requires_grad_()
     masks = torch.stack([present, present.roll(1), torch.ones_like(present)])
-    found = posterior_consistency(codes, masks)
-    for i, j in product(range(3), repeat=2):
-        both = masks[i] & masks[j]
-        torch.testing.assert_close(found[i, j], slow_consistency(codes[i, both], codes[j, both]))
-    assert gradcheck(lambda codes: posterior_consistency(codes, masks), codes)
+    weights = torch.rand(3, 3, generator=generator, dtype=torch.float64).triu(1)
+
+    def slow_twin(codes):
+        return sum(
+            weights[i, j] * slow_consistency(*codes[[i, j]][:, masks[i] & masks[j]])
+            for i, j in product(range(3), repeat=2)
+        )
+
+    codes = torch.rand(3, 9, 5, generator=generator, dtype=torch.float64)
+    check(lambda codes: posterior_consistency(codes, masks, weights), slow_twin, codes)

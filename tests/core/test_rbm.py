@@ -8,7 +8,8 @@ import torch
 
 from lightning_rbm.core.contrastive import ContrastiveDivergence
 from lightning_rbm.core.rbm import RBM
-from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed
+from lightning_rbm.core.smooth import Softplus
+from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed, Poisson
 
 # Two coins and one three-way category: every state of the small model's visible layer.
 STATES = torch.tensor(
@@ -40,6 +41,18 @@ def log_probabilities(layer):
 
 def gradients(loss, layer):
     return torch.autograd.grad(loss, list(layer.parameters()))
+
+
+@torch.no_grad()
+def by_hand(contrast, weight=1.0, below=None):
+    found = contrast.gradients(weight, below)
+    return tuple(found[parameter] for parameter in contrast.layer.parameters())
+
+
+def gap(contrast):
+    phases = contrast.data, contrast.negative
+    data, model = (contrast.layer.free_energy(phase.visible).mean() for phase in phases)
+    return data - model
 
 
 def test_free_energy_sums_the_energy_over_hidden_states(generator):
@@ -79,8 +92,9 @@ def test_training_raises_the_exact_likelihood_close_to_its_bound(small, generato
     # Persistent chains keep up with the model only once the steps are small.
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 800)
     for _ in range(800):
-        optimiser.zero_grad()
-        divergence(small, rows, everyone(rows), generator).surrogate.backward()
+        contrast = divergence(small, rows, everyone(rows), generator)
+        for parameter, gradient in zip(small.parameters(), by_hand(contrast), strict=True):
+            parameter.grad = gradient
         optimiser.step()
         schedule.step()
     best = target @ target.log()
@@ -90,13 +104,12 @@ def test_training_raises_the_exact_likelihood_close_to_its_bound(small, generato
 
 @pytest.mark.parametrize("hidden_type", [Bernoulli, Gaussian])
 @pytest.mark.parametrize("persistent", [False, True])
-def test_surrogate_has_the_gradient_of_the_free_energy_gap(generator, hidden_type, persistent):
+def test_the_gradient_is_that_of_the_free_energy_gap(generator, hidden_type, persistent):
     visible = Mixed([Gaussian(2), Bernoulli(2), Categorical([3])])
     layer = random_layer(visible, generator, hidden_type)
     rows = torch.rand(9, 7, generator=generator, dtype=torch.float64)
     contrast = ContrastiveDivergence(2, persistent)(layer, rows, everyone(rows), generator)
-    gap = layer.free_energy(rows).mean() - layer.free_energy(contrast.negative).mean()
-    torch.testing.assert_close(gradients(contrast.surrogate, layer), gradients(gap, layer))
+    torch.testing.assert_close(by_hand(contrast), gradients(gap(contrast), layer))
 
 
 def test_every_parameter_has_its_gradient_in_mixed_precision(generator):
@@ -104,26 +117,39 @@ def test_every_parameter_has_its_gradient_in_mixed_precision(generator):
     rows = torch.randn(50, 4, generator=generator)
     with torch.autocast("cpu", torch.bfloat16):
         contrast = ContrastiveDivergence()(layer, rows, everyone(rows), generator)
-    gap = layer.free_energy(rows).mean() - layer.free_energy(contrast.negative).mean()
-    torch.testing.assert_close(
-        gradients(contrast.surrogate, layer), gradients(gap, layer), atol=0.03, rtol=0.03
-    )
+        found = by_hand(contrast)
+    torch.testing.assert_close(found, gradients(gap(contrast), layer), atol=0.03, rtol=0.03)
 
 
 def test_absent_rows_add_nothing_to_the_gradient(small, generator):
     present = torch.arange(len(STATES)) % 3 > 0
     contrast = ContrastiveDivergence()(small, STATES, present, generator)
-    gap = (small.free_energy(STATES) - small.free_energy(contrast.negative))[present].mean()
-    torch.testing.assert_close(gradients(contrast.surrogate, small), gradients(gap, small))
+    gaps = small.free_energy(STATES) - small.free_energy(contrast.negative.visible)
+    torch.testing.assert_close(by_hand(contrast), gradients(gaps[present].mean(), small))
 
 
-def test_only_the_hidden_means_pass_gradients_to_the_layer_below(small, generator):
-    rows = STATES.clone().requires_grad_()
-    contrast = ContrastiveDivergence()(small, rows, everyone(rows), generator)
-    contrast.surrogate.backward()
-    assert rows.grad is None
-    contrast.hidden.sum().backward()
-    assert rows.grad.abs().sum() > 0
+@pytest.mark.parametrize("hidden_type", [Bernoulli, Gaussian, Poisson, Softplus])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_penalties_pass_down_a_stack_and_the_likelihood_does_not(
+    generator, hidden_type, persistent
+):
+    lower = random_layer(Gaussian(4), generator, hidden_type)
+    upper = random_layer(lower.hidden, generator, hidden_type)
+    upper.weight.data /= 10
+    rows = torch.rand(9, 4, generator=generator, dtype=torch.float64)
+    divergence = ContrastiveDivergence(persistent=persistent)
+    first = divergence(lower, rows, everyone(rows), generator, "lower")
+    second = divergence(upper, first.data.hidden, everyone(rows), generator, "upper")
+
+    of_data, of_reconstruction = torch.randn(2, 9, 3, generator=generator, dtype=torch.float64)
+    second.data.add_slope(of_data, 2)
+    second.reconstruction.add_slope(of_reconstruction)
+    loss = 0.3 * gap(first) + 0.7 * gap(second) + 2 * (upper(lower(rows)) * of_data).sum()
+    loss += (upper(second.reconstruction.visible) * of_reconstruction).sum()
+    torch.testing.assert_close(
+        by_hand(second, 0.7, first.data) + by_hand(first, 0.3),
+        gradients(loss, torch.nn.ModuleList([upper, lower])),
+    )
 
 
 def test_persistent_chains_carry_on_whatever_the_batch(small):
@@ -133,7 +159,7 @@ def test_persistent_chains_carry_on_whatever_the_batch(small):
         divergence(small, STATES, everyone(STATES), generator)
         if start is not None:
             divergence.chains[""][:] = start
-        return divergence(small, second_batch, everyone(STATES), generator).negative
+        return divergence(small, second_batch, everyone(STATES), generator).negative.visible
 
     assert torch.equal(second_negative(STATES), second_negative(STATES.flip(0)))
     assert not torch.equal(second_negative(STATES), second_negative(STATES, start=STATES[0]))
@@ -142,6 +168,6 @@ def test_persistent_chains_carry_on_whatever_the_batch(small):
 def test_a_new_layer_reproduces_the_mean_row(generator):
     rows = (torch.rand(500, 40, generator=generator) < 0.05).float()
     layer = RBM(Bernoulli(40), Bernoulli(8))
-    layer.initialise(rows, generator)
+    layer.initialise(rows.split(200), generator)
     mean = rows.mean(0, keepdim=True)
     torch.testing.assert_close(layer.visible_mean(layer(mean)), mean)

@@ -52,8 +52,9 @@ def whole(points):
     return Space([points], torch.ones(1, len(points), dtype=torch.bool))
 
 
-def test_exact_search_agrees_with_sorting_all_distances(generator):
-    points = torch.randn(120, 5, generator=generator)
+@pytest.mark.parametrize("n_rows", [120, 503])
+def test_exact_search_agrees_with_sorting_all_distances(generator, n_rows):
+    points = torch.randn(n_rows, 5, generator=generator)
     assert torch.equal(
         nearest(whole(points), 10, 0), torch.cdist(points, points).argsort()[:, 1:11]
     )
@@ -64,7 +65,12 @@ def test_lsh_recalls_the_true_neighbours(generator, monkeypatch):
     space = whole(centres[torch.arange(6001) % 12] + torch.randn(6001, 16, generator=generator))
     truth = exact_neighbours(space, 10)
     monkeypatch.setattr(neighbours, "EXACT_ROWS", 1000)
-    monkeypatch.delattr(neighbours, "exact_neighbours")
+
+    def only_of_a_few(space, k, rows):
+        assert len(rows) < len(space) / 10
+        return exact_neighbours(space, k, rows)
+
+    monkeypatch.setattr(neighbours, "exact_neighbours", only_of_a_few)
     found = nearest(space, 10, 0)
     assert (found[:, :, None] == truth[:, None]).any(2).float().mean() > 0.95
     assert (found != torch.arange(6001)[:, None]).all()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.io import savemat
 from sklearn import datasets
 
 from lightning_rbm import InputError, RBMDataModule
@@ -77,9 +78,8 @@ def test_a_file_that_unpacks_past_the_limit(shop, tmp_path, monkeypatch):
     (tmp_path / "big.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 5000))
     shop.to_excel(tmp_path / "big.xlsx")
     monkeypatch.setattr(readers, "MAX_TEXT_BYTES", 10_000)
-    monkeypatch.setattr(readers, "MAX_PARQUET_CELLS", 1000)
-    shop.to_parquet(tmp_path / "big.parquet")
-    for name in ("big.csv.gz", "big.xlsx", "big.parquet"):
+    savemat(tmp_path / "big.mat", {"X": np.zeros((100, 100))}, do_compression=True)
+    for name in ("big.csv.gz", "big.xlsx", "big.mat"):
         with pytest.raises(InputError, match="the limit of"):
             source(tmp_path / name)
 

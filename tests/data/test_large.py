@@ -1,0 +1,193 @@
+"""Tables that are read in pieces, with the sizes turned down until small ones count as large."""
+
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer
+from lightning_rbm.data import dataset, delimited, readers, source, stored
+from lightning_rbm.data.layout import Layout
+from lightning_rbm.data.origin import Origin
+from lightning_rbm.data.samplers import ShuffledRows
+from lightning_rbm.schema.table import stacked
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    monkeypatch.setattr(readers, "_PIECE_ROWS", 32)
+    monkeypatch.setattr(delimited, "_PIECE_LINES", 25)
+
+
+@pytest.fixture
+def large(in_pieces, monkeypatch):
+    monkeypatch.setattr(source, "LARGE_CELLS", 400)
+    monkeypatch.setattr(source, "SAMPLE_CELLS", 400)
+    monkeypatch.setattr(stored, "STRETCH_BYTES", 64)
+    monkeypatch.setattr(stored, "STRETCHES", 4)
+    monkeypatch.setattr(dataset, "STRETCH_BYTES", 64)
+
+
+@pytest.fixture
+def parquet(shop, tmp_path):
+    shop.to_parquet(tmp_path / "shop.parquet")
+    return tmp_path / "shop.parquet"
+
+
+def pieces(path, views=None, **layout):
+    return [piece.table for piece in Origin(path, None, views or {}, Layout(**layout)).pieces()]
+
+
+def assert_same_as_whole(path, **options):
+    parts, whole = pieces(path, **options), RBMDataModule(path, **options).source.table
+    assert len(parts) > 3
+    joined = stacked(parts)
+    assert joined.names == whole.names
+    np.testing.assert_array_equal(joined.numbers, whole.numbers)
+    assert {n: list(w.astype(str)) for n, w in joined.text.items()} == {
+        n: list(w.astype(str)) for n, w in whole.text.items()
+    }
+    assert joined.row_numbers.tolist() == list(range(len(whole)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"sep": ";", "decimal": ",", "encoding": "utf-16"}, {"lineterminator": "\r\n\r\n"}],
+    ids=["plain", "German", "blank lines"],
+)
+def test_text_in_pieces_is_the_text_read_whole(in_pieces, shop, tmp_path, options):
+    shop["note"] = ['two\nlines, "quoted"', "5 in", None] * 50
+    shop.to_csv(tmp_path / "shop.csv", index=False, **options)
+    assert_same_as_whole(tmp_path / "shop.csv")
+
+
+def test_a_last_column_that_is_empty_for_a_whole_piece(in_pieces, shop, tmp_path):
+    shop.loc[20:80, "visits"] = None
+    shop[["spend", "visits"]].to_csv(tmp_path / "bare.csv", index=False, header=False)
+    assert_same_as_whole(tmp_path / "bare.csv", header=False)
+
+
+@pytest.mark.parametrize("index", ["customer_id", "row"])
+def test_parquet_in_pieces_keeps_a_named_index(in_pieces, shop, parquet, index):
+    (shop.rename_axis(index) if index == "row" else shop.set_index(index)).to_parquet(parquet)
+    assert_same_as_whole(parquet)
+    assert pieces(parquet)[-1].names[0] == index
+
+
+def test_views_in_files_of_their_own_stay_in_step(in_pieces, shop, tmp_path):
+    np.save(tmp_path / "a.npy", shop[["spend", "visits"]])
+    shop[["age", "region"]].to_csv(tmp_path / "b.csv", index=False)
+    views = {"a": {"file": tmp_path / "a.npy"}, "b": {"file": tmp_path / "b.csv"}}
+    assert_same_as_whole(None, views=views)
+    for rows, message in ((149, "'a' has 150, 'b' has 149"), (40, "'b' ends long before 'a'")):
+        shop[["age", "region"]][:rows].to_csv(tmp_path / "b.csv", index=False)
+        with pytest.raises(InputError, match=message):
+            pieces(None, views)
+
+
+@pytest.mark.parametrize(
+    ("last_line", "message"),
+    [
+        ("Total;9", r"line 102 .* totals"),
+        ("1;2,5", "decimal commas begin only after row 100"),
+        ("1;2\n1;2;3\n1;2", "the header has 2 cells, but row 102 has 3"),
+    ],
+)
+def test_a_fault_far_down_is_named_by_its_place(in_pieces, tmp_path, last_line, message):
+    (tmp_path / "rows.csv").write_text("a;b\n" + "1;2\n" * 100 + last_line + "\n\n")
+    with pytest.raises(InputError, match=message):
+        pieces(tmp_path / "rows.csv")
+
+
+def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_rbm.data.text._LONGEST_LINE", 1000)
+    (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"a" * 5000))
+    with pytest.raises(InputError, match="a line is past the limit"):
+        pieces(tmp_path / "rows.csv.gz")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: MCAE(3, epochs=3, block_rows=100, seed=0),
+        lambda: McrGRBM(3, epochs=3, block_rows=100, seed=0),
+        lambda: ExpPCRBM(epochs=2, block_rows=100, seed=0),
+    ],
+    ids=["neighbours", "partitions", "classify"],
+)
+def test_a_large_table_trains_from_disk(large, fit, model, parquet, shop, notices):
+    model = fit(model(), parquet, label="label")
+    data = model.data
+    assert len(data.source.table) < 80
+    assert isinstance(data.rows.views["all"].values, stored.ScratchFile)
+    assert "read in pieces" in notices.text
+    assert "blocks are found in a sample of 100" in notices.text
+    assert model.scores.get("nmi", model.scores.get("accuracy")) > 0.8
+    rows = np.random.default_rng(0).permutation(150)
+    np.testing.assert_allclose(model.codes(rows), model.encoder.transform(shop)[rows], atol=1e-6)
+    assert data.rows.gaps["all"] == 3
+
+
+def test_a_large_array_trains_from_disk(large):
+    rows = np.random.default_rng(0).integers(0, 2, (300, 10), dtype=np.uint8)
+    transformer = RBMTransformer(4, max_epochs=2, random_state=0).fit(rows)
+    assert {column.unit for column in transformer.encoder_.schema.views[0].numbers} == {"bernoulli"}
+    assert transformer.transform(rows).shape == (300, 4)
+
+
+def test_every_cell_of_a_large_table_is_checked_and_digested(large, fit, shop, parquet):
+    before = RBMDataModule(parquet).source
+    unsampled = np.setdiff1d(np.arange(100, 150), before.table.row_numbers)[0]
+    shop.loc[unsampled, "spend"] = np.inf
+    shop.to_parquet(parquet)
+    assert RBMDataModule(parquet).source.fingerprint != before.fingerprint
+    with pytest.raises(InputError, match=f"'spend' is infinite in row {unsampled + 1}"):
+        fit(MCAE(3), parquet)
+
+
+def test_test_rows_of_a_large_table_never_reach_its_schema(large, fit, shop, parquet):
+    data = fit(ExpPCRBM(epochs=1, seed=0), parquet, label="label").data
+    shop.loc[data.split.test, "spend"] *= -1
+    shop.to_parquet(parquet)
+    assert fit(ExpPCRBM(epochs=1, seed=0), parquet, label="label").data.schema == data.schema
+
+
+def test_rows_on_disk_are_shuffled_a_few_stretches_at_a_time(monkeypatch):
+    monkeypatch.setattr("lightning_rbm.data.samplers.STRETCHES", 4)
+    sampler = ShuffledRows(torch.arange(1003), 20, 0)
+    sampler.stretch = 10
+    batches = [draw.rows for draw in sampler]
+    assert sorted(torch.cat(batches).tolist()) == list(range(1003))
+    assert 3 <= max(len((rows // 10).unique()) for rows in batches) <= 8
+    assert max(rows.max() - rows.min() for rows in batches) > 500
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "xlsx"])
+def test_encode_streams_every_format(large, lightning, fit, shop, parquet, shop_file, suffix):
+    encoder = fit(MCAE(3, epochs=1, seed=0), shop, label="label", id="customer_id").encoder
+    encoder.save("model")
+    read = {"parquet": pd.read_parquet, "xlsx": pd.read_excel, "tsv": pd.read_table}
+    for path in (parquet, shop_file):
+        lightning("encode", "model", path, "--output", f"codes.{suffix}")
+        written = read.get(suffix, pd.read_csv)(f"codes.{suffix}").astype({"customer_id": int})
+        pd.testing.assert_frame_equal(written, encoder.encode(shop), check_dtype=False, atol=1e-6)
+
+
+def test_a_bad_row_far_down_is_named_and_nothing_is_written(large, refused, fit, shop, tmp_path):
+    fit(MCAE(3, epochs=1, seed=0), shop, label="label").encoder.save("model")
+    shop.astype({"spend": object}).replace({shop.spend[120]: "lots"}).to_csv("new.csv", index=False)
+    assert "row 121 has 'lots'" in refused("encode", "model", "new.csv", "--output", "codes.csv")
+    assert not (tmp_path / "codes.csv").exists()
+
+
+def test_the_commands_take_a_large_table(large, lightning, parquet, shop):
+    options = ["--data.label=label", "--data.id=customer_id", "--model.n_clusters=3"]
+    printed = lightning(
+        "fit", "-c", "cluster", "--data.path", parquet, *options, "--model.epochs=2"
+    )
+    assert "150 rows" in printed
+    predicted = pd.read_csv(io.StringIO(lightning("predict", "--ckpt_path", "last")))
+    assert predicted["customer_id"].tolist() == shop["customer_id"].tolist()

@@ -1,0 +1,99 @@
+"""Sparse tables stay sparse. The size of a piece is turned down until a small one exceeds it."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from torch.overrides import TorchFunctionMode
+
+from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule
+from lightning_rbm.data import blocks, module
+from lightning_rbm.data.module import Needs
+from lightning_rbm.schema import table
+from lightning_rbm.schema.scaler import SparseValues
+from lightning_rbm.tracking.artifacts import write_artifacts
+
+ROWS, WIDTH, BATCH = 600, 1500, 64
+TOPICS = np.arange(ROWS) % 3
+
+
+@pytest.fixture(scope="module")
+def counts():
+    own = np.arange(WIDTH) % 3 == TOPICS[:, None]
+    return sparse.csr_array(np.random.default_rng(0).poisson(np.where(own, 0.08, 0.01)) * 1.0)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    for home in (table, blocks, module):
+        monkeypatch.setattr(home, "PIECE_VALUES", BATCH * WIDTH)
+
+
+class DenseRows(TorchFunctionMode):
+    """The most rows of any tensor as wide as the table."""
+
+    most = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.ndim == 2 and result.shape[1] == WIDTH:
+            self.most = max(self.most, len(result))
+        return result
+
+
+@pytest.mark.parametrize(
+    ("model", "score"),
+    [
+        (lambda: MCAE(3, epochs=2, hidden_sizes=[16, 8], seed=0), "nmi"),
+        (lambda: ExpPCRBM(epochs=1, hidden_sizes=[16, 8], seed=0), "accuracy"),
+        (lambda: McrRBM(3, epochs=1, hidden_sizes=[16], seed=0), None),
+    ],
+    ids=["cluster", "classify", "partitions"],
+)
+def test_no_step_makes_the_table_dense(
+    small_pieces, fit, counts, model, score, monkeypatch, tmp_path
+):
+    sizes, to_dense = [], sparse.csr_array.toarray
+
+    def toarray(self, *args, **kwargs):
+        sizes.append(np.prod(self.shape))
+        return to_dense(self, *args, **kwargs)
+
+    monkeypatch.setattr(sparse.csr_array, "toarray", toarray)
+    with DenseRows() as dense:
+        model = fit(model(), counts, label=TOPICS, batch_size=BATCH)
+        write_artifacts(model, tmp_path, with_pictures=score == "nmi")
+        model.encoder.predict(counts)
+    assert max(sizes) <= (BATCH + 2) * WIDTH
+    # The decoder's own typical rows are the largest.
+    assert BATCH <= dense.most <= len(model.encoder.decoder.typical.means)
+    assert score is None or model.scores[score] > 0.9
+
+
+@pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "minmax", "none"])
+def test_sparse_values_are_the_dense_ones(small_pieces, counts, scaling):
+    cells = counts.toarray()
+    cells[:, 5], cells[3, :7], cells[9, 11], cells[:, 20] = TOPICS, np.nan, -4, TOPICS + 0.5
+    cells[0, 20] = 1e6
+    found = []
+    for rows in (sparse.csr_array(cells), cells):
+        data = RBMDataModule(rows, scaling=scaling, categorical=[6])
+        data.prepare_to_fit(Needs("auto", False, None, 0))
+        found.append(data.rows)
+    assert isinstance(found[0].views["all"], SparseValues)
+    assert found[0].schema.is_close_to(found[1].schema)
+    assert found[0].gaps == found[1].gaps == {"all": 7}
+    torch.testing.assert_close(*(rows.batch(torch.arange(ROWS)) for rows in found))
+
+
+def test_the_sparse_linear_head_is_the_dense_one(small_pieces, fit, counts):
+    def probabilities(rows):
+        model = ExpPCRBM(epochs=1, steps_per_epoch=1, heads="linear", hidden_sizes=[4], seed=0)
+        return fit(model, rows, label=TOPICS).encoder.predict_proba(counts)
+
+    np.testing.assert_allclose(probabilities(counts), probabilities(counts.toarray()), atol=0.01)
+
+
+def test_the_kernel_head_is_refused(small_pieces, fit, counts):
+    with pytest.raises(InputError, match="heads kernel"):
+        fit(ExpPCRBM(heads="kernel"), counts, label=TOPICS)
