@@ -25,6 +25,8 @@ from lightning_rbm.schema.table import Rows
 Options = Mapping[str, Any] | None
 RandomState = int | np.random.RandomState | None
 
+_BURST = 25
+
 
 class _EncoderEstimator(TransformerMixin, BaseEstimator):
     encoder_: Encoder
@@ -83,6 +85,7 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
 
     def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
         module = RBMDataModule(rows, **data | dict(self.data_options or {}))
+        module.burst = _BURST
         fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
         self.encoder_ = model.encoder
 
@@ -218,7 +221,8 @@ class RBMTransformer(_EncoderEstimator):
         n_components: The number of hidden units.
         batch_size: Rows in a batch.
         max_epochs: Passes over the rows in `fit`; `partial_fit` makes one.
-        learning_rate: Adam's rate.
+        learning_rate: Adam's rate at the start of `fit`, in which it falls to 0. `partial_fit`
+            keeps to the mean of that fall, which is half.
         precision: One of Lightning's names, or "auto" for bfloat16 on a CPU that has it.
         model_options: Other arguments that every model has, such as `cd_steps` or `persistent`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
@@ -230,7 +234,7 @@ class RBMTransformer(_EncoderEstimator):
         *,
         batch_size: int = 100,
         max_epochs: int = 20,
-        learning_rate: float = 0.003,
+        learning_rate: float = 0.006,
         precision: str | int = "auto",
         model_options: Options = None,
         data_options: Options = None,
@@ -253,7 +257,7 @@ class RBMTransformer(_EncoderEstimator):
 
     def partial_fit(self, X: Rows, y: object = None) -> Self:
         """One more pass, over these rows. The first call settles the scaling and categories."""
-        model = self._model(epochs=1)
+        model = self._model(epochs=1, schedule="constant", learning_rate=self.learning_rate / 2)
         if not hasattr(self, "encoder_"):
             return self._fit(self._rows(X, reset=True, at_least=2), model)
         model.encoder, model.optimizer = self.encoder_, self._optimizer
@@ -270,20 +274,19 @@ class RBMTransformer(_EncoderEstimator):
             hidden_sizes=[self.n_components],
             learning_rate=self.learning_rate,
             eta=1.0,
-            schedule="constant",
             sampling="discrete",
         )
         return PlainRBM(**arguments | overrides)
 
     def _fit(self, rows: Rows, model: PlainRBM, epochs_before: int = 0) -> Self:
-        precision = _fastest_precision() if self.precision == "auto" else self.precision
+        precision = fastest_precision() if self.precision == "auto" else self.precision
         self._train(model, rows, precision, batch_size=self.batch_size)
         self._optimizer = model.optimizer
         self.n_iter_: int = epochs_before + model.epochs
         return self
 
 
-def _fastest_precision() -> str:
+def fastest_precision() -> str:
     """Without the instructions for it, bfloat16 is several times slower than float32."""
     cpu: Any = torch.cpu
     native = cpu._is_avx512_bf16_supported() or cpu._is_amx_tile_supported()

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lightning_rbm import MCAEClusterer, PCRBMClassifier, RBMTransformer
+from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMTransformer
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
 
@@ -114,3 +114,10 @@ def test_any_precision_learns_and_gives_float32_codes(precision, rows):
     )
     assert model.fit_transform(rows).dtype == np.float32
     assert model.score_samples(rows).mean() > -6.8
+
+
+def test_an_estimator_takes_the_very_steps_of_a_plain_trainer(fit, shop):
+    rows, options = shop.drop(columns="label"), {"steps_per_epoch": 60}
+    estimator = MCAEClusterer(3, max_epochs=2, model_options=options, random_state=0).fit(rows)
+    model = fit(MCAE(3, epochs=2, seed=0, **options), rows)
+    np.testing.assert_array_equal(estimator.transform(rows), model.encoder.transform(rows))

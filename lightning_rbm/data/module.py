@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from lightning_rbm.core.penalties import ColumnGroups
 from lightning_rbm.data.blocks import block_sample, find_partitions, sample_of
+from lightning_rbm.data.bursts import Burst, Bursts
 from lightning_rbm.data.dataset import Batch, Draw, RowSet
 from lightning_rbm.data.geometry import Embedding, balanced, gather, search_points, visible_values
 from lightning_rbm.data.graph import neighbour_graph
@@ -87,6 +88,8 @@ class RBMDataModule(LightningDataModule):
     provenance: Provenance
     # For each view, the group of each visible unit, once partitions are hashed.
     column_groups: list[ColumnGroups]
+    # Training steps to a turn of the Trainer's loop. Only the estimators raise it.
+    burst = 1
 
     def __init__(
         self,
@@ -238,11 +241,15 @@ class RBMDataModule(LightningDataModule):
         return self._sampler.batch_size
 
     @property
+    def steps_per_epoch(self) -> int:
+        return len(self._sampler)
+
+    @property
     def blocks_per_batch(self) -> int:
         assert isinstance(self._sampler, NeighbourBlocks)
         return self._sampler.n_blocks
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> DataLoader[Batch] | Bursts:
         rows, sampler = self.rows, self._sampler
         if self.trainer is not None:
             sampler.rank, sampler.num_replicas = self.trainer.global_rank, self.trainer.world_size
@@ -250,7 +257,7 @@ class RBMDataModule(LightningDataModule):
         sampler.rows = sampler.rows.to(rows.labels.device)
         if isinstance(sampler, ShuffledRows):
             sampler.stretch = rows.stretch
-        return _loader(rows, sampler)
+        return _loader(rows, sampler) if self.burst == 1 else Bursts(rows, sampler, self.burst)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         return self._in_order(self.scored_rows("val"))
@@ -267,7 +274,7 @@ class RBMDataModule(LightningDataModule):
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         """Lightning's walk through a batch is slow beside a small step."""
-        if isinstance(batch, Batch) and batch.labels.device == device:
+        if isinstance(batch, Burst) or (isinstance(batch, Batch) and batch.labels.device == device):
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 

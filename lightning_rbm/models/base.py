@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from lightning_rbm.core.contrastive import Contrast, ContrastiveDivergence, Gradients
 from lightning_rbm.core.penalties import CODE_SCALE, pull_and_push
 from lightning_rbm.core.rbm import RBM, Sampling
+from lightning_rbm.data.bursts import Burst
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import Needs
 from lightning_rbm.data.samplers import BLOCK_ROWS, Neighbourhoods, Partitions
@@ -238,7 +239,11 @@ class RBMModule(EncoderModule):
         self._curve_sums: Curves = {}
         self._steps_summed = 0
 
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
+    def training_step(self, batch: Batch | Burst, batch_idx: int) -> None:
+        if isinstance(batch, Burst):
+            for index, one in batch:
+                self.training_step(self.trainer.precision_plugin.convert_input(one), index)
+            return
         gradients, curves = (self._replay or self.gradients)(batch)
         hand_over(gradients, self.trainer)
         optimizer: Any = self.optimizers()
@@ -315,9 +320,10 @@ class RBMModule(EncoderModule):
     def _rate(self, batch_idx: int) -> float:
         if self.schedule == "constant":
             return self.learning_rate
-        epochs_done = (
-            self.current_epoch % self.epochs + batch_idx / self.trainer.num_training_batches
+        steps = (
+            self.trainer.num_training_batches if self.data.burst == 1 else self.data.steps_per_epoch
         )
+        epochs_done = self.current_epoch % self.epochs + batch_idx / steps
         return self.learning_rate * (1 + math.cos(math.pi * epochs_done / self.epochs)) / 2
 
     @torch.no_grad()

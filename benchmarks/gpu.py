@@ -1,0 +1,96 @@
+"""Training and the neighbour search on a GPU, beside the CPU of the same machine."""
+
+import argparse
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from sklearn.metrics import normalized_mutual_info_score
+
+from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
+from benchmarks.scale import recall, space_of
+from benchmarks.speed import (
+    BATCH,
+    EPOCHS,
+    HIDDEN,
+    ROWS,
+    StepTimes,
+    beside_scikit_learn,
+    layer_likelihood,
+)
+from lightning_rbm import MCAE, RBMDataModule
+from lightning_rbm.data.neighbours import nearest
+from lightning_rbm.estimators import fastest_precision
+from lightning_rbm.models import replay
+from lightning_rbm.models.plain import PlainRBM
+from lightning_rbm.models.quiet import fit_quietly
+
+GPU: dict[str, Any] = {"accelerator": "gpu", "devices": 1}
+
+
+def _step(rows: np.ndarray, batch_size: int, epochs: int, **trainer: Any) -> tuple[float, PlainRBM]:
+    """The milliseconds of a step of `RBMTransformer`'s model."""
+    options: dict[str, Any] = {"learning_rate": 0.006, "eta": 1.0, "sampling": "discrete"}
+    model = PlainRBM(hidden_sizes=[HIDDEN], epochs=epochs, seed=0, **options)
+    watch = StepTimes()
+    fit_quietly(model, RBMDataModule(rows, batch_size=batch_size), callbacks=watch, **trainer)
+    return 1000 * statistics.median(watch.times[1:]), model
+
+
+def cd1(_: argparse.Namespace) -> Iterator[Figure]:
+    yield beside_scikit_learn(f"CD-1 on the GPU's host, {fastest_precision()}", "auto")[0]
+
+    train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
+    on_gpu, model = _step(train, BATCH, EPOCHS, **GPU)
+    score = layer_likelihood(held_out, model.encoder.views["all"].layers[0])
+    on_cpu = _step(train, BATCH, 4)[0]
+    with mock.patch.object(replay, "_UNRECORDED", 10**9):
+        unrecorded = _step(train, BATCH, EPOCHS, **GPU)[0]
+    yield Figure(
+        "GPU: a CD-1 step of 100 rows",
+        f"{on_gpu:.2f} ms, score {score:.1f}",
+        f"CPU {on_cpu:.2f} ms; no CUDA graph {unrecorded:.2f} ms",
+        f"{on_cpu / on_gpu:.1f}x; {unrecorded / on_gpu:.1f}x",
+    )
+
+    rows, size = binary_rows(80_000), 8000
+    full, short = (_step(rows, size, 20, precision=p, **GPU)[0] for p in ("32-true", "bf16-mixed"))
+    on_cpu = _step(rows, size, 3)[0]
+    yield Figure(
+        f"GPU: a CD-1 step of {size:,} rows",
+        f"{full:.2f} ms; bfloat16 {short:.2f} ms",
+        f"CPU {on_cpu:.0f} ms",
+        f"{on_cpu / full:.0f}x; {on_cpu / short:.0f}x",
+    )
+
+
+def cluster(_: argparse.Namespace) -> Iterator[Figure]:
+    rows, clouds = clustered_rows(100_000)
+    scores = {}
+
+    def fit(name: str, **trainer: Any) -> None:
+        model = MCAE(20, seed=0)
+        fit_quietly(model, RBMDataModule(rows), **trainer)
+        scores[name] = normalized_mutual_info_score(clouds, model.clusters(model.data.split.train))
+
+    times = in_turns({"GPU": partial(fit, "GPU", **GPU), "CPU": partial(fit, "CPU")}, 3)
+    ours, beside = (f"{times[name]:.1f} s, NMI {scores[name]:.3f}" for name in times)
+    ratio = f"{times['CPU'] / times['GPU']:.1f}x"
+    yield Figure("GPU: `cluster`, 100,000 x 20", ours, f"CPU {beside}", ratio)
+
+
+def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
+    space, found = space_of(clustered_rows(1_000_000, spread=3)[0], "cuda"), []
+    nearest(space_of(clustered_rows(20_000)[0], "cuda"), 10, 0)
+    time = seconds(lambda: found.append(nearest(space, 10, 0).cpu()))
+    ours = f"{time:.1f} s, recall {recall(space, found[0]):.3f}"
+    yield Figure("GPU: neighbours, 1,000,000 x 20", ours)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cd1, cluster, neighbours)}
+    main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")

@@ -1,0 +1,202 @@
+"""Training and encoding, each beside its peers in the same run."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import Callback
+from sklearn.cluster import KMeans
+from sklearn.metrics import normalized_mutual_info_score
+from sklearn.neural_network import BernoulliRBM
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
+from lightning_rbm import MCAE, MCAEClusterer, McrRBM, RBMDataModule, RBMTransformer
+from lightning_rbm.core.rbm import RBM
+from lightning_rbm.estimators import fastest_precision
+from lightning_rbm.models.quiet import fit_quietly
+from lightning_rbm.recipe_files import read_config
+
+ROWS, HIDDEN, BATCH, EPOCHS = 10_000, 500, 100, 10
+
+
+def pseudo_likelihood(rows: np.ndarray, weight: Any, visible_bias: Any, hidden_bias: Any) -> float:
+    """scikit-learn's own estimate for any binary RBM, with the same bits flipped for each."""
+    judge = BernoulliRBM(random_state=0)
+    judge.components_ = np.asarray(weight.T, np.float64)
+    judge.intercept_visible_, judge.intercept_hidden_ = map(np.asarray, (visible_bias, hidden_bias))
+    return float(judge.score_samples(np.tile(rows, (10, 1))).mean())
+
+
+def layer_likelihood(rows: np.ndarray, layer: RBM) -> float:
+    return pseudo_likelihood(rows, *(parameter.detach() for parameter in layer.parameters()))
+
+
+def beside_scikit_learn(
+    work: str, precision: str, **others: Callable[[], object]
+) -> tuple[Figure, dict[str, float]]:
+    train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
+    ours = RBMTransformer(
+        HIDDEN, batch_size=BATCH, max_epochs=EPOCHS, precision=precision, random_state=0
+    )
+    theirs = BernoulliRBM(HIDDEN, batch_size=BATCH, n_iter=EPOCHS, random_state=0)
+    ours.fit(train[:BATCH])
+    works = {"ours": partial(ours.fit, train), "theirs": partial(theirs.fit, train)}
+    times = in_turns(works | others, 5)
+    our_score = layer_likelihood(held_out, ours.encoder_.views["all"].layers[0])
+    their_score = pseudo_likelihood(
+        held_out, theirs.components_.T, theirs.intercept_visible_, theirs.intercept_hidden_
+    )
+    return Figure(
+        work,
+        f"{times['ours']:.2f} s, score {our_score:.1f}",
+        f"scikit-learn {times['theirs']:.2f} s, score {their_score:.1f}",
+        f"{times['theirs'] / times['ours']:.2f}x",
+    ), times
+
+
+def cd1(_: argparse.Namespace) -> Iterator[Figure]:
+    from learnergy.models import bernoulli
+
+    train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
+    rows, peers = torch.from_numpy(train), []
+    weight = torch.randn(rows.shape[1], HIDDEN)
+
+    def learnergy() -> None:
+        peers.append(bernoulli.RBM(rows.shape[1], HIDDEN))
+        peers[-1].fit(torch.utils.data.TensorDataset(rows, torch.zeros(ROWS)), BATCH, EPOCHS)
+
+    def five_products() -> None:
+        for visible in rows.split(BATCH) * EPOCHS:
+            hidden = visible @ weight
+            again = hidden @ weight.T
+            _ = visible.T @ hidden, again.T @ (again @ weight)
+
+    figure, times = beside_scikit_learn(
+        "CD-1, float32", "32-true", learnergy=learnergy, products=five_products
+    )
+    yield figure
+    score = pseudo_likelihood(
+        held_out, *(p.detach() for p in (peers[-1].W, peers[-1].a, peers[-1].b))
+    )
+    ours = times["ours"]
+    yield Figure(
+        "CD-1, against learnergy",
+        f"{ours:.2f} s",
+        f"learnergy {times['learnergy']:.2f} s, score {score:.1f}",
+        f"{times['learnergy'] / ours:.2f}x",
+    )
+    yield Figure(
+        "CD-1, against its products",
+        f"{ours:.2f} s",
+        f"the five products alone {times['products']:.2f} s",
+        f"{times['products'] / ours:.0%} of their speed",
+    )
+    if fastest_precision() != "32-true":
+        yield beside_scikit_learn("CD-1, bfloat16", "auto")[0]
+
+
+class StepTimes(Callback):
+    """Each epoch's seconds for a step, with the Trainer's share."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_train_batch_start(self, trainer: Any, model: Any, batch: Any, index: int) -> None:
+        if index == 0:
+            self._start = time.perf_counter()
+
+    def on_train_epoch_end(self, trainer: Any, model: Any) -> None:
+        if model.device.type == "cuda":
+            torch.cuda.synchronize()
+        self.times.append((time.perf_counter() - self._start) / trainer.num_training_batches)
+
+
+def penalty(_: argparse.Namespace) -> Iterator[Figure]:
+    """At equal widths, where the column groups apply too."""
+    rows = binary_rows(5000)
+    plans: dict[str, dict[str, Any]] = {"plain": {"blocks": "none"}}
+    plans |= {f"{n * n:,}": {"row_groups": n, "column_groups": n} for n in (2, 10, 100)}
+    watches = {name: StepTimes() for name in plans}
+    for _turn in range(5):
+        for name, plan in plans.items():
+            model = McrRBM(2, epochs=4, block_rows=1000, seed=0, **plan)
+            fit_quietly(model, RBMDataModule(rows), callbacks=watches[name])
+    steps = {name: 1000 * statistics.median(watch.times) for name, watch in watches.items()}
+    plain = steps.pop("plain")
+    yield Figure(
+        f"The paper's penalty, {' / '.join(steps)} blocks",
+        f"{' / '.join(f'{step:.2f}' for step in steps.values())} ms a step",
+        f"a plain step {plain:.2f} ms",
+        " / ".join(f"{step / plain - 1:+.0%}" for step in steps.values()),
+    )
+
+
+def paper(_: argparse.Namespace) -> Iterator[Figure]:
+    rows = clustered_rows(860, 892)[0]
+    arguments = read_config("mcae-paper")["model"]["init_args"]
+    model = MCAE(**arguments | {"n_clusters": 3, "visible_units": "gaussian", "seed": 0})
+    start = time.process_time()
+    wall = seconds(lambda: fit_quietly(model, RBMDataModule(rows)))
+    ours = f"{wall:.0f} s, {time.process_time() - start:.0f} CPU seconds"
+    yield Figure("`mcae-paper`, 860 x 892", ours, "7,216 CPU seconds in the paper, not run here")
+
+
+def letter(options: argparse.Namespace) -> Iterator[Figure]:
+    from clustpy.deep import IDEC
+    from umap import UMAP
+
+    table = pd.read_csv(options.folder / "extra" / "letter.csv.gz")
+    labels, found = table.pop("label"), {}
+
+    def ours(rows: pd.DataFrame) -> None:
+        found["ours"] = MCAEClusterer(26, random_state=0).fit_predict(rows)
+
+    def umap(rows: pd.DataFrame) -> None:
+        # With no seed, as UMAP would otherwise keep to one thread.
+        steps = MinMaxScaler(), UMAP(n_components=10, min_dist=0), KMeans(26, n_init=10)
+        found["UMAP + k-means"] = make_pipeline(*steps).fit_predict(rows)
+
+    def idec(rows: pd.DataFrame) -> None:
+        scaled = StandardScaler().fit_transform(rows).astype(np.float32)
+        found["ClustPy's IDEC"] = IDEC(26, random_state=0).fit(scaled).labels_
+
+    works = {"ours": partial(ours, table), "UMAP + k-means": partial(umap, table)}
+    in_turns(works, 1)  # numba compiles.
+    times = in_turns(works, 3) | in_turns({"ClustPy's IDEC": partial(idec, table)}, 1)
+    told = {
+        name: f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, clusters):.3f}"
+        for name, clusters in found.items()
+    }
+    for peer in list(times)[1:]:
+        ratio = f"{times[peer] / times['ours']:.1f}x"
+        yield Figure(f"`cluster` on letter, against {peer}", told["ours"], told[peer], ratio)
+
+
+def onnx(_: argparse.Namespace) -> Iterator[Figure]:
+    import onnxruntime
+
+    from lightning_rbm.encoder.onnx_export import to_onnx
+
+    rows, calls = clustered_rows(5000)[0].astype(np.float64), 1000
+    model = to_onnx(MCAEClusterer(20, random_state=0).fit(rows).encoder_)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    pipeline = make_pipeline(StandardScaler(), KMeans(20, random_state=0)).fit(rows)
+    works = {
+        "ours": lambda: [session.run(None, {"numbers": row}) for row in rows[:calls, None]],
+        "theirs": lambda: [pipeline.predict(row) for row in rows[:calls, None]],
+    }
+    ours, theirs = (1e6 * time / calls for time in in_turns(works, 5).values())
+    beside = f"a scaler + k-means pipeline {theirs:.0f} µs"
+    yield Figure("One row through ONNX", f"{ours:.0f} µs", beside, f"{theirs / ours:.1f}x")
+
+
+if __name__ == "__main__":
+    main(__doc__, {part.__name__: part for part in (cd1, penalty, paper, letter, onnx)})
