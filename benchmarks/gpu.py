@@ -41,9 +41,12 @@ def _step(rows: np.ndarray, batch_size: int, epochs: int, **trainer: Any) -> tup
     return 1000 * statistics.median(watch.times[1:]), model
 
 
-def cd1(_: argparse.Namespace) -> Iterator[Figure]:
-    yield beside_scikit_learn(f"CD-1 on the GPU's host, {fastest_precision()}", "auto")[0]
+def host(_: argparse.Namespace) -> Iterator[Figure]:
+    """What the same machine does without its GPU."""
+    yield beside_scikit_learn(f"CD-1 on the GPU's host, `auto`: {fastest_precision()}", "auto")[0]
 
+
+def cd1(_: argparse.Namespace) -> Iterator[Figure]:
     train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
     on_gpu, model = _step(train, BATCH, EPOCHS, **GPU)
     score = layer_likelihood(held_out, model.encoder.views["all"].layers[0])
@@ -92,5 +95,5 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cd1, cluster, neighbours)}
+    parts = {part.__name__: part for part in (cd1, cluster, neighbours, host)}
     main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,11 @@ example:
   lightning encode models:/wines/1 sklearn:wine --output codes.csv
 
 A command's own options: lightning COMMAND --help"""
+_NO_MEMORY = "can't allocate memory|not enough memory|out of memory"
+_MEMORY_ADVICE = (
+    "There is not enough memory. Lower --model.hidden_sizes or --data.batch_size, or save a large "
+    "table as Parquet, which is read in pieces."
+)
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -46,6 +52,12 @@ def main(args: Sequence[str] | None = None) -> None:
     except (InputError, TrainingError, OSError) as error:
         print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except (MemoryError, RuntimeError) as error:
+        # torch has no class of its own for this on a CPU.
+        if not isinstance(error, MemoryError) and not re.search(_NO_MEMORY, str(error)):
+            raise
+        print(f"Error: {_MEMORY_ADVICE}", file=sys.stderr)
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
 

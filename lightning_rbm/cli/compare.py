@@ -75,7 +75,7 @@ def _write(report: "Report", title: str, folder: Path) -> list[Path]:
 
     files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
     files[0].write_text(report.markdown(title), encoding="utf-8")
-    write_table([report.summary()], files[1])
+    write_table([report.summary], files[1])
     write_table([report.results], files[2])
     if report.can_rank:
         files.append(folder / "critical-difference.png")

@@ -30,6 +30,7 @@ class Report:
             self.results["error"].notna(), ["set", "method", "seed", "fold", "error"]
         ]
 
+    @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each set and method. One failed cell leaves its mean empty."""
         groups = self.results.groupby(["set", "method"], sort=False)
@@ -42,7 +43,7 @@ class Report:
 
     def grid(self, column: str) -> pd.DataFrame:
         """A column of the summary, with a row for each set and a column for each method."""
-        summary = self.summary()
+        summary = self.summary
         table = summary.pivot(index="set", columns="method", values=column)
         return table.loc[summary["set"].unique(), summary["method"].unique()]
 

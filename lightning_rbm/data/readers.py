@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
@@ -21,7 +22,7 @@ from lightning_rbm.data.delimited import parse_delimited
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.text import text_lines, unpacked
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice
-from lightning_rbm.schema.table import PIECE_VALUES, Rows, require_width
+from lightning_rbm.schema.table import PIECE_VALUES, Rows, require_length, require_width
 
 # For what is read whole; Parquet and .npy files are the way past this size.
 MAX_TEXT_BYTES = 2**30
@@ -76,11 +77,15 @@ def known_cells(path: str) -> int:
     """The number of cells if the file states it, and otherwise 0."""
     if path.startswith(NAMED_SETS):
         return 0
+    shape: tuple[int, ...] = (0,)
     with reading(path) as file:
         if _suffix(file) in (".parquet", ".pq"):
-            shape = parquet.read_metadata(file)
-            return shape.num_rows * shape.num_columns
-        return _mapped(file).size if _suffix(file) == ".npy" else 0
+            stated = parquet.read_metadata(file)
+            shape = stated.num_rows, stated.num_columns
+        elif _suffix(file) == ".npy":
+            shape = _mapped(file).shape
+    require_length(shape[0])
+    return math.prod(shape)
 
 
 def array_pieces(array: np.ndarray) -> Iterator[np.ndarray]:

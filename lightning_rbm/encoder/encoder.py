@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -134,14 +135,23 @@ class Encoder(Network):
         return self._map(rows, lambda cells: output(self.activity(*self.scale(cells))))
 
     def _pieces(self, rows: Rows) -> Iterator[Tensor]:
-        table = as_table(rows)
-        views = self.schema.cells(table).values()
         width = max(_READOUT_WIDTH, self.schema.width)
-        for piece in chunks(len(table), width):
-            cells = torch.cat([cell_tensor(view[piece]) for view in views], 1)
-            if not any(view.is_checklist for view in self.schema.views):
-                require_a_view(~cells.isnan().all(1).numpy(), table, piece.start)
-            yield cells
+        for table in _tables(rows):
+            views = self.schema.cells(table).values()
+            for piece in chunks(len(table), width):
+                cells = torch.cat([cell_tensor(view[piece]) for view in views], 1)
+                if not any(view.is_checklist for view in self.schema.views):
+                    require_a_view(~cells.isnan().all(1).numpy(), table, piece.start)
+                yield cells
+
+
+def _tables(rows: Rows) -> Iterator[Table]:
+    """An array may be mapped from a file that is larger than memory."""
+    if not isinstance(rows, np.ndarray) or rows.ndim != 2:
+        yield as_table(rows)
+        return
+    for piece in chunks(*rows.shape):
+        yield replace(as_table(rows[piece]), row_numbers=range(len(rows))[piece])
 
 
 def _indexed_like(rows: Rows, frame: pd.DataFrame) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.unit_types import check_unit_name
 from lightning_rbm.errors import require, require_at_least, require_choice
+from lightning_rbm.models.checkpoints import from_every_process
 from lightning_rbm.models.descent import hand_over, products_in
 from lightning_rbm.models.health import check_convergence
 from lightning_rbm.models.lifecycle import EncoderModule
@@ -136,7 +137,8 @@ class RBMModule(EncoderModule):
         self.view_block_weight = view_block_weight
         self.contrastive_divergence = ContrastiveDivergence(cd_steps, persistent, sampling)
         self._generator = Generator()
-        self._resumed_generator: Tensor | None = None
+        # From a checkpoint: each process's generator and chains.
+        self._resumed: list[dict[str, Any]] = []
 
     # What a variant may add.
 
@@ -215,11 +217,13 @@ class RBMModule(EncoderModule):
 
     def on_train_start(self) -> None:
         self._generator = Generator(self.device).manual_seed(self.seed + self.global_rank)
-        state, self._resumed_generator = self._resumed_generator, None
-        # The saved state is the first process's, and fits only its own kind of device.
-        ours = self.global_rank == 0
-        if ours and state is not None and len(state) == len(self._generator.get_state()):
-            self._generator.set_state(state.cpu())
+        resumed, self._resumed = self._resumed, []
+        if self.global_rank < len(resumed):
+            own = resumed[self.global_rank]
+            self.contrastive_divergence.chains = dict(own["chains"])
+            # A generator's state fits only its own kind of device.
+            if len(own["generator"]) == len(self._generator.get_state()):
+                self._generator.set_state(own["generator"].cpu())
         self._stage: int | None = None
         # Lightning skips this hook for the first epoch of some resumes.
         self.on_train_epoch_start()
@@ -293,12 +297,14 @@ class RBMModule(EncoderModule):
         self.zero_grad()
 
     def training_state(self) -> dict[str, Any]:
-        chains = {key: c.clone() for key, c in self.contrastive_divergence.chains.items()}
-        return {"generator": self._generator.get_state(), "chains": chains}
+        chains = {key: c.cpu().clone() for key, c in self.contrastive_divergence.chains.items()}
+        first, *others = from_every_process(
+            {"generator": self._generator.get_state(), "chains": chains}, self.trainer
+        )
+        return first | {"other_processes": others}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
-        self._resumed_generator = state["generator"]
-        self.contrastive_divergence.chains = dict(state["chains"])
+        self._resumed = [state, *state.get("other_processes", [])]
 
     def _contrasts(self, batch: Batch, view: int) -> list[Contrast]:
         name, stack = list(self.encoder.views.items())[view]

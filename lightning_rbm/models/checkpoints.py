@@ -50,6 +50,14 @@ def settings(model: LightningModule) -> dict[str, Any]:
     return json.loads(json.dumps(given, default=lambda number: number.item()))
 
 
+def from_every_process(own: dict[str, Any], trainer: Trainer) -> list[dict[str, Any]]:
+    """In the order of their ranks. Lightning has every process make the checkpoint."""
+    states = [own] * trainer.world_size
+    if len(states) > 1 and torch.distributed.is_initialized():
+        torch.distributed.all_gather_object(states, own)
+    return states
+
+
 def fit_is_ending(trainer: Trainer) -> bool:
     if trainer.state.fn != "fit" or trainer.state.status != "running":
         return False

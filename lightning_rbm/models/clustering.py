@@ -135,7 +135,7 @@ class _Graph:
                 s for s in (merged, self._k_means(self._prototypes, count)) if len(set(s)) == count
             ]
             owners = min((refine(self._links, start) for start in starts), key=self._cut)
-            found[count] = self._silhouette(owners) * (1 - self._cut(owners))
+            found[count] = float(self._silhouette(owners) * (1 - self._cut(owners)))
         return found
 
     def _cut(self, owners: np.ndarray) -> float:

@@ -61,9 +61,6 @@ class EncoderModule(LightningModule, ABC):
     def build_encoder(self) -> Encoder: ...
 
     @abstractmethod
-    def fit_readout(self) -> Readout: ...
-
-    @abstractmethod
     def score(self, part: Part) -> Scores: ...
 
     @abstractmethod
@@ -75,6 +72,9 @@ class EncoderModule(LightningModule, ABC):
     @abstractmethod
     def check_data(self) -> None:
         """Refuse, before any training, data that this model cannot use."""
+
+    def fit_readout(self) -> Readout | None:
+        return None
 
     def final_scores(self) -> Scores:
         return self.score("test")
@@ -147,7 +147,8 @@ class EncoderModule(LightningModule, ABC):
         self.encoder.float()  # Whatever precision it trained in.
         rows = torch.cat(list(self.data.sample_pieces(_DECODED_ROWS))).numpy()
         self.encoder.decoder = fit_decoder(self.encoder, lambda: self.activities(rows), self.seed)
-        self.encoder.readout = self.fit_readout().to(self.device)
+        self.encoder.readout = self.fit_readout()
+        self.encoder.to(self.device)
         self.scores = self.final_scores()
         self.collapse = describe_collapse(
             self.codes(self.data.sample_rows(_CHECKED_ROWS)), self.encoder.readout

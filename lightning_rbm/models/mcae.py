@@ -120,6 +120,13 @@ class MCAE(RBMModule):
         )
         return clusters
 
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"count_curve": self.count_curve}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        super().load_training_state(state)
+        self.count_curve = state.get("count_curve", {})
+
     def clusters(self, rows: np.ndarray) -> np.ndarray:
         readout = self.encoder.readout
         assert isinstance(readout, Clusters)

@@ -1,6 +1,6 @@
 """An RBM with no penalty and no read-out: features alone."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -26,9 +26,6 @@ class PlainRBM(RBMModule):
     def finish(self) -> None:
         self.encoder.float()
         self.collapse = describe_collapse(self.codes(self.data.sample_rows(1000)), None)
-
-    def fit_readout(self) -> NoReturn:
-        raise NotImplementedError("A plain RBM gives only codes.")
 
     def score(self, part: Part) -> Scores:
         return {}

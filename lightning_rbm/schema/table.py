@@ -15,6 +15,7 @@ from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.schema.cells import GAPS, NUMBER_GAPS, as_number, fold
 
 MAX_COLUMNS = 1_000_000
+MAX_ROWS = 200_000_000
 MAX_VIEWS = 64
 # How many values are dense at once when a whole table is worked through.
 PIECE_VALUES = 2**22
@@ -126,6 +127,10 @@ def require_width(width: int) -> None:
     require(width <= MAX_COLUMNS, f"There are {width:,} columns, and {MAX_COLUMNS:,} is the limit.")
 
 
+def require_length(n_rows: int) -> None:
+    require(n_rows <= MAX_ROWS, f"There are {n_rows:,} rows, and {MAX_ROWS:,} is the limit.")
+
+
 def numbered(width: int) -> tuple[str, ...]:
     require_width(width)
     return tuple(str(position) for position in range(1, width + 1))
@@ -136,6 +141,7 @@ def as_table(rows: Rows) -> Table:
     if isinstance(rows, Table):
         return rows
     if sparse.issparse(rows):
+        require_length(rows.shape[0])
         names, matrix = numbered(rows.shape[1]), sparse.csr_array(rows, dtype=np.float64)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()

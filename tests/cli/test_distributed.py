@@ -15,6 +15,7 @@ class Witness(lightning.Callback):
 """
 OPTIONS = (
     "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true --model.epochs=2 "
+    "--model.persistent=true "
     "--trainer.callbacks+=witness.Witness --registry.name=m --run.pictures=false"
 )
 
@@ -30,16 +31,20 @@ def by_torchrun(fit):
     return [[*torchrun.split(), f"--node-rank={n}", *fit, "--trainer.num_nodes=2"] for n in (0, 1)]
 
 
-@pytest.mark.parametrize("launch", [by_lightning, by_torchrun])
-def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path, launch):
-    (tmp_path / "witness.py").write_text(WITNESS)
-    commands = launch(["-m", "lightning_rbm", "fit", f"--data.path={shop_file}", *OPTIONS.split()])
+def run_together(commands):
     processes = [subprocess.Popen([sys.executable, *command]) for command in commands]
     try:
         assert [process.wait(timeout=300) for process in processes] == [0] * len(commands)
     finally:
         for process in processes:
             process.terminate()
+
+
+@pytest.mark.parametrize("launch", [by_lightning, by_torchrun])
+def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path, launch):
+    (tmp_path / "witness.py").write_text(WITNESS)
+    fit = ["-m", "lightning_rbm", "fit", f"--data.path={shop_file}", *OPTIONS.split()]
+    run_together(launch(fit))
 
     first, second = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first[0], second[0], rtol=0, atol=0)
@@ -48,3 +53,8 @@ def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path, la
     (run,) = store.client.search_runs([store.experiment_id()])
     assert (run.info.status, run.data.metrics["nmi"] > 0.9) == ("FINISHED", True)
     assert len(store.client.search_model_versions()) == 1
+
+    if launch is by_lightning:
+        run_together(launch([*fit, "--trainer.max_epochs=3"]))
+        run_together(launch([*fit, "--ckpt_path=last"]))
+        torch.testing.assert_close(torch.load("rank1.pt")[0], first[0], rtol=0, atol=0)

@@ -156,3 +156,16 @@ def test_a_bundled_comparison_names_methods_that_exist(name, refused):
     plan = Plan.read(read_config(name))
     assert all(contestant(key, method, plan.task) for key, method in plan.methods.items())
     assert "for lightning compare" in refused("fit", "--config", name)
+
+
+def test_a_recipe_is_compared_with_one_training_row_to_a_class(lightning, shop):
+    shop[:6].to_csv("few.csv", index=False)
+    plan = {
+        "task": "classification",
+        "folds": 2,
+        "data": {"few": {"path": "few.csv", "label": "label"}},
+        "methods": {"ours": {"recipe": "classify", "init_args": {"epochs": 1}}},
+    }
+    Path("mine.yaml").write_text(yaml.safe_dump(plan))
+    lightning("compare", "--config", "mine.yaml")
+    assert summary().loc[("few", "ours"), "accuracy_mean"] > 0.5

@@ -113,3 +113,9 @@ def test_a_newer_checkpoint_is_refused(saved):
     torch.save(checkpoint, path)
     with pytest.raises(InputError, match="format 99"):
         MCAE.load_from_checkpoint(path)
+
+
+def test_a_finished_fit_keeps_the_curve_that_chose_its_count(saved):
+    model = MCAE(**SHORT)
+    restored = MCAE.load_from_checkpoint(saved(model))
+    assert restored.count_curve == model.count_curve != {}

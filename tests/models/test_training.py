@@ -188,3 +188,8 @@ def test_identical_rows_give_a_warning(fit):
 def test_a_wrong_argument_is_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_push_reaches_the_loss_on_the_separate_views(fit, shop, shop_views):
+    models = [MCAE(3, epochs=1, block_weight=0, push=push, seed=0) for push in (0, 1)]
+    assert not torch.equal(*(weights(fit(model, shop, views=shop_views)) for model in models))
