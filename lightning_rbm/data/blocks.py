@@ -9,7 +9,7 @@ from lightning_rbm.data.dataset import RowSet
 from lightning_rbm.data.geometry import Embedding, gather
 from lightning_rbm.data.samplers import Neighbourhoods, Partitions
 from lightning_rbm.errors import notices
-from lightning_rbm.schema.table import PIECE_VALUES
+from lightning_rbm.schema.matrices import PIECE_VALUES
 
 
 def block_sample(

@@ -13,9 +13,10 @@ from torch.utils.data import Dataset
 
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.stored import STRETCH_BYTES, Compact, Held, ScratchFile, Stored
+from lightning_rbm.schema.matrices import CACHED_VALUES, Matrix, chunks, fits_a_piece
 from lightning_rbm.schema.scaler import Scaler, SparseValues, cell_tensor
 from lightning_rbm.schema.schema import Schema, View
-from lightning_rbm.schema.table import CACHED_VALUES, Matrix, Table, chunks, fits_a_piece
+from lightning_rbm.schema.table import Table
 
 # Up to this many visible values, a view's categories are spread once, not batch by batch.
 _HELD_VALUES = 2**26

@@ -10,9 +10,9 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import Batch, RowSet
+from lightning_rbm.schema.matrices import Matrix
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.schema.schema import View
-from lightning_rbm.schema.table import Matrix
 
 # From a batch to one matrix for each view.
 Embedding = Callable[[Batch], list[Tensor]]

@@ -14,7 +14,7 @@ from scipy.io.matlab import matfile_version
 
 from lightning_rbm.data.readers import require_size
 from lightning_rbm.errors import notices, require, suggestion
-from lightning_rbm.schema.table import Matrix, dense
+from lightning_rbm.schema.matrices import Matrix, dense
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15

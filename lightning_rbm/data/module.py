@@ -27,8 +27,8 @@ from lightning_rbm.data.splits import Split, stratified_split
 from lightning_rbm.data.views import Columns, fit_schema, named_views
 from lightning_rbm.errors import notices, require
 from lightning_rbm.schema.fitting import Scaling
+from lightning_rbm.schema.matrices import PIECE_VALUES
 from lightning_rbm.schema.schema import Schema, require_a_view
-from lightning_rbm.schema.table import PIECE_VALUES
 
 # What is learnt from a sample reads no more visible values than this.
 _SAMPLE_VALUES = 2**28

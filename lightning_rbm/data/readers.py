@@ -22,7 +22,8 @@ from lightning_rbm.data.delimited import parse_delimited
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.text import text_lines, unpacked
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice
-from lightning_rbm.schema.table import PIECE_VALUES, Rows, require_length, require_width
+from lightning_rbm.schema.matrices import PIECE_VALUES
+from lightning_rbm.schema.table import Rows, require_length, require_width
 
 # For what is read whole; Parquet and .npy files are the way past this size.
 MAX_TEXT_BYTES = 2**30

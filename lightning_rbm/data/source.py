@@ -14,7 +14,8 @@ from scipy import sparse
 from lightning_rbm.data.labels import Labels
 from lightning_rbm.data.origin import Origin
 from lightning_rbm.errors import notices, require
-from lightning_rbm.schema.table import CACHED_VALUES, Table, chunks, stacked
+from lightning_rbm.schema.matrices import CACHED_VALUES, chunks
+from lightning_rbm.schema.table import Table, stacked
 
 # A Parquet file or an array of more cells than this is never held whole.
 LARGE_CELLS = 2**26

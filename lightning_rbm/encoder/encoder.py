@@ -18,9 +18,10 @@ from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.encoder.readouts import Clusters
 from lightning_rbm.errors import InputError, require, require_choice
+from lightning_rbm.schema.matrices import chunks
 from lightning_rbm.schema.scaler import cell_tensor
 from lightning_rbm.schema.schema import require_a_view
-from lightning_rbm.schema.table import Rows, Table, as_table, chunks
+from lightning_rbm.schema.table import Rows, Table, as_table
 
 # Read-outs compare each row with up to this many stored points.
 _READOUT_WIDTH = 2048

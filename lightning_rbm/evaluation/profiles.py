@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.evaluation import markdown
+from lightning_rbm.schema.matrices import Matrix, chunks, dense
 from lightning_rbm.schema.schema import Schema
-from lightning_rbm.schema.table import Matrix, chunks, dense
 
 _TRAITS = 5
 

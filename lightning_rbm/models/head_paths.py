@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lightning_rbm.encoder.readouts import Head, head_inputs
 from lightning_rbm.models.fitting import Labelled, minimise
+from lightning_rbm.schema.matrices import Matrix
 from lightning_rbm.schema.scaler import SparseValues
-from lightning_rbm.schema.table import Matrix
 
 # From the strongest down, so that each fit starts from the one before.
 LINEAR_PENALTIES = (3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)

@@ -9,6 +9,7 @@ GAPS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 NUMBER_GAPS = GAPS | {"none"}
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -27,4 +28,6 @@ def as_number(cell: object) -> float:
 def category_key(cell: object) -> str:
     """The form in which categories are compared. Parsers turn 007 into 7 and 1 into 1.0."""
     number = as_number(cell)
-    return fold(cell) if math.isnan(number) else repr(number + 0.0)
+    if math.isnan(number):
+        return _FULL_STOP.sub("", fold(cell))
+    return repr(number + 0.0)

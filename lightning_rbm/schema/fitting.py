@@ -11,11 +11,12 @@ from scipy import sparse
 from lightning_rbm.errors import notices
 from lightning_rbm.schema.cells import category_key
 from lightning_rbm.schema.kinds import Kind
+from lightning_rbm.schema.matrices import Matrix, chunks, fits_a_piece
 from lightning_rbm.schema.numbers import checked_numbers
 from lightning_rbm.schema.scaler import Scaler, cell_tensor
 from lightning_rbm.schema.schema import CategoryColumn, NumberColumn, View
 from lightning_rbm.schema.summary import Summary
-from lightning_rbm.schema.table import Matrix, Table, chunks, fits_a_piece
+from lightning_rbm.schema.table import Table
 
 Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
 
@@ -89,7 +90,7 @@ def _centred(view: View, numbers: Matrix) -> View:
         return view
     scaler = Scaler(view)
     if sparse.issparse(numbers) and not fits_a_piece(*numbers.shape):
-        sums = scaler.sparse(numbers).changes.sum(0, dtype=np.float64)
+        sums = scaler.sparse(numbers).changes.astype(np.float64).sum(0)
     else:
         pieces = (scaler.compact(cell_tensor(numbers[rows])) for rows in chunks(*numbers.shape))
         sums = sum(piece.numpy().sum(0, dtype=np.float64) for piece in pieces)

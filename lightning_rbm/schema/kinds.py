@@ -10,8 +10,9 @@ from scipy import sparse
 
 from lightning_rbm.errors import InputError
 from lightning_rbm.schema.cells import as_number, category_key
+from lightning_rbm.schema.matrices import dense
 from lightning_rbm.schema.numbers import column_range
-from lightning_rbm.schema.table import Table, dense
+from lightning_rbm.schema.table import Table
 
 
 class Kind(Enum):

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from lightning_rbm.errors import InputError
-from lightning_rbm.schema.table import Matrix, Table, dense
+from lightning_rbm.schema.matrices import Matrix, dense
+from lightning_rbm.schema.table import Table
 
 # Any larger, and the difference of two numbers could overflow.
 LARGEST = 1e306

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
+from lightning_rbm.schema.matrices import Matrix, chunks, dense
 from lightning_rbm.schema.schema import View
-from lightning_rbm.schema.table import Matrix, chunks, dense
 
 # A new row may lie any distance from the training rows; its codes must still be finite.
 _FARTHEST = 1e12
@@ -98,6 +98,8 @@ class Scaler:
         numbers = cells[:, : self._n_numbers]
         of_zeros = self._affine(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
         columns = torch.from_numpy(numbers.indices)
+        # In a column with no zeros, theirs could be so far off that it swamped the others.
+        of_zeros[columns.bincount(minlength=self._n_numbers) == cells.shape[0]] = 0
         stored = self._affine(torch.from_numpy(numbers.data), True, columns) - of_zeros[columns]
         changes = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
         if self._view.row_length is not None:

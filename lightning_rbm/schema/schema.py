@@ -11,8 +11,9 @@ import pandas as pd
 
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.schema.cells import category_key
+from lightning_rbm.schema.matrices import Matrix, side_by_side
 from lightning_rbm.schema.numbers import checked_numbers, column_range
-from lightning_rbm.schema.table import Matrix, Table, side_by_side
+from lightning_rbm.schema.table import Table
 
 _UNIT_RANGES = {
     "bernoulli": (1.0, "the [0, 1] that binary units need"),

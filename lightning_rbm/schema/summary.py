@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from lightning_rbm.schema.matrices import CACHED_VALUES, Matrix, chunks, dense
 from lightning_rbm.schema.numbers import column_range
-from lightning_rbm.schema.table import CACHED_VALUES, Matrix, chunks, dense
 
 _QUANTILE_ROWS = 10_000
 # The reciprocal of a narrower range would overflow.

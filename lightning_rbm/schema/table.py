@@ -1,7 +1,7 @@
 """Raw rows in one shape, wherever they came from."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,17 +13,12 @@ from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.schema.cells import GAPS, NUMBER_GAPS, as_number, fold
+from lightning_rbm.schema.matrices import Matrix, dense, side_by_side
 
 MAX_COLUMNS = 1_000_000
 MAX_ROWS = 200_000_000
 MAX_VIEWS = 64
-# How many values are dense at once when a whole table is worked through.
-PIECE_VALUES = 2**22
-# For cheap sums, pieces that stay in a CPU's cache are several times quicker.
-CACHED_VALUES = 2**17
 
-# A two-dimensional NumPy array or SciPy sparse array.
-Matrix = Any
 # A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
 Rows = Any
 
@@ -101,26 +96,6 @@ class Table:
         for name in self.names:
             groups.setdefault(fold(name), []).append(name)
         return groups
-
-
-def dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:
-    """Slices that cover the rows in pieces of bounded size; one empty slice if there are none."""
-    size = max(1, (values or PIECE_VALUES) // max(width, 1))
-    return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
-
-
-def fits_a_piece(n_rows: int, width: int) -> bool:
-    return n_rows * width <= PIECE_VALUES
-
-
-def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
-    if any(sparse.issparse(matrix) for matrix in matrices):
-        return sparse.hstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
-    return np.hstack(matrices)
 
 
 def require_width(width: int) -> None:

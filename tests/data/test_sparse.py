@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule
 from lightning_rbm.data import blocks, module
 from lightning_rbm.data.module import Needs
-from lightning_rbm.schema import table
+from lightning_rbm.schema import matrices
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.tracking.artifacts import write_artifacts
 
@@ -25,7 +25,7 @@ def counts():
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    for home in (table, blocks, module):
+    for home in (matrices, blocks, module):
         monkeypatch.setattr(home, "PIECE_VALUES", BATCH * WIDTH)
 
 
@@ -74,7 +74,7 @@ def test_no_step_makes_the_table_dense(
 def test_sparse_values_are_the_dense_ones(small_pieces, counts, scaling):
     cells = counts.toarray()
     cells[:, 5], cells[3, :7], cells[9, 11], cells[:, 20] = TOPICS, np.nan, -4, TOPICS + 0.5
-    cells[0, 20] = 1e6
+    cells[0, 20], cells[:, 30] = 1e6, 1e9 + TOPICS
     found = []
     for rows in (sparse.csr_array(cells), cells):
         data = RBMDataModule(rows, scaling=scaling, categorical=[6])

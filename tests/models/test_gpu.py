@@ -14,7 +14,7 @@ import lightning_rbm
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, McrGRBM, RBMDataModule
 from lightning_rbm.data import graph, neighbours
 from lightning_rbm.models import replay
-from lightning_rbm.schema import table
+from lightning_rbm.schema import matrices
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -112,7 +112,7 @@ def test_neighbours_are_searched_on_the_gpu(on_gpu, monkeypatch):
 
 
 def test_sparse_rows_go_over_batch_by_batch(trainer, monkeypatch):
-    monkeypatch.setattr(table, "PIECE_VALUES", 50_000)
+    monkeypatch.setattr(matrices, "PIECE_VALUES", 50_000)
     topics = np.arange(300) % 3
     counts = np.random.default_rng(0).poisson(0.01 + 0.1 * (np.arange(900) % 3 == topics[:, None]))
     model = ExpPCRBM(epochs=1, seed=0)

@@ -190,3 +190,10 @@ def test_column_kinds(name, cells, kind):
 def test_spoilt_numbers_never_become_categories(cells, message):
     with pytest.raises(InputError, match=message):
         kind_of("price", cells)
+
+
+def test_a_full_stop_makes_no_new_category():
+    schema = schema_of(
+        pd.DataFrame({"side": ["North", "north.", "North", "South", "...", ".."] * 2})
+    )
+    assert schema.views[0].categories[0].categories == ("..", "...", "North", "South")
