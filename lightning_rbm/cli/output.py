@@ -1,19 +1,20 @@
 """Writing predictions: whole or not at all, and safe to open in a spreadsheet."""
 
-import gzip
 import math
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 from pyarrow import csv, parquet
 
+from lightning_rbm.data.readers import file_kind
+from lightning_rbm.data.text import open_maybe_gzip
 from lightning_rbm.errors import require
 from lightning_rbm.schema.cells import as_number
 
@@ -46,14 +47,13 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
     Only a sheet is held whole. Returns the number of rows.
     """
     with whole_or_not_at_all(path) as partial:
-        match Path(path.name.lower().removesuffix(".gz")).suffix:
+        match file_kind(path):
             case ".parquet":
-                return _write_parquet(iter(frames), partial)
+                return _write_parquet(map(_without_categories, frames), partial)
             case ".xlsx":
                 return _write_sheet(frames, partial)
             case suffix:
-                opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-                with opener(partial, "wb") as stream:
+                with open_maybe_gzip(partial, "wb") as stream:
                     return _write_text(frames, stream, "\t" if suffix == ".tsv" else ",")
 
 
@@ -73,6 +73,11 @@ def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:
         for frame in frames:
             writer.write_table(pa.Table.from_pandas(frame, first.schema, preserve_index=False))
     return parquet.read_metadata(path).num_rows
+
+
+def _without_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """The width of a dictionary's indices would be set by the first piece."""
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), "string"))
 
 
 def _write_sheet(frames: Iterable[pd.DataFrame], path: Path) -> int:
@@ -98,7 +103,13 @@ def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tu
     for index, frame in enumerate(map(_as_text, frames)):
         if index == 0:
             yield 0, frame[:0].to_csv(sep=separator, index=False, lineterminator="\n").encode()
-        columns = [c if is_float_dtype(c) else c.astype("string") for _, c in frame.items()]
+        # It would give a long id an exponent.
+        columns = [
+            cells
+            if is_float_dtype(cells) and not cells.abs().max() >= 1e9
+            else cells.astype("string")
+            for _, cells in frame.items()
+        ]
         words = [column for column in columns if not is_float_dtype(column)]
         # Arrow quotes all text or none.
         quoted = any(column.str.contains(f'[{separator}"\r\n]').any() for column in words)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import yaml
 from jsonargparse import ArgumentError
 from lightning import Trainer
@@ -21,7 +22,7 @@ from lightning_rbm.cli.endings import conclude, marking_failure
 from lightning_rbm.cli.output import check_output, write_frames
 from lightning_rbm.cli.parser_errors import one_line
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.errors import InputError, TrainingError
+from lightning_rbm.errors import InputError, TrainingError, require
 from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.quiet import quiet_libraries
@@ -155,10 +156,16 @@ class TrainingCLI(LightningCLI):
     def predict(self, **kwargs: Any) -> None:
         output = self._get(self.config, "output")
         check_output(output, self.datamodule.path)
-        # The Trainer restores the model and tries it; then the rows are streamed, as in `encode`.
-        self.trainer.limit_predict_batches = 1
-        self.trainer.predict(**kwargs)
-        write_frames(map(self.model.encoder.encode, self.datamodule.source.tables()), output)
+        source = self.datamodule.source
+        if source.is_large and self._arguments.checkpoint:
+            # As in `encode`. The Trainer would copy the table to disk, and hold every result.
+            self.model.on_load_checkpoint(self._arguments.checkpoint)
+            require(self.model.finished, "For a table this large, use a fit's last checkpoint.")
+            write_frames(map(self.model.encoder.encode, source.tables()), output)
+            return
+        kwargs["return_predictions"] = True
+        report = pd.concat(self.trainer.predict(**kwargs), ignore_index=True)
+        write_frames([self.model.encoder.with_ids(report, source.table)], output)
 
     def _open_run(self) -> Run:
         store = Store()

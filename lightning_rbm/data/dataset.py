@@ -125,12 +125,11 @@ class RowSet(Dataset[Batch]):
         changes, of_zeros = zip(*parts, strict=True)
         return SparseValues(sparse.hstack(changes, format="csr"), torch.cat(of_zeros))
 
-    def near(self, device: torch.device) -> "RowSet":
-        """On this GPU, if the rows are dense and leave it room; otherwise where they are."""
-        if device.type != "cuda" or self.is_sparse:
-            return self
-        if 4 * len(self) * self.schema.width > torch.cuda.mem_get_info(device)[0] / 2:
-            return self
+    def fit_on(self, gpu: torch.device) -> bool:
+        size = 4 * len(self) * self.schema.width
+        return not self.is_sparse and size <= torch.cuda.mem_get_info(gpu)[0] / 2
+
+    def to(self, device: torch.device) -> "RowSet":
         views: dict[str, Stored] = {}
         for view in self.schema.views:
             values = torch.empty(len(self), view.width, device=device)

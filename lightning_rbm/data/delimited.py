@@ -11,6 +11,7 @@ import pandas as pd
 
 from lightning_rbm.data.decimals import decimal_mark, plain_numbers
 from lightning_rbm.data.layout import HEAD_LINES, Header, Layout, check_last_row, find_header
+from lightning_rbm.data.text import LONGEST_LINE
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.schema.table import require_width
 
@@ -28,6 +29,7 @@ def parse_delimited(
 
     The `verbatim` columns (None for all) keep their spelling.
     """
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = (line for number, line in enumerate(text, 1) if number not in layout.skip_lines)
     top = list(islice(lines, HEAD_LINES))
     require(

@@ -253,7 +253,10 @@ class RBMDataModule(LightningDataModule):
         rows, sampler = self.rows, self._sampler
         if self.trainer is not None:
             sampler.rank, sampler.num_replicas = self.trainer.global_rank, self.trainer.world_size
-            rows = rows.near(self.trainer.strategy.root_device)
+            strategy, device = self.trainer.strategy, self.trainer.strategy.root_device
+            # All processes or none, as each kind of device shuffles in its own way.
+            if device.type == "cuda" and strategy.reduce_boolean_decision(rows.fit_on(device)):
+                rows = rows.to(device)
         sampler.rows = sampler.rows.to(rows.labels.device)
         if isinstance(sampler, ShuffledRows):
             sampler.stretch = rows.stretch

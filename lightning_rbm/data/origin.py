@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,14 @@ import pandas as pd
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.matlab import read_matlab
 from lightning_rbm.data.pieces import in_step
-from lightning_rbm.data.readers import NAMED_SETS, array_pieces, known_cells, read_rows, reading
+from lightning_rbm.data.readers import (
+    NAMED_SETS,
+    array_pieces,
+    file_kind,
+    known_cells,
+    read_rows,
+    reading,
+)
 from lightning_rbm.data.selectors import one_column
 from lightning_rbm.errors import require
 from lightning_rbm.schema.table import Rows, Table, as_table, join_views
@@ -58,7 +66,9 @@ class Origin:
         return None if isinstance(self.label, str | int | Mapping) else self.label
 
     def known_cells(self) -> int:
-        """The cells of those parts whose size is known without reading them."""
+        """The cells that could be read in pieces, as far as that is known without reading."""
+        if any(file_kind(Path(file)) == ".npz" for file in self._files.values()):
+            return 0  # In pieces, the sparse view would be stored dense.
         in_memory = self.path.size if self._is_array else 0
         return in_memory + sum(map(known_cells, self._files.values()))
 
@@ -74,15 +84,16 @@ class Origin:
             label_name = None
         # What is in memory already sets the size of the piece.
         in_pieces = not whole and (_PATH in files or rows is None or self._is_array)
-        streams = {
-            name: read_rows(file, self.layout, None if name == _LABEL else verbatim, in_pieces)
-            for name, file in files.items()
-        }
-        if in_pieces and self._is_array:
-            streams[_PATH] = array_pieces(rows)
+
+        def streams() -> dict[str, Iterator[Rows]]:
+            opened = {
+                name: read_rows(file, self.layout, None if name == _LABEL else verbatim, in_pieces)
+                for name, file in files.items()
+            }
+            return opened | ({_PATH: array_pieces(rows)} if in_pieces and self._is_array else {})
 
         n_rows = 0
-        for parts in in_step(streams):
+        for parts in in_step(streams, in_pieces):
             if _LABEL in parts:
                 labels = _only_column(parts.pop(_LABEL), files[_LABEL])
             main = parts.pop(_PATH, rows)

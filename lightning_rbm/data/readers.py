@@ -20,7 +20,7 @@ from scipy.io.matlab import MatReadError
 
 from lightning_rbm.data.delimited import parse_delimited
 from lightning_rbm.data.layout import Layout
-from lightning_rbm.data.text import text_lines, unpacked
+from lightning_rbm.data.text import open_maybe_gzip, text_lines
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice
 from lightning_rbm.schema.matrices import PIECE_VALUES
 from lightning_rbm.schema.table import Rows, require_length, require_width
@@ -51,14 +51,16 @@ def read_rows(
         yield _named_set(*path.split(":", 1))
         return
     with reading(path) as file:
-        match _suffix(file):
+        match file_kind(file):
             case ".parquet" | ".pq":
                 yield from _parquet(file, in_pieces)
             case ".npy":
                 yield from _npy(file, in_pieces)
             case ".npz":
                 _check_unpacked_size(file)
-                yield sparse.load_npz(file)
+                matrix = sparse.load_npz(file)
+                require_length(matrix.shape[0])
+                yield matrix.tocsr()
             case ".xlsx" | ".xlsm":
                 text = io.StringIO(_sheet_as_text(file, layout.sheet), newline=None)
                 yield from parse_delimited(text, replace(layout, separator=","), verbatim)
@@ -80,10 +82,10 @@ def known_cells(path: str) -> int:
         return 0
     shape: tuple[int, ...] = (0,)
     with reading(path) as file:
-        if _suffix(file) in (".parquet", ".pq"):
+        if file_kind(file) in (".parquet", ".pq"):
             stated = parquet.read_metadata(file)
             shape = stated.num_rows, stated.num_columns
-        elif _suffix(file) == ".npy":
+        elif file_kind(file) == ".npy":
             shape = _mapped(file).shape
     require_length(shape[0])
     return math.prod(shape)
@@ -114,7 +116,7 @@ def require_size(n_bytes: int) -> None:
     )
 
 
-def _suffix(file: Path) -> str:
+def file_kind(file: Path) -> str:
     return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
@@ -124,7 +126,7 @@ def _piece_rows(width: int) -> int:
 
 
 def _check_text_size(file: Path) -> None:
-    with unpacked(file) as stream:
+    with open_maybe_gzip(file) as stream:
         # Counted before it is kept, as a small file can unpack to any size.
         stream.seek(MAX_TEXT_BYTES)
         require_size(MAX_TEXT_BYTES + len(stream.read(1)))

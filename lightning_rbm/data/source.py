@@ -58,7 +58,7 @@ class Source:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the names, cells and labels, whatever file format held them."""
-        spellings = [list(words.categories) for words in self.table.text.values()]
+        spellings = _spellings(self.table)
         spellings += [list(self.labels.classes)] if self.labels else []
         digest = hashlib.sha256(json.dumps([self.table.names, spellings]).encode())
         _add_cells(digest, self.table)
@@ -80,6 +80,7 @@ def _sampled(origin: Origin, share: float) -> Source:
     digest, generator = hashlib.sha256(), np.random.default_rng(0)
     for table, piece_labels, label_columns in origin.pieces():  # noqa: B007
         n_rows += len(table)
+        digest.update(json.dumps(_spellings(table)).encode())
         _add_cells(digest, table)
         chosen = table.take(np.flatnonzero(generator.random(len(table)) < share))
         samples.append(chosen)
@@ -91,6 +92,10 @@ def _sampled(origin: Origin, share: float) -> Source:
     )
     found = _labels(origin, pd.concat(labels, ignore_index=True) if labels else None, n_rows)
     return Source(origin, n_rows, sample, found, label_columns, digest.hexdigest())
+
+
+def _spellings(table: Table) -> list[list[Any]]:
+    return [words.categories.tolist() for words in table.text.values()]
 
 
 def _add_cells(digest: Any, table: Table) -> None:

@@ -10,7 +10,7 @@ import charset_normalizer
 
 from lightning_rbm.errors import InputError, require
 
-_LONGEST_LINE = 2**26
+LONGEST_LINE = 2**26
 # The encoding is told from one block of this size.
 _BLOCK_BYTES = 2**24
 
@@ -18,25 +18,25 @@ _BLOCK_BYTES = 2**24
 def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
     """Each ends in a plain newline, whatever the file's own line ends."""
     encoding = encoding or _encoding(file)
-    with unpacked(file, "rt", encoding) as stream:
+    with open_maybe_gzip(file, "rt", encoding) as stream:
         try:
-            line = stream.readline(_LONGEST_LINE).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+            line = stream.readline(LONGEST_LINE).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
             while line:
-                if len(line) >= _LONGEST_LINE - 1:
-                    raise InputError(f"a line is past the limit of {_LONGEST_LINE:,} characters.")
+                if len(line) >= LONGEST_LINE - 1:
+                    raise InputError(f"a line is past the limit of {LONGEST_LINE:,} characters.")
                 yield line
-                line = stream.readline(_LONGEST_LINE)
+                line = stream.readline(LONGEST_LINE)
         except UnicodeDecodeError:
             raise InputError(f"the text is not all {encoding}. Set --data.encoding.") from None
 
 
-def unpacked(file: Path, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
+def open_maybe_gzip(file: Path, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
     opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
     return opener(file, mode, encoding=encoding)
 
 
 def _encoding(file: Path) -> str:
-    with unpacked(file) as stream:
+    with open_maybe_gzip(file) as stream:
         blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
         telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
         # A block must not end inside a character.

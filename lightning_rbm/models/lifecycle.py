@@ -25,7 +25,8 @@ from lightning_rbm.models.health import describe_collapse
 
 Part = Literal["val", "test"]
 
-_CHECKED_ROWS = 100_000
+_READOUT_ROWS = 100_000
+_READOUT_VALUES = 2**24
 _DECODED_ROWS = 10_000
 
 
@@ -75,6 +76,11 @@ class EncoderModule(LightningModule, ABC):
 
     def fit_readout(self) -> Readout | None:
         return None
+
+    def readout_rows(self, most: int = _READOUT_ROWS) -> np.ndarray:
+        """Training rows, few enough to hold their codes."""
+        bound = max(2000, _READOUT_VALUES // self.encoder.n_codes)
+        return self.data.sample_rows(min(most, _READOUT_ROWS, bound))
 
     def final_scores(self) -> Scores:
         return self.score("test")
@@ -150,9 +156,7 @@ class EncoderModule(LightningModule, ABC):
         self.encoder.readout = self.fit_readout()
         self.encoder.to(self.device)
         self.scores = self.final_scores()
-        self.collapse = describe_collapse(
-            self.codes(self.data.sample_rows(_CHECKED_ROWS)), self.encoder.readout
-        )
+        self.collapse = describe_collapse(self.codes(self.readout_rows()), self.encoder.readout)
         self.finished = True
 
     def on_train_end(self) -> None:

@@ -27,7 +27,7 @@ Blocks = Literal["neighbours", "partitions", "none"]
 Centres = Literal["block", "unit"]
 
 # Past these sizes, a sample of the rows serves.
-_READOUT_ROWS = 100_000
+_PROFILED_ROWS = 100_000
 _SILHOUETTE_ROWS = 3000
 _SCORED_ROWS = 1_000_000
 _PROFILED_VALUES = 2**26
@@ -112,7 +112,9 @@ class MCAE(RBMModule):
         )
 
     def fit_readout(self) -> Clusters:
-        rows = self.data.sample_rows(_READOUT_ROWS)
+        # Islands are known only for the very rows of the neighbour graph.
+        linked = self.blocks == "neighbours"
+        rows = self.readout_rows(self.neighbourhoods.most_rows) if linked else self.readout_rows()
         codes, columns = self.codes(rows).double().numpy(), self.data.scaled_columns(rows).numpy()
         islands = self.data.islands(rows) if self.readout_method == "graph" else None
         clusters, self.count_curve = fit_clusters(
@@ -137,7 +139,7 @@ class MCAE(RBMModule):
     def profiles(self) -> pd.DataFrame:
         """Each cluster's size, and the columns that set it apart."""
         data, source = self.data, self.data.source
-        most = min(_READOUT_ROWS, max(2000, _PROFILED_VALUES // data.schema.width))
+        most = min(_PROFILED_ROWS, max(2000, _PROFILED_VALUES // data.schema.width))
         sample = source.table.take(sample_of(source.held(data.split.train), most, self.seed))
         clusters = self.clusters(np.asarray(sample.row_numbers))
         everyone = len(sample) == len(data.split.train)

@@ -246,8 +246,12 @@ def _are_close(one: Any, other: Any) -> bool:
 
 def _positions(table: Table, name: str, column: CategoryColumn) -> np.ndarray:
     known = {category_key(category): index for index, category in enumerate(column.categories)}
+    # A stored model may tell apart two spellings that now count as one.
+    as_spelled = {category: index for index, category in enumerate(column.categories)}
     values = table.column(name)
-    positions = np.array([known.get(category_key(v), np.nan) for v in values.categories], float)
+    positions = np.array(
+        [as_spelled.get(v, known.get(category_key(v), np.nan)) for v in values.categories], float
+    )
     if unknown := list(values.categories[np.isnan(positions)]):
         notices.info(
             "Column %r has categories that the model has not learnt, which count as gaps: %s.",

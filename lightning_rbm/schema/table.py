@@ -191,7 +191,13 @@ def stacked(tables: Sequence[Table]) -> Table:
         first,
         numbers=np.vstack([dense(table.numbers) for table in tables]),
         text={name: spellings(column) for name, column in given.items() if name in worded},
-        given={name: column.array for name, column in given.items()},
+        # Joined, categories that differ between the parts have lost their type.
+        given={
+            name: pd.Categorical(c)
+            if isinstance(first.given.get(name), pd.Categorical)
+            else c.array
+            for name, c in given.items()
+        },
         row_numbers=numbers,
     )
 

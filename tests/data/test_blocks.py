@@ -43,7 +43,7 @@ def test_equal_zero_and_negative_rows_all_get_a_group():
 
 def test_rows_hash_alike_together_and_singly():
     points = np.random.default_rng(0).random((50, 6))
-    points[2] = 0
+    points[1], points[2] = points[0], 0
     singly = np.vstack([partitions.signatures(row[None], 0) for row in points])
     np.testing.assert_array_equal(partitions.signatures(points, 0), singly)
 

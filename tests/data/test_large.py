@@ -5,10 +5,14 @@ import io
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
+from scipy import sparse
 
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer
+from lightning_rbm.cli.output import write_table
 from lightning_rbm.data import dataset, delimited, readers, source, stored
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.origin import Origin
@@ -103,7 +107,7 @@ def test_a_fault_far_down_is_named_by_its_place(in_pieces, tmp_path, last_line, 
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("lightning_rbm.data.text._LONGEST_LINE", 1000)
+    monkeypatch.setattr("lightning_rbm.data.text.LONGEST_LINE", 1000)
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"a" * 5000))
     with pytest.raises(InputError, match="a line is past the limit"):
         pieces(tmp_path / "rows.csv.gz")
@@ -191,3 +195,51 @@ def test_the_commands_take_a_large_table(large, lightning, parquet, shop):
     assert "150 rows" in printed
     predicted = pd.read_csv(io.StringIO(lightning("predict", "--ckpt_path", "last")))
     assert predicted["customer_id"].tolist() == shop["customer_id"].tolist()
+
+
+def test_a_stray_blank_line_in_one_file_moves_no_row(in_pieces, shop, tmp_path):
+    lines = shop[["spend", "visits"]].to_csv(index=False).splitlines(keepends=True)
+    (tmp_path / "a.csv").write_text("".join([*lines[:40], "\n", *lines[40:]]))
+    shop[["member", "country"]].to_csv(tmp_path / "b.csv", index=False)
+    views = {view: {"file": tmp_path / f"{view}.csv"} for view in "ab"}
+    joined = stacked(pieces(None, views))
+    np.testing.assert_array_equal(joined.numbers, shop[["spend", "visits", "member", "country"]])
+
+
+def test_a_sparse_view_beside_a_large_file_stays_sparse(large, parquet, tmp_path):
+    sparse.save_npz(tmp_path / "words.npz", sparse.eye_array(150, format="coo"))
+    views = {"words": {"file": tmp_path / "words.npz"}}
+    assert sparse.issparse(RBMDataModule(parquet, views=views).source.table.numbers)
+    assert sum(len(table) for table in pieces(parquet, views)) == 150
+
+
+def test_categories_that_differ_between_row_groups(large, fit, shop, parquet, tmp_path):
+    shop["code"] = (np.arange(150) // 50 * 10).astype(str)
+    parts = [pa.table(shop[n : n + 50].astype({"code": "category"})) for n in (0, 50, 100)]
+    with pq.ParquetWriter(parquet, parts[0].schema) as writer:
+        for part in parts:
+            writer.write_table(part)
+    (view,) = fit(MCAE(3, epochs=1), parquet, label="label").data.schema.views
+    assert [column.name for column in view.categories] == ["region", "code"]
+
+
+def test_a_respelled_word_changes_the_fingerprint(large, shop, parquet):
+    unsampled = np.setdiff1d(range(150), RBMDataModule(parquet).source.table.row_numbers)[0]
+    found = set()
+    for word in ("East", "Eest"):
+        shop.loc[unsampled, "region"] = word
+        shop.to_parquet(parquet)
+        found.add(RBMDataModule(parquet).source.fingerprint)
+    assert len(found) == 2
+
+
+def test_a_very_long_cell(in_pieces, tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b\n" + "1,x\n" * 300 + f'2,"{"y" * 200_000}"\n')
+    assert_same_as_whole(tmp_path / "rows.csv")
+
+
+def test_ids_keep_their_digits_and_their_number(tmp_path):
+    write_table([pd.DataFrame({"id": [12345678901, None], "code_1": 0.5})], tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "id,code_1\n12345678901.0,0.5\n,0.5\n"
+    frames = [pd.DataFrame({"id": pd.Categorical([*map(str, range(n))])}) for n in (2, 300)]
+    assert write_table(frames, tmp_path / "out.parquet") == 302
