@@ -26,6 +26,8 @@ from lightning_rbm.data.neighbours import Space, exact_neighbours, nearest
 
 LIGHTNING = [sys.executable, "-m", "lightning_rbm"]
 
+_PIECE = 50_000
+
 
 class Finished(NamedTuple):
     printed: str
@@ -119,7 +121,7 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 def _pieces(n_rows: int, width: int) -> Iterator[np.ndarray]:
-    return (clustered_rows(50_000, width, seed=seed)[0] for seed in range(n_rows // 50_000))
+    return (clustered_rows(_PIECE, width, seed=seed)[0] for seed in range(n_rows // _PIECE))
 
 
 def _write(path: Path, n_rows: int, width: int) -> None:
@@ -141,22 +143,33 @@ def _write(path: Path, n_rows: int, width: int) -> None:
 
 
 def large(_: argparse.Namespace) -> Iterator[Figure]:
-    layer = "-c mcrgrbm --model.hidden_sizes=[64] --model.epochs=1 --data.batch_size=1000"
-    for name, recipe in (
-        ("table.npy", layer),
-        ("table.parquet", layer),
-        ("table.parquet", "-c cluster"),
-    ):
+    n_rows, width = 10_000_000, 200
+    layer = "-c mcrgrbm --model.blocks=none --model.hidden_sizes=[64] --model.epochs=1"
+    cases = {
+        "One layer on 8 GB of Parquet": ("table.parquet", f"{layer} --data.batch_size=1000"),
+        "`cluster` on 8 GB of `.npy`": ("table.npy", "-c cluster"),
+    }
+    for work, (name, recipe) in cases.items():
         with TemporaryDirectory() as folder:
-            _write(Path(folder, name), 10_000_000, 200)
-            options = [*recipe.split(), "--model.n_clusters=20", "--registry.name=m"]
-            fit = run(*LIGHTNING, "fit", "--data.path", name, *options, folder=folder)
-            work = f"8 GB of {Path(name).suffix}, `{recipe.split()[1]}`"
+            _write(Path(folder, name), n_rows, width)
+            seeds = range(n_rows // _PIECE)
+            np.save(
+                Path(folder, "clouds.npy"),
+                np.concatenate([clustered_rows(_PIECE, 1, seed=n)[1] for n in seeds]),
+            )
+            options = [*recipe.split(), "--data.label={file: clouds.npy}", "--model.n_clusters=20"]
+            fit = run(
+                *LIGHTNING, "fit", "--data.path", name, *options, "--registry.name=m", folder=folder
+            )
             encode = run(
                 *LIGHTNING, "encode", "models:/m/1", name, "-o", "codes.parquet", folder=folder
             )
-            assert parquet.read_metadata(Path(folder, "codes.parquet")).num_rows == 10_000_000
-        yield Figure(work, f"fit {fit}; encode {encode}")
+            assert parquet.read_metadata(Path(folder, "codes.parquet")).num_rows == n_rows
+        yield Figure(work, f"fit {fit}, NMI {_nmi(fit):.3f}; encode {encode}")
+
+
+def _nmi(fit: Finished) -> float:
+    return float(re.findall(r"nmi (\S+)", fit.printed)[0])
 
 
 def encode(_: argparse.Namespace) -> Iterator[Figure]:
@@ -190,7 +203,7 @@ def processes(_: argparse.Namespace) -> Iterator[Figure]:
             runs = [
                 run(*LIGHTNING, *options, f"--seed_everything={n}", folder=folder) for n in range(3)
             ]
-            scores = [float(re.findall(r"nmi (\S+)", finished.printed)[0]) for finished in runs]
+            scores = list(map(_nmi, runs))
             told.append(f"NMI {np.mean(scores):.3f} ± {np.std(scores, ddof=1):.3f}")
     yield Figure("`cluster` on digits, two processes", told[0], f"one process, {told[1]}")
 

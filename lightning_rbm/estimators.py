@@ -85,7 +85,7 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
 
     def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
         module = RBMDataModule(rows, **data | dict(self.data_options or {}))
-        module.burst = _BURST
+        module.burst = 1 if self.verbose else _BURST  # The progress bar counts turns.
         fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
         self.encoder_ = model.encoder
 
@@ -221,8 +221,7 @@ class RBMTransformer(_EncoderEstimator):
         n_components: The number of hidden units.
         batch_size: Rows in a batch.
         max_epochs: Passes over the rows in `fit`; `partial_fit` makes one.
-        learning_rate: Adam's rate at the start of `fit`, in which it falls to 0. `partial_fit`
-            keeps to the mean of that fall, which is half.
+        learning_rate: Adam's mean rate. In `fit` it falls from twice this to 0.
         precision: One of Lightning's names, or "auto" for bfloat16 on a CPU that has it.
         model_options: Other arguments that every model has, such as `cd_steps` or `persistent`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
@@ -234,7 +233,7 @@ class RBMTransformer(_EncoderEstimator):
         *,
         batch_size: int = 100,
         max_epochs: int = 20,
-        learning_rate: float = 0.006,
+        learning_rate: float = 0.003,
         precision: str | int = "auto",
         model_options: Options = None,
         data_options: Options = None,
@@ -257,7 +256,9 @@ class RBMTransformer(_EncoderEstimator):
 
     def partial_fit(self, X: Rows, y: object = None) -> Self:
         """One more pass, over these rows. The first call settles the scaling and categories."""
-        model = self._model(epochs=1, schedule="constant", learning_rate=self.learning_rate / 2)
+        model = self._model(
+            more_to_come=True, epochs=1, schedule="constant", learning_rate=self.learning_rate
+        )
         if not hasattr(self, "encoder_"):
             return self._fit(self._rows(X, reset=True, at_least=2), model)
         model.encoder, model.optimizer = self.encoder_, self._optimizer
@@ -272,7 +273,7 @@ class RBMTransformer(_EncoderEstimator):
     def _model(self, **overrides: Any) -> PlainRBM:
         arguments = self._arguments(
             hidden_sizes=[self.n_components],
-            learning_rate=self.learning_rate,
+            learning_rate=2 * self.learning_rate,
             eta=1.0,
             sampling="discrete",
         )

@@ -121,3 +121,13 @@ def test_an_estimator_takes_the_very_steps_of_a_plain_trainer(fit, shop):
     estimator = MCAEClusterer(3, max_epochs=2, model_options=options, random_state=0).fit(rows)
     model = fit(MCAE(3, epochs=2, seed=0, **options), rows)
     np.testing.assert_array_equal(estimator.transform(rows), model.encoder.transform(rows))
+
+
+@pytest.mark.parametrize("others", ["flags", "numbers"])
+def test_partial_fit_keeps_a_column_that_starts_constant(others):
+    rng = np.random.default_rng(0)
+    rows = rng.random((100, 6)).round(0 if others == "flags" else 3)
+    rows[:50, 0], rows[50:, 0] = 0, np.arange(50) % 2
+    transformer = RBMTransformer(4, random_state=0).partial_fit(rows[:50]).partial_fit(rows[50:])
+    flipped = np.column_stack([1 - rows[:, 0], rows[:, 1:]])
+    assert abs(transformer.transform(flipped) - transformer.transform(rows)).max() > 0.01

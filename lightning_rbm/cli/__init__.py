@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import re
 import sys
 import warnings
@@ -49,6 +50,10 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         with _plain_messages(), _importing_from_here():
             import_module(f"{__name__}.{module}").run(command, args[1:])
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python's last flush must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (InputError, TrainingError, OSError) as error:
         print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

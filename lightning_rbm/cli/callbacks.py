@@ -31,7 +31,10 @@ class FitProgress(ProgressBar):
     def enable(self) -> None:
         self._enabled = True
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        # Not before, or the search for blocks would count towards the time of a step.
+        if self._bar is not None:
+            return
         per_epoch = int(trainer.num_training_batches)
         total = per_epoch * (trainer.max_epochs or 0)
         self._bar = tqdm(
@@ -56,6 +59,7 @@ class FitProgress(ProgressBar):
     def on_train_end(self, *_: Any, **__: Any) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
     on_exception = on_train_end
 

@@ -14,6 +14,7 @@ from lightning_rbm.data.matlab import read_matlab
 from lightning_rbm.data.pieces import in_step
 from lightning_rbm.data.readers import (
     NAMED_SETS,
+    STATED_SIZE,
     array_pieces,
     file_kind,
     known_cells,
@@ -92,8 +93,9 @@ class Origin:
             }
             return opened | ({_PATH: array_pieces(rows)} if in_pieces and self._is_array else {})
 
+        any_text = not all(file_kind(Path(file)) in STATED_SIZE for file in files.values())
         n_rows = 0
-        for parts in in_step(streams, in_pieces):
+        for parts in in_step(streams, in_pieces, any_text):
             if _LABEL in parts:
                 labels = _only_column(parts.pop(_LABEL), files[_LABEL])
             main = parts.pop(_PATH, rows)

@@ -12,17 +12,20 @@ from lightning_rbm.schema.table import Rows
 Streams = Mapping[str, Iterator[Rows]]
 
 
-def in_step(open_files: Callable[[], Streams], in_pieces: bool) -> Iterator[dict[str, Rows]]:
+def in_step(
+    open_files: Callable[[], Streams], in_pieces: bool, any_text: bool
+) -> Iterator[dict[str, Rows]]:
     """The same rows of every file, without the empty ones.
 
     A row that is empty in only some files is a gap, unless the files' lengths show it to be a
-    stray blank line. To know that, several files that come in pieces are read twice.
+    stray blank line. To know that, several files that come in pieces are read twice if
+    any is text.
     """
     files = open_files()
     if not in_pieces:
         whole = {name: list(pieces) for name, pieces in files.items()}
         files = {name: iter(pieces) for name, pieces in whole.items()}
-    if len(files) > 1 and not _line_up(open_files() if in_pieces else whole):
+    if any_text and len(files) > 1 and not _line_up(open_files() if in_pieces else whole):
         files = {name: map(_without_blank_lines, pieces) for name, pieces in files.items()}
     return map(_without_empty_rows, _side_by_side(files))
 

@@ -29,6 +29,8 @@ from lightning_rbm.schema.table import Rows, require_length, require_width
 MAX_TEXT_BYTES = 2**30
 
 NAMED_SETS = ("sklearn:", "openml:")
+# Formats that state their size, and have no blank lines.
+STATED_SIZE = (".parquet", ".pq", ".npy")
 _PIECE_ROWS = 2**16
 # A gap in one piece must not turn its integers into floats.
 _NULLABLE = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}

@@ -14,6 +14,7 @@ from scipy import sparse
 from lightning_rbm.data.labels import Labels
 from lightning_rbm.data.origin import Origin
 from lightning_rbm.errors import notices, require
+from lightning_rbm.schema.fitting import MAX_CATEGORIES
 from lightning_rbm.schema.matrices import CACHED_VALUES, chunks
 from lightning_rbm.schema.table import Table, stacked
 
@@ -77,13 +78,15 @@ def read_source(origin: Origin) -> Source:
 
 def _sampled(origin: Origin, share: float) -> Source:
     n_rows, samples, labels = 0, [], []
+    seen: dict[str, set[str]] = {}
     digest, generator = hashlib.sha256(), np.random.default_rng(0)
     for table, piece_labels, label_columns in origin.pieces():  # noqa: B007
         n_rows += len(table)
         digest.update(json.dumps(_spellings(table)).encode())
         _add_cells(digest, table)
-        chosen = table.take(np.flatnonzero(generator.random(len(table)) < share))
-        samples.append(chosen)
+        chosen = generator.random(len(table)) < share
+        chosen[_rows_with_new_words(table, seen)] = True
+        samples.append(table.take(np.flatnonzero(chosen)))
         labels += [] if piece_labels is None else [piece_labels.copy()]
     sample = stacked(samples)
     notices.info(
@@ -92,6 +95,18 @@ def _sampled(origin: Origin, share: float) -> Source:
     )
     found = _labels(origin, pd.concat(labels, ignore_index=True) if labels else None, n_rows)
     return Source(origin, n_rows, sample, found, label_columns, digest.hexdigest())
+
+
+def _rows_with_new_words(table: Table, seen: dict[str, set[str]]) -> list[int]:
+    """So that the sample misses no rare category. `seen` has each column's words so far."""
+    rows = []
+    for name, words in table.text.items():
+        known = seen.setdefault(name, set())
+        if len(known) + len(words.categories) <= 2 * MAX_CATEGORIES:
+            new = [word for word in words.categories if word not in known]
+            rows += [int((words == word).argmax()) for word in new]
+            known.update(new)
+    return rows
 
 
 def _spellings(table: Table) -> list[list[Any]]:

@@ -58,7 +58,7 @@ def fit_schema(
         numeric=set(select(source.table, options.numeric, "--data.numeric")),
         categorical=set(select(source.table, options.categorical, "--data.categorical")),
     )
-    _tell_what_is_left_out(kinds)
+    _tell_what_is_left_out(kinds, " in the sample" * source.is_large)
 
     scaling = options.scaling
     by_view = dict.fromkeys(views, scaling) if isinstance(scaling, str) else scaling
@@ -113,7 +113,7 @@ def _id_column(source: Source, options: Columns) -> str | None:
     return None if options.id is None else one_column(source.table, options.id, "--data.id")
 
 
-def _tell_what_is_left_out(kinds: Mapping[str, Kind]) -> None:
+def _tell_what_is_left_out(kinds: Mapping[str, Kind], where: str) -> None:
     remedies = {
         Kind.EMPTY: "",
         Kind.DATE: "",
@@ -122,4 +122,4 @@ def _tell_what_is_left_out(kinds: Mapping[str, Kind]) -> None:
     }
     for kind, remedy in remedies.items():
         if names := [name for name in kinds if kinds[name] is kind]:
-            notices.info("Left out as %s: %s.%s", kind.value, listing(names), remedy)
+            notices.info("Left out as %s: %s.%s", kind.value + where, listing(names), remedy)

@@ -20,6 +20,8 @@ def hand_over(gradients: Gradients, trainer: Trainer) -> None:
         values = scaler.scale(values)  # With float16, the optimiser's step undoes a scaling.
     for parameter, value in zip(gradients, values, strict=True):
         parameter.grad = value
+    if trainer.callbacks:  # type: ignore[attr-defined]
+        trainer.precision_plugin.post_backward(values[0], trainer.lightning_module)  # Their hook.
 
 
 @contextmanager

@@ -17,6 +17,7 @@ LINEAR_PENALTIES = (3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
 KERNEL_PENALTIES = (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
 
 _CENTRES = 1000
+_PIECE_ROWS = 4096
 
 Solutions = Iterator[tuple[Tensor, Tensor]]
 
@@ -40,7 +41,7 @@ class DensePath:
         mean, none = x.mean(0), x.new_empty(0)
         centres = (x[: 0 if self._name == "linear" else _CENTRES] - mean) * scale
         head = Head(mean, scale, centres, none, none, share=x.new_ones(()))
-        basis = head.basis(x)
+        basis = torch.cat([head.basis(piece) for piece in x.split(_PIECE_ROWS)])
         if self._name == "linear":
             solutions = _softmax_regression(basis.mm, len(mean), target, self._steps)
         else:
@@ -117,9 +118,14 @@ def _softmax_regression(
 
 def _kernel_ridge(bumps: Tensor, target: Tensor) -> Solutions:
     """The first rows are the centres, so their own bumps make the norm."""
-    prior, bumps = target.mean(0), bumps.double()
-    gram, moment = bumps.T @ bumps, bumps.T @ (target - prior).double()
-    norm = bumps[: len(gram)] + 1e-3 * torch.eye(len(gram), device=gram.device)
+    prior, count = target.mean(0), bumps.shape[1]
+    gram = bumps.new_zeros(count, count, dtype=torch.float64)
+    moment = gram.new_zeros(count, len(prior))
+    for piece, wanted in zip(bumps.split(_PIECE_ROWS), target.split(_PIECE_ROWS), strict=True):
+        piece = piece.double()
+        gram.addmm_(piece.T, piece)
+        moment.addmm_(piece.T, (wanted - prior).double())
+    norm = bumps[:count].double() + 1e-3 * torch.eye(count, device=gram.device)
     for penalty in KERNEL_PENALTIES:
         yield moment.cholesky_solve(torch.linalg.cholesky(gram + penalty * norm)).float(), prior
 

@@ -14,7 +14,7 @@ from lightning_rbm.schema.kinds import Kind
 from lightning_rbm.schema.matrices import Matrix, chunks, fits_a_piece
 from lightning_rbm.schema.numbers import checked_numbers
 from lightning_rbm.schema.scaler import Scaler, cell_tensor
-from lightning_rbm.schema.schema import CategoryColumn, NumberColumn, View
+from lightning_rbm.schema.schema import CategoryColumn, NumberColumn, Schema, View
 from lightning_rbm.schema.summary import Summary
 from lightning_rbm.schema.table import Table
 
@@ -82,6 +82,20 @@ def fit_view(
         view = View(name, scaling, tuple(columns), (), row_length=len(names) ** 0.5)
         return replace(_centred(view, numbers), categories=categories)
     return View(name, scaling, tuple(sorted(columns, key=lambda column: column.unit)), categories)
+
+
+def open_ended(schema: Schema) -> Schema:
+    """For rows that are only the first of many: a column that is constant so far still counts."""
+
+    def opened(column: NumberColumn, view: View) -> NumberColumn:
+        if column.gain != 0:
+            return column
+        low, high = min(column.fill, 0.0), max(column.fill, 1.0)
+        shift = column.fill if column.unit == "gaussian" and view.scaling != "minmax" else low
+        return replace(column, shift=shift, gain=1 / (high - low), low=low, high=high)
+
+    views = (replace(v, numbers=tuple(opened(c, v) for c in v.numbers)) for v in schema.views)
+    return replace(schema, views=tuple(views))
 
 
 def _centred(view: View, numbers: Matrix) -> View:

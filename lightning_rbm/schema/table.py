@@ -229,11 +229,8 @@ def _from_frame(frame: pd.DataFrame) -> Table:
         if any(fold(word) not in NUMBER_GAPS for word in words.categories[np.isnan(values)]):
             text[names[position]] = words
     # A float is its own spelling.
-    given = {
-        names[i]: frame.iloc[:, i].array
-        for i, kind in enumerate(frame.dtypes)
-        if kind != np.float64
-    }
+    columns = zip(names, frame.items(), strict=True)
+    given = {name: cells.array for name, (_, cells) in columns if cells.dtype != np.float64}
     return Table(names, numbers, text, _has_header(frame), given=given)
 
 

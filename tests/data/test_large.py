@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -243,3 +245,20 @@ def test_ids_keep_their_digits_and_their_number(tmp_path):
     assert (tmp_path / "out.csv").read_text() == "id,code_1\n12345678901.0,0.5\n,0.5\n"
     frames = [pd.DataFrame({"id": pd.Categorical([*map(str, range(n))])}) for n in (2, 300)]
     assert write_table(frames, tmp_path / "out.parquet") == 302
+
+
+def test_the_sample_misses_no_rare_word(large, fit, shop, parquet):
+    unsampled = np.setdiff1d(range(150), RBMDataModule(parquet).source.table.row_numbers)[-1]
+    shop.loc[unsampled, "region"] = "East"
+    shop.to_parquet(parquet)
+    (view,) = fit(MCAE(3, epochs=1), parquet, label="label").data.schema.views
+    assert "East" in view.categories[0].categories
+
+
+def test_encode_ends_quietly_when_its_reader_does(fit, shop, tmp_path):
+    fit(MCAE(3, epochs=1), shop, label="label").encoder.save(tmp_path)
+    pd.concat([shop] * 20).to_csv(tmp_path / "rows.csv", index=False)
+    command = [sys.executable, "-m", "lightning_rbm", "encode", tmp_path, tmp_path / "rows.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

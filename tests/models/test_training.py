@@ -193,3 +193,15 @@ def test_a_wrong_argument_is_named(make, message):
 def test_push_reaches_the_loss_on_the_separate_views(fit, shop, shop_views):
     models = [MCAE(3, epochs=1, block_weight=0, push=push, seed=0) for push in (0, 1)]
     assert not torch.equal(*(weights(fit(model, shop, views=shop_views)) for model in models))
+
+
+@pytest.mark.parametrize("hook", ["on_after_backward", "on_before_optimizer_step"])
+def test_a_callback_can_change_the_gradients(shop, trainer, hook):
+    def wipe(self, trainer, model, *_):
+        model.zero_grad(set_to_none=False)
+
+    model, data = MCAE(3, **PLAIN), RBMDataModule(shop)
+    model.prepare_to_fit(data)
+    before = weights(model)
+    trainer(callbacks=type("Wipe", (Callback,), {hook: wipe})()).fit(model, data)
+    assert torch.equal(weights(model), before)
