@@ -17,8 +17,11 @@ import pyarrow as pa
 import torch
 from pyarrow import csv, parquet
 from scipy.sparse import csr_array
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import normalized_mutual_info_score
+from sklearn.pipeline import make_pipeline
 
 from benchmarks.figures import Figure, clustered_rows, main, seconds
 from lightning_rbm import MCAEClusterer
@@ -52,8 +55,13 @@ def fit_sparse(n_rows: int) -> None:
     of_topic = np.where(rng.random(shape) < 0.3, topics[:, None], rng.integers(10, size=shape))
     words = 10 * (n_rows // 10 * rng.random(shape) ** 3).astype(int) + of_topic
     cells = np.ones(words.size), (np.arange(n_rows).repeat(60), words.ravel())
-    clusters = MCAEClusterer(10, random_state=0).fit_predict(csr_array(cells, (n_rows, n_rows)))
-    print(normalized_mutual_info_score(topics, clusters))
+    counts = csr_array(cells, (n_rows, n_rows))
+    counts.indices, counts.indptr = (a.astype(np.int32) for a in (counts.indices, counts.indptr))
+    peer = make_pipeline(TfidfTransformer(), KMeans(10, n_init=10, random_state=0))
+    for model in (MCAEClusterer(10, random_state=0), peer):
+        start, clusters = time.perf_counter(), model.fit_predict(counts)
+        nmi = normalized_mutual_info_score(topics, clusters)
+        print(f"{time.perf_counter() - start:.0f} s, NMI {nmi:.3f}")
 
 
 def in_a_new_process(call: str) -> Finished:
@@ -189,8 +197,9 @@ def encode(_: argparse.Namespace) -> Iterator[Figure]:
 
 def sparse(_: argparse.Namespace) -> Iterator[Figure]:
     finished = in_a_new_process("fit_sparse(50_000)")
-    ours = f"{finished}, NMI {float(finished.printed):.3f}"
-    yield Figure("`cluster`, sparse 50,000 x 50,000", ours, "10 GB if dense")
+    ours, peer = finished.printed.splitlines()
+    memory = f"{finished.gigabytes:.2f} GB; the table would take 10 if dense"
+    yield Figure("`cluster`, sparse 50,000 x 50,000", ours, f"tf-idf + k-means {peer}", memory)
 
 
 def processes(_: argparse.Namespace) -> Iterator[Figure]:

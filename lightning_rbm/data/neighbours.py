@@ -104,7 +104,8 @@ class _BucketSearch:
     def __init__(self, space: Space, hashes: Tensor, k: int) -> None:
         self._space, self._k = space, k
         size = max(2, min(16, 512 // space.points.shape[1]))
-        buckets = hashes.argsort(stable=True).split(hashes.bincount().tolist())
+        self._by_bucket = hashes.argsort(stable=True)
+        buckets = self._by_bucket.split(hashes.bincount().tolist())
         packs = [F.pad(rows, (0, -len(rows) % size), value=len(space)) for rows in buckets]
         no_pack = hashes.new_full((size,), len(space))
         self._packs = torch.cat([*packs, no_pack]).view(-1, size)
@@ -127,26 +128,28 @@ class _BucketSearch:
     def neighbours(self) -> Tensor:
         space, found = self._space, []
         per_row = self._best.shape[1] * self._packs.shape[1] * space.points.shape[1]
-        for rows in space.in_pieces(space.everyone, per_row // 4):
-            candidates = _take(self._packs, self._best[rows]).flatten(1)
+        # Bucket by bucket, since rows of one bucket read the same packs.
+        for rows in space.in_pieces(self._by_bucket, per_row // 4):
+            candidates = _take(self._packs, _take(self._best, rows)).flatten(1)
             distances = space.distances(rows[:, None], candidates)[:, 0]
             distances.masked_fill_(candidates == rows[:, None], torch.inf)
             found.append(candidates.gather(1, distances.topk(self._k, largest=False).indices))
-        return torch.cat(found)
+        return torch.cat(found)[self._by_bucket.argsort()]
 
     def _visit(self, packs: Tensor, rows: Tensor) -> None:
         members = self._packs[packs].flatten()
         pieces = [
             self._space.distances(members, piece).unflatten(0, (len(packs), -1)).amin(1)
-            for piece in self._space.in_pieces(rows, len(members))
+            for piece in self._space.in_pieces(rows, len(members) // 2)
         ]
         to_packs = torch.cat(pieces, 1)
-        improved = (to_packs.amin(0) < self._distances[:, -1][rows]).nonzero()[:, 0]
+        improved = (to_packs.amin(0) < self._distances[:, -1].index_select(0, rows)).nonzero()[:, 0]
         rows = rows[improved]
-        distances = torch.cat([_take(self._distances, rows), to_packs[:, improved].T], 1)
+        distances = torch.cat([_take(self._distances, rows), _take(to_packs.T.contiguous(), improved)], 1)
         offered = torch.cat([_take(self._best, rows), packs.expand(len(rows), -1)], 1)
         distances, kept = distances.topk(self._k + 1, largest=False)
-        self._distances[rows], self._best[rows] = distances, offered.gather(1, kept)
+        self._distances.index_copy_(0, rows, distances)
+        self._best.index_copy_(0, rows, offered.gather(1, kept))
 
 
 def _pivots(space: Space, generator: Generator) -> Tensor:

@@ -119,7 +119,10 @@ def _suitable_scaling(summary: Summary, units: str) -> Scaling | None:
     if units == "poisson":
         return "none"
     mostly_zero = summary.low.min() >= 0 and summary.share_nonzero.mean() < 0.2
-    like_terms = mostly_zero and len(summary.low) >= 200 and summary.two_valued.mean() < 0.9
+    # In a large vocabulary most words come once in a row at most, and so look like flags.
+    many_counts = (~summary.two_valued & (summary.share_nonzero < 0.2)).sum() >= 100
+    are_counts = many_counts or summary.two_valued.mean() < 0.9
+    like_terms = mostly_zero and len(summary.low) >= 200 and are_counts
     return "tfidf" if like_terms else None
 
 

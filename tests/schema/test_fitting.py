@@ -197,3 +197,11 @@ def test_a_full_stop_makes_no_new_category():
         pd.DataFrame({"side": ["North", "north.", "North", "South", "...", ".."] * 2})
     )
     assert schema.views[0].categories[0].categories == ("..", "...", "North", "South")
+
+
+def test_a_long_tail_of_rare_words_does_not_hide_term_counts():
+    rates = np.where(np.arange(3000) < 200, 0.15, 0.002)
+    counts = np.random.default_rng(0).poisson(rates, (300, 3000)).astype(float)
+    assert (counts.max(0) <= 1).mean() > 0.9
+    assert schema_of(counts).views[0].scaling == "tfidf"
+    assert schema_of(counts.clip(max=1)).views[0].scaling == "range"
