@@ -145,7 +145,9 @@ class _BucketSearch:
         to_packs = torch.cat(pieces, 1)
         improved = (to_packs.amin(0) < self._distances[:, -1].index_select(0, rows)).nonzero()[:, 0]
         rows = rows[improved]
-        distances = torch.cat([_take(self._distances, rows), _take(to_packs.T.contiguous(), improved)], 1)
+        distances = torch.cat(
+            [_take(self._distances, rows), _take(to_packs.T.contiguous(), improved)], 1
+        )
         offered = torch.cat([_take(self._best, rows), packs.expand(len(rows), -1)], 1)
         distances, kept = distances.topk(self._k + 1, largest=False)
         self._distances.index_copy_(0, rows, distances)
