@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -62,7 +63,7 @@ def test_a_schema_survives_json_and_gives_finite_values(rows, scaling):
     data.prepare_to_fit(Needs("auto", False, None, 0))
     stored = json.dumps(data.schema.to_dict(), allow_nan=False)
     assert Schema.from_dict(json.loads(stored)) == data.schema
-    assert data.rows.batch(data.sample_pieces(100)[0]).views["all"].isfinite().all()
+    assert data.rows.batch(torch.from_numpy(data.sample_rows(2000))).views["all"].isfinite().all()
 
 
 @quick

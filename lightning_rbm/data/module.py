@@ -231,10 +231,9 @@ class RBMDataModule(LightningDataModule):
         """Training rows, drawn at random if there are more than `most`."""
         return sample_of(self.split.train, most, self.provenance["seed"])
 
-    def sample_pieces(self, most: int) -> Sequence[Tensor]:
-        """The same in pieces that may be dense, and fewer of a very wide table."""
-        rows = self.sample_rows(min(most, 1 + _SAMPLE_VALUES // self.schema.width))
-        return self.rows.pieces(torch.from_numpy(rows))
+    def bounded_sample(self, most: int) -> np.ndarray:
+        """The same, but fewer of a very wide table."""
+        return self.sample_rows(min(most, 1 + _SAMPLE_VALUES // self.schema.width))
 
     @property
     def training_batch_size(self) -> int:

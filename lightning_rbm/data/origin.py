@@ -114,9 +114,8 @@ class Origin:
     @property
     def _label_name(self) -> str | None:
         if isinstance(self.label, Mapping) and len(self.label) == 1 and "file" not in self.label:
-            return "{}: {}".format(
-                *next(iter(self.label.items()))
-            )  # YAML's reading of "Q1: Happy?"
+            # YAML's reading of "Q1: Happy?"
+            return "{}: {}".format(*next(iter(self.label.items())))
         return str(self.label) if isinstance(self.label, str | int) else None
 
     @property

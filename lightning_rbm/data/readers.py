@@ -22,7 +22,7 @@ from lightning_rbm.data.delimited import parse_delimited
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.text import open_maybe_gzip, text_lines
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice
-from lightning_rbm.schema.matrices import PIECE_VALUES
+from lightning_rbm.schema.matrices import PIECE_VALUES, chunks
 from lightning_rbm.schema.table import Rows, require_length, require_width
 
 # For what is read whole; Parquet and .npy files are the way past this size.
@@ -94,8 +94,7 @@ def known_cells(path: str) -> int:
 
 
 def array_pieces(array: np.ndarray) -> Iterator[np.ndarray]:
-    size = _piece_rows(array.shape[1])
-    return (array[start : start + size] for start in range(0, max(len(array), 1), size))
+    return (array[rows] for rows in chunks(len(array), 1, _piece_rows(array.shape[1])))
 
 
 @contextmanager
@@ -146,9 +145,9 @@ def _mapped(file: Path) -> np.ndarray:
 def _npy(file: Path, in_pieces: bool) -> Iterator[Rows]:
     array = _mapped(file)
     size = _piece_rows(array[:1].size) if in_pieces else max(1, len(array))
-    for start in range(0, max(len(array), 1), size):
+    for rows in chunks(len(array), 1, size):
         # Mapped afresh, so that the pages of earlier pieces are let go.
-        piece = _mapped(file)[start : start + size]
+        piece = _mapped(file)[rows]
         yield pd.DataFrame(piece) if piece.ndim == 1 else piece
 
 

@@ -45,10 +45,8 @@ class Source:
         return self.digest is not None
 
     def tables(self) -> Iterator[Table]:
-        """Every row, in order."""
-        if self.is_large:
-            return (piece.table for piece in self.origin.pieces())
-        return iter([self.table])
+        """Every row, in order, read anew."""
+        return (piece.table for piece in self.origin.pieces())
 
     def held(self, rows: np.ndarray) -> np.ndarray:
         """Where in `table` these rows are, for those of them that it holds."""

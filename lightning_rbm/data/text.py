@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import charset_normalizer
 
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError
 
 LONGEST_LINE = 2**26
 # The encoding is told from one block of this size.
@@ -47,6 +47,6 @@ def _encoding(file: Path) -> str:
         ):
             telling += more
     match = charset_normalizer.from_bytes(telling).best()
-    require(match is not None, "this is not text in a known encoding. Set --data.encoding.")
-    assert match is not None
+    if match is None:
+        raise InputError("this is not text in a known encoding. Set --data.encoding.")
     return match.encoding

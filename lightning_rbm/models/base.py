@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from lightning_rbm.core.contrastive import Contrast, ContrastiveDivergence, Gradients
 from lightning_rbm.core.penalties import CODE_SCALE, pull_and_push
-from lightning_rbm.core.rbm import RBM, Sampling
+from lightning_rbm.core.rbm import RBM, Sampling, Stack
 from lightning_rbm.data.bursts import Burst
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import Needs
@@ -268,7 +268,10 @@ class RBMModule(EncoderModule):
         mixed = torch.is_autocast_enabled(device.type)
         short = torch.get_autocast_dtype(device.type) if mixed else None
         with products_in(short, device):
-            contrasts = [self._contrasts(batch, view) for view in range(len(batch.views))]
+            contrasts = [
+                self._contrasts(batch, index, *view)
+                for index, view in enumerate(self.encoder.views.items())
+            ]
         with products_in(None, device):
             curves = self.penalise(batch, contrasts)
         errors = torch.stack([layers[0].error() for layers in contrasts])
@@ -306,8 +309,7 @@ class RBMModule(EncoderModule):
     def load_training_state(self, state: dict[str, Any]) -> None:
         self._resumed = [state, *state.get("other_processes", [])]
 
-    def _contrasts(self, batch: Batch, view: int) -> list[Contrast]:
-        name, stack = list(self.encoder.views.items())[view]
+    def _contrasts(self, batch: Batch, view: int, name: str, stack: Stack) -> list[Contrast]:
         depths, present, contrasts = self.depths, batch.present[view], []
         visible = stack.input_to(depths.start, batch.views[name])
         for depth in depths:
@@ -339,7 +341,8 @@ class RBMModule(EncoderModule):
     @torch.no_grad()
     def _initialise(self, encoder: Encoder, depth: int) -> None:
         generator = Generator(encoder.device).manual_seed(self.seed + 1000 * (depth + 1))
+        sample = self.data.rows.pieces(torch.from_numpy(self.data.bounded_sample(2000)))
         for name, stack in encoder.views.items():
             stored, weight = self.data.rows.views[name], stack.layers[0].weight
-            pieces = (stored.take(rows).to(weight) for rows in self.data.sample_pieces(2000))
+            pieces = (stored.take(rows).to(weight) for rows in sample)
             stack.layers[depth].initialise((stack.input_to(depth, p) for p in pieces), generator)

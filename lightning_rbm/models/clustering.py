@@ -30,7 +30,7 @@ _INPUT_WEIGHT = 4
 
 def fit_clusters(
     codes: np.ndarray,
-    columns: np.ndarray,
+    columns: np.ndarray | None,
     n_clusters: int | Literal["auto"],
     method: Method,
     seed: int,
@@ -39,6 +39,7 @@ def fit_clusters(
     """The read-out and, with `auto`, the quality of each number of clusters that was tried.
 
     `columns` has the same rows as scaled input, and `islands` their parts of the neighbour graph.
+    Only the method `graph` reads them.
     """
     curve = {}
     with warnings.catch_warnings():
@@ -71,6 +72,7 @@ def fit_clusters(
             # No row has a neighbour in another island, whatever their shapes.
             owners = contingency_matrix(nearest, islands).argmax(1)
         else:
+            assert columns is not None
             owners = _Graph(prototypes, sizes, seed).best_cut(count, _means(columns, nearest))
     return _readout(codes, prototypes, owners, n_clusters), curve
 

@@ -151,7 +151,7 @@ class EncoderModule(LightningModule, ABC):
         if self.untrained or self.finished:
             return
         self.encoder.float()  # Whatever precision it trained in.
-        rows = torch.cat(list(self.data.sample_pieces(_DECODED_ROWS))).numpy()
+        rows = self.data.bounded_sample(_DECODED_ROWS)
         self.encoder.decoder = fit_decoder(self.encoder, lambda: self.activities(rows), self.seed)
         self.encoder.readout = self.fit_readout()
         self.encoder.to(self.device)

@@ -115,8 +115,9 @@ class MCAE(RBMModule):
         # Islands are known only for the very rows of the neighbour graph.
         linked = self.blocks == "neighbours"
         rows = self.readout_rows(self.neighbourhoods.most_rows) if linked else self.readout_rows()
-        codes, columns = self.codes(rows).double().numpy(), self.data.scaled_columns(rows).numpy()
-        islands = self.data.islands(rows) if self.readout_method == "graph" else None
+        codes, columns, islands = self.codes(rows).double().numpy(), None, None
+        if self.readout_method == "graph":
+            columns, islands = self.data.scaled_columns(rows).numpy(), self.data.islands(rows)
         clusters, self.count_curve = fit_clusters(
             codes, columns, self.n_clusters, self.readout_method, self.seed, islands
         )
