@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.core.rbm import RBM, Sampling
+from lightning_rbm.core.conditionals import Conditionals, Sampling
+from lightning_rbm.core.rbm import RBM
 
 Gradients = dict[Tensor, Tensor]
 
@@ -22,8 +23,15 @@ class Phase:
 
     visible: Tensor
     hidden: Tensor
+    # The layer's own type. The values may be in a shorter one.
+    dtype: torch.dtype
     # The penalties' gradient in the hidden means.
     slope: Tensor | None = None
+
+    @property
+    def codes(self) -> Tensor:
+        """The hidden means for a penalty, whose distances bfloat16 would ruin."""
+        return self.hidden.to(self.dtype)
 
     def add_slope(self, slope: Tensor, weight: float = 1.0) -> None:
         self.slope = slope * weight if self.slope is None else self.slope.add_(slope, alpha=weight)
@@ -39,11 +47,12 @@ class Contrast(NamedTuple):
     negative: Phase
     # (rows, 1): each row's share in a mean over the batch; 0 if it lacks the view.
     share: Tensor
+    # The reconstruction's visible values less the data's.
+    gaps: Tensor
 
     def error(self) -> Tensor:
         """The mean squared difference between the data and its reconstruction."""
-        gaps = self.data.visible - self.reconstruction.visible
-        return (gaps.square_().mean(1, keepdim=True) * self.share).sum()
+        return (self.share.T @ (self.gaps * self.gaps)).mean()
 
     def gradients(self, likelihood_weight: float, below: Phase | None = None) -> Gradients:
         """Of the penalties, and of the mean free energy of the data less that of the samples.
@@ -51,28 +60,30 @@ class Contrast(NamedTuple):
         Only the penalties pass on to the phase `below`, whose hidden means are this layer's data.
         """
         layer, share = self.layer, self.share * likelihood_weight
-        phases = [(self.data, -share), (self.reconstruction, share)]
+        phases, gaps = [(self.data, -share), (self.reconstruction, share)], self.gaps
         if self.negative is not self.reconstruction:
             n_chains = len(self.negative.hidden)
             phases[1:] = [(self.negative, (share.sum() / n_chains).expand(n_chains, 1))]
+            gaps = self.negative.visible.mean(0, dtype=share.dtype) - self.data.visible
             if self.reconstruction.slope is not None:
                 phases.append((self.reconstruction, torch.zeros_like(share)))
 
         visible = torch.cat([phase.visible for phase, _ in phases])
-        signed_share = torch.cat([share for _, share in phases])
         # The gradient in each row's input to the hidden units.
-        slopes = torch.cat([phase.hidden for phase, _ in phases]).mul_(signed_share)
-        by_phase = slopes.split([len(share) for _, share in phases])
-        for (phase, _), part in zip(phases, by_phase, strict=True):
-            if phase.slope is not None:
-                through_units = layer.hidden.variance(phase.hidden).mul_(phase.slope)
-                part.add_(through_units)
-                if below is not None and phase is self.data:
-                    below.add_slope((through_units @ layer.weight.T).to(part.dtype))
+        slopes = visible.new_empty(visible.shape[0], self.data.hidden.shape[1])
+        by_phase = slopes.split_with_sizes([share.shape[0] for _, share in phases])
+        for (phase, signed_share), part in zip(phases, by_phase, strict=True):
+            torch.mul(phase.hidden, signed_share.to(phase.hidden.dtype), out=part)
+            if phase.slope is None:
+                continue
+            variance = layer.hidden.variance(phase.codes)
+            part.addcmul_(variance, phase.slope)
+            if below is not None and phase is self.data:
+                below.add_slope(variance.mul_(phase.slope) @ layer.weight.T)
         return {
-            layer.weight: (visible.T @ slopes).to(slopes.dtype),
-            layer.visible_bias: (signed_share.T @ visible)[0].to(slopes.dtype),
-            layer.hidden_bias: slopes.sum(0),
+            layer.weight: (visible.T @ slopes).to(share.dtype),
+            layer.visible_bias: (share.T @ gaps)[0],
+            layer.hidden_bias: slopes.sum(0).to(share.dtype),
         }
 
 
@@ -87,25 +98,40 @@ class ContrastiveDivergence:
 
     @torch.no_grad()
     def __call__(
-        self, layer: RBM, visible: Tensor, present: Tensor, generator: Generator, key: str = ""
+        self,
+        layer: RBM,
+        visible: Tensor,
+        present: Tensor,
+        generator: Generator,
+        key: str = "",
+        short: torch.dtype | None = None,
     ) -> Contrast:
         """Contrast the rows marked `present` with samples. `key` names the layer's chains."""
-        share = present.to(visible.dtype)[:, None]
-        data = Phase(visible, layer(visible))
+        given = layer.conditionals(short)
+        data = _phase(given, visible)
         steps = 1 if self.persistent else self.steps
-        sample = layer.gibbs(data.hidden, steps, generator, self.sampling)
-        negative = reconstruction = Phase(sample, layer(sample))
+        sample = given.gibbs(data.hidden, steps, generator, self.sampling)
+        negative = reconstruction = _phase(given, sample)
         if self.persistent:
-            chains = self._advance_chains(key, layer, generator)
-            negative = Phase(chains, layer(chains))
-        return Contrast(layer, data, reconstruction, negative, share / share.sum().clamp_(min=1))
+            negative = _phase(given, self._advance_chains(key, layer, given, generator))
+        share = present.to(given.dtype).unsqueeze(1)
+        share /= share.sum().clamp_(min=1)
+        gaps = (reconstruction.visible - data.visible).to(given.dtype)
+        return Contrast(layer, data, reconstruction, negative, share, gaps)
 
-    def _advance_chains(self, key: str, layer: RBM, generator: Generator) -> Tensor:
+    def _advance_chains(
+        self, key: str, layer: RBM, given: Conditionals, generator: Generator
+    ) -> Tensor:
         # Chains explore the model only if every unit is sampled.
         if key not in self.chains:
             hidden = layer.hidden.mean(layer.hidden_bias.expand(_CHAINS, -1))
-            self.chains[key] = layer.gibbs(hidden, self.steps, generator, "all")
+            self.chains[key] = given.gibbs(hidden, self.steps, generator, "all").to(given.dtype)
             return self.chains[key]
         chains = self.chains[key] = self.chains[key].to(layer.weight)
         # In place, so that a recorded step carries them on too.
-        return chains.copy_(layer.gibbs(layer(chains), self.steps, generator, "all"))
+        return chains.copy_(given.gibbs(given.hidden_mean(chains), self.steps, generator, "all"))
+
+
+def _phase(given: Conditionals, visible: Tensor) -> Phase:
+    visible = given.as_operand(visible)
+    return Phase(visible, given.hidden_mean(visible), given.dtype)

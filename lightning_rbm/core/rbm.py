@@ -1,16 +1,13 @@
 """One restricted Boltzmann machine, and a stack of them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from lightning_rbm.core.conditionals import Conditionals, Sampling
 from lightning_rbm.core.units import Independent, Units
-
-# Which visible units a Gibbs step samples; the others take their mean.
-Sampling = Literal["all", "discrete", "none"]
 
 
 class RBM(nn.Module):
@@ -61,20 +58,16 @@ class RBM(nn.Module):
         from_hidden = self.hidden.log_partition(self.hidden_input(visible))
         return self.visible.base_energy(visible) - visible @ self.visible_bias - from_hidden
 
+    def conditionals(self, short: torch.dtype | None = None) -> Conditionals:
+        """For sampling and training, where autograd is off."""
+        parameters = self.weight, self.visible_bias, self.hidden_bias
+        return Conditionals(self.visible, self.hidden, parameters, short)
+
     @torch.no_grad()
     def gibbs(
         self, hidden_mean: Tensor, steps: int, generator: Generator, sampling: Sampling = "all"
     ) -> Tensor:
-        """The visible values after `steps` Gibbs steps from rows with these hidden means."""
-        for step in range(1, steps + 1):
-            visible = self.visible_mean(self.hidden.draw(hidden_mean, generator))
-            if sampling == "all":
-                visible = self.visible.draw(visible, generator)
-            elif sampling == "discrete":
-                visible = self.visible.draw_discrete(visible, generator)
-            if step < steps:
-                hidden_mean = self(visible)
-        return visible
+        return self.conditionals().gibbs(hidden_mean, steps, generator, sampling)
 
 
 class Stack(nn.Sequential):

@@ -8,11 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from lightning_rbm.core.coins import flip
+
 # Keeps the starting bias of a unit that is never, or always, on within reach of training.
 _SMALLEST_RATE = 1e-3
 _LARGEST_LOG_RATE = 14.0
 # Below this a sigmoid's gradients become subnormal floats, on which a CPU is 20 times slower.
 _LEAST_INPUT = -40.0
+LEAST_CHANCE = math.exp(_LEAST_INPUT)
 
 
 class Units(nn.Module, ABC):
@@ -73,11 +76,7 @@ class Bernoulli(Independent):
         return torch.addcmul(mean, mean, mean, value=-1)
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
-        # Random bits are dear, so each coin gets 16: its chance is right to within 2^-17.
-        words = torch.empty(-(-mean.numel() // 4), dtype=torch.int64, device=mean.device)
-        bits = words.random_(-(2**63), None, generator=generator).view(torch.int16)
-        uniform = bits[: mean.numel()].view(mean.shape).float().add_(2**15 + 0.5)
-        return uniform.sub_(mean, alpha=2**16).lt_(0).to(mean.dtype)
+        return flip(mean, generator)
 
     def log_partition(self, x: Tensor) -> Tensor:
         return F.softplus(x).sum(1)

@@ -240,10 +240,6 @@ class RBMDataModule(LightningDataModule):
         return self._sampler.batch_size
 
     @property
-    def steps_per_epoch(self) -> int:
-        return len(self._sampler)
-
-    @property
     def blocks_per_batch(self) -> int:
         assert isinstance(self._sampler, NeighbourBlocks)
         return self._sampler.n_blocks
@@ -259,7 +255,10 @@ class RBMDataModule(LightningDataModule):
         sampler.rows = sampler.rows.to(rows.labels.device)
         if isinstance(sampler, ShuffledRows):
             sampler.stretch = rows.stretch
-        return _loader(rows, sampler) if self.burst == 1 else Bursts(rows, sampler, self.burst)
+        if self.burst == 1 or self.trainer is None:
+            return _loader(rows, sampler)
+        convert = self.trainer.precision_plugin.convert_input
+        return Bursts(lambda draw: convert(rows[draw]), sampler, self.burst)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         return self._in_order(self.scored_rows("val"))

@@ -1,15 +1,16 @@
 """The one training step: contrastive divergence for each layer of each view, plus penalties."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Generator, Tensor
 
+from lightning_rbm.core.conditionals import Sampling
 from lightning_rbm.core.contrastive import Contrast, ContrastiveDivergence, Gradients
 from lightning_rbm.core.penalties import CODE_SCALE, pull_and_push
-from lightning_rbm.core.rbm import RBM, Sampling, Stack
+from lightning_rbm.core.rbm import RBM, Stack
 from lightning_rbm.data.bursts import Burst
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import Needs
@@ -19,7 +20,7 @@ from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.unit_types import check_unit_name
 from lightning_rbm.errors import require, require_at_least, require_choice
 from lightning_rbm.models.checkpoints import from_every_process
-from lightning_rbm.models.descent import hand_over, products_in
+from lightning_rbm.models.descent import LeanAdam, bare_step, hand_over, without_autocast
 from lightning_rbm.models.health import check_convergence
 from lightning_rbm.models.lifecycle import EncoderModule
 from lightning_rbm.models.replay import Replay
@@ -137,6 +138,8 @@ class RBMModule(EncoderModule):
         self.view_block_weight = view_block_weight
         self.contrastive_divergence = ContrastiveDivergence(cd_steps, persistent, sampling)
         self._generator = Generator()
+        # With mixed precision, the type of the matrix products.
+        self._short: torch.dtype | None = None
         # From a checkpoint: each process's generator and chains.
         self._resumed: list[dict[str, Any]] = []
 
@@ -152,12 +155,12 @@ class RBMModule(EncoderModule):
         tops = [layers[-1].data for layers in contrasts]
         n_blocks = self.data.blocks_per_batch
         if len(tops) == 1:
-            codes = CODE_SCALE * tops[0].hidden
+            codes = CODE_SCALE * tops[0].codes
             joined = pull_and_push(codes, batch.blocks, n_blocks, batch.present[0], self.push)
             tops[0].add_slope(joined.slope, CODE_SCALE * self.block_weight)
             return {"block_loss": joined.value}
 
-        codes = CODE_SCALE * torch.stack([top.hidden for top in tops])
+        codes = CODE_SCALE * torch.stack([top.codes for top in tops])
         shares = (batch.present / batch.present.sum(0).clamp_(min=1)).to(codes.dtype)[:, :, None]
         joined = pull_and_push(
             (shares * codes).sum(0), batch.blocks, n_blocks, batch.present.any(0), self.push
@@ -211,7 +214,7 @@ class RBMModule(EncoderModule):
         ]
         if self.optimizer_name == "sgd":
             return torch.optim.SGD(groups, self.learning_rate, self.momentum)
-        return torch.optim.Adam(groups, self.learning_rate, (self.momentum, 0.999), fused=True)
+        return LeanAdam(groups, self.learning_rate, (self.momentum, 0.999), fused=True)
 
     # Training.
 
@@ -244,47 +247,39 @@ class RBMModule(EncoderModule):
         self._steps_summed = 0
 
     def training_step(self, batch: Batch | Burst, batch_idx: int) -> None:
-        if isinstance(batch, Burst):
-            for index, one in batch:
-                self.training_step(self.trainer.precision_plugin.convert_input(one), index)
-            return
-        gradients, curves = (self._replay or self.gradients)(batch)
-        hand_over(gradients, self.trainer)
         optimizer: Any = self.optimizers()
-        rate = self._rate(batch_idx)
-        for group in optimizer.param_groups:
-            group["lr"] = rate
-        optimizer.step()
-
+        progress = batch_idx / self.trainer.num_training_batches
         self.finished = False
+        with without_autocast(self.device) as self._short:
+            if isinstance(batch, Burst):
+                # Only the last step of a burst is measured, and passes through Lightning.
+                update = bare_step(optimizer.optimizer)
+                for progress, early in batch.leading():
+                    self._descend(self.gradients(early, measure=False)[0], progress, update)
+                progress, batch = batch.last()
+            gradients, curves = (self._replay or self.gradients)(batch)
+            self._descend(gradients, progress, optimizer.step)
+
         self._steps_summed += 1
         for name, value in curves.items():
             self._curve_sums[name] = value.float() + self._curve_sums.get(name, 0)
 
     @torch.no_grad()
-    def gradients(self, batch: Batch) -> tuple[Gradients, Curves]:
+    def gradients(self, batch: Batch, measure: bool = True) -> tuple[Gradients, Curves]:
         """Of the likelihood and the penalties together, for the layers that are in training."""
-        device = self.device
-        mixed = torch.is_autocast_enabled(device.type)
-        short = torch.get_autocast_dtype(device.type) if mixed else None
-        with products_in(short, device):
-            contrasts = [
-                self._contrasts(batch, index, *view)
-                for index, view in enumerate(self.encoder.views.items())
-            ]
-        with products_in(None, device):
-            curves = self.penalise(batch, contrasts)
-        errors = torch.stack([layers[0].error() for layers in contrasts])
+        views = enumerate(self.encoder.views.items())
+        contrasts = [self._contrasts(batch, index, *view) for index, view in views]
+        curves = self.penalise(batch, contrasts)
+        if measure:
+            errors = torch.stack([layers[0].error() for layers in contrasts])
+            curves = {"reconstruction_error": errors.mean(), **curves}
 
         gradients: Gradients = {}
-        # Small slopes would vanish in float16.
-        with products_in(short if short is torch.bfloat16 else None, device):
-            for layers in contrasts:
-                below = [None, *(contrast.data for contrast in layers[:-1])]
-                for contrast, phase in zip(layers[::-1], below[::-1], strict=True):
-                    gradients |= contrast.gradients(self._likelihood_weight(contrast.layer), phase)
-        torch.clear_autocast_cache()  # The weights are about to change.
-        return gradients, {"reconstruction_error": errors.mean(), **curves}
+        for layers in contrasts:
+            below = [None, *(contrast.data for contrast in layers[:-1])]
+            for contrast, phase in zip(layers[::-1], below[::-1], strict=True):
+                gradients |= contrast.gradients(self._likelihood_weight(contrast.layer), phase)
+        return gradients, curves
 
     def on_train_epoch_end(self) -> None:
         if not self._steps_summed:
@@ -310,14 +305,16 @@ class RBMModule(EncoderModule):
         self._resumed = [state, *state.get("other_processes", [])]
 
     def _contrasts(self, batch: Batch, view: int, name: str, stack: Stack) -> list[Contrast]:
-        depths, present, contrasts = self.depths, batch.present[view], []
-        visible = stack.input_to(depths.start, batch.views[name])
+        depths, layers, short = self.depths, stack.layers, self._short
+        visible, present, contrasts = batch.views[name], batch.present[view], []
+        for layer in layers[: depths.start]:
+            visible = layer.conditionals(short).hidden_mean(visible)
         for depth in depths:
-            layer, key = stack.layers[depth], f"{view}.{depth}"
-            contrasts.append(
-                self.contrastive_divergence(layer, visible, present, self._generator, key)
+            contrast = self.contrastive_divergence(
+                layers[depth], visible, present, self._generator, f"{view}.{depth}", short
             )
-            visible = contrasts[-1].data.hidden
+            contrasts.append(contrast)
+            visible = contrast.data.hidden
         return contrasts
 
     def _likelihood_weight(self, layer: RBM) -> float:
@@ -325,14 +322,16 @@ class RBMModule(EncoderModule):
             return self.eta
         return self.eta * min(1, _FULL_WIDTH / layer.visible.size) / len(self.encoder.stacks)
 
-    def _rate(self, batch_idx: int) -> float:
-        if self.schedule == "constant":
-            return self.learning_rate
-        steps = (
-            self.trainer.num_training_batches if self.data.burst == 1 else self.data.steps_per_epoch
-        )
-        epochs_done = self.current_epoch % self.epochs + batch_idx / steps
-        return self.learning_rate * (1 + math.cos(math.pi * epochs_done / self.epochs)) / 2
+    def _descend(self, gradients: Gradients, progress: float, step: Callable[[], object]) -> None:
+        """`progress` is the share of the epoch that is done."""
+        trainer, rate = self.trainer, self.learning_rate
+        hand_over(gradients, trainer)
+        if self.schedule == "cosine":
+            epochs_done = trainer.current_epoch % self.epochs + progress
+            rate *= (1 + math.cos(math.pi * epochs_done / self.epochs)) / 2
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+        step()
 
     @torch.no_grad()
     def _inputs(self, batch: Batch, depth: int) -> list[Tensor]:

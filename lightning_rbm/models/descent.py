@@ -1,16 +1,20 @@
-"""What Lightning does in a backward pass, for gradients that are set by hand."""
+"""From gradients that are set by hand to the optimiser's step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from lightning import Trainer
+from torch import Tensor
 
 from lightning_rbm.core.contrastive import Gradients
 
+_ADAM_SETTINGS = ("lr", "weight_decay", "eps", "amsgrad", "maximize")
+
 
 def hand_over(gradients: Gradients, trainer: Trainer) -> None:
-    """Give the parameters the mean of every process's gradients."""
+    """As Lightning's backward pass does: give the parameters the mean of every process's."""
     values = list(gradients.values())
     if trainer.world_size > 1:
         mean = trainer.strategy.reduce(torch.cat([value.flatten() for value in values]))
@@ -25,13 +29,38 @@ def hand_over(gradients: Gradients, trainer: Trainer) -> None:
 
 
 @contextmanager
-def products_in(dtype: torch.dtype | None, device: torch.device) -> Iterator[None]:
-    """Matrix products in this short type, or with None in their tensors' own.
-
-    Lightning's own autocast would convert a weight anew for each product.
-    """
-    if dtype is None and not torch.is_autocast_enabled(device.type):
-        yield
+def without_autocast(device: torch.device) -> Iterator[torch.dtype | None]:
+    """Yields its short type, if it was on. It would convert a weight anew for every product."""
+    if not torch.is_autocast_enabled(device.type):
+        yield None
         return
-    with torch.autocast(device.type, dtype, enabled=dtype is not None, cache_enabled=True):
-        yield
+    short = torch.get_autocast_dtype(device.type)
+    with torch.autocast(device.type, enabled=False):
+        yield short
+
+
+class LeanAdam(torch.optim.Adam):
+    """Torch's fused kernel without the checks around it, which take longer than a small update."""
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if hasattr(self, "grad_scale"):  # With float16.
+            return super().step(closure)
+        loss = closure() if closure else None
+        self.update()
+        return loss
+
+    @torch.no_grad()
+    def update(self) -> None:
+        for group in self.param_groups:
+            lists: list[list[Tensor]] = [[] for _ in range(6)]
+            self._init_group(group, *lists)
+            if step_counts := lists[-1]:
+                torch._foreach_add_(step_counts, 1)
+                beta1, beta2 = group["betas"]
+                settings = {name: group[name] for name in _ADAM_SETTINGS}
+                torch._fused_adam_(*lists, beta1=beta1, beta2=beta2, **settings)
+
+
+def bare_step(optimizer: torch.optim.Optimizer) -> Callable[[], object]:
+    """Its step, without torch's hooks if it can do without."""
+    return optimizer.update if isinstance(optimizer, LeanAdam) else optimizer.step

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from lightning_rbm.core.conditionals import Sampling
 from lightning_rbm.core.penalties import block_penalty
-from lightning_rbm.core.rbm import Sampling
 from lightning_rbm.data.blocks import sample_of
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
@@ -98,7 +98,7 @@ class MCAE(RBMModule):
                 as_wide = len(groups.of_unit) == contrast.layer.hidden.size
                 columns = groups if as_wide and self.centres == "block" else None
                 for phase in (contrast.data, contrast.reconstruction):
-                    value, slope = block_penalty(phase.hidden, batch.blocks, columns, present)
+                    value, slope = block_penalty(phase.codes, batch.blocks, columns, present)
                     phase.add_slope(slope, (1 - self.eta) * scale)
                     values.append(value)
         return {"block_penalty": scale * torch.stack(values).sum()}

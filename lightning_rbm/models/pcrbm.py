@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rbm.core.conditionals import Sampling
 from lightning_rbm.core.penalties import posterior_consistency
-from lightning_rbm.core.rbm import Sampling
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.encoder.activity import Activity
@@ -133,7 +133,7 @@ class ExpPCRBM(RBMModule):
         if (weights := self._pair_weights) is None:
             return curves
         tops = [layers[-1].data for layers in contrasts]
-        codes = torch.stack([top.hidden for top in tops])
+        codes = torch.stack([top.codes for top in tops])
         consistency = posterior_consistency(codes, batch.present, weights)
         for top, slope in zip(tops, consistency.slope, strict=True):
             top.add_slope(slope, -1)

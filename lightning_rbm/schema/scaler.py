@@ -142,7 +142,7 @@ class Scaler:
         if columns is not None:
             fill, low, high, shift, gain = (c[columns] for c in (fill, low, high, shift, gain))
         numbers = torch.where(numbers.isnan(), fill, numbers)
-        return (torch.minimum(torch.maximum(numbers, low), high) - shift) * gain
+        return torch.minimum(torch.maximum(numbers, low), high).sub_(shift).mul_(gain)
 
     def _one_hot(self, positions: Tensor) -> Tensor:
         column, category, share = self._one_hot_units.to(positions.device)

@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 import torch
 
+from lightning_rbm.core import conditionals
 from lightning_rbm.core.contrastive import ContrastiveDivergence
 from lightning_rbm.core.rbm import RBM
 from lightning_rbm.core.smooth import Softplus
@@ -37,6 +38,14 @@ def everyone(rows):
 
 def log_probabilities(layer):
     return torch.log_softmax(-layer.free_energy(STATES), 0).detach()
+
+
+@pytest.fixture(params=["default", "oneDNN"])
+def any_product(request, monkeypatch):
+    if request.param == "oneDNN":
+        if not conditionals._HAS_ONEDNN:
+            pytest.skip("needs AVX-512")
+        monkeypatch.setattr(conditionals, "_ONEDNN_FROM", 0)
 
 
 def gradients(loss, layer):
@@ -112,13 +121,34 @@ def test_the_gradient_is_that_of_the_free_energy_gap(generator, hidden_type, per
     torch.testing.assert_close(by_hand(contrast), gradients(gap(contrast), layer))
 
 
-def test_every_parameter_has_its_gradient_in_mixed_precision(generator):
-    layer = random_layer(Gaussian(4), generator).float()
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("short", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
+def test_every_parameter_has_its_gradient_in_mixed_precision(
+    generator, visible_type, short, persistent, any_product
+):
+    layer = random_layer(visible_type(4), generator).float()
     rows = torch.randn(50, 4, generator=generator)
-    with torch.autocast("cpu", torch.bfloat16):
-        contrast = ContrastiveDivergence()(layer, rows, everyone(rows), generator)
-        found = by_hand(contrast)
-    torch.testing.assert_close(found, gradients(gap(contrast), layer), atol=0.03, rtol=0.03)
+    divergence = ContrastiveDivergence(persistent=persistent)
+    contrast = divergence(layer, rows, everyone(rows), generator, short=short)
+    slope = torch.randn(50, 3, generator=generator) / 50
+    contrast.data.add_slope(slope)
+    samples = contrast.negative.visible.float()
+    loss = layer.free_energy(rows).mean() - layer.free_energy(samples).mean()
+    loss += (layer(rows) * slope).sum()
+    torch.testing.assert_close(by_hand(contrast), gradients(loss, layer), atol=0.03, rtol=0.03)
+
+
+@pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
+def test_the_conditionals_are_the_layers_own_means(generator, visible_type, any_product):
+    layer = random_layer(visible_type(4), generator).float().requires_grad_(False)
+    rows = torch.randn(50, 4, generator=generator) * torch.logspace(-1, 3, 50)[:, None]
+    hidden = layer.conditionals().hidden_mean(rows)
+    torch.testing.assert_close(hidden, layer(rows), atol=1e-4, rtol=0)
+    assert hidden.min() > 1e-20  # Far from the subnormal numbers, which are slow.
+    torch.testing.assert_close(
+        layer.conditionals().visible_mean(hidden), layer.visible_mean(hidden)
+    )
 
 
 def test_absent_rows_add_nothing_to_the_gradient(small, generator):
