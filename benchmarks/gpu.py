@@ -19,12 +19,10 @@ from benchmarks.speed import (
     HIDDEN,
     ROWS,
     StepTimes,
-    beside_scikit_learn,
     layer_likelihood,
 )
 from lightning_rbm import MCAE, RBMDataModule
 from lightning_rbm.data.neighbours import nearest
-from lightning_rbm.estimators import fastest_precision
 from lightning_rbm.models import replay
 from lightning_rbm.models.plain import PlainRBM
 from lightning_rbm.models.quiet import fit_quietly
@@ -39,11 +37,6 @@ def _step(rows: np.ndarray, batch_size: int, epochs: int, **trainer: Any) -> tup
     watch = StepTimes()
     fit_quietly(model, RBMDataModule(rows, batch_size=batch_size), callbacks=watch, **trainer)
     return 1000 * statistics.median(watch.times[1:]), model
-
-
-def host(_: argparse.Namespace) -> Iterator[Figure]:
-    """What the same machine does without its GPU."""
-    yield beside_scikit_learn(f"CD-1 on the GPU's host, `auto`: {fastest_precision()}", "auto")[0]
 
 
 def cd1(_: argparse.Namespace) -> Iterator[Figure]:
@@ -95,5 +88,5 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cd1, cluster, neighbours, host)}
+    parts = {part.__name__: part for part in (cd1, cluster, neighbours)}
     main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")

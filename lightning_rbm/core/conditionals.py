@@ -6,17 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from lightning_rbm.core.products import onednn_linear, suits_onednn
 from lightning_rbm.core.units import LEAST_CHANCE, Bernoulli, Independent, Units
 
 # Which visible units a Gibbs step samples; the others take their mean.
 Sampling = Literal["all", "discrete", "none"]
-
-# Torch's default products, MKL's, leave AVX-512 unused on an AMD CPU. oneDNN's do not.
-_HAS_ONEDNN = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
-# With fewer multiplications, the call to oneDNN costs more than it saves.
-_ONEDNN_FROM = 2**23
 
 
 class Conditionals:
@@ -64,20 +58,10 @@ class Conditionals:
 
     def _mean(self, units: Units, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         rows = rows.to(weight.dtype)
-        if not _suits_onednn(rows, weight):
+        if not suits_onednn(rows, weight.shape[0]):
             return units.mean(F.linear(rows, weight, bias).to(self.dtype))
-        product = torch.ops.mkldnn._linear_pointwise.default
         if type(units) is Bernoulli:
-            means = product(rows, weight, bias, "sigmoid", [], "")
+            means = onednn_linear(rows, weight, bias, "sigmoid")
             # Products in bfloat16 take subnormal numbers for 0, at no cost.
             return means if means.dtype is torch.bfloat16 else means.clamp_(min=LEAST_CHANCE)
-        return units.mean(product(rows, weight, bias, "none", [], "").to(self.dtype))
-
-
-def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
-    return (
-        _HAS_ONEDNN
-        and rows.is_cpu
-        and rows.shape[0] * weight.numel() >= _ONEDNN_FROM
-        and rows.dtype in (torch.float32, torch.bfloat16)
-    )
+        return units.mean(onednn_linear(rows, weight, bias).to(self.dtype))

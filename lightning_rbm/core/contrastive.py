@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.core.conditionals import Conditionals, Sampling
+from lightning_rbm.core.products import summed_outer_products
 from lightning_rbm.core.rbm import RBM
 
 Gradients = dict[Tensor, Tensor]
@@ -81,7 +82,7 @@ class Contrast(NamedTuple):
             if below is not None and phase is self.data:
                 below.add_slope(variance.mul_(phase.slope) @ layer.weight.T)
         return {
-            layer.weight: (visible.T @ slopes).to(share.dtype),
+            layer.weight: summed_outer_products(visible, slopes).to(share.dtype),
             layer.visible_bias: (share.T @ gaps)[0],
             layer.hidden_bias: slopes.sum(0).to(share.dtype),
         }

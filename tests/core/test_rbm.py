@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 import torch
 
-from lightning_rbm.core import conditionals
+from lightning_rbm.core import products
 from lightning_rbm.core.contrastive import ContrastiveDivergence
 from lightning_rbm.core.rbm import RBM
 from lightning_rbm.core.smooth import Softplus
@@ -43,9 +43,10 @@ def log_probabilities(layer):
 @pytest.fixture(params=["default", "oneDNN"])
 def any_product(request, monkeypatch):
     if request.param == "oneDNN":
-        if not conditionals._HAS_ONEDNN:
+        if not products._HAS_ONEDNN:
             pytest.skip("needs AVX-512")
-        monkeypatch.setattr(conditionals, "_ONEDNN_FROM", 0)
+        monkeypatch.setattr(products, "_LEAST_WORK", 0)
+        monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
 
 
 def gradients(loss, layer):
@@ -122,9 +123,9 @@ def test_the_gradient_is_that_of_the_free_energy_gap(generator, hidden_type, per
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-@pytest.mark.parametrize("short", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("short", [None, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
-def test_every_parameter_has_its_gradient_in_mixed_precision(
+def test_every_parameter_has_its_gradient_in_any_precision(
     generator, visible_type, short, persistent, any_product
 ):
     layer = random_layer(visible_type(4), generator).float()
@@ -136,7 +137,10 @@ def test_every_parameter_has_its_gradient_in_mixed_precision(
     samples = contrast.negative.visible.float()
     loss = layer.free_energy(rows).mean() - layer.free_energy(samples).mean()
     loss += (layer(rows) * slope).sum()
-    torch.testing.assert_close(by_hand(contrast), gradients(loss, layer), atol=0.03, rtol=0.03)
+    tolerance = 0.03 if short else 1e-5
+    torch.testing.assert_close(
+        by_hand(contrast), gradients(loss, layer), atol=tolerance, rtol=tolerance
+    )
 
 
 @pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
