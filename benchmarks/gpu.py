@@ -64,6 +64,20 @@ def cd1(_: argparse.Namespace) -> Iterator[Figure]:
     )
 
 
+def compiled(_: argparse.Namespace) -> Iterator[Figure]:
+    """`torch.compile` in place of the CUDA graph."""
+    rows, steps = binary_rows(ROWS), []
+    recorded = _step(rows, BATCH, EPOCHS, **GPU)[0]
+    with (
+        mock.patch.object(replay, "_UNRECORDED", 10**9),
+        mock.patch.object(PlainRBM, "gradients", torch.compile(PlainRBM.gradients)),
+    ):
+        whole = seconds(lambda: steps.append(_step(rows, BATCH, EPOCHS, **GPU)[0]))
+    beside = f"`torch.compile` {steps[0]:.2f} ms, in a fit of {whole:.0f} s"
+    ratio = f"{steps[0] / recorded:.1f}x"
+    yield Figure("GPU: a step of 100 rows, against compiling", f"{recorded:.2f} ms", beside, ratio)
+
+
 def cluster(_: argparse.Namespace) -> Iterator[Figure]:
     rows, clouds = clustered_rows(100_000)
     scores = {}
@@ -88,5 +102,5 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cd1, cluster, neighbours)}
+    parts = {part.__name__: part for part in (cd1, cluster, neighbours, compiled)}
     main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")
