@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from lightning_rbm.data.layout import Layout
 from lightning_rbm.data.matlab import read_matlab
@@ -24,6 +25,8 @@ from lightning_rbm.data.readers import (
 from lightning_rbm.data.selectors import one_column
 from lightning_rbm.errors import require
 from lightning_rbm.schema.table import Rows, Table, as_table, join_views
+
+MAX_CELLS_BESIDE_SPARSE = 200_000_000
 
 _PATH, _LABEL = "--data.path", "--data.label"
 
@@ -68,10 +71,17 @@ class Origin:
 
     def known_cells(self) -> int:
         """The cells that could be read in pieces, as far as that is known without reading."""
-        if any(file_kind(Path(file)) == ".npz" for file in self._files.values()):
-            return 0  # In pieces, the sparse view would be stored dense.
-        in_memory = self.path.size if self._is_array else 0
-        return in_memory + sum(map(known_cells, self._files.values()))
+        in_files = sum(map(known_cells, self._files.values()))
+        kinds = [file_kind(Path(file)) for file in self._files.values()]
+        if ".npz" not in kinds and not sparse.issparse(self.path):
+            return in_files + (self.path.size if self._is_array else 0)
+        # In pieces, the sparse view would be stored dense.
+        require(
+            in_files <= MAX_CELLS_BESIDE_SPARSE,
+            f"Beside a sparse view, the other files are read whole. They have {in_files:,} cells, "
+            f"and {MAX_CELLS_BESIDE_SPARSE:,} is the limit. Fit a sample of the rows.",
+        )
+        return 0
 
     def pieces(self, *, whole: bool = False) -> Iterator[Piece]:
         """Every row, in order: in pieces of bounded size, or `whole` in one."""

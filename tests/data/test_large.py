@@ -262,3 +262,11 @@ def test_encode_ends_quietly_when_its_reader_does(fit, shop, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_huge_file_beside_a_sparse_view_is_refused_unread(tmp_path):
+    sparse.save_npz(tmp_path / "words.npz", sparse.eye_array(150, format="coo"))
+    np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", np.float32, (3_000_000, 100))
+    data = RBMDataModule(tmp_path / "rows.npy", views={"words": {"file": tmp_path / "words.npz"}})
+    with pytest.raises(InputError, match="300,000,000 cells, and 200,000,000 is the limit"):
+        data.source  # noqa: B018

@@ -1,5 +1,8 @@
+import pytest
 import torch
+from lightning.pytorch.plugins import MixedPrecision
 
+from lightning_rbm import MCAE, RBMDataModule
 from lightning_rbm.models.descent import LeanAdam
 
 
@@ -16,3 +19,15 @@ def test_lean_adam_is_torchs_adam():
         return [weight, bias, late], optimizer.state_dict()["state"]
 
     torch.testing.assert_close(trained(LeanAdam), trained(torch.optim.Adam), atol=0, rtol=0)
+
+
+def test_a_gradient_scaler_leaves_the_weights_as_they_were(trainer, shop):
+    def trained(scale):
+        scaler = torch.amp.GradScaler("cpu", init_scale=scale)
+        model = MCAE(3, epochs=1, seed=0)
+        run = trainer(plugins=MixedPrecision("16-mixed", "cpu", scaler))
+        run.fit(model, RBMDataModule(shop, "label"))
+        assert model.scores["nmi"] > 0.8
+        return list(model.parameters())
+
+    torch.testing.assert_close(trained(1024), trained(1), atol=0, rtol=0)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities import move_data_to_device
 from scipy import sparse
 
 import lightning_rbm
@@ -16,7 +17,7 @@ from lightning_rbm.data import graph, neighbours
 from lightning_rbm.models import replay
 from lightning_rbm.schema import matrices
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 PAPER = {"layerwise": True, "blocks": "partitions", "hidden_sizes": ["input"] * 2}
 MODELS = {
@@ -52,6 +53,25 @@ def score(model):
     return model.scores.get("nmi", model.scores.get("accuracy"))
 
 
+@pytest.mark.parametrize("short", [None, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_a_step_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, name, short):
+    """The meta device has shapes and types but no values, so this needs no GPU."""
+    model = MODELS[name]()
+    model.epochs = 1
+    fit(model, shop, label="label", views=shop_views if model.supervised else None)
+    batch = model.data.rows[next(iter(model.data.train_dataloader().sampler))]
+    model.to("meta")
+    model._short, model._generator = short, None
+    model._pair_weights = move_data_to_device(getattr(model, "_pair_weights", None), "meta")
+    model.data.column_groups = move_data_to_device(vars(model.data).get("column_groups"), "meta")
+    gradients, curves = model.gradients(move_data_to_device(batch, "meta"))
+    assert len(gradients) >= 3
+    for parameter, gradient in gradients.items():
+        assert (gradient.shape, gradient.dtype) == (parameter.shape, parameter.dtype)
+    assert all(values.is_meta for values in [*gradients.values(), *curves.values()])
+
+
 class NoWaiting(Callback):
     """From the end of one step to the end of the next, once the step is recorded."""
 
@@ -64,6 +84,7 @@ class NoWaiting(Callback):
         self.checked += watching
 
 
+@needs_a_gpu
 @pytest.mark.parametrize("name", MODELS)
 def test_a_step_never_waits_for_the_gpu(on_gpu, name):
     try:
@@ -74,6 +95,7 @@ def test_a_step_never_waits_for_the_gpu(on_gpu, name):
     assert score(model) > 0.8
 
 
+@needs_a_gpu
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("name", ["chains", "paper", "pcrbm"])
 def test_a_recorded_step_is_the_plain_step(on_gpu, name, precision, monkeypatch):
@@ -84,6 +106,7 @@ def test_a_recorded_step_is_the_plain_step(on_gpu, name, precision, monkeypatch)
     assert score(recorded) > 0.8
 
 
+@needs_a_gpu
 def test_a_fit_resumes_on_either_device(on_gpu, trainer, shop, tmp_path):
     saving = ModelCheckpoint(tmp_path, filename="half")
     with pytest.warns(UserWarning, match="1 of 2 layers"):
@@ -95,6 +118,7 @@ def test_a_fit_resumes_on_either_device(on_gpu, trainer, shop, tmp_path):
     assert score(on_cpu) > 0.8
 
 
+@needs_a_gpu
 def test_neighbours_are_searched_on_the_gpu(on_gpu, monkeypatch):
     def watched(space, *args):
         devices.append(space.points.device.type)
@@ -111,6 +135,7 @@ def test_neighbours_are_searched_on_the_gpu(on_gpu, monkeypatch):
     assert (found[:, :, None] == truth[:, None]).any(2).float().mean() > 0.9
 
 
+@needs_a_gpu
 def test_sparse_rows_go_over_batch_by_batch(trainer, monkeypatch):
     monkeypatch.setattr(matrices, "PIECE_VALUES", 50_000)
     topics = np.arange(300) % 3
@@ -123,6 +148,7 @@ def test_sparse_rows_go_over_batch_by_batch(trainer, monkeypatch):
     assert score(model) > 0.9
 
 
+@needs_a_gpu
 @pytest.mark.parametrize("recipe", ["cluster", "classify"])
 def test_a_version_trained_on_a_gpu_is_served_without_one(lightning, shop, shop_file, recipe):
     options = ["--data.label=label", "--model.epochs=2", "--registry.name=m"]
