@@ -1,4 +1,3 @@
-import pytest
 import torch
 from lightning.pytorch.plugins import MixedPrecision
 
