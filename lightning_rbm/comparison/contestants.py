@@ -11,13 +11,14 @@ from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.plan import Method, Task
 from lightning_rbm.data.dataset import RowSet
 from lightning_rbm.data.geometry import balanced, gather, visible_values
-from lightning_rbm.data.module import Needs
+from lightning_rbm.data.views import fit_schema
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.evaluation.metrics import Scores, agreement, classification_scores, label_scores
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.checkpoints import class_path, settings
 from lightning_rbm.models.quiet import fit_quietly
 from lightning_rbm.recipe_files import read_config
+from lightning_rbm.schema.schema import Schema
 
 _INNER_FOLDS = 5
 
@@ -103,14 +104,15 @@ class EstimatorMethod:
         self, case: Case, train: np.ndarray, usual: str
     ) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Every row, scaled as the training rows suggest. Term counts get tf-idf, as ours do."""
-        data = case.data(train, labelled=False)
-        data.prepare_to_fit(Needs("auto", False, None, 0))
+
+        def schema(**options: Any) -> Schema:
+            data = case.data(train, labelled=False, **options)
+            return fit_schema(data.source, data.columns, np.arange(len(train)), "auto", "range")
+
         scaling = self._method.scaling or {
-            view.name: "tfidf" if view.scaling == "tfidf" else usual for view in data.schema.views
+            view.name: "tfidf" if view.scaling == "tfidf" else usual for view in schema().views
         }
-        data = case.data(train, labelled=False, scaling=scaling)
-        data.prepare_to_fit(Needs("auto", False, None, 0))
-        rows = RowSet.in_memory(data.schema, case.table, case.labels)
+        rows = RowSet.in_memory(schema(scaling=scaling), case.table, case.labels)
         return gather(rows, torch.arange(len(rows)), visible_values), rows.present
 
 

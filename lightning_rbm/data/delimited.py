@@ -29,19 +29,8 @@ def parse_delimited(
 
     The `verbatim` columns (None for all) keep their spelling.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    lines = (line for number, line in enumerate(text, 1) if number not in layout.skip_lines)
-    top = list(islice(lines, HEAD_LINES))
-    require(
-        "\0" not in "".join(top), "there are NUL characters. If it is text, set --data.encoding."
-    )
-    require_width(max((max(map(line.count, _SEPARATORS)) for line in top), default=0))
-    separator = _separator(top, layout.separator)
-    rest: Iterator[str] = chain(top, lines)
-    if separator == " ":
-        rest = (line.replace("\t", " ").strip() + "\n" for line in rest)
-
-    top = []
+    rest, separator = _lines_and_separator(text, layout)
+    top: list[str] = []
     head = list(islice(_records(rest, separator, top), HEAD_LINES))
     header = find_header(head, layout)
     rest, top = chain(top, rest), []
@@ -69,6 +58,20 @@ def parse_delimited(
         frame = header.name(frame, n_rows, width)
         n_lines, n_rows, width = n_lines + len(piece), n_rows + len(frame), frame.shape[1]
         yield frame
+
+
+def _lines_and_separator(text: Iterable[str], layout: Layout) -> tuple[Iterator[str], str]:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    lines = (line for number, line in enumerate(text, 1) if number not in layout.skip_lines)
+    top = list(islice(lines, HEAD_LINES))
+    require(
+        "\0" not in "".join(top), "there are NUL characters. If it is text, set --data.encoding."
+    )
+    require_width(max((max(map(line.count, _SEPARATORS)) for line in top), default=0))
+    separator = _separator(top, layout.separator)
+    if separator == " ":
+        return (line.replace("\t", " ").strip() + "\n" for line in chain(top, lines)), separator
+    return chain(top, lines), separator
 
 
 def _parse(body: bytes, separator: str, header: Header, dtype: object, n_rows: int) -> pd.DataFrame:
