@@ -7,10 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+import yaml
+
 from lightning_rbm.cli.callbacks import COMMAND_KEY
 from lightning_rbm.errors import require
 from lightning_rbm.models import checkpoints
 from lightning_rbm.recipe_files import find_config, read_config
+
+# What a checkpoint remembers of the command, beside the model's own settings.
+_REMEMBERED = ("seed_everything", "data", "registry", "run")
+# The Trainer's options that change the weights. `num_nodes` does too, but needs its launcher.
+_ARITHMETIC, _HARDWARE = ("precision", "limit_train_batches"), ("accelerator", "devices")
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,15 @@ class Arguments:
     ordered: list[str]
     recipe: str
     checkpoint: dict[str, Any] | None
+
+
+def to_remember(config: str) -> dict[str, Any]:
+    """From a fit's whole configuration, in YAML."""
+    given = yaml.safe_load(config)
+    return {
+        "options": {key: given[key] for key in _REMEMBERED},
+        "trainer": {key: given["trainer"][key] for key in _ARITHMETIC + _HARDWARE},
+    }
 
 
 def arrange(command: str, args: Sequence[str]) -> Arguments:
@@ -56,6 +73,9 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
     record = checkpoint.get(COMMAND_KEY, {})
     model = {"class_path": stored["class_path"], "init_args": stored["settings"]}
     options = {"model": model, **record.get("options", {})}
+    if command == "fit" and (trainer := record.get("trainer")):
+        at_hand = trainer["accelerator"] == "cpu" or torch.cuda.is_available()
+        options["trainer"] = trainer if at_hand else {key: trainer[key] for key in _ARITHMETIC}
     if command == "predict" and "data" in options:
         options["data"] = options["data"] | {"label": None}
     ordered = [f"--config={json.dumps(options)}", *ordered, f"--ckpt_path={given.ckpt_path}"]

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 from jsonargparse import ArgumentError
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -16,7 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from mlflow.exceptions import MlflowException
 
 from lightning_rbm.cli import summary
-from lightning_rbm.cli.arguments import Arguments, arrange
+from lightning_rbm.cli.arguments import Arguments, arrange, to_remember
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint
 from lightning_rbm.cli.endings import conclude, marking_failure
 from lightning_rbm.cli.output import check_output, write_frames
@@ -41,8 +40,6 @@ _TRAINER_DEFAULTS = {
 }
 # MLflow's own number would hold a fit up for minutes once its server is gone.
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-# What a checkpoint remembers of the command, beside the model's own settings.
-_REMEMBERED = ("seed_everything", "data", "registry", "run")
 
 
 def run(command: str, args: Sequence[str]) -> None:
@@ -181,11 +178,8 @@ class TrainingCLI(LightningCLI):
         folder = Path(
             self._get(self.config, "trainer").default_root_dir or ".", "checkpoints", run.id
         )
-        options = {
-            key: value for key, value in yaml.safe_load(config).items() if key in _REMEMBERED
-        }
         self._last.path = folder / "last.ckpt"
-        self._last.record = {"run_id": run.id, "recipe": recipe, "options": options}
+        self._last.record = {"run_id": run.id, "recipe": recipe, **to_remember(config)}
         for callback in self.trainer.checkpoint_callbacks:
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 callback.dirpath = folder

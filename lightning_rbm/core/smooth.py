@@ -1,6 +1,8 @@
 """Exp-RBM units: any smooth increasing activation f."""
 
 import math
+from collections.abc import Callable
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -68,6 +70,10 @@ class SmoothUnits(Independent):
         """The convex conjugate of the log-partition function, as for any exponential family."""
         x = self.input_for(v)
         return (v * x).sum(1) - self.log_partition(x)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """The table moves with its model but keeps its type: in a shorter one, knots coincide."""
+        return super()._apply(lambda table: table.to(fn(table).device), recurse)
 
     def _interval_at(self, x: Tensor) -> Tensor:
         position = (x.detach().float().asinh() / _REACH + 1) * (_INTERVALS / 2)

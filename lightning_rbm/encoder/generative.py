@@ -4,13 +4,16 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.core.likelihood import log_normaliser
+from lightning_rbm.core.rbm import RBM
 from lightning_rbm.core.units import Bernoulli
 from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.encoder.network import Network
+from lightning_rbm.errors import InputError
 
 # More rounds drift towards whatever the decoder copies best.
 _FILLING_ROUNDS = 2
 _GIBBS_STEPS = 500
+_RUNAWAY = 1e8
 
 
 class Generative:
@@ -38,21 +41,11 @@ class Generative:
     def sample(self, n: int, generator: Generator) -> Tensor:
         network = self._network
         layers = [stack.layers[0] for stack in network.views.values()]
+        values = None
         if network.decoder is None or self._is_one_rbm:
-            (layer,) = layers
-            start = layer.hidden.mean(layer.hidden_bias.new_zeros(n, layer.hidden.size))
-            visible = layer.gibbs(start, _GIBBS_STEPS, generator)
-            # Real values end at their means: a variance of 1 is as wide as the data itself.
-            values = layer.gibbs(layer(visible), 1, generator, "discrete")
-        else:
-            means, noise = network.decoder.typical.draw(n, generator)
-            parts = zip(layers, self._by_view(means).values(), strict=True)
-            values = torch.cat(
-                [layer.visible.draw_discrete(part, generator) for layer, part in parts], 1
-            )
-            values = values + noise * torch.cat(
-                [layer.visible.real_valued() for layer in layers]
-            ).to(noise)
+            values = torch.cat([_chains_end(layer, n, generator) for layer in layers], 1)
+        if values is None or not (values.abs() < _RUNAWAY).all():
+            values = self._around_typical_rows(layers, n, generator)
         unknown = torch.full((n, len(network.schema.columns)), torch.nan, dtype=torch.float64)
         return self._unscale(values, unknown)
 
@@ -77,6 +70,18 @@ class Generative:
     @property
     def _is_one_rbm(self) -> bool:
         return len(self._network.views) == len(self._network.hidden_sizes) == 1
+
+    def _around_typical_rows(self, layers: list[RBM], n: int, generator: Generator) -> Tensor:
+        if (decoder := self._network.decoder) is None:
+            raise InputError(
+                "This RBM has no samples: its Gibbs chains grow without bound, as they can when "
+                "neither side's units have one. Train it with bernoulli hidden units."
+            )
+        means, noise = decoder.typical.draw(n, generator)
+        parts = zip(layers, self._by_view(means).values(), strict=True)
+        values = [layer.visible.draw_discrete(part, generator) for layer, part in parts]
+        real_valued = torch.cat([layer.visible.real_valued() for layer in layers])
+        return torch.cat(values, 1) + noise * real_valued.to(noise)
 
     def _log_normaliser(self, view: str) -> float:
         layer = self._network.views[view].layers[0]
@@ -105,3 +110,10 @@ class Generative:
         scalers, known = self._network.scalers.values(), self._network.by_view(cells)
         parts = zip(scalers, self._by_view(values.cpu()).values(), known, strict=True)
         return torch.cat([scaler.invert(part, given) for scaler, part, given in parts], 1)
+
+
+def _chains_end(layer: RBM, n: int, generator: Generator) -> Tensor:
+    start = layer.hidden.mean(layer.hidden_bias.new_zeros(n, layer.hidden.size))
+    visible = layer.gibbs(start, _GIBBS_STEPS, generator)
+    # Real values end at their means: a variance of 1 is as wide as the data itself.
+    return layer.gibbs(layer(visible), 1, generator, "discrete")

@@ -1,6 +1,7 @@
 """This package's part of a Lightning checkpoint, and the terms on which a fit resumes."""
 
 import json
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,6 +94,22 @@ def require_same_fit(
             f"The fit cannot resume from this checkpoint: {'; '.join(changes)}. A resume may "
             "raise the Trainer's cap and change nothing else."
         )
+
+
+def arithmetic(trainer: Trainer) -> dict[str, Any]:
+    """What the weights depend on beside the data and the settings. A resume may change it."""
+    return {
+        "the precision": trainer.precision,
+        "the number of processes": trainer.world_size,
+        "the device": trainer.strategy.root_device.type,
+    }
+
+
+def warn_of_other_arithmetic(stored: Mapping[str, Any], trainer: Trainer) -> None:
+    changes = _changes("", stored.get("arithmetic", {}), arithmetic(trainer))
+    if changes and trainer.is_global_zero:
+        message = f"The weights will differ from an unbroken fit's: {'; '.join(changes)}."
+        warnings.warn(message, stacklevel=1)
 
 
 def _changes(prefix: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

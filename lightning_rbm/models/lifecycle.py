@@ -208,6 +208,7 @@ class EncoderModule(LightningModule, ABC):
             "trained_layers": self.trained_layers,
             "scores": self.scores if self.finished else {},
             "collapse": self.collapse,
+            "arithmetic": checkpoints.arithmetic(self.trainer),
             "training": self.training_state(),
         }
 
@@ -223,6 +224,7 @@ class EncoderModule(LightningModule, ABC):
         resuming = self._trainer is not None and self.trainer.state.fn == "fit"
         if resuming:
             self.prepare_to_resume(self.data, checkpoint)
+            checkpoints.warn_of_other_arithmetic(stored, self.trainer)
             checkpoints.close_finished_epoch(checkpoint)
         tensors = with_prefix(checkpoint["state_dict"], "encoder.")
         self.seed = stored["seed"]

@@ -9,9 +9,11 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 import lightning_rbm
+from lightning_rbm.cli.callbacks import COMMAND_KEY
 from lightning_rbm.recipe_files import RECIPES
 from lightning_rbm.tracking.store import Store
 
@@ -113,18 +115,36 @@ def test_validate_and_test_print_the_fits_scores_and_open_no_run(fit_shop, light
     assert len(runs(store)) == 1
 
 
+@pytest.mark.parametrize(
+    "options", [[], ["--trainer.precision=bf16-mixed", "--trainer.limit_train_batches=20"]], ids=str
+)
 def test_a_resume_keeps_its_run_and_ends_as_an_unbroken_fit(
-    fit_shop, lightning, refused, store, shop
+    fit_shop, lightning, refused, store, shop, options
 ):
-    unbroken = lightning_rbm.load(printed("Model", fit_shop("cluster")))
+    unbroken = lightning_rbm.load(printed("Model", fit_shop("cluster", *options)))
     checkpoint = (
         "--ckpt_path",
-        printed("Checkpoint", fit_shop("cluster", "--trainer.max_epochs", 1)),
+        printed("Checkpoint", fit_shop("cluster", *options, "--trainer.max_epochs", 1)),
     )
     assert "eta was 0.03 and is now 0.5" in refused("fit", *checkpoint, "--model.eta", 0.5)
     resumed = lightning_rbm.load(printed("Model", lightning("fit", *checkpoint)))
     np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
     assert [run.info.status for run in runs(store)] == ["FINISHED"] * 2
+
+
+@pytest.mark.parametrize(("accelerator", "devices"), [("cpu", 2), ("gpu", 1)])
+def test_a_resume_takes_the_devices_of_its_fit_if_it_can(
+    fit_shop, lightning, capsys, monkeypatch, accelerator, devices
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    path = printed("Checkpoint", fit_shop("cluster"))
+    checkpoint = torch.load(path)
+    checkpoint[COMMAND_KEY]["trainer"] |= {"accelerator": accelerator, "devices": 2}
+    torch.save(checkpoint, path)
+    with pytest.raises(SystemExit, match="0"):
+        lightning("fit", "--ckpt_path", path, "--print_config")
+    trainer = yaml.safe_load(capsys.readouterr().out)["trainer"]
+    assert (trainer["accelerator"], trainer["devices"]) == ("cpu", devices)
 
 
 def test_the_environment_names_the_store(fit_shop, store, empty_store, tmp_path, monkeypatch):

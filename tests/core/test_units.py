@@ -100,3 +100,7 @@ def test_a_tabulated_activation_is_the_activation(name, x):
         torch.testing.assert_close(
             units.mean(inputs), units.activation(inputs), atol=1e-5, rtol=1e-5
         )
+
+
+def test_a_model_cast_to_a_short_type_keeps_its_activation(x):
+    torch.testing.assert_close(Tanh(6).bfloat16().mean(x), x.tanh(), atol=1e-5, rtol=0)

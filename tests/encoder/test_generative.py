@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_rbm import RBMTransformer
+from lightning_rbm import InputError, McrGRBM, RBMTransformer
 from lightning_rbm.recipe_files import RECIPES, read_config
 
 COLUMNS = ["spend", "visits", "age", "member", "region"]
@@ -77,3 +77,22 @@ def test_scores_are_log_probabilities(n_components, tolerance):
     every_row = np.array(list(product((0.0, 1.0), repeat=6)))
     assert np.exp(model.score_samples(every_row)).sum() == pytest.approx(1, abs=tolerance)
     assert model.score_samples(rows).mean() > -6 * np.log(2) + 1
+
+
+def test_a_plain_rbm_for_each_view_is_sampled(shop, shop_views):
+    model = RBMTransformer(8, max_epochs=2, data_options={"views": shop_views}, random_state=0)
+    samples = model.fit(shop).encoder_.sample(20, seed=0)
+    assert list(samples) == model.encoder_.schema.columns
+    assert not samples.isna().any(axis=None)
+    assert (samples[NUMBERS].std() > 0).all()
+
+
+def test_chains_that_run_away_give_typical_rows_or_a_message(fit, shop):
+    model = McrGRBM(3, epochs=2, hidden_sizes=[8], hidden_units="softplus", seed=0)
+    encoder = fit(model, shop[NUMBERS]).encoder
+    encoder.views["all"].layers[0].weight.data.fill_(2)
+    samples = encoder.sample(500, seed=0)
+    assert ((samples.mean() - shop[NUMBERS].mean()).abs() < shop[NUMBERS].std() / 2).all()
+    encoder.decoder = None
+    with pytest.raises(InputError, match="grow without bound"):
+        encoder.sample(5, seed=0)

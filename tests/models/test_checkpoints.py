@@ -119,3 +119,9 @@ def test_a_finished_fit_keeps_the_curve_that_chose_its_count(saved):
     model = MCAE(**SHORT)
     restored = MCAE.load_from_checkpoint(saved(model))
     assert restored.count_curve == model.count_curve != {}
+
+
+def test_a_resume_in_another_precision_says_so(saved, trainer, shop):
+    path = saved(MODELS["joint"](), max_epochs=1, precision="bf16-mixed")
+    with pytest.warns(UserWarning, match="the precision was bf16-mixed and is now 32-true"):
+        trainer().fit(MODELS["joint"](), RBMDataModule(shop, label="label"), ckpt_path=path)
