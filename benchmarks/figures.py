@@ -86,4 +86,6 @@ def _processor() -> str:
     about = Path("/proc/cpuinfo")
     found = about.exists() and re.search(r"model name\s*: (.*)", about.read_text())
     name = found[1] if found else platform.processor()
-    return " ".join(re.sub(r"\((R|TM)\)|Processor|CPU|@", "", name).split())
+    words = re.sub(r"\((R|TM)\)|Processor|CPU|@", "", name).split()
+    # A virtual machine may give every generation the same name.
+    return " ".join([*words, torch.backends.cpu.get_cpu_capability()])

@@ -1,7 +1,6 @@
 """Training and encoding, each beside its peers in the same run."""
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -125,17 +124,18 @@ def penalty(_: argparse.Namespace) -> Iterator[Figure]:
     plans: dict[str, dict[str, Any]] = {"plain": {"blocks": "none"}}
     plans |= {f"{n * n:,}": {"row_groups": n, "column_groups": n} for n in (2, 10, 100)}
     watches = {name: StepTimes() for name in plans}
-    for _turn in range(5):
+    for _turn in range(20):
         for name, plan in plans.items():
-            model = McrRBM(2, epochs=4, block_rows=1000, seed=0, **plan)
+            model = McrRBM(2, epochs=2, block_rows=1000, seed=0, **plan)
             fit_quietly(model, RBMDataModule(rows), callbacks=watches[name])
-    steps = {name: 1000 * statistics.median(watch.times) for name, watch in watches.items()}
+    steps = {name: 1000 * np.array(watch.times) for name, watch in watches.items()}
     plain = steps.pop("plain")
     yield Figure(
         f"The paper's penalty, {' / '.join(steps)} blocks",
-        f"{' / '.join(f'{step:.2f}' for step in steps.values())} ms a step",
-        f"a plain step {plain:.2f} ms",
-        " / ".join(f"{step / plain - 1:+.0%}" for step in steps.values()),
+        f"{' / '.join(f'{np.median(step):.2f}' for step in steps.values())} ms a step",
+        f"a plain step {np.median(plain):.2f} ms",
+        # Turn by turn, as a shared machine's pace drifts by more than the penalty costs.
+        " / ".join(f"{np.median(step / plain) - 1:+.0%}" for step in steps.values()),
     )
 
 
