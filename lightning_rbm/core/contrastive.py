@@ -35,7 +35,10 @@ class Phase:
         return self.hidden.to(self.dtype)
 
     def add_slope(self, slope: Tensor, weight: float = 1.0) -> None:
-        self.slope = slope * weight if self.slope is None else self.slope.add_(slope, alpha=weight)
+        if self.slope is not None:
+            self.slope = self.slope.add(slope, alpha=weight)
+        else:
+            self.slope = slope if weight == 1 else slope * weight
 
 
 class Contrast(NamedTuple):

@@ -27,32 +27,42 @@ class ColumnGroups(NamedTuple):
         return cls(groups, groups.bincount())
 
 
-def block_penalty(
-    hidden: Tensor, row_groups: Tensor, column_groups: ColumnGroups | None, present: Tensor
-) -> Term:
+class BlockPenalty:
     """The MC-AE paper's C(h): the squared distance of every cell from its block's centre.
 
     With `column_groups` a block has one centre (Eq. 9). Without, each hidden unit has its own
-    centre within a row group (Eq. 18).
+    centre within a row group (Eq. 18). The slope comes times `weight`, which spares a pass over it.
     """
-    weight = present.to(hidden.dtype)[:, None]
-    if column_groups is None:
-        centres = _group_means(hidden, row_groups, weight)
-    else:
-        columns = column_groups.of_unit.expand_as(hidden)
-        sums = hidden.new_zeros(len(hidden), len(column_groups.sizes))
-        by_group = sums.scatter_add_(1, columns, hidden).div_(column_groups.sizes)
-        centres = _group_means(by_group, row_groups, weight).gather(1, columns)
-    # A centre minimises its block's sum of squares, so no gradient passes through it.
-    slope = centres.sub_(hidden).mul_(-2 * weight)
-    return Term(slope.view(-1).dot(slope.view(-1)) / 4, slope)
 
+    def __init__(
+        self, row_groups: Tensor, column_groups: ColumnGroups | None, present: Tensor, weight: float
+    ) -> None:
+        """`present` is 1 or 0 for each row, in the type of the hidden means."""
+        self._row_groups, self._column_groups, self._present = row_groups, column_groups, present
+        counts = torch.zeros_like(present).index_add_(0, row_groups, present).clamp_(min=1)
+        # Each cell's share in its centre.
+        self._shares = (present / counts.index_select(0, row_groups)).unsqueeze(1)
+        if column_groups is not None:
+            self._shares = self._shares / column_groups.sizes
+        self._steepness = (-2 * weight * present).unsqueeze(1)
 
-def _group_means(values: Tensor, groups: Tensor, weight: Tensor) -> Tensor:
-    """For each row, the weighted mean of the rows in its group."""
-    counts = torch.zeros_like(weight).index_add_(0, groups, weight).clamp_(min=1)
-    parts = values * (weight / counts[groups])
-    return torch.zeros_like(values).index_add_(0, groups, parts).index_select(0, groups)
+    def __call__(self, hidden: Tensor) -> Term:
+        gaps = self._centres(hidden).sub_(hidden)
+        value = torch.linalg.vector_norm(gaps, dim=1).square_().dot(self._present)
+        # A centre minimises its block's sum of squares, so no gradient passes through it.
+        return Term(value, gaps.mul_(self._steepness))
+
+    def _centres(self, hidden: Tensor) -> Tensor:
+        if self._column_groups is None:
+            return self._over_row_groups(hidden * self._shares)
+        columns = self._column_groups.of_unit.expand_as(hidden)
+        sums = torch.zeros_like(self._shares).scatter_add_(1, columns, hidden)
+        return self._over_row_groups(sums.mul_(self._shares)).gather(1, columns)
+
+    def _over_row_groups(self, parts: Tensor) -> Tensor:
+        """For each row, the sum of the rows in its group."""
+        sums = torch.zeros_like(parts).index_add_(0, self._row_groups, parts)
+        return sums.index_select(0, self._row_groups)
 
 
 def pull_and_push(

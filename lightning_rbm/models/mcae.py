@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from lightning_rbm.core.conditionals import Sampling
-from lightning_rbm.core.penalties import block_penalty
+from lightning_rbm.core.penalties import BlockPenalty
 from lightning_rbm.data.blocks import sample_of
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.labels import UNLABELLED
@@ -97,9 +97,12 @@ class MCAE(RBMModule):
                 # Groups of visible columns apply to hidden units only if there are as many.
                 as_wide = len(groups.of_unit) == contrast.layer.hidden.size
                 columns = groups if as_wide and self.centres == "block" else None
+                penalty = BlockPenalty(
+                    batch.blocks, columns, present.to(contrast.data.dtype), (1 - self.eta) * scale
+                )
                 for phase in (contrast.data, contrast.reconstruction):
-                    value, slope = block_penalty(phase.codes, batch.blocks, columns, present)
-                    phase.add_slope(slope, (1 - self.eta) * scale)
+                    value, slope = penalty(phase.codes)
+                    phase.add_slope(slope)
                     values.append(value)
         return {"block_penalty": scale * torch.stack(values).sum()}
 

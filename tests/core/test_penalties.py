@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from lightning_rbm.core.penalties import (
+    BlockPenalty,
     ColumnGroups,
-    block_penalty,
     posterior_consistency,
     pull_and_push,
 )
@@ -71,10 +71,17 @@ def test_block_penalty(hidden, present, centres):
     groups = COLUMN_GROUPS if centres == "block" else torch.arange(5)
     columns = ColumnGroups.of(groups) if centres == "block" else None
     check(
-        lambda hidden: block_penalty(hidden, ROW_GROUPS, columns, present),
+        BlockPenalty(ROW_GROUPS, columns, present.double(), 1),
         lambda hidden: slow_block_penalty(hidden[present], ROW_GROUPS[present], groups),
         hidden,
     )
+
+
+@pytest.mark.parametrize("weight", [0, 0.3])
+def test_the_block_penalty_weighs_its_slope_but_not_its_value(hidden, present, weight):
+    arguments = ROW_GROUPS, ColumnGroups.of(COLUMN_GROUPS), present.double()
+    value, slope = BlockPenalty(*arguments, 1)(hidden)
+    torch.testing.assert_close(BlockPenalty(*arguments, weight)(hidden), (value, weight * slope))
 
 
 @pytest.mark.parametrize("push", [1, 0.5, 0])
@@ -89,7 +96,7 @@ def test_pull_and_push(hidden, present, push):
 def test_the_push_makes_collapse_costly_where_the_paper_rewards_it():
     blocks, present = torch.arange(4).repeat_interleave(2), torch.ones(8, dtype=torch.bool)
     apart, collapsed = 4 * torch.eye(4)[blocks], torch.ones(8, 4)
-    assert block_penalty(collapsed, blocks, None, present).value == 0
+    assert BlockPenalty(blocks, None, present.float(), 1)(collapsed).value == 0
     assert pull_and_push(apart, blocks, 4, present).value < 0.1
     assert pull_and_push(collapsed, blocks, 4, present).value == pytest.approx(
         torch.tensor(4.0).log()
