@@ -168,16 +168,20 @@ def letter(options: argparse.Namespace) -> Iterator[Figure]:
         scaled = StandardScaler().fit_transform(rows).astype(np.float32)
         found["ClustPy's IDEC"] = IDEC(26, random_state=0).fit(scaled).labels_
 
+    def against(peer: str) -> Figure:
+        told = [
+            f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, found[name]):.3f}"
+            for name in ("ours", peer)
+        ]
+        ratio = f"{times[peer] / times['ours']:.1f}x"
+        return Figure(f"`cluster` on letter, against {peer}", *told, ratio)
+
     works = {"ours": partial(ours, table), "UMAP + k-means": partial(umap, table)}
     in_turns(works, 1)  # numba compiles.
-    times = in_turns(works, 3) | in_turns({"ClustPy's IDEC": partial(idec, table)}, 1)
-    told = {
-        name: f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, clusters):.3f}"
-        for name, clusters in found.items()
-    }
-    for peer in list(times)[1:]:
-        ratio = f"{times[peer] / times['ours']:.1f}x"
-        yield Figure(f"`cluster` on letter, against {peer}", told["ours"], told[peer], ratio)
+    times = in_turns(works, 3)
+    yield against("UMAP + k-means")
+    times["ClustPy's IDEC"] = seconds(partial(idec, table))
+    yield against("ClustPy's IDEC")
 
 
 def onnx(_: argparse.Namespace) -> Iterator[Figure]:
