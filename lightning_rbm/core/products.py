@@ -8,6 +8,8 @@ from torch import Tensor
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
+# On Intel's own processors MKL is the faster. An older torch does not name the processor.
+_IS_INTEL = "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
 # With fewer multiplications, the call costs more than it saves.
 _LEAST_WORK = 2**23
 # oneDNN needs a transposed copy of the left side, which only a wide right side repays.
@@ -18,6 +20,7 @@ def suits_onednn(rows: Tensor, width: int) -> bool:
     """Whether to use it for a product of these rows with a matrix of this width."""
     return (
         _HAS_ONEDNN
+        and not _IS_INTEL
         and rows.is_cpu
         and rows.numel() * width >= _LEAST_WORK
         and rows.dtype in (torch.float32, torch.bfloat16)

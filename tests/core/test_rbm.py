@@ -45,6 +45,7 @@ def any_product(request, monkeypatch):
     if request.param == "oneDNN":
         if not products._HAS_ONEDNN:
             pytest.skip("needs AVX-512")
+        monkeypatch.setattr(products, "_IS_INTEL", False)
         monkeypatch.setattr(products, "_LEAST_WORK", 0)
         monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
 
@@ -63,6 +64,13 @@ def gap(contrast):
     phases = contrast.data, contrast.negative
     data, model = (contrast.layer.free_energy(phase.visible).mean() for phase in phases)
     return data - model
+
+
+@pytest.mark.parametrize("is_intel", [False, True])
+def test_large_products_stay_with_mkl_only_on_intel(monkeypatch, is_intel):
+    monkeypatch.setattr(products, "_HAS_ONEDNN", True)
+    monkeypatch.setattr(products, "_IS_INTEL", is_intel)
+    assert products.suits_onednn(torch.zeros(100, 784), 500) is not is_intel
 
 
 def test_free_energy_sums_the_energy_over_hidden_states(generator):
