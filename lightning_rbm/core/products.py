@@ -9,7 +9,8 @@ _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 # On Intel's own processors MKL is the faster. An older torch does not name the processor.
-_IS_INTEL = "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+_PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+_IS_INTEL = "Intel" in _PROCESSOR.get("cpu_name", "")
 # With fewer multiplications, the call costs more than it saves.
 _LEAST_WORK = 2**23
 # oneDNN needs a transposed copy of the left side, which only a wide right side repays.
