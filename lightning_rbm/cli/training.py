@@ -25,7 +25,6 @@ from lightning_rbm.errors import InputError, TrainingError, require
 from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.quiet import quiet_libraries
-from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.logger import PatientLogger
 from lightning_rbm.tracking.registry import Registry
 from lightning_rbm.tracking.run import Run, RunOptions
@@ -132,11 +131,7 @@ class TrainingCLI(LightningCLI):
             self.trainer.fit(**kwargs)
             print("The trial run works. It opens no MLflow run, and registers nothing.")
             return
-        run = self._open_run()
-        with marking_failure(run, self._last.path):
-            self.trainer.fit(**kwargs)
-            options, registry = (self._get(self.config_init, key) for key in ("run", "registry"))
-            uri = conclude(self.model, run, options, registry, self._last.path.parent)
+        run, uri = self._fit_in_a_run(kwargs)
         if self.model.scores:
             print(summary.describe_scores(self.model.scores))
         saved = self._last.path if self._last.path.exists() else None
@@ -164,26 +159,31 @@ class TrainingCLI(LightningCLI):
         report = pd.concat(self.trainer.predict(**kwargs), ignore_index=True)
         write_frames([self.model.encoder.with_ids(report, source.table)], output)
 
-    def _open_run(self) -> Run:
-        store = Store()
-        config = without_passwords(self._parser("fit").dump(self.config["fit"], skip_none=False))
+    def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:
+        """The run, and its model's URI."""
+        options, registry = (self._get(self.config_init, key) for key in ("run", "registry"))
+        config = self._parser("fit").dump(self.config["fit"], skip_none=False)
         recipe = self._arguments.recipe or type(self.model).__name__
-        earlier = (self._arguments.checkpoint or {}).get(COMMAND_KEY)
-        run = earlier and Run.reopen(store, earlier["run_id"])
-        run = run or Run.start(
-            store, self._get(self.config_init, "run"), recipe, self.model, config
-        )
-        self.trainer.loggers = [PatientLogger(store, run.id), *self.trainer.loggers]
+        store, earlier = Store(), (self._arguments.checkpoint or {}).get(COMMAND_KEY)
+        reopened = earlier and Run.reopen(store, earlier["run_id"])
+        run = reopened or Run.start(store, options, recipe, self.datamodule.source)
+        folder = self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **to_remember(config)})
+        with marking_failure(run, self._last.path):
+            if not reopened:
+                run.describe(recipe, self.model, config)
+            self.trainer.loggers = [PatientLogger(store, run.id), *self.trainer.loggers]
+            self.trainer.fit(**arguments)
+            return run, conclude(self.model, run, options, registry, folder)
 
-        folder = Path(
-            self._get(self.config, "trainer").default_root_dir or ".", "checkpoints", run.id
-        )
-        self._last.path = folder / "last.ckpt"
-        self._last.record = {"run_id": run.id, "recipe": recipe, **to_remember(config)}
+    def _keep_checkpoints(self, record: dict[str, Any]) -> Path:
+        """In the run's own folder, which is returned."""
+        root = self._get(self.config, "trainer").default_root_dir or "."
+        folder = Path(root, "checkpoints", record["run_id"])
+        self._last.path, self._last.record = folder / "last.ckpt", record
         for callback in self.trainer.checkpoint_callbacks:
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 callback.dirpath = folder
-        return run
+        return folder
 
 
 def _as_list(option: Any) -> list[Any]:

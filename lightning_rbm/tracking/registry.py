@@ -1,7 +1,8 @@
 """Logging an encoder as an MLflow model, and registering it."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -9,12 +10,15 @@ from tempfile import TemporaryDirectory
 
 import mlflow
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+from mlflow.models.model import ModelInfo
 
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.evaluation.markdown import escape
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.store import Store
+from lightning_rbm.tracking.store import STORE_ERRORS, Store
+from lightning_rbm.tracking.versions import add_version
 
 _PACKAGE = Path(__file__).parents[1]
 # The model carries this package's code, so it needs only what the encoder imports.
@@ -63,18 +67,52 @@ def register(
     )
     registry, store = Registry(name, alias), Store(tracking_uri)
     try:
-        run_id = run_id or store.client.create_run(store.experiment_id()).info.run_id
-        return publish(encoder, store, run_id, registry)
+        if run_id is not None:
+            return publish(encoder, store, run_id, registry)
+        with _new_run(store) as run_id:
+            return publish(encoder, store, run_id, registry)
     except MlflowException as error:
         raise InputError(without_passwords(f"MLflow: {error.message}")) from None
 
 
 def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> str:
     """Log the encoder to the run, register it if it has a name, and return its URI."""
-    with TemporaryDirectory() as scratch, store.as_default(), mlflow.start_run(run_id, nested=True):
+    # Even a client with a store of its own looks a version's model up in the global one.
+    with store.as_default():
+        logged = _log(encoder, store, run_id)
+        # The version comes last, so that nothing can fail once it is there.
+        if run_id != ((active := mlflow.active_run()) and active.info.run_id):
+            store.client.set_terminated(run_id)
+        if registry.name is None:
+            return logged.model_uri
+        number = add_version(store, registry.name, registry.alias, logged, _describe(encoder))
+    return f"models:/{registry.name}/{number}"
+
+
+@contextmanager
+def _new_run(store: Store) -> Iterator[str]:
+    run_id = store.client.create_run(store.experiment_id()).info.run_id
+    try:
+        yield run_id
+    except BaseException:
+        with suppress(*STORE_ERRORS):
+            store.client.set_terminated(run_id, "FAILED")
+        raise
+
+
+def _log(encoder: Encoder, store: Store, run_id: str) -> ModelInfo:
+    """Not by `start_run`, which refuses a run outside the caller's `set_experiment`."""
+    run = store.client.get_run(run_id)
+    model = store.client.create_logged_model(
+        run.info.experiment_id, "encoder", run_id, params=run.data.params
+    )
+    with TemporaryDirectory() as scratch:
         encoder.save(Path(scratch, "encoder"))
-        logged = mlflow.pyfunc.log_model(
-            name="encoder",
+        return Model.log(
+            None,
+            mlflow.pyfunc,
+            run_id=run_id,
+            model_id=model.model_id,
             python_model=str(_PACKAGE / "tracking" / "pyfunc.py"),
             artifacts={"encoder": str(Path(scratch, "encoder"))},
             code_paths=[str(_PACKAGE)],
@@ -82,32 +120,9 @@ def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> 
             # A signature would refuse integers for floats, and arrays; the schema checks instead.
             signature=False,
         )
-    if registry.name is None:
-        return logged.model_uri
-    with store.lock():
-        try:
-            store.client.create_registered_model(registry.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        number = store.client.create_model_version(
-            registry.name,
-            logged.model_uri,
-            run_id,
-            description=_description(encoder),
-            model_id=logged.model_id,
-        ).version
-        try:
-            if registry.alias is not None:
-                store.client.set_registered_model_alias(registry.name, registry.alias, number)
-        except BaseException:
-            with suppress(MlflowException):
-                store.client.delete_model_version(registry.name, number)
-            raise
-    return f"models:/{registry.name}/{number}"
 
 
-def _description(encoder: Encoder) -> str:
+def _describe(encoder: Encoder) -> str:
     """In place of a signature, for the version's page."""
     reads = f"Reads the columns {listing(encoder.schema.columns, limit=30)}."
     gives = f"Gives {encoder.n_codes} codes"

@@ -12,11 +12,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
+from lightning_rbm.data.source import Source
 from lightning_rbm.models.checkpoints import settings
 from lightning_rbm.models.lifecycle import EncoderModule
 from lightning_rbm.models.mcae import MCAE
 from lightning_rbm.tracking.artifacts import write_artifacts
-from lightning_rbm.tracking.store import Store
+from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.store import Store, despite_a_race
 
 
 @dataclass
@@ -42,28 +44,13 @@ class Run:
         self.name = store.client.get_run(run_id).info.run_name
 
     @classmethod
-    def start(
-        cls, store: Store, options: RunOptions, recipe: str, model: EncoderModule, config: str
-    ) -> "Run":
-        """`config` is the resolved YAML, which holds whatever a parameter is too short for."""
-        source = model.data.source
-        data_name = Path(source.name).name[:100]
-        run_id = store.client.create_run(
+    def start(cls, store: Store, options: RunOptions, recipe: str, source: Source) -> "Run":
+        run = store.client.create_run(
             store.experiment_id(options.experiment),
-            run_name=options.name or f"{recipe} on {data_name}",
+            run_name=options.name or f"{recipe} on {_short_name(source)}",
             tags={"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__},
-        ).info.run_id
-        store.client.log_text(run_id, config, "config.yaml")
-        store.client.log_batch(run_id, params=_parameters(recipe, model))
-        dataset = Dataset(
-            name=data_name,
-            digest=source.fingerprint,
-            source_type="local",
-            source=json.dumps({"uri": source.name}),
-            profile=json.dumps({"num_rows": source.n_rows}),
         )
-        store.client.log_inputs(run_id, [DatasetInput(dataset)])
-        return cls(store, run_id)
+        return cls(store, run.info.run_id)
 
     @classmethod
     def reopen(cls, store: Store, run_id: str) -> "Run | None":
@@ -75,6 +62,20 @@ class Run:
             return None
         store.client.update_run(run_id, status="RUNNING")
         return cls(store, run_id)
+
+    def describe(self, recipe: str, model: EncoderModule, config: str) -> None:
+        """`config` is the resolved YAML, which holds whatever a parameter is too short for."""
+        client, source = self.store.client, model.data.source
+        client.log_text(self.id, without_passwords(config), "config.yaml")
+        client.log_batch(self.id, params=_parameters(recipe, model))
+        dataset = Dataset(
+            name=_short_name(source),
+            digest=source.fingerprint,
+            source_type="local",
+            source=json.dumps({"uri": source.name}),
+            profile=json.dumps({"num_rows": source.n_rows}),
+        )
+        despite_a_race(lambda: client.log_inputs(self.id, [DatasetInput(dataset)]))
 
     def report(self, model: EncoderModule, options: RunOptions) -> None:
         """What is known only once the fit is over."""
@@ -94,6 +95,10 @@ class Run:
 
     def end(self, status: str) -> None:
         self.store.client.set_terminated(self.id, status)
+
+
+def _short_name(source: Source) -> str:
+    return Path(source.name).name[:100]
 
 
 def _parameters(recipe: str, model: EncoderModule) -> list[Param]:

@@ -2,13 +2,14 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 
 from lightning_rbm.errors import InputError, require
@@ -16,15 +17,20 @@ from lightning_rbm.tracking.location import database_file, tracking_uri, without
 
 STORE_ERRORS = (MlflowException, OSError)
 
-_GLOBAL_STORE = threading.Lock()
+Result = TypeVar("Result")
+
+_GLOBAL_STORE = threading.RLock()
+# How MLflow reports an insert that another process made first.
+_CONFLICTS = ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST")
 _PROBE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 
 
 class Store:
     def __init__(self, uri: str | None = None, *, create: bool = True) -> None:
-        if uri is None and mlflow.is_tracking_uri_set():
-            uri = mlflow.get_tracking_uri()
-        self.uri = tracking_uri(uri)
+        with _GLOBAL_STORE:  # Another thread may have made its own store the default for a while.
+            if uri is None and mlflow.is_tracking_uri_set():
+                uri = mlflow.get_tracking_uri()
+            self.uri = tracking_uri(uri)
         self._file = database_file(self.uri)
         if self._file and not self._file.exists():
             require(
@@ -43,16 +49,12 @@ class Store:
             raise InputError(without_passwords(message)) from None
 
     def lock(self) -> AbstractContextManager[Any]:
-        """Held around whatever creates tables, experiments or versions in an SQLite file."""
+        """Held around whatever creates tables or versions in an SQLite file."""
         return FileLock(f"{self._file}.lock") if self._file else nullcontext()
 
     def experiment_id(self, name: str | None = None) -> str:
         name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning_rbm"
-        with self.lock():
-            experiment = self.client.get_experiment_by_name(name)
-            if experiment is None:
-                folder = (self._file.parent / "mlartifacts").as_uri() if self._file else None
-                return self.client.create_experiment(name, artifact_location=folder)
+        experiment = despite_a_race(lambda: self._experiment(name))
         require(
             experiment.lifecycle_stage == "active",
             f"The experiment {name!r} is deleted, but keeps its name. Give another in "
@@ -61,21 +63,38 @@ class Store:
         return experiment.experiment_id
 
     def download(self, uri: str, folder: str) -> str:
-        with _GLOBAL_STORE, self.as_default():
+        with self.as_default():
             return mlflow.artifacts.download_artifacts(uri, dst_path=folder)
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
         """For those of MLflow's functions that know only the global store."""
-        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        from_environment = os.environ.get("MLFLOW_TRACKING_URI")
-        mlflow.set_tracking_uri(self.uri)
-        try:
-            yield
-        finally:
-            mlflow.set_tracking_uri(None if before == from_environment else before)  # type: ignore[arg-type]
-            if from_environment is not None:
-                os.environ["MLFLOW_TRACKING_URI"] = from_environment
+        with _GLOBAL_STORE:
+            before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+            from_environment = os.environ.get("MLFLOW_TRACKING_URI")
+            mlflow.set_tracking_uri(self.uri)
+            try:
+                yield
+            finally:
+                mlflow.set_tracking_uri(None if before == from_environment else before)  # type: ignore[arg-type]
+                if from_environment is not None:
+                    os.environ["MLFLOW_TRACKING_URI"] = from_environment
+
+    def _experiment(self, name: str) -> Experiment:
+        if experiment := self.client.get_experiment_by_name(name):
+            return experiment
+        folder = (self._file.parent / "mlartifacts").as_uri() if self._file else None
+        return self.client.get_experiment(self.client.create_experiment(name, folder))
+
+
+def despite_a_race(find_or_insert: Callable[[], Result]) -> Result:
+    """No lock reaches other machines, but whoever loses a race finds the row at a second try."""
+    try:
+        return find_or_insert()
+    except MlflowException as error:
+        if error.error_code not in _CONFLICTS:
+            raise
+    return find_or_insert()
 
 
 @contextmanager

@@ -6,12 +6,15 @@ import os
 import re
 import shlex
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 from lightning import Trainer
 from mlflow import MlflowClient, MlflowException
+from sqlalchemy import Engine, event
 
 import lightning_rbm
 from lightning_rbm.cli import callbacks, main, output
@@ -83,6 +86,33 @@ def test_eight_fits_at_once_on_a_new_store(command, tmp_path, monkeypatch):
     versions = Store().client.search_model_versions("name = 'm'")
     assert sorted(int(version.version) for version in versions) == list(range(1, 9))
     assert len({version.run_id for version in versions}) == 8
+
+
+@pytest.mark.parametrize("table", ["experiments", "datasets", "registered_model_aliases"])
+def test_a_fit_that_loses_the_race_for_a_row_goes_on(table, command, lightning, store):
+    """MLflow looks for these rows and then inserts them. Here a rival comes between the two."""
+    raced = []
+
+    def rival(connection, cursor, statement, parameters, *_):
+        if statement.startswith(f"INSERT INTO {table} ") and not raced:
+            raced.append(table)
+            with closing(sqlite3.connect("mlflow.db")) as database, database:
+                database.execute(statement, parameters).fetchall()
+
+    event.listen(Engine, "before_cursor_execute", rival)
+    try:
+        lightning(*command, "--registry.alias=best")
+    finally:
+        event.remove(Engine, "before_cursor_execute", rival)
+    assert (raced, statuses(store)) == ([table], ["FINISHED"])
+    assert len(lightning_rbm.load("models:/m@best").classes) == 3
+
+
+def test_a_run_that_cannot_take_files_is_marked_before_training(command, refused, store):
+    Path("mlartifacts").write_text("a file where the folder should be")
+    assert "mlartifacts" in refused(*command)
+    assert statuses(store) == ["FAILED"]
+    assert not Path("checkpoints").exists()
 
 
 def test_a_store_that_is_lost_in_a_fit_costs_no_model(

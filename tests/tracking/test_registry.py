@@ -1,0 +1,99 @@
+"""Registering from a program that has MLflow settings, runs and threads of its own."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+from mlflow import MlflowClient, MlflowException
+from mlflow.tracking import fluent
+
+import lightning_rbm
+from lightning_rbm import InputError, McrGRBM
+from lightning_rbm.tracking.store import Store
+
+
+@pytest.fixture(scope="module")
+def encoder(fit):
+    return fit(McrGRBM(3, epochs=1, seed=0), "sklearn:iris").encoder
+
+
+@pytest.fixture
+def other_store(empty_store, tmp_path):
+    def other_store(name):
+        (tmp_path / name).mkdir()
+        return f"sqlite:///{shutil.copy(empty_store, tmp_path / name)}"
+
+    return other_store
+
+
+def only_run(store):
+    (run,) = store.client.search_runs([store.experiment_id()])
+    return run
+
+
+def test_a_store_can_be_named_in_the_call(encoder, other_store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    uri = other_store("my models")
+    assert lightning_rbm.register(encoder, "m", "best", tracking_uri=uri) == "models:/m/1"
+    rows = encoder.sample(5, seed=0)
+    loaded = lightning_rbm.load("models:/m@best", tracking_uri=uri)
+    np.testing.assert_array_equal(loaded.transform(rows), encoder.transform(rows))
+    assert only_run(Store(uri)).info.status == "FINISHED"
+    assert list(Path().iterdir()) == [Path("my models")]
+    assert not mlflow.is_tracking_uri_set()
+
+
+def test_threads_keep_to_their_own_stores(encoder, store, other_store):
+    uris = [other_store("a"), None, other_store("b"), None] * 2
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda uri: lightning_rbm.register(encoder, "m", tracking_uri=uri), uris))
+    counts = [len(Store(uri).client.search_model_versions()) for uri in uris[:3]]
+    assert counts == [2, 4, 2]
+    assert not mlflow.is_tracking_uri_set()
+
+
+def test_the_callers_experiment_and_run_are_left_as_they_are(encoder, store, monkeypatch):
+    # What `set_experiment` changes, so that it is restored.
+    monkeypatch.setattr(fluent, "_active_experiment_id", None)
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
+    with store.as_default():
+        mlflow.set_experiment("mine")
+        with mlflow.start_run() as mine:
+            lightning_rbm.register(encoder, "m")
+            lightning_rbm.register(encoder, "m", run_id=mine.info.run_id)
+            assert mlflow.active_run().info.run_id == mine.info.run_id
+            assert store.client.get_run(mine.info.run_id).info.status == "RUNNING"
+    for number, run in enumerate([only_run(store), mine], 1):
+        version = store.client.get_model_version("m", number)
+        model = store.client.get_logged_model(version.source.removeprefix("models:/"))
+        assert (version.run_id, model.source_run_id) == (run.info.run_id,) * 2
+        assert (model.experiment_id, model.status) == (run.info.experiment_id, "READY")
+
+
+@pytest.mark.parametrize("call", ["create_model_version", "set_registered_model_alias"])
+@pytest.mark.parametrize(
+    ("raised", "seen"),
+    [(KeyboardInterrupt(), KeyboardInterrupt), (MlflowException("no answer"), InputError)],
+    ids=["interrupted", "unanswered"],
+)
+def test_a_call_that_fails_after_its_effect_leaves_the_registry_as_it_was(
+    encoder, store, monkeypatch, call, raised, seen
+):
+    def done_and_then_failed(*args, **kwargs):
+        monkeypatch.setattr(MlflowClient, call, real)
+        real(*args, **kwargs)
+        raise raised
+
+    lightning_rbm.register(encoder, "m", "best")
+    real = getattr(MlflowClient, call)
+    monkeypatch.setattr(MlflowClient, call, done_and_then_failed)
+    with pytest.raises(seen):
+        lightning_rbm.register(encoder, "m", "best")
+    assert [version.version for version in store.client.search_model_versions()] == [1]
+    assert store.client.get_registered_model("m").aliases == {"best": 1}
+    statuses = [run.info.status for run in store.client.search_runs([store.experiment_id()])]
+    assert sorted(statuses) == ["FAILED", "FINISHED"]
