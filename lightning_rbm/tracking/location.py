@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from lightning_rbm.errors import require
 
@@ -16,7 +17,7 @@ def tracking_uri(given: str | None = None) -> str:
     """The given store, or MLFLOW_TRACKING_URI, or SQLite in the working directory."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
     if file := database_file(uri):
-        return f"{_SQLITE}{file}"
+        return sqlite_uri(file)
     require(
         # The driver would take the rest of the password for a host, and name it in its error.
         not re.match(rf"(?!https?:)[\w+]+{_BEFORE_PASSWORD}[^@]*@[^?]*@", uri),
@@ -29,7 +30,12 @@ def tracking_uri(given: str | None = None) -> str:
 
 def database_file(uri: str) -> Path | None:
     plain_file = uri.startswith(_SQLITE) and "?" not in uri
-    return Path(uri.removeprefix(_SQLITE)).absolute() if plain_file else None
+    return Path(unquote(uri.removeprefix(_SQLITE))).absolute() if plain_file else None
+
+
+def sqlite_uri(file: Path) -> str:
+    # No more is escaped than must be, as MLflow makes the file's folders without unescaping.
+    return _SQLITE + re.sub(r"%(?=[0-9a-fA-F]{2})|\?", lambda found: quote(found[0]), str(file))
 
 
 def without_passwords(text: str) -> str:

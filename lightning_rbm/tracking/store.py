@@ -1,9 +1,13 @@
 """An MLflow store that is ready to use, however many processes open it at once."""
 
+import hashlib
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, TypeVar
 
 import mlflow
@@ -11,9 +15,15 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
+from sqlalchemy import NullPool, create_engine
 
 from lightning_rbm.errors import InputError, require
-from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
+from lightning_rbm.tracking.location import (
+    database_file,
+    sqlite_uri,
+    tracking_uri,
+    without_passwords,
+)
 
 STORE_ERRORS = (MlflowException, OSError)
 
@@ -22,7 +32,13 @@ Result = TypeVar("Result")
 _GLOBAL_STORE = threading.RLock()
 # How MLflow reports an insert that another process made first.
 _CONFLICTS = ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST")
-_PROBE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
+# An unreachable server would be waited for, and tried again, for minutes.
+_PROBE = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
+    "PGCONNECT_TIMEOUT": "5",
+}
+_DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 
 
 class Store:
@@ -40,8 +56,11 @@ class Store:
             )
             self._file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            # MLflow would try an unreachable server again for minutes.
             with _GLOBAL_STORE, self.lock() if create else nullcontext(), environment(_PROBE):
+                if self._file and not self._file.exists():
+                    _create_whole(self._file)
+                elif self.uri.startswith(_DATABASE_SERVERS):
+                    create_engine(self.uri, poolclass=NullPool).connect().close()
                 self.client = MlflowClient(self.uri)
                 self.client.search_registered_models(max_results=1)
         except Exception as error:  # Each kind of store has errors of its own.
@@ -49,8 +68,15 @@ class Store:
             raise InputError(without_passwords(message)) from None
 
     def lock(self) -> AbstractContextManager[Any]:
-        """Held around whatever creates tables or versions in an SQLite file."""
-        return FileLock(f"{self._file}.lock") if self._file else nullcontext()
+        """Held around whatever creates tables or versions in a database."""
+        if self._file:
+            return FileLock(f"{self._file}.lock")
+        if self.uri.startswith(("http://", "https://")):
+            return nullcontext()
+        # One for each user, who could not open another's.
+        key = f"{os.path.expanduser('~')} {without_passwords(self.uri)}"  # noqa: PTH111
+        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+        return FileLock(Path(gettempdir(), f"lightning_rbm-{digest}.lock"))
 
     def experiment_id(self, name: str | None = None) -> str:
         name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning_rbm"
@@ -85,6 +111,14 @@ class Store:
             return experiment
         folder = (self._file.parent / "mlartifacts").as_uri() if self._file else None
         return self.client.get_experiment(self.client.create_experiment(name, folder))
+
+
+def _create_whole(file: Path) -> None:
+    """Stopped halfway through making its tables, MLflow could never open the file again."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        made = Path(scratch, "new.db")
+        MlflowClient(sqlite_uri(made)).search_registered_models(max_results=1)
+        Path(shutil.copyfile(made, f"{file}.partial")).replace(file)
 
 
 def despite_a_race(find_or_insert: Callable[[], Result]) -> Result:

@@ -74,9 +74,31 @@ def test_a_killed_fit_resumes_to_the_same_weights(
     np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
 
 
-def test_eight_fits_at_once_on_a_new_store(command, tmp_path, monkeypatch):
+def test_a_fit_killed_while_it_makes_the_store_leaves_none_half_made(
+    command, tmp_path, monkeypatch
+):
+    def kill_halfway(connection, cursor, statement, *_):
+        if "CREATE TABLE _alembic_tmp_" in statement:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def killed():
+        event.listen(Engine, "after_cursor_execute", kill_halfway)
+        main(command)
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    process = processes.Process(target=killed, daemon=True)
+    process.start()
+    process.join(timeout=300)
+    assert process.exitcode == -signal.SIGKILL
+    main(command)
+    assert statuses(Store()) == ["FINISHED"]
+
+
+@pytest.mark.parametrize("uri", ["", "sqlite:///{}/new.db?timeout=20"], ids=["file", "database"])
+def test_eight_fits_at_once_on_a_new_store(uri, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.format(tmp_path))
     fits = [processes.Process(target=main, args=[command], daemon=True) for _ in range(8)]
     for fit in fits:
         fit.start()

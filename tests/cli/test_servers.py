@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import requests
@@ -83,6 +84,21 @@ def test_a_server_that_is_not_there_is_named_before_training(refused, shop_file,
     assert "http://me:***@127.0.0.1" in message
     assert "secret" not in message
     assert not Path("checkpoints").exists()
+
+
+def test_a_database_that_refuses_is_asked_only_once(refused, shop_file, monkeypatch):
+    def connect(*_, **__):
+        tries.append(1)
+        raise OSError("password authentication failed")
+
+    tries = []
+    monkeypatch.setitem(
+        sys.modules, "pymysql", Mock(connect=connect, paramstyle="format", Error=KeyError)
+    )
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "mysql+pymysql://me:top/secret@127.0.0.1/db")
+    message = refused("fit", "-c", "cluster", "--data.path", shop_file)
+    assert "me:***@127.0.0.1/db cannot be opened: password authentication failed" in message
+    assert len(tries) == 1
 
 
 def test_a_served_model_agrees_with_encode(fit, store, shop):

@@ -47,6 +47,18 @@ def test_a_store_can_be_named_in_the_call(encoder, other_store, tmp_path, monkey
     assert not mlflow.is_tracking_uri_set()
 
 
+@pytest.mark.parametrize("folder", ["my%20data", "why?", "100% Données #1"])
+def test_the_store_is_in_the_working_folder_whatever_its_name(
+    encoder, other_store, folder, tmp_path, monkeypatch
+):
+    other_store(folder)
+    monkeypatch.chdir(tmp_path / folder)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    uri = lightning_rbm.register(encoder, "m")
+    assert lightning_rbm.load(uri).n_codes == encoder.n_codes
+    assert list(tmp_path.rglob("*.db")) == [tmp_path / folder / "mlflow.db"]
+
+
 def test_threads_keep_to_their_own_stores(encoder, store, other_store):
     uris = [other_store("a"), None, other_store("b"), None] * 2
     with ThreadPoolExecutor(4) as pool:
