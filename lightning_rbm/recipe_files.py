@@ -1,5 +1,6 @@
 """The bundled recipes, by name."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,14 @@ import yaml
 from lightning_rbm.errors import InputError, require, suggestion
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML alone would read 1e-3 as text."""
+
+
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, "+-.0123456789")
 
 
 def find_config(name: str) -> Path:
@@ -21,7 +30,7 @@ def find_config(name: str) -> Path:
 
 def read_config(name: str) -> dict[str, Any]:
     try:
-        config = yaml.safe_load(find_config(name).read_bytes())
+        config = yaml.load(find_config(name).read_bytes(), _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
     require(isinstance(config, dict), f"{name} is no recipe: it should map options to values.")

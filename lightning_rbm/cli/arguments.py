@@ -11,6 +11,7 @@ import torch
 import yaml
 
 from lightning_rbm.cli.callbacks import COMMAND_KEY
+from lightning_rbm.cli.fits_table import FitsTable
 from lightning_rbm.errors import require
 from lightning_rbm.models import checkpoints
 from lightning_rbm.recipe_files import find_config, read_config
@@ -26,13 +27,15 @@ class Arguments:
     # As LightningCLI takes them.
     ordered: list[str]
     recipe: str
-    checkpoint: dict[str, Any] | None
+    checkpoint: dict[str, Any] | None = None
+    table: FitsTable | None = None
 
 
 def to_remember(config: str) -> dict[str, Any]:
     """From a fit's whole configuration, in YAML."""
     given = yaml.safe_load(config)
     return {
+        "folder": str(Path.cwd()),
         "options": {key: given[key] for key in _REMEMBERED},
         "trainer": {key: given["trainer"][key] for key in _ARITHMETIC + _HARDWARE},
     }
@@ -43,12 +46,13 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
     parser.add_argument("-c", "--config", action="append", default=[])
     parser.add_argument("--ckpt_path")
     given, flags = parser.parse_known_args(["--help" if a == "--help_all" else a for a in args])
-    for name in given.config:
-        is_comparison = "methods" in read_config(name)
-        require(not is_comparison, f"{name} is a recipe for lightning compare, not for {command}.")
-    configs = [find_config(name) for name in given.config]
-    ordered = [*(f"--config={path}" for path in configs), *flags]
-    recipe = "+".join(path.stem for path in configs)
+    configs = [read_config(name) for name in given.config]
+    for name, config in zip(given.config, configs, strict=True):
+        require(
+            "methods" not in config, f"{name} is a recipe for lightning compare, not for {command}."
+        )
+    ordered = [*map(_as_flag, configs), *flags]
+    recipe = "+".join(find_config(name).stem for name in given.config)
 
     if given.ckpt_path is None:
         asks_only = any(
@@ -62,12 +66,10 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
             asks_only or bool(recipe) or any(flag.split("=")[0] == "--model" for flag in flags),
             "Choose a recipe, as in --config cluster. To list them, run: lightning recipes",
         )
-        return Arguments([command, *ordered], recipe, None)
+        return Arguments([command, *ordered], recipe)
 
     if given.ckpt_path == "last":
-        saved = list(Path("checkpoints").glob("*/last.ckpt"))
-        require(bool(saved), "--ckpt_path last: there is no checkpoint in ./checkpoints.")
-        given.ckpt_path = str(max(saved, key=lambda path: path.stat().st_mtime))
+        given.ckpt_path = _newest_checkpoint(configs, flags)
     checkpoint = checkpoints.read(given.ckpt_path)
     stored = checkpoints.own_part(checkpoint)
     record = checkpoint.get(COMMAND_KEY, {})
@@ -76,10 +78,30 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
     if command == "fit" and (trainer := record.get("trainer")):
         at_hand = trainer["accelerator"] == "cpu" or torch.cuda.is_available()
         options["trainer"] = trainer if at_hand else {key: trainer[key] for key in _ARITHMETIC}
-    if command == "predict" and "data" in options:
-        options["data"] = options["data"] | {"label": None}
-    ordered = [f"--config={json.dumps(options)}", *ordered, f"--ckpt_path={given.ckpt_path}"]
+    table = None
+    if "data" in options:
+        data = options["data"] | ({"label": None} if command == "predict" else {})
+        table = FitsTable.of(data, record.get("folder", "."))
+        options["data"] = data | (
+            table.options if command == "fit" else dict.fromkeys(table.options)
+        )
+    ordered = [_as_flag(options), *ordered, f"--ckpt_path={given.ckpt_path}"]
     if command != "fit":
         # A trained model is what it is; only a resume has differences to refuse.
-        ordered.append(f"--config={json.dumps({'model': model})}")
-    return Arguments([command, *ordered], record.get("recipe", recipe), checkpoint)
+        ordered.append(_as_flag({"model": model}))
+    return Arguments([command, *ordered], record.get("recipe", recipe), checkpoint, table)
+
+
+def _as_flag(config: dict[str, Any]) -> str:
+    return f"--config={json.dumps(config, default=str)}"
+
+
+def _newest_checkpoint(configs: Sequence[dict[str, Any]], flags: Sequence[str]) -> str:
+    trainers = [config.get("trainer") for config in configs]
+    roots = [trainer.get("default_root_dir") for trainer in trainers if isinstance(trainer, dict)]
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--trainer.default_root_dir", dest="roots", action="append", default=roots)
+    root = next(filter(None, reversed(parser.parse_known_args(flags)[0].roots)), ".")
+    saved = list(Path(root, "checkpoints").glob("*/last.ckpt"))
+    require(bool(saved), f"--ckpt_path last: there is no checkpoint in {root}/checkpoints.")
+    return str(max(saved, key=lambda path: path.stat().st_mtime))

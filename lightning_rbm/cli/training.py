@@ -3,12 +3,15 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 from jsonargparse import ArgumentError
 from lightning import Trainer
+from lightning.fabric.utilities.enums import LightningEnum
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -21,6 +24,8 @@ from lightning_rbm.cli.endings import conclude, marking_failure
 from lightning_rbm.cli.output import check_output, write_frames
 from lightning_rbm.cli.parser_errors import one_line
 from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.selectors import one_column
+from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, TrainingError, require
 from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
@@ -39,6 +44,9 @@ _TRAINER_DEFAULTS = {
 }
 # MLflow's own number would hold a fit up for minutes once its server is gone.
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+
+# Lightning's Timer has one as a default, and the run's config.yaml could not be written.
+yaml.SafeDumper.add_multi_representer(LightningEnum, lambda out, v: out.represent_str(v.value))
 
 
 def run(command: str, args: Sequence[str]) -> None:
@@ -95,6 +103,12 @@ class TrainingCLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Lightning would let the checkpoint silently overrule the flags; `arrange` orders them."""
 
+    def before_instantiate_classes(self) -> None:
+        if self._arguments.table and self.subcommand != "fit":
+            data = self._get(self.config, "data")
+            for name, value in self._arguments.table.unset_in(vars(data)).items():
+                data[name] = value
+
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
@@ -148,16 +162,26 @@ class TrainingCLI(LightningCLI):
     def predict(self, **kwargs: Any) -> None:
         output = self._get(self.config, "output")
         check_output(output, self.datamodule.path)
-        source = self.datamodule.source
-        if source.is_large and self._arguments.checkpoint:
+        source, checkpoint = self.datamodule.source, self._arguments.checkpoint
+        assert checkpoint is not None
+        if source.is_large:
             # As in `encode`. The Trainer would copy the table to disk, and hold every result.
-            self.model.on_load_checkpoint(self._arguments.checkpoint)
+            self.model.on_load_checkpoint(checkpoint)
             require(self.model.finished, "For a table this large, use a fit's last checkpoint.")
-            write_frames(map(self.model.encoder.encode, source.tables()), output)
+            write_frames(map(self._encoder_with_id(checkpoint).encode, source.tables()), output)
             return
         kwargs["return_predictions"] = True
         report = pd.concat(self.trainer.predict(**kwargs), ignore_index=True)
-        write_frames([self.model.encoder.with_ids(report, source.table)], output)
+        write_frames([self._encoder_with_id(checkpoint).with_ids(report, source.table)], output)
+
+    def _encoder_with_id(self, checkpoint: dict[str, Any]) -> Encoder:
+        """New rows may lack the fit's id, but not one that this command names."""
+        encoder, data = self.model.encoder, self.datamodule
+        fits = checkpoint.get(COMMAND_KEY, {}).get("options", {}).get("data", {}).get("id")
+        if data.columns.id is not None and data.columns.id != fits:
+            id_column = one_column(data.source.table, data.columns.id, "--data.id")
+            encoder.schema = replace(encoder.schema, id_column=id_column)
+        return encoder
 
     def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:
         """The run, and its model's URI."""
@@ -182,7 +206,8 @@ class TrainingCLI(LightningCLI):
         self._last.path, self._last.record = folder / "last.ckpt", record
         for callback in self.trainer.checkpoint_callbacks:
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
-                callback.dirpath = folder
+                # As text: a Path in its state would keep every checkpoint from loading.
+                callback.dirpath = str(folder.absolute())
         return folder
 
 

@@ -1,6 +1,7 @@
 """This package's part of a Lightning checkpoint, and the terms on which a fit resumes."""
 
 import json
+import pickle
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -25,6 +26,11 @@ def read(path: str) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:  # torch does not check the checksums it writes.
             require(archive.testzip() is None, "A checksum is wrong.")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path} is not opened, as it holds objects that could run code. A callback's state "
+            "must be tensors and plain values."
+        ) from error
     except Exception as error:  # What torch raises depends on where the damage is.
         raise InputError(f"{path} is cut short, altered, or not a checkpoint.") from error
     own_part(checkpoint, f"The checkpoint {path}")
@@ -48,7 +54,7 @@ def class_path(model: LightningModule) -> str:
 def settings(model: LightningModule) -> dict[str, Any]:
     """The model's arguments, in one form whether they came from Python or from a recipe."""
     given = {name: value for name, value in model.hparams.items() if not name.startswith("_")}
-    return json.loads(json.dumps(given, default=lambda number: number.item()))
+    return json.loads(json.dumps(given, default=lambda numpy: numpy.tolist()))
 
 
 def from_every_process(own: dict[str, Any], trainer: Trainer) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -250,3 +251,11 @@ def test_the_output_has_the_format_of_its_name(lightning, shop):
     for suffix, read in readers.items():
         lightning("encode", model, "rows.csv", "--output", f"codes.{suffix}")
         assert list(read(f"codes.{suffix}")["prediction"]) == list(shop["label"])
+
+
+def test_a_recipe_may_be_saved_as_powershell_saves_it(lightning, store):
+    recipe = lightning("recipes", "mcrrbm").replace("0.001", "2e-3")
+    Path("mine.yaml").write_text(recipe, encoding="utf-16", newline="\r\n")
+    options = "--data.path=sklearn:iris", "--model.epochs=1", "--run.pictures=false"
+    lightning("fit", "-c", "mine.yaml", *options)
+    assert runs(store)[0].data.params["learning_rate"] == "0.002"
