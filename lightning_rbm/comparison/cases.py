@@ -17,7 +17,9 @@ from lightning_rbm.data.views import view_columns
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.schema.table import Table
 
-_COLUMN_OPTIONS = ("categorical", "numeric", "scaling")
+_FIT_OPTIONS = ("categorical", "numeric", "scaling", "batch_size")
+# The plan's folds and seeds take their place.
+_SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed")
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Case:
     table: Table
     labels: np.ndarray
     views: dict[str, list[str]]
-    column_options: dict[str, Any]
+    fit_options: dict[str, Any]
 
     @classmethod
     def read(cls, name: str, options: Mapping[str, Any], folder: Path) -> "Case":
@@ -35,6 +37,10 @@ class Case:
         for option in options:
             known = list(inspect.signature(RBMDataModule).parameters)
             require_choice(f"An option of the set {name!r}", option, known)
+            require(
+                option not in _SPLIT_OPTIONS,
+                f"The set {name!r} cannot have {option}: folds, test_folds and seeds split it.",
+            )
         data = RBMDataModule(**options)
         source = data.source
         if source.labels is None:
@@ -47,22 +53,33 @@ class Case:
                 kept &= source.table.column(column).codes >= 0
         require(kept.sum() > 1, f"The set {name!r} has no labelled rows to compare on.")
         labels = np.unique(source.labels.codes[kept], return_inverse=True)[1]
-        column_options = {key: options[key] for key in _COLUMN_OPTIONS if key in options}
+        fit_options = {key: options[key] for key in _FIT_OPTIONS if key in options}
         table = source.table.take(np.flatnonzero(kept))
-        return cls(source.fingerprint, table, labels, views, column_options)
+        return cls(source.fingerprint, table, labels, views, fit_options)
 
     @property
     def n_classes(self) -> int:
         return int(self.labels.max()) + 1
 
     def only_view(self, view: str) -> "Case":
-        return replace(self, views={view: self.views[view]})
+        options = dict(self.fit_options)
+        if isinstance(options.get("scaling"), Mapping):
+            options["scaling"] = options["scaling"].get(view, "auto")
+        return replace(self, views={view: self.views[view]}, fit_options=options)
 
-    def data(self, rows: np.ndarray, *, labelled: bool, **options: Any) -> RBMDataModule:
+    def scaled(self, scaling: str | None) -> "Case":
+        """With a method's own scaling, if it has one, in place of the set's."""
+        return (
+            replace(self, fit_options=self.fit_options | {"scaling": scaling}) if scaling else self
+        )
+
+    def data(self, rows: np.ndarray, *, labelled: bool, **defaults: Any) -> RBMDataModule:
         """These rows, all for training."""
         label: Any = self.labels[rows] if labelled else None
-        options |= self.column_options | {"test_fraction": 0.0, "val_fraction": 0.0}
-        return RBMDataModule(self.table.take(rows), label, dict(self.views), **options)
+        options = defaults | self.fit_options
+        return RBMDataModule(
+            self.table.take(rows), label, dict(self.views), test_fraction=0, **options
+        )
 
     def turns(
         self, folds: int, test_folds: int, seed: int

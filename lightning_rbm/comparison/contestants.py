@@ -12,7 +12,7 @@ from lightning_rbm.comparison.plan import Method, Task
 from lightning_rbm.data.dataset import RowSet
 from lightning_rbm.data.geometry import balanced, gather, visible_values
 from lightning_rbm.data.views import fit_schema
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.evaluation.metrics import Scores, agreement, classification_scores, label_scores
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.checkpoints import class_path, settings
@@ -21,6 +21,7 @@ from lightning_rbm.recipe_files import read_config
 from lightning_rbm.schema.schema import Schema
 
 _INNER_FOLDS = 5
+_FROM_A_RECIPE = ("batch_size", "scaling")
 
 
 def contestant(name: str, method: Method, task: Task) -> "RecipeMethod | EstimatorMethod":
@@ -34,12 +35,17 @@ def contestant(name: str, method: Method, task: Task) -> "RecipeMethod | Estimat
 class RecipeMethod:
     def __init__(self, method: Method, task: Task) -> None:
         recipe = read_config(str(method.recipe))
-        self._class = pkgutil.resolve_name(recipe["model"]["class_path"])
-        self._arguments = recipe["model"].get("init_args", {}) | method.init_args
+        named = recipe["model"]
+        if isinstance(named, str):
+            named = {"class_path": named}
+        path = named["class_path"]
+        self._class = pkgutil.resolve_name(path if "." in path else f"lightning_rbm.{path}")
+        self._arguments = named.get("init_args", {}) | method.init_args
         self._told_the_count = "n_clusters" not in method.init_args
         self._grid = list(ParameterGrid(method.grid))
-        given = recipe.get("data", {}) | ({"scaling": method.scaling} if method.scaling else {})
-        self._data = {name: given[name] for name in ("batch_size", "scaling") if name in given}
+        given = recipe.get("data", {})
+        self._data = {name: given[name] for name in _FROM_A_RECIPE if name in given}
+        _tell_what_is_left_out(recipe, str(method.recipe))
         model = self._class(**self._arguments | self._grid[0])
         require(model.supervised == (task == "classification"), f"it is not for {task}.")
         self.description = [class_path(model), settings(model), method.model_dump(), self._data]
@@ -109,11 +115,22 @@ class EstimatorMethod:
             data = case.data(train, labelled=False, **options)
             return fit_schema(data.source, data.columns, np.arange(len(train)), "auto", "range")
 
-        scaling = self._method.scaling or {
+        scaling = {
             view.name: "tfidf" if view.scaling == "tfidf" else usual for view in schema().views
         }
         rows = RowSet.in_memory(schema(scaling=scaling), case.table, case.labels)
         return gather(rows, torch.arange(len(rows)), visible_values), rows.present
+
+
+def _tell_what_is_left_out(recipe: dict[str, Any], name: str) -> None:
+    unused = [
+        f"{section}.{option}"
+        for section in ("data", "trainer")
+        for option, value in recipe.get(section, {}).items()
+        if value is not None and option not in _FROM_A_RECIPE
+    ]
+    if unused:
+        notices.info("Of the recipe %s, a comparison leaves out %s.", name, listing(unused))
 
 
 def _inner_scores(model: RBMModule) -> tuple[float, float]:

@@ -42,14 +42,15 @@ def cells_of(plan: Plan) -> list[Cell]:
     for set_name, options in plan.data.items():
         whole = Case.read(set_name, options, Path(plan.folder).expanduser())
         for method_name, runner in contestants.items():
-            cases = {method_name: whole}
+            scaled = whole.scaled(methods[method_name].scaling)
+            cases = {method_name: scaled}
             if methods[method_name].each_view:
                 cases = {
-                    f"{method_name} {n}": whole.only_view(v) for n, v in enumerate(whole.views, 1)
+                    f"{method_name} {n}": scaled.only_view(v) for n, v in enumerate(whole.views, 1)
                 }
             for name, case in cases.items():
                 facts = [__version__, plan.folds, plan.test_folds, runner.description]
-                facts += [case.fingerprint, len(case.labels), case.views, case.column_options]
+                facts += [case.fingerprint, len(case.labels), case.views, case.fit_options]
                 for seed, fold, run in _repeats(plan, case, runner):
                     place = {"set": set_name, "method": name, "seed": seed, "fold": fold}
                     key = hashlib.sha256(json.dumps([place, facts]).encode()).hexdigest()[:16]

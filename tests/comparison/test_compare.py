@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 import yaml
 
+from lightning_rbm import InputError
 from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.contestants import EstimatorMethod, contestant
 from lightning_rbm.comparison.plan import Plan
+from lightning_rbm.comparison.runner import cells_of
 from lightning_rbm.recipe_files import RECIPES, read_config
 
 
@@ -169,3 +171,44 @@ def test_a_recipe_is_compared_with_one_training_row_to_a_class(lightning, shop):
     Path("mine.yaml").write_text(yaml.safe_dump(plan))
     lightning("compare", "--config", "mine.yaml")
     assert summary().loc[("few", "ours"), "accuracy_mean"] > 0.5
+
+
+def scores_of(methods, **options):
+    data = {"wine": {"path": "sklearn:wine", "label": "target", **options}}
+    cells = cells_of(Plan.read({"task": "clustering", "data": data, "methods": methods}))
+    return {cell.place["method"]: cell.run()["nmi"] for cell in cells}
+
+
+def test_a_methods_scaling_beats_the_sets_which_beats_the_usual():
+    unscaled = {"class_path": "sklearn.cluster.KMeans", "scaling": "none"}
+    scores = scores_of({"unscaled": unscaled, "k-means": "kmeans"}, scaling="standard")
+    assert scores["unscaled"] < 0.5 < 0.8 < scores["k-means"]
+    assert scores_of({"k-means": "kmeans"}, scaling="none")["k-means"] < 0.5
+
+
+def test_each_view_alone_keeps_its_own_scaling():
+    method = {"class_path": "sklearn.cluster.KMeans", "each_view": True}
+    views = {"a": "1..6", "b": "7..13"}
+    mixed, raw, scaled = (
+        scores_of({"view": method}, views=views, scaling=scaling)
+        for scaling in ({"a": "standard", "b": "none"}, "none", "standard")
+    )
+    assert mixed == {"view 1": scaled["view 1"], "view 2": raw["view 2"]} != raw
+
+
+def test_a_set_has_its_batch_size_but_no_split_of_its_own():
+    options = {"path": "sklearn:wine", "label": "target", "batch_size": 7}
+    case = Case.read("wine", options, Path())
+    assert case.data(np.arange(20), labelled=False, batch_size=100).batch_size == 7
+    with pytest.raises(InputError, match="cannot have test_fraction"):
+        Case.read("wine", options | {"test_fraction": 0.5}, Path())
+
+
+def test_a_recipe_that_fit_takes_serves_as_a_method(tmp_path, notices):
+    (recipe := tmp_path / "mine.yaml").write_text(
+        "model: {class_path: MCAE, init_args: {epochs: 1, learning_rate: 2e-2}}\n"
+        "data: {batch_size: 64, ignore: alcohol}\n"
+        "trainer: {max_steps: 5}"
+    )
+    assert scores_of({"mine": {"recipe": str(recipe)}})["mine"] > 0.6
+    assert "leaves out 'data.ignore', 'trainer.max_steps'." in notices.text
