@@ -32,12 +32,18 @@ def require_choice(option: str, value: object, choices: Sequence[str]) -> None:
         raise InputError(f"{option} cannot be {value!r}. {suggestion(str(value), choices)}")
 
 
-def require_at_least(least: float, **model_options: float) -> None:
-    for name, value in model_options.items():
-        require(
-            isinstance(value, Real) and least <= value < math.inf,
-            f"--model.{name} must be {least} or more, not {value!r}.",
-        )
+def number(option: str, value: float, least: float = 0) -> float:
+    """As Python's own float: NumPy's cannot be stored in a checkpoint or in JSON."""
+    require(
+        isinstance(value, Real) and least <= value < math.inf,
+        f"{option} must be {least} or more, not {value!r}.",
+    )
+    return float(value)
+
+
+def whole_number(option: str, value: int, least: int = 1) -> int:
+    require(number(option, value, least).is_integer(), f"{option} must be whole, not {value!r}.")
+    return int(value)
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

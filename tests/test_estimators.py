@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMTransformer
+from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMTransformer, load
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
 
@@ -131,3 +131,15 @@ def test_partial_fit_keeps_a_column_that_starts_constant(others):
     transformer = RBMTransformer(4, random_state=0).partial_fit(rows[:50]).partial_fit(rows[50:])
     flipped = np.column_stack([1 - rows[:, 0], rows[:, 1:]])
     assert abs(transformer.transform(flipped) - transformer.transform(rows)).max() > 0.01
+
+
+def test_a_grid_of_numpys_numbers(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(40, 4))
+    grid = {"n_components": np.arange(2, 4), "max_epochs": np.linspace(1, 2, 2)}
+    search = GridSearchCV(
+        RBMTransformer(), grid, cv=2, error_score="raise", scoring=lambda rbm, _: rbm.n_components
+    )
+    search.fit(rows).best_estimator_.encoder_.save(tmp_path)
+    assert load(tmp_path).n_codes == 3
+    with pytest.raises(ValueError, match=r"epochs must be whole, not 1\.5"):
+        RBMTransformer(max_epochs=1.5).fit(rows)

@@ -25,7 +25,7 @@ from lightning_rbm.data.selectors import Selector
 from lightning_rbm.data.source import Source, read_source
 from lightning_rbm.data.splits import Split, stratified_split
 from lightning_rbm.data.views import Columns, fit_schema, named_views
-from lightning_rbm.errors import notices, require
+from lightning_rbm.errors import notices, require, whole_number
 from lightning_rbm.schema.fitting import Scaling
 from lightning_rbm.schema.matrices import PIECE_VALUES
 from lightning_rbm.schema.schema import Schema, require_a_view
@@ -120,15 +120,16 @@ class RBMDataModule(LightningDataModule):
             min(val_fraction, test_fraction) >= 0 and val_fraction + test_fraction < 1,
             "--data.val_fraction and --data.test_fraction must be 0 or more, and sum to under 1.",
         )
-        require(batch_size is None or batch_size > 0, "--data.batch_size must be 1 or more.")
         self.path = path
         self.label = label
         self.columns = Columns(named_views(views), id, ignore, numeric, categorical, scaling)
         self.layout = Layout.of(separator, encoding, header, skip_lines, decimal, sheet)
-        self.batch_size = batch_size
-        self.val_fraction = val_fraction
-        self.test_fraction = test_fraction
-        self.seed = seed
+        self.batch_size = (
+            None if batch_size is None else whole_number("--data.batch_size", batch_size)
+        )
+        self.val_fraction = float(val_fraction)
+        self.test_fraction = float(test_fraction)
+        self.seed = None if seed is None else whole_number("--data.seed", seed, least=0)
         self._prepared_for: Needs | None = None
 
     @cached_property

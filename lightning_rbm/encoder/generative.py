@@ -62,7 +62,8 @@ class Generative:
         network = self._network
         visible, present = network.scale(cells.to(network.device), clip=False)
         by_view = [
-            -stack.layers[0].free_energy(visible[name]) - self._log_normaliser(name)
+            -stack.layers[0].free_energy(visible[name].to(stack.layers[0].weight))
+            - self._log_normaliser(name)
             for name, stack in network.views.items()
         ]
         return torch.stack(by_view).where(present, 0).sum(0)

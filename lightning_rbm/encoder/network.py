@@ -125,7 +125,7 @@ class Network(nn.Module):
             state = with_prefix(tensors, "readout.")
             network.readout = READOUTS[readout["kind"]](readout["classes"], **state)
         network.load_state_dict(tensors)
-        return network
+        return network.float()  # The read-out has the type that it was saved in.
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

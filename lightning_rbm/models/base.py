@@ -18,7 +18,7 @@ from lightning_rbm.data.samplers import BLOCK_ROWS, Neighbourhoods, Partitions
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.unit_types import check_unit_name
-from lightning_rbm.errors import require, require_at_least, require_choice
+from lightning_rbm.errors import number, require, require_choice, whole_number
 from lightning_rbm.models.checkpoints import from_every_process
 from lightning_rbm.models.descent import LeanAdam, bare_step, hand_over, without_autocast
 from lightning_rbm.models.health import check_convergence
@@ -98,45 +98,42 @@ class RBMModule(EncoderModule):
     ) -> None:
         super().__init__(seed)
         self.save_hyperparameters()
-        require(
-            len(hidden_sizes) > 0 and all(size == "input" or size > 0 for size in hidden_sizes),
-            "--model.hidden_sizes needs one width or more, each above 0.",
-        )
+        require(len(hidden_sizes) > 0, "--model.hidden_sizes needs one width or more.")
         check_unit_name("--model.visible_units", visible_units, "auto")
         check_unit_name("--model.hidden_units", hidden_units)
         require_choice("--model.schedule", schedule, get_args(Schedule))
         require_choice("--model.optimizer", optimizer, get_args(OptimizerName))
         require_choice("--model.sampling", sampling, get_args(Sampling))
-        require_at_least(0, eta=eta, weight_decay=weight_decay, learning_rate=learning_rate)
-        require_at_least(0, block_weight=block_weight, view_block_weight=view_block_weight)
-        require_at_least(
-            1,
-            epochs=epochs,
-            cd_steps=cd_steps,
-            steps_per_epoch=1 if steps_per_epoch is None else steps_per_epoch,
-        )
-        require_at_least(0, push=push, metric_rounds=metric_rounds)
-        require_at_least(1, neighbours=neighbours)
-        require_at_least(2, block_size=block_size, block_rows=block_rows)
         require(0 <= momentum < 1, "--model.momentum must be 0 or more, and below 1.")
         self.automatic_optimization = False
-        self.hidden_sizes = list(hidden_sizes)
+        self.hidden_sizes = [
+            "input" if size == "input" else whole_number("--model.hidden_sizes", size)
+            for size in hidden_sizes
+        ]
         self.visible_units = visible_units
         self.hidden_units = hidden_units
-        self.eta = eta
-        self.epochs = epochs
-        self.learning_rate = learning_rate
+        self.eta = number("--model.eta", eta)
+        self.epochs = whole_number("--model.epochs", epochs)
+        self.learning_rate = number("--model.learning_rate", learning_rate)
         self.schedule = schedule
         self.optimizer_name = optimizer
-        self.momentum = momentum
-        self.weight_decay = weight_decay
+        self.momentum = float(momentum)
+        self.weight_decay = number("--model.weight_decay", weight_decay)
+        if steps_per_epoch is not None:
+            steps_per_epoch = whole_number("--model.steps_per_epoch", steps_per_epoch)
         self.neighbourhoods = Neighbourhoods(
-            neighbours, block_size, steps_per_epoch, metric_rounds, block_rows
+            whole_number("--model.neighbours", neighbours),
+            whole_number("--model.block_size", block_size, least=2),
+            steps_per_epoch,
+            whole_number("--model.metric_rounds", metric_rounds, least=0),
+            whole_number("--model.block_rows", block_rows, least=2),
         )
-        self.block_weight = block_weight
-        self.push = push
-        self.view_block_weight = view_block_weight
-        self.contrastive_divergence = ContrastiveDivergence(cd_steps, persistent, sampling)
+        self.block_weight = number("--model.block_weight", block_weight)
+        self.push = number("--model.push", push)
+        self.view_block_weight = number("--model.view_block_weight", view_block_weight)
+        self.contrastive_divergence = ContrastiveDivergence(
+            whole_number("--model.cd_steps", cd_steps), persistent, sampling
+        )
         self._generator = Generator()
         # With mixed precision, the type of the matrix products.
         self._short: torch.dtype | None = None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
@@ -22,6 +22,7 @@ from lightning_rbm.evaluation.metrics import Scores
 from lightning_rbm.models import checkpoints
 from lightning_rbm.models.decoding import fit_decoder
 from lightning_rbm.models.health import describe_collapse
+from lightning_rbm.models.unsupported import refuse_unsupported
 
 Part = Literal["val", "test"]
 
@@ -41,7 +42,7 @@ class EncoderModule(LightningModule, ABC):
     def __init__(self, seed: int | None) -> None:
         super().__init__()
         require(seed is None or 0 <= seed < 2**32, "--model.seed must be from 0 to 2**32 - 1.")
-        self.seed = torch.initial_seed() % 2**32 if seed is None else seed
+        self.seed = torch.initial_seed() % 2**32 if seed is None else int(seed)
         self.trained_layers = 0
         # Whether the decoder, the read-out and the scores are those of the present weights.
         self.finished = False
@@ -128,6 +129,11 @@ class EncoderModule(LightningModule, ABC):
         if not built:
             self.encoder = self.build_encoder()
 
+    def configure_callbacks(self) -> list[Callback]:
+        """The one hook that comes before the callbacks' own set-up."""
+        refuse_unsupported(self.trainer)
+        return []
+
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         self._data = data if isinstance(data, RBMDataModule) else None
@@ -198,6 +204,10 @@ class EncoderModule(LightningModule, ABC):
         if not self.finished:
             self.encoder.decoder = self.encoder.readout = None
         checkpoint["state_dict"] = self.state_dict()
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {
+            **self.hparams,
+            **checkpoints.settings(self),
+        }
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT,
             "class_path": checkpoints.class_path(self),

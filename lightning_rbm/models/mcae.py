@@ -15,7 +15,7 @@ from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.samplers import Neighbourhoods, Partitions
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.readouts import Clusters
-from lightning_rbm.errors import require, require_at_least, require_choice
+from lightning_rbm.errors import require, require_choice, whole_number
 from lightning_rbm.evaluation import metrics
 from lightning_rbm.evaluation.metrics import Scores
 from lightning_rbm.evaluation.profiles import cluster_profiles
@@ -64,9 +64,8 @@ class MCAE(RBMModule):
     ) -> None:
         super().__init__(**kwargs)
         if n_clusters != "auto":
-            require_at_least(1, n_clusters=n_clusters)
+            n_clusters = whole_number("--model.n_clusters", n_clusters)
             require(n_clusters <= MAX_CLUSTERS, f"--model.n_clusters is {MAX_CLUSTERS} at most.")
-        require_at_least(1, row_groups=row_groups, column_groups=column_groups)
         require_choice("--model.readout", readout, get_args(Method))
         require_choice("--model.blocks", blocks, get_args(Blocks))
         require_choice("--model.centres", centres, get_args(Centres))
@@ -75,7 +74,11 @@ class MCAE(RBMModule):
         self.readout_method = readout
         self.layerwise = layerwise
         self.blocks = blocks
-        self.partitions = Partitions(row_groups, column_groups, self.neighbourhoods.most_rows)
+        self.partitions = Partitions(
+            whole_number("--model.row_groups", row_groups),
+            whole_number("--model.column_groups", column_groups),
+            self.neighbourhoods.most_rows,
+        )
         self.centres = centres
         # With auto: the quality of each number of clusters that was tried.
         self.count_curve: dict[int, float] = {}

@@ -14,7 +14,7 @@ from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.encoder.readouts import Readout
-from lightning_rbm.errors import InputError, listing, require, require_at_least, require_choice
+from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
 from lightning_rbm.evaluation.metrics import Scores, classification_scores
 from lightning_rbm.models.base import Contrasts, Curves, RBMModule, Schedule
 from lightning_rbm.models.fitting import Labelled
@@ -67,23 +67,20 @@ class ExpPCRBM(RBMModule):
         super().__init__(epochs=epochs, steps_per_epoch=steps_per_epoch, eta=eta, **kwargs)
         require_choice("--model.blocks", blocks, get_args(Blocks))
         require_choice("--model.heads", heads, get_args(Heads))
-        require_at_least(1, head_steps=head_steps)
-        require_at_least(0, consistency=consistency)
         self.pair_consistency = {
-            (view, other): weight
+            (view, other): number("--model.pair_consistency", weight)
             for view, others in (pair_consistency or {}).items()
             for other, weight in others.items()
         }
-        require_at_least(0, pair_consistency=min(self.pair_consistency.values(), default=0))
         if head_shares is not None:
             require(heads == "views", "--model.head_shares needs --model.heads views.")
-            require_at_least(0, head_shares=min(head_shares.values(), default=0))
+            head_shares = {v: number("--model.head_shares", s) for v, s in head_shares.items()}
             require(any(head_shares.values()), "--model.head_shares cannot all be 0.")
-        self.consistency = consistency
+        self.consistency = number("--model.consistency", consistency)
         self.blocks = blocks
         self.heads = heads
         self.head_shares = head_shares
-        self.head_steps = head_steps
+        self.head_steps = whole_number("--model.head_steps", head_steps)
         self._cross_validated: Scores = {}
 
     def check_data(self) -> None:
@@ -121,7 +118,7 @@ class ExpPCRBM(RBMModule):
     def on_train_start(self) -> None:
         super().on_train_start()
         position = {view: index for index, view in enumerate(self.encoder.views)}
-        weights = torch.full((len(position), len(position)), float(self.consistency))
+        weights = torch.full((len(position), len(position)), self.consistency)
         for pair, weight in self.pair_consistency.items():
             first, second = sorted(position[view] for view in pair)
             weights[first, second] = weight
@@ -200,7 +197,7 @@ class ExpPCRBM(RBMModule):
     def _shares(self) -> Tensor | None:
         if self.head_shares is None:
             return None
-        shares = [float(self.head_shares[view]) for view in self.encoder.views]
+        shares = [self.head_shares[view] for view in self.encoder.views]
         return torch.tensor(shares, device=self.device) / sum(shares)
 
     def _unit_scale(self) -> Tensor:

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -5,7 +6,7 @@ import pandas as pd
 import pytest
 
 import lightning_rbm
-from lightning_rbm import MCAE, ExpPCRBM, InputError
+from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrGRBM
 
 
 @pytest.fixture(scope="module", params=["clusters", "classes"])
@@ -96,3 +97,17 @@ def test_a_damaged_or_newer_encoder_is_refused(encoder, tmp_path, file, damage, 
     (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
     with pytest.raises(InputError, match=message):
         lightning_rbm.load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [MCAE, McrGRBM, ExpPCRBM, PCRBM])
+def test_an_encoder_in_double_precision_answers_alike_and_can_be_saved(kind, fit, shop, tmp_path):
+    single = fit(kind(epochs=1, seed=0), shop, label="label").encoder
+    double = copy.deepcopy(single).double()
+    double.save(tmp_path)
+    for method in ("predict_proba", "score_samples", "reconstruct", "impute", "log_likelihood"):
+        for other in (double, lightning_rbm.load(tmp_path)):
+            found, wanted = (pd.DataFrame(getattr(e, method)(shop)) for e in (other, single))
+            if method == "log_likelihood":  # An estimate of log Z draws other numbers in doubles.
+                found, wanted = found - found.mean(), wanted - wanted.mean()
+            pd.testing.assert_frame_equal(found, wanted, check_dtype=False, atol=0.001)
+    assert len(double.sample(3)) == 3

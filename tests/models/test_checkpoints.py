@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -125,3 +126,18 @@ def test_a_resume_in_another_precision_says_so(saved, trainer, shop):
     path = saved(MODELS["joint"](), max_epochs=1, precision="bf16-mixed")
     with pytest.warns(UserWarning, match="the precision was bf16-mixed and is now 32-true"):
         trainer().fit(MODELS["joint"](), RBMDataModule(shop, label="label"), ckpt_path=path)
+
+
+@pytest.mark.parametrize("kind", [MCAE, ExpPCRBM])
+def test_numpys_numbers_are_stored_as_plain_ones(kind, trainer, shop, tmp_path):
+    whole, real = np.int64(2), np.float32(0.25)
+    counts = dict.fromkeys(("epochs", "steps_per_epoch", "cd_steps", "block_size", "seed"), whole)
+    rates = dict.fromkeys(("learning_rate", "momentum", "weight_decay"), real)
+    model = kind(hidden_sizes=np.array([8, 4]), **counts, **rates)
+    data = RBMDataModule(shop, "label", batch_size=32 * whole, test_fraction=real, seed=whole)
+    trainer(callbacks=(saving := ModelCheckpoint(tmp_path)), enable_checkpointing=True).fit(
+        model, data
+    )
+    restored = kind.load_from_checkpoint(saving.best_model_path, weights_only=True)
+    restored.encoder.save(tmp_path / "encoder")
+    assert (restored.hidden_sizes, restored.learning_rate) == ([8, 4], 0.25)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from lightning import Callback
+from lightning.pytorch import callbacks
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelSummary
 from lightning.pytorch.loggers import CSVLogger
 
@@ -40,12 +41,12 @@ def weights(model):
 )
 def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp_path):
     model, data = model(), RBMDataModule(shop, label="label")
-    callbacks = [
+    stock = [
         LearningRateMonitor(),
         ModelSummary(),
         EarlyStopping("reconstruction_error", patience=99),
     ]
-    run = trainer(callbacks=callbacks, logger=CSVLogger(tmp_path), enable_progress_bar=True)
+    run = trainer(callbacks=stock, logger=CSVLogger(tmp_path), enable_progress_bar=True)
     run.fit(model, data)
     assert run.current_epoch == model.planned_epochs
     assert model.scores[score] > 0.8
@@ -205,3 +206,19 @@ def test_a_callback_can_change_the_gradients(shop, trainer, hook):
     before = weights(model)
     trainer(callbacks=type("Wipe", (Callback,), {hook: wipe})()).fit(model, data)
     assert torch.equal(weights(model), before)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"callbacks": callbacks.EMAWeightAveraging()}, "EMAWeightAveraging"),
+        ({"callbacks": callbacks.StochasticWeightAveraging(0.01)}, "StochasticWeightAveraging"),
+        ({"callbacks": callbacks.ModelPruning("l1_unstructured")}, "ModelPruning"),
+        ({"callbacks": callbacks.BatchSizeFinder()}, "--data.batch_size"),
+        ({"callbacks": callbacks.LearningRateFinder()}, "--model.learning_rate"),
+        ({"overfit_batches": 1}, "overfit_batches"),
+    ],
+)
+def test_what_a_trainer_cannot_do_for_these_models_is_refused(shop, trainer, options, named):
+    with pytest.raises(InputError, match=named):
+        trainer(**options).fit(MCAE(3), RBMDataModule(shop))
