@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import is_float_dtype, is_numeric_dtype
 
 from lightning_rbm.errors import InputError
 
@@ -38,6 +38,23 @@ def decimal_mark(frame: pd.DataFrame, verbatim: Collection[int]) -> str | None:
     return "," if comma > point else "."
 
 
+def refuse_decimal_points(frame: pd.DataFrame, spelled: pd.DataFrame, separator: str) -> None:
+    """In a file that seems to have decimal commas, and so would lose its numbers' points.
+
+    `frame` has the types that the parser found, and `spelled` the same cells as text.
+    """
+    for _, column in spelled.loc[:, list(map(is_float_dtype, frame.dtypes))].items():
+        dotted = column[column.str.contains(".", regex=False, na=False)].str.strip()
+        # Whoever separates with commas hardly groups thousands with points.
+        points = dotted if separator == "," else dotted[~dotted.str.fullmatch(_pattern(","))]
+        if len(points):
+            raise InputError(
+                f"some columns seem to have decimal commas, but {points.iloc[0]!r} has a point. "
+                "Set --data.decimal to '.' to read the cells with commas as text, or to ',' to "
+                "read them as numbers."
+            )
+
+
 def plain_numbers(frame: pd.DataFrame, decimal: str, verbatim: Collection[int]) -> pd.DataFrame:
     """The frame with each number in its text columns respelled as Python reads it."""
     frame = frame.copy()
@@ -45,6 +62,11 @@ def plain_numbers(frame: pd.DataFrame, decimal: str, verbatim: Collection[int]) 
         if position not in verbatim and not is_numeric_dtype(column):
             cells = column.astype("string").str.strip()
             plain = cells.str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
-            is_number = cells.str.fullmatch(_pattern(decimal)).fillna(False).astype(bool)
+            is_number, otherwise = (
+                cells.str.fullmatch(_pattern(mark)).fillna(False).astype(bool)
+                for mark in (decimal, "," if decimal == "." else ".")
+            )
+            if (otherwise & ~is_number).any():  # Beside 0.167, 3.261 is no three thousand.
+                is_number &= ~otherwise
             frame.isetitem(position, cells.mask(is_number, plain))
     return frame

@@ -9,7 +9,7 @@ from itertools import chain, islice, pairwise
 import clevercsv
 import pandas as pd
 
-from lightning_rbm.data.decimals import decimal_mark, plain_numbers
+from lightning_rbm.data.decimals import decimal_mark, plain_numbers, refuse_decimal_points
 from lightning_rbm.data.layout import HEAD_LINES, Header, Layout, check_last_row, find_header
 from lightning_rbm.data.text import LONGEST_LINE
 from lightning_rbm.errors import InputError, require
@@ -54,7 +54,10 @@ def parse_delimited(
                 n_rows == 0, f"decimal commas begin only after row {n_rows:,}. Set --data.decimal."
             )
         if decimal:
-            frame = plain_numbers(_parse(body, separator, header, str, n_rows), decimal, as_spelled)
+            spelled = _parse(body, separator, header, str, n_rows)
+            if decimal == "," and not layout.decimal:
+                refuse_decimal_points(frame, spelled, separator)
+            frame = plain_numbers(spelled, decimal, as_spelled)
         frame = header.name(frame, n_rows, width)
         n_lines, n_rows, width = n_lines + len(piece), n_rows + len(frame), frame.shape[1]
         yield frame

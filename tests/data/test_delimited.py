@@ -86,6 +86,7 @@ def test_a_changed_cell_changes_the_fingerprint(read):
         ("a,b\ncm,kg\n1,2\n3,4\n", "--data.skip_lines 2", {"skip_lines": 2}, [1, 2]),
         ("a;b\n1,234;2\n3,500;4\n", "--data.decimal", {"decimal": ","}, [1.234, 2]),
         ("a;b\n1,234;2\n3,500;4\n", "--data.decimal", {"decimal": "."}, [1234, 2]),
+        ("a;b\n3.261;1,5\n0.167;2,5\n", "'0.167' has a point", {"decimal": ","}, [3.261, 1.5]),
         (
             "  a    b\n1.5    2\n  3   40\n",
             "--data.separator space",
@@ -100,6 +101,15 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
     with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
         read(content, label=None)
     assert read(content, label=None, **options).table.numbers[0].tolist() == first_row
+
+
+def test_a_column_of_ticked_choices_does_not_turn_points_into_thousands(read):
+    content = 'length,choices\n3.261,"1,2"\n4.100,"2,3"\n'
+    with pytest.raises(InputError, match=r"'3\.261' has a point\. Set --data\.decimal"):
+        read(content, label=None)
+    table = read(content, label=None, decimal=".").table
+    assert table.numbers[:, 0].tolist() == [3.261, 4.1]
+    assert list(table.text["choices"]) == ["1,2", "2,3"]
 
 
 def test_a_header_of_even_numbers_is_a_header(read):
