@@ -259,3 +259,13 @@ def test_a_recipe_may_be_saved_as_powershell_saves_it(lightning, store):
     options = "--data.path=sklearn:iris", "--model.epochs=1", "--run.pictures=false"
     lightning("fit", "-c", "mine.yaml", *options)
     assert runs(store)[0].data.params["learning_rate"] == "0.002"
+
+
+def test_an_emptied_section_of_a_recipe_changes_nothing(lightning, store, shop):
+    shop.rename(columns={"spend": "2020-01-01"}).to_csv("rows.csv", index=False)
+    Path("empty.yaml").write_text("model:\n  init_args:\n#    eta: 1\ntrainer:\nregistry:\ndata:\n")
+    Path("rows.yaml").write_text("data: {path: rows.csv, views: {2020-01-01: [2020-01-01, age]}}")
+    options = "--model.epochs=1", "--run.pictures=false"
+    output = lightning("fit", "-c", "mcrrbm", "-c", "rows.yaml", "-c", "empty.yaml", *options)
+    assert printed("View", output).startswith("2020-01-01: 2 columns")
+    assert runs(store)[0].data.params["eta"] == "0.1"
