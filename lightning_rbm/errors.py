@@ -9,6 +9,9 @@ from numbers import Real
 # Notices are INFO records: the command line shows them, and a program may ask for them.
 notices = logging.getLogger("lightning_rbm")
 
+# The exit status after SIGTERM.
+TERMINATED = 143
+
 
 class InputError(ValueError):
     """A file, column or option cannot be used. The message names it."""

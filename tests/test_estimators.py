@@ -1,5 +1,6 @@
 import logging
 import pickle
+import signal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMTransformer, load
+from lightning_rbm.models.base import RBMModule
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
 
@@ -143,3 +145,18 @@ def test_a_grid_of_numpys_numbers(tmp_path):
     assert load(tmp_path).n_codes == 3
     with pytest.raises(ValueError, match=r"epochs must be whole, not 1\.5"):
         RBMTransformer(max_epochs=1.5).fit(rows)
+
+
+def test_a_stop_reaches_the_program_as_it_would_from_any_estimator(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    rows = np.random.default_rng(0).normal(size=(40, 4))
+    monkeypatch.setattr(RBMModule, "on_train_batch_end", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        RBMTransformer(2).fit(rows)
+    monkeypatch.setattr(
+        RBMModule, "on_train_batch_end", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
+    with pytest.raises(SystemExit, match="143"):
+        RBMTransformer(2).fit(rows)

@@ -4,7 +4,9 @@ import argparse
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from importlib import import_module
 
 from lightning_rbm import __version__
 from lightning_rbm.cli.usage import short_help
-from lightning_rbm.errors import InputError, TrainingError, notices
+from lightning_rbm.errors import TERMINATED, InputError, TrainingError, notices
 from lightning_rbm.tracking.location import without_passwords
 
 _COMMANDS = {
@@ -48,7 +50,7 @@ def main(args: Sequence[str] | None = None) -> None:
         print(short_help(command, summary), end="")
         sys.exit(0)
     try:
-        with _plain_messages(), _importing_from_here():
+        with _plain_messages(), _importing_from_here(), _exiting_on_sigterm():
             import_module(f"{__name__}.{module}").run(command, args[1:])
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python's last flush must not fail again.
@@ -124,3 +126,16 @@ def _importing_from_here() -> Iterator[None]:
         yield
     finally:
         sys.path.remove("")
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """So that runs are marked and partial files removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -80,11 +80,9 @@ def arrange(command: str, args: Sequence[str]) -> Arguments:
         options["trainer"] = trainer if at_hand else {key: trainer[key] for key in _ARITHMETIC}
     table = None
     if "data" in options:
-        data = options["data"] | ({"label": None} if command == "predict" else {})
-        table = FitsTable.of(data, record.get("folder", "."))
-        options["data"] = data | (
-            table.options if command == "fit" else dict.fromkeys(table.options)
-        )
+        table = FitsTable.of(options["data"], record.get("folder", "."))
+        own = table.options if command == "fit" else dict.fromkeys(table.options)
+        options["data"] = options["data"] | own | ({"label": None} if command == "predict" else {})
     ordered = [_as_flag(options), *ordered, f"--ckpt_path={given.ckpt_path}"]
     if command != "fit":
         # A trained model is what it is; only a resume has differences to refuse.

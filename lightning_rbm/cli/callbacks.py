@@ -1,14 +1,16 @@
 """The Trainer callbacks that `lightning fit` adds."""
 
+import signal
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from tqdm import tqdm
 
+from lightning_rbm.errors import TERMINATED
 from lightning_rbm.models.checkpoints import fit_is_ending
 
 # The key in a checkpoint of the command's own record: the run, and the options.
@@ -89,3 +91,22 @@ class LastCheckpoint(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint[COMMAND_KEY] = self.record
+
+
+class StopTogether(Callback):
+    """With several processes, Lightning's handler of SIGTERM talks to the others, and can hang."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.world_size > 1:  # The Trainer restores the earlier handler when it ends.
+            first = trainer.local_rank == 0
+            signal.signal(
+                signal.SIGTERM, (lambda *_: sys.exit(TERMINATED)) if first else signal.SIG_DFL
+            )
+
+    on_sanity_check_start = on_train_start
+
+    def on_exception(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        children = getattr(trainer.strategy.launcher, "procs", [])
+        # Off Lightning's list first, or it would kill this process before the run is marked.
+        while children:
+            children.pop().kill()

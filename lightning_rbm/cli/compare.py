@@ -22,13 +22,13 @@ def run(command: str, args: Sequence[str]) -> None:
     from lightning_rbm.comparison.runner import Comparison, cells_of
     from lightning_rbm.evaluation import markdown
     from lightning_rbm.models.quiet import quiet_libraries
-    from lightning_rbm.tracking.store import Store
+    from lightning_rbm.tracking.store import Store, failing_fast
 
     written = {key: value for name in options.config for key, value in read_config(name).items()}
     flags = {key: value for key in ("folder", "seeds", "score") if (value := vars(options)[key])}
     plan = Plan.read(written | flags)
     recipe = "+".join(find_config(name).stem for name in options.config)
-    with quiet_libraries():
+    with quiet_libraries(), failing_fast():
         cells = cells_of(plan)
         folder = Path(options.output or Path("comparisons", recipe))
         folder.mkdir(parents=True, exist_ok=True)
@@ -71,13 +71,15 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def _write(report: "Report", title: str, folder: Path) -> list[Path]:
-    from lightning_rbm.cli.output import write_table
+    from lightning_rbm.cli.output import whole_or_not_at_all, write_table
 
     files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
-    files[0].write_text(report.markdown(title), encoding="utf-8")
+    with whole_or_not_at_all(files[0]) as partial:
+        partial.write_text(report.markdown(title), encoding="utf-8")
     write_table([report.summary], files[1])
     write_table([report.results], files[2])
     if report.can_rank:
         files.append(folder / "critical-difference.png")
-        report.plot().savefig(files[-1], dpi=120)
+        with whole_or_not_at_all(files[-1]) as partial:
+            report.plot().savefig(partial, dpi=120)
     return files

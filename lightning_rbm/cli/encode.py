@@ -21,7 +21,6 @@ def run(command: str, args: Sequence[str]) -> None:
     from lightning_rbm.data.views import named_views
     from lightning_rbm.tracking.loading import load
 
-    check_output(options.output, options.path)
     layout = Layout.of(
         options.separator,
         options.encoding,
@@ -33,6 +32,7 @@ def run(command: str, args: Sequence[str]) -> None:
     encoder = load(options.model)
     views = named_views(options.views)
     origin = Origin(options.path, None, views, layout, options.id or encoder.schema.id_column)
+    check_output(options.output, *origin.files.values())
 
     def encoded() -> Iterator[Any]:
         for table, _, _ in origin.pieces():

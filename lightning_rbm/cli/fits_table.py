@@ -18,7 +18,7 @@ class FitsTable:
 
         def found(file: Any) -> Any:
             there = Path(folder, str(file))
-            return str(there) if there.exists() and not Path(str(file)).exists() else file
+            return str(there) if Path(folder) != Path.cwd() and there.exists() else file
 
         def placed(option: Any) -> Any:
             return {"file": found(option["file"])} if _is_file(option) else option
@@ -31,16 +31,29 @@ class FitsTable:
             options["label"] = placed(data["label"])
         return cls(options)
 
+    @property
+    def files(self) -> list[str]:
+        named: list[Any] = [*self.options.get("views", {}).values(), self.options.get("label")]
+        files = [self.options["path"], *(option["file"] for option in filter(_is_file, named))]
+        return [str(file) for file in files if file is not None]
+
     def unset_in(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What to add to a command's --data options: nothing, if they name another table."""
-        path, own = given["path"], self.options["path"]
-        if path is None:
-            other = given["views"] not in (None, self.options.get("views")) and any(
-                map(_is_file, given["views"].values())
-            )
-        else:
-            other = Path(str(path)).resolve() != Path(str(own)).resolve()
-        return {} if other else {k: v for k, v in self.options.items() if given[k] is None}
+        own = self.options
+        if given["path"] is not None:
+            if _resolved(given["path"]) != _resolved(own["path"]):
+                return {}
+        elif given["views"] != own.get("views") and any(
+            map(_is_file, (given["views"] or {}).values())
+        ):
+            return {}
+        if given["sheet"] not in (None, own["sheet"]):
+            own = {"path": own["path"]}
+        return {name: value for name, value in own.items() if given[name] is None}
+
+
+def _resolved(path: Any) -> Path:
+    return Path(str(path)).expanduser().resolve()
 
 
 def _is_file(option: Any) -> bool:

@@ -1,6 +1,8 @@
 """Writing predictions: whole or not at all, and safe to open in a spreadsheet."""
 
 import math
+import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,14 +24,17 @@ _EXCEL_ROWS = 2**20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def check_output(output: str | None, *inputs: object) -> None:
+def check_output(output: str | None, *inputs: str) -> None:
     if output is None:
         return
     path = Path(output)
     require(path.parent.is_dir(), f"--output: there is no folder {path.parent}.")
     require(not path.is_dir(), f"--output: {output} is a folder.")
-    overwrites = any(path.resolve() == Path(str(given)).resolve() for given in inputs)
-    require(not overwrites, f"--output would overwrite the input, {output}.")
+    if path.exists():
+        require(os.access(path, os.W_OK), f"--output: {output} is read-only.")
+        files = [Path(given).expanduser() for given in inputs]
+        overwrites = any(file.exists() and file.samefile(path) for file in files)
+        require(not overwrites, f"--output would overwrite the input, {output}.")
 
 
 def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
@@ -60,9 +65,15 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
 @contextmanager
 def whole_or_not_at_all(path: Path) -> Iterator[Path]:
     """A place to write, which becomes `path` only if nothing goes wrong."""
-    with TemporaryDirectory(dir=path.parent, prefix=".partial") as scratch:
-        yield Path(scratch, path.name)
-        Path(scratch, path.name).replace(path)
+    if path.exists() and not path.is_file():  # A pipe or a device must stay one.
+        yield path
+        return
+    target = path.resolve()
+    with TemporaryDirectory(dir=target.parent, prefix=".partial") as scratch:
+        yield (partial := Path(scratch, path.name))
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
 
 
 def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:

@@ -1,6 +1,5 @@
 """`lightning fit`, `validate`, `test` and `predict`: LightningCLI, with each fit tracked."""
 
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,25 +14,24 @@ from lightning.fabric.utilities.enums import LightningEnum
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from mlflow.exceptions import MlflowException
 
 from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, arrange, to_remember
-from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint
+from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint, StopTogether
 from lightning_rbm.cli.endings import conclude, marking_failure
 from lightning_rbm.cli.output import check_output, write_frames
 from lightning_rbm.cli.parser_errors import one_line
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.selectors import one_column
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, TrainingError, require
+from lightning_rbm.errors import InputError, require
 from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
-from lightning_rbm.models.quiet import quiet_libraries
+from lightning_rbm.models.quiet import quiet_libraries, usual_stops
 from lightning_rbm.tracking.logger import PatientLogger
 from lightning_rbm.tracking.registry import Registry
 from lightning_rbm.tracking.run import Run, RunOptions
-from lightning_rbm.tracking.store import Store, environment
+from lightning_rbm.tracking.store import Store, failing_fast
 
 # Small models train faster on a CPU than on a GPU, so one is used only when asked for.
 _TRAINER_DEFAULTS = {
@@ -42,8 +40,6 @@ _TRAINER_DEFAULTS = {
     "max_epochs": -1,
     "enable_model_summary": False,
 }
-# MLflow's own number would hold a fit up for minutes once its server is gone.
-_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 
 # Lightning's Timer has one as a default, and the run's config.yaml could not be written.
 yaml.SafeDumper.add_multi_representer(LightningEnum, lambda out, v: out.represent_str(v.value))
@@ -51,7 +47,7 @@ yaml.SafeDumper.add_multi_representer(LightningEnum, lambda out, v: out.represen
 
 def run(command: str, args: Sequence[str]) -> None:
     try:
-        with quiet_libraries(), environment({_RETRIES: os.environ.get(_RETRIES, "2")}):
+        with quiet_libraries(), usual_stops(), failing_fast():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
             TrainingCLI(arrange(command, args))
     except (ArgumentError, MisconfigurationException) as error:
@@ -60,8 +56,6 @@ def run(command: str, args: Sequence[str]) -> None:
         if not str(error).startswith("Early stopping conditioned"):
             raise
         raise InputError(str(error)) from None
-    except MlflowException as error:
-        raise TrainingError(f"MLflow: {error.message}") from None
 
 
 class TrainingCLI(LightningCLI):
@@ -107,7 +101,8 @@ class TrainingCLI(LightningCLI):
         if self._arguments.table and self.subcommand != "fit":
             data = self._get(self.config, "data")
             for name, value in self._arguments.table.unset_in(vars(data)).items():
-                data[name] = value
+                if (self.subcommand, name) != ("predict", "label"):
+                    data[name] = value
 
     def instantiate_classes(self) -> None:
         try:
@@ -126,7 +121,9 @@ class TrainingCLI(LightningCLI):
             callbacks.append(FitProgress())
         if fitting and options.enable_checkpointing is not False:
             callbacks.append(self._last)
-        if not fitting:
+        if fitting:
+            callbacks.append(StopTogether())
+        else:
             kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False, "devices": 1}
         loggers = [logger for logger in _as_list(options.logger) if not isinstance(logger, bool)]
         return super().instantiate_trainer(
@@ -161,9 +158,11 @@ class TrainingCLI(LightningCLI):
 
     def predict(self, **kwargs: Any) -> None:
         output = self._get(self.config, "output")
-        check_output(output, self.datamodule.path)
         source, checkpoint = self.datamodule.source, self._arguments.checkpoint
+        table = self._arguments.table
         assert checkpoint is not None
+        fits_files = table.files if table else []
+        check_output(output, kwargs["ckpt_path"], *source.origin.files.values(), *fits_files)
         if source.is_large:
             # As in `encode`. The Trainer would copy the table to disk, and hold every result.
             self.model.on_load_checkpoint(checkpoint)

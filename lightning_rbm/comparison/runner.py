@@ -5,7 +5,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from lightning_rbm.comparison.contestants import contestant
 from lightning_rbm.comparison.plan import Plan
 from lightning_rbm.errors import notices
 from lightning_rbm.evaluation.metrics import Scores
-from lightning_rbm.tracking.store import Store
+from lightning_rbm.tracking.store import STORE_ERRORS, Store
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,11 @@ class Comparison:
         """A row for each cell: its place, and its scores or its error."""
         self._client.update_run(self.id, status="RUNNING")
         try:
-            rows = [
-                cell.place | (self.finished(cell) or self._run_cell(cell))
-                for cell in tqdm(cells, "Comparing", unit="cell", mininterval=1)
-            ]
-        except KeyboardInterrupt:
-            self._client.set_terminated(self.id, "KILLED")
+            with tqdm(cells, "Comparing", unit="cell", mininterval=1) as bar:
+                rows = [cell.place | (self.finished(cell) or self._run_cell(cell)) for cell in bar]
+        except (KeyboardInterrupt, SystemExit):
+            with suppress(*STORE_ERRORS):
+                self._client.set_terminated(self.id, "KILLED")
             raise
         results = pd.DataFrame(rows)
         return results if "error" in results else results.assign(error=None)
@@ -130,6 +129,10 @@ class Comparison:
             self._client.set_tag(run_id, "error", message)
             self._client.set_terminated(run_id, "FAILED")
             return {"error": message}
+        except BaseException:
+            with suppress(*STORE_ERRORS):
+                self._client.set_terminated(run_id, "KILLED")
+            raise
         now = int(time.time() * 1000)
         self._client.log_batch(run_id, [Metric(k, v, now, 0) for k, v in scores.items()])
         self._client.set_terminated(run_id)

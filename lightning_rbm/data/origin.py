@@ -58,7 +58,7 @@ class Origin:
 
     @property
     def name(self) -> str:
-        files = self._files
+        files = self.files
         return (
             files.get(_PATH)
             or ", ".join(files[v] for v in files if v != _LABEL)
@@ -71,8 +71,8 @@ class Origin:
 
     def known_cells(self) -> int:
         """The cells that could be read in pieces, as far as that is known without reading."""
-        in_files = sum(map(known_cells, self._files.values()))
-        kinds = [file_kind(Path(file)) for file in self._files.values()]
+        in_files = sum(map(known_cells, self.files.values()))
+        kinds = [file_kind(Path(file)) for file in self.files.values()]
         if ".npz" not in kinds and not sparse.issparse(self.path):
             return in_files + (self.path.size if self._is_array else 0)
         # In pieces, the sparse view would be stored dense.
@@ -87,7 +87,7 @@ class Origin:
         """Every row, in order: in pieces of bounded size, or `whole` in one."""
         has_rows = self.path is not None or any(map(file_of, self.views.values()))
         require(has_rows, "Name the table to read with --data.path.")
-        label_name, files, rows, labels = self._label_name, self._files, self.path, None
+        label_name, files, rows, labels = self._label_name, self.files, self.path, None
         verbatim = [str(column) for column in (label_name, self.id_column) if column is not None]
         if self.name.lower().endswith(".mat") and _PATH in files:
             with reading(files.pop(_PATH)) as mat_file:
@@ -129,7 +129,7 @@ class Origin:
         return str(self.label) if isinstance(self.label, str | int) else None
 
     @property
-    def _files(self) -> dict[str, str]:
+    def files(self) -> dict[str, str]:
         files = {view: file_of(option) for view, option in self.views.items()}
         files[_LABEL] = None if self._label_name else file_of(self.label)
         files[_PATH] = str(self.path) if isinstance(self.path, str | os.PathLike) else None

@@ -17,7 +17,7 @@ from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from sqlalchemy import NullPool, create_engine
 
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError, TrainingError, require
 from lightning_rbm.tracking.location import (
     database_file,
     sqlite_uri,
@@ -56,7 +56,7 @@ class Store:
             )
             self._file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with _GLOBAL_STORE, self.lock() if create else nullcontext(), environment(_PROBE):
+            with _GLOBAL_STORE, self.lock() if create else nullcontext(), _environment(_PROBE):
                 if self._file and not self._file.exists():
                     _create_whole(self._file)
                 elif self.uri.startswith(_DATABASE_SERVERS):
@@ -132,7 +132,18 @@ def despite_a_race(find_or_insert: Callable[[], Result]) -> Result:
 
 
 @contextmanager
-def environment(values: dict[str, str]) -> Iterator[None]:
+def failing_fast() -> Iterator[None]:
+    """For a command: MLflow's own number of tries would take minutes once its server is gone."""
+    retries = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+    try:
+        with _environment({retries: os.environ.get(retries, "2")}):
+            yield
+    except MlflowException as error:
+        raise TrainingError(f"MLflow: {error.message}") from None
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
     """MLflow takes its timeouts from the environment alone."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)

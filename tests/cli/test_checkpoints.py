@@ -75,6 +75,7 @@ def test_the_fits_files_are_found_from_another_folder(
     scores = lightning("test", *checkpoint)
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
+    Path("labels.csv").write_text("label\n" + "loyal\n" * 150)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
     assert lightning("test", *checkpoint) == scores
     assert "models:/m/2" in lightning("fit", *checkpoint)
@@ -109,3 +110,27 @@ def test_added_callbacks_leave_every_checkpoint_readable(fit_file, lightning, sh
 def test_a_checkpoint_that_holds_objects_is_not_called_damaged(refused):
     torch.save({"callbacks": {"mine": Path("folder")}}, "odd.ckpt")
     assert "objects that could run code" in refused("test", "--ckpt_path", "odd.ckpt")
+
+
+def test_another_sheet_is_another_table(fit_file, lightning, shop):
+    with pd.ExcelWriter("book.xlsx") as book:
+        shop.to_excel(book, sheet_name="train", index=False)
+        shop[:20].to_excel(book, sheet_name="new", index=False)
+    options = "--data.label=label", "--data.sheet=train", "--data.skip_lines=[2,3]"
+    predict = "predict", "--ckpt_path", fit_file("--data.path=book.xlsx", *options)
+    assert len(lightning(*predict).splitlines()) == 1 + len(shop) - 2
+    assert len(lightning(*predict, "--data.sheet=new").splitlines()) == 1 + 20
+
+
+def test_no_output_takes_the_place_of_an_input(fit_file, three_files, refused, monkeypatch):
+    checkpoint = fit_file(*three_files)
+    files = [checkpoint, *map(Path, ("money.csv", "person.csv", "labels.csv"))]
+    before = [file.read_bytes() for file in files]
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for file in files:
+        assert "overwrite" in refused("predict", "--ckpt_path", checkpoint, "-o", file)
+    for file in files[1:3]:
+        assert "overwrite" in refused(
+            "encode", "models:/m/1", "~/money.csv", three_files[1], "-o", file
+        )
+    assert [file.read_bytes() for file in files] == before

@@ -58,3 +58,33 @@ def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path, la
         run_together(launch([*fit, "--trainer.max_epochs=3"]))
         run_together(launch([*fit, "--ckpt_path=last"]))
         torch.testing.assert_close(torch.load("rank1.pt")[0], first[0], rtol=0, atol=0)
+
+
+STOPPER = """
+import lightning, os, signal
+class Stopper(lightning.Callback):
+    def on_after_backward(self, trainer, model):
+        if trainer.is_global_zero and trainer.global_step == 70:
+            os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+def test_sigterm_stops_every_process_at_once(store, shop_file, tmp_path):
+    (tmp_path / "stopper.py").write_text(STOPPER)
+    fit = [
+        sys.executable,
+        "-m",
+        "lightning_rbm",
+        "fit",
+        "-c",
+        "cluster",
+        f"--data.path={shop_file}",
+    ]
+    options = ["--trainer.devices=2", "--trainer.callbacks+=stopper.Stopper"]
+    # The pipes close only once the second process is gone too.
+    done = subprocess.run([*fit, *options], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 143
+    assert done.stderr.splitlines()[-1].startswith("The fit has stopped. To resume it:")
+    assert "Traceback" not in done.stderr
+    (run,) = store.client.search_runs([store.experiment_id()])
+    assert run.info.status == "KILLED"

@@ -1,15 +1,19 @@
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from mlflow import MlflowClient, MlflowException
 
 from lightning_rbm import InputError
 from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.contestants import EstimatorMethod, contestant
 from lightning_rbm.comparison.plan import Plan
 from lightning_rbm.comparison.runner import cells_of
+from lightning_rbm.models.base import RBMModule
 from lightning_rbm.recipe_files import RECIPES, read_config
 
 
@@ -212,3 +216,24 @@ def test_a_recipe_that_fit_takes_serves_as_a_method(tmp_path, notices):
     )
     assert scores_of({"mine": {"recipe": str(recipe)}})["mine"] > 0.6
     assert "leaves out 'data.ignore', 'trainer.max_steps'." in notices.text
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_stopped_comparison_says_so(recipe, lightning, store, monkeypatch, stop, code):
+    monkeypatch.setattr(RBMModule, "on_train_batch_end", lambda *_: signal.raise_signal(stop))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(SystemExit, match=str(code)):
+            lightning(*recipe("clustering", {"ours": {"recipe": "cluster"}}))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    parent, (child,) = runs(store)
+    assert (parent.info.status, child.info.status) == ("KILLED", "KILLED")
+
+
+def test_a_store_that_is_lost_is_named(recipe, refused, monkeypatch):
+    def gone(*_, **__):
+        raise MlflowException(f"no answer in {os.environ['MLFLOW_HTTP_REQUEST_MAX_RETRIES']} tries")
+
+    monkeypatch.setattr(MlflowClient, "log_batch", gone)
+    assert "no answer in 2 tries" in refused(*recipe("clustering", {"k-means": "kmeans"}))
