@@ -29,10 +29,10 @@ def run(command: str, args: Sequence[str]) -> None:
         options.decimal,
         options.sheet,
     )
-    encoder = load(options.model)
-    views = named_views(options.views)
-    origin = Origin(options.path, None, views, layout, options.id or encoder.schema.id_column)
+    origin = Origin(options.path, None, named_views(options.views), layout)
     check_output(options.output, *origin.files.values())
+    encoder = load(options.model)
+    origin = replace(origin, id_column=options.id or encoder.schema.id_column)
 
     def encoded() -> Iterator[Any]:
         for table, _, _ in origin.pieces():
