@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_rbm.errors import InputError, TrainingError
@@ -18,8 +18,8 @@ def marking_failure(run: Run, checkpoint: Path) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        with suppress(*STORE_ERRORS):
-            run.end("KILLED" if isinstance(error, KeyboardInterrupt | SystemExit) else "FAILED")
+        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        run.store.try_to_end(run.id, "KILLED" if stopped else "FAILED")
         if checkpoint.exists() and not isinstance(error, TrainingError | InputError):
             resume = shlex.join(["lightning", "fit", "--ckpt_path", str(checkpoint)])
             print(f"The fit has stopped. To resume it: {resume}", file=sys.stderr)

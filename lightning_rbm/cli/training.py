@@ -158,11 +158,11 @@ class TrainingCLI(LightningCLI):
 
     def predict(self, **kwargs: Any) -> None:
         output = self._get(self.config, "output")
-        source, checkpoint = self.datamodule.source, self._arguments.checkpoint
-        table = self._arguments.table
+        checkpoint, table = self._arguments.checkpoint, self._arguments.table
         assert checkpoint is not None
-        fits_files = table.files if table else []
-        check_output(output, kwargs["ckpt_path"], *source.origin.files.values(), *fits_files)
+        inputs = [*self.datamodule.origin.files.values(), *(table.files if table else [])]
+        check_output(output, kwargs["ckpt_path"], *inputs)
+        source = self.datamodule.source
         if source.is_large:
             # As in `encode`. The Trainer would copy the table to disk, and hold every result.
             self.model.on_load_checkpoint(checkpoint)
@@ -190,16 +190,16 @@ class TrainingCLI(LightningCLI):
         store, earlier = Store(), (self._arguments.checkpoint or {}).get(COMMAND_KEY)
         reopened = earlier and Run.reopen(store, earlier["run_id"])
         run = reopened or Run.start(store, options, recipe, self.datamodule.source)
-        folder = self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **to_remember(config)})
+        self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **to_remember(config)})
         with marking_failure(run, self._last.path):
             if not reopened:
                 run.describe(recipe, self.model, config)
             self.trainer.loggers = [PatientLogger(store, run.id), *self.trainer.loggers]
             self.trainer.fit(**arguments)
-            return run, conclude(self.model, run, options, registry, folder)
+            return run, conclude(self.model, run, options, registry, self._last.path.parent)
 
-    def _keep_checkpoints(self, record: dict[str, Any]) -> Path:
-        """In the run's own folder, which is returned."""
+    def _keep_checkpoints(self, record: dict[str, Any]) -> None:
+        """In the run's own folder."""
         root = self._get(self.config, "trainer").default_root_dir or "."
         folder = Path(root, "checkpoints", record["run_id"])
         self._last.path, self._last.record = folder / "last.ckpt", record
@@ -207,7 +207,6 @@ class TrainingCLI(LightningCLI):
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 # As text: a Path in its state would keep every checkpoint from loading.
                 callback.dirpath = str(folder.absolute())
-        return folder
 
 
 def _as_list(option: Any) -> list[Any]:

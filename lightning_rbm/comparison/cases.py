@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from lightning_rbm.data.labels import UNLABELLED
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.data.origin import file_of
+from lightning_rbm.data.origin import relocated
 from lightning_rbm.data.readers import NAMED_SETS
 from lightning_rbm.data.views import view_columns
 from lightning_rbm.errors import InputError, require, require_choice
@@ -95,9 +96,7 @@ class Case:
 
 
 def _under(folder: Path, options: dict[str, Any]) -> dict[str, Any]:
-    def placed(option: Any) -> Any:
-        return {"file": str(folder / file)} if (file := file_of(option)) else option
-
+    placed = partial(relocated, place=folder.joinpath)
     if "path" in options and not str(options["path"]).startswith(NAMED_SETS):
         options["path"] = folder / str(options["path"])
     if isinstance(options.get("views"), Mapping):

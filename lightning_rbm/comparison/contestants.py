@@ -115,7 +115,7 @@ class EstimatorMethod:
             data = case.data(train, labelled=False, **options)
             return fit_schema(data.source, data.columns, np.arange(len(train)), "auto", "range")
 
-        scaling = {
+        scaling = case.fit_options.get("scaling") or {
             view.name: "tfidf" if view.scaling == "tfidf" else usual for view in schema().views
         }
         rows = RowSet.in_memory(schema(scaling=scaling), case.table, case.labels)

@@ -5,7 +5,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from lightning_rbm.comparison.contestants import contestant
 from lightning_rbm.comparison.plan import Plan
 from lightning_rbm.errors import notices
 from lightning_rbm.evaluation.metrics import Scores
-from lightning_rbm.tracking.store import STORE_ERRORS, Store
+from lightning_rbm.tracking.store import Store
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Comparison:
     """A parent run. Unless `fresh`, it is the newest one of this name, and its cells are kept."""
 
     def __init__(self, store: Store, experiment: str | None, name: str, fresh: bool) -> None:
-        self._client = store.client
+        self._store, self._client = store, store.client
         self._experiment = store.experiment_id(experiment)
         digest = hashlib.sha256(name.encode()).hexdigest()[:16]
         earlier = [] if fresh else self._search(f"tags.comparison = '{digest}'")
@@ -99,8 +99,7 @@ class Comparison:
             with tqdm(cells, "Comparing", unit="cell", mininterval=1) as bar:
                 rows = [cell.place | (self.finished(cell) or self._run_cell(cell)) for cell in bar]
         except (KeyboardInterrupt, SystemExit):
-            with suppress(*STORE_ERRORS):
-                self._client.set_terminated(self.id, "KILLED")
+            self._store.try_to_end(self.id, "KILLED")
             raise
         results = pd.DataFrame(rows)
         return results if "error" in results else results.assign(error=None)
@@ -130,8 +129,7 @@ class Comparison:
             self._client.set_terminated(run_id, "FAILED")
             return {"error": message}
         except BaseException:
-            with suppress(*STORE_ERRORS):
-                self._client.set_terminated(run_id, "KILLED")
+            self._store.try_to_end(run_id, "KILLED")
             raise
         now = int(time.time() * 1000)
         self._client.log_batch(run_id, [Metric(k, v, now, 0) for k, v in scores.items()])

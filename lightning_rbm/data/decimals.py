@@ -17,6 +17,10 @@ def _pattern(decimal: str) -> str:
     return rf"{_SIGN}?(?:{whole})(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?"
 
 
+def _fits(cells: pd.Series, decimal: str) -> pd.Series:
+    return cells.str.fullmatch(_pattern(decimal)).fillna(False).astype(bool)
+
+
 def decimal_mark(frame: pd.DataFrame, verbatim: Collection[int]) -> str | None:
     """The mark that makes numbers of columns that were read as text; None if there are none."""
     marked = []
@@ -29,7 +33,7 @@ def decimal_mark(frame: pd.DataFrame, verbatim: Collection[int]) -> str | None:
     if not marked:
         return None
     cells = pd.concat(marked)
-    point, comma = (cells.str.fullmatch(_pattern(mark)).sum() for mark in ".,")
+    point, comma = (_fits(cells, mark).sum() for mark in ".,")
     if point == comma and len(doubtful := cells[cells.str.contains(",")]):
         raise InputError(
             f"{doubtful.iloc[0]!r} may have a decimal comma or a comma between thousands. Set "
@@ -46,7 +50,7 @@ def refuse_decimal_points(frame: pd.DataFrame, spelled: pd.DataFrame, separator:
     for _, column in spelled.loc[:, list(map(is_float_dtype, frame.dtypes))].items():
         dotted = column[column.str.contains(".", regex=False, na=False)].str.strip()
         # Whoever separates with commas hardly groups thousands with points.
-        points = dotted if separator == "," else dotted[~dotted.str.fullmatch(_pattern(","))]
+        points = dotted if separator == "," else dotted[~_fits(dotted, ",")]
         if len(points):
             raise InputError(
                 f"some columns seem to have decimal commas, but {points.iloc[0]!r} has a point. "
@@ -57,16 +61,14 @@ def refuse_decimal_points(frame: pd.DataFrame, spelled: pd.DataFrame, separator:
 
 def plain_numbers(frame: pd.DataFrame, decimal: str, verbatim: Collection[int]) -> pd.DataFrame:
     """The frame with each number in its text columns respelled as Python reads it."""
-    frame = frame.copy()
+    frame, other = frame.copy(), "," if decimal == "." else "."
     for position, (_, column) in enumerate(frame.items()):
         if position not in verbatim and not is_numeric_dtype(column):
             cells = column.astype("string").str.strip()
             plain = cells.str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
-            is_number, otherwise = (
-                cells.str.fullmatch(_pattern(mark)).fillna(False).astype(bool)
-                for mark in (decimal, "," if decimal == "." else ".")
-            )
-            if (otherwise & ~is_number).any():  # Beside 0.167, 3.261 is no three thousand.
-                is_number &= ~otherwise
+            is_number = _fits(cells, decimal)
+            # Beside 0.167, 3.261 is no three thousand.
+            if _fits(cells[~is_number], other).any():
+                is_number &= ~_fits(cells, other)
             frame.isetitem(position, cells.mask(is_number, plain))
     return frame

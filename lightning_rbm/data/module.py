@@ -132,10 +132,13 @@ class RBMDataModule(LightningDataModule):
         self.seed = None if seed is None else whole_number("--data.seed", seed, least=0)
         self._prepared_for: Needs | None = None
 
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.path, self.label, self.columns.views, self.layout, self.columns.id)
+
     @cached_property
     def source(self) -> Source:
-        columns = self.columns
-        return read_source(Origin(self.path, self.label, columns.views, self.layout, columns.id))
+        return read_source(self.origin)
 
     def prepare_to_fit(self, needs: Needs, schema: Schema | None = None) -> None:
         """Split the rows, and fit a schema to the training rows unless the model has one."""

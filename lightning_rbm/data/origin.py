@@ -1,7 +1,7 @@
 """Where a table's rows, views and labels come from, and reading them as one."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +44,11 @@ def file_of(option: object) -> str | None:
         return None
     require(set(option) == {"file"}, f"Expected {{file: PATH}}, but got {dict(option)}.")
     return str(option["file"])
+
+
+def relocated(option: Any, place: Callable[[str], str | Path]) -> Any:
+    """The option with its file, if it names one, where `place` puts it."""
+    return {"file": str(place(file))} if (file := file_of(option)) else option
 
 
 @dataclass(frozen=True, eq=False)

@@ -204,14 +204,12 @@ class EncoderModule(LightningModule, ABC):
         if not self.finished:
             self.encoder.decoder = self.encoder.readout = None
         checkpoint["state_dict"] = self.state_dict()
-        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {
-            **self.hparams,
-            **checkpoints.settings(self),
-        }
+        settings = checkpoints.settings(self)
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {**self.hparams, **settings}
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT,
             "class_path": checkpoints.class_path(self),
-            "settings": checkpoints.settings(self),
+            "settings": settings,
             "seed": self.seed,
             "encoder": self.encoder.describe(),
             "trained_on": self.trained_on,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +17,7 @@ from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.evaluation.markdown import escape
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.store import STORE_ERRORS, Store
+from lightning_rbm.tracking.store import Store
 from lightning_rbm.tracking.versions import add_version
 
 _PACKAGE = Path(__file__).parents[1]
@@ -95,8 +95,7 @@ def _new_run(store: Store) -> Iterator[str]:
     try:
         yield run_id
     except BaseException:
-        with suppress(*STORE_ERRORS):
-            store.client.set_terminated(run_id, "FAILED")
+        store.try_to_end(run_id, "FAILED")
         raise
 
 

@@ -93,9 +93,6 @@ class Run:
             write_artifacts(model, Path(scratch), options.pictures)
             client.log_artifacts(self.id, scratch)
 
-    def end(self, status: str) -> None:
-        self.store.client.set_terminated(self.id, status)
-
 
 def _short_name(source: Source) -> str:
     return Path(source.name).name[:100]

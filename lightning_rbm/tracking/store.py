@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, TypeVar
@@ -87,6 +87,11 @@ class Store:
             f"--run.experiment, or run: mlflow experiments restore -x {experiment.experiment_id}",
         )
         return experiment.experiment_id
+
+    def try_to_end(self, run_id: str, status: str) -> None:
+        """On the way out after an error, which a store that is gone must not hide."""
+        with suppress(*STORE_ERRORS):
+            self.client.set_terminated(run_id, status)
 
     def download(self, uri: str, folder: str) -> str:
         with self.as_default():

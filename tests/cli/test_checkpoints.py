@@ -134,3 +134,5 @@ def test_no_output_takes_the_place_of_an_input(fit_file, three_files, refused, m
             "encode", "models:/m/1", "~/money.csv", three_files[1], "-o", file
         )
     assert [file.read_bytes() for file in files] == before
+    unread = "--data.path=missing.csv", "--output=nowhere/codes.csv"
+    assert "no folder nowhere" in refused("predict", "--ckpt_path", checkpoint, *unread)
