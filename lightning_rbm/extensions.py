@@ -1,0 +1,53 @@
+"""Storing a user's class by its path, and finding it again without importing anything."""
+
+import sys
+from typing import TypeVar
+
+from lightning_rbm.errors import InputError, require
+
+T = TypeVar("T")
+
+
+def class_path(cls: type) -> str:
+    """Return the path under which a class is stored, such as `"my_module.TimeOfDay"`.
+
+    Args:
+        cls: A class defined at the top level of a module.
+
+    Raises:
+        InputError: If the class is nested, since its path would not lead back to it.
+    """
+    require(
+        cls.__qualname__ == cls.__name__,
+        f"The class {cls.__qualname__!r} cannot be stored, because it is defined inside a "
+        "function or another class. Define it at the top level of a module.",
+    )
+    return f"{cls.__module__}.{cls.__name__}"
+
+
+def resolve_class(path: str, base: type[T]) -> type[T]:
+    """Find a class by its path, among the modules that are already imported.
+
+    The path may come from a stored file, so nothing is ever imported here.
+
+    Args:
+        path: A path as `class_path` returns it.
+        base: The class that the result must derive from.
+
+    Raises:
+        InputError: If the module is not imported, or has no such subclass of `base`.
+    """
+    module, _, name = path.rpartition(".")
+    require(bool(module), f"{path!r} is not a class path such as 'my_module.MyClass'.")
+    if sys.modules.get(module) is None:
+        raise InputError(
+            f"The class {path!r} is needed, but its module {module!r} is not imported. "
+            "Import that module first."
+        )
+    # Not `getattr`: a module's own `__getattr__` may import lazily.
+    found = vars(sys.modules[module]).get(name)
+    if found is None:
+        raise InputError(f"The class {path!r} is needed, but {module!r} does not define {name!r}.")
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{path!r} is not a subclass of {base.__name__}.")
+    return found
