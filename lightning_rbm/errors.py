@@ -1,9 +1,14 @@
-"""How the package speaks to its user: errors, warnings and notices."""
+"""Errors, warnings and notices, and the checks that raise them.
+
+A message names an argument in backticks, as in `learning_rate` or `header=False`. The command line
+shows its flag instead, and an estimator its own name for the argument.
+"""
 
 import difflib
 import logging
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 
 # Notices are INFO records: the command line shows them, and a program may ask for them.
@@ -11,6 +16,12 @@ notices = logging.getLogger("lightning_rbm")
 
 # The exit status after SIGTERM.
 TERMINATED = 143
+
+# Quoted text is matched too, so that backticks in a user's column name or cell are passed over.
+_QUOTED_OR_ARGUMENT = re.compile(
+    r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")(?!\w)"""
+    r"|`(?P<name>[A-Za-z_][\w.]*)(?:=(?P<value>[^`\n]+))?`"
+)
 
 
 class InputError(ValueError):
@@ -26,26 +37,30 @@ class CollapseWarning(UserWarning):
 
 
 def require(condition: bool, message: str) -> None:
+    """Raise an `InputError` with this message unless the condition holds."""
     if not condition:
         raise InputError(message)
 
 
-def require_choice(option: str, value: object, choices: Sequence[str]) -> None:
+def require_choice(subject: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse a value that is not among the choices. `subject` starts the message."""
     if value not in choices:
-        raise InputError(f"{option} cannot be {value!r}. {suggestion(str(value), choices)}")
+        raise InputError(f"{subject} cannot be {value!r}. {suggestion(str(value), choices)}")
 
 
-def number(option: str, value: float, least: float = 0) -> float:
-    """As Python's own float: NumPy's cannot be stored in a checkpoint or in JSON."""
+def number(argument: str, value: float, least: float = 0) -> float:
+    """Check a finite number, and return it as a plain float, which JSON can store."""
     require(
         isinstance(value, Real) and least <= value < math.inf,
-        f"{option} must be {least} or more, not {value!r}.",
+        f"{_backticked(argument)} must be {least} or more, not {value!r}.",
     )
     return float(value)
 
 
-def whole_number(option: str, value: int, least: int = 1) -> int:
-    require(number(option, value, least).is_integer(), f"{option} must be whole, not {value!r}.")
+def whole_number(argument: str, value: int, least: int = 1) -> int:
+    """Check a whole number, and return it as a plain int."""
+    is_whole = number(argument, value, least).is_integer()
+    require(is_whole, f"{_backticked(argument)} must be whole, not {value!r}.")
     return int(value)
 
 
@@ -61,3 +76,30 @@ def suggestion(name: str, choices: Sequence[str]) -> str:
     if close := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"The choices are {listing(choices, limit=8)}."
+
+
+def rename_arguments(
+    message: str, names: Mapping[str, str] | Callable[[str, str | None], str | None]
+) -> str:
+    """Rewrite the arguments that a message names in backticks. Quoted text is left alone.
+
+    Args:
+        message: Text with arguments such as `seed`, `data.seed` or `header=False`.
+        names: Either a mapping from a name, exactly as written, to its new name, which keeps the
+            backticks and the value. Or a function of the name and the value's text (None without
+            one) that returns the whole replacement, or None to change nothing.
+    """
+
+    def renamed(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"]
+        if name is None:
+            return found[0]
+        if callable(names):
+            return names(name, value) or found[0]
+        return found[0].replace(name, names.get(name, name), 1)
+
+    return _QUOTED_OR_ARGUMENT.sub(renamed, message)
+
+
+def _backticked(argument: str) -> str:  # TRANSITIONAL: some callers still give a flag.
+    return argument if argument.startswith(("--", "`")) else f"`{argument}`"

@@ -1,21 +1,19 @@
 """The `lightning` command. Each subcommand is imported only when it is run, so help is quick."""
 
 import argparse
-import logging
 import os
 import re
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
 from lightning_rbm import __version__
+from lightning_rbm.cli.messages import for_terminal, printing_messages
 from lightning_rbm.cli.usage import short_help
-from lightning_rbm.errors import TERMINATED, InputError, TrainingError, notices
-from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 
 _COMMANDS = {
     "fit": ("training", "Train a model on a table, track the run, and register the encoder."),
@@ -50,14 +48,14 @@ def main(args: Sequence[str] | None = None) -> None:
         print(short_help(command, summary), end="")
         sys.exit(0)
     try:
-        with _plain_messages(), _importing_from_here(), _exiting_on_sigterm():
+        with printing_messages(command), _importing_from_here(), _exiting_on_sigterm():
             import_module(f"{__name__}.{module}").run(command, args[1:])
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python's last flush must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (InputError, TrainingError, OSError) as error:
-        print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
+        print(f"Error: {for_terminal(str(error), command)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except (MemoryError, RuntimeError) as error:
         # torch has no class of its own for this on a CPU.
@@ -82,40 +80,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("command", choices=_COMMANDS, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
     return parser
-
-
-class _Once(logging.Filter):
-    """A table that is read in pieces would repeat a notice about a column for each."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._seen: set[object] = set()
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        subject = record.msg, tuple(record.args or ())[:1]
-        is_new = subject not in self._seen
-        self._seen.add(subject)
-        return is_new
-
-
-@contextmanager
-def _plain_messages() -> Iterator[None]:
-    """Notices and warnings as single lines on standard error."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("Note: %(message)s"))
-    handler.addFilter(_Once())
-    level = notices.level
-    notices.addHandler(handler)
-    notices.setLevel(logging.INFO)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"Warning: {without_passwords(str(message))}", file=sys.stderr
-            )
-            yield
-    finally:
-        notices.removeHandler(handler)
-        notices.setLevel(level)
 
 
 @contextmanager
