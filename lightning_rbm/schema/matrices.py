@@ -1,35 +1,9 @@
-"""Dense and sparse matrices alike, and working through them in pieces."""
+# TRANSITIONAL
+# ruff: noqa: F401
+from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, dense
+from lightning_rbm.io.matrices import CHUNK_VALUES as PIECE_VALUES
+from lightning_rbm.io.matrices import fits_in_chunk as fits_a_piece
+from lightning_rbm.io.matrices import hstack as side_by_side
+from lightning_rbm.io.transitional import forward
 
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
-from scipy import sparse
-
-# How many values are dense at once when a whole table is worked through.
-PIECE_VALUES = 2**22
-# For cheap sums, pieces that stay in a CPU's cache are several times quicker.
-CACHED_VALUES = 2**17
-
-# A two-dimensional NumPy array or SciPy sparse array.
-Matrix = Any
-
-
-def dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:
-    """Slices that cover the rows in pieces of bounded size; one empty slice if there are none."""
-    size = max(1, (values or PIECE_VALUES) // max(width, 1))
-    return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
-
-
-def fits_a_piece(n_rows: int, width: int) -> bool:
-    return n_rows * width <= PIECE_VALUES
-
-
-def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
-    if any(sparse.issparse(matrix) for matrix in matrices):
-        return sparse.hstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
-    return np.hstack(matrices)
+forward(__name__, "matrices", PIECE_VALUES="CHUNK_VALUES")

@@ -10,8 +10,8 @@ from scipy.io import savemat
 from sklearn import datasets
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.data import readers
 from lightning_rbm.data.module import Needs
+from lightning_rbm.io import formats
 
 
 def source(path, label="label", **options):
@@ -77,7 +77,7 @@ def test_a_file_that_is_not_what_its_name_says(tmp_path, suffix):
 def test_a_file_that_unpacks_past_the_limit(shop, tmp_path, monkeypatch):
     (tmp_path / "big.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 5000))
     shop.to_excel(tmp_path / "big.xlsx")
-    monkeypatch.setattr(readers, "MAX_TEXT_BYTES", 10_000)
+    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 10_000)
     savemat(tmp_path / "big.mat", {"X": np.zeros((100, 100))}, do_compression=True)
     for name in ("big.csv.gz", "big.xlsx", "big.mat"):
         with pytest.raises(InputError, match="the limit of"):

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.data.labels import UNLABELLED, Labels
+from lightning_rbm.io.labels import UNLABELLED, Labels
 
 
 def test_csv_parquet_and_a_frame_are_the_same_data(shop, shop_file, tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lightning_rbm import InputError
-from lightning_rbm.data.selectors import select
-from lightning_rbm.schema.table import Table
+from lightning_rbm.io.selectors import select
+from lightning_rbm.io.table import Table
 
 NAMES = ("url a", "origurl a", "label", "size [cm]", "1..2", "a*", "ab", "7")
 TABLE = Table(NAMES, np.empty((0, len(NAMES))))

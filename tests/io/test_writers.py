@@ -3,7 +3,7 @@ import stat
 
 import pandas as pd
 
-from lightning_rbm.cli.output import write_table
+from lightning_rbm.io.writers import write_table
 
 FRAMES = [pd.DataFrame({"code_1": [0.5]})]
 TEXT = "code_1\n0.5\n"

@@ -1,0 +1,1 @@
+"""How a file becomes a `Table`, and a result a file."""
