@@ -10,14 +10,15 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.plan import Method, Task
 from lightning_rbm.data.dataset import RowSet
-from lightning_rbm.data.geometry import balanced, gather, visible_values
+from lightning_rbm.data.geometry import gather, visible_values
 from lightning_rbm.data.views import fit_schema
 from lightning_rbm.errors import InputError, listing, notices, require
-from lightning_rbm.evaluation.metrics import Scores, agreement, classification_scores, label_scores
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.checkpoints import class_path, settings
 from lightning_rbm.models.quiet import fit_quietly
+from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.recipe_files import read_config
+from lightning_rbm.reporting.metrics import Scores, agreement, classification_scores, label_scores
 from lightning_rbm.schema.schema import Schema
 
 _INNER_FOLDS = 5

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_rbm.comparison.plan import SCORES, Task
-from lightning_rbm.evaluation import markdown, ranks
+from lightning_rbm.reporting import markdown, ranks
 
 
 @dataclass

@@ -21,7 +21,7 @@ from lightning_rbm.comparison.cases import Case
 from lightning_rbm.comparison.contestants import contestant
 from lightning_rbm.comparison.plan import Plan
 from lightning_rbm.errors import notices
-from lightning_rbm.evaluation.metrics import Scores
+from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.tracking.store import Store
 
 

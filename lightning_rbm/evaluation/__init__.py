@@ -1,1 +1,1 @@
-"""Scores, and what is reported beside them."""
+# TRANSITIONAL: the whole package. Use lightning_rbm.reporting.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from lightning_rbm.evaluation import metrics
+from lightning_rbm.reporting import metrics
 
 
 def test_clustering_scores_match_their_definitions():

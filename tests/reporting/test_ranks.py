@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_rbm.evaluation import ranks
+from lightning_rbm.reporting import ranks
 
 # The rank totals of the MC-AE paper's Tables 3 and 7, by method and by set.
 IMAGES = (

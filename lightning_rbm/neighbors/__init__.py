@@ -1,0 +1,1 @@
+"""Which rows are alike: distance, nearest-neighbour search and LSH partitions."""

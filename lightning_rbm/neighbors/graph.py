@@ -1,0 +1,106 @@
+"""The nearest-neighbour graph that blocks are drawn from."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+
+from lightning_rbm.neighbors.distance import balanced
+from lightning_rbm.neighbors.search import Space, nearest
+
+# The metric is learnt on this many principal components, from at most this many rows.
+_COMPONENTS = 128
+_METRIC_ROWS = 20_000
+_RIDGE = 0.3
+
+
+class Graph(NamedTuple):
+    """Neighbours among the distinct rows, since duplicates would fill each other's lists.
+
+    Args:
+        identity: For each row, the index of its distinct row.
+        example: For each distinct row, the index of its first occurrence.
+        copies: For each distinct row, how often it occurs.
+        neighbours: For each distinct row, the indices of its neighbours among the distinct rows.
+    """
+
+    identity: Tensor
+    example: Tensor
+    copies: Tensor
+    neighbours: Tensor
+
+    def to(self, device: torch.device) -> "Graph":
+        """Return the graph on `device`."""
+        return Graph(*(part.to(device) for part in self))
+
+    def components(self) -> np.ndarray:
+        """Return the index of each row's connected component."""
+        n_rows, k = self.neighbours.shape
+        ends = np.arange(n_rows).repeat(k), self.neighbours.flatten().cpu().numpy()
+        edges = sparse.coo_array((np.ones(n_rows * k, dtype=bool), ends), shape=(n_rows, n_rows))
+        return connected_components(edges, directed=False)[1][self.identity.cpu().numpy()]
+
+    islands = components  # TRANSITIONAL
+
+
+def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:
+    """Find each row's `k` nearest by Euclidean distance, and `k` more by a learnt metric.
+
+    The learnt neighbours more often share the row's class. The Euclidean ones keep the graph from
+    falling apart into small components.
+
+    Args:
+        views: One (rows, units) tensor for each view.
+        present: (views, rows), whether each row has each view.
+        k: The number of neighbours by each metric.
+        rounds: Rounds of metric learning. With 0, or if a row lacks a view, no metric is learnt.
+        seed: Seeds the PCA and the approximate search.
+    """
+    views = balanced(views, present)
+    example, identity, copies = _unique_rows(torch.cat([*views, present.T], 1))
+    if len(example) == 1:
+        return Graph(identity, example, copies, example.new_zeros(1, 1))
+    space = Space([view[example] for view in views], present[:, example])
+    euclidean = learnt = nearest(space, k, seed)
+    # One linear map cannot serve rows that have different views.
+    if rounds == 0 or not present.all():
+        return Graph(identity, example, copies, euclidean)
+    points = _principal_components(space.points, seed)
+    for _ in range(rounds):
+        mapped = points @ _learn_metric(points, learnt)
+        learnt = nearest(Space([mapped], present[:1, example]), k, seed)
+    return Graph(identity, example, copies, torch.cat([euclidean, learnt], 1))
+
+
+def _unique_rows(points: Tensor) -> list[Tensor]:
+    # Adding 0.0 turns -0.0 into 0.0, so that equal rows have equal bytes.
+    as_bytes = (points + 0.0).cpu().numpy().view(f"V{4 * points.shape[1]}")[:, 0]
+    found = np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)
+    return [torch.from_numpy(part).to(points.device) for part in found[1:]]
+
+
+def _principal_components(points: Tensor, seed: int) -> Tensor:
+    points = points - points.mean(0)
+    if points.shape[1] <= _COMPONENTS:
+        return points
+    sample = points[:: 1 + len(points) // _METRIC_ROWS].cpu().numpy()
+    components = randomized_svd(sample, _COMPONENTS, random_state=seed)[2]
+    return points @ torch.from_numpy(components).to(points).T
+
+
+def _learn_metric(points: Tensor, neighbours: Tensor) -> Tensor:
+    """A linear map that whitens the differences between neighbours and shrinks noisy directions."""
+    sample = slice(None, None, 1 + len(points) // _METRIC_ROWS)
+    rows, near = points[sample].double(), neighbours[sample]
+    differences = (rows - points[column] for column in near.T)
+    scatter = sum((d.T @ d for d in differences), start=rows.new_zeros(()))
+    noise = (scatter / (2 * near.numel())).cpu().numpy()
+    ridge = (_RIDGE * noise.trace() / len(noise) + 1e-12) * np.eye(len(noise))
+    variance, directions = eigh((rows.T @ rows).cpu().numpy() / len(rows), noise + ridge)
+    noise_share = (directions * (noise @ directions)).sum(0) / variance.clip(min=1e-9)
+    return torch.from_numpy(directions * (1 - noise_share).clip(min=0.01)).to(points)

@@ -1,0 +1,1 @@
+"""Metrics, cluster profiles, plots, rank tests and Markdown tables."""
