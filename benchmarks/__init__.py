@@ -1,1 +1,1 @@
-"""The commands that rebuild the tables in docs/results.md."""
+"""The commands that measure the figures in docs/results.md and docs/speed.md."""

@@ -1,15 +1,13 @@
-"""`cluster` beside its baselines, without its parts, and choosing the number of clusters."""
+"""Clustering quality: `cluster` and its baselines, an ablation, and `n_clusters="auto"`."""
 
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import SCRATCH, compare, main, table
+from benchmarks.harness import ALL_SETS, CACHE, Benchmark, Options, compare, main, with_means
 from lightning_rbm.comparison.cases import Case
-from lightning_rbm.comparison.report import Report
-from lightning_rbm.evaluation import markdown
 
 
 def _labelled(path: str, label: Any = "label") -> dict[str, Any]:
@@ -43,91 +41,91 @@ BASELINES = {
     "k-means": "kmeans",
     "spectral": "spectral",
     "UMAP + k-means": {"class_path": "benchmarks.baselines.UmapKMeans"},
+    "one cluster": "one_cluster",
+}
+MEAN_SCORES = {
+    heading: (ALL_SETS, heading.lower()) for heading in ("NMI", "ARI", "ACC", "Jaccard", "FMI")
 }
 
 
-def ours(**arguments: Any) -> dict[str, Any]:
+def _ours(**arguments: Any) -> dict[str, Any]:
     return {"recipe": "cluster", "init_args": arguments}
 
 
-def run(folder: Path, data: dict[str, Any], methods: dict[str, Any], seeds: int = 3) -> Report:
-    recipe = {"task": "clustering", "data": data, "methods": methods, "seeds": list(range(seeds))}
-    return compare("clustering", folder, recipe)
+def _run(
+    options: Options, data: dict[str, Any], methods: dict[str, Any], seeds: int = 1
+) -> pd.DataFrame:
+    recipe = {"task": "clustering", "data": data, "methods": methods}
+    return compare(options, recipe | {"seeds": options.seeds(seeds)})
 
 
-def _beside_baselines(folder: Path, data: dict[str, Any], seeds: int = 3) -> str:
-    report = run(
-        folder, data, {"cluster": ours(), **BASELINES, "one cluster": "one_cluster"}, seeds
-    )
-    nmi, others = report.grid("nmi_mean"), list(BASELINES)
-    behind = (nmi[others].max(axis=1) - nmi["cluster"]).loc[lambda gap: gap > 0.005]
-    losses = [
-        f"{name} ({gap:.3f}, {nmi.loc[name, others].idxmax()})" for name, gap in behind.items()
-    ]
-    means = {
-        score: report.grid(f"{score}_mean").mean() for score in ("ari", "acc", "jaccard", "fmi")
-    }
-    return "\n\n".join(
-        [
-            markdown.table(report.table("nmi").drop(columns="one cluster"), "NMI"),
-            table(pd.DataFrame({"nmi": nmi.mean()} | means).T, "Mean"),
-            "Behind the best baseline by more than 0.005: "
-            f"{markdown.escape(', '.join(losses) or 'none')}. "
-            f"The least lead over k-means is {(nmi['cluster'] - nmi['k-means']).min():+.3f}.",
-        ]
-    )
+def with_baselines(options: Options, data: dict[str, Any], seeds: int = 3) -> pd.DataFrame:
+    """Score `cluster` and the baselines on each set in `data`."""
+    return _run(options, data, options.select({"cluster": _ours()}, BASELINES), seeds)
 
 
-def unbalanced(folder: Path) -> str:
-    """Each set again, with its classes thinned from all of the first to a tenth of the last."""
+def unbalanced(options: Options) -> pd.DataFrame:
+    """Score the suite with each class subsampled, at rates from 1 down to 0.1."""
     data = {}
-    SCRATCH.mkdir(exist_ok=True)
-    for name, options in SUITE.items():
-        case, rng = Case.read(name, options, folder), np.random.default_rng(0)
-        kept = rng.permutation(np.geomspace(1, 0.1, case.n_classes))[case.labels]
-        rows = np.flatnonzero(rng.random(len(kept)) < kept)
+    CACHE.mkdir(exist_ok=True)
+    for name, source in SUITE.items():
+        case, rng = Case.read(name, source, options.folder), np.random.default_rng(0)
+        rates = rng.permutation(np.geomspace(1, 0.1, case.n_classes))[case.labels]
+        rows = np.flatnonzero(rng.random(len(rates)) < rates)
         columns = {column: case.table.as_given(column) for column in case.views["all"]}
-        path = (SCRATCH / f"unbalanced_{name}.parquet").absolute()
+        path = (CACHE / f"unbalanced_{name}.parquet").absolute()
         pd.DataFrame(columns | {"label": case.labels}).iloc[rows].to_parquet(path, index=False)
-        data[f"{name}, thinned"] = _labelled(str(path))
-    return _beside_baselines(folder, data, seeds=1)
+        data[name] = _labelled(str(path))
+    return with_baselines(options, data, seeds=1)
 
 
-def ablation(folder: Path) -> str:
+def ablation(options: Options) -> pd.DataFrame:
+    """Score `cluster` with one part at a time switched off."""
     variants = {
-        "cluster": ours(),
-        "no likelihood term": ours(eta=0.0),
-        "no blocks": ours(blocks="none"),
-        "no push": ours(push=0.0),
-        "no learnt distance": ours(metric_rounds=0),
-        "k-means read-out": ours(readout="kmeans"),
-        "the read-out on the scaled input": {"class_path": "benchmarks.baselines.GraphReadout"},
+        "cluster": _ours(),
+        "no likelihood term": _ours(eta=0.0),
+        "no block loss": _ours(blocks="none"),
+        "no push": _ours(push=0.0),
+        "no learnt distance": _ours(metric_rounds=0),
+        "k-means read-out": _ours(readout="kmeans"),
+        "graph read-out without RBMs": {"class_path": "benchmarks.baselines.GraphReadout"},
     }
-    suite = run(folder, SUITE, variants, seeds=1).grid("nmi_mean").mean()
-    variants["no loss on the separate views"] = ours(view_block_weight=0.0)
-    views = run(folder, MULTI_VIEW, variants, seeds=1).grid("nmi_mean").T
-    return table(pd.concat([suite.rename("Suite"), views], axis=1), "NMI")
+    suite = _run(options, SUITE, options.select(variants, {}))
+    variants["no per-view block loss"] = _ours(view_block_weight=0.0)
+    views = _run(options, MULTI_VIEW, options.select(variants, {}))
+    return pd.concat([suite, views[views["set"] != ALL_SETS]]).query("score == 'nmi'")
 
 
-def automatic(folder: Path) -> str:
-    report = run(folder, SUITE, {"auto": ours(n_clusters="auto"), "told": ours()}, seeds=1)
-    counts, nmi = report.grid("clusters_mean"), report.grid("nmi_mean")
-    error = (counts["auto"] - counts["told"]).abs()
-    chosen = ", ".join(f"{name} {row.auto:.0f} ({row.told:.0f})" for name, row in counts.iterrows())
-    return (
-        f"It is right on {(error == 0).sum()} of {len(error)} sets and within one on "
-        f"{(error <= 1).sum()}. Its mean absolute error is {error.mean():.1f} clusters, and its "
-        f"mean NMI {nmi['auto'].mean():.3f}, against {nmi['told'].mean():.3f} when told.\n\n"
-        f"Chosen (and true): {markdown.escape(chosen)}."
-    )
+def cluster_count(options: Options) -> pd.DataFrame:
+    """Compare the count that `n_clusters="auto"` chooses with the number of classes."""
+    methods = {"count chosen": _ours(n_clusters="auto"), "count given": _ours()}
+    figures = _run(options, SUITE, options.select(methods, {}))
+    figures = figures[figures["score"].isin(["nmi", "clusters"]) & (figures["set"] != ALL_SETS)]
+    classes = {name: Case.read(name, SUITE[name], options.folder).n_classes for name in SUITE}
+    counts = figures[figures["score"] == "clusters"]
+    error = (counts["mean"] - counts["set"].map(classes)).abs()
+    scores = {"count_error": error, "exact": error == 0, "within_one": error <= 1}
+    derived = [counts.assign(score=name, mean=1.0 * value) for name, value in scores.items()]
+    return with_means(pd.concat([figures, *derived]))
 
+
+BENCHMARKS = {
+    "clustering": Benchmark(partial(with_baselines, data=SUITE), MEAN_SCORES),
+    "multi-view": Benchmark(partial(with_baselines, data=MULTI_VIEW), MEAN_SCORES),
+    "unbalanced": Benchmark(unbalanced, MEAN_SCORES),
+    "cluster-count": Benchmark(
+        cluster_count,
+        {
+            "NMI": (ALL_SETS, "nmi"),
+            "Share exactly right": (ALL_SETS, "exact"),
+            "Share within one": (ALL_SETS, "within_one"),
+            "Mean error of the count": (ALL_SETS, "count_error"),
+        },
+    ),
+    "clustering-ablation": Benchmark(
+        ablation, {"16 tables": (ALL_SETS, "nmi")} | {name: (name, "nmi") for name in MULTI_VIEW}
+    ),
+}
 
 if __name__ == "__main__":
-    parts = {
-        "suite": lambda folder: _beside_baselines(folder, SUITE),
-        "multi-view": lambda folder: _beside_baselines(folder, MULTI_VIEW),
-        "unbalanced": unbalanced,
-        "clustering-ablation": ablation,
-        "automatic": automatic,
-    }
-    main(__doc__, parts)
+    main(__doc__, BENCHMARKS)
