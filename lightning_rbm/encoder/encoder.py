@@ -16,8 +16,8 @@ from lightning_rbm.encoder import storage
 from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.network import Network
-from lightning_rbm.encoder.readouts import Clusters
 from lightning_rbm.errors import InputError, require, require_choice
+from lightning_rbm.readouts import Clusters
 from lightning_rbm.schema.matrices import chunks
 from lightning_rbm.schema.scaler import cell_tensor
 from lightning_rbm.schema.schema import require_a_view

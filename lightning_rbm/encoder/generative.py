@@ -32,7 +32,7 @@ class Generative:
         visible, present = network.scale(cells.to(network.device))
         values, gaps = torch.cat(list(visible.values()), 1), self._gaps(cells)
         if network.decoder is not None:
-            values = network.decoder.typical.guess(values, gaps).where(gaps, values)
+            values = network.decoder.mixture.expected(values, gaps).where(gaps, values)
         for _ in range(_FILLING_ROUNDS):
             activity = network.activity(self._by_view(values), present)
             values = self._decode(activity).where(gaps, values)
@@ -54,7 +54,7 @@ class Generative:
         if network.decoder is None or self._is_one_rbm:
             return self.log_likelihood(cells)
         visible, _ = network.scale(cells.to(network.device), clip=False)
-        return network.decoder.typical.score(
+        return network.decoder.mixture.log_density(
             torch.cat(list(visible.values()), 1), self._gaps(cells)
         )
 
@@ -78,7 +78,7 @@ class Generative:
                 "This RBM has no samples: its Gibbs chains grow without bound, as they can when "
                 "neither side's units have one. Train it with bernoulli hidden units."
             )
-        means, noise = decoder.typical.draw(n, generator)
+        means, noise = decoder.mixture.sample(n, generator)
         parts = zip(layers, self._by_view(means).values(), strict=True)
         values = [layer.visible.draw_discrete(part, generator) for layer, part in parts]
         real_valued = torch.cat([layer.visible.real_valued() for layer in layers])

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from lightning_rbm.core.rbm import Stack
 from lightning_rbm.core.units import Categorical, Mixed, Units
 from lightning_rbm.encoder.activity import Activity
-from lightning_rbm.encoder.decoder import Decoder
-from lightning_rbm.encoder.readouts import READOUTS, Readout
 from lightning_rbm.encoder.unit_types import UnitLookup, import_units, stored_units
 from lightning_rbm.errors import require
+from lightning_rbm.readouts import READOUTS, Decoder, Readout
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema, View
 
@@ -94,12 +93,14 @@ class Network(nn.Module):
             return activity
         if not torch.compiler.is_exporting() and activity.present.all():
             return activity
-        visible = dict(zip(self.views, self.decoder.filled(activity), strict=True))
+        visible = dict(zip(self.views, self.decoder.fill_views(activity), strict=True))
         return self.activity(visible, activity.present)
+
+    fill_views = completed
 
     def probabilities(self, activity: Activity) -> Tensor:
         assert self.readout is not None
-        return self.readout(self.completed(activity) if self.readout.reads_every_view else activity)
+        return self.readout(self.completed(activity) if self.readout.needs_all_views else activity)
 
     def describe(self) -> dict[str, Any]:
         """All but the tensors, as plain values."""

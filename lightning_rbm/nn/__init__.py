@@ -1,0 +1,1 @@
+"""The mathematics, in torch alone: units, the RBM, contrastive divergence and the losses."""

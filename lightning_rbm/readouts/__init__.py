@@ -1,0 +1,14 @@
+"""How codes become answers. Each read-out has its `fit` beside its `forward`.
+
+Only `fit` imports scikit-learn, so an application that loads a model does not need it.
+"""
+
+from lightning_rbm.readouts.base import Readout
+from lightning_rbm.readouts.clusters import Clusters
+from lightning_rbm.readouts.decoder import Decoder
+from lightning_rbm.readouts.heads import MixedHeads, ViewHeads
+
+__all__ = ["READOUTS", "Clusters", "Decoder", "MixedHeads", "Readout", "ViewHeads"]
+
+# The bundled read-outs, by their stored name. Any other is stored by its class path.
+READOUTS: dict[str, type[Readout]] = {cls.kind: cls for cls in (Clusters, ViewHeads, MixedHeads)}

@@ -1,0 +1,61 @@
+"""The base class of read-outs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_rbm.nn.activations import Activations
+
+
+class Readout(nn.Module, ABC):
+    """Maps an encoder's activations to a probability for each cluster or class.
+
+    A subclass defines `forward`, and usually a classmethod `fit` that returns an instance. Its
+    whole state is `classes` and named tensors, and loading rebuilds it as
+    `cls(classes, **tensors)`.
+
+    Args:
+        classes: The clusters or classes, in the order of `forward`'s columns.
+        **tensors: What was fitted. Each becomes a buffer of that name.
+
+    Attributes:
+        kind: The stored name of a bundled read-out. Any other is stored by its class path.
+        needs_all_views: Whether `forward` needs a row's missing views decoded from its others.
+        held_out: If `fit` cross-validated, the held-out probabilities and their rows' labels.
+            They are not stored.
+    """
+
+    kind: ClassVar[str]
+    needs_all_views: ClassVar[bool] = False
+    held_out: tuple[Tensor, Tensor] | None = None
+
+    def __init__(self, classes: Iterable[Any], **tensors: Tensor) -> None:
+        super().__init__()
+        # JSON cannot hold NumPy's scalars.
+        self.classes = tuple(c.item() if isinstance(c, np.generic) else c for c in classes)
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.detach().clone(memory_format=torch.contiguous_format))
+
+    @abstractmethod
+    def forward(self, activations: Activations) -> Tensor:
+        """Return the probabilities (rows, classes) for the rows of `activations`."""
+
+    @property
+    def class_array(self) -> np.ndarray:
+        """`classes` as an array."""
+        return np.array(self.classes, dtype=object if isinstance(self.classes[0], str) else None)
+
+    def predict(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each row's most probable class, given the `probabilities` of `forward`."""
+        return self.class_array[probabilities.argmax(1)]
+
+    def columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the columns that `Encoder.encode` writes, given `forward`'s `probabilities`."""
+        by_class = zip(self.classes, probabilities.T, strict=True)
+        return {"prediction": self.predict(probabilities)} | {
+            f"probability_{name}": column for name, column in by_class
+        }
