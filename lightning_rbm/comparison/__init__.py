@@ -1,1 +1,1 @@
-"""Methods by data sets by seeds or folds, each cell an MLflow run, with rank tests at the end."""
+"""Run methods on data sets over seeds and folds, log each run to MLflow, and rank the methods."""

@@ -1,11 +1,23 @@
-"""What a comparison recipe says."""
+"""A comparison recipe, and the data sets that it names."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
+from sklearn.model_selection import StratifiedKFold
 
+from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.views import view_columns
 from lightning_rbm.errors import InputError, require, require_choice
+from lightning_rbm.io.formats import DATASET_PREFIXES
+from lightning_rbm.io.labels import UNLABELLED
+from lightning_rbm.io.reader import relocated
+from lightning_rbm.io.table import Table
 
 Task = Literal["clustering", "classification"]
 
@@ -13,6 +25,8 @@ SCORES = {
     "clustering": ("nmi", "ari", "acc", "jaccard", "fmi"),
     "classification": ("accuracy", "macro_f1", "log_loss"),
 }
+_FIT_OPTIONS = ("categorical", "numeric", "scaling", "batch_size")
+_SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed")
 
 
 class Method(BaseModel, extra="forbid"):
@@ -23,8 +37,8 @@ class Method(BaseModel, extra="forbid"):
         class_path: An estimator's class. It gets the scaled columns, with categories one-hot.
         init_args: Arguments of the estimator, or of the recipe's model.
         grid: Values to try for some arguments. Cross-validation on the training rows chooses.
-        scoring: What that cross-validation measures for an estimator, in scikit-learn's words.
-        scaling: As --data.scaling.
+        scoring: For an estimator, the scikit-learn scorer of that cross-validation.
+        scaling: As in `RBMDataModule`. It overrides the data set's.
         clusters_argument: The estimator's argument for the number of clusters.
         each_view: Run once for each view alone, under the names "NAME 1", "NAME 2" and so on.
     """
@@ -70,18 +84,18 @@ BUILT_IN: dict[str, dict[str, Method]] = {
 
 
 class Plan(BaseModel, extra="forbid", coerce_numbers_to_str=True):
-    """A comparison.
+    """A validated comparison recipe.
 
     Args:
-        task: What the methods do. A clustering is told the number of classes, and nothing else.
-        data: For each set's name, its options as under --data, and complete_rows: true to keep
-            only the rows without gaps.
-        methods: For each method's name, a built-in's name or a description.
-        folder: Where the sets' relative paths start.
-        seeds: Every cell runs once for each.
-        folds: For classification: each seed deals the rows to this many stratified folds.
-        test_folds: How many of them are tested on in each turn. The others train.
-        score: The score that is ranked. By default nmi or accuracy.
+        task: What the methods do. A clustering method gets the number of classes, but no labels.
+        data: For each data set's name, arguments of `RBMDataModule`. With `complete_rows: true`,
+            rows with missing values are dropped.
+        methods: For each method's name, a `Method` or the name of a built-in one.
+        folder: The folder that relative data paths start from.
+        seeds: Each method runs on each data set once for each seed.
+        folds: For classification, the number of stratified folds.
+        test_folds: How many folds make the test set of each split. The others train.
+        score: The score that the methods are ranked by. By default nmi or accuracy.
     """
 
     task: Task
@@ -95,6 +109,7 @@ class Plan(BaseModel, extra="forbid", coerce_numbers_to_str=True):
 
     @classmethod
     def read(cls, recipe: Mapping[str, Any]) -> "Plan":
+        """Validate a parsed `recipe`, or raise an `InputError` that says what is wrong."""
         built_in = BUILT_IN.get(str(recipe.get("task")))
         if built_in and isinstance(methods := recipe.get("methods"), Mapping):
             for name, method in methods.items():
@@ -107,22 +122,120 @@ class Plan(BaseModel, extra="forbid", coerce_numbers_to_str=True):
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
-            raise InputError(
-                f"This is no recipe for compare. At {where}: {first['msg']}."
-            ) from None
+            raise InputError(f"Invalid comparison recipe at {where!r}: {first['msg']}.") from None
         plan._check()
         return plan
 
     @property
     def ranked_score(self) -> str:
+        """The score that the methods are ranked by."""
         return self.score or SCORES[self.task][0]
 
     def _check(self) -> None:
-        require(all([self.data, self.methods, self.seeds]), "Give data, methods and seeds.")
-        require(0 < self.test_folds < self.folds, "test_folds must be 1 or more, and under folds.")
+        for key in ("data", "methods", "seeds"):
+            require(getattr(self, key), f"The comparison recipe's {key!r} is empty.")
+        require(0 < self.test_folds < self.folds, "`test_folds` must be from 1 to `folds` - 1.")
         require_choice("The score", self.ranked_score, SCORES[self.task])
         for name, method in self.methods.items():
             one_kind = (method.recipe is None) != (method.class_path is None)
-            require(one_kind, f"The method {name!r} needs a recipe or a class_path, not both.")
-            labelled = self.task == "classification" or not method.grid
-            require(labelled, f"The method {name!r} has a grid, but a clustering sees no labels.")
+            require(one_kind, f"The method {name!r} needs either a `recipe` or a `class_path`.")
+            require(
+                self.task == "classification" or not method.grid,
+                f"Remove `grid` from the method {name!r}: clustering has no labels to tune on.",
+            )
+
+
+@dataclass(frozen=True)
+class LabelledData:
+    """One data set of a comparison: its labelled rows, in memory.
+
+    Args:
+        fingerprint: A hash of the data.
+        table: The rows.
+        labels: Each row's class, numbered from 0.
+        views: The column names of each view.
+        options: The data set's `RBMDataModule` arguments that affect a fit.
+    """
+
+    fingerprint: str
+    table: Table
+    labels: np.ndarray
+    views: dict[str, list[str]]
+    options: dict[str, Any]
+
+    @classmethod
+    def read(cls, name: str, options: Mapping[str, Any], folder: Path) -> "LabelledData":
+        """Read the data set `name` from its `options`, with paths relative to `folder`."""
+        options, subject = _resolve_paths(dict(options), folder), f"The data set {name!r}"
+        complete_rows = options.pop("complete_rows", False)
+        known = list(inspect.signature(RBMDataModule).parameters)
+        for option in options:
+            require_choice(f"An option of the data set {name!r}", option, known)
+            require(
+                option not in _SPLIT_OPTIONS,
+                f"{subject} cannot have `{option}`. A comparison makes its own splits: set "
+                "`folds`, `test_folds` or `seeds` instead.",
+            )
+        module = RBMDataModule(**options)
+        source = module.source
+        if source.labels is None:
+            raise InputError(f"{subject} needs a `label` to score the methods against.")
+        require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
+        views = view_columns(source, module.columns)
+        kept = source.labels.codes != UNLABELLED
+        if complete_rows:
+            for column in (column for columns in views.values() for column in columns):
+                kept &= source.table.column(column).codes >= 0
+        require(kept.sum() > 1, f"{subject} has fewer than 2 usable labelled rows.")
+        labels = np.unique(source.labels.codes[kept], return_inverse=True)[1]
+        options = {key: options[key] for key in _FIT_OPTIONS if key in options}
+        table = source.table.take(np.flatnonzero(kept))
+        return cls(source.fingerprint, table, labels, views, options)
+
+    @property
+    def n_classes(self) -> int:
+        """The number of distinct labels."""
+        return int(self.labels.max()) + 1
+
+    def variants(self, name: str, method: Method) -> dict[str, "LabelledData"]:
+        """Return the data as `method` sees it, under `name`, or each view under "`name` 1", ..."""
+        options = self.options | ({"scaling": method.scaling} if method.scaling else {})
+        if not method.each_view:
+            return {name: replace(self, options=options)}
+        scaling, variants = options.get("scaling"), {}
+        for number, (view, columns) in enumerate(self.views.items(), 1):
+            if isinstance(scaling, Mapping):
+                options = options | {"scaling": scaling.get(view, "auto")}
+            variants[f"{name} {number}"] = replace(self, views={view: columns}, options=options)
+        return variants
+
+    def datamodule(self, rows: np.ndarray, *, labelled: bool, **defaults: Any) -> RBMDataModule:
+        """Return a DataModule that trains on all of `rows`, with their labels if `labelled`.
+
+        `defaults` are DataModule arguments, which the data set's own options override.
+        """
+        label: Any = self.labels[rows] if labelled else None
+        options = defaults | self.options | {"test_fraction": 0}
+        return RBMDataModule(self.table.take(rows), label, dict(self.views), **options)
+
+    def splits(self, plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the `plan`'s training and test rows for a `seed`. Clustering uses all for both."""
+        if plan.task == "clustering":
+            yield np.arange(len(self.labels)), np.arange(len(self.labels))
+            return
+        fold_of = np.empty(len(self.labels), dtype=int)
+        splitter = StratifiedKFold(plan.folds, shuffle=True, random_state=seed)
+        for fold, (_, rows) in enumerate(splitter.split(self.labels, self.labels)):
+            fold_of[rows] = fold
+        for first in range(plan.folds):
+            is_test = (fold_of - first) % plan.folds < plan.test_folds
+            yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
+
+
+def _resolve_paths(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    resolve = partial(relocated, place=folder.joinpath)
+    if "path" in options and not str(options["path"]).startswith(DATASET_PREFIXES):
+        options["path"] = folder / str(options["path"])
+    if isinstance(options.get("views"), Mapping):
+        options["views"] = {view: resolve(option) for view, option in options["views"].items()}
+    return options | {"label": resolve(options.get("label"))}

@@ -13,62 +13,63 @@ from lightning_rbm.reporting import markdown, ranks
 
 @dataclass
 class Report:
-    # A row for each cell.
+    """The results of a comparison.
+
+    Args:
+        results: A row for each cell, as `Comparison.run` returns them.
+        task: The plan's task.
+        ranked_score: The score that the methods are ranked by.
+    """
+
     results: pd.DataFrame
     task: Task
     ranked_score: str
 
     @cached_property
     def scores(self) -> list[str]:
-        return [
-            name for name in (*SCORES[self.task], "clusters", "seconds") if name in self.results
-        ]
+        """The names of the scores in the results."""
+        return [s for s in (*SCORES[self.task], "clusters", "seconds") if s in self.results]
 
     @property
     def failures(self) -> pd.DataFrame:
-        return self.results.loc[
-            self.results["error"].notna(), ["set", "method", "seed", "fold", "error"]
-        ]
+        """The failed cells and their errors."""
+        return self.results.dropna(subset="error")[["set", "method", "seed", "fold", "error"]]
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row for each set and method. One failed cell leaves its mean empty."""
+        """Mean and standard deviation by data set and method; NaN if any of its cells failed."""
         groups = self.results.groupby(["set", "method"], sort=False)
         columns = {"cells": groups.size(), "failed": groups["error"].count()}
         for name in self.scores:
-            whole = groups[name].count() == groups.size()
-            columns[f"{name}_mean"] = groups[name].mean().where(whole)
-            columns[f"{name}_std"] = groups[name].std().where(whole)
+            complete = groups[name].count() == groups.size()
+            columns[f"{name}_mean"] = groups[name].mean().where(complete)
+            columns[f"{name}_std"] = groups[name].std().where(complete)
         return pd.DataFrame(columns).reset_index()
 
     def grid(self, column: str) -> pd.DataFrame:
-        """A column of the summary, with a row for each set and a column for each method."""
+        """Pivot a `column` of the summary to data sets by methods."""
         summary = self.summary
         table = summary.pivot(index="set", columns="method", values=column)
         return table.loc[summary["set"].unique(), summary["method"].unique()]
 
     def table(self, score: str) -> pd.DataFrame:
-        """Mean ± standard deviation, as text, with the mean over the sets below."""
-        means, deviations, failed = (
-            self.grid(c) for c in (f"{score}_mean", f"{score}_std", "failed")
-        )
+        """Format a `score` as "mean ± std", with a last row for the mean over the data sets."""
+        means, stds, failed = map(self.grid, (f"{score}_mean", f"{score}_std", "failed"))
         digits = 1 if score in ("clusters", "seconds") else 3
 
-        def shown(mean: float, deviation: float, failures: float) -> str:
+        def shown(mean: float, std: float, failures: float) -> str:
             if np.isnan(mean):
                 return f"{failures:.0f} failed" if np.nan_to_num(failures) else ""
-            return f"{mean:.{digits}f}" + (
-                f" ± {deviation:.{digits}f}" if not np.isnan(deviation) else ""
-            )
+            return f"{mean:.{digits}f}" + ("" if np.isnan(std) else f" ± {std:.{digits}f}")
 
         text = np.vectorize(shown, otypes=[object])
         overall = text(means.mean(skipna=False), np.nan, failed.sum())
-        rows = np.vstack([text(means, deviations, failed), overall])
+        rows = np.vstack([text(means, stds, failed), overall])
         return pd.DataFrame(rows, [*means.index, "Mean"], means.columns)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
-        """The methods that have every score, with higher always better."""
+        """Mean scores, higher being better, of the methods that have one on every data set."""
         if self.ranked_score not in self.scores:
             return pd.DataFrame()
         means = self.grid(f"{self.ranked_score}_mean").dropna(axis=1)
@@ -76,13 +77,13 @@ class Report:
 
     @property
     def can_rank(self) -> bool:
+        """Whether there are enough data sets and methods for the rank tests."""
         return self.ranked.shape[0] >= 2 and self.ranked.shape[1] >= 3
 
     def tests(self) -> str:
+        """Return the rank tests as Markdown."""
         if not self.can_rank:
-            return (
-                "The rank tests need two sets or more, and three methods or more with every score."
-            )
+            return "No rank tests: they need at least 3 methods scored on 2 or more data sets."
         aligned, friedman = ranks.aligned_ranks_test(self.ranked), ranks.friedman_test(self.ranked)
         mean_ranks = pd.DataFrame(
             {"Mean rank": friedman.mean_ranks, "Mean aligned rank": aligned.mean_ranks}
@@ -90,17 +91,16 @@ class Report:
         lines = [
             f"- Friedman aligned ranks: T = {aligned.statistic:.2f}, p = {aligned.p_value:.2g}",
             f"- Friedman: chi-square = {friedman.statistic:.2f}, p = {friedman.p_value:.2g}",
-            f"- Nemenyi: mean ranks that differ by {ranks.critical_difference(self.ranked):.2f} "
-            f"or more differ at p < {ranks.ALPHA}",
+            f"- Nemenyi: a difference in mean rank of {ranks.critical_difference(self.ranked):.2f} "
+            f"or more is significant at p < {ranks.ALPHA}",
         ]
         if unranked := [m for m in self.results["method"].unique() if m not in self.ranked]:
-            lines.append(
-                f"- Not ranked, for lack of a score: {markdown.escape(', '.join(unranked))}"
-            )
+            lines.append(f"- Not ranked (score missing): {markdown.escape(', '.join(unranked))}")
         shown = mean_ranks.sort_values("Mean rank").map("{:.2f}".format)
         return "\n".join(lines) + "\n\n" + markdown.table(shown, "Method")
 
     def markdown(self, title: str) -> str:
+        """Return the whole report as a Markdown page with this `title`."""
         parts = [f"# {markdown.escape(title)}", "Mean ± standard deviation over seeds and folds."]
         for score in self.scores:
             parts += [f"## {score}", markdown.table(self.table(score), "Set")]
@@ -114,6 +114,7 @@ class Report:
         return "\n\n".join(parts) + "\n"
 
     def plot(self) -> Figure:
+        """Draw the critical-difference diagram."""
         from scikit_posthocs import critical_difference_diagram  # Slow to import.
 
         figure = Figure(figsize=(9, 1.6 + 0.2 * self.ranked.shape[1]), layout="constrained")
@@ -125,8 +126,6 @@ class Report:
             label_props={"parse_math": False},
             color_palette=dict.fromkeys(self.ranked, "C0"),
         )
-        axes.set_title(
-            f"Mean rank by {self.ranked_score}. A bar joins methods that do not clearly differ.",
-            fontsize=10,
-        )
+        title = f"Mean rank by {self.ranked_score}. Joined methods do not differ significantly."
+        axes.set_title(title, fontsize=10)
         return figure

@@ -1,4 +1,4 @@
-"""The scores of a clustering and of a classifier, under the same names for every model."""
+"""Clustering and classification metrics, under the same names for every model."""
 
 import numpy as np
 import torch
@@ -10,16 +10,16 @@ from torchmetrics.functional.clustering import fowlkes_mallows_index, normalized
 
 Scores = dict[str, float]
 
-_LEAST_PROBABILITY = 1e-15
+_MIN_PROBABILITY = 1e-15
 
 
 def agreement(clusters: np.ndarray, labels: np.ndarray) -> Scores:
-    """How well clusters match labels; both are integers from 0."""
+    """Score how well `clusters` match `labels`. Both are integers from 0."""
     counts = contingency_matrix(labels, clusters)
     pairs = pair_confusion_matrix(labels, clusters)
     together = pairs.sum() - pairs[0, 0]
     tensors = torch.as_tensor(clusters), torch.as_tensor(labels)
-    with torch.sparse.check_sparse_tensor_invariants():  # Left undecided, torch warns.
+    with torch.sparse.check_sparse_tensor_invariants():  # torch warns unless this is set.
         nmi, fmi = normalized_mutual_info_score(*tensors), fowlkes_mallows_index(*tensors)
     return {
         "nmi": float(nmi),
@@ -32,20 +32,21 @@ def agreement(clusters: np.ndarray, labels: np.ndarray) -> Scores:
 
 
 def one_cluster_agreement(labels: np.ndarray) -> Scores:
-    """The paper's three scores are high for one big cluster; this is the floor to read them by."""
+    """Score a single cluster against `labels`: a baseline, since these three can be high for it."""
     scores = agreement(np.zeros_like(labels), labels)
     return {f"one_cluster_{name}": scores[name] for name in ("acc", "jaccard", "fmi")}
 
 
 def silhouette(codes: np.ndarray, clusters: np.ndarray) -> float:
-    """0 where it has no meaning, as for one cluster."""
+    """Return the silhouette of `clusters` in `codes`, or 0 where it is undefined."""
     if not 1 < len(np.unique(clusters)) < len(clusters):
         return 0.0
     return float(metrics.silhouette_score(codes, clusters))
 
 
-def label_scores(guesses: np.ndarray, labels: np.ndarray, n_classes: int) -> Scores:
-    tensors = torch.as_tensor(guesses), torch.as_tensor(labels)
+def label_scores(predicted: np.ndarray, labels: np.ndarray, n_classes: int) -> Scores:
+    """Score `predicted` classes against `labels`. Both are integers below `n_classes`."""
+    tensors = torch.as_tensor(predicted), torch.as_tensor(labels)
     return {
         "accuracy": float(multiclass_accuracy(*tensors, n_classes, average="micro")),
         "macro_f1": float(multiclass_f1_score(*tensors, n_classes, average="macro")),
@@ -53,6 +54,7 @@ def label_scores(guesses: np.ndarray, labels: np.ndarray, n_classes: int) -> Sco
 
 
 def classification_scores(probabilities: np.ndarray, labels: np.ndarray) -> Scores:
-    of_truth = probabilities[np.arange(len(labels)), labels].clip(min=_LEAST_PROBABILITY)
+    """Score (rows, classes) `probabilities` against integer `labels`."""
+    likelihood = probabilities[np.arange(len(labels)), labels].clip(min=_MIN_PROBABILITY)
     scores = label_scores(probabilities.argmax(1), labels, probabilities.shape[1])
-    return scores | {"log_loss": float(-np.log(of_truth).mean())}
+    return scores | {"log_loss": float(-np.log(likelihood).mean())}

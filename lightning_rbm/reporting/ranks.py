@@ -1,4 +1,7 @@
-"""Whether methods differ over several data sets. Scores have a row for each set."""
+"""Rank tests of whether methods differ over several data sets.
+
+`scores` has a row for each data set and a column for each method. Higher is better.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,14 +15,15 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class RankTest:
+    """A test's `statistic` and `p_value`, and each method's `mean_ranks` (1 is the best)."""
+
     statistic: float
     p_value: float
-    # For each method; 1 is the best.
     mean_ranks: pd.Series
 
 
 def aligned_ranks_test(scores: pd.DataFrame) -> RankTest:
-    """Friedman's aligned ranks: every score, less its set's mean, is ranked against all others."""
+    """Run Friedman's aligned-ranks test, which centres each row of `scores` and ranks them all."""
     aligned = scores.sub(scores.mean(axis=1), axis=0).round(12)
     ranks = stats.rankdata(-aligned.to_numpy()).reshape(scores.shape)
     statistic = aligned_ranks_statistic(ranks.sum(0), ranks.sum(1))
@@ -28,7 +32,7 @@ def aligned_ranks_test(scores: pd.DataFrame) -> RankTest:
 
 
 def aligned_ranks_statistic(method_totals: np.ndarray, set_totals: np.ndarray) -> float:
-    """Eq. 28 of the MC-AE paper."""
+    """Compute Eq. 28 of the MC-AE paper from the rank sums by method and by data set."""
     k, n = len(method_totals), len(set_totals)
     between = np.square(method_totals).sum() - k * n**2 * (k * n + 1) ** 2 / 4
     within = k * n * (k * n + 1) * (2 * k * n + 1) / 6 - np.square(set_totals).sum() / k
@@ -36,7 +40,7 @@ def aligned_ranks_statistic(method_totals: np.ndarray, set_totals: np.ndarray) -
 
 
 def friedman_test(scores: pd.DataFrame) -> RankTest:
-    """It needs three methods or more."""
+    """Run Friedman's test on the `scores` of three or more methods."""
     mean_ranks = scores.rank(axis=1, ascending=False).mean()
     if (scores.nunique(axis=1) == 1).all():
         return RankTest(0.0, 1.0, mean_ranks)
@@ -45,6 +49,7 @@ def friedman_test(scores: pd.DataFrame) -> RankTest:
 
 
 def nemenyi_p_values(scores: pd.DataFrame) -> pd.DataFrame:
+    """Return the p-value of Nemenyi's post-hoc test for each pair of methods in `scores`."""
     from scikit_posthocs import posthoc_nemenyi_friedman  # Slow to import.
 
     values = posthoc_nemenyi_friedman(scores.to_numpy()).to_numpy()
@@ -52,8 +57,7 @@ def nemenyi_p_values(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def critical_difference(scores: pd.DataFrame) -> float:
-    """The least difference of mean ranks that Nemenyi's test finds significant."""
+    """Return the smallest difference in mean rank that Nemenyi's test finds significant."""
     n, k = scores.shape
-    return float(
-        stats.studentized_range.ppf(1 - ALPHA, k, np.inf) * math.sqrt(k * (k + 1) / (12 * n))
-    )
+    quantile = stats.studentized_range.ppf(1 - ALPHA, k, np.inf)
+    return float(quantile * math.sqrt(k * (k + 1) / (12 * n)))

@@ -9,9 +9,8 @@ import yaml
 from mlflow import MlflowClient, MlflowException
 
 from lightning_rbm import InputError
-from lightning_rbm.comparison.cases import Case
-from lightning_rbm.comparison.contestants import EstimatorMethod, contestant
-from lightning_rbm.comparison.plan import Plan
+from lightning_rbm.comparison.methods import EstimatorMethod, build_method
+from lightning_rbm.comparison.plan import LabelledData, Plan
 from lightning_rbm.comparison.runner import cells_of
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.recipe_files import RECIPES, read_config
@@ -97,19 +96,19 @@ def test_a_classification_comparison(recipe, lightning):
 
 
 def test_an_interrupted_comparison_picks_up_where_it_stopped(recipe, lightning, store, monkeypatch):
-    command, calls, cluster = (
+    command, calls, score = (
         recipe("clustering", {"k": "kmeans"}, seeds=[0, 1]),
         [],
-        EstimatorMethod.cluster,
+        EstimatorMethod.score,
     )
 
     def interrupted_once(*args):
         calls.append(args)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return cluster(*args)
+        return score(*args)
 
-    monkeypatch.setattr(EstimatorMethod, "cluster", interrupted_once)
+    monkeypatch.setattr(EstimatorMethod, "score", interrupted_once)
     with pytest.raises(SystemExit):
         lightning(*command)
     assert runs(store)[0].info.status == "KILLED"
@@ -119,12 +118,12 @@ def test_an_interrupted_comparison_picks_up_where_it_stopped(recipe, lightning, 
 
 
 def test_a_failed_cell_is_reported_and_leaves_no_mean(recipe, refused, store, monkeypatch):
-    cluster = EstimatorMethod.cluster
-    monkeypatch.setattr(
-        EstimatorMethod,
-        "cluster",
-        lambda self, case, seed: 1 / 0 if seed and "a" in case.views else cluster(self, case, seed),
-    )
+    score = EstimatorMethod.score
+
+    def failing_once(self, data, train, test, seed):
+        return 1 / 0 if seed and "a" in data.views else score(self, data, train, test, seed)
+
+    monkeypatch.setattr(EstimatorMethod, "score", failing_once)
     assert "1 of 4 cells failed" in refused(*recipe("clustering", {"k": "kmeans"}, seeds=[0, 1]))
     assert np.isnan(summary().loc[("iris", "k"), "nmi_mean"])
     report = Path("comparisons/mine/report.md").read_text()
@@ -140,7 +139,7 @@ def test_a_failed_cell_is_reported_and_leaves_no_mean(recipe, refused, store, mo
         ({"recipe": "classify"}, "not for clustering"),
         ({"recipe": "cluster", "init_args": {"epoch": 1}}, "epoch"),
         ({"class_path": "sklearn.cluster.Nothing"}, "Nothing"),
-        ({"class_path": "sklearn.cluster.KMeans", "grid": {"tol": [1]}}, "sees no labels"),
+        ({"class_path": "sklearn.cluster.KMeans", "grid": {"tol": [1]}}, "no labels to tune on"),
         ({"recipes": "cluster"}, "recipes"),
     ],
 )
@@ -150,17 +149,19 @@ def test_a_wrong_method_is_refused_before_any_cell_runs(recipe, refused, store, 
 
 
 def test_three_folds_train_and_two_test(shop_file):
-    case = Case.read("shop", {"path": shop_file, "label": "label", "complete_rows": True}, Path())
-    assert len(case.labels) == 147
-    turns = list(case.turns(folds=5, test_folds=2, seed=0))
-    assert all(sorted([*train, *test]) == list(range(147)) for train, test in turns)
-    assert set(np.bincount(np.concatenate([test for _, test in turns]))) == {2}
+    options = {"path": shop_file, "label": "label", "complete_rows": True}
+    data = LabelledData.read("shop", options, Path())
+    plan = Plan(task="classification", data={}, methods={}, folds=5, test_folds=2)
+    assert len(data.labels) == 147
+    splits = list(data.splits(plan, seed=0))
+    assert all(sorted([*train, *test]) == list(range(147)) for train, test in splits)
+    assert set(np.bincount(np.concatenate([test for _, test in splits]))) == {2}
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if name.startswith("compare")])
 def test_a_bundled_comparison_names_methods_that_exist(name, refused):
     plan = Plan.read(read_config(name))
-    assert all(contestant(key, method, plan.task) for key, method in plan.methods.items())
+    assert all(build_method(key, method, plan.task) for key, method in plan.methods.items())
     assert "for lightning compare" in refused("fit", "--config", name)
 
 
@@ -180,10 +181,10 @@ def test_a_recipe_is_compared_with_one_training_row_to_a_class(lightning, shop):
 def scores_of(methods, **options):
     data = {"wine": {"path": "sklearn:wine", "label": "target", **options}}
     cells = cells_of(Plan.read({"task": "clustering", "data": data, "methods": methods}))
-    return {cell.place["method"]: cell.run()["nmi"] for cell in cells}
+    return {cell.params["method"]: cell.run()["nmi"] for cell in cells}
 
 
-def test_a_methods_scaling_beats_the_sets_which_beats_the_usual():
+def test_a_methods_scaling_overrides_the_data_sets_which_overrides_the_default():
     unscaled = {"class_path": "sklearn.cluster.KMeans", "scaling": "none"}
     scores = scores_of({"unscaled": unscaled, "k-means": "kmeans"}, scaling="standard")
     assert scores["unscaled"] < 0.5 < 0.8 < scores["k-means"]
@@ -202,10 +203,10 @@ def test_each_view_alone_keeps_its_own_scaling():
 
 def test_a_set_has_its_batch_size_but_no_split_of_its_own():
     options = {"path": "sklearn:wine", "label": "target", "batch_size": 7}
-    case = Case.read("wine", options, Path())
-    assert case.data(np.arange(20), labelled=False, batch_size=100).batch_size == 7
-    with pytest.raises(InputError, match="cannot have test_fraction"):
-        Case.read("wine", options | {"test_fraction": 0.5}, Path())
+    data = LabelledData.read("wine", options, Path())
+    assert data.datamodule(np.arange(20), labelled=False, batch_size=100).batch_size == 7
+    with pytest.raises(InputError, match="cannot have `test_fraction`"):
+        LabelledData.read("wine", options | {"test_fraction": 0.5}, Path())
 
 
 def test_a_recipe_that_fit_takes_serves_as_a_method(tmp_path, notices):
@@ -215,7 +216,7 @@ def test_a_recipe_that_fit_takes_serves_as_a_method(tmp_path, notices):
         "trainer: {max_steps: 5}"
     )
     assert scores_of({"mine": {"recipe": str(recipe)}})["mine"] > 0.6
-    assert "leaves out 'data.ignore', 'trainer.max_steps'." in notices.text
+    assert "Ignoring 'data.ignore', 'trainer.max_steps' in the recipe" in notices.text
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])

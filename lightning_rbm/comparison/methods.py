@@ -1,0 +1,155 @@
+"""Fit and score one method, a recipe or a scikit-learn estimator, on one data set."""
+
+import pkgutil
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
+
+from lightning_rbm.comparison.plan import LabelledData, Method, Task
+from lightning_rbm.data.dataset import RowSet
+from lightning_rbm.data.geometry import gather, visible_values
+from lightning_rbm.data.views import fit_schema
+from lightning_rbm.errors import InputError, listing, notices, require
+from lightning_rbm.models.base import RBMModule
+from lightning_rbm.models.checkpoints import class_path, settings
+from lightning_rbm.models.quiet import fit_quietly
+from lightning_rbm.neighbors.distance import balanced
+from lightning_rbm.recipe_files import read_config
+from lightning_rbm.reporting.metrics import Scores, agreement, classification_scores, label_scores
+from lightning_rbm.schema.schema import Schema
+
+_INNER_FOLDS = 5
+_RECIPE_DATA_OPTIONS = ("batch_size", "scaling")
+
+
+def build_method(name: str, method: Method, task: Task) -> "RecipeMethod | EstimatorMethod":
+    """Import and construct the method `name`, so that a mistake shows before anything runs."""
+    try:
+        return RecipeMethod(method, task) if method.recipe else EstimatorMethod(method, task)
+    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"The method {name!r} cannot be used: {error}") from error
+
+
+class RecipeMethod:
+    """Runs a `method` that names one of this package's recipes, on a `task`."""
+
+    def __init__(self, method: Method, task: Task) -> None:
+        recipe = read_config(str(method.recipe))
+        named = recipe["model"]
+        if isinstance(named, str):
+            named = {"class_path": named}
+        path = named["class_path"]
+        self._class = pkgutil.resolve_name(path if "." in path else f"lightning_rbm.{path}")
+        self._method, self._task = method, task
+        self._arguments = named.get("init_args", {}) | method.init_args
+        self._grid = list(ParameterGrid(method.grid))
+        self._data = {k: v for k, v in recipe.get("data", {}).items() if k in _RECIPE_DATA_OPTIONS}
+        model = self._class(**self._arguments | self._grid[0])
+        require(model.supervised == (task == "classification"), f"its recipe is not for {task}.")
+        _note_ignored_settings(recipe, str(method.recipe))
+        self.description = [class_path(model), settings(model), method.model_dump(), self._data]
+
+    def score(self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int) -> Scores:
+        """Fit on the `train` rows of `data` with this `seed`, and score on the `test` rows."""
+        fixed = {"seed": seed}
+        if self._task == "clustering" and "n_clusters" not in self._method.init_args:
+            fixed["n_clusters"] = data.n_classes
+        models = (self._fit(data, train, point | fixed) for point in self._grid)
+        encoder = (max(models, key=_cv_scores) if len(self._grid) > 1 else next(models)).encoder
+        rows = data.table.take(test)
+        if self._task == "clustering":
+            return _clustering_scores(encoder.predict(rows), data.labels[test])
+        return _probability_scores(encoder.predict_proba(rows), encoder.classes, data, test)
+
+    def _fit(self, data: LabelledData, rows: np.ndarray, arguments: dict[str, Any]) -> RBMModule:
+        model = self._class(**self._arguments | arguments)
+        fit_quietly(model, data.datamodule(rows, labelled=model.supervised, **self._data))
+        return model
+
+
+class EstimatorMethod:
+    """Runs a `method` that names a scikit-learn estimator, on a `task`."""
+
+    def __init__(self, method: Method, task: Task) -> None:
+        self._method, self._task = method, task
+        self._class = pkgutil.resolve_name(str(method.class_path))
+        self._parameters = self._class(**method.init_args).get_params()
+        self.description = [method.model_dump()]
+
+    def score(self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int) -> Scores:
+        """Fit on the `train` rows of `data` with this `seed`, and score on the `test` rows."""
+        method, X, y = self._method, self._features(data, train), data.labels
+        if self._task == "clustering":
+            estimator = self._build(
+                {"random_state": seed, method.clusters_argument: data.n_classes}
+            )
+            return _clustering_scores(estimator.fit_predict(X), y)
+        estimator = self._build({"random_state": seed})
+        if method.grid:
+            folds = StratifiedKFold(_INNER_FOLDS, shuffle=True, random_state=seed)
+            estimator = GridSearchCV(
+                estimator, method.grid, scoring=method.scoring, cv=folds, error_score="raise"
+            )
+        estimator.fit(X[train], y[train])
+        scores = label_scores(estimator.predict(X[test]), y[test], data.n_classes)
+        if not hasattr(estimator, "predict_proba"):
+            return scores
+        probabilities = estimator.predict_proba(X[test])
+        return _probability_scores(probabilities, estimator.classes_, data, test) | scores
+
+    def _build(self, defaults: dict[str, Any]) -> Any:
+        accepted = {name: value for name, value in defaults.items() if name in self._parameters}
+        return self._class(**accepted | self._method.init_args)
+
+    def _features(self, data: LabelledData, train: np.ndarray) -> np.ndarray:
+        """All rows, with scalers fitted on `train`. Term counts get tf-idf, as in our models."""
+
+        def schema(**options: Any) -> Schema:
+            module = data.datamodule(train, labelled=False, **options)
+            return fit_schema(module.source, module.columns, np.arange(len(train)), "auto", "range")
+
+        default = "minmax" if self._task == "clustering" else "standard"
+        scaling = data.options.get("scaling") or {
+            view.name: "tfidf" if view.scaling == "tfidf" else default for view in schema().views
+        }
+        rows = RowSet.in_memory(schema(scaling=scaling), data.table, data.labels)
+        views = gather(rows, torch.arange(len(rows)), visible_values)
+        if self._task == "clustering" and len(views) > 1:
+            # As in our models, so that a wide view does not dominate the distance.
+            views = balanced(views, rows.present)
+        return torch.cat(views, 1).double().numpy()
+
+
+def _note_ignored_settings(recipe: dict[str, Any], name: str) -> None:
+    ignored = [
+        f"{section}.{option}"
+        for section in ("data", "trainer")
+        for option, value in recipe.get(section, {}).items()
+        if value is not None and option not in _RECIPE_DATA_OPTIONS
+    ]
+    if ignored:
+        notices.info(
+            f"Ignoring {listing(ignored)} in the recipe {name!r}: a comparison reads and splits "
+            "the data itself, and uses only the recipe's model, batch size and scaling."
+        )
+
+
+def _cv_scores(model: RBMModule) -> tuple[float, float]:
+    require("cv_accuracy" in model.scores, "A grid search needs 2 training rows of each class.")
+    return model.scores["cv_accuracy"], -model.scores["cv_log_loss"]
+
+
+def _clustering_scores(clusters: np.ndarray, labels: np.ndarray) -> Scores:
+    found, numbered = np.unique(clusters, return_inverse=True)
+    return agreement(numbered, labels) | {"clusters": float(len(found))}
+
+
+def _probability_scores(
+    probabilities: np.ndarray, classes: np.ndarray, data: LabelledData, test: np.ndarray
+) -> Scores:
+    # A rare class may be missing from the training rows, and so from `classes`.
+    padded = np.zeros((len(test), data.n_classes))
+    padded[:, classes] = probabilities
+    return classification_scores(padded, data.labels[test])
