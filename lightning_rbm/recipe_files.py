@@ -1,6 +1,7 @@
-"""The bundled recipes, by name."""
+"""Finding and reading recipes: the bundled ones, and a user's YAML files."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,13 @@ import yaml
 from lightning_rbm.errors import InputError, require, suggestion
 
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
+
+# LightningCLI's top-level sections: the model argument that each sets, and the module in which a
+# bare class name is looked up.
+_MODEL_SECTIONS = {
+    "optimizer": ("optimizer", "torch.optim"),
+    "lr_scheduler": ("schedule", "torch.optim.lr_scheduler"),
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -21,21 +29,55 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def find_config(name: str) -> Path:
-    """A YAML file or, if there is none of this name, a bundled recipe."""
+    """Return the YAML file called `name` or, if there is none, the bundled recipe."""
     if (path := Path(name).expanduser()).is_file():
         return path
     if recipe := RECIPES.get(name.removesuffix(".yaml").removeprefix("recipes/")):
         return recipe
-    raise InputError(f"{name!r} is no file and no recipe. {suggestion(name, [*RECIPES])}")
+    raise InputError(f"{name!r} is neither a file nor a recipe. {suggestion(name, [*RECIPES])}")
+
+
+def recipe_name(names: Iterable[str]) -> str:
+    """Return one short name for the configs in `names`, such as "cluster+mine"."""
+    return "+".join(find_config(name).stem for name in names)
 
 
 def read_config(name: str) -> dict[str, Any]:
+    """Read a recipe, without its empty sections.
+
+    The sections `optimizer` and `lr_scheduler` become the model's arguments `optimizer` and
+    `schedule`, and replace any values that the recipe gives for those.
+
+    Args:
+        name: A YAML file, or the name of a bundled recipe.
+    """
     try:
         config = yaml.load(find_config(name).read_bytes(), _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
-    require(isinstance(config, dict), f"{name} is no recipe: it should map options to values.")
-    # What is left of a section whose lines are all commented out.
+    require(isinstance(config, dict), f"{name} is not a recipe: it should map options to values.")
+    # A section whose lines are all commented out is read as None.
     if isinstance(model := config.get("model"), dict):
         config["model"] = {key: value for key, value in model.items() if value is not None} or None
-    return {key: value for key, value in config.items() if value is not None}
+    config = {key: value for key, value in config.items() if value is not None}
+    for section, (argument, module) in _MODEL_SECTIONS.items():
+        if section in config:
+            _model_arguments(config, name)[argument] = _full_path(config.pop(section), module)
+    return config
+
+
+def _model_arguments(config: dict[str, Any], name: str) -> dict[str, Any]:
+    """The mapping in the config that holds the model's arguments, added if there is none."""
+    if isinstance(model := config.setdefault("model", {}), str):
+        model = config["model"] = {"class_path": model}
+    if isinstance(model, dict) and (not model or model.keys() & {"class_path", "init_args"}):
+        model = model.setdefault("init_args", {})
+    require(isinstance(model, dict), f"In {name}, the model's arguments should be a mapping.")
+    return model
+
+
+def _full_path(named: Any, module: str) -> Any:
+    """A class path, or a mapping that has one, with `module` put before a bare class name."""
+    if isinstance(named, dict) and "class_path" in named:
+        return named | {"class_path": _full_path(named["class_path"], module)}
+    return f"{module}.{named}" if isinstance(named, str) and "." not in named else named

@@ -1,4 +1,4 @@
-"""The `lightning` command. Each subcommand is imported only when it is run, so help is quick."""
+"""The `lightning` command. A subcommand imports torch only once it runs, so that help is quick."""
 
 import argparse
 import os
@@ -8,58 +8,104 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 
 from lightning_rbm import __version__
-from lightning_rbm.cli.messages import for_terminal, printing_messages
-from lightning_rbm.cli.usage import short_help
+from lightning_rbm.cli import commands
+from lightning_rbm.cli.compare import compare
+from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 
-_COMMANDS = {
-    "fit": ("training", "Train a model on a table, track the run, and register the encoder."),
-    "validate": ("training", "Score a checkpoint on its validation rows, or on another table."),
-    "test": ("training", "Score a checkpoint on its test rows, or on another table."),
-    "predict": ("training", "Write a checkpoint's predictions and codes."),
-    "encode": ("encode", "Write a registered model's predictions and codes."),
-    "register": ("register", "Register an encoder that is saved in a folder."),
-    "export": ("export", "Write a registered model as ONNX."),
-    "compare": ("compare", "Run methods on data sets, and test which differ."),
-    "ui": ("ui", "Open the MLflow UI on the store that fit writes to."),
-    "recipes": ("recipes", "List the bundled recipes, or print one."),
+_SUMMARIES = {
+    "fit": "Train a model on a table, track the run in MLflow, and register the encoder.",
+    "validate": "Score a checkpoint on its validation rows, or on another table.",
+    "test": "Score a checkpoint on its test rows, or on another table.",
+    "predict": "Write a checkpoint's predictions and codes.",
+    "encode": "Write a registered model's predictions and codes.",
+    "register": "Register an encoder that is saved in a folder.",
+    "export": "Write a registered model, with its preprocessing, as ONNX.",
+    "compare": "Run several methods on several data sets, and test which differ.",
+    "ui": "Open the MLflow UI on the store that fit writes to.",
+    "recipes": "List the bundled recipes, or print one.",
 }
+# The training commands are LightningCLI's. Each of these adds its own options to a parser.
+_COMMANDS = {
+    "encode": commands.encode,
+    "register": commands.register,
+    "export": commands.export,
+    "compare": compare,
+    "ui": commands.ui,
+    "recipes": commands.recipes,
+}
+
 _EXAMPLE = """\
 example:
   lightning fit --config cluster --data.path sklearn:wine --registry.name wines
   lightning encode models:/wines/1 sklearn:wine --output codes.csv
 
-A command's own options: lightning COMMAND --help"""
-_NO_MEMORY = "can't allocate memory|not enough memory|out of memory"
+For a command's options: lightning COMMAND --help"""
+
+# LightningCLI's own help takes seconds and runs to pages, so it is behind --help_all.
+_FIT_HELP = """\
+usage: lightning fit --config RECIPE --data.path FILE [options]
+
+{summary}
+
+  --config RECIPE        cluster, classify, another name from `lightning recipes`, or a YAML file.
+                         A later config overrides an earlier one, and flags override all.
+  --data.path FILE       The table, or sklearn:NAME.
+  --data.label COLUMN    The classes to learn. In clustering they are used only for scores.
+  --data.views MAPPING   The columns of each view: '{{size: 1..10, rest: ["* error", age]}}'
+  --data.ignore COLUMNS  Columns to leave out.
+  --model.n_clusters N   The number of clusters. By default it is chosen from the data.
+  --registry.name NAME   Register the encoder as a new version under this name.
+  --registry.alias NAME  Point this alias at the new version.
+  --seed_everything N    The random seed (default: 0).
+  --ckpt_path FILE       Resume a fit. `last` is the newest checkpoint in ./checkpoints.
+
+  --print_config         Print every option's value, and stop.
+  --model.help MODEL     List a model's options: MCAE, McrRBM, McrGRBM, ExpPCRBM or PCRBM.
+  --help_all             List the other options for the data, the run and the Trainer.
+"""
+_CHECKPOINT_HELP = """\
+usage: lightning {command} --ckpt_path FILE [options]
+
+{summary}
+
+  --ckpt_path FILE  The checkpoint that a fit printed. `last` is the newest in ./checkpoints.
+  --data.path FILE  Another table. By default, the one that the fit read.
+  --import MODULE   Import a module that defines the model's custom classes. Repeatable.
+  --help_all        List the other options for the data and the Trainer.
+"""
+_OUTPUT_HELP = "  --output FILE     A .csv, .tsv, .xlsx or .parquet file (default: print).\n"
+
+# On a CPU, torch raises a plain RuntimeError.
+_OUT_OF_MEMORY = "can't allocate memory|not enough memory|out of memory"
 _MEMORY_ADVICE = (
     "There is not enough memory. Lower --model.hidden_sizes or --data.batch_size, or save a large "
-    "table as Parquet, which is read in pieces."
+    "table as Parquet, which is read in chunks."
 )
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    """Run a command. Exits with status 2 for bad input, and 1 for any other failure.
+
+    Args:
+        args: The command and its options. By default, those of the process.
+    """
     args = list(sys.argv[1:] if args is None else args)
     command = _parser().parse_args(args[:1] or ["--help"]).command
-    module, summary = _COMMANDS[command]
-    if module == "training" and {"-h", "--help"} & set(args):
-        print(short_help(command, summary), end="")
-        sys.exit(0)
     try:
-        with printing_messages(command), _importing_from_here(), _exiting_on_sigterm():
-            import_module(f"{__name__}.{module}").run(command, args[1:])
+        with printing_messages(command), _working_directory_on_path(), _exiting_on_sigterm():
+            _run(command, args[1:])
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python's last flush must not fail again.
+        # A reader such as `head` has closed the pipe. Python's last flush must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (InputError, TrainingError, OSError) as error:
         print(f"Error: {for_terminal(str(error), command)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except (MemoryError, RuntimeError) as error:
-        # torch has no class of its own for this on a CPU.
-        if not isinstance(error, MemoryError) and not re.search(_NO_MEMORY, str(error)):
+        if not isinstance(error, MemoryError) and not re.search(_OUT_OF_MEMORY, str(error)):
             raise
         print(f"Error: {_MEMORY_ADVICE}", file=sys.stderr)
         sys.exit(1)
@@ -67,24 +113,40 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.exit(130)
 
 
+def _run(command: str, args: list[str]) -> None:
+    summary = _SUMMARIES[command]
+    if command not in TRAINING_COMMANDS:
+        parser = argparse.ArgumentParser(f"lightning {command}", description=summary)
+        _COMMANDS[command](parser, args)
+    elif {"-h", "--help"} & set(args):
+        text = _FIT_HELP if command == "fit" else _CHECKPOINT_HELP
+        text += _OUTPUT_HELP if command == "predict" else ""
+        print(text.format(command=command, summary=summary), end="")
+        sys.exit(0)
+    else:
+        from lightning_rbm.cli import training
+
+        training.run(command, args)
+
+
 def _parser() -> argparse.ArgumentParser:
-    commands = "\n".join(f"  {name:10}{summary}" for name, (_, summary) in _COMMANDS.items())
+    listed = "\n".join(f"  {name:10}{summary}" for name, summary in _SUMMARIES.items())
     parser = argparse.ArgumentParser(
         prog="lightning",
         usage="lightning COMMAND [options]",
         description="Cluster and classify tables with restricted Boltzmann machines.\n\n"
-        f"commands:\n{commands}",
+        f"commands:\n{listed}",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=_COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("command", choices=_SUMMARIES, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
     return parser
 
 
 @contextmanager
-def _importing_from_here() -> Iterator[None]:
-    """A recipe may name a class in the working directory, as it could under `python -m`."""
+def _working_directory_on_path() -> Iterator[None]:
+    """Let class paths name a user's module. It comes last, so it shadows no installed package."""
     sys.path.append("")
     try:
         yield
@@ -94,7 +156,7 @@ def _importing_from_here() -> Iterator[None]:
 
 @contextmanager
 def _exiting_on_sigterm() -> Iterator[None]:
-    """So that runs are marked and partial files removed."""
+    """Unwind the stack on SIGTERM, so that the run is marked and partial files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

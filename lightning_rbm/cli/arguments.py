@@ -1,8 +1,8 @@
-"""The order in which a command's sources of options apply: checkpoint, recipes, then flags."""
+"""Merging a training command's options: the checkpoint's first, then recipes, then flags."""
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,83 +11,138 @@ import torch
 import yaml
 
 from lightning_rbm.cli.callbacks import COMMAND_KEY
-from lightning_rbm.cli.fits_table import FitsTable
+from lightning_rbm.cli.commands import add_import_option, import_modules
+from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.errors import require
+from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.io.reader import TableReader, file_of, relocated
 from lightning_rbm.models import checkpoints
-from lightning_rbm.recipe_files import find_config, read_config
+from lightning_rbm.recipe_files import read_config, recipe_name
 
-# What a checkpoint remembers of the command, beside the model's own settings.
-_REMEMBERED = ("seed_everything", "data", "registry", "run")
+# The sections of a fit's configuration that its checkpoints store, beside the model's arguments.
+_STORED_SECTIONS = ("seed_everything", "data", "registry", "run")
 # The Trainer's options that change the weights. `num_nodes` does too, but needs its launcher.
-_ARITHMETIC, _HARDWARE = ("precision", "limit_train_batches"), ("accelerator", "devices")
+_NUMERICS, _HARDWARE = ("precision", "limit_train_batches"), ("accelerator", "devices")
+
+
+class TrainingFiles:
+    """The --data options that describe a fit's own files. They apply to no other file.
+
+    Args:
+        data: All the --data options of the fit.
+        folder: The fit's working directory, where its relative paths start.
+    """
+
+    def __init__(self, data: Mapping[str, Any], folder: str) -> None:
+        def found(file: str) -> str:
+            there = Path(folder, file)
+            return str(there) if Path(folder) != Path.cwd() and there.exists() else file
+
+        self.options = {name: data.get(name) for name in READ_OPTIONS}
+        self.options["path"] = data["path"] and found(data["path"])
+        if data["views"]:
+            self.options["views"] = {v: relocated(o, found) for v, o in data["views"].items()}
+        # Any other mapping is YAML's reading of a column name that has a colon.
+        if isinstance(data["label"], Mapping) and "file" in data["label"]:
+            self.options["label"] = relocated(data["label"], found)
+
+    @property
+    def paths(self) -> Iterable[str]:
+        """Every file that the fit read."""
+        own = self.options
+        reader = TableReader(own["path"], own.get("label"), own.get("views", {}), ReadOptions())
+        return reader.files.values()
+
+    def defaults_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The options to add to the `given` --data options: none, if those name another table."""
+        own = self.options
+        if given["path"] is not None:
+            if _resolved(given["path"]) != _resolved(own["path"]):
+                return {}
+        elif given["views"] != own.get("views") and any(
+            map(file_of, (given["views"] or {}).values())
+        ):
+            return {}
+        if given["sheet"] not in (None, own["sheet"]):
+            own = {"path": own["path"]}
+        return {name: value for name, value in own.items() if given[name] is None}
 
 
 @dataclass(frozen=True)
 class Arguments:
-    # As LightningCLI takes them.
+    """A training command, ready to parse.
+
+    Args:
+        ordered: The command and its options for LightningCLI. Later ones override earlier ones.
+        recipe: The name of the recipe, or "" without one.
+        checkpoint: The contents of --ckpt_path.
+        training_files: The files of the fit that wrote the checkpoint.
+    """
+
     ordered: list[str]
     recipe: str
     checkpoint: dict[str, Any] | None = None
-    table: FitsTable | None = None
+    training_files: TrainingFiles | None = None
 
 
-def to_remember(config: str) -> dict[str, Any]:
-    """From a fit's whole configuration, in YAML."""
+def options_to_store(config: str) -> dict[str, Any]:
+    """What a checkpoint keeps of a fit's whole configuration, which is given as YAML."""
     given = yaml.safe_load(config)
     return {
         "folder": str(Path.cwd()),
-        "options": {key: given[key] for key in _REMEMBERED},
-        "trainer": {key: given["trainer"][key] for key in _ARITHMETIC + _HARDWARE},
+        "options": {key: given[key] for key in _STORED_SECTIONS},
+        "trainer": {key: given["trainer"][key] for key in _NUMERICS + _HARDWARE},
     }
 
 
-def arrange(command: str, args: Sequence[str]) -> Arguments:
+def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
+    """Read the recipes and the checkpoint that `args` name, and put all options in order."""
     parser = argparse.ArgumentParser(f"lightning {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="append", default=[])
     parser.add_argument("--ckpt_path")
+    add_import_option(parser)
     given, flags = parser.parse_known_args(["--help" if a == "--help_all" else a for a in args])
+    import_modules(given.imports)
     configs = [read_config(name) for name in given.config]
     for name, config in zip(given.config, configs, strict=True):
         require(
             "methods" not in config, f"{name} is a recipe for lightning compare, not for {command}."
         )
     ordered = [*map(_as_flag, configs), *flags]
-    recipe = "+".join(find_config(name).stem for name in given.config)
+    recipe = recipe_name(given.config)
 
     if given.ckpt_path is None:
-        asks_only = any(
-            flag.startswith(("--help", "--print_")) or ".help" in flag for flag in flags
-        )
-        require(
-            asks_only or command == "fit",
-            f"{command} needs --ckpt_path. A fit prints the path of its checkpoint.",
-        )
-        require(
-            asks_only or bool(recipe) or any(flag.split("=")[0] == "--model" for flag in flags),
-            "Choose a recipe, as in --config cluster. To list them, run: lightning recipes",
-        )
+        if not any(flag.startswith(("--help", "--print_")) or ".help" in flag for flag in flags):
+            require(
+                command == "fit",
+                f"{command} needs --ckpt_path. A fit prints the path of its checkpoint.",
+            )
+            require(
+                bool(recipe) or any(flag.split("=")[0] == "--model" for flag in flags),
+                "Choose a recipe, as in --config cluster. To list them, run: lightning recipes",
+            )
         return Arguments([command, *ordered], recipe)
 
-    if given.ckpt_path == "last":
-        given.ckpt_path = _newest_checkpoint(configs, flags)
-    checkpoint = checkpoints.read(given.ckpt_path)
+    path = _newest_checkpoint(configs, flags) if given.ckpt_path == "last" else given.ckpt_path
+    checkpoint = checkpoints.read(path)
     stored = checkpoints.own_part(checkpoint)
     record = checkpoint.get(COMMAND_KEY, {})
     model = {"class_path": stored["class_path"], "init_args": stored["settings"]}
     options = {"model": model, **record.get("options", {})}
     if command == "fit" and (trainer := record.get("trainer")):
-        at_hand = trainer["accelerator"] == "cpu" or torch.cuda.is_available()
-        options["trainer"] = trainer if at_hand else {key: trainer[key] for key in _ARITHMETIC}
-    table = None
+        available = trainer["accelerator"] == "cpu" or torch.cuda.is_available()
+        options["trainer"] = trainer if available else {key: trainer[key] for key in _NUMERICS}
+    files = None
     if "data" in options:
-        table = FitsTable.of(options["data"], record.get("folder", "."))
-        own = table.options if command == "fit" else dict.fromkeys(table.options)
+        # Except in a resume, these stay unset until it is known which table the command reads.
+        files = TrainingFiles(options["data"], record.get("folder", "."))
+        own = files.options if command == "fit" else dict.fromkeys(files.options)
         options["data"] = options["data"] | own | ({"label": None} if command == "predict" else {})
-    ordered = [_as_flag(options), *ordered, f"--ckpt_path={given.ckpt_path}"]
+    ordered = [_as_flag(options), *ordered, f"--ckpt_path={path}"]
     if command != "fit":
-        # A trained model is what it is; only a resume has differences to refuse.
+        # Nothing overrides a trained model's arguments. A resume refuses changes to them instead.
         ordered.append(_as_flag({"model": model}))
-    return Arguments([command, *ordered], record.get("recipe", recipe), checkpoint, table)
+    return Arguments([command, *ordered], record.get("recipe", recipe), checkpoint, files)
 
 
 def _as_flag(config: dict[str, Any]) -> str:
@@ -103,3 +158,7 @@ def _newest_checkpoint(configs: Sequence[dict[str, Any]], flags: Sequence[str]) 
     saved = list(Path(root, "checkpoints").glob("*/last.ckpt"))
     require(bool(saved), f"--ckpt_path last: there is no checkpoint in {root}/checkpoints.")
     return str(max(saved, key=lambda path: path.stat().st_mtime))
+
+
+def _resolved(path: Any) -> Path:
+    return Path(str(path)).expanduser().resolve()

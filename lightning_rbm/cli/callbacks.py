@@ -13,14 +13,14 @@ from tqdm import tqdm
 from lightning_rbm.errors import TERMINATED
 from lightning_rbm.models.checkpoints import fit_is_ending
 
-# The key in a checkpoint of the command's own record: the run, and the options.
+# Where a checkpoint stores the command's run id and options.
 COMMAND_KEY = "lightning_rbm_command"
 
 _SECONDS_BETWEEN_CHECKPOINTS = 2.0
 
 
 class FitProgress(ProgressBar):
-    """One bar for the whole fit, as epochs here are many and short."""
+    """One progress bar for the whole fit, since epochs are many and short."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,12 +33,14 @@ class FitProgress(ProgressBar):
     def enable(self) -> None:
         self._enabled = True
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        # Not before, or the search for blocks would count towards the time of a step.
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
+        # Created only now, or the neighbour search would count towards the time of a step.
         if self._bar is not None:
             return
-        per_epoch = int(trainer.num_training_batches)
-        total = per_epoch * (trainer.max_epochs or 0)
+        epochs = pl_module.planned_epochs
+        if trainer.max_epochs is not None and trainer.max_epochs >= 0:
+            epochs = min(epochs, trainer.max_epochs)
+        total = epochs * int(trainer.num_training_batches)
         self._bar = tqdm(
             desc="Training",
             total=min(total, trainer.max_steps) if trainer.max_steps > 0 else total,
@@ -67,7 +69,12 @@ class FitProgress(ProgressBar):
 
 
 class LastCheckpoint(Checkpoint):
-    """Keeps the newest epoch's end, from which a resume is exact."""
+    """Saves one checkpoint atomically at the end of an epoch, from where a resume is exact.
+
+    Attributes:
+        path: The file, which each save replaces.
+        record: What to store in it under `COMMAND_KEY`.
+    """
 
     def __init__(self) -> None:
         self.path = Path("last.ckpt")
@@ -94,7 +101,7 @@ class LastCheckpoint(Checkpoint):
 
 
 class StopTogether(Callback):
-    """With several processes, Lightning's handler of SIGTERM talks to the others, and can hang."""
+    """Stops every process on SIGTERM or an error. Lightning's handler syncs them, and can hang."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.world_size > 1:  # The Trainer restores the earlier handler when it ends.
@@ -107,6 +114,6 @@ class StopTogether(Callback):
 
     def on_exception(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         children = getattr(trainer.strategy.launcher, "procs", [])
-        # Off Lightning's list first, or it would kill this process before the run is marked.
+        # Removed from Lightning's list, or it would kill this process before the run is marked.
         while children:
             children.pop().kill()

@@ -1,33 +1,42 @@
-"""`lightning compare`."""
+"""`lightning compare`: run a comparison, and write its report."""
 
-import argparse
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_rbm.errors import TrainingError
-from lightning_rbm.recipe_files import find_config, read_config
+from lightning_rbm.recipe_files import read_config, recipe_name
 
 if TYPE_CHECKING:
     from lightning_rbm.comparison.report import Report
 
 
-def run(command: str, args: Sequence[str]) -> None:
-    options = _parser(command).parse_args(args)
+def compare(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Run every method of a recipe on every data set. Finished runs are not repeated."""
+    parser.epilog = "For a recipe to copy, run: lightning recipes compare-clustering"
+    add = parser.add_argument
+    add("-c", "--config", action="append", required=True, help="a recipe's name, or a YAML file")
+    add("--folder", help="the folder that the data sets' relative paths start from")
+    add("--seeds", type=int, nargs="+", help="the seeds to run (default: the recipe's)")
+    add("--score", help="the score to rank by")
+    add("--output", help="the report's folder (default: comparisons/RECIPE)")
+    add("--experiment", help="the MLflow experiment")
+    add("--fresh", action="store_true", help="run everything again, even what has finished")
+    options = parser.parse_args(args)
 
-    # Imported once the options are read, so that help is quick.
     from lightning_rbm.comparison.plan import Plan
     from lightning_rbm.comparison.report import Report
     from lightning_rbm.comparison.runner import Comparison, cells_of
-    from lightning_rbm.evaluation import markdown
     from lightning_rbm.models.quiet import quiet_libraries
+    from lightning_rbm.reporting import markdown
     from lightning_rbm.tracking.store import Store, failing_fast
 
     written = {key: value for name in options.config for key, value in read_config(name).items()}
     flags = {key: value for key in ("folder", "seeds", "score") if (value := vars(options)[key])}
     plan = Plan.read(written | flags)
-    recipe = "+".join(find_config(name).stem for name in options.config)
+    recipe = recipe_name(options.config)
     with quiet_libraries(), failing_fast():
         cells = cells_of(plan)
         folder = Path(options.output or Path("comparisons", recipe))
@@ -53,33 +62,16 @@ def run(command: str, args: Sequence[str]) -> None:
         )
 
 
-def _parser(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        f"lightning {command}",
-        description="Run methods on data sets, and test which differ. For a recipe to copy, run: "
-        "lightning recipes compare-clustering",
-    )
-    add = parser.add_argument
-    add("-c", "--config", action="append", required=True, help="a recipe's name, or a YAML file")
-    add("--folder", help="where the sets' relative paths start")
-    add("--seeds", type=int, nargs="+", help="in place of the recipe's")
-    add("--score", help="the score to rank by")
-    add("--output", help="the report's folder (default: comparisons/RECIPE)")
-    add("--experiment", help="the MLflow experiment")
-    add("--fresh", action="store_true", help="keep no cell of an earlier try")
-    return parser
-
-
 def _write(report: "Report", title: str, folder: Path) -> list[Path]:
-    from lightning_rbm.cli.output import whole_or_not_at_all, write_table
+    from lightning_rbm.io.writers import atomic_write, write_table
 
     files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
-    with whole_or_not_at_all(files[0]) as partial:
+    with atomic_write(files[0]) as partial:
         partial.write_text(report.markdown(title), encoding="utf-8")
     write_table([report.summary], files[1])
     write_table([report.results], files[2])
     if report.can_rank:
         files.append(folder / "critical-difference.png")
-        with whole_or_not_at_all(files[-1]) as partial:
+        with atomic_write(files[-1]) as partial:
             report.plot().savefig(partial, dpi=120)
     return files

@@ -4,6 +4,7 @@ import ast
 import inspect
 import json
 import logging
+import re
 import shlex
 import sys
 import warnings
@@ -15,14 +16,23 @@ from lightning_rbm.tracking.location import without_passwords
 
 TRAINING_COMMANDS = ("fit", "validate", "test", "predict")
 # The arguments of the DataModule that say how a file is read. `encode` takes them too.
-FILE_FORMAT = ("separator", "encoding", "header", "skip_lines", "decimal", "sheet")
+READ_OPTIONS = ("separator", "encoding", "header", "skip_lines", "decimal", "sheet")
 
 _REGISTRY = ["registry.name", "registry.alias"]
 _OTHER_COMMANDS = {
-    "encode": ["output", *(f"data.{name}" for name in ("id", "views", *FILE_FORMAT))],
-    "export": ["output"],
-    "register": _REGISTRY,
+    "encode": ["output", "ckpt_path", *(f"data.{name}" for name in ("id", "views", *READ_OPTIONS))],
+    "export": ["output", "ckpt_path"],
+    "register": [*_REGISTRY, "ckpt_path"],
     "compare": ["folder", "seeds", "score", "output", "experiment", "fresh"],
+}
+_PLAIN_TYPES = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "str": "text",
+    "dict": "a mapping, written '{name: value, other: value}'",
+    "list": "a list, written '[a, b]'",
+    "collections.abc.Sequence": "a list, written '[64, 16]'",
 }
 
 
@@ -38,7 +48,40 @@ def for_terminal(message: str, command: str) -> str:
             option = next((o for o in _options(command) if name in (o, o.split(".")[-1])), None)
         return option and (f"--{option}" if value is None else f"--{option} {_as_typed(value)}")
 
+    if missing := re.search(r"its module '([\w.]+)' is not imported", message):
+        message += f" Add: --import {missing[1]}"
     return without_passwords(rename_arguments(message, as_flag))
+
+
+def shorten_parser_error(message: str) -> str:
+    """Cut jsonargparse's report of a wrong option down to one line."""
+    option = ".".join(re.findall(r'Parser key "([^"]+)"', message))
+    if "RBMModule" in message and "abstract" in message:
+        return "Model options come before the config that names the model. Put that config first."
+    if option.startswith("data") and "Unable to load config" in message:
+        return "--data takes a YAML file of options. Name your table in --data.path."
+    if stray := re.match(r"unrecognized arguments: (\S+)", message, re.IGNORECASE):
+        return f"There is no option {stray[1]}. Most start with --model. or --data.; see --help."
+    if unknown := re.search(r"(?:Option|accept option) '([^']+)'", message):
+        problem = f"There is no option --{'.'.join(filter(None, [option, unknown[1]]))}."
+        if model := re.search(r"class_path '([^']+)'", message):
+            return f"{problem} To list this model's: lightning fit --model.help {model[1]}"
+        return problem
+    expected = dict.fromkeys(
+        literals or _PLAIN_TYPES[kind]
+        for kind, literals in re.findall(
+            rf"Expected a (?:<class '({'|'.join(_PLAIN_TYPES)})'>|typing.Literal\[([^]]+)\])",
+            message,
+        )
+    )
+    given = re.search(
+        r"(?:Got|Given) value: (?:NestedArg\(key='\w+', val=')?(.*?)(?:'\))?$", message, re.M
+    )
+    if option and expected and given:
+        return f"--{option} cannot be {given[1]!r}. It takes {', or '.join(expected)}."
+    noise = ("Does not validate", "Subtypes:", "Errors:", "Given value type", "'NoneType'")
+    lines = [line.strip().removeprefix("- ") for line in message.splitlines()]
+    return " ".join(line for line in lines if line and not any(part in line for part in noise))
 
 
 @contextmanager

@@ -4,16 +4,19 @@ import json
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.data.origin import file_of
 from lightning_rbm.errors import listing
+from lightning_rbm.io.reader import file_of
 from lightning_rbm.schema.schema import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
 
 
 def describe_data(data: RBMDataModule) -> str:
+    """The number of rows in each split, and the columns of each view."""
     source, split = data.source, data.split
     text = f"{source.name}: {source.n_rows:,} rows"
     if len(split.val) or len(split.test):
@@ -29,6 +32,7 @@ def describe_data(data: RBMDataModule) -> str:
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
+    """One line for each group of scores, which a name's prefix decides."""
     groups = {
         "Scores": "",
         "Validation": "val_",
@@ -37,19 +41,23 @@ def describe_scores(scores: Mapping[str, float]) -> str:
     }
     lines: dict[str, list[str]] = {title: [] for title in groups}
     for name, value in scores.items():
-        if name.endswith("reconstruction_error"):
-            continue  # A curve to stop early by, and no score.
+        if name.endswith("reconstruction_error") or name == "val_loss":
+            continue  # Logged for early stopping; not a score.
         title = max((t for t in groups if name.startswith(groups[t])), key=lambda t: groups[t])
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"
         lines[title].append(f"{name.removeprefix(groups[title])} {shown}")
     return "\n".join(_line(title, "  ".join(items)) for title, items in lines.items() if items)
 
 
-def describe_result(run: Run, uri: str, checkpoint: Path | None, data: RBMDataModule) -> str:
-    rows = [] if data.path is None else [str(data.path)]
-    if files := {v: o for v, o in data.columns.views.items() if file_of(o)}:
+def describe_result(
+    run: Run, uri: str, checkpoint: Path | None, data: Mapping[str, Any], imports: list[str]
+) -> str:
+    """Where the run and the model are, and a command that encodes the table given in `data`."""
+    rows = [] if data["path"] is None else [str(data["path"])]
+    if files := {v: o for v, o in (data["views"] or {}).items() if file_of(o)}:
         rows += ["--data.views", json.dumps(files)]
-    encode = ["lightning", "encode", uri, *rows, *data.layout.flags(), "--output", "codes.csv"]
+    rows += [f"--data.{name}={data[name]}" for name in READ_OPTIONS if data[name] is not None]
+    encode = ["lightning", "encode", uri, *rows, *imports, "--output", "codes.csv"]
     lines = [
         _line("Run", f"{run.name} ({run.id}) in {without_passwords(run.store.uri)}"),
         _line("Model", uri),
@@ -60,7 +68,7 @@ def describe_result(run: Run, uri: str, checkpoint: Path | None, data: RBMDataMo
     return "\n".join(lines)
 
 
-def _describe_view(view: View, gaps: int) -> str:
+def _describe_view(view: View, n_missing: int) -> str:
     by_unit: dict[str, list[str]] = {}
     for column in view.numbers:
         by_unit.setdefault(column.unit, []).append(column.name)
@@ -68,8 +76,8 @@ def _describe_view(view: View, gaps: int) -> str:
     kinds = [
         _line("", f"  {unit}: {listing(names, 6)}") for unit, names in by_unit.items() if names
     ]
-    title = f"{view.name}: {len(view.columns):,} columns, scaling {view.scaling}, {gaps:,} gaps"
-    return "\n".join([title, *kinds])
+    title = f"{view.name}: {len(view.columns):,} columns, scaling {view.scaling}"
+    return "\n".join([f"{title}, {n_missing:,} missing values", *kinds])
 
 
 def _line(title: str, text: str) -> str:

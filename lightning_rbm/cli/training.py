@@ -1,7 +1,10 @@
 """`lightning fit`, `validate`, `test` and `predict`: LightningCLI, with each fit tracked."""
 
+import shlex
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,22 +19,20 @@ from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_rbm.cli import summary
-from lightning_rbm.cli.arguments import Arguments, arrange, to_remember
+from lightning_rbm.cli.arguments import Arguments, merge_arguments, options_to_store
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint, StopTogether
-from lightning_rbm.cli.endings import conclude, marking_failure
-from lightning_rbm.cli.output import check_output, write_frames
-from lightning_rbm.cli.parser_errors import one_line
+from lightning_rbm.cli.messages import shorten_parser_error
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.data.selectors import one_column
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError, TrainingError, require
+from lightning_rbm.io.selectors import one_column
+from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.models.quiet import quiet_libraries, usual_stops
-from lightning_rbm.tracking.logger import PatientLogger
-from lightning_rbm.tracking.registry import Registry
-from lightning_rbm.tracking.run import Run, RunOptions
-from lightning_rbm.tracking.store import Store, failing_fast
+from lightning_rbm.tracking.registry import Registry, custom_modules, publish
+from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
+from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
 
 # Small models train faster on a CPU than on a GPU, so one is used only when asked for.
 _TRAINER_DEFAULTS = {
@@ -41,17 +42,18 @@ _TRAINER_DEFAULTS = {
     "enable_model_summary": False,
 }
 
-# Lightning's Timer has one as a default, and the run's config.yaml could not be written.
+# Lightning's Timer has an enum as a default. Without this, config.yaml could not be written.
 yaml.SafeDumper.add_multi_representer(LightningEnum, lambda out, v: out.represent_str(v.value))
 
 
 def run(command: str, args: Sequence[str]) -> None:
+    """Run a training command, and turn the parser's and the Trainer's refusals into InputError."""
     try:
         with quiet_libraries(), usual_stops(), failing_fast():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
-            TrainingCLI(arrange(command, args))
+            TrainingCLI(merge_arguments(command, args))
     except (ArgumentError, MisconfigurationException) as error:
-        raise InputError(one_line(str(error))) from None
+        raise InputError(shorten_parser_error(str(error))) from None
     except RuntimeError as error:
         if not str(error).startswith("Early stopping conditioned"):
             raise
@@ -59,6 +61,12 @@ def run(command: str, args: Sequence[str]) -> None:
 
 
 class TrainingCLI(LightningCLI):
+    """LightningCLI with an MLflow run for each fit. Creating it runs the command.
+
+    Args:
+        arguments: The command and its merged options.
+    """
+
     model: RBMModule
     datamodule: RBMDataModule
 
@@ -91,16 +99,16 @@ class TrainingCLI(LightningCLI):
                 "-o",
                 "--output",
                 type=str | None,
-                help="A .csv, .tsv, .xlsx or .parquet file; by default, printed.",
+                help="A .csv, .tsv, .xlsx or .parquet file. By default the result is printed.",
             )
 
     def _parse_ckpt_path(self) -> None:
-        """Lightning would let the checkpoint silently overrule the flags; `arrange` orders them."""
+        """Do nothing: Lightning would let the checkpoint silently override the flags."""
 
     def before_instantiate_classes(self) -> None:
-        if self._arguments.table and self.subcommand != "fit":
+        if self._arguments.training_files and self.subcommand != "fit":
             data = self._get(self.config, "data")
-            for name, value in self._arguments.table.unset_in(vars(data)).items():
+            for name, value in self._arguments.training_files.defaults_for(vars(data)).items():
                 if (self.subcommand, name) != ("predict", "label"):
                     data[name] = value
 
@@ -110,7 +118,7 @@ class TrainingCLI(LightningCLI):
         except ValueError as error:
             # jsonargparse wraps whatever a constructor raises.
             cause = error.__cause__ if isinstance(error.__cause__, InputError) else error
-            raise InputError(one_line(str(cause))) from None
+            raise InputError(shorten_parser_error(str(cause))) from None
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options = self._get(self.config_init, "trainer")
@@ -131,6 +139,7 @@ class TrainingCLI(LightningCLI):
         )
 
     def fit(self, **kwargs: Any) -> None:
+        """Check the data, then train in an MLflow run. `kwargs` go to `Trainer.fit`."""
         if checkpoint := self._arguments.checkpoint:
             self.model.prepare_to_resume(self.datamodule, checkpoint)
         self.model.prepare_to_fit(self.datamodule)
@@ -146,21 +155,25 @@ class TrainingCLI(LightningCLI):
         if self.model.scores:
             print(summary.describe_scores(self.model.scores))
         saved = self._last.path if self._last.path.exists() else None
-        print(summary.describe_result(run, uri, saved, self.datamodule))
+        data = self._get(self.config, "data")
+        print(summary.describe_result(run, uri, saved, vars(data), self._import_flags()))
 
     def validate(self, **kwargs: Any) -> None:
+        """Print the validation scores. `kwargs` go to `Trainer.validate`."""
         kwargs["verbose"] = False
         print(summary.describe_scores(self.trainer.validate(**kwargs)[0]))
 
     def test(self, **kwargs: Any) -> None:
+        """Print the test scores. `kwargs` go to `Trainer.test`."""
         kwargs["verbose"] = False
         print(summary.describe_scores(self.trainer.test(**kwargs)[0]))
 
     def predict(self, **kwargs: Any) -> None:
+        """Write predictions and codes to --output. `kwargs` go to `Trainer.predict`."""
         output = self._get(self.config, "output")
-        checkpoint, table = self._arguments.checkpoint, self._arguments.table
+        checkpoint, files = self._arguments.checkpoint, self._arguments.training_files
         assert checkpoint is not None
-        inputs = [*self.datamodule.origin.files.values(), *(table.files if table else [])]
+        inputs = [*self.datamodule.origin.files.values(), *(files.paths if files else [])]
         check_output(output, kwargs["ckpt_path"], *inputs)
         source = self.datamodule.source
         if source.is_large:
@@ -174,32 +187,54 @@ class TrainingCLI(LightningCLI):
         write_frames([self._encoder_with_id(checkpoint).with_ids(report, source.table)], output)
 
     def _encoder_with_id(self, checkpoint: dict[str, Any]) -> Encoder:
-        """New rows may lack the fit's id, but not one that this command names."""
+        """The encoder, with this command's --data.id. Only the fit's own id may be absent."""
         encoder, data = self.model.encoder, self.datamodule
-        fits = checkpoint.get(COMMAND_KEY, {}).get("options", {}).get("data", {}).get("id")
-        if data.columns.id is not None and data.columns.id != fits:
+        fit_id = checkpoint.get(COMMAND_KEY, {}).get("options", {}).get("data", {}).get("id")
+        if data.columns.id is not None and data.columns.id != fit_id:
             id_column = one_column(data.source.table, data.columns.id, "--data.id")
             encoder.schema = replace(encoder.schema, id_column=id_column)
         return encoder
 
     def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:
-        """The run, and its model's URI."""
+        """Train, and return the run and the URI of its model."""
         options, registry = (self._get(self.config_init, key) for key in ("run", "registry"))
         config = self._parser("fit").dump(self.config["fit"], skip_none=False)
         recipe = self._arguments.recipe or type(self.model).__name__
         store, earlier = Store(), (self._arguments.checkpoint or {}).get(COMMAND_KEY)
         reopened = earlier and Run.reopen(store, earlier["run_id"])
         run = reopened or Run.start(store, options, recipe, self.datamodule.source)
-        self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **to_remember(config)})
-        with marking_failure(run, self._last.path):
+        self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **options_to_store(config)})
+        with _marking_failure(run, self._last.path):
             if not reopened:
-                run.describe(recipe, self.model, config)
-            self.trainer.loggers = [PatientLogger(store, run.id), *self.trainer.loggers]
+                run.log_inputs(recipe, self.model, config)
+            self.trainer.loggers = [FaultTolerantLogger(store, run.id), *self.trainer.loggers]
             self.trainer.fit(**arguments)
-            return run, conclude(self.model, run, options, registry, self._last.path.parent)
+            return run, self._publish(run, options, registry)
+
+    def _publish(self, run: Run, options: RunOptions, registry: Registry) -> str:
+        """Log and register the model, and return its URI. If the store fails, save it on disk."""
+        model = self.model
+        if model.untrained:
+            raise TrainingError(model.untrained)
+        model.finish()
+        try:
+            run.log_results(model, options)
+            return publish(model.encoder, run.store, run.id, registry)
+        except STORE_ERRORS as error:
+            model.encoder.save(folder := self._last.path.parent / "encoder")
+            later = ["lightning", "register", str(folder), f"--run.id={run.id}"]
+            later += [f"--registry.{key}={value}" for key, value in vars(registry).items() if value]
+            later += self._import_flags()
+            raise TrainingError(
+                f"The model is trained, but the store failed: {str(error).splitlines()[0][:200]}\n"
+                f"The encoder is saved on disk. To register it later: {shlex.join(later)}"
+            ) from None
+
+    def _import_flags(self) -> list[str]:
+        return [f"--import={module}" for module in custom_modules(self.model.encoder)]
 
     def _keep_checkpoints(self, record: dict[str, Any]) -> None:
-        """In the run's own folder."""
+        """Send every checkpoint to the run's own folder."""
         root = self._get(self.config, "trainer").default_root_dir or "."
         folder = Path(root, "checkpoints", record["run_id"])
         self._last.path, self._last.record = folder / "last.ckpt", record
@@ -207,6 +242,20 @@ class TrainingCLI(LightningCLI):
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 # As text: a Path in its state would keep every checkpoint from loading.
                 callback.dirpath = str(folder.absolute())
+
+
+@contextmanager
+def _marking_failure(run: Run, checkpoint: Path) -> Iterator[None]:
+    """On any exception, end the run as killed or failed, and say how to resume it."""
+    try:
+        yield
+    except BaseException as error:
+        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        run.store.try_to_end(run.id, "KILLED" if stopped else "FAILED")
+        if checkpoint.exists() and not isinstance(error, TrainingError | InputError):
+            resume = shlex.join(["lightning", "fit", "--ckpt_path", str(checkpoint)])
+            print(f"The fit has stopped. To resume it: {resume}", file=sys.stderr)
+        raise
 
 
 def _as_list(option: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Opening an encoder, from the registry or from a folder."""
+"""Loading an encoder from the registry or from a folder."""
 
 import os
 import re
@@ -11,15 +11,19 @@ from lightning_rbm.tracking.location import without_passwords
 
 
 def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encoder:
-    """The encoder in a folder, or at a URI such as `models:/NAME/1` or `models:/NAME@ALIAS`.
+    """Load an encoder from the MLflow registry or from a folder.
 
-    The store is `tracking_uri`, or the one that MLflow is set to, or `./mlflow.db`. Only JSON and
-    safetensors are read: no code in the model runs.
+    Only JSON and safetensors are read, and no code in the model runs. If the encoder uses a class
+    of your own, such as a column type, import its module first.
+
+    Args:
+        uri: A folder, or a URI such as `models:/NAME/1` or `models:/NAME@ALIAS`.
+        tracking_uri: The MLflow store. By default, the one that MLflow is set to, or `./mlflow.db`.
     """
     uri = os.fspath(uri)
     require(
         not uri.endswith(".ckpt"),
-        f"{uri} is a checkpoint, not a saved encoder. Use: lightning predict --ckpt_path {uri}",
+        f"{uri} is a checkpoint, not a saved encoder. Give it to lightning predict as `ckpt_path`.",
     )
     require(
         not re.fullmatch(r"models:/(?!m-[0-9a-f]{32})[^/@]*/?", uri),

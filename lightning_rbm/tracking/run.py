@@ -1,24 +1,34 @@
-"""The MLflow run of one fit."""
+"""The MLflow run of one fit: its parameters, metrics and plots."""
 
 import json
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import matplotlib
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch.loggers import MLFlowLogger
+from matplotlib.figure import Figure
 from mlflow.entities import Dataset, DatasetInput, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
-from lightning_rbm.data.source import Source
+from lightning_rbm.data.blocks import sample_of
+from lightning_rbm.encoder.activity import Activity
+from lightning_rbm.io.labels import UNLABELLED
+from lightning_rbm.io.source import Source
 from lightning_rbm.models.checkpoints import settings
 from lightning_rbm.models.lifecycle import EncoderModule
 from lightning_rbm.models.mcae import MCAE
-from lightning_rbm.tracking.artifacts import write_artifacts
+from lightning_rbm.reporting import pictures, profiles
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.store import Store, despite_a_race
+from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
 
 
 @dataclass
@@ -26,7 +36,7 @@ class RunOptions:
     """The MLflow run.
 
     Args:
-        name: The run's name. By default it tells the recipe and the data.
+        name: The run's name. By default, the names of the recipe and the data.
         experiment: The experiment to file it under. By default MLFLOW_EXPERIMENT_NAME, or
             lightning_rbm.
         pictures: Whether to draw the run's pictures, which takes a few seconds.
@@ -38,6 +48,13 @@ class RunOptions:
 
 
 class Run:
+    """The MLflow run of a fit. Get one from `start` or `reopen`.
+
+    Args:
+        store: The store that holds the run.
+        run_id: The id of an existing run.
+    """
+
     def __init__(self, store: Store, run_id: str) -> None:
         self.store = store
         self.id = run_id
@@ -45,6 +62,7 @@ class Run:
 
     @classmethod
     def start(cls, store: Store, options: RunOptions, recipe: str, source: Source) -> "Run":
+        """Create a run in `store`, named as `options` say, or after `recipe` and `source`."""
         run = store.client.create_run(
             store.experiment_id(options.experiment),
             run_name=options.name or f"{recipe} on {_short_name(source)}",
@@ -54,7 +72,7 @@ class Run:
 
     @classmethod
     def reopen(cls, store: Store, run_id: str) -> "Run | None":
-        """None if this store has no such run, or it is deleted."""
+        """Mark `run_id` as running again. Returns None if it is not in `store`, or is deleted."""
         try:
             if store.client.get_run(run_id).info.lifecycle_stage != "active":
                 return None
@@ -63,8 +81,14 @@ class Run:
         store.client.update_run(run_id, status="RUNNING")
         return cls(store, run_id)
 
-    def describe(self, recipe: str, model: EncoderModule, config: str) -> None:
-        """`config` is the resolved YAML, which holds whatever a parameter is too short for."""
+    def log_inputs(self, recipe: str, model: EncoderModule, config: str) -> None:
+        """Log what is known before training.
+
+        Args:
+            recipe: The recipe's name.
+            model: The model, with its data prepared.
+            config: The whole configuration as YAML. Parameters are cut short, but this is not.
+        """
         client, source = self.store.client, model.data.source
         client.log_text(self.id, without_passwords(config), "config.yaml")
         client.log_batch(self.id, params=_parameters(recipe, model))
@@ -75,10 +99,10 @@ class Run:
             source=json.dumps({"uri": source.name}),
             profile=json.dumps({"num_rows": source.n_rows}),
         )
-        despite_a_race(lambda: client.log_inputs(self.id, [DatasetInput(dataset)]))
+        retry_on_conflict(lambda: client.log_inputs(self.id, [DatasetInput(dataset)]))
 
-    def report(self, model: EncoderModule, options: RunOptions) -> None:
-        """What is known only once the fit is over."""
+    def log_results(self, model: EncoderModule, options: RunOptions) -> None:
+        """Log a fitted `model`'s scores and profiles, and its plots if `options` ask for them."""
         client = self.store.client
         logged = client.get_run(self.id).data.metrics
         for name, value in model.scores.items():  # In case the logger gave up.
@@ -92,6 +116,88 @@ class Run:
         with TemporaryDirectory() as scratch:
             write_artifacts(model, Path(scratch), options.pictures)
             client.log_artifacts(self.id, scratch)
+
+
+class FaultTolerantLogger(MLFlowLogger):
+    """An MLflow logger that warns and stops logging if the store fails, so that training goes on.
+
+    Args:
+        store: The store of the run.
+        run_id: The run to log to.
+    """
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        super().__init__(tracking_uri=store.uri, run_id=run_id)
+        with store.as_default():
+            _ = self.experiment  # Its first use changes MLflow's global store.
+        self._lost = False
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if self._lost:
+            return
+        try:
+            super().log_metrics(metrics, step)
+        except STORE_ERRORS:
+            self._lost = True
+            warnings.warn("The MLflow store does not answer; training goes on.", stacklevel=1)
+
+    def finalize(self, status: str = "success") -> None:
+        """Leave the run open: it ends only once its model is registered."""
+
+
+def write_artifacts(model: EncoderModule, folder: Path, with_pictures: bool) -> None:
+    """Write a fitted `model`'s cluster profiles to `folder`, and its plots if `with_pictures`."""
+    found = model.profiles() if isinstance(model, MCAE) else None
+    if found is not None:
+        (folder / "cluster_profiles.md").write_text(profiles.as_markdown(found), encoding="utf-8")
+    if not with_pictures:
+        return
+    with matplotlib.rc_context(pictures.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if found is not None:
+            pictures.cluster_profiles(found).savefig(folder / "cluster_profiles.png")
+        for name, figure in _figures(model):
+            figure.savefig(folder / f"{name}.png")
+
+
+@torch.no_grad()
+def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
+    data, encoder = model.data, model.encoder
+    sample = data.sample_rows(pictures.MAP_ROWS)
+    activity = Activity.joined(model.activities(sample), visible=False)
+    predicted = "Predicted class" if model.supervised else "Cluster"
+
+    colourings = {predicted: _predictions(model, sample)}
+    if labels := data.source.labels:
+        names = np.array([*labels.classes, None], dtype=object)
+        colourings["Label"] = names[labels.codes[sample]]
+        held_out = len(data.split.test) > 0
+        rows = sample_of(data.split.test if held_out else data.split.train, 100_000, model.seed)
+        if len(rows := rows[labels.codes[rows] != UNLABELLED]):
+            title = f"{'Test' if held_out else 'Training'} rows, by label and {predicted.lower()}"
+            truth = names[labels.codes[rows]]
+            yield (
+                "confusion",
+                pictures.confusion(truth, _predictions(model, rows), title, predicted),
+            )
+    yield "code_map", pictures.code_map(activity.codes.cpu().numpy(), colourings, model.seed)
+
+    if isinstance(model, MCAE) and model.count_curve:
+        yield "cluster_count", pictures.count_curve(model.count_curve, len(encoder.classes))
+    if len(encoder.views) > 1:
+        codes, present = activity.view_codes.cpu().numpy(), activity.present.cpu().numpy()
+        yield "view_agreement", pictures.view_agreement(codes, present, list(encoder.views))
+
+    layers = {}
+    for view, levels in zip(encoder.schema.views, activity.levels, strict=True):
+        weight = encoder.views[view.name].layers[0].weight.detach().cpu().numpy()
+        units = range(1, weight.shape[1] + 1)
+        layers[view.name] = pd.DataFrame(weight, view.unit_names, units), levels[1].cpu().numpy()
+    yield "weights", pictures.unit_weights(layers)
+
+
+def _predictions(model: EncoderModule, rows: np.ndarray) -> np.ndarray:
+    return model.encoder.classes[model.probabilities(rows).argmax(1).numpy()]
 
 
 def _short_name(source: Source) -> str:

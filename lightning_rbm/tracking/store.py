@@ -1,4 +1,4 @@
-"""An MLflow store that is ready to use, however many processes open it at once."""
+"""Opening an MLflow store safely, however many processes do so at once."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 _GLOBAL_STORE = threading.RLock()
 # How MLflow reports an insert that another process made first.
 _CONFLICTS = ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST")
-# An unreachable server would be waited for, and tried again, for minutes.
+# For the first request: by default, an unreachable server is retried for minutes.
 _PROBE = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
@@ -42,6 +42,17 @@ _DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 
 
 class Store:
+    """An MLflow store that is known to answer.
+
+    Args:
+        uri: The tracking URI. By default, the one that MLflow is set to, or `./mlflow.db`.
+        create: Whether to create an SQLite store that does not exist.
+
+    Attributes:
+        uri: The resolved tracking URI.
+        client: An `MlflowClient` of the store.
+    """
+
     def __init__(self, uri: str | None = None, *, create: bool = True) -> None:
         with _GLOBAL_STORE:  # Another thread may have made its own store the default for a while.
             if uri is None and mlflow.is_tracking_uri_set():
@@ -58,7 +69,7 @@ class Store:
         try:
             with _GLOBAL_STORE, self.lock() if create else nullcontext(), _environment(_PROBE):
                 if self._file and not self._file.exists():
-                    _create_whole(self._file)
+                    _create_atomically(self._file)
                 elif self.uri.startswith(_DATABASE_SERVERS):
                     create_engine(self.uri, poolclass=NullPool).connect().close()
                 self.client = MlflowClient(self.uri)
@@ -68,38 +79,44 @@ class Store:
             raise InputError(without_passwords(message)) from None
 
     def lock(self) -> AbstractContextManager[Any]:
-        """Held around whatever creates tables or versions in a database."""
+        """Return the lock to hold while creating tables or model versions in a database."""
         if self._file:
             return FileLock(f"{self._file}.lock")
         if self.uri.startswith(("http://", "https://")):
             return nullcontext()
-        # One for each user, who could not open another's.
+        # One lock for each user, since a user could not open another's lock file.
         key = f"{os.path.expanduser('~')} {without_passwords(self.uri)}"  # noqa: PTH111
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         return FileLock(Path(gettempdir(), f"lightning_rbm-{digest}.lock"))
 
     def experiment_id(self, name: str | None = None) -> str:
+        """Find or create an experiment, and return its id.
+
+        Args:
+            name: By default MLFLOW_EXPERIMENT_NAME, or "lightning_rbm".
+        """
         name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning_rbm"
-        experiment = despite_a_race(lambda: self._experiment(name))
+        experiment = retry_on_conflict(lambda: self._experiment(name))
         require(
             experiment.lifecycle_stage == "active",
             f"The experiment {name!r} is deleted, but keeps its name. Give another in "
-            f"--run.experiment, or run: mlflow experiments restore -x {experiment.experiment_id}",
+            f"`experiment`, or run: mlflow experiments restore -x {experiment.experiment_id}",
         )
         return experiment.experiment_id
 
     def try_to_end(self, run_id: str, status: str) -> None:
-        """On the way out after an error, which a store that is gone must not hide."""
+        """End the run `run_id` with `status`. Never raises, so it hides no earlier error."""
         with suppress(*STORE_ERRORS):
             self.client.set_terminated(run_id, status)
 
     def download(self, uri: str, folder: str) -> str:
+        """Download the model at `uri` into `folder`, and return its local path."""
         with self.as_default():
             return mlflow.artifacts.download_artifacts(uri, dst_path=folder)
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
-        """For those of MLflow's functions that know only the global store."""
+        """Make this MLflow's global store for a while, for functions that take no client."""
         with _GLOBAL_STORE:
             before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
             from_environment = os.environ.get("MLFLOW_TRACKING_URI")
@@ -118,16 +135,16 @@ class Store:
         return self.client.get_experiment(self.client.create_experiment(name, folder))
 
 
-def _create_whole(file: Path) -> None:
-    """Stopped halfway through making its tables, MLflow could never open the file again."""
+def _create_atomically(file: Path) -> None:
+    """Make the tables elsewhere first: MLflow can never open a file that has only some of them."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         made = Path(scratch, "new.db")
         MlflowClient(sqlite_uri(made)).search_registered_models(max_results=1)
         Path(shutil.copyfile(made, f"{file}.partial")).replace(file)
 
 
-def despite_a_race(find_or_insert: Callable[[], Result]) -> Result:
-    """No lock reaches other machines, but whoever loses a race finds the row at a second try."""
+def retry_on_conflict(find_or_insert: Callable[[], Result]) -> Result:
+    """Call `find_or_insert`, and once more if another machine inserted the same row first."""
     try:
         return find_or_insert()
     except MlflowException as error:
@@ -138,7 +155,7 @@ def despite_a_race(find_or_insert: Callable[[], Result]) -> Result:
 
 @contextmanager
 def failing_fast() -> Iterator[None]:
-    """For a command: MLflow's own number of tries would take minutes once its server is gone."""
+    """Limit MLflow's retries, which take minutes, and turn its errors into `TrainingError`."""
     retries = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
     try:
         with _environment({retries: os.environ.get(retries, "2")}):
@@ -149,7 +166,7 @@ def failing_fast() -> Iterator[None]:
 
 @contextmanager
 def _environment(values: dict[str, str]) -> Iterator[None]:
-    """MLflow takes its timeouts from the environment alone."""
+    """Set environment variables for a while. MLflow reads its timeouts only from there."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:

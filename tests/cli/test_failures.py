@@ -17,7 +17,8 @@ from mlflow import MlflowClient, MlflowException
 from sqlalchemy import Engine, event
 
 import lightning_rbm
-from lightning_rbm.cli import callbacks, main, output
+from lightning_rbm.cli import callbacks, main
+from lightning_rbm.io import writers
 from lightning_rbm.models.base import RBMModule
 from lightning_rbm.tracking.store import Store
 
@@ -188,7 +189,7 @@ def test_a_full_disk_leaves_the_old_output(command, refused, lightning, shop_fil
     lightning(*command)
     Path("out").mkdir()
     Path("out/codes.csv").write_text("old")
-    monkeypatch.setattr(output, "_write_text", lambda _, stream, *__: disk_full(stream.name))
+    monkeypatch.setattr(writers, "_write_text", lambda _, stream, *__: disk_full(stream.name))
     assert "No space left" in refused(
         "encode", "models:/m/1", shop_file, "--output", "out/codes.csv"
     )

@@ -1,0 +1,191 @@
+"""The commands that do not train. Each parses its options before it imports anything slow."""
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_rbm.cli.messages import READ_OPTIONS
+from lightning_rbm.errors import InputError, notices, require, require_choice
+from lightning_rbm.recipe_files import RECIPES
+from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
+
+_MODEL_HELP = "models:/NAME/VERSION, models:/NAME@ALIAS or a folder"
+
+
+def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Write each row's prediction, class probabilities and codes, a chunk at a time."""
+    parser.add_argument("model", help=_MODEL_HELP)
+    parser.add_argument("path", nargs="?", help="a table with the columns that the model reads")
+    parser.add_argument(
+        "--output", "-o", help="a .csv, .tsv, .xlsx or .parquet file (default: print)"
+    )
+    add_import_option(parser)
+    reading = parser.add_argument_group("how to read the table, as in fit")
+    for name, kind, hint in (
+        ("id", str, "COLUMN"),
+        ("views", _yaml, "{VIEW: {file: PATH}}"),
+        ("separator", str, "CHARACTER|tab|space"),
+        ("encoding", str, "NAME"),
+        ("header", _boolean, "true|false"),
+        ("skip_lines", _line_numbers, "N|[N,...]"),
+        ("decimal", str, ".|,"),
+        ("sheet", str, "NAME"),
+    ):
+        reading.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
+    options = parser.parse_args(args)
+
+    from lightning_rbm.data.views import named_views
+    from lightning_rbm.io.header import ReadOptions
+    from lightning_rbm.io.reader import TableReader
+    from lightning_rbm.io.selectors import one_column
+    from lightning_rbm.io.writers import check_output, write_frames
+    from lightning_rbm.tracking.loading import load
+
+    how = ReadOptions.of(**{name: getattr(options, name) for name in READ_OPTIONS})
+    reader = TableReader(options.path, None, named_views(options.views), how)
+    check_output(options.output, *reader.files.values())
+    import_modules(options.imports)
+    encoder = load(options.model)
+    reader = replace(reader, id_column=options.id or encoder.schema.id_column)
+
+    def encoded() -> Iterator[Any]:
+        for chunk in reader.chunks():
+            if options.id is not None:
+                id_column = one_column(chunk.table, options.id, "`id`")
+                encoder.schema = replace(encoder.schema, id_column=id_column)
+            try:
+                yield encoder.encode(chunk.table)
+            except InputError as error:
+                raise InputError(f"{reader.name}: {error}") from None
+
+    write_frames(encoded(), options.output)
+
+
+def export(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Write a model as ONNX."""
+    parser.add_argument("model", help=_MODEL_HELP)
+    parser.add_argument("--output", "-o", required=True, help="the .onnx file")
+    add_import_option(parser)
+    options = parser.parse_args(args)
+    require(
+        find_spec("onnxscript") is not None,
+        "Export needs this package's onnx extra. In its checkout, run: pip install '.[onnx]'",
+    )
+
+    from lightning_rbm.encoder.onnx_export import to_onnx
+    from lightning_rbm.io.writers import atomic_write, check_output
+    from lightning_rbm.tracking.loading import load
+
+    check_output(options.output)
+    import_modules(options.imports)
+    model = to_onnx(load(options.model))
+    with atomic_write(Path(options.output)) as partial:
+        partial.write_bytes(model.SerializeToString())
+    inputs, outputs = (
+        ", ".join(v.name for v in side) for side in (model.graph.input, model.graph.output)
+    )
+    print(f"Wrote {options.output}: from {inputs} to {outputs}. Its metadata lists the columns.")
+
+
+def register(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Register an encoder that was saved from Python, or by a fit whose MLflow store failed."""
+    add = parser.add_argument
+    add("folder", help="a folder written by Encoder.save")
+    add("--registry.name", dest="name", help="the name to register it under")
+    add("--registry.alias", dest="alias", help="an alias to point at the new version")
+    add("--run.id", dest="run_id", help="the run that trained it (default: a new run)")
+    add_import_option(parser)
+    options = parser.parse_args(args)
+
+    from lightning_rbm.tracking import registry
+    from lightning_rbm.tracking.loading import load
+
+    if options.name is None:
+        notices.info("Without --registry.name the model is logged to a run, but not registered.")
+    import_modules(options.imports)
+    encoder = load(options.folder)
+    print(registry.register(encoder, options.name, options.alias, run_id=options.run_id))
+
+
+def recipes(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """List the bundled recipes, or print one."""
+    parser.add_argument("name", nargs="?", help="the recipe to print")
+    name = parser.parse_args(args).name
+    if name is not None:
+        require_choice("The recipe", name, [*RECIPES])
+        print(RECIPES[name].read_text(encoding="utf-8"), end="")
+        return
+    for name, path in RECIPES.items():
+        summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+        print(f"{name:20}{summary}")
+    print("\nTo edit one: lightning recipes cluster > mine.yaml")
+
+
+def ui(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Replace this process with MLflow's UI, listening on localhost only."""
+    parser.add_argument("--port", type=int, default=5000, help="on localhost (default: 5000)")
+    port = parser.parse_args(args).port
+    uri = tracking_uri()
+    if uri.startswith(("http://", "https://")):
+        print(f"The store is a server with a UI of its own: {without_passwords(uri)}")
+        return
+    file = database_file(uri)
+    require(file is None or file.exists(), f"There is no store at {file}. Run lightning fit first.")
+    print(f"The UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl+C stops it.")
+    print('There, choose "Model training" at the top left.', flush=True)
+    # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    os.execve(
+        sys.executable, [sys.executable, "-m", "mlflow", "ui", *options], os.environ | settings
+    )
+
+
+def add_import_option(parser: ArgumentParser) -> None:
+    """Add --import. A stored model names its custom classes, but never imports them itself."""
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module that defines the model's custom classes (repeatable)",
+    )
+
+
+def import_modules(names: Sequence[str]) -> None:
+    """Import the modules that were given in --import."""
+    for name in names:
+        require(
+            all(map(str.isidentifier, name.split("."))) and not name.endswith(".py"),
+            f"--import takes a module's name, such as my_module, not {name!r}.",
+        )
+        try:
+            import_module(name)
+        except ImportError as error:
+            raise InputError(f"--import {name} failed: {error}.") from None
+
+
+def _yaml(text: str) -> object:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise ArgumentTypeError(f"{text!r} is not YAML or JSON") from None
+
+
+def _boolean(text: str) -> bool:
+    if not isinstance(value := _yaml(text), bool):
+        raise ArgumentTypeError("expected true or false")
+    return value
+
+
+def _line_numbers(text: str) -> list[int]:
+    return [int(number) for number in text.strip("[]").split(",")]
