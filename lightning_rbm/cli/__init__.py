@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lightning_rbm import __version__
-from lightning_rbm.cli import commands
-from lightning_rbm.cli.compare import compare
+from lightning_rbm.cli import commands, compare
 from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 
@@ -32,7 +31,7 @@ _COMMANDS = {
     "encode": commands.encode,
     "register": commands.register,
     "export": commands.export,
-    "compare": compare,
+    "compare": compare.run,
     "ui": commands.ui,
     "recipes": commands.recipes,
 }

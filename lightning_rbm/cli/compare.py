@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lightning_rbm.comparison.report import Report
 
 
-def compare(parser: ArgumentParser, args: Sequence[str]) -> None:
+def run(parser: ArgumentParser, args: Sequence[str]) -> None:
     """Run every method of a recipe on every data set. Finished runs are not repeated."""
     parser.epilog = "For a recipe to copy, run: lightning recipes compare-clustering"
     add = parser.add_argument

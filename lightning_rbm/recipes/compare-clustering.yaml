@@ -1,11 +1,11 @@
-# Compare `cluster` with the usual baselines. Copy it, and list your own sets and methods.
+# Compare `cluster` with the usual baselines. Copy it, and list your own data sets and methods.
 #
 #   lightning compare --config compare-clustering
 #
 # Each method is told the number of classes, and is scored against the label.
 task: clustering  # or classification, with `folds: 5` and `test_folds: 1`
 seeds: [0, 1, 2]
-data:             # each set takes the options of --data
+data:             # each data set takes the --data options of fit
   iris: {path: "sklearn:iris", label: target}
   wine: {path: "sklearn:wine", label: target}
   breast_cancer: {path: "sklearn:breast_cancer", label: target}

@@ -1,10 +1,10 @@
-# The MC-AE paper's experiment on its ten UCI sets, with `cluster` beside it.
+# The MC-AE paper's experiment on its ten UCI sets, and `cluster` for comparison.
 #
 #   lightning compare --config compare-mcae --folder DATA
 #
 # DATA holds the files below, each with a header and its class in the column `label`.
 task: clustering
-seeds: [0]  # add more for a spread
+seeds: [0]  # add more for a standard deviation
 score: acc  # the paper's; NMI and ARI are reported too
 data:
   balance_scale: {path: balance_scale.csv, label: label}

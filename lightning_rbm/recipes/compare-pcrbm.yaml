@@ -1,11 +1,11 @@
-# The PCRBM paper's experiment on its five two-view sets, with `classify` beside it.
+# The PCRBM paper's experiment on its five two-view sets, and `classify` for comparison.
 #
 #   lightning compare --config compare-pcrbm --folder DATA
 #
 # DATA holds the files below, each with a header and its class in the column `label`.
 task: classification
 folds: 5
-test_folds: 2  # three folds train and two test, five times round
+test_folds: 2  # train on three folds and test on two, in five rotations
 data:
   internet_ads:
     path: internet_ads.csv.gz

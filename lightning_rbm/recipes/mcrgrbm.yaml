@@ -2,13 +2,13 @@
 #
 #   lightning fit --config mcrgrbm --data.path table.csv --model.n_clusters 6
 #
-# Columns are centred and scaled, as the units have a variance of 1.
+# Columns are standardised, since the units have a variance of 1.
 model:
   class_path: lightning_rbm.McrGRBM
   init_args:
     n_clusters: auto
     hidden_sizes: [input]  # as wide as the table, or a number
-    eta: 0.1               # the likelihood's weight; the penalty has 1 - eta
+    eta: 0.1               # the likelihood's weight; the penalty's is 1 - eta
     row_groups: 16
     column_groups: 4
     centres: block         # Eq. 9; `unit` is Eq. 18

@@ -11,10 +11,10 @@ model:
     hidden_sizes: [100]
     visible_units: auto  # Bernoulli or Gaussian, as each column needs
     blocks: none
-    heads: views         # by squared error; their weights a_k are fitted on validation rows
+    heads: views         # trained by squared error; weights a_k are fitted on validation rows
     eta: 1.0             # the likelihood's weight
     consistency: 8.0     # the paper's lambda
-    # The paper leaves these open.
+    # The paper gives no values for these.
     epochs: 50
     head_steps: 40
     learning_rate: 0.003

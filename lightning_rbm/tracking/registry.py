@@ -202,7 +202,7 @@ def _registered_model(client: MlflowClient, name: str) -> RegisteredModel:
 def _roll_back(client: MlflowClient, name: str, source: str, before: Mapping[str, str]) -> None:
     """Remove the new version. A call that was interrupted or unanswered may still have made it."""
     versions = client.search_model_versions(f"name = '{name}'")
-    for number in [version.version for version in versions if version.source == source]:
+    for number in [found.version for found in versions if found.source == source]:
         # Deleting the version would delete its alias, which applications may be loading.
         for alias in before.keys() & client.get_model_version(name, number).aliases:
             client.set_registered_model_alias(name, alias, before[alias])

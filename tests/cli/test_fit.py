@@ -103,7 +103,7 @@ def test_load_pyfunc_encode_and_predict_agree(
     with pytest.raises(mlflow.MlflowException, match="'age'") as refusal:
         pyfunc.predict(shop.drop(columns="age"))
     assert refusal.value.get_http_status_code() == 400
-    with pytest.raises(mlflow.MlflowException, match="Send the rows in pieces"):
+    with pytest.raises(mlflow.MlflowException, match="Send the rows in chunks"):
         pyfunc.predict(np.broadcast_to(0.0, (10**8, 7)))
 
 
