@@ -1,3 +1,3 @@
 # TRANSITIONAL
 # ruff: noqa: F401
-from lightning_rbm.io.header import ReadOptions as Layout
+from lightning_rbm.io.reader import ReadOptions as Layout

@@ -1,4 +1,4 @@
-"""From a path to rows, by the kind of file. Each format is read by a library that knows it."""
+"""Reading one file or named data set, with the library that knows its format."""
 
 import csv
 import io
@@ -27,17 +27,20 @@ from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.matrices import CHUNK_VALUES, Matrix, chunks, dense
 from lightning_rbm.io.table import Rows, require_length, require_width
 
-# For what is read whole; Parquet and .npy files are the way past this size.
+# The limit on a file that is read whole. Parquet and .npy files are read in chunks past it.
 MAX_TEXT_BYTES = 2**30
 
 DATASET_PREFIXES = ("sklearn:", "openml:")
 # Formats that state their size, and have no blank lines.
-STATED_SIZE = (".parquet", ".pq", ".npy")
+SIZED_FORMATS = (".parquet", ".pq", ".npy")
+
 _CHUNK_ROWS = 2**16
-# A gap in one piece must not turn its integers into floats.
+_MATLAB_HEADER_BYTES = 128
+_MATLAB_COMPRESSED = 15
+# A missing value must not turn one chunk's integers into floats.
 _NULLABLE = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
-_UNREADABLE = (
+_READ_ERRORS = (
     *(OSError, ValueError, LookupError, EOFError, NotImplementedError, ImportError),
     *(csv.Error, zlib.error, zipfile.BadZipFile, arff.ArffException, MatReadError),
     pd.errors.ParserWarning,
@@ -45,130 +48,169 @@ _UNREADABLE = (
 
 
 def read_rows(
-    path: str, layout: ReadOptions, verbatim: Collection[str] | None = (), chunked: bool = False
+    path: str, options: ReadOptions, verbatim: Collection[str] | None = (), chunked: bool = False
 ) -> Iterator[Rows]:
-    """One data frame or matrix or, `chunked` and where the format allows, several.
+    """Yield a file's rows as data frames or matrices. Text is the default format.
 
-    In text, the `verbatim` columns (None: all) keep their spelling.
+    Args:
+        path: A file, sklearn:NAME or openml:ID.
+        options: How to read a text file or a spreadsheet.
+        verbatim: A text file's columns to keep as text, by name or position. None means all.
+        chunked: Whether to yield chunks of bounded size, where the format allows, instead of one.
     """
     if path.startswith(DATASET_PREFIXES):
-        yield _named_set(*path.split(":", 1))
+        yield _load_dataset(*path.split(":", 1))
         return
-    with reading(path) as file:
-        match file_kind(file):
+    with _reading(path) as file:
+        match format_suffix(file):
             case ".parquet" | ".pq":
-                yield from _parquet(file, chunked)
+                yield from _read_parquet(file, chunked)
             case ".npy":
-                yield from _npy(file, chunked)
+                yield from _read_npy(file, chunked)
             case ".npz":
                 _check_unpacked_size(file)
                 matrix = sparse.load_npz(file)
                 require_length(matrix.shape[0])
                 yield matrix.tocsr()
             case ".xlsx" | ".xlsm":
-                text = io.StringIO(_sheet_as_text(file, layout.sheet), newline=None)
-                yield from parse_delimited(text, replace(layout, separator=","), verbatim)
+                text = io.StringIO(_sheet_as_csv(file, options.sheet), newline=None)
+                yield from parse_delimited(text, replace(options, separator=","), verbatim)
             case ".arff":
                 _check_text_size(file)
-                yield _arff("".join(text_lines(file, layout.encoding)))
+                yield _read_arff("".join(text_lines(file, options.encoding)))
             case ".xls" | ".ods" | ".json" | ".jsonl" | ".zip" | ".pkl" as suffix:
                 raise InputError(f"the format {suffix} is not read. Save it as CSV or Parquet.")
             case _:
                 if not chunked:
                     _check_text_size(file)
-                lines = text_lines(file, layout.encoding)
-                yield from parse_delimited(lines, layout, verbatim, chunked)
+                lines = text_lines(file, options.encoding)
+                yield from parse_delimited(lines, options, verbatim, chunked)
+
+
+def read_matlab(path: str, label: str | None) -> tuple[dict[str, Matrix], pd.Series | None]:
+    """Return a MATLAB file's matrices by name, and its labels. A cell array X gives X1, X2, ...
+
+    Args:
+        path: The .mat file.
+        label: The name of the variable that holds the labels, if there is one.
+    """
+    with _reading(path) as file:
+        _require_size(max(file.stat().st_size, _matlab_size(file)))
+        variables = {name: v for name, v in loadmat(file).items() if not name.startswith("__")}
+        if label is not None and label not in variables:
+            raise InputError(f"there is no variable {label!r}. {suggestion(label, [*variables])}")
+        labels = None if label is None else _matlab_labels(variables.pop(label))
+        views = {}
+        for name, matrix in _matlab_matrices(variables):
+            if min(matrix.shape) > 1:
+                views[name] = matrix
+            else:
+                notices.info(
+                    "The variable %r is a vector, perhaps of labels, and is left out.", name
+                )
+        require(bool(views), "there is no matrix of numbers.")
+
+    # Some publishers put one sample in each column.
+    first = next(iter(views.values())).shape
+    sizes = first if labels is None else (len(labels),)
+    n_rows = next((n for n in sizes if all(n in m.shape for m in views.values())), first[0])
+    return {
+        name: matrix.T if matrix.shape[0] != n_rows == matrix.shape[1] else matrix
+        for name, matrix in views.items()
+    }, labels
 
 
 def known_cells(path: str) -> int:
-    """The number of cells if the file states it, and otherwise 0."""
+    """Return the number of cells in a file that states its shape, and otherwise 0."""
     if path.startswith(DATASET_PREFIXES):
         return 0
     shape: tuple[int, ...] = (0,)
-    with reading(path) as file:
-        if file_kind(file) in (".parquet", ".pq"):
+    with _reading(path) as file:
+        if format_suffix(file) in (".parquet", ".pq"):
             stated = parquet.read_metadata(file)
             shape = stated.num_rows, stated.num_columns
-        elif file_kind(file) == ".npy":
-            shape = _mapped(file).shape
+        elif format_suffix(file) == ".npy":
+            shape = _memory_map(file).shape
     require_length(shape[0])
     return math.prod(shape)
 
 
 def array_chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    return (array[rows] for rows in chunks(len(array), 1, _piece_rows(array.shape[1])))
+    """Yield an array's rows in chunks of the size that files are read in."""
+    return (array[rows] for rows in chunks(len(array), 1, _chunk_rows(array.shape[1])))
 
 
 @contextmanager
-def reading(path: str) -> Iterator[Path]:
-    """Whatever goes wrong with the file becomes one message that names it."""
+def _reading(path: str) -> Iterator[Path]:
+    """Turn any failure to read the file into an `InputError` that names it."""
     file = Path(path).expanduser()
     require(file.exists(), f"There is no file {path}.")
     try:
         yield file
     except InputError as error:
         raise InputError(f"In {path}, {error}") from None
-    except _UNREADABLE as error:
+    except _READ_ERRORS as error:
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 
 
-def require_size(n_bytes: int) -> None:
+def _require_size(n_bytes: int) -> None:
     require(
         n_bytes <= MAX_TEXT_BYTES,
         f"the content is past the limit of {MAX_TEXT_BYTES / 2**30:g} GiB. Save it as Parquet.",
     )
 
 
-def file_kind(file: Path) -> str:
+def format_suffix(file: Path) -> str:
+    """Return the suffix that tells a file's format: in lower case, and before any .gz."""
     return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
-def _piece_rows(width: int) -> int:
+def _chunk_rows(width: int) -> int:
     require_width(width)
     return max(1, min(_CHUNK_ROWS, CHUNK_VALUES // max(width, 1)))
 
 
 def _check_text_size(file: Path) -> None:
     with open_maybe_gzip(file) as stream:
-        # Counted before it is kept, as a small file can unpack to any size.
+        # Checked before it is read, since a small file can unpack to any size.
         stream.seek(MAX_TEXT_BYTES)
-        require_size(MAX_TEXT_BYTES + len(stream.read(1)))
+        _require_size(MAX_TEXT_BYTES + len(stream.read(1)))
 
 
 def _check_unpacked_size(file: Path) -> None:
     with zipfile.ZipFile(file) as archive:
-        require_size(sum(member.file_size for member in archive.infolist()))
+        _require_size(sum(member.file_size for member in archive.infolist()))
 
 
-def _mapped(file: Path) -> np.ndarray:
+def _memory_map(file: Path) -> np.ndarray:
     return np.load(file, mmap_mode="r", allow_pickle=False)
 
 
-def _npy(file: Path, chunked: bool) -> Iterator[Rows]:
-    array = _mapped(file)
-    size = _piece_rows(array[:1].size) if chunked else max(1, len(array))
+def _read_npy(file: Path, chunked: bool) -> Iterator[Rows]:
+    array = _memory_map(file)
+    size = _chunk_rows(array[:1].size) if chunked else max(1, len(array))
     for rows in chunks(len(array), 1, size):
-        # Mapped afresh, so that the pages of earlier pieces are let go.
-        piece = _mapped(file)[rows]
-        yield pd.DataFrame(piece) if piece.ndim == 1 else piece
+        # Mapped again for each chunk, so that the pages of earlier ones are released.
+        chunk = _memory_map(file)[rows]
+        yield pd.DataFrame(chunk) if chunk.ndim == 1 else chunk
 
 
-def _parquet(file: Path, chunked: bool) -> Iterator[pd.DataFrame]:
+def _read_parquet(file: Path, chunked: bool) -> Iterator[pd.DataFrame]:
     # With a buffer and no reading ahead, not even one row group is held whole.
     with parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as stream:
-        size = _piece_rows(stream.metadata.num_columns)
+        size = _chunk_rows(stream.metadata.num_columns)
         if not chunked or stream.metadata.num_rows <= size:
             yield _with_index_as_columns(pd.read_parquet(file))
             return
-        # pandas stores an index of evenly spaced numbers as a rule, not as a column.
+        # pandas stores an index of evenly spaced numbers as a range, not as a column.
         indexes = (stream.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        rules = [index for index in indexes if isinstance(index, dict) and index["name"]]
+        ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
         for batch in stream.iter_batches(size):
             frame = batch.to_pandas(types_mapper=_NULLABLE.get)
-            for rule in rules:
-                stop = rule["start"] + rule["step"] * len(frame)
-                frame.index = pd.RangeIndex(rule["start"], stop, rule["step"], name=rule["name"])
-                rule["start"] = stop
+            for index in ranges:
+                stop = index["start"] + index["step"] * len(frame)
+                frame.index = pd.RangeIndex(index["start"], stop, index["step"], name=index["name"])
+                index["start"] = stop
             yield _with_index_as_columns(frame)
 
 
@@ -176,32 +218,30 @@ def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index() if any(frame.index.names) else frame
 
 
-def _sheet_as_text(file: Path, sheet: str | None) -> str:
-    """As CSV, so that titles, empty rows and numbers typed as text are dealt with in one place."""
+def _sheet_as_csv(file: Path, sheet: str | None) -> str:
+    """The sheet as CSV, so that titles, empty rows and numbers typed as text are handled once."""
     _check_unpacked_size(file)
     sheets = pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
     # A sheet of notes is small beside the table.
     largest = max(cells.size for cells in sheets.values())
     filled = [name for name, cells in sheets.items() if cells.size > largest / 20]
     if sheet is None:
-        require(
-            len(filled) < 2, f"the sheets {listing(filled)} have rows. Name one in --data.sheet."
-        )
+        require(len(filled) < 2, f"the sheets {listing(filled)} have rows. Name one in `sheet`.")
         sheet = (filled or list(sheets))[0]
         if len(sheets) > 1:
-            notices.info("Reading the sheet %r. For another, set --data.sheet.", sheet)
-    require_choice("--data.sheet", sheet, list(sheets))
+            notices.info("Reading the sheet %r. For another, set `sheet`.", sheet)
+    require_choice("`sheet`", sheet, list(sheets))
     return sheets[sheet].to_csv(index=False, header=False)
 
 
-def _arff(text: str) -> pd.DataFrame:
+def _read_arff(text: str) -> pd.DataFrame:
     content = arff.loads(text)
     frame = pd.DataFrame(content["data"], columns=[name for name, _ in content["attributes"]])
     nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]
     return frame.astype(dict.fromkeys(nominal, "category"))
 
 
-def _named_set(library: str, name: str) -> pd.DataFrame:
+def _load_dataset(library: str, name: str) -> pd.DataFrame:
     from sklearn import datasets  # Slow to import, and `encode` seldom needs it.
 
     if library == "sklearn":
@@ -217,50 +257,17 @@ def _named_set(library: str, name: str) -> pd.DataFrame:
     return fetched.frame.rename(columns=dict.fromkeys(fetched.target_names[:1], "target"))
 
 
-_HEADER_BYTES = 128
-_COMPRESSED = 15
-
-
-def read_matlab(path: Path, label: str | None) -> tuple[dict[str, Matrix], pd.Series | None]:
-    """A view for each matrix, and the labels. The cells of a cell array `X` are `X1`, `X2`, ..."""
-    require_size(max(path.stat().st_size, _unpacked_size(path)))
-    variables = {name: value for name, value in loadmat(path).items() if not name.startswith("__")}
-    labels = None
-    if label is not None:
-        require(
-            label in variables,
-            f"there is no variable {label!r}. {suggestion(label, list(variables))}",
-        )
-        labels = _labels(variables.pop(label))
-    views = {}
-    for name, matrix in _matrices(variables):
-        if min(matrix.shape) > 1:
-            views[name] = matrix
-        else:
-            notices.info("The variable %r is a vector, perhaps of labels, and is left out.", name)
-    require(bool(views), "there is no matrix of numbers.")
-
-    # Some publishers put one sample in each column.
-    first = next(iter(views.values())).shape
-    sizes = first if labels is None else (len(labels),)
-    n_rows = next((n for n in sizes if all(n in m.shape for m in views.values())), first[0])
-    return {
-        name: matrix.T if matrix.shape[0] != n_rows == matrix.shape[1] else matrix
-        for name, matrix in views.items()
-    }, labels
-
-
-def _unpacked_size(path: Path) -> int:
-    """From each variable's tag. SciPy's `whosmat` tells nothing of what a cell array holds."""
+def _matlab_size(path: Path) -> int:
+    """Summed from the variables' tags, since SciPy's `whosmat` omits a cell array's contents."""
     with path.open("rb") as stream:
         if matfile_version(stream)[0] != 1:
             return 0
-        tag = struct.Struct("<II" if stream.read(_HEADER_BYTES).endswith(b"IM") else ">II")
+        tag = struct.Struct("<II" if stream.read(_MATLAB_HEADER_BYTES).endswith(b"IM") else ">II")
         total = 0
         while len(start := stream.read(tag.size)) == tag.size:
             kind, size = tag.unpack(start)
             end = stream.tell() + size
-            if kind == _COMPRESSED:
+            if kind == _MATLAB_COMPRESSED:
                 inner = zlib.decompressobj().decompress(stream.read(1024), tag.size)
                 size = tag.unpack(inner.ljust(tag.size, b"\0"))[1]
             total += size
@@ -268,7 +275,7 @@ def _unpacked_size(path: Path) -> int:
         return total
 
 
-def _labels(value: Any) -> pd.Series:
+def _matlab_labels(value: Any) -> pd.Series:
     value = dense(value)
     if value.dtype == object and np.size(value.flat[0]) > 1:
         value = value.flat[0]  # The same labels, once for each view.
@@ -276,9 +283,11 @@ def _labels(value: Any) -> pd.Series:
     return pd.Series([np.asarray(cell).item() for cell in value.ravel()])
 
 
-def _matrices(variables: dict[str, Any]) -> Iterator[tuple[str, Matrix]]:
+def _matlab_matrices(variables: dict[str, Any]) -> Iterator[tuple[str, Matrix]]:
     for name, value in variables.items():
         if value.dtype == object:
-            yield from _matrices({f"{name}{n}": cell for n, cell in enumerate(value.flat, 1)})
+            yield from _matlab_matrices(
+                {f"{name}{n}": cell for n, cell in enumerate(value.flat, 1)}
+            )
         elif sparse.issparse(value) or (value.ndim == 2 and value.dtype.kind in "biuf"):
             yield name, value

@@ -1,77 +1,94 @@
-"""Where the header and the rows lie in a file that a person saved."""
+"""A text file's layout: the options that state it, and finding the header and the last row."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import InputError, listing, require
-from lightning_rbm.io.values import NUMERIC_MISSING_MARKERS, as_number, normalize_text
+from lightning_rbm.io.values import as_number, is_missing, normalize_text
 
-# This many lines at the top of a file are enough to tell its layout.
+# The separator and the header are detected from this many lines at the top of a file.
 HEAD_LINES = 200
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 
+Cells = Sequence[str]
+
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has said about a file. The rest is found out, or asked for."""
+    """How to read a text file or a spreadsheet. What is left as None is detected.
+
+    Args:
+        separator: One character, "tab" or "space".
+        encoding: The name of the text's encoding.
+        header: Whether the first row names the columns.
+        skip_lines: The number of a line to leave out, or several, counted from 1.
+        decimal: The decimal mark, "." or ",".
+        sheet: The name of an Excel file's sheet.
+    """
 
     separator: str | None = None
     encoding: str | None = None
     header: bool | None = None
-    skip_lines: Collection[int] = ()
+    skip_lines: int | Collection[int] | None = None
     decimal: str | None = None
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        require(self.decimal in (None, ".", ","), "--data.decimal is '.' or ','.")
-        lines = [self.skip_lines] if isinstance(self.skip_lines, int) else self.skip_lines or []
-        object.__setattr__(self, "skip_lines", frozenset(lines))
+        require(self.decimal in (None, ".", ","), "`decimal` must be '.' or ','.")
+
+    @property
+    def skipped(self) -> frozenset[int]:
+        """The numbers of the lines to leave out."""
+        lines = self.skip_lines
+        return frozenset([lines] if isinstance(lines, int) else lines or [])
 
     @classmethod  # TRANSITIONAL
-    def of(
-        cls,
-        separator: str | None,
-        encoding: str | None,
-        header: bool | None,
-        skip_lines: int | Collection[int] | None,
-        decimal: str | None,
-        sheet: str | None,
-    ) -> "ReadOptions":
-        require(decimal in (None, ".", ","), "--data.decimal is '.' or ','.")
-        lines = [skip_lines] if isinstance(skip_lines, int) else skip_lines or []
-        return cls(separator, encoding, header, frozenset(lines), decimal, sheet)
+    def of(cls, *options: Any, **named: Any) -> "ReadOptions":
+        return cls(*options, **named)
 
-    def flags(self) -> list[str]:
-        """The same, as a command's options."""
-        values = vars(self) | {"skip_lines": sorted(self.skip_lines) or None}
+    def flags(self) -> list[str]:  # TRANSITIONAL
+        values = vars(self) | {"skip_lines": sorted(self.skipped) or None}
         return [f"--data.{name}={value}" for name, value in values.items() if value is not None]
 
 
 @dataclass(frozen=True)
 class Header:
-    # None if the columns have no names.
+    """What comes before the data in a text file.
+
+    Args:
+        names: The column names, or None if the file has none.
+        n_lines: The number of lines before the first row of data.
+        width: The most cells in a row.
+    """
+
     names: list[str] | None
-    # How many lines come before the first row.
-    lines: int
+    n_lines: int
     width: int
 
     def positions(self, columns: Collection[str] | None) -> list[int]:
-        """Where these columns are, given by name or 1-based position. None means all."""
+        """Return the indices of `columns`, given as names or 1-based positions. None means all."""
         if columns is None:
             return list(range(self.width))
         names = [normalize_text(name) for name in self.names or []]
         found = [index for index, name in enumerate(names) if name in map(normalize_text, columns)]
         return found + [int(c) - 1 for c in columns if c.isdecimal() and c not in names]
 
-    def name(self, frame: pd.DataFrame, rows_before: int = 0, least_width: int = 1) -> pd.DataFrame:
-        """The frame under this header, without the empty columns that a spreadsheet adds."""
+    def apply(self, frame: pd.DataFrame, offset: int, min_width: int) -> pd.DataFrame:
+        """Name a chunk's columns, and drop the empty unnamed ones that a spreadsheet adds.
+
+        Args:
+            frame: The parsed rows.
+            offset: The number of rows in earlier chunks.
+            min_width: The columns to keep in a file without names, even if they are empty here.
+        """
         names = self.names or []
         kept = [
             index
@@ -79,19 +96,23 @@ class Header:
             if any(names[index : index + 1]) or frame.iloc[:, index].notna().any()
         ]
         if self.names is None:
-            return frame.iloc[:, : max(least_width, max(kept, default=0) + 1)]
+            return frame.iloc[:, : max(min_width, max(kept, default=0) + 1)]
         if kept and kept[-1] >= len(names):
-            row = rows_before + frame.iloc[:, kept[-1]].notna().argmax() + 1
+            row = offset + frame.iloc[:, kept[-1]].notna().argmax() + 1
             raise InputError(
                 f"the header has {len(names)} cells, but row {row:,} has {kept[-1] + 1}. Quote "
-                "cells that hold the separator, or set --data.separator."
+                "cells that hold the separator, or set `separator`."
             )
-        titles = [names[index] or f"Unnamed: {index}" for index in kept]
-        return frame.iloc[:, kept].set_axis(titles, axis=1)
+        return frame.iloc[:, kept].set_axis([names[i] or f"Unnamed: {i}" for i in kept], axis=1)
 
 
-def find_header(head: Sequence[Sequence[str]], layout: ReadOptions) -> Header:
-    """`head` holds the cells of the first lines, without those that the user skips."""
+def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
+    """Find the header below any titles. If it is ambiguous, the error names the argument to set.
+
+    Args:
+        head: The cells of the file's first lines, without the skipped ones.
+        options: What the user has said about the format.
+    """
     rows = [[cell.strip() for cell in row] for row in head]
     filled = [row for row in rows if any(row)]
     require(bool(filled), "the file is empty.")
@@ -102,47 +123,51 @@ def find_header(head: Sequence[Sequence[str]], layout: ReadOptions) -> Header:
         (i for i, row in enumerate(rows) if any(row) and not _is_title(row, min(usual, used))), 0
     )
     width = max(len(row) for row in rows[start:])
-    if layout.header is False:
-        # Here a row that is mostly gaps may be data; only one that opens with words is a title.
+    if options.header is False:
+        # A nearly empty row may then be data, so only one that starts with text is a title.
         numeric = (i for i, row in enumerate(rows[:start]) if row and _is_number(row[0]))
         return Header(None, next(numeric, start), width)
 
     names, body = rows[start], [row for row in rows[start + 1 :] if any(row)]
     columns = list(zip_longest(*body, fillvalue=""))
-    if layout.header is None and _looks_like_data(names, columns):
+    if options.header is None and _looks_like_data(names, columns):
         raise InputError(
-            f"the first row ({listing(names, 3)}) looks like data, not column names. Set "
-            "--data.header false if the file has no header, or true if this is one."
+            f"the first row ({listing(names, 3)}) looks like data, not column names. Give "
+            "`header=False` if the file has no header, or `header=True` if this is one."
         )
     if _has_second_header(columns):
-        line = _line_in_file(rows.index(body[0], start + 1), layout.skip_lines)
+        line = _line_number(rows.index(body[0], start + 1), options.skipped)
         raise InputError(
             f"line {line} ({listing(filter(None, body[0]), 3)}) has words above columns of "
             "numbers, like a row of units or a second header. Leave out the line that does not "
-            f"name the columns, for example with --data.skip_lines {line}."
+            f"name the columns, for example with `skip_lines={line}`."
         )
     return Header(names, start + 1, width)
 
 
-def check_last_row(
-    cells: Sequence[str], index: int, above: Sequence[Sequence[str]], layout: ReadOptions
-) -> None:
-    """Refuse a row of totals, a note, or a row that is cut short, at this index of the lines."""
-    first = next((normalize_text(cell) for cell in cells if cell.strip()), "")
-    is_total = _TOTAL.fullmatch(first) and not any(
-        first in map(normalize_text, row) for row in above
-    )
-    is_short = len(cells) < min((len(row) for row in above if len(row) > 1), default=0)
+def check_last_row(row: Cells, index: int, above: Sequence[Cells], options: ReadOptions) -> None:
+    """Refuse a last row that holds totals or a note, or is cut short.
+
+    Args:
+        row: The last row's cells.
+        index: Its position among the lines that are not skipped.
+        above: Earlier rows of data to compare it with.
+        options: What the user has said about the format.
+    """
+    first = next((normalize_text(cell) for cell in row if cell.strip()), "")
+    earlier = (normalize_text(cell) for cells in above for cell in cells)
+    is_total = _TOTAL.fullmatch(first) and first not in earlier
+    is_short = len(row) < min((len(cells) for cells in above if len(cells) > 1), default=0)
     if is_total or is_short:
-        line = _line_in_file(index, layout.skip_lines)
-        what = "looks like a row of totals" if is_total else "has fewer cells than the others"
+        line = _line_number(index, options.skipped)
+        problem = "looks like a row of totals" if is_total else "has fewer cells than the others"
         raise InputError(
-            f"line {line} ({listing(filter(None, cells), 3)}) {what}. If it is no data, leave "
-            f"it out with --data.skip_lines {line}."
+            f"line {line} ({listing(filter(None, row), 3)}) {problem}. If it is not data, leave "
+            f"it out with `skip_lines={line}`."
         )
 
 
-def _is_title(row: Sequence[str], width: int) -> bool:
+def _is_title(row: Cells, width: int) -> bool:
     if width > 1 and bool(row[0]) and not any(row[1:]):
         return True
     return sum(map(bool, row)) < width / 2 or len(row) <= min(2, width - 1)
@@ -152,7 +177,7 @@ def _is_number(cell: str) -> bool:
     return not np.isnan(as_number(cell.replace(",", "")))
 
 
-def _looks_like_data(names: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
+def _looks_like_data(names: Cells, columns: Sequence[Cells]) -> bool:
     numbers = [as_number(name) for name in names if not np.isnan(as_number(name))]
     steps = np.diff(numbers)
     # Positions, years or wavelengths make a header of numbers that rise in even steps.
@@ -166,22 +191,21 @@ def _looks_like_data(names: Sequence[str], columns: Sequence[Sequence[str]]) -> 
     return bool(like_data) and sum(like_data) >= len(like_data) / 2
 
 
-def _has_second_header(columns: Sequence[Sequence[str]]) -> bool:
-    def is_numeric(cells: Sequence[str]) -> bool:
-        values = [
-            cell for cell in cells[:20] if normalize_text(cell) not in NUMERIC_MISSING_MARKERS
-        ]
-        return len(values) > 1 and all(map(_is_number, values))
+def _has_second_header(columns: Sequence[Cells]) -> bool:
+    """Whether the first row has text, and no number, above the numeric columns."""
 
-    tops = [column[0] for column in columns[:HEAD_LINES] if is_numeric(column[1:])]
-    words = sum(
-        normalize_text(top) not in NUMERIC_MISSING_MARKERS and not _is_number(top) for top in tops
-    )
-    return words > 0 and not any(map(_is_number, tops)) and len(columns) > 1
+    def present(cells: Cells) -> list[str]:
+        return [cell for cell in cells if not is_missing(cell, among_numbers=True)]
+
+    def is_numeric(cells: Cells) -> bool:
+        return len(cells) > 1 and all(map(_is_number, cells))
+
+    tops = present([cells[0] for cells in columns[:HEAD_LINES] if is_numeric(present(cells[1:21]))])
+    return bool(tops) and not any(map(_is_number, tops)) and len(columns) > 1
 
 
-def _line_in_file(index: int, skipped: Collection[int]) -> int:
+def _line_number(index: int, skipped: Collection[int]) -> int:
     line = index + 1
-    for gone in sorted(set(skipped)):
-        line += gone <= line
+    for number in sorted(skipped):
+        line += number <= line
     return line

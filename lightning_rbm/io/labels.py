@@ -1,4 +1,4 @@
-"""The classes of a table's rows."""
+"""Class labels as integer codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,15 +17,21 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Labels:
-    # Integers, floats or booleans if that keeps every spelling, and text otherwise.
+    """The class of each row.
+
+    Args:
+        classes: Integers, floats or booleans if that keeps every spelling, and otherwise text.
+        codes: Each row's position in `classes`, or `UNLABELLED`.
+    """
+
     classes: tuple[Any, ...]
-    # Each row's position in `classes`, or UNLABELLED.
     codes: np.ndarray
 
     @classmethod
     def of(cls, column: pd.Series) -> "Labels":
+        """Encode a `column` of raw labels. Each class takes its most frequent spelling."""
         if is_float_dtype(column) and column.hasnans and not (column.dropna() % 1).any():
-            column = column.astype("Int64")  # A gap is what made these integers floats.
+            column = column.astype("Int64")  # Missing values made these integers floats.
         words = spellings(column)
         spelling: dict[str, str] = {}
         for word in words.value_counts().sort_values(ascending=False, kind="stable").index:
@@ -38,7 +44,7 @@ class Labels:
         return cls(tuple(typed[key] for key in order), codes[words.codes])
 
     def as_classes(self, classes: Sequence[Any]) -> "Labels":
-        """The same labels, numbered as a trained model numbers its classes."""
+        """Return the same labels with codes that index a trained model's `classes`."""
         known = {category_key(name): code for code, name in enumerate(classes)}
         unknown = [name for name in self.classes if category_key(name) not in known]
         require(

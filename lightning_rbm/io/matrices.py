@@ -1,4 +1,4 @@
-"""Dense and sparse matrices alike, and working through them in pieces."""
+"""Operations on dense and sparse matrices alike, and splitting their rows into chunks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-# How many values are dense at once when a whole table is worked through.
+# The most values that are dense at once when a table is processed in chunks.
 CHUNK_VALUES = 2**22
-# For cheap sums, pieces that stay in a CPU's cache are several times quicker.
+# For cheap sums, chunks that fit in a CPU's cache are several times faster.
 CACHED_VALUES = 2**17
 
 # A two-dimensional NumPy array or SciPy sparse array.
@@ -16,27 +16,36 @@ Matrix = Any
 
 
 def dense(matrix: Matrix) -> np.ndarray:
+    """Return the matrix as a NumPy array, without copying one that is dense already."""
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:
-    """Slices that cover the rows in pieces of bounded size; one empty slice if there are none."""
+    """Yield slices that cover the rows in order, or one empty slice if there are no rows.
+
+    Args:
+        n_rows: The number of rows.
+        width: The number of values in a row.
+        values: The most values in a chunk. By default `CHUNK_VALUES`.
+    """
     size = max(1, (values or CHUNK_VALUES) // max(width, 1))
     return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 
 
 def fits_in_chunk(n_rows: int, width: int) -> bool:
+    """Whether a matrix of this shape is small enough to be made dense at once."""
     return n_rows * width <= CHUNK_VALUES
 
 
 def hstack(matrices: Sequence[Matrix]) -> Matrix:
+    """Put matrices side by side. The result is sparse if any of them is."""
     if any(sparse.issparse(matrix) for matrix in matrices):
         return sparse.hstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
     return np.hstack(matrices)
 
 
 def column_range(numbers: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's least and greatest number; NaN where it has none."""
+    """Return each column's minimum and maximum, ignoring NaN."""
     if sparse.issparse(numbers):
         return dense(numbers.nanmin(axis=0)), dense(numbers.nanmax(axis=0))
     return np.fmin.reduce(numbers).astype(float), np.fmax.reduce(numbers).astype(float)

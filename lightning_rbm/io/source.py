@@ -1,4 +1,4 @@
-"""Everything that the user pointed at: whole or, past a size, as a sample and a way to the rest."""
+"""`Source`: a table that has been read, whole or, if it is large, as a sample."""
 
 import hashlib
 import json
@@ -11,118 +11,175 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from lightning_rbm.errors import notices, require
+from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.io.labels import Labels
 from lightning_rbm.io.matrices import CACHED_VALUES, chunks
-from lightning_rbm.io.reader import TableReader
+from lightning_rbm.io.reader import TableReader, file_of
+from lightning_rbm.io.selectors import Selector, one_column, select
 from lightning_rbm.io.table import Table, concat_tables
+from lightning_rbm.io.values import normalize_text
 
-# A Parquet file or an array of more cells than this is never held whole.
+# A Parquet file or an array with more cells than this is never held whole, only a sample of it.
 LARGE_CELLS = 2**26
 SAMPLE_CELLS = 2**24
-_MAX_TRACKED_VALUES = 512
+# The sample has every category of a column with up to this many: twice what a schema keeps.
+_MAX_SAMPLED_CATEGORIES = 512
+
+_DEFAULT_VIEW = "all"
+_USUAL_LABEL_NAMES = frozenset({"label", "class", "target"})
 
 
 @dataclass(frozen=True)
 class Source:
-    origin: TableReader
+    """A table and its labels, as `read_source` returns them.
+
+    Args:
+        reader: The reader that the rows came from.
+        n_rows: The number of rows in the whole table.
+        table: Every row or, of a large table, a sample. It includes the label's column, so that
+            positions count the columns of the file.
+        labels: Every row's label, or None if there are no labels.
+        label_columns: The columns that hold the label, which no view may include.
+        digest: For a large table, a hash of all its cells.
+    """
+
+    reader: TableReader
     n_rows: int
-    # Every row or, of a large table, a sample. It has the label's column, so that positions count
-    # the columns of the file.
     table: Table
     labels: Labels | None
-    # The columns that hold the label, which no view may have.
     label_columns: tuple[str, ...]
-    # Of a large table: a digest of all its cells.
     digest: str | None = None
 
     @property
     def name(self) -> str:
-        return self.origin.name
+        """What messages call the table."""
+        return self.reader.name
 
     @property
     def is_large(self) -> bool:
+        """Whether `table` is only a sample."""
         return self.digest is not None
 
-    def tables(self) -> Iterator[Table]:
-        """Every row, in order, read anew."""
-        return (piece.table for piece in self.origin.chunks())
-
-    def held(self, rows: np.ndarray) -> np.ndarray:
-        """Where in `table` these rows are, for those of them that it holds."""
-        if not self.is_large:
-            return rows
-        return np.flatnonzero(np.isin(np.asarray(self.table.row_numbers), rows, kind="table"))
+    @property
+    def id_column(self) -> str | None:
+        """The name of the id column, if there is one."""
+        given = self.reader.id_column
+        return None if given is None else one_column(self.table, given, "`id`")
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the names, cells and labels, whatever file format held them."""
-        spellings = _spellings(self.table)
-        spellings += [list(self.labels.classes)] if self.labels else []
-        digest = hashlib.sha256(json.dumps([self.table.names, spellings]).encode())
-        _add_cells(digest, self.table)
+        """A hash of the names, cells and labels that does not depend on the file format."""
+        # Checkpoints store this value, so what is hashed must not change.
+        categories = _categories(self.table) + ([list(self.labels.classes)] if self.labels else [])
+        digest = hashlib.sha256(json.dumps([self.table.names, categories]).encode())
+        _hash_cells(digest, self.table)
         if self.labels:
             digest.update(self.labels.codes.data)
         digest.update((self.digest or "").encode())
         return digest.hexdigest()[:16]
 
+    def tables(self) -> Iterator[Table]:
+        """Read every row again, in order, a chunk at a time."""
+        return (chunk.table for chunk in self.reader.chunks())
 
-def read_source(origin: TableReader) -> Source:
-    if (n_cells := origin.known_cells()) > LARGE_CELLS:
-        return _sampled(origin, SAMPLE_CELLS / n_cells)
-    ((table, labels, label_columns),) = origin.chunks(whole=True)
-    return Source(origin, len(table), table, _labels(origin, labels, len(table)), label_columns)
+    def held(self, rows: np.ndarray) -> np.ndarray:
+        """Return the positions in `table` of those of the whole table's `rows` that it holds."""
+        if not self.is_large:
+            return rows
+        return np.flatnonzero(np.isin(np.asarray(self.table.row_numbers), rows, kind="table"))
+
+    def view_columns(self, ignore: Selector | None = None) -> dict[str, list[str]]:
+        """Return each view's column names, without the label, the id and those in `ignore`."""
+        table = self.table
+        excluded = {*self.label_columns, *select(table, ignore, "`ignore`"), self.id_column}
+        selected = {
+            view: table.parts[view]
+            if file_of(selector)
+            else select(table, selector, f"`views`, {view!r}", self.label_columns)
+            for view, selector in self.reader.views.items()
+        }
+        views: dict[str, list[str]] = {}
+        view_of: dict[str, str] = {}
+        for view, names in (selected or table.parts or {_DEFAULT_VIEW: table.names}).items():
+            views[view] = [name for name in names if name not in excluded]
+            require(bool(views[view]), f"The view {view!r} is left with no columns.")
+            if shared := [name for name in views[view] if name in view_of]:
+                raise InputError(
+                    f"`views`: the views {view_of[shared[0]]!r} and {view!r} overlap in "
+                    f"{listing(shared)}. A column can be in one view only."
+                )
+            view_of |= dict.fromkeys(views[view], view)
+
+        if unused := [name for name in table.names if name not in view_of and name not in excluded]:
+            notices.info("Left out, being in no view: %s.", listing(unused))
+        like_labels = (name for name in view_of if normalize_text(name) in _USUAL_LABEL_NAMES)
+        if self.labels is None and (name := next(like_labels, "")):
+            notices.info(
+                "The model trains on the column %r. If that is the label, name it in `label`.", name
+            )
+        return views
 
 
-def _sampled(origin: TableReader, share: float) -> Source:
+def read_source(reader: TableReader) -> Source:
+    """Read the reader's table: whole or, past `LARGE_CELLS`, as a sample with all its labels."""
+    if (n_cells := reader.known_cells()) > LARGE_CELLS:
+        return _read_sample(reader, SAMPLE_CELLS / n_cells)
+    ((table, labels, label_columns),) = reader.chunks(whole=True)
+    return Source(reader, len(table), table, _labels(reader, labels, len(table)), label_columns)
+
+
+def _read_sample(reader: TableReader, fraction: float) -> Source:
     n_rows, samples, labels = 0, [], []
     seen: dict[str, set[str]] = {}
     digest, generator = hashlib.sha256(), np.random.default_rng(0)
-    for table, piece_labels, label_columns in origin.chunks():  # noqa: B007
+    for chunk in reader.chunks():
+        table = chunk.table
         n_rows += len(table)
-        digest.update(json.dumps(_spellings(table)).encode())
-        _add_cells(digest, table)
-        chosen = generator.random(len(table)) < share
-        chosen[_rows_with_new_words(table, seen)] = True
+        digest.update(json.dumps(_categories(table)).encode())
+        _hash_cells(digest, table)
+        chosen = generator.random(len(table)) < fraction
+        chosen[_rows_with_new_categories(table, seen)] = True
         samples.append(table.take(np.flatnonzero(chosen)))
-        labels += [] if piece_labels is None else [piece_labels.copy()]
+        if chunk.labels is not None:
+            labels.append(chunk.labels.copy())  # A view would keep the whole chunk in memory.
     sample = concat_tables(samples)
     notices.info(
+        # TRANSITIONAL: say "chunks" here and in tests/data/test_large.py together.
         "The table is read in pieces. Its columns' types and scaling are learnt from %s rows.",
         f"{len(sample):,}",
     )
-    found = _labels(origin, pd.concat(labels, ignore_index=True) if labels else None, n_rows)
-    return Source(origin, n_rows, sample, found, label_columns, digest.hexdigest())
+    found = _labels(reader, pd.concat(labels, ignore_index=True) if labels else None, n_rows)
+    return Source(reader, n_rows, sample, found, chunk.label_columns, digest.hexdigest())
 
 
-def _rows_with_new_words(table: Table, seen: dict[str, set[str]]) -> list[int]:
-    """So that the sample misses no rare category. `seen` has each column's words so far."""
+def _rows_with_new_categories(table: Table, seen: dict[str, set[str]]) -> list[int]:
+    """The first row of each category that is not yet in `seen`, which is updated."""
     rows = []
-    for name, words in table.text.items():
+    for name, text in table.text.items():
         known = seen.setdefault(name, set())
-        if len(known) + len(words.categories) <= _MAX_TRACKED_VALUES:
-            new = [word for word in words.categories if word not in known]
-            rows += [int((words == word).argmax()) for word in new]
+        if len(known) + len(text.categories) <= _MAX_SAMPLED_CATEGORIES:
+            new = [category for category in text.categories if category not in known]
+            rows += [int((text == category).argmax()) for category in new]
             known.update(new)
     return rows
 
 
-def _spellings(table: Table) -> list[list[Any]]:
-    return [words.categories.tolist() for words in table.text.values()]
+def _categories(table: Table) -> list[list[Any]]:
+    return [text.categories.tolist() for text in table.text.values()]
 
 
-def _add_cells(digest: Any, table: Table) -> None:
+def _hash_cells(digest: Any, table: Table) -> None:
     numbers = table.numbers
     if sparse.issparse(numbers):
         arrays = [numbers.data, numbers.indices, numbers.indptr]
     else:
         arrays = [numbers[rows] for rows in chunks(len(table), len(table.names), CACHED_VALUES)]
-    for array in [*arrays, *(words.codes for words in table.text.values())]:
+    for array in [*arrays, *(text.codes for text in table.text.values())]:
         digest.update(np.ascontiguousarray(array).data)
 
 
-def _labels(origin: TableReader, read: pd.Series | None, n_rows: int) -> Labels | None:
-    values = origin.given_labels if read is None else read
+def _labels(reader: TableReader, from_file: pd.Series | None, n_rows: int) -> Labels | None:
+    values = reader.given_labels if from_file is None else from_file
     if values is None:
         return None
     require(np.ndim(values) == 1, "The labels should be one column.")

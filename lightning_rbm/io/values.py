@@ -14,56 +14,60 @@ if TYPE_CHECKING:
     from lightning_rbm.io.table import Table
 
 MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-# Among numbers None is a gap. Among words it is an answer, as in None, Mild, Severe.
-NUMERIC_MISSING_MARKERS = MISSING_MARKERS | {"none"}
+# Any larger, and the difference of two numbers could overflow.
+MAX_MAGNITUDE = 1e306
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
-_TRUTH = {"false": 0.0, "true": 1.0}
+_BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
 def normalize_text(text: object) -> str:
-    """Text without its differences of case, spacing and Unicode form."""
+    """Remove differences of case, spacing and Unicode form."""
     plain = unicodedata.normalize("NFKC", str(text)).replace("\N{MINUS SIGN}", "-")
     return " ".join(plain.casefold().split())
 
 
-def as_number(cell: object) -> float:
-    """The cell's value, or NaN if it holds no number."""
+def is_missing(cell: object, among_numbers: bool = False) -> bool:
+    """Whether a cell's text marks a missing value.
+
+    "None" does so only `among_numbers`. In text it is a category, as in None, Mild, Severe.
+    """
     text = normalize_text(cell)
-    return float(text) if _NUMBER.fullmatch(text) else _TRUTH.get(text, math.nan)
+    return text in MISSING_MARKERS or (among_numbers and text == "none")
+
+
+def as_number(cell: object) -> float:
+    """Return the cell's number, 1 or 0 for true or false, and otherwise NaN."""
+    text = normalize_text(cell)
+    return float(text) if _NUMBER.fullmatch(text) else _BOOLEANS.get(text, math.nan)
 
 
 def category_key(cell: object) -> str:
-    """The form in which categories are compared. Parsers turn 007 into 7 and 1 into 1.0."""
+    """Return the form in which categories are compared: parsers turn 007 into 7 and 1 into 1.0."""
     number = as_number(cell)
     if math.isnan(number):
         return _FULL_STOP.sub("", normalize_text(cell))
     return repr(number + 0.0)
 
 
-# Any larger, and the difference of two numbers could overflow.
-MAX_MAGNITUDE = 1e306
-
-
 def checked_numbers(table: "Table", names: list[str]) -> Matrix:
-    """These columns of the table, which must hold only finite numbers and gaps."""
+    """Return the named columns as a matrix. Text or an infinite value in one is an error."""
     for name in names:
-        if name in table.text:
-            words = table.text[name]
-            stray = np.flatnonzero(np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0))
-            if len(stray):
+        if (text := table.text.get(name)) is not None:
+            is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (text.codes >= 0)
+            if len(rows := np.flatnonzero(is_text)):
                 raise InputError(
-                    f"Column {name!r} should hold numbers, but row {table.row_name(stray[0])} has "
-                    f"{words[stray[0]]!r}. Correct that cell, or empty it."
+                    f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
+                    f"{text[rows[0]]!r}. Correct that cell, or empty it."
                 )
     numbers = table.matrix(names)
     if 0 in numbers.shape:
         return numbers
     if len(huge := np.flatnonzero(np.abs(column_range(numbers)).max(0) > MAX_MAGNITUDE)):
-        cells = np.abs(dense(numbers[:, huge[:1]]))[:, 0]
-        row = int(np.nanargmax(cells))
-        size = "infinite" if np.isinf(cells[row]) else f"beyond {MAX_MAGNITUDE:g}"
+        magnitudes = np.abs(dense(numbers[:, huge[:1]]))[:, 0]
+        row = int(np.nanargmax(magnitudes))
+        size = "infinite" if np.isinf(magnitudes[row]) else f"beyond {MAX_MAGNITUDE:g}"
         raise InputError(
             f"Column {names[huge[0]]!r} is {size} in row {table.row_name(row)}. "
             "Correct that cell, or empty it."

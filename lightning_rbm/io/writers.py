@@ -1,4 +1,4 @@
-"""Writing predictions: whole or not at all, and safe to open in a spreadsheet."""
+"""Writing results atomically, in a form that is safe to open in a spreadsheet."""
 
 import math
 import os
@@ -17,7 +17,7 @@ from pyarrow import csv, parquet
 
 from lightning_rbm.errors import require
 from lightning_rbm.io.delimited import open_maybe_gzip
-from lightning_rbm.io.formats import file_kind
+from lightning_rbm.io.formats import format_suffix
 from lightning_rbm.io.values import as_number
 
 _EXCEL_ROWS = 2**20
@@ -25,20 +25,21 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_output(output: str | None, *inputs: str) -> None:
+    """Refuse an `output` path that cannot be written, or that is one of the files `inputs`."""
     if output is None:
         return
     path = Path(output)
-    require(path.parent.is_dir(), f"--output: there is no folder {path.parent}.")
-    require(not path.is_dir(), f"--output: {output} is a folder.")
+    require(path.parent.is_dir(), f"`output`: there is no folder {path.parent}.")
+    require(not path.is_dir(), f"`output`: {output} is a folder.")
     if path.exists():
-        require(os.access(path, os.W_OK), f"--output: {output} is read-only.")
+        require(os.access(path, os.W_OK), f"`output`: {output} is read-only.")
         files = [Path(given).expanduser() for given in inputs]
         overwrites = any(file.exists() and file.samefile(path) for file in files)
-        require(not overwrites, f"--output would overwrite the input, {output}.")
+        require(not overwrites, f"`output` would overwrite the input, {output}.")
 
 
 def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
-    """One below the other, to a file or, with no name, to standard output."""
+    """Write `frames` as one table to the file `output` or, if it is None, to standard output."""
     if output is None:
         for _, text in _as_delimited(frames, ","):
             sys.stdout.write(text.decode())
@@ -47,12 +48,14 @@ def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    """As Parquet, Excel or tab-separated text if the name says so, and otherwise as CSV.
+    """Write frames as one table, and return its number of rows.
 
-    Only a sheet is held whole. Returns the number of rows.
+    Args:
+        frames: Chunks with the same columns. Only for Excel are they all held in memory.
+        path: The file: Parquet, Excel or TSV if its suffix says so, and otherwise CSV.
     """
     with atomic_write(path) as partial:
-        match file_kind(path):
+        match format_suffix(path):
             case ".parquet":
                 return _write_parquet(map(_without_categories, frames), partial)
             case ".xlsx":
@@ -64,8 +67,8 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A place to write, which becomes `path` only if nothing goes wrong."""
-    if path.exists() and not path.is_file():  # A pipe or a device must stay one.
+    """Yield a temporary path to write to, which replaces `path` only if the block succeeds."""
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
         yield path
         return
     target = path.resolve()
@@ -78,7 +81,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:
     first = pa.Table.from_pandas(next(frames), preserve_index=False)
-    # Codes never repeat, so a dictionary of them is only a waste of time.
+    # Dictionary encoding only slows the other columns down: their values do not repeat.
     with parquet.ParquetWriter(path, first.schema, use_dictionary=["prediction"]) as writer:
         writer.write_table(first)
         for frame in frames:
@@ -87,16 +90,16 @@ def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:
 
 
 def _without_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    """The width of a dictionary's indices would be set by the first piece."""
+    """Categories as text, or the first chunk would fix the width of their indices."""
     return frame.astype(dict.fromkeys(frame.select_dtypes("category"), "string"))
 
 
 def _write_sheet(frames: Iterable[pd.DataFrame], path: Path) -> int:
     kept, n_rows = [], 0
     for frame in frames:
-        kept.append(_as_text(frame))
+        kept.append(_escape_formulas(frame))
         n_rows += len(frame)
-        require(n_rows < _EXCEL_ROWS, "--output: a sheet cannot hold so many rows.")
+        require(n_rows < _EXCEL_ROWS, "`output`: a sheet cannot hold so many rows.")
     pd.concat(kept).to_excel(path, index=False)
     return n_rows
 
@@ -110,20 +113,20 @@ def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: st
 
 
 def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tuple[int, bytes]]:
-    """Each frame's number of rows and its text. Arrow spells floats ten times as fast as pandas."""
-    for index, frame in enumerate(map(_as_text, frames)):
+    """Each frame's number of rows and its text. Arrow writes floats ten times as fast as pandas."""
+    for index, frame in enumerate(map(_escape_formulas, frames)):
         if index == 0:
             yield 0, frame[:0].to_csv(sep=separator, index=False, lineterminator="\n").encode()
-        # It would give a long id an exponent.
+        # Arrow would write a long id with an exponent, so large floats go as text.
         columns = [
             cells
             if is_float_dtype(cells) and not cells.abs().max() >= 1e9
             else cells.astype("string")
             for _, cells in frame.items()
         ]
-        words = [column for column in columns if not is_float_dtype(column)]
+        strings = [column for column in columns if not is_float_dtype(column)]
         # Arrow quotes all text or none.
-        quoted = any(column.str.contains(f'[{separator}"\r\n]').any() for column in words)
+        quoted = any(column.str.contains(f'[{separator}"\r\n]').any() for column in strings)
         options = csv.WriteOptions(
             include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
         )
@@ -132,13 +135,16 @@ def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tu
         yield len(frame), text.getvalue().to_pybytes()
 
 
-def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    words = {
-        name: cells.map(_no_formula) for name, cells in frame.items() if not is_numeric_dtype(cells)
+def _escape_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    """Prefix a quote to any text that a spreadsheet would run as a formula."""
+    strings = {
+        name: cells.map(_escape_formula)
+        for name, cells in frame.items()
+        if not is_numeric_dtype(cells)
     }
-    return frame.assign(**words).rename(columns=_no_formula)
+    return frame.assign(**strings).rename(columns=_escape_formula)
 
 
-def _no_formula(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     risky = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
     return f"'{cell}" if risky and math.isnan(as_number(cell)) else cell

@@ -82,14 +82,14 @@ def test_a_changed_cell_changes_the_fingerprint(read):
 @pytest.mark.parametrize(
     ("content", "message", "options", "first_row"),
     [
-        ("5.1,3.5\n4.9,3.1\n", "--data.header false", {"header": False}, [5.1, 3.5]),
-        ("a,b\ncm,kg\n1,2\n3,4\n", "--data.skip_lines 2", {"skip_lines": 2}, [1, 2]),
-        ("a;b\n1,234;2\n3,500;4\n", "--data.decimal", {"decimal": ","}, [1.234, 2]),
-        ("a;b\n1,234;2\n3,500;4\n", "--data.decimal", {"decimal": "."}, [1234, 2]),
+        ("5.1,3.5\n4.9,3.1\n", "`header=False`", {"header": False}, [5.1, 3.5]),
+        ("a,b\ncm,kg\n1,2\n3,4\n", "`skip_lines=2`", {"skip_lines": 2}, [1, 2]),
+        ("a;b\n1,234;2\n3,500;4\n", "`decimal=','`", {"decimal": ","}, [1.234, 2]),
+        ("a;b\n1,234;2\n3,500;4\n", r"`decimal='\.'`", {"decimal": "."}, [1234, 2]),
         ("a;b\n3.261;1,5\n0.167;2,5\n", "'0.167' has a point", {"decimal": ","}, [3.261, 1.5]),
         (
             "  a    b\n1.5    2\n  3   40\n",
-            "--data.separator space",
+            "`separator='space'`",
             {"separator": "space"},
             [1.5, 2],
         ),
@@ -105,7 +105,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
 
 def test_a_column_of_ticked_choices_does_not_turn_points_into_thousands(read):
     content = 'length,choices\n3.261,"1,2"\n4.100,"2,3"\n'
-    with pytest.raises(InputError, match=r"'3\.261' has a point\. Set --data\.decimal"):
+    with pytest.raises(InputError, match=r"'3\.261' has a point\. Give `decimal="):
         read(content, label=None)
     table = read(content, label=None, decimal=".").table
     assert table.numbers[:, 0].tolist() == [3.261, 4.1]
@@ -126,7 +126,7 @@ def test_a_header_of_even_numbers_is_a_header(read):
         ("a,b\n" + "1,2\n" * 300 + "5,6,7\n", "cannot be read"),
         (bytes(range(256)) * 9, "not text"),
         ("a,b\n1,2\n3,4\0\n", "NUL"),
-        ("shop,b\nx,2\ny,4\nTotal,6\n\n", "row of totals.*--data.skip_lines 4"),
+        ("shop,b\nx,2\ny,4\nTotal,6\n\n", "row of totals.*`skip_lines=4`"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8", "line 4 .* fewer cells"),
     ],
 )

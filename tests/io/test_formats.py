@@ -30,7 +30,7 @@ def test_of_two_sheets_one_must_be_named(shop, tmp_path):
     with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
         shop[:9].to_excel(book, sheet_name="Old", index=False)
         shop.to_excel(book, sheet_name="New", index=False)
-    with pytest.raises(InputError, match=r"'Old', 'New'.*--data\.sheet"):
+    with pytest.raises(InputError, match=r"'Old', 'New'.*`sheet`"):
         source(tmp_path / "shop.xlsx")
     assert len(source(tmp_path / "shop.xlsx", sheet="New").table) == len(shop)
 

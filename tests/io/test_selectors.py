@@ -26,7 +26,7 @@ TABLE = Table(NAMES, np.empty((0, len(NAMES))))
     ],
 )
 def test_selectors(selector, expected):
-    assert select(TABLE, selector, "--option", barred=["label"]) == expected
+    assert select(TABLE, selector, "`ignore`", barred=["label"]) == expected
 
 
 @pytest.mark.parametrize(
@@ -42,5 +42,5 @@ def test_selectors(selector, expected):
     ],
 )
 def test_a_wrong_selector_is_named(selector, message):
-    with pytest.raises(InputError, match=f"--option.*{message}"):
-        select(TABLE, selector, "--option", barred=["label"])
+    with pytest.raises(InputError, match=f"`ignore`.*{message}"):
+        select(TABLE, selector, "`ignore`", barred=["label"])

@@ -6,6 +6,8 @@ from scipy.io import savemat
 
 from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.io.labels import UNLABELLED, Labels
+from lightning_rbm.io.reader import TableReader
+from lightning_rbm.io.source import read_source
 
 
 def test_csv_parquet_and_a_frame_are_the_same_data(shop, shop_file, tmp_path):
@@ -49,7 +51,7 @@ def files(tmp_path):
     return files
 
 
-def test_an_empty_row_in_one_of_several_files_is_a_gap(files):
+def test_an_empty_row_in_one_of_several_files_holds_missing_values(files):
     views = files(a="x,y\n1,2\n,\n5,6\n\n", b="x\n7\n8\n9\n")
     source = RBMDataModule(views=views, label=files(labels="kind\np\nq\n\n")["labels"]).source
     assert source.table.names == ("a/x", "a/y", "b/x")
@@ -82,3 +84,15 @@ def test_a_matlab_cell_array_is_a_view_for_each_cell(tmp_path, turn):
     assert RBMDataModule(tmp_path / "set.mat").source.table.names == source.table.names
     with pytest.raises(InputError, match="no variable 'Y'"):
         _ = RBMDataModule(tmp_path / "set.mat", label="Y").source
+
+
+def test_fingerprints_are_those_that_released_checkpoints_store(monkeypatch):
+    def fingerprint(*arguments):
+        return read_source(TableReader(*arguments)).fingerprint
+
+    frame = pd.DataFrame({"x": [1.5, None, 3], "kind": ["a", "b", None], "y": ["p", "q", "p"]})
+    assert fingerprint(frame, "y") == "f6bd8c2a283da7a3"
+    assert fingerprint(sparse.csr_array(np.eye(3))) == "c808fa49db3e98d6"
+    monkeypatch.setattr("lightning_rbm.io.source.LARGE_CELLS", 10)
+    monkeypatch.setattr("lightning_rbm.io.source.SAMPLE_CELLS", 10)
+    assert fingerprint(np.arange(40.0).reshape(20, 2)) == "651cf7b3bfd623ca"

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+
+from lightning_rbm import InputError
+from lightning_rbm.io.table import as_table
+
+
+def test_a_frame_of_another_library_keeps_its_names_and_types(shop):
+    shop["customer_id"] += 2**60
+    table, expected = as_table(pa.Table.from_pandas(shop)), as_table(shop)
+    assert (table.names, table.has_header) == (expected.names, True)
+    np.testing.assert_array_equal(table.numbers, expected.numbers)
+    assert table.column("label").tolist() == shop["label"].tolist()
+    assert table.as_given("customer_id").tolist() == shop["customer_id"].tolist()
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        list,
+        np.array,
+        torch.tensor,
+        pd.DataFrame,
+        lambda rows: pa.table(list(zip(*rows, strict=True)), names=["column_0", "column_1"]),
+    ],
+    ids=["list", "array", "tensor", "frame", "names that Polars makes up"],
+)
+def test_unnamed_columns_are_known_by_position(convert):
+    table = as_table(convert([[1, 2], [3, 4]]))
+    assert (table.names, table.has_header) == (("1", "2"), False)
+    assert table.numbers.tolist() == [[1, 2], [3, 4]]
+
+
+def test_one_column_is_not_a_table():
+    with pytest.raises(InputError, match=r"got ChunkedArray with the shape \(2,\)"):
+        as_table(pa.chunked_array([[1, 2]]))
+
+
+def test_a_name_is_found_despite_case_and_spacing_unless_that_is_ambiguous():
+    table = as_table({"Net  sales": [1], "age": [2], "AGE": [3]})
+    assert list(map(table.find, ["net sales", "AGE", "Age"])) == ["Net  sales", "AGE", None]
+
+
+def test_none_is_missing_among_numbers_and_a_category_in_text():
+    table = as_table({"dose": ["1", "None", "n/a"], "pain": ["Mild", "None", "n/a"]})
+    np.testing.assert_array_equal(table.numbers[:, 0], [1, np.nan, np.nan])
+    assert {name: list(text.categories) for name, text in table.text.items()} == {
+        "pain": ["Mild", "None"]
+    }
+
+
+def test_converting_a_pandas_frame_imports_no_heavy_library():
+    code = (
+        "import sys, pandas; from lightning_rbm.io.table import as_table;"
+        "as_table(pandas.DataFrame({'a': ['x']}));"
+        "print({'lightning', 'narwhals', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
