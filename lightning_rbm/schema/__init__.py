@@ -1,1 +1,5 @@
-"""What was learnt about a table's columns, and the way from raw rows to visible units."""
+"""What is each column? A `ColumnType` turns it into features, and a `Scaler` scales those."""
+
+from lightning_rbm.schema.column_types import Column, ColumnType
+
+__all__ = ["Column", "ColumnType"]

@@ -1,171 +1,195 @@
-"""Learning a view's scaling, unit types and categories from the training rows."""
+"""Fitting a schema to the training rows: each column's type, then each view's scaling."""
 
+import importlib
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from lightning_rbm.errors import notices
-from lightning_rbm.schema.cells import category_key
-from lightning_rbm.schema.kinds import Kind
-from lightning_rbm.schema.matrices import Matrix, chunks, fits_a_piece
-from lightning_rbm.schema.numbers import checked_numbers
-from lightning_rbm.schema.scaler import Scaler, cell_tensor
-from lightning_rbm.schema.schema import CategoryColumn, NumberColumn, Schema, View
-from lightning_rbm.schema.summary import Summary
-from lightning_rbm.schema.table import Table
+from lightning_rbm.errors import InputError, listing, notices, require, suggestion
+from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.io.matrices import column_range
+from lightning_rbm.io.selectors import select
+from lightning_rbm.io.source import Source
+from lightning_rbm.io.table import Table
+from lightning_rbm.schema.column_types import (
+    Category,
+    Column,
+    ColumnType,
+    Empty,
+    Number,
+    Unused,
+    detect_type,
+)
+from lightning_rbm.schema.scaling import Scaling, fit_scaling
+from lightning_rbm.schema.schema import NumericFeature, Schema, View, encode_numbers
+from lightning_rbm.schema.views import Columns, id_column, view_columns
 
-Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
-
-MAX_CATEGORIES = 256
-
-_CLIPPED_DEVIATIONS = 3
+# For each column name or pattern, a `ColumnType` subclass or its path.
+ColumnTypes = Mapping[str, type[ColumnType] | str]
 
 
-def fit_view(
-    table: Table,
-    name: str,
-    kinds: Mapping[str, Kind],
-    scaling: Scaling,
+def fit_schema(
+    source: Source,
+    options: Columns,
+    rows: np.ndarray,
     units: str,
-    usual: Scaling = "range",
-) -> View:
-    """`units` is the numbers' unit type; `auto` is Bernoulli for two values, and else Gaussian.
+    usual: Scaling,
+    *,
+    column_types: ColumnTypes | None = None,
+) -> Schema:
+    """Learn each column's type and each view's scaling from the training rows.
 
-    The scaling `auto` is the `usual` one, unless the units or the values call for another.
+    Args:
+        source: The data.
+        options: The user's options for the columns.
+        rows: The positions of the training rows.
+        units: The numbers' unit type. "auto" is Bernoulli for two values, and else Gaussian.
+        usual: The scaling that "auto" falls back on.
+        column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
+            overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
     """
-    categories = tuple(_fit_categories(table, c) for c in kinds if kinds[c] is Kind.CATEGORY)
-    names = [column for column in kinds if kinds[column] is Kind.NUMBER]
-    if not names:
-        return View(name, "none", (), categories)
-    numbers = checked_numbers(table, names)
-    summary = Summary.of(numbers)
-    if scaling == "auto":
-        scaling = _suitable_scaling(summary, units) or usual
-    low, high = summary.low, summary.high
-    if scaling in ("range", "clipped"):
-        summary = summary.tamed(numbers)
+    views = view_columns(source, options)
+    rows = source.held(rows)
+    table = source.table if len(rows) == len(source.table) else source.table.take(rows)
+    chosen = _chosen_types(source.table, options, {} if column_types is None else column_types)
+    types: dict[str, type[ColumnType]] = {}
+    for column in Column.each(table, [name for names in views.values() for name in names]):
+        is_chosen = column.name in chosen and not Empty.detect(column)
+        types[column.name] = chosen[column.name] if is_chosen else detect_type(column)
+    _report_unused(types, " in the sample" * source.is_large)
 
-    # A constant column takes whichever type the others have.
-    flags = summary.two_valued & (summary.varies | summary.two_valued.all())
-    flags &= (units == "auto") & (scaling not in ("tfidf", "none"))
-    shift, gain = _affine(summary, scaling)
-    shift = np.where(flags, summary.low, shift)
-    gain = np.where(flags, summary.varies / summary.span, gain)
-    # Where training had no wild value, a new row may lie outside the range.
-    clipped = (
-        flags | (summary.low > low) | (summary.high < high) | (scaling in ("minmax", "clipped"))
-    )
-    low, high = summary.low, summary.high
-    if scaling == "clipped":
-        reach = _CLIPPED_DEVIATIONS * np.sqrt(summary.unit_variance) * summary.span
-        low, high = (
-            np.where(flags, low, summary.mean - reach),
-            np.where(flags, high, summary.mean + reach),
-        )
-    columns = [
-        NumberColumn(
-            name=column,
-            unit="bernoulli" if flags[i] else "gaussian" if units == "auto" else units,
-            fill=float(summary.mean[i]),
-            shift=float(shift[i]),
-            gain=float(gain[i]),
-            low=float(low[i]) if clipped[i] else None,
-            high=float(high[i]) if clipped[i] else None,
-        )
-        for i, column in enumerate(names)
-    ]
-    if scaling == "tfidf":
-        view = View(name, scaling, tuple(columns), (), row_length=len(names) ** 0.5)
-        return replace(_centred(view, numbers), categories=categories)
-    return View(name, scaling, tuple(sorted(columns, key=lambda column: column.unit)), categories)
+    scaling = options.scaling
+    by_view = dict.fromkeys(views, scaling) if isinstance(scaling, str) else scaling
+    for view in by_view:
+        require(view in views, f"`scaling`: no view {view!r}. {suggestion(view, [*views])}")
+    fitted = []
+    for view, names in views.items():
+        used = {name: types[name] for name in names if not issubclass(types[name], Unused)}
+        require(bool(used), f"The view {view!r} has no column of numbers or categories.")
+        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, usual))
+    inputs = (name for name in source.table.names if name not in source.label_columns)
+    schema = Schema(tuple(fitted), tuple(inputs), id_column(source, options))
+    if schema.custom_classes:
+        counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
+        repeated = [name for name, count in counts.items() if count > 1]
+        require(not repeated, f"More than one column or feature is called {listing(repeated)}.")
+    return schema
 
 
-def open_ended(schema: Schema) -> Schema:
-    """For rows that are only the first of many: a column that is constant so far still counts."""
+def keep_constant_columns(schema: Schema) -> Schema:
+    """Give constant columns a gain, for `partial_fit`, whose later rows may vary in them.
 
-    def opened(column: NumberColumn, view: View) -> NumberColumn:
-        if column.gain != 0:
-            return column
-        low, high = min(column.fill, 0.0), max(column.fill, 1.0)
-        shift = column.fill if column.unit == "gaussian" and view.scaling != "minmax" else low
-        return replace(column, shift=shift, gain=1 / (high - low), low=low, high=high)
+    Args:
+        schema: The schema of the first rows.
+    """
 
-    views = (replace(v, numbers=tuple(opened(c, v) for c in v.numbers)) for v in schema.views)
+    def kept(feature: NumericFeature, view: View) -> NumericFeature:
+        if feature.gain != 0:
+            return feature
+        low, high = min(feature.fill, 0.0), max(feature.fill, 1.0)
+        shift = feature.fill if feature.unit == "gaussian" and view.scaling != "minmax" else low
+        return replace(feature, shift=shift, gain=1 / (high - low), low=low, high=high)
+
+    views = (replace(v, numbers=tuple(kept(f, v) for f in v.numbers)) for v in schema.views)
     return replace(schema, views=tuple(views))
 
 
-def _centred(view: View, numbers: Matrix) -> View:
-    """Thousands of inputs of one sign would saturate the hidden units in a few steps."""
-    if view.numbers[0].unit != "gaussian":
-        return view
-    scaler = Scaler(view)
-    if sparse.issparse(numbers) and not fits_a_piece(*numbers.shape):
-        sums = scaler.sparse(numbers).changes.astype(np.float64).sum(0)
-    else:
-        pieces = (scaler.compact(cell_tensor(numbers[rows])) for rows in chunks(*numbers.shape))
-        sums = sum(piece.numpy().sum(0, dtype=np.float64) for piece in pieces)
-    means = (sums / numbers.shape[0]).tolist()
-    centred = (replace(c, centre=mean) for c, mean in zip(view.numbers, means, strict=True))
-    return replace(view, numbers=tuple(centred))
+open_ended = keep_constant_columns  # TRANSITIONAL
 
 
-def _suitable_scaling(summary: Summary, units: str) -> Scaling | None:
-    if units in ("bernoulli", "softplus"):
-        return "minmax"
-    if units == "poisson":
-        return "none"
-    mostly_zero = summary.low.min() >= 0 and summary.share_nonzero.mean() < 0.2
-    # In a large vocabulary most words come once in a row at most, and so look like flags.
-    many_counts = (~summary.two_valued & (summary.share_nonzero < 0.2)).sum() >= 100
-    are_counts = many_counts or summary.two_valued.mean() < 0.9
-    like_terms = mostly_zero and len(summary.low) >= 200 and are_counts
-    return "tfidf" if like_terms else None
-
-
-def _affine(summary: Summary, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's shift and gain. A constant column has the gain 0."""
-    zeros = np.zeros_like(summary.low)
-    to_unit = summary.varies / summary.span
-    match scaling:
-        case "none":
-            return zeros, zeros + 1
-        case "minmax":
-            return summary.low, to_unit
-        case "tfidf":
-            used = summary.share_nonzero > 0
-            return zeros, used * (1 - np.log(np.where(used, summary.share_nonzero, 1)))
-        case "standard" | "clipped":
-            variance = summary.unit_variance
-        case _:
-            variance = summary.unit_variance.sum() / max(summary.varies.sum(), 1)
-    return summary.mean, to_unit / np.sqrt(np.where(variance > 0, variance, 1))
-
-
-def _fit_categories(table: Table, name: str) -> CategoryColumn:
-    values = table.column(name)
-    counts: Counter[str] = Counter()
-    spelling: dict[str, str] = {}
-    for value, count in values.value_counts().sort_values(ascending=False, kind="stable").items():
-        key = category_key(value)
-        counts[key] += count
-        spelling.setdefault(key, value if isinstance(value, str) else f"{value:.15g}")
-    if len(counts) > MAX_CATEGORIES:
-        notices.info(
-            "Column %r has %d categories; all but the %d most frequent count as gaps.",
-            *(name, len(counts), MAX_CATEGORIES),
+def _fit_view(
+    table: Table,
+    name: str,
+    types: Mapping[str, type[ColumnType]],
+    scaling: Scaling,
+    units: str,
+    usual: Scaling,
+) -> View:
+    plain = [column for column, kind in types.items() if kind is Number]
+    others = [_fit_column(k, Column(table, c)) for c, k in types.items() if k is not Number]
+    categories = tuple(kind for kind in others if isinstance(kind, Category))
+    custom = tuple(kind for kind in others if not isinstance(kind, Category))
+    if not plain and not custom:
+        return View(name, "none", (), categories)
+    numbers = encode_numbers(table, plain, [(kind, Column(table, kind.name)) for kind in custom])
+    derived = [feature for kind in custom for feature in kind.feature_names]
+    if derived and (empty := np.isnan(column_range(numbers[:, len(plain) :])[0])).any():
+        raise InputError(
+            f"The feature {derived[empty.argmax()]!r} is missing in every training row. "
+            "Check that its class in `column_types` can read the column."
         )
-    keys = sorted(key for key, _ in counts.most_common(MAX_CATEGORIES))
-    total = sum(counts[key] for key in keys)
-    shares = [float(counts[key] / total) for key in keys]
-    if "none" in keys:
-        # MLflow's server reads None as a gap, so a gap must mean the same as None.
-        shares = [float(key == "none") for key in keys]
-    elif len(keys) == 1 and total < len(values):
-        shares = [0.0]  # A tick box.
-    if "NA" in set(table.as_given(name).dropna()):
-        notices.info("In column %r, NA counts as a gap. If it is a category, respell it.", name)
-    return CategoryColumn(name, tuple(spelling[key] for key in keys), tuple(shares))
+    view = fit_scaling(name, plain + derived, numbers, scaling, units, usual)
+    return replace(view, categories=categories, custom=custom)
+
+
+def fit_view(table: Table, name: str, kinds: Any, *rest: Any) -> View:  # TRANSITIONAL
+    types = {c: Number if kind.name == "NUMBER" else Category for c, kind in kinds.items()}
+    return _fit_view(table, name, types, *rest)
+
+
+def _fit_column(kind: type[ColumnType], column: Column) -> ColumnType:
+    """The state passes through JSON at once, so that a model behaves the same after loading."""
+    fitted = kind(column.name)
+    fitted.fit(column)
+    try:
+        state = json.loads(json.dumps(fitted.state_dict(), allow_nan=False, default=_plain_scalar))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The state of {kind.__name__} for column {column.name!r} cannot be stored as JSON: "
+            f"{error}. Keep only finite numbers, text, lists and dicts in its attributes, or "
+            "override state_dict() and load_state_dict()."
+        ) from error
+    restored = kind.restore(column.name, state)
+    require(
+        len(restored.features) > 0 and not isinstance(restored.features, str),
+        f"{kind.__name__}.features must be a list of one or more names.",
+    )
+    return restored
+
+
+def _plain_scalar(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
+
+
+def _chosen_types(
+    table: Table, options: Columns, column_types: ColumnTypes
+) -> dict[str, type[ColumnType]]:
+    require(isinstance(column_types, Mapping), "`column_types` maps column names to classes.")
+    chosen: dict[str, type[ColumnType]] = {}
+    chosen |= dict.fromkeys(select(table, options.numeric, "`numeric`"), Number)
+    chosen |= dict.fromkeys(select(table, options.categorical, "`categorical`"), Category)
+    for selector, kind in column_types.items():
+        chosen |= dict.fromkeys(select(table, selector, "`column_types`"), _column_type(kind))
+    return chosen
+
+
+def _column_type(kind: object) -> type[ColumnType]:
+    if isinstance(kind, str):
+        # This path is the user's own argument, so unlike a stored one it may cause an import.
+        try:
+            if module := kind.rpartition(".")[0]:
+                importlib.import_module(module)
+        except (ImportError, TypeError) as error:
+            raise InputError(f"`column_types`: {kind!r} cannot be imported: {error}.") from error
+        kind = resolve_class(kind, ColumnType)
+    if not (isinstance(kind, type) and issubclass(kind, ColumnType)):
+        raise InputError(f"`column_types`: {kind!r} is not a subclass of ColumnType.")
+    require(
+        kind is Category or not issubclass(kind, Category),
+        f"`column_types`: {class_path(kind)!r} derives from Category, but a custom type gives "
+        "numeric features. Derive it from ColumnType.",
+    )
+    return kind
+
+
+def _report_unused(types: Mapping[str, type[ColumnType]], where: str) -> None:
+    for kind in dict.fromkeys(types.values()):
+        if issubclass(kind, Unused):
+            names = listing(name for name in types if types[name] is kind)
+            notices.info(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())

@@ -1,4 +1,4 @@
-"""From a view's cells to its visible units and back, in torch, one batch at a time."""
+"""From a view's features to its visible values and back, in torch, one batch at a time."""
 
 from typing import NamedTuple
 
@@ -8,32 +8,52 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
-from lightning_rbm.schema.matrices import Matrix, chunks, dense
+from lightning_rbm.io.matrices import Matrix, chunks, dense
 from lightning_rbm.schema.schema import View
 
 # A new row may lie any distance from the training rows; its codes must still be finite.
-_FARTHEST = 1e12
+_MAX_VISIBLE = 1e12
 
 
 class SparseValues(NamedTuple):
-    """Visible values, as their differences from those of a row of zeros."""
+    """Visible values that stay sparse although scaling moves the zeros.
 
-    changes: Matrix
-    of_zeros: Tensor
+    Attributes:
+        deltas: The values minus `baseline`, as a sparse matrix.
+        baseline: The visible values of a row of zeros.
+    """
+
+    deltas: Matrix
+    baseline: Tensor
+
+    @property
+    def changes(self) -> Matrix:  # TRANSITIONAL
+        return self.deltas
+
+    @property
+    def of_zeros(self) -> Tensor:  # TRANSITIONAL
+        return self.baseline
 
     @classmethod
     def of(cls, values: Tensor) -> "SparseValues":
+        """Convert dense `values`, with a baseline of zero."""
         return cls(sparse.csr_array(values.numpy()), torch.zeros(values.shape[1]))
 
     def take(self, rows: Tensor) -> Tensor:
-        return torch.from_numpy(self.changes[rows.numpy()].toarray()).add_(self.of_zeros)
+        """Return the dense visible values at the positions `rows`."""
+        return torch.from_numpy(self.deltas[rows.numpy()].toarray()).add_(self.baseline)
 
 
 class Scaler:
-    """Fills gaps, scales numbers and spreads categories over one-hot groups.
+    """Fills missing values, scales numbers and expands categories to one-hot groups.
 
-    It is no `nn.Module`, so that casting a model cannot round its constants: a large number
+    It is not an `nn.Module`, so that casting a model cannot round its constants: a large number
     keeps its small differences only if it is shifted in double precision.
+
+    Its methods take `features` as `View.encode` returns them, in float64.
+
+    Args:
+        view: The fitted view.
     """
 
     def __init__(self, view: View) -> None:
@@ -53,10 +73,10 @@ class Scaler:
         self._constants = torch.tensor(constants, dtype=torch.float64).reshape(-1, 6).T.contiguous()
         self._centres = torch.tensor([c.centre for c in view.numbers], dtype=torch.float64)
         _, low, high, shift, gain, binary = self._constants
-        reach = torch.where(gain == 0, 0, _FARTHEST / gain)
+        reach = torch.where(gain == 0, 0, _MAX_VISIBLE / gain)
         finite = torch.stack([shift - reach, shift + reach])
         clipped = torch.stack([low, high]).clamp(*finite)
-        # The least and the greatest value of each cell, with and without `clip`.
+        # The least and the greatest value of each feature, with and without `clip`.
         self._limits = {True: clipped, False: clipped.where(binary > 0, finite)}
         one_hot_units = [
             (column, category, share)
@@ -65,27 +85,38 @@ class Scaler:
         ]
         self._one_hot_units = torch.tensor(one_hot_units, dtype=torch.float64).reshape(-1, 3).T
 
-    def __call__(self, cells: Tensor, *, clip: bool = True) -> tuple[Tensor, Tensor]:
-        """The visible values in float32, and whether each row has the view at all.
+    def __call__(self, features: Tensor, *, clip: bool = True) -> tuple[Tensor, Tensor]:
+        """Return the visible values in float32, and whether each row has the view at all.
 
-        Without `clip`, only binary units are held to their training range.
+        Args:
+            features: The view's unscaled features.
+            clip: If False, only binary units are clipped to their training range.
         """
-        has_a_value = (~cells.isnan()).any(1)
-        return self.spread(self.compact(cells, clip=clip)), has_a_value | self._view.is_checklist
+        has_a_value = (~features.isnan()).any(1)
+        return self.expand(self.compact(features, clip=clip)), has_a_value | self._view.is_checklist
 
-    def compact(self, cells: Tensor, *, clip: bool = True) -> Tensor:
-        """The first half of the way: scaled numbers, with each category still one position."""
+    def compact(self, features: Tensor, *, clip: bool = True) -> Tensor:
+        """Scale the numbers, but leave each category as its position, which takes less memory.
+
+        Args:
+            features: The view's unscaled features.
+            clip: If False, only binary units are clipped to their training range.
+        """
         if not self._view.numbers:
-            return cells.float()
-        numbers = self._affine(cells[:, : self._n_numbers], clip)
+            return features.float()
+        numbers = self._affine(features[:, : self._n_numbers], clip)
         if self._view.row_length is not None:
             numbers = F.normalize(numbers) * self._view.row_length - self._centres.to(numbers)
         if self._view.categories:
-            numbers = torch.cat([numbers, cells[:, self._n_numbers :]], 1)
+            numbers = torch.cat([numbers, features[:, self._n_numbers :]], 1)
         return numbers.float()
 
-    def spread(self, compact: Tensor) -> Tensor:
-        """The second half."""
+    def expand(self, compact: Tensor) -> Tensor:
+        """Return the visible values, with the categories one-hot.
+
+        Args:
+            compact: What the method `compact` returned.
+        """
         if not self._view.categories:
             return compact
         one_hot = self._one_hot(compact[:, self._n_numbers :])
@@ -93,34 +124,47 @@ class Scaler:
             torch.cat([compact[:, : self._n_numbers], one_hot], 1) if self._n_numbers else one_hot
         )
 
-    def sparse(self, cells: Matrix) -> SparseValues:
-        """The whole way, for sparse cells."""
-        numbers = cells[:, : self._n_numbers]
-        of_zeros = self._affine(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
-        columns = torch.from_numpy(numbers.indices)
-        # In a column with no zeros, theirs could be so far off that it swamped the others.
-        of_zeros[columns.bincount(minlength=self._n_numbers) == cells.shape[0]] = 0
-        stored = self._affine(torch.from_numpy(numbers.data), True, columns) - of_zeros[columns]
-        changes = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
-        if self._view.row_length is not None:
-            lengths = np.sqrt(changes.power(2).sum(1)).clip(min=1e-12)
-            changes.data *= np.repeat(self._view.row_length / lengths, np.diff(changes.indptr))
-        if self._view.categories:
-            positions, width = cells[:, self._n_numbers :], self._view.width - self._n_numbers
-            pieces = (positions[rows] for rows in chunks(cells.shape[0], width))
-            one_hot = [sparse.csr_array(self._one_hot(cell_tensor(p)).numpy()) for p in pieces]
-            changes = sparse.hstack([changes, sparse.vstack(one_hot)], format="csr")
-        of_zeros = F.pad(of_zeros - self._centres, (0, self._view.width - self._n_numbers))
-        return SparseValues(changes.astype(np.float32), of_zeros.float())
+    def sparse(self, features: Matrix) -> SparseValues:
+        """Return the visible values of sparse rows, without making them dense.
 
-    def gaps(self, cells: Tensor) -> Tensor:
-        """Which visible units stand for a gap."""
+        Args:
+            features: The view's unscaled features, as a CSR matrix.
+        """
+        numbers = features[:, : self._n_numbers]
+        baseline = self._affine(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
+        columns = torch.from_numpy(numbers.indices)
+        # In a column without zeros, the baseline could be so large that it rounded the rest away.
+        baseline[columns.bincount(minlength=self._n_numbers) == features.shape[0]] = 0
+        stored = self._affine(torch.from_numpy(numbers.data), True, columns) - baseline[columns]
+        deltas = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
+        if self._view.row_length is not None:
+            lengths = np.sqrt(deltas.power(2).sum(1)).clip(min=1e-12)
+            deltas.data *= np.repeat(self._view.row_length / lengths, np.diff(deltas.indptr))
+        if self._view.categories:
+            positions, width = features[:, self._n_numbers :], self._view.width - self._n_numbers
+            parts = (positions[rows] for rows in chunks(features.shape[0], width))
+            one_hot = [sparse.csr_array(self._one_hot(input_tensor(p)).numpy()) for p in parts]
+            deltas = sparse.hstack([deltas, sparse.vstack(one_hot)], format="csr")
+        baseline = F.pad(baseline - self._centres, (0, self._view.width - self._n_numbers))
+        return SparseValues(deltas.astype(np.float32), baseline.float())
+
+    def missing_mask(self, features: Tensor) -> Tensor:
+        """Return which visible units are missing. An empty tick box is not.
+
+        Args:
+            features: The view's unscaled features.
+        """
         column, _, share = self._one_hot_units
-        numbers, positions = cells.isnan().tensor_split([self._n_numbers], 1)
+        numbers, positions = features.isnan().tensor_split([self._n_numbers], 1)
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
-        """Cells from visible values. `known` cells tell the length of a row of term counts."""
+        """Return the unscaled features that visible values stand for.
+
+        Args:
+            values: Visible values.
+            known: The rows' own features, which give the length of a normalised row.
+        """
         fill, low, high, shift, gain, _ = self._constants
         numbers = values[:, : self._n_numbers].double()
         if self._view.row_length is not None:
@@ -135,8 +179,10 @@ class Scaler:
         ]
         return torch.column_stack([numbers, *(column.double() for column in positions)])
 
+    spread, gaps = expand, missing_mask  # TRANSITIONAL
+
     def _affine(self, numbers: Tensor, clip: bool, columns: Tensor | None = None) -> Tensor:
-        """`columns` tells each number's column, if they are not in rows."""
+        """`columns` gives each number's column, for the stored values of a sparse matrix."""
         fill, _, _, shift, gain, _ = self._constants.to(numbers.device)
         low, high = self._limits[clip].to(numbers.device)
         if columns is not None:
@@ -152,5 +198,9 @@ class Scaler:
         )
 
 
-def cell_tensor(cells: Matrix) -> Tensor:
-    return torch.from_numpy(np.array(dense(cells), dtype=np.float64, order="C"))
+def input_tensor(features: Matrix) -> Tensor:
+    """Copy dense or sparse `features` to the float64 tensor that a `Scaler` takes."""
+    return torch.from_numpy(np.array(dense(features), dtype=np.float64, order="C"))
+
+
+cell_tensor = input_tensor  # TRANSITIONAL

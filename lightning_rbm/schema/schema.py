@@ -1,19 +1,23 @@
-"""The fitted schema: which columns each view has, and how their cells become numbers."""
+"""The fitted schema: each view's columns, and the conversion of raw rows to features and back."""
 
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.errors import InputError, listing, notices, require
-from lightning_rbm.schema.cells import category_key
-from lightning_rbm.schema.matrices import Matrix, side_by_side
-from lightning_rbm.schema.numbers import checked_numbers, column_range
-from lightning_rbm.schema.table import Table
+from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.io.matrices import Matrix, column_range, hstack
+from lightning_rbm.io.table import Table
+from lightning_rbm.io.values import MAX_MAGNITUDE, checked_numbers
+from lightning_rbm.schema.column_types import Category, Column, ColumnType
+
+CategoryColumn = Category  # TRANSITIONAL
 
 _UNIT_RANGES = {
     "bernoulli": (1.0, "the [0, 1] that binary units need"),
@@ -22,57 +26,63 @@ _UNIT_RANGES = {
 
 
 @dataclass(frozen=True)
-class NumberColumn:
-    """One visible unit, with the value (clip(cell, low, high) - shift) * gain."""
+class NumericFeature:
+    """The scaling of one number. Its visible unit is (clip(value, low, high) - shift) * gain.
+
+    Attributes:
+        unit: The type of the visible unit.
+        fill: What a missing value becomes, before scaling.
+        centre: Subtracted last, if the view's rows are normalised.
+    """
 
     name: str
     unit: str
-    # What a gap becomes, in the column's own units.
     fill: float
     shift: float = 0.0
     gain: float = 1.0
     low: float | None = None
     high: float | None = None
-    # Taken off last, where the view's rows are scaled to one length.
     centre: float = 0.0
 
 
 @dataclass(frozen=True)
-class CategoryColumn:
-    """One visible unit for each category. A gap becomes the categories' `shares`."""
-
-    name: str
-    categories: tuple[str, ...]
-    shares: tuple[float, ...]
-
-    @property
-    def is_tick_box(self) -> bool:
-        """One word and empty cells: here an empty cell means "no", and is no gap."""
-        return self.shares == (0.0,)
-
-
-@dataclass(frozen=True)
 class View:
-    """A named group of columns. Its visible units are its numbers, then its categories."""
+    """A named group of columns. Its visible units are its numbers, then its one-hot categories.
+
+    Attributes:
+        scaling: The name of the scaling that was fitted.
+        numbers: The `Number` columns and the features of `custom`, grouped by unit type.
+        categories: The `Category` columns.
+        row_length: If set, each row's scaled numbers are normalised to this length.
+        custom: The columns of any other type.
+    """
 
     name: str
     scaling: str
-    numbers: tuple[NumberColumn, ...]
-    categories: tuple[CategoryColumn, ...]
-    # If set, each row's numbers are scaled to this length after the columns' own scaling.
+    numbers: tuple[NumericFeature, ...]
+    categories: tuple[Category, ...]
     row_length: float | None = None
+    custom: tuple[ColumnType, ...] = ()
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
-        return [column.name for column in self.numbers] + [c.name for c in self.categories]
+        """The raw columns that the view reads."""
+        return self._number_columns + [column.name for column in (*self.custom, *self.categories)]
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The names of the columns that `encode` returns: the numbers, then the categories."""
+        return [feature.name for feature in self.numbers] + [c.name for c in self.categories]
 
     @property
     def unit_names(self) -> list[str]:
+        """A name for each visible unit."""
         categories = [f"{c.name} = {word}" for c in self.categories for word in c.categories]
-        return [column.name for column in self.numbers] + categories
+        return [feature.name for feature in self.numbers] + categories
 
     @property
     def width(self) -> int:
+        """The number of visible units."""
         return len(self.numbers) + sum(len(column.categories) for column in self.categories)
 
     @property
@@ -81,124 +91,200 @@ class View:
         return not self.numbers and all(column.is_tick_box for column in self.categories)
 
     def flag_weights(self) -> list[float]:
-        """For each unit, the weight that gives a change of flag or category the length 1.
+        """Return each unit's weight that makes a change of flag or category a distance of 1.
 
         Real-valued units have 0.
         """
-        weights = [float(column.unit == "bernoulli") for column in self.numbers]
+        weights = [float(feature.unit == "bernoulli") for feature in self.numbers]
         for column in self.categories:
             # A change of category moves two units.
             weights += [1.0 if column.is_tick_box else 0.5**0.5] * len(column.categories)
         return weights
 
-    def cells(self, table: Table, sources: dict[str, str]) -> Matrix:
-        """The view's numbers and category positions, with NaN for a gap.
+    def encode(self, table: Table, sources: Mapping[str, str]) -> Matrix:
+        """Return the unscaled features, with NaN for a missing value.
 
-        `sources` gives the table's name for each column.
+        Args:
+            table: The raw rows.
+            sources: The table's name for each of the view's columns.
         """
-        names = [sources[column.name] for column in self.numbers]
-        numbers = checked_numbers(table, names)
+        custom = [(kind, Column(table, sources[kind.name])) for kind in self.custom]
+        numbers = encode_numbers(table, [sources[name] for name in self._number_columns], custom)
+        if custom:
+            names = self._number_columns + [n for c in self.custom for n in c.feature_names]
+            numbers = numbers[:, pd.Index(names).get_indexer(self.features[: len(names)])]
         self._check_unit_ranges(numbers)
-        positions = [_positions(table, sources[c.name], c)[:, None] for c in self.categories]
-        return side_by_side([numbers, *positions]) if positions else numbers
+        positions = [kind.encode(Column(table, sources[kind.name])) for kind in self.categories]
+        return hstack([numbers, *positions]) if positions else numbers
+
+    def decode(self, features: np.ndarray) -> dict[str, dict[str, Any]]:
+        """Return what stands for each column: its raw values, or else its features, by name.
+
+        Args:
+            features: Unscaled features, as `encode` returns them.
+        """
+        by_name = dict(zip(self.features, features.T, strict=True))
+        decoded: dict[str, dict[str, Any]] = {n: {n: by_name[n]} for n in self._number_columns}
+        for kind in (*self.custom, *self.categories):
+            own = {name: by_name[name] for name in kind.feature_names}
+            values = kind.decode(np.column_stack(list(own.values())))
+            decoded[kind.name] = own if values is None else {kind.name: np.asarray(values)}
+        return decoded
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the view as values that JSON can store."""
+        stored: dict[str, Any] = {
+            "name": self.name,
+            "scaling": self.scaling,
+            "numbers": [dict(vars(feature)) for feature in self.numbers],
+            "categories": [{"name": c.name, **c.state_dict()} for c in self.categories],
+            "row_length": self.row_length,
+        }
+        if self.custom:  # Format 1 has no such key.
+            stored["custom"] = [
+                {"name": c.name, "class": class_path(type(c)), "state": c.state_dict()}
+                for c in self.custom
+            ]
+        return stored
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a view. The modules of its custom column types must already be imported.
+
+        Args:
+            stored: What `to_dict` returned.
+        """
+        numbers = tuple(NumericFeature(**feature) for feature in stored["numbers"])
+        categories = tuple(Category.restore(c["name"], c) for c in stored["categories"])
+        custom = tuple(
+            resolve_class(c["class"], ColumnType).restore(c["name"], c["state"])
+            for c in stored.get("custom", ())
+        )
+        row_length = stored.get("row_length")
+        return cls(stored["name"], stored["scaling"], numbers, categories, row_length, custom)
+
+    @cached_property
+    def _number_columns(self) -> list[str]:
+        derived = {name for kind in self.custom for name in kind.feature_names}
+        return [feature.name for feature in self.numbers if feature.name not in derived]
 
     def _check_unit_ranges(self, numbers: Matrix) -> None:
-        bounded = [
-            (position, column)
-            for position, column in enumerate(self.numbers)
-            if column.unit in _UNIT_RANGES and column.high is None
+        unclipped = [
+            (position, feature)
+            for position, feature in enumerate(self.numbers)
+            if feature.unit in _UNIT_RANGES and feature.high is None
         ]
-        if not bounded or numbers.shape[0] == 0:
+        if not unclipped or numbers.shape[0] == 0:
             return
         lowest, highest = column_range(numbers)
-        for position, column in bounded:
+        for position, feature in unclipped:
             low, high = lowest[position], highest[position]
-            top, needed = _UNIT_RANGES[column.unit]
-            if (low - column.shift) * column.gain < 0 or (high - column.shift) * column.gain > top:
+            top, needed = _UNIT_RANGES[feature.unit]
+            shift, gain = feature.shift, feature.gain
+            if (low - shift) * gain < 0 or (high - shift) * gain > top:
                 raise InputError(
-                    f"Column {column.name!r} runs from {low:g} to {high:g}, which the scaling "
-                    f"{self.scaling!r} leaves outside {needed}. Train with --data.scaling minmax, "
+                    f"Column {feature.name!r} runs from {low:g} to {high:g}, which the scaling "
+                    f"{self.scaling!r} leaves outside {needed}. Train with `scaling='minmax'`, "
                     "or with a model that has Gaussian units."
                 )
 
 
 @dataclass(frozen=True)
 class Schema:
+    """What a fit learnt about a table's columns.
+
+    Attributes:
+        views: The fitted views.
+        inputs: The training table's columns without the label, in order. They name the columns of
+            rows that come without a header.
+        id_column: A column that `Encoder.encode` passes through.
+    """
+
     views: tuple[View, ...]
-    # The training table's columns but for the label, in order: how an array is read.
     inputs: tuple[str, ...]
-    # A column that `encode` passes through.
     id_column: str | None = None
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns that the model reads, in the training table's order."""
+        """The raw columns that the model reads, in the training table's order."""
         used = {name for view in self.views for name in view.columns}
         return [name for name in self.inputs if name in used]
 
+    @cached_property
+    def features(self) -> list[str]:
+        """`columns`, with each column of a custom type replaced by the names of its features."""
+        custom = {kind.name: kind.feature_names for view in self.views for kind in view.custom}
+        return [feature for name in self.columns for feature in custom.get(name, [name])]
+
     @property
     def width(self) -> int:
-        """The widths of all the views together."""
+        """The number of visible units in all views."""
         return sum(view.width for view in self.views)
 
-    def cells(self, table: Table) -> dict[str, Matrix]:
-        """Each view's cells from a table that has its columns, in any order."""
+    @property
+    def custom_classes(self) -> list[str]:
+        """The paths of the column types that are stored by class path, sorted."""
+        return sorted({class_path(type(kind)) for view in self.views for kind in view.custom})
+
+    def encode(self, table: Table) -> dict[str, Matrix]:
+        """Return each view's unscaled features, with NaN for a missing value.
+
+        Args:
+            table: Raw rows that have the model's columns, in any order.
+        """
         if not table.has_header:
-            table = self._named(table)
+            table = self._with_header(table)
         sources = {
             name: found
             for view in self.views
             for name in view.columns
-            if (found := self._source(table, view.name, name))
+            if (found := self._find(table, view.name, name))
         }
         if missing := [name for name in self.columns if name not in sources]:
             raise InputError(
                 f"The rows lack the column{'s' * (len(missing) > 1)} {listing(missing)}, which "
                 f"the model was trained on. They have {listing(table.names) or 'no columns'}."
             )
-        return {view.name: view.cells(table, sources) for view in self.views}
+        return {view.name: view.encode(table, sources) for view in self.views}
 
-    def frame(self, cells: np.ndarray) -> pd.DataFrame:
-        """The inverse of `cells`, with the views side by side."""
-        columns = iter(cells.T)
-        named: dict[str, Any] = {}
-        for view in self.views:
-            named |= {column.name: next(columns) for column in view.numbers}
-            for column in view.categories:
-                positions = np.nan_to_num(next(columns), nan=-1).astype(int)
-                named[column.name] = np.array([*column.categories, None], object)[positions]
-        return pd.DataFrame(named)[self.columns]
+    def decode(self, features: np.ndarray) -> pd.DataFrame:
+        """Return raw rows. A column whose type does not decode is given as its features.
+
+        Args:
+            features: The views' unscaled features, side by side.
+        """
+        ends = np.cumsum([len(view.features) for view in self.views])
+        decoded: dict[str, dict[str, Any]] = {}
+        for view, part in zip(self.views, np.split(features, ends[:-1], 1), strict=True):
+            decoded |= view.decode(part)
+        return pd.DataFrame({k: v for name in self.columns for k, v in decoded[name].items()})
+
+    cells, frame = encode, decode  # TRANSITIONAL
 
     def is_close_to(self, other: "Schema") -> bool:
-        """Equal but for rounding, which differs between machines and releases."""
+        """Tell whether two schemas are equal but for rounding, which differs between machines.
+
+        Args:
+            other: The schema to compare with.
+        """
         return _are_close(self.to_dict(), other.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
-        def view(entry: View) -> dict[str, Any]:
-            numbers = [dict(vars(column)) for column in entry.numbers]
-            categories = [dict(vars(column)) for column in entry.categories]
-            return vars(entry) | {"numbers": numbers, "categories": categories}
-
-        views = [view(entry) for entry in self.views]
+        """Return the schema as values that JSON can store."""
+        views = [view.to_dict() for view in self.views]
         return {"views": views, "inputs": self.inputs, "id_column": self.id_column}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Schema":
-        def view(name: str, numbers: Any, categories: Any, **rest: Any) -> View:
-            return View(
-                name=name,
-                numbers=tuple(NumberColumn(**column) for column in numbers),
-                categories=tuple(
-                    CategoryColumn(c["name"], tuple(c["categories"]), tuple(c["shares"]))
-                    for c in categories
-                ),
-                **rest,
-            )
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a schema. The modules of its custom column types must already be imported.
 
-        views = tuple(view(**entry) for entry in stored["views"])
+        Args:
+            stored: What `to_dict` returned.
+        """
+        views = tuple(View.from_dict(view) for view in stored["views"])
         return cls(views, tuple(stored["inputs"]), stored["id_column"])
 
-    def _named(self, table: Table) -> Table:
+    def _with_header(self, table: Table) -> Table:
         for names in (self.inputs, self.columns):
             if len(names) == len(table.names):
                 return table.renamed(names)
@@ -211,8 +297,8 @@ class Schema:
         )
         return table
 
-    def _source(self, table: Table, view: str, name: str) -> str | None:
-        """Views may come joined or apart, however they came in training."""
+    def _find(self, table: Table, view: str, name: str) -> str | None:
+        """Views may come as one table or as several, however they came in training."""
         if found := table.find(name) or table.find(f"{view}/{name}"):
             return found
         bare = name.removeprefix(f"{view}/")
@@ -223,8 +309,28 @@ class Schema:
         return Counter(name.removeprefix(f"{v.name}/") for v in self.views for name in v.columns)
 
 
+def encode_numbers(
+    table: Table, names: list[str], custom: Sequence[tuple[ColumnType, Column]]
+) -> Matrix:
+    """Return the `Number` columns, and beside them the features of the custom columns.
+
+    Args:
+        table: The raw rows.
+        names: The `Number` columns. They are taken in one step, so a sparse matrix stays sparse.
+        custom: Each custom column's fitted type, and its rows.
+    """
+    numbers = checked_numbers(table, names)
+    return hstack([numbers, *(_checked_features(*pair) for pair in custom)]) if custom else numbers
+
+
 def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: int = 0) -> None:
-    """`has_a_view` is for the rows from `start` on."""
+    """Refuse a row that has no value in any view.
+
+    Args:
+        has_a_view: For each row, whether it has a value.
+        table: The table, if its rows are not numbered from 1.
+        start: The position in the table of the first of these rows.
+    """
     if not has_a_view.all():
         row = start + int(has_a_view.argmin())
         name = f"{row + 1:,}" if table is None else table.row_name(row)
@@ -234,28 +340,30 @@ def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: in
         )
 
 
+def _checked_features(kind: ColumnType, column: Column) -> np.ndarray:
+    """What a custom type encodes, as floats of the right shape."""
+    encoded = np.asarray(kind.encode(column))
+    features = np.where(pd.isna(encoded), np.nan, encoded).astype(np.float64)
+    features = features[:, None] if features.ndim == 1 else features
+    shape, method = (len(column.table), len(kind.features)), f"{type(kind).__name__}.encode"
+    require(
+        features.shape == shape,
+        f"{method} gave the shape {features.shape} for column {kind.name!r}, but its rows and the "
+        f"class's features ({listing(kind.features)}) make {shape}.",
+    )
+    if len(rows := np.flatnonzero((abs(features) > MAX_MAGNITUDE).any(1))):
+        raise InputError(
+            f"{method} gave an infinite or huge value for column {kind.name!r} in row "
+            f"{column.table.row_name(rows[0])}. It must give finite numbers, or NaN if missing."
+        )
+    return features
+
+
 def _are_close(one: Any, other: Any) -> bool:
-    if isinstance(one, dict):
-        return all(_are_close(one[key], other[key]) for key in one)
-    if isinstance(one, list | tuple):
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_are_close(one[k], other[k]) for k in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
         return len(one) == len(other) and all(map(_are_close, one, other))
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-9)
     return one == other
-
-
-def _positions(table: Table, name: str, column: CategoryColumn) -> np.ndarray:
-    known = {category_key(category): index for index, category in enumerate(column.categories)}
-    # A stored model may tell apart two spellings that now count as one.
-    as_spelled = {category: index for index, category in enumerate(column.categories)}
-    values = table.column(name)
-    positions = np.array(
-        [as_spelled.get(v, known.get(category_key(v), np.nan)) for v in values.categories], float
-    )
-    if unknown := list(values.categories[np.isnan(positions)]):
-        notices.info(
-            "Column %r has categories that the model has not learnt, which count as gaps: %s.",
-            column.name,
-            listing(unknown),
-        )
-    return np.append(positions, np.nan)[values.codes]

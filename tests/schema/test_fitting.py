@@ -6,22 +6,11 @@ import pytest
 from scipy import sparse
 
 from lightning_rbm import InputError
-from lightning_rbm.schema.fitting import MAX_CATEGORIES, fit_view
-from lightning_rbm.schema.kinds import Kind, column_kinds
-from lightning_rbm.schema.scaler import Scaler, cell_tensor
+from lightning_rbm.io.table import as_table
+from lightning_rbm.schema.column_types import MAX_CATEGORIES
+from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.schema import Schema
-from lightning_rbm.schema.table import as_table
-
-
-def schema_of(rows, scaling="auto", units="auto", categorical=()):
-    table = as_table(rows)
-    kinds = column_kinds(table, table.names, (), categorical)
-    return Schema((fit_view(table, "all", kinds, scaling, units),), table.names)
-
-
-def visible(schema, rows):
-    cells = schema.cells(as_table(rows))["all"]
-    return Scaler(schema.views[0])(cell_tensor(cells))[0].numpy()
+from tests.schema.helpers import schema_of, visible
 
 
 @pytest.fixture
@@ -39,7 +28,7 @@ def test_range_scaling_gives_columns_one_range_and_a_mean_variance_of_one(number
 
 
 @pytest.mark.parametrize("scaling", ["range", "clipped"])
-def test_a_wild_value_does_not_squash_its_column(scaling):
+def test_an_outlier_does_not_squash_its_column(scaling):
     clean = np.random.default_rng(0).normal(size=(200, 2))
     spoilt = clean.copy()
     spoilt[0, 0] = 999_999
@@ -48,7 +37,7 @@ def test_a_wild_value_does_not_squash_its_column(scaling):
     assert values[1:, 0].max() <= values[0, 0] < values[1:, 0].max() + 0.2
 
 
-def test_a_rare_value_in_a_mostly_constant_column_is_not_wild():
+def test_a_rare_value_in_a_mostly_constant_column_is_not_an_outlier():
     rare = np.zeros((500, 1))
     rare[:2, 0] = 5, 9
     assert len(np.unique(visible(schema_of(rare), rare))) == 3
@@ -58,8 +47,8 @@ def test_a_rare_value_in_a_mostly_constant_column_is_not_wild():
 def test_scaling_can_be_undone(shop, scaling):
     rows = shop.drop(columns="customer_id").dropna()
     schema = schema_of(rows, scaling)
-    cells, scaler = cell_tensor(schema.cells(as_table(rows))["all"]), Scaler(schema.views[0])
-    back = schema.frame(scaler.invert(scaler(cells)[0], cells).numpy())
+    features, scaler = input_tensor(schema.encode(as_table(rows))["all"]), Scaler(schema.views[0])
+    back = schema.decode(scaler.invert(scaler(features)[0], features).numpy())
     pd.testing.assert_frame_equal(back, rows.reset_index(drop=True), check_dtype=False, atol=1e-3)
 
 
@@ -80,11 +69,11 @@ def test_small_differences_between_large_numbers_survive():
     assert len(np.unique(visible(schema_of(stamps), stamps))) == 3
 
 
-def test_a_gap_becomes_the_training_mean_and_not_zero():
+def test_a_missing_value_becomes_the_training_mean_and_not_zero():
     rows = pd.DataFrame({"x": [10, 20, 60, np.nan], "y": ["a", "a", "a", "b"]})
     schema = schema_of(rows, "none")
-    gaps = pd.DataFrame({"x": [np.nan, 1], "y": ["b", None]})
-    np.testing.assert_allclose(visible(schema, gaps), [[30, 0, 1], [1, 0.75, 0.25]])
+    missing = pd.DataFrame({"x": [np.nan, 1], "y": ["b", None]})
+    np.testing.assert_allclose(visible(schema, missing), [[30, 0, 1], [1, 0.75, 0.25]])
 
 
 def test_two_values_make_a_binary_unit_whatever_they_are():
@@ -123,10 +112,10 @@ def test_none_is_an_answer_among_words_and_na_gets_a_notice(notices):
         == visible(schema, rows[:1]).tolist() * 2
         == [[0, 1, 0]] * 2
     )
-    assert "In column 'pain', NA counts as a gap" in notices.text
+    assert "In column 'pain', NA counts as missing" in notices.text
 
 
-def test_one_word_among_gaps_is_a_tick_box():
+def test_one_word_among_empty_cells_is_a_tick_box():
     rows = pd.DataFrame({"vip": ["x", None, "x", None]})
     assert visible(schema_of(rows), rows)[:, 0].tolist() == [1, 0, 1, 0]
 
@@ -149,47 +138,6 @@ def test_term_counts_get_tfidf_whether_sparse_or_dense():
 def test_a_schema_survives_json(shop):
     schema = schema_of(shop.drop(columns="customer_id"))
     assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
-
-
-def kind_of(name, cells):
-    return column_kinds(as_table(pd.DataFrame({name: cells})), [name], (), ())[name]
-
-
-@pytest.mark.parametrize(
-    ("name", "cells", "kind"),
-    [
-        ("n", range(1, 101), Kind.ID),
-        ("patient_id", [n * 977 % 1009 for n in range(30)] * 2, Kind.ID),
-        ("salary", [n * 7919 % 90001 for n in range(100)], Kind.NUMBER),
-        ("humid", [n % 40 for n in range(100)], Kind.NUMBER),
-        ("OrderNo", [n * 7919 % 90001 for n in range(100)], Kind.ID),
-        ("room_number", [n % 40 for n in range(100)], Kind.NUMBER),
-        ("zip", [f"0{1000 + 37 * (n % 30)}" for n in range(100)], Kind.ID),
-        ("joined", [20240101 + n % 28 for n in range(100)], Kind.DATE),
-        ("created_at", [1_700_000_000 + 9973 * n for n in range(100)], Kind.DATE),
-        ("Order Date", [45292 + n % 28 for n in range(100)], Kind.DATE),
-        ("revenue", [1_700_000_000 + 9973 * n for n in range(100)], Kind.NUMBER),
-        ("x", ["1.5", "None", "2", "3"] * 20, Kind.NUMBER),
-        ("code", [f"A-{n}" for n in range(100)], Kind.TEXT),
-        ("day", ["2024-01-31", "2024-02-01"] * 20, Kind.DATE),
-        ("day", ["3 Jan 2024", "12/31/2023"] * 20, Kind.DATE),
-        ("day", pd.to_datetime(["2024-01-31", "2024-02-01"] * 20), Kind.DATE),
-        ("doors", ["2", "3", "4", "5more"] * 20, Kind.CATEGORY),
-        ("x", ["1.5", "?", "NA", "2"] * 20, Kind.NUMBER),
-        ("x", [None, "", "n/a"], Kind.EMPTY),
-    ],
-)
-def test_column_kinds(name, cells, kind):
-    assert kind_of(name, cells) is kind
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [([*map(str, range(50)), "oops"], "but also 'oops'"), (["$5", "$7.50"] * 9, r"such as '\$5'")],
-)
-def test_spoilt_numbers_never_become_categories(cells, message):
-    with pytest.raises(InputError, match=message):
-        kind_of("price", cells)
 
 
 def test_a_full_stop_makes_no_new_category():

@@ -1,0 +1,119 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lightning_rbm import InputError
+from lightning_rbm.io.table import as_table
+from lightning_rbm.schema.column_types import (
+    COLUMN_TYPES,
+    Category,
+    Column,
+    Date,
+    Empty,
+    Id,
+    Number,
+    Text,
+    Unused,
+    detect_type,
+)
+from tests.schema.helpers import schema_of
+
+# A column of each type. A type that is listed without one fails the tests below.
+EXAMPLES = {
+    Empty: [None] * 40,
+    Date: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
+    Text: [f"note {n}" for n in range(39)] + [None],
+    Id: [*range(39), None],
+    Category: ["red", "green", None, "blue"] * 10,
+    Number: [1.5, -2.0, None, 40.0] * 10,
+}
+
+
+def column_of(name, cells):
+    return Column(as_table(pd.DataFrame({name: cells})), name)
+
+
+@pytest.mark.parametrize("kind", COLUMN_TYPES)
+def test_every_type_is_detected_and_then_used_or_reported(kind, notices):
+    rows = pd.DataFrame({"x": EXAMPLES[kind], "other": np.linspace(0, 1, 40)})
+    assert detect_type(column_of("x", rows["x"])) is kind
+    schema = schema_of(rows)
+    if issubclass(kind, Unused):
+        assert schema.columns == ["other"]
+        assert f"Left out as {kind.description}: 'x'. {kind.advice}".strip() in notices.text
+    else:
+        (features,) = schema.encode(as_table(rows)).values()
+        pd.testing.assert_frame_equal(schema.decode(features), rows, check_dtype=False)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in COLUMN_TYPES if not issubclass(kind, Unused)])
+def test_every_used_type_encodes_row_by_row_and_survives_json(kind):
+    cells, fitted = pd.Series(EXAMPLES[kind]), kind("x")
+    fitted.fit(column_of("x", cells))
+    features = fitted.encode(column_of("x", cells))
+    assert features.shape == (len(cells), len(kind.features))
+    assert np.isnan(features).all(1).tolist() == cells.isna().tolist()
+    assert list(fitted.decode(features)[cells.notna()]) == list(cells.dropna())
+
+    restored = kind.restore("x", json.loads(json.dumps(fitted.state_dict())))
+    assert restored == fitted
+    alone = [restored.encode(column_of("x", [cell])) for cell in cells]
+    np.testing.assert_array_equal(np.vstack(alone), features)
+
+
+@pytest.mark.parametrize(
+    ("cells", "text"),
+    [
+        ([7, 12], ["7", "12"]),
+        ([7, 0.5, None], ["7", "0.5", "-"]),
+        ([" a", "?"], ["a", "-"]),
+        ([np.nan], ["-"]),
+    ],
+)
+def test_a_column_reads_as_text_whatever_its_dtype(cells, text):
+    assert column_of("x", cells).text.fillna("-").tolist() == text
+
+
+def type_of(name, cells):
+    return detect_type(column_of(name, cells))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("n", range(1, 101), Id),
+        ("patient_id", [n * 977 % 1009 for n in range(30)] * 2, Id),
+        ("salary", [n * 7919 % 90001 for n in range(100)], Number),
+        ("humid", [n % 40 for n in range(100)], Number),
+        ("OrderNo", [n * 7919 % 90001 for n in range(100)], Id),
+        ("room_number", [n % 40 for n in range(100)], Number),
+        ("zip", [f"0{1000 + 37 * (n % 30)}" for n in range(100)], Id),
+        ("joined", [20240101 + n % 28 for n in range(100)], Date),
+        ("created_at", [1_700_000_000 + 9973 * n for n in range(100)], Date),
+        ("Order Date", [45292 + n % 28 for n in range(100)], Date),
+        ("revenue", [1_700_000_000 + 9973 * n for n in range(100)], Number),
+        ("x", ["1.5", "None", "2", "3"] * 20, Number),
+        ("code", [f"A-{n}" for n in range(100)], Text),
+        ("day", ["2024-01-31", "2024-02-01"] * 20, Date),
+        ("day", ["3 Jan 2024", "12/31/2023"] * 20, Date),
+        ("day", pd.to_datetime(["2024-01-31", "2024-02-01"] * 20), Date),
+        ("doors", ["2", "3", "4", "5more"] * 20, Category),
+        ("x", ["1.5", "?", "NA", "2"] * 20, Number),
+        ("level", pd.Categorical(range(100)), Category),
+        ("shop_id", [f"s{n % 15}" for n in range(100)], Id),
+        ("x", [None, "", "n/a"], Empty),
+    ],
+)
+def test_detection(name, cells, kind):
+    assert type_of(name, cells) is kind
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [([*map(str, range(50)), "oops"], "but also 'oops'"), (["$5", "$7.50"] * 9, r"such as '\$5'")],
+)
+def test_malformed_numbers_never_become_categories(cells, message):
+    with pytest.raises(InputError, match=message):
+        type_of("price", cells)
