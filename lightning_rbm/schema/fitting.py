@@ -4,15 +4,15 @@ import importlib
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 import numpy as np
 
-from lightning_rbm.errors import InputError, listing, notices, require, suggestion
+from lightning_rbm.errors import InputError, listing, notices, require, require_choice, suggestion
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.matrices import column_range
-from lightning_rbm.io.selectors import select
+from lightning_rbm.io.selectors import Selector, select
 from lightning_rbm.io.source import Source
 from lightning_rbm.io.table import Table
 from lightning_rbm.schema.column_types import (
@@ -26,10 +26,25 @@ from lightning_rbm.schema.column_types import (
 )
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
 from lightning_rbm.schema.schema import NumericFeature, Schema, View, encode_numbers
-from lightning_rbm.schema.views import Columns, id_column, view_columns
 
 # For each column name or pattern, a `ColumnType` subclass or its path.
 ColumnTypes = Mapping[str, type[ColumnType] | str]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The arguments of `RBMDataModule` that select columns and set their types and scaling."""
+
+    views: Mapping[str, Any]
+    id: str | int | None
+    ignore: Selector | None
+    numeric: Selector | None
+    categorical: Selector | None
+    scaling: Scaling | Mapping[str, Scaling]
+
+    def __post_init__(self) -> None:
+        for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():
+            require_choice("`scaling`", scaling, get_args(Scaling))
 
 
 def fit_schema(
@@ -52,7 +67,7 @@ def fit_schema(
         column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
             overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
     """
-    views = view_columns(source, options)
+    views = source.view_columns(options.ignore)
     rows = source.held(rows)
     table = source.table if len(rows) == len(source.table) else source.table.take(rows)
     chosen = _chosen_types(source.table, options, {} if column_types is None else column_types)
@@ -72,7 +87,7 @@ def fit_schema(
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
         fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, usual))
     inputs = (name for name in source.table.names if name not in source.label_columns)
-    schema = Schema(tuple(fitted), tuple(inputs), id_column(source, options))
+    schema = Schema(tuple(fitted), tuple(inputs), source.id_column)
     if schema.custom_classes:
         counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
         repeated = [name for name, count in counts.items() if count > 1]

@@ -7,13 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from pandas.api.types import is_float_dtype
 
-from lightning_rbm.errors import InputError, listing, notices
-from lightning_rbm.schema.cells import category_key
-from lightning_rbm.schema.table import spellings
-
-UNLABELLED = -1
+from lightning_rbm.errors import InputError, listing
+from lightning_rbm.io.labels import UNLABELLED, Labels
+from lightning_rbm.io.values import category_key
 
 
 class Target(ABC):
@@ -66,13 +63,7 @@ class Classes(Target):
         Args:
             labels: One raw label for each row. Some may be missing.
         """
-        counts = _as_text(labels).value_counts().sort_values(ascending=False, kind="stable")
-        spelling: dict[str, str] = {}
-        for word in counts.index:
-            usual = spelling.setdefault(category_key(word), word)
-            if usual != word:
-                notices.info("The label %r counts as %r.", word, usual)
-        return cls(tuple(sorted(_typed(list(spelling.values())))))
+        return cls(Labels.of(pd.Series(labels)).classes)
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
         """Return each label's position in `classes`, or `UNLABELLED` where it is missing.
@@ -83,15 +74,14 @@ class Classes(Target):
         Raises:
             InputError: If a label is none of the classes.
         """
-        words = _as_text(labels)
+        found = Labels.of(pd.Series(labels))
         known = {category_key(name): code for code, name in enumerate(self.classes)}
-        keys = {word: category_key(word) for word in words.categories}
-        if unknown := [word for word, key in keys.items() if key not in known]:
+        if unknown := [name for name in found.classes if category_key(name) not in known]:
             raise InputError(
-                f"The model knows the classes {listing(self.classes)}, but not "
-                f"{listing(sorted(_typed(unknown)))}."
+                f"The model knows the classes {listing(self.classes)}, but not {listing(unknown)}."
             )
-        return np.array([*(known[key] for key in keys.values()), UNLABELLED])[words.codes]
+        codes = [known[category_key(name)] for name in found.classes]
+        return np.array([*codes, UNLABELLED])[found.codes]
 
     def decode(self, codes: ArrayLike) -> np.ndarray:
         """Return the class of each code, or None for `UNLABELLED`.
@@ -103,24 +93,3 @@ class Classes(Target):
         if (codes == UNLABELLED).any() or any(isinstance(name, str) for name in self.classes):
             return np.array([*self.classes, None], dtype=object)[codes]
         return np.array(self.classes)[codes]
-
-
-def _as_text(labels: ArrayLike) -> pd.Categorical:
-    column = pd.Series(labels)
-    if is_float_dtype(column) and column.hasnans and not (column.dropna() % 1).any():
-        column = column.astype("Int64")  # Only a missing value made these integers floats.
-    return spellings(column)
-
-
-def _typed(words: list[str]) -> list[Any]:
-    """The words as booleans, integers or floats, if that keeps the spelling of each."""
-    if set(words) <= {"True", "False"}:
-        return [word == "True" for word in words]
-    for kind in (int, float):
-        try:
-            values = [kind(word) for word in words]
-        except ValueError:
-            continue
-        if [str(value) for value in values] == words and all(abs(v) < 2**63 for v in values):
-            return values
-    return words
