@@ -1,1 +1,1 @@
-"""The trained artefact: a schema, the RBMs and a read-out. It needs no Lightning."""
+"""What an application loads: a schema, the RBMs and a read-out. It needs no Lightning."""

@@ -13,116 +13,187 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.encoder import storage
-from lightning_rbm.encoder.activity import Activity
 from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.network import Network
-from lightning_rbm.errors import InputError, require, require_choice
-from lightning_rbm.readouts import Clusters
-from lightning_rbm.schema.matrices import chunks
-from lightning_rbm.schema.scaler import cell_tensor
+from lightning_rbm.errors import require, require_choice
+from lightning_rbm.io.matrices import chunks
+from lightning_rbm.io.table import Rows, Table, as_table
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import require_a_view
-from lightning_rbm.schema.table import Rows, Table, as_table
 
-# Read-outs compare each row with up to this many stored points.
+# Read-outs compare each row with up to this many stored points, which bounds a chunk's rows.
 _READOUT_WIDTH = 2048
 
 
 class Encoder(Network):
-    """A trained model with its preprocessing.
+    """A trained model with its preprocessing. A fit builds one, and `lightning_rbm.load` opens one.
 
     Its methods take raw rows, as in the training file: a data frame, an array, a sparse matrix, a
-    list of rows, or a mapping from view names to these. Columns are matched by name.
+    list of rows, or a mapping from view names to these. Columns are matched by name, values may be
+    missing, and a row's result never depends on the other rows.
+
+    Args:
+        schema: The fitted columns and views.
+        hidden_sizes: Each layer's width, from the bottom up, or "input" for the view's own.
+        hidden_units: The name or class path of the hidden layers' unit type.
+        units: Returns the unit type of a name.
     """
 
     @property
     def classes(self) -> np.ndarray:
         """The clusters or classes, in the order of `predict_proba`'s columns."""
-        if self.readout is None:
-            raise InputError("This encoder has no clusters or heads, so it gives only codes.")
-        classes = self.readout.classes
-        return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+        return self._require_readout().class_array
 
     def transform(self, rows: Rows, view: str | None = None) -> np.ndarray:
-        """The codes: the mean over the views that a row has, or one view's (NaN if it lacks it)."""
+        """Return the codes, as float32 of shape (rows, `n_codes`).
+
+        Args:
+            rows: Raw rows.
+            view: Return this view's code, which is NaN for a row without the view. By default,
+                a code is the mean over the views that the row has.
+        """
         if view is None:
-            return self._collect(rows, lambda activity: activity.codes)
-        require_choice("view", view, list(self.views))
+            return self._map_activations(rows, lambda activations: activations.codes)
+        require_choice("`view`", view, list(self.views))
         index = list(self.views).index(view)
-        return self._collect(
-            rows, lambda a: a.levels[index][-1].where(a.present[index, :, None], torch.nan)
+        return self._map_activations(
+            rows, lambda a: a.layers[index][-1].where(a.present[index, :, None], torch.nan)
         )
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """Each row's cluster, or its class as spelled in training."""
-        return self.classes[self.predict_proba(rows).argmax(1)]
+        """Return each row's cluster number, or its class as it was spelled in training.
+
+        Args:
+            rows: Raw rows.
+        """
+        return self._require_readout().predict(self.predict_proba(rows))
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
-        _ = self.classes
-        return self._collect(rows, self.probabilities)
+        """Return each row's probability of each cluster or class, in the order of `classes`.
+
+        Args:
+            rows: Raw rows.
+        """
+        self._require_readout()
+        return self._map_activations(rows, self.probabilities)
 
     @torch.no_grad()
     def encode(self, rows: Rows) -> pd.DataFrame:
-        """The id if there is one, the prediction, a classifier's probabilities, and the codes."""
+        """Return the frame that the command `encode` writes and that a served model returns.
+
+        Its columns are the id if there is one, `prediction` if there is a read-out, a classifier's
+        `probability_<class>`, and `code_1`, `code_2` and so on.
+
+        Args:
+            rows: Raw rows. The result has a data frame's index.
+        """
         table = as_table(rows)
-        reports = [self.report(self.activity(*self.scale(cells))) for cells in self._pieces(table)]
-        return _indexed_like(rows, self.with_ids(pd.concat(reports, ignore_index=True), table))
+        frames = [self.to_frame(self.activations(*self.scale(x))) for x in self._inputs(table)]
+        return _indexed_like(rows, self.with_ids(pd.concat(frames, ignore_index=True), table))
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
-        """What the model makes of each row, in the original units. Absent views are decoded too."""
-        return _indexed_like(rows, self.schema.frame(self._map(rows, self._generative.reconstruct)))
+        """Encode and decode each row, and return the model's columns in their original units.
+
+        Args:
+            rows: Raw rows. A view that a row lacks is decoded from its other views.
+        """
+        features = self._map(rows, self._generative.reconstruct)
+        return _indexed_like(rows, self.schema.decode(features))
 
     def impute(self, rows: Rows) -> pd.DataFrame:
-        """The model's columns with every gap filled, whole views included. Known cells stay."""
-        return _indexed_like(rows, self.schema.frame(self._map(rows, self._generative.impute)))
+        """Return the model's columns with every missing value filled, whole views included.
+
+        Args:
+            rows: Raw rows. The values that they have are kept.
+        """
+        return _indexed_like(rows, self.schema.decode(self._map(rows, self._generative.impute)))
 
     @torch.no_grad()
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
-        """New rows: by Gibbs sampling from a single RBM, and otherwise around the typical rows."""
+        """Return synthetic rows, in the original units.
+
+        A single RBM is sampled by Gibbs sampling. A model with several layers or views is sampled
+        from a Gaussian mixture that was fitted to the training rows, grouped by their codes.
+
+        Args:
+            n: The number of rows.
+            seed: Makes the result repeatable. By default each call gives new rows.
+        """
         require(n > 0, "The number of samples must be 1 or more.")
         generator = Generator(self.device)
         generator.manual_seed(generator.seed() if seed is None else seed)
-        return self.schema.frame(self._generative.sample(n, generator).numpy())
+        return self.schema.decode(self._generative.sample(n, generator).numpy())
 
     def score_samples(self, rows: Rows) -> np.ndarray:
-        """Low for odd rows: a single RBM's log-likelihood, or else the fit to the typical rows."""
+        """Return a score for each row that is low for outliers.
+
+        For a single RBM it is `log_likelihood`. With several layers or views it is the log-density,
+        up to a constant, under the Gaussian mixture that `sample` draws from.
+
+        Args:
+            rows: Raw rows.
+        """
         return self._map(rows, self._generative.score)
 
     def log_likelihood(self, rows: Rows) -> np.ndarray:
-        """Of the scaled values under the first layers, summed over the views that a row has.
+        """Return the log-likelihood of each row's scaled values under the first-layer RBMs.
 
-        Unless the hidden units are Bernoulli, it lacks the model's constant.
+        It is summed over the views that the row has. It is normalised only if the hidden units are
+        Bernoulli: exactly for a small layer, and otherwise by annealed importance sampling.
+
+        Args:
+            rows: Raw rows.
         """
         return self._map(rows, self._generative.log_likelihood)
 
     def cells(self, rows: Rows) -> Tensor:
-        """Rows as the tensor that the module itself takes, for use inside another model."""
-        return torch.cat(list(self._pieces(rows)))
+        """Return the input tensor that `forward` takes, to use the encoder inside another model.
+
+        It holds the unscaled features in float64, with each category as its position and NaN for a
+        missing value.
+
+        Args:
+            rows: Raw rows.
+        """
+        return torch.cat(list(self._inputs(rows)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder that `lightning_rbm.load` opens."""
-        storage.write(Path(folder), self.describe(), self.state_dict())
+        """Write the encoder as JSON and safetensors, for `lightning_rbm.load` to open.
+
+        Args:
+            folder: Where to write. It is created if need be, and an encoder in it is replaced.
+        """
+        description, tensors = self.describe(), self.state_dict()
+        if custom := bool(self.custom_classes):
+            self.restore(description, tensors)  # A class that cannot be loaded should fail now.
+        storage.write(Path(folder), description, tensors, custom=custom)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Open a saved encoder. The modules of its `custom_classes` must already be imported.
+
+        Args:
+            folder: What `save` wrote.
+        """
         return cls.restore(*storage.read(Path(folder)))
 
     @torch.no_grad()
-    def report(self, activity: Activity) -> pd.DataFrame:
-        """What `encode` gives for these rows, without the id."""
+    def to_frame(self, activations: Activations) -> pd.DataFrame:
+        """Return what `encode` gives for the rows of `activations`, without the id."""
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
-            probabilities = self.probabilities(activity).cpu().numpy()
-            columns["prediction"] = self.classes[probabilities.argmax(1)]
-            if not isinstance(self.readout, Clusters):
-                names = (f"probability_{name}" for name in self.readout.classes)
-                columns |= zip(names, probabilities.T, strict=True)
-        codes = activity.codes.float().cpu().numpy()
+            columns = self.readout.columns(self.probabilities(activations).cpu().numpy())
+        codes = activations.codes.float().cpu().numpy()
         return pd.DataFrame(columns | {f"code_{n}": code for n, code in enumerate(codes.T, 1)})
 
-    def with_ids(self, report: pd.DataFrame, table: Table) -> pd.DataFrame:
+    report = to_frame  # TRANSITIONAL
+
+    def with_ids(self, frame: pd.DataFrame, table: Table) -> pd.DataFrame:
+        """Insert the id column of `table`, if it has one, at the front of `frame`."""
         if found := self.schema.id_column and table.find(self.schema.id_column):
-            report.insert(0, self.schema.id_column, table.as_given(found), allow_duplicates=True)
-        return report
+            frame.insert(0, self.schema.id_column, table.as_given(found), allow_duplicates=True)
+        return frame
 
     @cached_property
     def _generative(self) -> Generative:
@@ -130,29 +201,30 @@ class Encoder(Network):
 
     @torch.no_grad()
     def _map(self, rows: Rows, output: Callable[[Tensor], Tensor]) -> np.ndarray:
-        return torch.cat([output(cells).cpu() for cells in self._pieces(rows)]).numpy()
+        return torch.cat([output(inputs).cpu() for inputs in self._inputs(rows)]).numpy()
 
-    def _collect(self, rows: Rows, output: Callable[[Activity], Tensor]) -> np.ndarray:
-        return self._map(rows, lambda cells: output(self.activity(*self.scale(cells))))
+    def _map_activations(self, rows: Rows, output: Callable[[Activations], Tensor]) -> np.ndarray:
+        return self._map(rows, lambda inputs: output(self.activations(*self.scale(inputs))))
 
-    def _pieces(self, rows: Rows) -> Iterator[Tensor]:
+    def _inputs(self, rows: Rows) -> Iterator[Tensor]:
+        """The input tensor, in chunks of rows."""
         width = max(_READOUT_WIDTH, self.schema.width)
         for table in _tables(rows):
-            views = self.schema.cells(table).values()
-            for piece in chunks(len(table), width):
-                cells = torch.cat([cell_tensor(view[piece]) for view in views], 1)
+            views = self.schema.encode(table).values()
+            for chunk in chunks(len(table), width):
+                inputs = torch.cat([input_tensor(view[chunk]) for view in views], 1)
                 if not any(view.is_checklist for view in self.schema.views):
-                    require_a_view(~cells.isnan().all(1).numpy(), table, piece.start)
-                yield cells
+                    require_a_view(~inputs.isnan().all(1).numpy(), table, chunk.start)
+                yield inputs
 
 
 def _tables(rows: Rows) -> Iterator[Table]:
-    """An array may be mapped from a file that is larger than memory."""
+    """An array comes in chunks, since it may be mapped from a file larger than memory."""
     if not isinstance(rows, np.ndarray) or rows.ndim != 2:
         yield as_table(rows)
         return
-    for piece in chunks(*rows.shape):
-        yield replace(as_table(rows[piece]), row_numbers=range(len(rows))[piece])
+    for chunk in chunks(*rows.shape):
+        yield replace(as_table(rows[chunk]), row_numbers=range(len(rows))[chunk])
 
 
 def _indexed_like(rows: Rows, frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """The torch side of an encoder: a stack of RBMs for each view, a decoder and a read-out."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any, Literal, Self
 
@@ -8,10 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rbm.core.rbm import Stack
-from lightning_rbm.core.units import Categorical, Mixed, Units
-from lightning_rbm.encoder.activity import Activity
-from lightning_rbm.encoder.unit_types import UnitLookup, import_units, stored_units
-from lightning_rbm.errors import require
+from lightning_rbm.core.smooth import Arcsinh, SmoothUnits, Softplus
+from lightning_rbm.core.units import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Independent,
+    Mixed,
+    Poisson,
+    Units,
+)
+from lightning_rbm.errors import InputError, require, require_choice
+from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.nn.activations import Activations
 from lightning_rbm.readouts import READOUTS, Decoder, Readout
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema, View
@@ -21,8 +32,54 @@ Width = int | Literal["input"]
 
 MAX_WEIGHTS = 500_000_000
 
+# The bundled unit types, by the names that recipes and stored encoders give them.
+UNIT_TYPES: dict[str, type[Independent]] = {
+    "bernoulli": Bernoulli,
+    "gaussian": Gaussian,
+    "poisson": Poisson,
+    "softplus": Softplus,
+    "arcsinh": Arcsinh,
+}
+
+
+def check_unit_name(argument: str, name: str, *others: str) -> None:
+    """Refuse a `name` for `argument` that is no unit type, class path, or one of `others`."""
+    if "." not in name:
+        require_choice(argument, name, [*others, *UNIT_TYPES])
+
+
+def import_units(name: str) -> type[Independent]:
+    """Return the bundled unit type of this `name`, or import a user's by its class path."""
+    if name in UNIT_TYPES:
+        return UNIT_TYPES[name]
+    try:
+        found = pkgutil.resolve_name(name)
+        is_units = isinstance(found, type) and issubclass(found, Independent)
+        require(is_units, "it is not a subclass of SmoothUnits or Independent")
+        if inspect.isabstract(found):
+            raise InputError(f"it does not define {', '.join(sorted(found.__abstractmethods__))}")
+        found(1)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"The unit type {name!r} cannot be used: {error}.") from error
+    return found
+
 
 class Network(nn.Module):
+    """The part of an `Encoder` that works on tensors.
+
+    Args:
+        schema: The fitted columns and views.
+        hidden_sizes: Each layer's width, from the bottom up, or "input" for the view's own.
+        hidden_units: The name or class path of the hidden layers' unit type.
+        units: Returns the unit type of a name.
+
+    Attributes:
+        stacks: The RBMs of each view.
+        widths: For each view, the width of each layer from the visible one up.
+        decoder: Maps hidden means back to visible values. It is fitted after training.
+        readout: The clusters or classification heads. It is fitted after training.
+    """
+
     decoder: Decoder | None
     readout: Readout | None
 
@@ -31,7 +88,7 @@ class Network(nn.Module):
         schema: Schema,
         hidden_sizes: Sequence[Width],
         hidden_units: str,
-        units: UnitLookup = import_units,
+        units: Callable[[str], type[Independent]] = import_units,
     ) -> None:
         super().__init__()
         self.schema = schema
@@ -43,115 +100,165 @@ class Network(nn.Module):
             for view in schema.views
         ]
         _check_widths(self.widths)
+        names = {hidden_units, *(number.unit for view in schema.views for number in view.numbers)}
+        types = {name: units(name) for name in sorted(names)}
+        self._custom_units = {name: class_path(t) for name, t in types.items() if _needs_code(t)}
         self.stacks = nn.ModuleList(
-            Stack.build(_visible_units(view, units), units(hidden_units), sizes[1:])
+            Stack.build(_visible_units(view, types), types[hidden_units], sizes[1:])
             for view, sizes in zip(schema.views, self.widths, strict=True)
         )
         self.decoder = self.readout = None
 
     @property
     def views(self) -> dict[str, Stack]:
+        """Each view's stack of RBMs, by the view's name."""
         return dict(zip(self.scalers, self.stacks, strict=True))  # type: ignore[arg-type]
 
     @property
     def n_codes(self) -> int:
+        """The number of values in a row's code."""
         return self.widths[0][-1]
 
     @property
     def device(self) -> torch.device:
+        """The device of the weights."""
         return next(self.parameters()).device
 
-    def forward(self, cells: Tensor) -> Tensor:
-        """The codes, with gradients, of rows as `Encoder.cells` gives them."""
-        return self.activity(*self.scale(cells)).codes
+    @property
+    def custom_classes(self) -> list[str]:
+        """The paths of the user's classes whose modules must be imported before loading."""
+        paths = {*self.schema.custom_classes, *self._custom_units.values()}
+        if self.readout is not None and type(self.readout) not in READOUTS.values():
+            paths.add(class_path(type(self.readout)))
+        return sorted(paths)
 
-    def by_view(self, cells: Tensor) -> Sequence[Tensor]:
-        return cells.split(
-            [len(view.numbers) + len(view.categories) for view in self.schema.views], 1
-        )
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Return the codes, with gradients, of `inputs` as `Encoder.cells` gives them."""
+        return self.activations(*self.scale(inputs)).codes
 
-    def scale(self, cells: Tensor, *, clip: bool = True) -> tuple[dict[str, Tensor], Tensor]:
-        """Each view's visible values, and which views each row has."""
-        scaled = {
-            name: scaler(part.double(), clip=clip)
-            for (name, scaler), part in zip(self.scalers.items(), self.by_view(cells), strict=True)
-        }
+    def split_views(self, inputs: Tensor) -> Sequence[Tensor]:
+        """Return each view's columns of `inputs`."""
+        return inputs.split([len(view.features) for view in self.schema.views], 1)
+
+    def scale(self, inputs: Tensor, *, clip: bool = True) -> tuple[dict[str, Tensor], Tensor]:
+        """Return each view's visible values, and a mask (views, rows) of the views present.
+
+        Args:
+            inputs: Unscaled features, with NaN for a missing value.
+            clip: If False, only binary units are clipped to their training range.
+        """
+        views = zip(self.scalers.items(), self.split_views(inputs), strict=True)
+        scaled = {name: scaler(part.double(), clip=clip) for (name, scaler), part in views}
         present = torch.stack([has for _, has in scaled.values()])
         return {name: values for name, (values, _) in scaled.items()}, present
 
-    def activity(self, visible: Mapping[str, Tensor], present: Tensor) -> Activity:
-        levels = []
+    def activations(self, visible: Mapping[str, Tensor], present: Tensor) -> Activations:
+        """Run every layer on each view's `visible` values. `present` is as `scale` returns it."""
+        layers = []
         for name, stack in self.views.items():
-            levels.append([visible[name].to(stack.layers[0].weight)])
+            layers.append([visible[name].to(stack.layers[0].weight)])
             for layer in stack.layers:
-                levels[-1].append(layer(levels[-1][-1]))
-        return Activity(levels, present.to(self.device))
+                layers[-1].append(layer(layers[-1][-1]))
+        return Activations(layers, present.to(self.device))
 
-    def completed(self, activity: Activity) -> Activity:
-        """The same, with the levels of absent views made from the decoder's guess at them."""
+    def fill_views(self, activations: Activations) -> Activations:
+        """Return `activations` with the layers of missing views decoded from the other views."""
         if self.decoder is None or len(self.stacks) == 1:
-            return activity
-        if not torch.compiler.is_exporting() and activity.present.all():
-            return activity
-        visible = dict(zip(self.views, self.decoder.fill_views(activity), strict=True))
-        return self.activity(visible, activity.present)
+            return activations
+        if not torch.compiler.is_exporting() and activations.present.all():
+            return activations
+        visible = dict(zip(self.views, self.decoder.fill_views(activations), strict=True))
+        return self.activations(visible, activations.present)
 
-    fill_views = completed
+    activity, completed = activations, fill_views  # TRANSITIONAL
 
-    def probabilities(self, activity: Activity) -> Tensor:
-        assert self.readout is not None
-        return self.readout(self.completed(activity) if self.readout.needs_all_views else activity)
+    def probabilities(self, activations: Activations) -> Tensor:
+        """Return the read-out's probabilities (rows, classes) for `activations`."""
+        readout = self._require_readout()
+        return readout(self.fill_views(activations) if readout.needs_all_views else activations)
 
     def describe(self) -> dict[str, Any]:
-        """All but the tensors, as plain values."""
+        """Return all but the tensors, as values that JSON can store."""
+        readout = None
+        if self.readout is not None:
+            cls = type(self.readout)
+            kind = cls.kind if cls in READOUTS.values() else class_path(cls)
+            readout = {"kind": kind, "classes": self.readout.classes}
         return {
             "hidden_sizes": self.hidden_sizes,
             "hidden_units": self.hidden_units,
             "decoder": self.decoder is not None,
-            "readout": self.readout
-            and {"kind": self.readout.kind, "classes": self.readout.classes},
+            "readout": readout,
             "schema": self.schema.to_dict(),
-        }
+        } | ({"custom_units": self._custom_units} if self._custom_units else {})
 
     @classmethod
     def restore(cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        """The inverse of `describe` and `state_dict`."""
+        """Rebuild a network without importing anything.
+
+        Args:
+            description: What `describe` returned.
+            tensors: What `state_dict` returned.
+        """
+
+        def units(name: str) -> type[Independent]:
+            if path := description.get("custom_units", {}).get(name):
+                return resolve_class(path, Independent)  # type: ignore[type-abstract]
+            # A user's smooth activation is a table among the tensors.
+            return UNIT_TYPES.get(name, SmoothUnits)
+
         schema = Schema.from_dict(description["schema"])
-        network = cls(
-            schema, description["hidden_sizes"], description["hidden_units"], stored_units
-        )
+        network = cls(schema, description["hidden_sizes"], description["hidden_units"], units)
         if description["decoder"]:
             network.decoder = Decoder(network.widths)
-        if readout := description["readout"]:
-            state = with_prefix(tensors, "readout.")
-            network.readout = READOUTS[readout["kind"]](readout["classes"], **state)
+        if stored := description["readout"]:
+            kind = stored["kind"]
+            readout = READOUTS.get(kind) or resolve_class(kind, Readout)  # type: ignore[type-abstract]
+            try:
+                network.readout = readout(stored["classes"], **with_prefix(tensors, "readout."))
+            except (TypeError, KeyError) as error:
+                raise InputError(
+                    f"The read-out {kind!r} cannot be rebuilt from its classes and named tensors, "
+                    f"which is all that is stored of it: {error}"
+                ) from error
         network.load_state_dict(tensors)
-        return network.float()  # The read-out has the type that it was saved in.
+        return network.float()  # The read-out has the dtype that it was saved in.
+
+    def _require_readout(self) -> Readout:
+        if self.readout is None:
+            raise InputError("This encoder has no clusters or heads, so it gives only codes.")
+        return self.readout
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The part of a state dict that belongs to one submodule."""
+    """Return those of a state dict's `tensors` whose names have `prefix`, without it."""
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _needs_code(units: type[Independent]) -> bool:
+    """Whether a unit type is neither bundled nor wholly described by its stored activation."""
+    methods = (*Units.__abstractmethods__, "base_energy", "discrete")
+    return units not in UNIT_TYPES.values() and any(
+        getattr(units, name) is not getattr(SmoothUnits, name) for name in methods
+    )
 
 
 def _check_widths(views: Sequence[Sequence[int]]) -> None:
     require(
         len({widths[-1] for widths in views}) == 1,
-        "The views' top layers must be equally wide. End --model.hidden_sizes with a number.",
+        "The views' top layers must be equally wide. End `hidden_sizes` with a number.",
     )
     weights = sum(below * above for widths in views for below, above in pairwise(widths))
     require(
         weights <= MAX_WEIGHTS,
         f"The model would have {weights:,} weights, and {MAX_WEIGHTS:,} is the limit. "
-        "Lower --model.hidden_sizes.",
+        "Lower `hidden_sizes`.",
     )
 
 
-def _visible_units(view: View, units: UnitLookup) -> Units:
-    parts: list[Units] = [
-        units(unit)(len(list(columns)))
-        for unit, columns in groupby(view.numbers, key=lambda column: column.unit)
-    ]
+def _visible_units(view: View, types: Mapping[str, type[Independent]]) -> Units:
+    runs = groupby(view.numbers, key=lambda number: number.unit)
+    parts: list[Units] = [types[unit](len(list(numbers))) for unit, numbers in runs]
     if view.categories:
         parts.append(Categorical([len(column.categories) for column in view.categories]))
     return parts[0] if len(parts) == 1 else Mixed(parts)

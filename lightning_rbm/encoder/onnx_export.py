@@ -1,4 +1,4 @@
-"""An encoder as one ONNX graph, from raw cells to predictions."""
+"""An encoder as one ONNX graph, from raw values to predictions."""
 
 import json
 import logging
@@ -13,23 +13,28 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.schema.cells import as_number
-from lightning_rbm.schema.schema import CategoryColumn, Schema
+from lightning_rbm.io.values import as_number
+from lightning_rbm.schema import Category, Schema
 
 
 def to_onnx(encoder: Encoder) -> onnx.ModelProto:
-    """The inputs are `numbers` (float64) and `categories` (text), where the model has such columns.
+    """Export an encoder with its preprocessing.
 
-    The metadata lists their columns, in order, and the classes. A gap is NaN or empty text. The
-    outputs are `codes` and, if there is a read-out, `probabilities` and `prediction`.
+    The graph's inputs are `numbers` (float64) and `categories` (text), where the model has such
+    columns. A missing value is NaN or empty text. Its outputs are `codes` and, if there is a
+    read-out, `probabilities` and `prediction`. The metadata lists each input's columns, in order,
+    and the classes. The code of a custom column type is not exported: `numbers` takes its features.
+
+    Args:
+        encoder: The trained model.
     """
     schema = encoder.schema
     outputs = ["codes", "probabilities"][: 1 + (encoder.readout is not None)]
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Outputs(encoder).eval(),
-            (torch.zeros(3, len(schema.columns), dtype=torch.float64),),
-            input_names=["cells"],
+            (torch.zeros(3, len(schema.features), dtype=torch.float64),),
+            input_names=["features"],
             output_names=outputs,
             dynamic_shapes=({0: "rows"},),
             dynamo=True,
@@ -38,7 +43,7 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
     assert program is not None
     model = program.model_proto
     for node in model.graph.node:
-        del node.metadata_props[:]  # Stack traces, with this machine's paths.
+        del node.metadata_props[:]  # Stack traces, with local paths.
 
     metadata = _add_inputs(model.graph, schema)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
@@ -55,20 +60,20 @@ class _Outputs(nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, cells: Tensor) -> list[Tensor]:
-        activity = self.encoder.activity(*self.encoder.scale(cells))
-        outputs = [activity.codes]
+    def forward(self, features: Tensor) -> list[Tensor]:
+        activations = self.encoder.activations(*self.encoder.scale(features))
+        outputs = [activations.codes]
         if self.encoder.readout is not None:
-            outputs.append(self.encoder.probabilities(activity))
-        # A graph cannot refuse a row that has no view, so it gives that row no numbers.
-        return [output.where(activity.present.any(0)[:, None], torch.nan) for output in outputs]
+            outputs.append(self.encoder.probabilities(activations))
+        # A graph cannot refuse a row that has no view, so it returns NaN for it.
+        return [output.where(activations.present.any(0)[:, None], torch.nan) for output in outputs]
 
 
 def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, list]:
-    """Look up the categories and gather the `cells` that the exported part starts from."""
+    """Look up the categories and gather the tensor that the exported part starts from."""
     by_name = {column.name: column for view in schema.views for column in view.categories}
-    numbers = [name for name in schema.columns if name not in by_name]
-    categories = [name for name in schema.columns if name in by_name]
+    numbers = [name for name in schema.features if name not in by_name]
+    categories = [name for name in schema.features if name in by_name]
     nodes, parts = [], ["numbers"] * bool(numbers)
     for index, name in enumerate(categories):
         spellings, part = _spellings(by_name[name]), f"category_{index}"
@@ -88,11 +93,11 @@ def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, list]:
         ]
         parts.append(part)
     position = {name: index for index, name in enumerate(numbers + categories)}
-    order = np.array([position[name] for view in schema.views for name in view.columns])
-    graph.initializer.append(numpy_helper.from_array(order, "cell_order"))
+    order = np.array([position[name] for view in schema.views for name in view.features])
+    graph.initializer.append(numpy_helper.from_array(order, "feature_order"))
     nodes += [
-        helper.make_node("Concat", parts, ["given_cells"], axis=1),
-        helper.make_node("Gather", ["given_cells", "cell_order"], ["cells"], axis=1),
+        helper.make_node("Concat", parts, ["given_features"], axis=1),
+        helper.make_node("Gather", ["given_features", "feature_order"], ["features"], axis=1),
         *graph.node,
     ]
     del graph.node[:], graph.input[:]
@@ -107,7 +112,7 @@ def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, list]:
     return {"numbers": numbers, "categories": categories}
 
 
-def _spellings(column: CategoryColumn) -> dict[str, int]:
+def _spellings(column: Category) -> dict[str, int]:
     """ONNX compares text exactly, so the usual spellings of each category are listed."""
     spellings: dict[str, int] = {}
     for position, word in enumerate(column.categories):
@@ -122,9 +127,9 @@ def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray) -> None:
     names = numpy_helper.from_array(classes, "classes")
     graph.initializer.append(names)
     graph.node.append(
-        helper.make_node("ArgMax", ["probabilities"], ["likeliest"], axis=1, keepdims=0)
+        helper.make_node("ArgMax", ["probabilities"], ["most_probable"], axis=1, keepdims=0)
     )
-    graph.node.append(helper.make_node("Gather", ["classes", "likeliest"], ["prediction"]))
+    graph.node.append(helper.make_node("Gather", ["classes", "most_probable"], ["prediction"]))
     graph.output.append(helper.make_tensor_value_info("prediction", names.data_type, ["rows"]))
 
 

@@ -13,13 +13,25 @@ from torch import Tensor
 from lightning_rbm.errors import InputError, require
 
 FORMAT = 1
+# Format 1 with class paths in it. Releases that cannot resolve them refuse it by its number.
+CUSTOM_FORMAT = 2
 DESCRIPTION = "encoder.json"
 WEIGHTS = "weights.safetensors"
 
 
-def write(folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+def write(
+    folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor], *, custom: bool
+) -> None:
+    """Write an encoder's two files, with a checksum of both.
+
+    Args:
+        folder: Where to write.
+        description: All but the tensors, as values that JSON can store.
+        tensors: The state dict.
+        custom: Whether the description names a user's class.
+    """
     weights = safetensors.torch.save({name: t.cpu().clone() for name, t in tensors.items()})
-    stored = {"format": FORMAT, **description}
+    stored = {"format": CUSTOM_FORMAT if custom else FORMAT, **description}
     stored["sha256"] = _digest(stored, weights)
     folder.mkdir(parents=True, exist_ok=True)
     # Both files are written in full before either takes the place of an older one.
@@ -31,12 +43,13 @@ def write(folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Te
 
 
 def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return the description and the tensors in `folder`, after checking them."""
     for name in (DESCRIPTION, WEIGHTS):
         require((folder / name).is_file(), f"{folder} is not a saved encoder: it has no {name}.")
     damaged = f"The encoder in {folder} is cut short or altered. Copy it again from its source."
     try:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
-        require_known_format(stored["format"], FORMAT, f"The encoder in {folder}")
+        require_known_format(stored["format"], CUSTOM_FORMAT, f"The encoder in {folder}")
         digest = stored.pop("sha256")
     except InputError:
         raise
@@ -48,6 +61,7 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def require_known_format(found: int, known: int, what: str) -> None:
+    """Refuse a file, which `what` names, if its format `found` is newer than `known`."""
     require(
         found <= known,
         f"{what} has format {found}, and this release reads up to {known}. Upgrade lightning-rbm.",

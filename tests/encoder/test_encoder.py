@@ -26,8 +26,8 @@ def test_the_outputs_agree(encoder, shop):
 
 
 def test_columns_are_matched_by_name(encoder, shop):
-    muddled = shop.iloc[:, ::-1].rename(columns=str.upper).drop(columns=["LABEL", "COUNTRY"])
-    np.testing.assert_array_equal(encoder.transform(muddled), encoder.transform(shop))
+    reordered = shop.iloc[:, ::-1].rename(columns=str.upper).drop(columns=["LABEL", "COUNTRY"])
+    np.testing.assert_array_equal(encoder.transform(reordered), encoder.transform(shop))
     with pytest.raises(InputError, match="lack the column 'visits'"):
         encoder.transform(shop.drop(columns="visits"))
 
@@ -70,7 +70,7 @@ def test_bad_rows_are_named(encoder, shop):
         encoder.predict(shop)
 
 
-def test_a_wild_new_value_gives_finite_outputs(encoder, shop):
+def test_an_extreme_new_value_gives_finite_outputs(encoder, shop):
     assert np.isfinite(encoder.predict_proba(shop.assign(spend=1e306, visits=-1e306))).all()
 
 

@@ -36,7 +36,7 @@ def test_reconstructions_are_in_the_original_units(encoder, shop):
 
 
 @pytest.mark.parametrize("blanked", [["spend"], ["spend", "visits"], ["age", "region"]], ids=str)
-def test_impute_fills_gaps_and_whole_views_and_keeps_the_rest(encoder, shop, blanked):
+def test_impute_fills_missing_values_and_whole_views_and_keeps_the_rest(encoder, shop, blanked):
     shop = shop.dropna()
     filled = encoder.impute(shop.assign(**dict.fromkeys(blanked)))
     kept = [name for name in COLUMNS if name not in blanked]
@@ -55,14 +55,14 @@ def test_samples_are_rows_that_the_model_can_read(encoder, shop):
     assert rows.equals(encoder.sample(200, seed=0))
 
 
-def test_an_odd_row_scores_low(encoder, shop):
-    odd = shop[:1].assign(spend=5000, member=1, age=0, visits=99, region="Île")
+def test_an_outlier_scores_low(encoder, shop):
+    outlier = shop[:1].assign(spend=5000, member=1, age=0, visits=99, region="Île")
     if encoder.schema.views[0].scaling == "minmax":
-        # Binary units are held to their range, so only an unlikely pattern is odd to them.
-        assert encoder.score_samples(odd)[0] < np.median(encoder.score_samples(shop))
+        # Binary units are held to their range, so only an unlikely pattern is an outlier to them.
+        assert encoder.score_samples(outlier)[0] < np.median(encoder.score_samples(shop))
     else:
-        assert encoder.score_samples(odd)[0] < encoder.score_samples(shop).min()
-    assert np.isfinite(encoder.log_likelihood(odd)).all()
+        assert encoder.score_samples(outlier)[0] < encoder.score_samples(shop).min()
+    assert np.isfinite(encoder.log_likelihood(outlier)).all()
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_plain_rbm_for_each_view_is_sampled(shop, shop_views):
     assert (samples[NUMBERS].std() > 0).all()
 
 
-def test_chains_that_run_away_give_typical_rows_or_a_message(fit, shop):
+def test_diverging_chains_fall_back_on_the_mixture_or_are_refused(fit, shop):
     model = McrGRBM(3, epochs=2, hidden_sizes=[8], hidden_units="softplus", seed=0)
     encoder = fit(model, shop[NUMBERS]).encoder
     encoder.views["all"].layers[0].weight.data.fill_(2)

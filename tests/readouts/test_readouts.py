@@ -1,0 +1,158 @@
+"""Each read-out's `fit`, on plain tensors."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score
+
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.readouts import Clusters, Decoder, MixedHeads, ViewHeads
+from lightning_rbm.readouts.graph_cut import agglomerate, normalised_cut, refine
+from lightning_rbm.readouts.solvers import LINEAR_PENALTIES, DensePath
+
+CLASSES = ["a", "b", "c"]
+# Sorted, so that a fit that lost track of its shuffle would fail.
+LABELS = torch.arange(150) // 50
+
+
+def blobs(noise=(0.1, 0.1), seed=0):
+    """Three classes, with a view for each level of noise."""
+    generator = torch.Generator().manual_seed(seed)
+    visible = [torch.eye(3)[LABELS] + s * torch.randn(150, 3, generator=generator) for s in noise]
+    present = torch.ones(len(noise), 150, dtype=torch.bool)
+    return Activations([[v, (4 * v - 2).sigmoid()] for v in visible], present)
+
+
+def accuracy(probabilities, labels=LABELS):
+    return float((probabilities.argmax(1) == labels).float().mean())
+
+
+def fit_clusters(codes, *args, **options):
+    activations = Activations.from_codes(torch.from_numpy(codes))
+    return Clusters.fit(activations, *args, **options).assign(activations.codes)
+
+
+def test_only_fitting_needs_scikit_learn():
+    code = "import sys, lightning_rbm.encoder.encoder; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "lightning_rbm.readouts.heads" in imported
+    assert not {"sklearn", "lightning"} & set(imported)
+
+
+@pytest.mark.parametrize("method", ["graph", "kmeans", "spectral"])
+def test_clusters_are_counted_and_numbered_from_the_largest(method):
+    rows = torch.cat([torch.arange(30), torch.arange(50, 100), torch.arange(110, 150)])
+    clusters = Clusters.fit(blobs().take(rows), method=method)
+    assert max(clusters.count_scores, key=clusters.count_scores.get) == 3
+    assert accuracy(clusters(blobs(seed=1)), torch.tensor([2, 0, 1])[LABELS]) == 1
+
+
+def test_the_input_decides_between_equally_good_cuts():
+    group = np.arange(400) % 4
+    codes = np.eye(4)[group] + np.random.default_rng(0).normal(0, 0.01, (400, 4))
+    for side in (group // 2, group % 2, (group == 1) | (group == 2)):
+        found = fit_clusters(codes, 2, inputs=5.0 * side[:, None] + codes)
+        assert adjusted_rand_score(side, found) == 1
+
+
+def test_connected_components_are_the_clusters_unless_one_is_tiny():
+    side = np.arange(400) % 2
+    codes = np.eye(2)[side] + np.random.default_rng(0).normal(0, 0.05, (400, 2))
+    half, few = np.arange(400) < 200, np.arange(400) < 12
+    assert adjusted_rand_score(half, fit_clusters(codes, 2, components=half)) == 1
+    assert adjusted_rand_score(side, fit_clusters(codes, 2, components=few)) == 1
+
+
+@pytest.mark.parametrize("n_clusters", [1, 2, 4, "auto"])
+@pytest.mark.parametrize("method", ["graph", "kmeans", "spectral"])
+def test_clusters_of_very_few_rows(n_clusters, method):
+    found = fit_clusters(np.array([[0.0], [0.1], [0.9], [1.0]]), n_clusters, method=method)
+    assert len(found.unique()) == (2 if n_clusters == "auto" else n_clusters)
+
+
+def test_agglomerating_and_refining_find_the_best_cut():
+    groups = np.repeat([0, 1, 2], [5, 3, 2])
+    affinity = np.where(groups[:, None] == groups, 1.0, 0.01)
+    assert agglomerate(affinity, [3, 2])[3].tolist() == groups.tolist()
+    found = refine(affinity, np.array([0, 0, 1, 2, 0, 1, 1, 0, 2, 2]))
+    assert found.tolist() == groups.tolist()
+    cuts = (
+        affinity[groups == g][:, groups != g].sum() / affinity[groups == g].sum() for g in range(3)
+    )
+    assert normalised_cut(affinity, found) == pytest.approx(sum(cuts))
+
+
+@pytest.mark.parametrize("cls", [ViewHeads, MixedHeads])
+def test_heads_skip_unlabelled_rows_and_report_held_out_predictions(cls):
+    heads = cls.fit(blobs(), LABELS.where(torch.arange(150) % 2 == 0, -1), CLASSES)
+    assert accuracy(heads(blobs(seed=1))) == 1
+    assert len(heads.held_out[1]) == 75
+    assert accuracy(*heads.held_out) == 1
+
+
+def test_view_shares_are_fitted_on_validation_rows_or_given():
+    validation = blobs((0.1, 5.0), seed=1), LABELS
+    heads = ViewHeads.fit(blobs(), LABELS, CLASSES, validation=validation)
+    assert heads.shares[0] > 0.8
+    assert heads.held_out is None
+    assert ViewHeads.fit(blobs(), LABELS, CLASSES, shares=[1, 3]).shares.tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("labelled", "options", "names"),
+    [
+        (1, {}, ["linear", "kernel"]),
+        (1, {"semi_supervised": True}, ["linear", "kernel", "code"]),
+        (1, {"heads": "kernel"}, ["kernel"]),
+        (2, {}, ["linear", "kernel", "code"]),
+        (50, {}, ["code"]),
+    ],
+)
+def test_the_mixture_has_the_heads_that_suit_the_labels(labelled, options, names):
+    labels = LABELS.where(torch.arange(150) % labelled == 0, -1)
+    heads = MixedHeads.fit(blobs(), labels, CLASSES, **options)
+    assert list(heads.heads) == names
+    assert accuracy(heads(blobs(seed=1))) == 1
+
+
+def test_sparse_rows_give_the_same_linear_head():
+    rows = blobs((0.7,))
+    dense = MixedHeads.fit(rows, LABELS, CLASSES, heads="linear")
+    values = sparse.csr_array((rows.layers[0][0] - 2).numpy()), torch.full((3,), 2.0)
+    hidden = Activations.cat([rows], visible=False)
+    heads = MixedHeads.fit(hidden, LABELS, CLASSES, heads="linear", sparse=values)
+    torch.testing.assert_close(heads(rows), dense(rows), atol=0.01, rtol=0)
+
+
+def test_the_linear_head_is_a_logistic_regression():
+    rows = blobs((0.7,))
+    path = DensePath("linear", rows, torch.ones(3), steps=50)
+    heads = path.fit(torch.arange(150), torch.eye(3)[LABELS])
+    for penalty, head in zip(LINEAR_PENALTIES, heads, strict=True):
+        features = head.features(rows.layers[0][0]).double()
+        reference = LogisticRegression(C=1 / penalty, tol=1e-8).fit(features, LABELS)
+        np.testing.assert_allclose(head.weight, reference.coef_.T, atol=0.02)
+
+
+def test_the_decoder_recovers_a_missing_view_whatever_is_under_its_mask():
+    decoder = Decoder.fit(lambda: [blobs()])
+    new = blobs(seed=1)
+    truth = new.layers[1][0]
+    new.layers[1] = [torch.full_like(layer, 9) for layer in new.layers[1]]
+    new.present[1] = False
+    kept, filled = decoder.fill_views(new)
+    assert torch.equal(kept, new.layers[0][0])
+    assert (filled - truth).square().mean() < 0.15 * truth.var()
+
+
+def test_the_decoder_does_not_depend_on_the_chunks():
+    whole = Decoder.fit(lambda: [blobs()])
+    chunked = Decoder.fit(lambda: map(blobs().take, torch.arange(150).split(40)))
+    torch.testing.assert_close(chunked.state_dict(), whole.state_dict())
+    mean = torch.cat([view[0] for view in blobs().layers], 1).mean(0)
+    torch.testing.assert_close(whole.mixture.shares @ whole.mixture.means, mean)
