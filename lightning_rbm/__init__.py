@@ -4,31 +4,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_rbm.core.smooth import SmoothUnits
+    from lightning_rbm.data.dataset import Batch
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.encoder.encoder import Encoder
     from lightning_rbm.errors import CollapseWarning, InputError, TrainingError
     from lightning_rbm.estimators import MCAEClusterer, PCRBMClassifier, RBMTransformer
-    from lightning_rbm.models.mcae import MCAE, McrGRBM, McrRBM
-    from lightning_rbm.models.pcrbm import PCRBM, ExpPCRBM
+    from lightning_rbm.models import MCAE, PCRBM, ExpPCRBM, McrGRBM, McrRBM
+    from lightning_rbm.nn.activations import Activations
+    from lightning_rbm.nn.smooth import SmoothUnits
+    from lightning_rbm.nn.units import Independent
+    from lightning_rbm.readouts.base import Readout
+    from lightning_rbm.schema.column_types import ColumnType
     from lightning_rbm.tracking.loading import load
     from lightning_rbm.tracking.registry import register
+    from lightning_rbm.training.module import RBMModule
+    from lightning_rbm.training.result import FitResult
 
 __version__ = "0.1.0"
 
 __all__ = [
     "MCAE",
     "PCRBM",
+    "Activations",
+    "Batch",
     "CollapseWarning",
+    "ColumnType",
     "Encoder",
     "ExpPCRBM",
+    "FitResult",
+    "Independent",
     "InputError",
     "MCAEClusterer",
     "McrGRBM",
     "McrRBM",
     "PCRBMClassifier",
     "RBMDataModule",
+    "RBMModule",
     "RBMTransformer",
+    "Readout",
     "SmoothUnits",
     "TrainingError",
     "load",
@@ -37,19 +50,26 @@ __all__ = [
 
 # Names are imported on first use, so that loading an encoder never imports Lightning.
 _HOMES = {
+    "Activations": "nn.activations",
+    "Batch": "data.dataset",
+    "ColumnType": "schema.column_types",
     "CollapseWarning": "errors",
     "Encoder": "encoder.encoder",
-    "ExpPCRBM": "models.pcrbm",
+    "ExpPCRBM": "models",
+    "FitResult": "training.result",
+    "Independent": "nn.units",
     "InputError": "errors",
-    "MCAE": "models.mcae",
+    "MCAE": "models",
     "MCAEClusterer": "estimators",
-    "McrGRBM": "models.mcae",
-    "McrRBM": "models.mcae",
-    "PCRBM": "models.pcrbm",
+    "McrGRBM": "models",
+    "McrRBM": "models",
+    "PCRBM": "models",
     "PCRBMClassifier": "estimators",
     "RBMDataModule": "data.module",
+    "RBMModule": "training.module",
     "RBMTransformer": "estimators",
-    "SmoothUnits": "core.smooth",
+    "Readout": "readouts.base",
+    "SmoothUnits": "nn.smooth",
     "TrainingError": "errors",
     "load": "tracking.loading",
     "register": "tracking.registry",

@@ -1,7 +1,9 @@
 """scikit-learn estimators over the same modules. They write no file and open no run."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,21 +16,24 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
-from lightning_rbm.errors import require
-from lightning_rbm.models.base import RBMModule
-from lightning_rbm.models.mcae import MCAE
-from lightning_rbm.models.pcrbm import ExpPCRBM
-from lightning_rbm.models.plain import PlainRBM
-from lightning_rbm.models.quiet import fit_quietly
-from lightning_rbm.schema.table import Rows
+from lightning_rbm.errors import InputError, TrainingError, rename_arguments, require
+from lightning_rbm.io.table import Rows
+from lightning_rbm.models import MCAE, ExpPCRBM
+from lightning_rbm.schema.fitting import keep_constant_columns
+from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.trainer import fit_quietly
 
 Options = Mapping[str, Any] | None
 RandomState = int | np.random.RandomState | None
 
-_BURST = 25
-
 
 class _EncoderEstimator(TransformerMixin, BaseEstimator):
+    # What the estimator calls the arguments that the model's messages name.
+    _names: ClassVar[dict[str, str]] = {
+        "epochs": "max_epochs",
+        "model.seed": "random_state",
+        "label": "y",
+    }
     encoder_: Encoder
     max_epochs: int | None
     model_options: Options
@@ -37,11 +42,12 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
     verbose: bool
 
     def transform(self, X: Rows) -> np.ndarray:
-        """The codes, in float32."""
+        """Return the float32 codes of the rows `X`."""
         rows = self._rows(X)
         return self.encoder_.transform(rows)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """Return the codes' names. `input_features`, if given, must be the training columns."""
         check_is_fitted(self)
         _check_feature_names_in(self, input_features)
         return np.array([f"code_{n + 1}" for n in range(self.encoder_.n_codes)], dtype=object)
@@ -83,24 +89,40 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
         set_here = {name: value for name, value in given.items() if value is not None}
         return set_here | dict(self.model_options or {})
 
+    @contextmanager
+    def _own_argument_names(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, TrainingError) as error:
+            error.args = (rename_arguments(str(error), self._names),)
+            raise
+
     def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
         module = RBMDataModule(rows, **data | dict(self.data_options or {}))
-        module.burst = 1 if self.verbose else _BURST  # The progress bar counts turns.
         fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
         self.encoder_ = model.encoder
 
 
 class MCAEClusterer(ClusterMixin, _EncoderEstimator):
-    """The `cluster` recipe.
+    """Clusters rows with `MCAE`, as the `cluster` recipe does.
+
+    Attributes:
+        labels_: Each training row's cluster, or -1 if it has no value at all.
+        n_clusters_: The number of clusters.
+        profiles_: Each cluster's size, and the columns that set it apart.
+        encoder_: The trained `Encoder`.
 
     Args:
         n_clusters: How many clusters, or "auto" to choose from the data.
-        views: Columns by view, as on the command line. An array's columns are 1..n.
-        hidden_sizes: The layers' widths.
-        readout: How clusters are read from the codes.
-        max_epochs: The length of training.
-        model_options: Other arguments of `MCAE`.
+        views: For each view's name, its columns: names, globs and first..last ranges. An array's
+            columns are 1..n. By default all columns make one view.
+        hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
+        readout: How the codes are clustered: "graph" (the default), "kmeans" or "spectral".
+        max_epochs: The epochs of training. By default 20.
+        model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
     """
 
     def __init__(
@@ -127,34 +149,41 @@ class MCAEClusterer(ClusterMixin, _EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: object = None) -> Self:
-        """`y` is ignored."""
+        """Train on the rows `X` and cluster them. `y` is ignored."""
         rows = self._rows(X, reset=True, at_least=2)
         arguments = self._arguments(hidden_sizes=self.hidden_sizes, readout=self.readout)
-        model = MCAE(self.n_clusters, **arguments)
-        self._train(model, rows, views=self.views)
-        # A row with no value at all is in no cluster.
+        with self._own_argument_names():
+            model = MCAE(self.n_clusters, **arguments)
+            self._train(model, rows, views=self.views)
         self.labels_ = np.full(rows.shape[0], -1)
-        trained_on = model.data.split.train
-        self.labels_[trained_on] = model.clusters(trained_on)
+        self.labels_[model.data.usable_rows] = model.clusters(model.data.usable_rows)
         self.n_clusters_ = len(self.encoder_.classes)
         self.profiles_ = model.profiles()
         return self
 
     def predict(self, X: Rows) -> np.ndarray:
+        """Return the cluster of each row of `X`."""
         rows = self._rows(X)
         return self.encoder_.predict(rows)
 
 
 class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
-    """The `classify` recipe, with no rows held out.
+    """Classifies rows with `ExpPCRBM`, as the `classify` recipe does, but holds no rows out.
+
+    Attributes:
+        classes_: The classes, in the order of `predict_proba`'s columns.
+        encoder_: The trained `Encoder`.
 
     Args:
-        views: Columns by view, as on the command line. An array's columns are 1..n.
-        unlabelled: A value of `y` that means no label. Such rows train only the first stage.
-        hidden_sizes: The layers' widths.
-        max_epochs: The length of the first stage.
-        model_options: Other arguments of `ExpPCRBM`.
+        views: For each view's name, its columns: names, globs and first..last ranges. An array's
+            columns are 1..n. By default all columns make one view.
+        unlabelled: A value of `y` that means no label. Such rows train the RBMs, not the heads.
+        hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
+        max_epochs: The epochs for which the RBMs train. By default 8.
+        model_options: Other arguments of `ExpPCRBM`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
     """
 
     def __init__(
@@ -179,6 +208,7 @@ class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: Any) -> Self:
+        """Train on the rows `X` and their classes `y`."""
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The classifier requires y to be passed, but the target y is None.")
         # As objects, since NumPy would turn the -1 in ["cat", -1] into text.
@@ -192,30 +222,65 @@ class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
         targets = labels[known].infer_objects().to_numpy()
         require(
             not pd.isna(targets).any(),
-            "Input y contains NaN. If a gap means that a row has no label, set unlabelled=np.nan.",
+            "Input y contains NaN. If that means that a row has no label, set `unlabelled=np.nan`.",
         )
         check_classification_targets(targets)
         self.classes_, positions = np.unique(targets, return_inverse=True)
         # Positions, so that `y` alone says which labels are equal and which are missing.
         codes = np.full(len(labels), np.nan)
         codes[known] = positions
-        model = ExpPCRBM(**self._arguments(hidden_sizes=self.hidden_sizes))
-        self._train(model, rows, views=self.views, label=codes, test_fraction=0)
+        with self._own_argument_names():
+            model = ExpPCRBM(**self._arguments(hidden_sizes=self.hidden_sizes))
+            self._train(model, rows, views=self.views, label=codes, test_fraction=0)
         assert self.encoder_.readout is not None
         self.encoder_.readout.classes = tuple(self.classes_.tolist())
         return self
 
     def predict(self, X: Rows) -> np.ndarray:
+        """Return the most probable class of each row of `X`."""
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(1)]
 
     def predict_proba(self, X: Rows) -> np.ndarray:
+        """Return each class's probability for each row of `X`."""
         rows = self._rows(X)
         return self.encoder_.predict_proba(rows)
 
 
+class PlainRBM(RBMModule):
+    """What `RBMTransformer` trains: it has no decoder, and can continue an earlier fit.
+
+    Args:
+        more_to_come: Whether the rows are only the first of many.
+    """
+
+    def __init__(self, *, more_to_come: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.more_to_come = more_to_come
+        self.optimizer_state: Any = defaultdict(dict)
+
+    def prepare_to_fit(self, data: RBMDataModule) -> None:
+        if self.more_to_come and not hasattr(self, "encoder"):
+            schema = data.prepare_to_fit(self.requirements).schema
+            data.prepare_to_fit(self.requirements, keep_constant_columns(schema))
+        super().prepare_to_fit(data)
+
+    def on_fit_start(self) -> None:
+        self.trainer.optimizers[0].state = self.optimizer_state
+
+    def readout_rows(self) -> np.ndarray:
+        return self.data.sample_rows(1000)  # Only the check for collapse reads them.
+
+    def _fit_decoder_and_readout(self) -> None:
+        """A single RBM decodes by its own weights."""
+
+
 class RBMTransformer(_EncoderEstimator):
-    """One plain RBM, with visible units that suit the columns.
+    """Learns features with one plain RBM, whose visible units suit the columns.
+
+    Attributes:
+        n_iter_: The passes over the rows so far.
+        encoder_: The trained `Encoder`.
 
     Args:
         n_components: The number of hidden units.
@@ -223,9 +288,13 @@ class RBMTransformer(_EncoderEstimator):
         max_epochs: Passes over the rows in `fit`; `partial_fit` makes one.
         learning_rate: Adam's mean rate. In `fit` it falls from twice this to 0.
         precision: One of Lightning's names, or "auto" for bfloat16 on a CPU that has it.
-        model_options: Other arguments that every model has, such as `cd_steps` or `persistent`.
+        model_options: Other arguments of `RBMModule`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
     """
+
+    _names = _EncoderEstimator._names | {"hidden_sizes": "n_components"}
 
     def __init__(
         self,
@@ -251,22 +320,25 @@ class RBMTransformer(_EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: object = None) -> Self:
-        """`y` is ignored."""
+        """Train a new RBM on the rows `X`. `y` is ignored."""
         return self._fit(self._rows(X, reset=True, at_least=2), self._model())
 
     def partial_fit(self, X: Rows, y: object = None) -> Self:
-        """One more pass, over these rows. The first call settles the scaling and categories."""
+        """Make one more pass, over the rows `X`. `y` is ignored.
+
+        The first call fixes the scaling and the categories.
+        """
         model = self._model(
             more_to_come=True, epochs=1, schedule="constant", learning_rate=self.learning_rate
         )
         if not hasattr(self, "encoder_"):
             return self._fit(self._rows(X, reset=True, at_least=2), model)
-        model.encoder, model.optimizer = self.encoder_, self._optimizer
+        model.encoder, model.optimizer_state = self.encoder_, self._optimizer_state
         model.seed = (model.seed + self.n_iter_) % 2**32
         return self._fit(self._rows(X), model, self.n_iter_)
 
     def score_samples(self, X: Rows) -> np.ndarray:
-        """Each row's log-likelihood; see `Encoder.score_samples`."""
+        """Return the log-likelihood of each row of `X`; see `Encoder.score_samples`."""
         rows = self._rows(X)
         return self.encoder_.score_samples(rows)
 
@@ -277,12 +349,14 @@ class RBMTransformer(_EncoderEstimator):
             eta=1.0,
             sampling="discrete",
         )
-        return PlainRBM(**arguments | overrides)
+        with self._own_argument_names():
+            return PlainRBM(**arguments | overrides)
 
     def _fit(self, rows: Rows, model: PlainRBM, epochs_before: int = 0) -> Self:
         precision = fastest_precision() if self.precision == "auto" else self.precision
-        self._train(model, rows, precision, batch_size=self.batch_size)
-        self._optimizer = model.optimizer
+        with self._own_argument_names():
+            self._train(model, rows, precision, batch_size=self.batch_size)
+        self._optimizer_state = model.optimizer_state
         self.n_iter_: int = epochs_before + model.epochs
         return self
 

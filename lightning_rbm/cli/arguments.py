@@ -16,8 +16,8 @@ from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.errors import require
 from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.reader import TableReader, file_of, relocated
-from lightning_rbm.models import checkpoints
 from lightning_rbm.recipe_files import read_config, recipe_name
+from lightning_rbm.training import checkpoints
 
 # The sections of a fit's configuration that its checkpoints store, beside the model's arguments.
 _STORED_SECTIONS = ("seed_everything", "data", "registry", "run")

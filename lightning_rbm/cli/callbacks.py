@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from tqdm import tqdm
 
 from lightning_rbm.errors import TERMINATED
-from lightning_rbm.models.checkpoints import fit_is_ending
+from lightning_rbm.training.checkpoints import fit_is_ending
 
 # Where a checkpoint stores the command's run id and options.
 COMMAND_KEY = "lightning_rbm_command"

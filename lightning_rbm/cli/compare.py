@@ -29,9 +29,9 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
     from lightning_rbm.comparison.plan import Plan
     from lightning_rbm.comparison.report import Report
     from lightning_rbm.comparison.runner import Comparison, cells_of
-    from lightning_rbm.models.quiet import quiet_libraries
     from lightning_rbm.reporting import markdown
     from lightning_rbm.tracking.store import Store, failing_fast
+    from lightning_rbm.training.trainer import quiet_libraries
 
     written = {key: value for name in options.config for key, value in read_config(name).items()}
     flags = {key: value for key in ("folder", "seeds", "score") if (value := vars(options)[key])}

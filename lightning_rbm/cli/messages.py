@@ -122,7 +122,7 @@ def _options(command: str) -> list[str]:
         return _OTHER_COMMANDS.get(command, [])
     # Imported here, so that the other commands run without Lightning.
     from lightning_rbm.data.module import RBMDataModule
-    from lightning_rbm.models.base import RBMModule
+    from lightning_rbm.training.module import RBMModule
 
     models = [RBMModule]
     for model in models:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rbm.cli.messages import READ_OPTIONS
-from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
 from lightning_rbm.schema.schema import View
@@ -15,7 +15,7 @@ from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
 
 
-def describe_data(data: RBMDataModule) -> str:
+def describe_data(data: PreparedData) -> str:
     """The number of rows in each split, and the columns of each view."""
     source, split = data.source, data.split
     text = f"{source.name}: {source.n_rows:,} rows"
@@ -26,7 +26,8 @@ def describe_data(data: RBMDataModule) -> str:
     if source.labels:
         text += f", {len(source.labels.classes):,} classes in the label"
     views = [
-        _line("View", _describe_view(view, data.rows.gaps[view.name])) for view in data.schema.views
+        _line("View", _describe_view(view, data.rows.missing[view.name].count))
+        for view in data.schema.views
     ]
     return "\n".join([_line("Data", text), *views])
 

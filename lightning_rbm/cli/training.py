@@ -18,6 +18,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from lightning_rbm import models  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, merge_arguments, options_to_store
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint, StopTogether
@@ -27,12 +28,11 @@ from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, TrainingError, require
 from lightning_rbm.io.selectors import one_column
 from lightning_rbm.io.writers import check_output, write_frames
-from lightning_rbm.models import mcae, pcrbm  # noqa: F401  (so that --model knows them by name)
-from lightning_rbm.models.base import RBMModule
-from lightning_rbm.models.quiet import quiet_libraries, usual_stops
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
+from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.trainer import quiet_libraries, usual_stops
 
 # Small models train faster on a CPU than on a GPU, so one is used only when asked for.
 _TRAINER_DEFAULTS = {
@@ -140,13 +140,14 @@ class TrainingCLI(LightningCLI):
 
     def fit(self, **kwargs: Any) -> None:
         """Check the data, then train in an MLflow run. `kwargs` go to `Trainer.fit`."""
+        self.model.trainer = self.trainer  # Its callbacks decide whether rows are held out.
         if checkpoint := self._arguments.checkpoint:
             self.model.prepare_to_resume(self.datamodule, checkpoint)
         self.model.prepare_to_fit(self.datamodule)
         if not self.trainer.is_global_zero:
             self.trainer.fit(**kwargs)
             return
-        print(summary.describe_data(self.datamodule), flush=True)
+        print(summary.describe_data(self.model.data), flush=True)
         if self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.trainer.fit(**kwargs)
             print("The trial run works. It opens no MLflow run, and registers nothing.")
@@ -173,13 +174,16 @@ class TrainingCLI(LightningCLI):
         output = self._get(self.config, "output")
         checkpoint, files = self._arguments.checkpoint, self._arguments.training_files
         assert checkpoint is not None
-        inputs = [*self.datamodule.origin.files.values(), *(files.paths if files else [])]
+        inputs = [*self.datamodule.reader.files.values(), *(files.paths if files else [])]
         check_output(output, kwargs["ckpt_path"], *inputs)
         source = self.datamodule.source
         if source.is_large:
             # As in `encode`. The Trainer would copy the table to disk, and hold every result.
             self.model.on_load_checkpoint(checkpoint)
-            require(self.model.finished, "For a table this large, use a fit's last checkpoint.")
+            require(
+                self.model.result is not None,
+                "For a table this large, use a fit's last checkpoint.",
+            )
             write_frames(map(self._encoder_with_id(checkpoint).encode, source.tables()), output)
             return
         kwargs["return_predictions"] = True

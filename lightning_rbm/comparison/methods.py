@@ -8,17 +8,16 @@ import torch
 from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 
 from lightning_rbm.comparison.plan import LabelledData, Method, Task
-from lightning_rbm.data.dataset import RowSet
-from lightning_rbm.data.geometry import gather, visible_values
+from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.data.views import fit_schema
 from lightning_rbm.errors import InputError, listing, notices, require
-from lightning_rbm.models.base import RBMModule
-from lightning_rbm.models.checkpoints import class_path, settings
-from lightning_rbm.models.quiet import fit_quietly
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.recipe_files import read_config
 from lightning_rbm.reporting.metrics import Scores, agreement, classification_scores, label_scores
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.training.checkpoints import class_path, settings
+from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.trainer import fit_quietly
 
 _INNER_FOLDS = 5
 _RECIPE_DATA_OPTIONS = ("batch_size", "scaling")
@@ -114,8 +113,8 @@ class EstimatorMethod:
         scaling = data.options.get("scaling") or {
             view.name: "tfidf" if view.scaling == "tfidf" else default for view in schema().views
         }
-        rows = RowSet.in_memory(schema(scaling=scaling), data.table, data.labels)
-        views = gather(rows, torch.arange(len(rows)), visible_values)
+        rows = ScaledRows.in_memory(schema(scaling=scaling), data.table, data.labels)
+        views = list(rows.batch(torch.arange(len(rows))).views.values())
         if self._task == "clustering" and len(views) > 1:
             # As in our models, so that a wide view does not dominate the distance.
             views = balanced(views, rows.present)

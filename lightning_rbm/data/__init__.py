@@ -1,1 +1,1 @@
-"""From a file or frame to batches: readers, views, splits, LSH blocks and the DataModule."""
+"""What is in a batch: splits, stored rows, samplers and the DataModule."""

@@ -1,9 +1,8 @@
 """The rows as a model takes them: scaled once, and dense only a batch at a time if need be."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,160 +10,152 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lightning_rbm.data.labels import UNLABELLED
-from lightning_rbm.data.stored import STRETCH_BYTES, Compact, Held, ScratchFile, Stored
-from lightning_rbm.schema.matrices import CACHED_VALUES, Matrix, chunks, fits_a_piece
-from lightning_rbm.schema.scaler import Scaler, SparseValues, cell_tensor
+from lightning_rbm.data.storage import (
+    PAGE_BYTES,
+    CompactValues,
+    DenseValues,
+    MissingCells,
+    ScratchFile,
+    StoredValues,
+)
+from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, fits_in_chunk
+from lightning_rbm.io.table import Table
+from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor
 from lightning_rbm.schema.schema import Schema, View
-from lightning_rbm.schema.table import Table
+from lightning_rbm.schema.targets import UNLABELLED
 
-# Up to this many visible values, a view's categories are spread once, not batch by batch.
-_HELD_VALUES = 2**26
+# Up to this many visible values, a view's categories are one-hot encoded once, not in each batch.
+_MAX_DENSE_VALUES = 2**26
 
 
 class Batch(NamedTuple):
+    """What `training_step` and `loss_terms` receive.
+
+    Attributes:
+        views: For each view's name, its scaled visible values as (rows, units).
+        mask: For each view's name, a boolean tensor of the same shape that is True where the value
+            was observed. The models ignore the values elsewhere.
+        present: A boolean tensor (views, rows) that tells which views each row has.
+        blocks: Each row's block, numbered from 0. It is 0 for all rows in a model without blocks.
+        labels: Each row's position among the classes, or -1 if it has no label.
+    """
+
     views: dict[str, Tensor]
-    # (views, rows): whether the row has the view.
+    mask: dict[str, Tensor]
     present: Tensor
-    # Small ids, each below the number of rows.
     blocks: Tensor
-    # Positions among the classes, or UNLABELLED.
     labels: Tensor
 
-    def tensors(self) -> list[Tensor]:
-        return [*self.views.values(), self.present, self.blocks, self.labels]
 
-
-class Draw(NamedTuple):
-    """What a sampler asks for."""
+class BatchIndices(NamedTuple):
+    """What a sampler yields: the rows of one batch, and the block of each."""
 
     rows: Tensor
     blocks: Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class RowSet(Dataset[Batch]):
+class ScaledRows(Dataset[Batch]):
+    """A table's scaled rows, as a Dataset whose items are whole batches."""
+
     schema: Schema
-    views: dict[str, Stored]
+    views: dict[str, StoredValues]
+    missing: dict[str, MissingCells]
     present: Tensor
     labels: Tensor
-    # The number of empty cells in each view.
-    gaps: Counter[str]
-    # For rows on disk: how many that follow each other are read as quickly as one.
-    stretch: int | None = None
+    # For rows on disk: how many consecutive rows are read as quickly as one.
+    rows_per_page: int | None = None
 
     @classmethod
-    def in_memory(cls, schema: Schema, table: Table, labels: np.ndarray | None) -> "RowSet":
-        views, gaps = {}, Counter[str]()
-        present = torch.empty(len(schema.views), len(table), dtype=torch.bool)
-        for view, cells, has in zip(
-            schema.views, schema.cells(table).values(), present, strict=True
-        ):
-            gaps[view.name] = _note_gaps(view, cells, has)
-            views[view.name] = _stored(view, cells)
-        return cls(schema, views, present, _label_tensor(labels, len(table)), gaps)
+    def in_memory(cls, schema: Schema, table: Table, labels: np.ndarray | None) -> Self:
+        """Scale a `table` by the `schema`. `labels` are positions among the classes."""
+        views, missing = {}, {view.name: MissingCells(view, len(table)) for view in schema.views}
+        for view, features in zip(schema.views, schema.encode(table).values(), strict=True):
+            missing[view.name].record(features)
+            views[view.name] = _store(view, features)
+        return cls(schema, views, missing, _present(missing), _label_tensor(labels, len(table)))
 
     @classmethod
     def on_disk(
         cls, schema: Schema, tables: Iterable[Table], n_rows: int, labels: np.ndarray | None
-    ) -> "RowSet":
-        files = [ScratchFile(len(view.columns)) for view in schema.views]
-        scalers, gaps = [Scaler(view) for view in schema.views], Counter[str]()
-        present, start = torch.empty(len(files), n_rows, dtype=torch.bool), 0
+    ) -> Self:
+        """The same for a table of `n_rows` that comes in chunks, into scratch files."""
+        files = {v.name: ScratchFile(len(v.features)) for v in schema.views}
+        scalers = {view.name: Scaler(view) for view in schema.views}
+        missing, start = {view.name: MissingCells(view, n_rows) for view in schema.views}, 0
         for table in tables:
-            marks = present[:, start : (start := start + len(table))]
-            parts = zip(
-                schema.views, schema.cells(table).values(), scalers, files, marks, strict=True
-            )
-            for view, cells, scaler, file, has in parts:
-                gaps[view.name] += _note_gaps(view, cells, has)
-                file.extend(piece for _, piece in _compact_pieces(scaler, cells))
-        views: dict[str, Stored] = {
-            view.name: Compact(file, scaler)
-            for view, file, scaler in zip(schema.views, files, scalers, strict=True)
-        }
-        stretch = max(1, STRETCH_BYTES // (4 * len(schema.columns)))
-        return cls(schema, views, present, _label_tensor(labels, n_rows), gaps, stretch)
+            for name, features in schema.encode(table).items():
+                missing[name].record(features, start)
+                files[name].extend(part for _, part in _compact_chunks(scalers[name], features))
+            start += len(table)
+        views: dict[str, StoredValues] = {n: CompactValues(files[n], scalers[n]) for n in files}
+        per_page = max(1, PAGE_BYTES // (4 * len(schema.features)))
+        return cls(
+            schema, views, missing, _present(missing), _label_tensor(labels, n_rows), per_page
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, draw: Draw) -> Batch:
-        rows = draw.rows
-        views = {name: stored.take(rows) for name, stored in self.views.items()}
+    def __getitem__(self, indices: BatchIndices) -> Batch:
+        rows = indices.rows
         return Batch(
-            views,
-            self.present.index_select(1, rows),
-            draw.blocks,
-            self.labels.index_select(0, rows),
+            views={name: values.take(rows) for name, values in self.views.items()},
+            mask={name: cells.mask(rows) for name, cells in self.missing.items()},
+            present=self.present.index_select(1, rows),
+            blocks=indices.blocks,
+            labels=self.labels.index_select(0, rows),
         )
 
     @property
     def is_sparse(self) -> bool:
-        return any(isinstance(stored, SparseValues) for stored in self.views.values())
+        """Whether any view is stored as a sparse matrix."""
+        return any(isinstance(values, SparseValues) for values in self.views.values())
 
     def batch(self, rows: Tensor) -> Batch:
-        return self[Draw(rows, torch.zeros_like(rows))]
+        """These `rows` as one batch without blocks."""
+        return self[BatchIndices(rows, torch.zeros_like(rows))]
 
-    def pieces(self, rows: Tensor) -> Sequence[Tensor]:
-        """These rows, in order, in pieces of bounded size."""
-        # Narrow rows still have wide hidden layers.
-        return [rows[piece] for piece in chunks(len(rows), max(self.schema.width, 1024))]
+    def chunks(self, rows: np.ndarray) -> Sequence[Tensor]:
+        """Split `rows`, in order, into chunks whose activations take bounded memory."""
+        width = max(self.schema.width, 1024)  # Narrow rows still have wide hidden layers.
+        return [torch.from_numpy(rows[chunk]) for chunk in chunks(len(rows), width)]
 
-    def batches(self, rows: Tensor) -> Iterator[Batch]:
-        return map(self.batch, self.pieces(rows))
+    def batches(self, rows: np.ndarray) -> Iterator[Batch]:
+        """These `rows`, in order, as a batch for each chunk."""
+        return map(self.batch, self.chunks(rows))
 
     def as_sparse(self, rows: np.ndarray) -> SparseValues:
-        """These rows' views side by side."""
+        """The views of these `rows` side by side, as one sparse matrix."""
         parts = [
-            SparseValues(stored.changes[rows], stored.of_zeros)
-            if isinstance(stored, SparseValues)
-            else SparseValues.of(stored.take(torch.from_numpy(rows)))
-            for stored in self.views.values()
+            SparseValues(values.deltas[rows], values.baseline)
+            if isinstance(values, SparseValues)
+            else SparseValues.of(values.take(torch.from_numpy(rows)))
+            for values in self.views.values()
         ]
-        changes, of_zeros = zip(*parts, strict=True)
-        return SparseValues(sparse.hstack(changes, format="csr"), torch.cat(of_zeros))
-
-    def fit_on(self, gpu: torch.device) -> bool:
-        size = 4 * len(self) * self.schema.width
-        return not self.is_sparse and size <= torch.cuda.mem_get_info(gpu)[0] / 2
-
-    def to(self, device: torch.device) -> "RowSet":
-        views: dict[str, Stored] = {}
-        for view in self.schema.views:
-            values = torch.empty(len(self), view.width, device=device)
-            for rows in self.pieces(torch.arange(len(self))):
-                values[rows.to(device)] = self.views[view.name].take(rows).to(device)
-            views[view.name] = Held(values)
-        present, labels = self.present.to(device), self.labels.to(device)
-        return replace(self, views=views, present=present, labels=labels, stretch=None)
+        deltas, baselines = zip(*parts, strict=True)
+        return SparseValues(sparse.hstack(deltas, format="csr"), torch.cat(baselines))
 
 
-def _stored(view: View, cells: Matrix) -> Stored:
-    scaler, n_rows = Scaler(view), cells.shape[0]
-    if sparse.issparse(cells) and not fits_a_piece(n_rows, view.width):
-        return scaler.sparse(cells)
-    values = torch.empty(cells.shape)
-    for rows, piece in _compact_pieces(scaler, cells):
-        values[rows] = piece
-    if view.categories and n_rows * view.width > _HELD_VALUES:
-        return Compact(values, scaler)
-    return Held(scaler.spread(values))
+def _store(view: View, features: Matrix) -> StoredValues:
+    scaler, n_rows = Scaler(view), features.shape[0]
+    if sparse.issparse(features) and not fits_in_chunk(n_rows, view.width):
+        return scaler.sparse(features)
+    values = torch.empty(features.shape, dtype=torch.float32)
+    for rows, chunk in _compact_chunks(scaler, features):
+        values[rows] = chunk
+    if view.categories and n_rows * view.width > _MAX_DENSE_VALUES:
+        return CompactValues(values, scaler)
+    return DenseValues(scaler.expand(values))
 
 
-def _compact_pieces(scaler: Scaler, cells: Matrix) -> Iterator[tuple[slice, Tensor]]:
-    for rows in chunks(cells.shape[0], cells.shape[1], CACHED_VALUES):
-        yield rows, scaler.compact(cell_tensor(cells[rows]))
+def _compact_chunks(scaler: Scaler, features: Matrix) -> Iterator[tuple[slice, Tensor]]:
+    for rows in chunks(features.shape[0], features.shape[1], CACHED_VALUES):
+        yield rows, scaler.compact(input_tensor(features[rows]))
 
 
-def _note_gaps(view: View, cells: Matrix, present: Tensor) -> int:
-    """Mark the rows that have the view, and count its gaps."""
-    if sparse.issparse(cells):
-        gaps = np.diff(np.append(0, np.isnan(cells.data).cumsum())[cells.indptr])
-    else:
-        gaps = np.count_nonzero(np.isnan(cells), axis=1)
-    present[:] = torch.from_numpy(gaps < cells.shape[1]) | view.is_checklist
-    return int(gaps.sum())
+def _present(missing: dict[str, MissingCells]) -> Tensor:
+    return torch.from_numpy(np.stack([cells.present for cells in missing.values()]))
 
 
 def _label_tensor(labels: np.ndarray | None, n_rows: int) -> Tensor:

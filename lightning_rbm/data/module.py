@@ -1,57 +1,30 @@
 """The DataModule: one table, prepared as the model that trains on it asks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch import Generator, Tensor
-from torch.utils.data import DataLoader
+from torch import Generator
+from torch.utils.data import DataLoader, Dataset
 
-from lightning_rbm.core.penalties import ColumnGroups
-from lightning_rbm.data.blocks import block_sample, find_partitions, sample_of
-from lightning_rbm.data.bursts import Burst, Bursts
-from lightning_rbm.data.dataset import Batch, Draw, RowSet
-from lightning_rbm.data.geometry import Embedding, balanced, gather, search_points, visible_values
-from lightning_rbm.data.graph import neighbour_graph
-from lightning_rbm.data.labels import Labels
-from lightning_rbm.data.layout import Layout
-from lightning_rbm.data.origin import Origin
-from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, Partitions, ShuffledRows
-from lightning_rbm.data.selectors import Selector
-from lightning_rbm.data.source import Source, read_source
-from lightning_rbm.data.splits import Split, stratified_split
-from lightning_rbm.data.views import Columns, fit_schema, named_views
-from lightning_rbm.errors import notices, require, whole_number
-from lightning_rbm.schema.fitting import Scaling
-from lightning_rbm.schema.matrices import PIECE_VALUES
+from lightning_rbm.data.dataset import Batch, BatchIndices, ScaledRows
+from lightning_rbm.data.loaders import read_loader
+from lightning_rbm.data.prepared import PreparedData, Provenance, Split, stratified_split
+from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
+from lightning_rbm.errors import InputError, notices, require, whole_number
+from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.io.reader import TableReader
+from lightning_rbm.io.selectors import Selector
+from lightning_rbm.io.source import Source, read_source
+from lightning_rbm.schema.fitting import Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
+from lightning_rbm.schema.targets import Classes
+from lightning_rbm.schema.views import Columns, named_views
 
-# What is learnt from a sample reads no more visible values than this.
-_SAMPLE_VALUES = 2**28
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a model asks of its data."""
-
-    visible_units: str
-    supervised: bool
-    blocks: Neighbourhoods | Partitions | None
-    seed: int
-
-
-class Provenance(TypedDict):
-    """Enough to tell the rows of a fit again."""
-
-    fingerprint: str
-    val_fraction: float
-    test_fraction: float
-    seed: int
-    batch_size: int | None
+_VAL_FRACTION = 0.1
 
 
 class RBMDataModule(LightningDataModule):
@@ -59,7 +32,7 @@ class RBMDataModule(LightningDataModule):
 
     Args:
         path: A CSV, Parquet, Excel, ARFF, .npy, .npz or .mat file, sklearn:NAME or openml:ID. In
-            Python, also a data frame or a matrix.
+            Python, also a data frame, a matrix, or a torch Dataset of x or (x, y).
         label: The label column, a MATLAB variable, or {file: PATH}. In Python, also the labels
             themselves. A clustering is scored against it, and never trained on it.
         views: For each view's name, its columns (names, globs and first..last ranges) or
@@ -68,10 +41,12 @@ class RBMDataModule(LightningDataModule):
         ignore: Columns to leave out.
         categorical: Columns to read as categories, whatever they hold.
         numeric: Columns to read as numbers, though they look like ids.
+        column_types: For a column's name or pattern, your own ColumnType subclass or its path.
         scaling: How numbers are scaled, for all views or by view name.
         batch_size: Rows in a batch. By default 256 with neighbourhood blocks, and otherwise 100.
-        val_fraction: The share of labelled rows that a classifier holds out for validation. By
-            default 0.1, or 0 if test_fraction is 0.
+        val_fraction: The share of rows held out for validation; of a classifier's, only labelled
+            ones. By default 0.1 if a classifier has test rows or a callback monitors a validation
+            metric, and otherwise 0.
         test_fraction: The share of labelled rows that a classifier holds out for its scores.
         seed: Seeds the split. By default it is the model's seed.
         separator: A text file's separator: one character, tab or space.
@@ -81,15 +56,6 @@ class RBMDataModule(LightningDataModule):
         decimal: A text file's decimal mark.
         sheet: An Excel file's sheet, if several have rows.
     """
-
-    schema: Schema
-    rows: RowSet
-    split: Split
-    provenance: Provenance
-    # For each view, the group of each visible unit, once partitions are hashed.
-    column_groups: list[ColumnGroups]
-    # Training steps to a turn of the Trainer's loop. Only the estimators raise it.
-    burst = 1
 
     def __init__(
         self,
@@ -101,6 +67,7 @@ class RBMDataModule(LightningDataModule):
         ignore: Selector | None = None,
         categorical: Selector | None = None,
         numeric: Selector | None = None,
+        column_types: dict[str, Any] | None = None,
         scaling: Scaling | dict[str, Scaling] = "auto",
         batch_size: int | None = None,
         val_fraction: float | None = None,
@@ -114,220 +81,186 @@ class RBMDataModule(LightningDataModule):
         sheet: str | None = None,
     ) -> None:
         super().__init__()
-        if val_fraction is None:
-            val_fraction = 0.1 if test_fraction else 0.0
+        held_out = _VAL_FRACTION if val_fraction is None else val_fraction, test_fraction
         require(
-            min(val_fraction, test_fraction) >= 0 and val_fraction + test_fraction < 1,
-            "--data.val_fraction and --data.test_fraction must be 0 or more, and sum to under 1.",
+            min(held_out) >= 0 and sum(held_out) < 1,
+            "`val_fraction` and `test_fraction` must be 0 or more, and sum to under 1.",
         )
+        if isinstance(path, Dataset):
+            path, labels = read_loader(DataLoader(path, batch_size=256))
+            label = labels if label is None else label  # type: ignore[assignment]
         self.path = path
         self.label = label
         self.columns = Columns(named_views(views), id, ignore, numeric, categorical, scaling)
-        self.layout = Layout.of(separator, encoding, header, skip_lines, decimal, sheet)
-        self.batch_size = (
-            None if batch_size is None else whole_number("--data.batch_size", batch_size)
-        )
-        self.val_fraction = float(val_fraction)
+        self.column_types = column_types
+        self.read_options = ReadOptions(separator, encoding, header, skip_lines, decimal, sheet)
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        self.val_fraction = None if val_fraction is None else float(val_fraction)
         self.test_fraction = float(test_fraction)
-        self.seed = None if seed is None else whole_number("--data.seed", seed, least=0)
-        self._prepared_for: Needs | None = None
+        self.seed = None if seed is None else whole_number("data.seed", seed, least=0)
+        self._prepared: PreparedData | None = None
+        self._needs: DataRequirements | None = None
+        # During a fit: the sampler of the training rows, and of the validation rows if any.
+        self.samplers: dict[str, EpochSampler] = {}
 
     @property
-    def origin(self) -> Origin:
-        return Origin(self.path, self.label, self.columns.views, self.layout, self.columns.id)
+    def reader(self) -> TableReader:
+        """Reads the table, whole or in chunks."""
+        columns = self.columns
+        return TableReader(self.path, self.label, columns.views, self.read_options, columns.id)
 
     @cached_property
     def source(self) -> Source:
-        return read_source(self.origin)
+        """The table, which is read on first use."""
+        return read_source(self.reader)
 
-    def prepare_to_fit(self, needs: Needs, schema: Schema | None = None) -> None:
-        """Split the rows, and fit a schema to the training rows unless the model has one."""
-        if self._prepared_for == needs and schema in (None, self.schema):
-            return
-        self.provenance = Provenance(
-            fingerprint=self.source.fingerprint,
-            val_fraction=self.val_fraction if needs.supervised else 0.0,
-            test_fraction=self.test_fraction if needs.supervised else 0.0,
-            seed=needs.seed if self.seed is None else self.seed,
-            batch_size=self.batch_size,
-        )
-        split = self._split(self.provenance)
-        # Labels can tell which columns matter, so each gets the same variance. Without them, a
-        # column whose rows fall far apart within its range is the likelier to show clusters.
-        usual: Scaling = "clipped" if needs.supervised else "range"
-        self._bind(
-            schema
-            or fit_schema(self.source, self.columns, split.train, needs.visible_units, usual),
-            split,
-            self.source.labels,
-        )
-        rows, plan = self.split.train, needs.blocks
-        require(
-            len(rows) > (schema is None),
-            f"A fit needs 2 rows or more, but {self.source.name} has {len(rows)}.",
-        )
-        self._block_rows = rows
-        if plan is not None:
-            self._block_rows = block_sample(rows, plan, self.schema.width, self.provenance["seed"])
-        self._sampler: NeighbourBlocks | ShuffledRows
-        if isinstance(plan, Neighbourhoods):
-            sample, n_views = torch.from_numpy(self._block_rows), len(self.schema.views)
-            self._sampler = NeighbourBlocks(
-                sample, self.batch_size or 256, needs.seed, plan, n_views
-            )
-        else:
-            self._sampler = ShuffledRows(torch.from_numpy(rows), self.batch_size or 100, needs.seed)
-        self._prepared_for = needs
+    @property
+    def prepared(self) -> PreparedData:
+        """The table as it was last prepared for a model."""
+        if self._prepared is None:
+            raise InputError("There is no trained model. Fit one, or give `ckpt_path`.")
+        return self._prepared
+
+    def prepare_to_fit(self, needs: DataRequirements, schema: Schema | None = None) -> PreparedData:
+        """Split and scale the rows for a fit. The models call this.
+
+        Args:
+            needs: What the model asks for.
+            schema: The schema of a model that has one. Otherwise one is fitted.
+        """
+        if self._needs != needs or schema not in (None, self.prepared.schema):
+            self._prepared, self._needs = self._prepare_to_fit(needs, schema), needs
+        data, sampler = self.prepared, sampler_type(needs)
+        self.samplers = {"train": sampler(data, data.split.train, needs)}
+        if len(data.split.val):
+            self.samplers["val"] = sampler(data, data.split.val, needs, for_validation=True)
+        return data
 
     def prepare_to_score(
-        self, schema: Schema, trained_on: Provenance, classes: tuple[Any, ...] | None
-    ) -> None:
-        """The table that the model trained on is split as it was. Any other is scored whole."""
+        self, schema: Schema, trained_on: Provenance, supervised: bool, target: Classes | None
+    ) -> PreparedData:
+        """Scale the rows for a trained model. The models call this.
+
+        Args:
+            schema: The model's schema.
+            trained_on: The table of its fit, which is split as it was. Any other is scored whole.
+            supervised: Whether the model is a classifier.
+            target: Its classes, once it has a read-out.
+        """
         everyone = np.arange(self.source.n_rows)
-        same = self.source.fingerprint == trained_on["fingerprint"]
-        split = self._split(trained_on) if same else Split(everyone[:0], everyone, everyone)
-        labels = self.source.labels
-        if labels and classes and not same:
-            notices.info("This is not the table of the fit, so all its labelled rows are scored.")
-        self.provenance = trained_on
-        self._bind(schema, split, labels.as_classes(classes) if labels and classes else labels)
-        self._prepared_for = None
+        if self.source.fingerprint == trained_on["fingerprint"]:
+            split = self._split(trained_on, stratified=supervised)
+        else:
+            split = Split(everyone[:0], everyone, everyone)
+            if target and self.source.labels is not None:
+                notices.info(
+                    "This is not the table of the fit, so all its labelled rows are scored."
+                )
+        self._prepared = self._scale(schema, split, trained_on, target)
+        self._needs, self.samplers = None, {}
+        return self._prepared
 
-    def hash_blocks(self, device: torch.device, encode: Embedding | None = None) -> None:
-        """Find the blocks in the visible values, or in what `encode` makes of each view."""
-        needs, sampler, sample = (
-            self._prepared_for,
-            self._sampler,
-            torch.from_numpy(self._block_rows),
-        )
-        assert needs is not None
-        if isinstance(sampler, NeighbourBlocks):
-            if encode:
-                views = gather(self.rows, sample, encode)
-            else:
-                # At a number's full range, flags would break the graph into islands.
-                views = self._points(sample, softened=True, clustering=not needs.supervised)
-            views, present = [v.to(device) for v in views], self.rows.present[:, sample].to(device)
-            k, rounds = sampler.plan.neighbours, sampler.plan.metric_rounds
-            sampler.graph = neighbour_graph(views, present, k, rounds, needs.seed).to(
-                sampler.rows.device
-            )
-        elif isinstance(needs.blocks, Partitions):
-            rows, embed = torch.from_numpy(self.split.train), encode or visible_values
-            groups, by_unit = find_partitions(
-                self.rows, rows, sample, embed, needs.blocks, needs.seed
-            )
-            sampler.groups = groups.to(sampler.rows.device)
-            self.column_groups = [ColumnGroups.of(units.to(device)) for units in by_unit]
-
-    def scaled_columns(self, rows: np.ndarray) -> Tensor:
-        """The views side by side, all counting alike, and every column with the same range."""
-        chosen = torch.from_numpy(rows)
-        views = self._points(chosen, softened=False, clustering=True)
-        return torch.cat(balanced(views, self.rows.present[:, chosen]), 1)
-
-    def islands(self, rows: np.ndarray) -> np.ndarray | None:
-        """These rows' parts of the neighbour graph, if a fit has built one of them."""
-        graph = getattr(self._sampler, "graph", None) if self._prepared_for else None
-        return graph.islands() if graph and np.array_equal(rows, self._block_rows) else None
-
-    def sample_rows(self, most: int) -> np.ndarray:
-        """Training rows, drawn at random if there are more than `most`."""
-        return sample_of(self.split.train, most, self.provenance["seed"])
-
-    def bounded_sample(self, most: int) -> np.ndarray:
-        """The same, but fewer of a very wide table."""
-        return self.sample_rows(min(most, 1 + _SAMPLE_VALUES // self.schema.width))
-
-    @property
-    def training_batch_size(self) -> int:
-        return self._sampler.batch_size
-
-    @property
-    def blocks_per_batch(self) -> int:
-        assert isinstance(self._sampler, NeighbourBlocks)
-        return self._sampler.n_blocks
-
-    def train_dataloader(self) -> DataLoader[Batch] | Bursts:
-        rows, sampler = self.rows, self._sampler
+    def train_dataloader(self) -> DataLoader[Batch]:
+        """Batches of training rows, with the blocks that the model asked for."""
+        sampler = self.samplers["train"]
         if self.trainer is not None:
             sampler.rank, sampler.num_replicas = self.trainer.global_rank, self.trainer.world_size
-            strategy, device = self.trainer.strategy, self.trainer.strategy.root_device
-            # All processes or none, as each kind of device shuffles in its own way.
-            if device.type == "cuda" and strategy.reduce_boolean_decision(rows.fit_on(device)):
-                rows = rows.to(device)
-        sampler.rows = sampler.rows.to(rows.labels.device)
-        if isinstance(sampler, ShuffledRows):
-            sampler.stretch = rows.stretch
-        if self.burst == 1 or self.trainer is None:
-            return _loader(rows, sampler)
-        convert = self.trainer.precision_plugin.convert_input
-        return Bursts(lambda draw: convert(rows[draw]), sampler, self.burst)
+        return self._loader(sampler)
 
-    def val_dataloader(self) -> DataLoader[Batch]:
-        return self._in_order(self.scored_rows("val"))
+    def val_dataloader(self) -> Iterable[Batch]:
+        """The validation rows. A fit that holds none out gets no batches."""
+        if not self.samplers:
+            return self._in_order(self.prepared.scored_rows("val"))
+        return self._loader(self.samplers["val"]) if "val" in self.samplers else iter(())
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        return self._in_order(self.scored_rows("test"))
+        """The test rows, or all rows if none were held out."""
+        return self._in_order(self.prepared.scored_rows("test"))
 
     def predict_dataloader(self) -> DataLoader[Batch]:
-        self._require_model()
-        require_a_view(self.rows.present.any(0).numpy())
-        return self._in_order(np.arange(len(self.rows)))
+        """All rows, in order."""
+        require_a_view(self.prepared.rows.present.any(0).numpy())
+        return self._in_order(np.arange(self.source.n_rows))
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        """Lightning's walk through a batch is slow beside a small step."""
-        if isinstance(batch, Burst) or (isinstance(batch, Batch) and batch.labels.device == device):
+        """Move the `batch` of loader `dataloader_idx` to `device`, with no work if it is there."""
+        if isinstance(batch, Batch) and batch.labels.device == device:
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
-    def scored_rows(self, part: Literal["val", "test"]) -> np.ndarray:
-        """The held-out rows; all the rows if none were held out, as in clustering."""
-        self._require_model()
-        rows = getattr(self.split, part)
-        return rows if len(rows) else self.split.train
+    def _prepare_to_fit(self, needs: DataRequirements, schema: Schema | None) -> PreparedData:
+        test_fraction = self.test_fraction if needs.supervised else 0.0
+        val_fraction = 0.0 if needs.validation is False else self.val_fraction
+        if val_fraction is None:
+            val_fraction = _VAL_FRACTION if needs.validation or test_fraction else 0.0
+        provenance = Provenance(
+            fingerprint=self.source.fingerprint,
+            val_fraction=val_fraction,
+            test_fraction=test_fraction,
+            seed=needs.seed if self.seed is None else self.seed,
+            batch_size=self.batch_size,
+        )
+        split, min_rows = self._split(provenance, needs.supervised), 2 if schema is None else 1
+        if schema is None:
+            # Labels can tell which columns matter, so each gets the same variance. Without them, a
+            # column whose rows fall far apart within its range is the likelier to show clusters.
+            usual: Scaling = "clipped" if needs.supervised else "range"
+            # A clustering describes every row, also those that it validates on.
+            rows = split.train if needs.supervised else np.arange(self.source.n_rows)
+            schema = fit_schema(
+                self.source,
+                self.columns,
+                rows,
+                needs.visible_units,
+                usual,
+                column_types=self.column_types,
+            )
+        data = self._scale(schema, split, provenance, None)
+        n_rows = len(data.split.train)
+        require(
+            n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
+        )
+        return data
 
-    def _points(self, rows: Tensor, **options: bool) -> list[Tensor]:
-        some = self.sample_rows(min(2000, 2 + PIECE_VALUES // self.schema.width))
-        sample = self.rows.batch(torch.from_numpy(some))
-        return search_points(self.rows, rows, sample, self.provenance["seed"], **options)
+    def _split(self, plan: Provenance, stratified: bool) -> Split:
+        labels = self.source.labels if stratified else None
+        codes = np.zeros(self.source.n_rows, np.int8) if labels is None else labels.codes
+        return stratified_split(codes, plan["val_fraction"], plan["test_fraction"], plan["seed"])
 
-    def _require_model(self) -> None:
-        require(hasattr(self, "rows"), "There is no trained model. Fit one, or give --ckpt_path.")
-
-    def _split(self, plan: Provenance) -> Split:
-        everyone = np.arange(self.source.n_rows)
-        if self.source.labels is None:
-            return Split(everyone, everyone[:0], everyone[:0])
-        fractions = plan["val_fraction"], plan["test_fraction"]
-        return stratified_split(everyone, self.source.labels.codes, *fractions, plan["seed"])
-
-    def _bind(self, schema: Schema, split: Split, labels: Labels | None) -> None:
-        source, codes = self.source, labels.codes if labels else None
-        self.schema, self.split = schema, split
+    def _scale(
+        self, schema: Schema, split: Split, provenance: Provenance, target: Classes | None
+    ) -> PreparedData:
+        source, labels, codes = self.source, self.source.labels, None
+        if labels is not None:
+            labels = labels.as_classes(target.classes) if target else labels
+            target, codes = Classes(labels.classes), labels.codes
         if source.is_large:
-            self.rows = RowSet.on_disk(schema, source.tables(), source.n_rows, codes)
+            rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
         else:
-            self.rows = RowSet.in_memory(schema, source.table, codes)
-        usable = self.rows.present.any(0).numpy()
+            rows = ScaledRows.in_memory(schema, source.table, codes)
+        usable = rows.present.any(0).numpy()
         if not usable.all():
             notices.info("Left out, having no value in any view: %d rows.", (~usable).sum())
-            self.split = Split(*(rows[usable[rows]] for rows in split))
+            split = Split(*(part[usable[part]] for part in split))
+        return PreparedData(source, rows, target, split, provenance)
 
     def _in_order(self, rows: np.ndarray) -> DataLoader[Batch]:
-        pieces = self.rows.pieces(torch.from_numpy(rows))
-        blocks = torch.zeros_like(pieces[0])
-        return _loader(self.rows, [Draw(piece, blocks[: len(piece)]) for piece in pieces])
+        chunks = self.prepared.rows.chunks(rows)
+        blocks = torch.zeros_like(chunks[0])
+        return self._loader([BatchIndices(chunk, blocks[: len(chunk)]) for chunk in chunks])
+
+    def _loader(self, sampler: Any) -> DataLoader[Batch]:
+        # With a generator of its own, the loader leaves the global one alone.
+        return DataLoader(
+            self.prepared.rows,
+            sampler=sampler,
+            batch_size=None,
+            collate_fn=_unchanged,
+            generator=Generator(),
+        )
 
 
-def _loader(rows: RowSet, sampler: Any) -> DataLoader[Batch]:
-    # With a generator of its own, the loader leaves the global one alone.
-    return DataLoader(
-        rows, sampler=sampler, batch_size=None, collate_fn=_as_is, generator=Generator()
-    )
-
-
-def _as_is(batch: Any) -> Any:
+def _unchanged(batch: Any) -> Any:
     return batch

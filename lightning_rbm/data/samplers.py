@@ -1,31 +1,38 @@
-"""Which rows make each training batch."""
+"""Which rows make each batch, and which block each of them is in."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
-from torch.utils.data import DistributedSampler, TensorDataset
+from torch.utils.data import DistributedSampler
 
-from lightning_rbm.data.dataset import Draw
-from lightning_rbm.data.graph import Graph
-from lightning_rbm.data.stored import STRETCHES
+from lightning_rbm.data.dataset import Batch, BatchIndices
+from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.data.storage import OPEN_PAGES
+from lightning_rbm.errors import notices
+from lightning_rbm.io.matrices import CHUNK_VALUES
+from lightning_rbm.neighbors import partitions
+from lightning_rbm.neighbors.graph import Graph, neighbour_graph
 
 BLOCK_ROWS = 100_000
+
+# Maps a batch to one matrix for each view.
+Embedding = Callable[[Batch], list[Tensor]]
 
 
 @dataclass(frozen=True)
 class Partitions:
-    """The MC-AE paper's blocks: groups of rows by groups of columns."""
+    """The MC-AE paper's blocks: groups of rows by groups of columns, found in `max_rows` rows."""
 
     row_groups: int
     column_groups: int
-    # Past this many rows, the blocks are found in a sample.
-    most_rows: int = BLOCK_ROWS
+    max_rows: int = BLOCK_ROWS
 
 
 @dataclass(frozen=True)
@@ -36,95 +43,208 @@ class Neighbourhoods:
     size: int
     steps_per_epoch: int | None
     metric_rounds: int
-    most_rows: int = BLOCK_ROWS
+    max_rows: int = BLOCK_ROWS
 
 
-class EpochSampler(DistributedSampler[Draw]):
-    """An epoch's batches depend on the seed and the epoch alone, so a resume repeats them.
+@dataclass(frozen=True)
+class DataRequirements:
+    """What a model asks of its data.
 
-    It deals whole batches to the processes itself, so Lightning leaves it as it is.
+    Attributes:
+        visible_units: The unit type of numeric columns, which decides their scaling.
+        supervised: Whether the model learns from labels.
+        blocks: The kind of blocks in its batches.
+        seed: The model's seed.
+        validation: Whether rows must (True) or must not (False) be held out for validation. With
+            None, the DataModule's `val_fraction` decides.
     """
 
-    def __init__(self, rows: Tensor, batch_size: int, seed: int) -> None:
-        super().__init__(TensorDataset(rows), num_replicas=1, rank=0, seed=seed)
-        self.rows = rows
-        self.batch_size = batch_size
+    visible_units: str
+    supervised: bool
+    blocks: Neighbourhoods | Partitions | None
+    seed: int
+    validation: bool | None = None
 
-    def __iter__(self) -> Iterator[Draw]:
-        # A generator function: Lightning calls iter() before set_epoch().
-        seed = int(np.random.SeedSequence([self.seed, self.epoch]).generate_state(1)[0])
-        generator = Generator(self.rows.device).manual_seed(seed)
-        draws = self._draws(len(self) * self.num_replicas, generator)
-        yield from islice(draws, self.rank, None, self.num_replicas)
+
+class EpochSampler(DistributedSampler[BatchIndices]):
+    """An epoch's batches depend on the seed and the epoch alone, so a resume repeats them.
+
+    It deals whole batches to the processes itself, so Lightning does not replace it.
+
+    Args:
+        data: The table.
+        rows: The rows to draw from.
+        needs: What the model asks for.
+        for_validation: Give the same batches in every epoch, so that the losses can be compared.
+    """
+
+    default_batch_size = 100
+
+    def __init__(
+        self,
+        data: PreparedData,
+        rows: np.ndarray,
+        needs: DataRequirements,
+        for_validation: bool = False,
+    ) -> None:
+        super().__init__(data.rows, num_replicas=1, rank=0, seed=needs.seed)
+        self.data, self.rows, self.needs, self.for_validation = data, rows, needs, for_validation
+        self.batch_size = data.provenance["batch_size"] or self.default_batch_size
+        self.plan: Any = needs.blocks
+
+    def __iter__(self) -> Iterator[BatchIndices]:
+        # A generator function, since Lightning calls iter() before set_epoch().
+        epoch = 0 if self.for_validation else self.epoch
+        seed = int(np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0])
+        batches = self._batches(len(self) * self.num_replicas, Generator().manual_seed(seed))
+        yield from islice(batches, self.rank, None, self.num_replicas)
+
+    def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
+        """Find the blocks in the visible values, or in what `embed` makes of them, on `device`."""
 
     @abstractmethod
-    def _draws(self, count: int, generator: Generator) -> Iterator[Draw]: ...
+    def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]: ...
+
+    def _sample(self, limit: int) -> np.ndarray:
+        if len(self.rows) > limit and not self.for_validation:
+            counts = f"{limit:,}", f"{len(self.rows):,}"
+            notices.info("The blocks are found in a sample of %s of the %s rows.", *counts)
+        return subsample(self.rows, limit, self.data.provenance["seed"])
+
+    def _embedded(self, rows: np.ndarray, embed: Embedding) -> list[Tensor]:
+        chunks = map(embed, self.data.rows.batches(rows))
+        return [torch.cat(view) for view in zip(*chunks, strict=True)]
 
 
 class ShuffledRows(EpochSampler):
-    """One pass over the rows. Each brings its group, if the rows have `groups`."""
-
-    groups: Tensor | None = None
-    # For rows on disk: how many that follow each other are read as quickly as one.
-    stretch: int | None = None
+    """One pass over the rows in random order, without blocks."""
 
     def __len__(self) -> int:
         return math.ceil(len(self.rows) / (self.batch_size * self.num_replicas))
 
-    def _draws(self, count: int, generator: Generator) -> Iterator[Draw]:
-        order = self._order(generator)
-        # Even batches, as a last one of a few rows would make a wild step.
+    def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]:
+        order, rows = self._order(generator), torch.from_numpy(self.rows)
+        # Even batches, as a last one of a few rows would make a very noisy step.
         for start, stop in pairwise(len(order) * index // count for index in range(count + 1)):
-            piece = order[start:stop]
-            if self.groups is None:
-                yield Draw(self.rows[piece], torch.zeros_like(piece))
-            else:
-                groups = self.groups[piece]
-                yield Draw(self.rows[piece], torch.searchsorted(groups.sort().values, groups))
+            yield BatchIndices(rows[order[start:stop]], self._blocks(order[start:stop]))
+
+    def _blocks(self, positions: Tensor) -> Tensor:
+        return torch.zeros_like(positions)
 
     def _order(self, generator: Generator) -> Tensor:
-        """On disk, rows are shuffled among a few random stretches at a time."""
-        n_rows = len(self.rows)
-        if self.stretch is None:
-            return _shuffled(n_rows, generator)
+        """On disk, rows are shuffled among a few random pages at a time."""
+        n_rows, per_page = len(self.rows), self.data.rows.rows_per_page
+        if per_page is None:
+            return torch.randperm(n_rows, generator=generator)
         order, done = torch.empty(n_rows, dtype=torch.long), 0
-        starts = self.stretch * _shuffled(-(-n_rows // self.stretch), generator)
-        for some in starts.split(STRETCHES):
-            rows = (some[:, None] + torch.arange(self.stretch)).flatten()
+        starts = per_page * torch.randperm(math.ceil(n_rows / per_page), generator=generator)
+        for some in starts.split(OPEN_PAGES):
+            rows = (some[:, None] + torch.arange(per_page)).flatten()
             rows = rows[rows < n_rows]
-            order[done : (done := done + len(rows))] = rows[_shuffled(len(rows), generator)]
+            order[done : done + len(rows)] = rows[torch.randperm(len(rows), generator=generator)]
+            done += len(rows)
         return order
 
 
+class PartitionedRows(ShuffledRows):
+    """Shuffled rows, each with its MinHash group as its block.
+
+    Attributes:
+        column_groups: For each view, the group of each of its units.
+    """
+
+    plan: Partitions
+    column_groups: list[Tensor]
+
+    def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
+        """Hash a sample. If that is not all rows, each joins the group with the nearest mean."""
+        plan, self._embed = self.plan, embed or _visible_values
+        # MinHash takes microseconds for each cell.
+        affordable = max(2 * plan.row_groups, CHUNK_VALUES // self.data.schema.width)
+        sample = self._sample(min(plan.max_rows, affordable))
+        views = self._embedded(sample, self._embed)
+        by_view = (
+            partitions.column_groups(v.numpy(), plan.column_groups, self.seed) for v in views
+        )
+        self.column_groups = [torch.as_tensor(groups, device=device) for groups in by_view]
+        points = torch.cat(views, 1)
+        groups = torch.from_numpy(partitions.row_groups(points.numpy(), plan.row_groups, self.seed))
+        sizes = groups.bincount()
+        sums = points.new_zeros(len(sizes), points.shape[1]).index_add_(0, groups, points)
+        self._means = sums / sizes[:, None]
+        if len(sample) < len(self.rows):
+            groups = torch.cat([self.assign(b).int() for b in self.data.rows.batches(self.rows)])
+        self._groups = groups
+
+    def assign(self, batch: Batch) -> Tensor:
+        """For each row of the `batch`, the group with the nearest mean."""
+        return torch.cdist(torch.cat(self._embed(batch), 1), self._means).argmin(1)
+
+    def _blocks(self, positions: Tensor) -> Tensor:
+        return self._groups[positions].unique(return_inverse=True)[1]
+
+
 class NeighbourBlocks(EpochSampler):
-    """A fixed number of batches, each of blocks drawn anew."""
+    """A fixed number of batches, each of blocks drawn anew from the neighbour graph.
 
+    Attributes:
+        graph: The neighbours of `graph_rows`, which are all the rows or a sample of them.
+    """
+
+    plan: Neighbourhoods
+    default_batch_size = 256
     graph: Graph
-
-    def __init__(
-        self, rows: Tensor, batch_size: int, seed: int, plan: Neighbourhoods, n_views: int = 1
-    ) -> None:
-        super().__init__(rows, batch_size, seed)
-        self.plan = plan
-        self._steps = plan.steps_per_epoch or (50 if n_views == 1 else 25)
-        self.n_blocks = min(max(2, batch_size // plan.size), len(rows))
+    graph_rows = np.empty(0, dtype=int)
 
     def __len__(self) -> int:
-        return self._steps
+        steps = self.plan.steps_per_epoch or (50 if len(self.data.schema.views) == 1 else 25)
+        if self.for_validation:
+            return min(steps, math.ceil(len(self.rows) / self._n_blocks))
+        return steps
 
-    def _draws(self, count: int, generator: Generator) -> Iterator[Draw]:
-        n_rows, n_neighbours = len(self.rows), self.graph.neighbours.shape[1]
-        size = min(self.plan.size, n_neighbours + 1)
-        wanted = count * self.n_blocks
-        passes = [_shuffled(n_rows, generator) for _ in range(-(-wanted // n_rows))]
+    def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
+        """Build the neighbour graph."""
+        plan = self.plan
+        self.graph_rows = rows = self._sample(plan.max_rows)
+        if embed:
+            views = self._embedded(rows, embed)
+        else:
+            # At a number's full range, binary columns would split the graph into components.
+            views = self.data.points(rows, softened=True, clustering=not self.needs.supervised)
+        present = self.data.rows.present[:, rows]
+        # A few validation rows may all lack a view.
+        views = [view.to(device) for view, has in zip(views, present, strict=True) if has.any()]
+        present = present[present.any(1)].to(device)
+        graph = neighbour_graph(views, present, plan.neighbours, plan.metric_rounds, self.seed)
+        self.graph = graph.to(torch.device("cpu"))
+
+    def components(self, rows: np.ndarray) -> np.ndarray | None:
+        """The connected component of each of `rows`, if those are the rows of the graph."""
+        return self.graph.components() if np.array_equal(rows, self.graph_rows) else None
+
+    @property
+    def _n_blocks(self) -> int:
+        return min(max(2, self.batch_size // self.plan.size), len(self.rows), self.plan.max_rows)
+
+    def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]:
+        graph, n_rows, wanted = self.graph, len(self.graph_rows), count * self._n_blocks
+        size = min(self.plan.size, graph.neighbours.shape[1] + 1)
+        passes = [torch.randperm(n_rows, generator=generator) for _ in range(-(-wanted // n_rows))]
         anchors = torch.cat(passes)[:wanted]
-        near = self.graph.neighbours[self.graph.identity[anchors]]
-        picks = torch.multinomial(self.graph.copies[near].float(), size - 1, generator=generator)
-        members = torch.cat([anchors[:, None], self.graph.example[near.gather(1, picks)]], 1)
-        blocks = torch.arange(self.n_blocks, device=members.device).repeat_interleave(size)
-        for batch in self.rows[members].reshape(count, -1):
-            yield Draw(batch, blocks)
+        near = graph.neighbours[graph.identity[anchors]]
+        picks = torch.multinomial(graph.copies[near].float(), size - 1, generator=generator)
+        members = torch.cat([anchors[:, None], graph.example[near.gather(1, picks)]], 1)
+        blocks = torch.arange(self._n_blocks).repeat_interleave(size)
+        for rows in torch.from_numpy(self.graph_rows)[members].reshape(count, -1):
+            yield BatchIndices(rows, blocks)
 
 
-def _shuffled(count: int, generator: Generator) -> Tensor:
-    return torch.randperm(count, generator=generator, device=generator.device)
+def sampler_type(needs: DataRequirements) -> type[EpochSampler]:
+    """The sampler that gives the blocks which the model `needs`."""
+    if isinstance(needs.blocks, Neighbourhoods):
+        return NeighbourBlocks
+    return ShuffledRows if needs.blocks is None else PartitionedRows
+
+
+def _visible_values(batch: Batch) -> list[Tensor]:
+    return list(batch.views.values())

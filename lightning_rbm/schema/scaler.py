@@ -1,5 +1,6 @@
 """From a view's features to its visible values and back, in torch, one batch at a time."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +95,11 @@ class Scaler:
         """
         has_a_value = (~features.isnan()).any(1)
         return self.expand(self.compact(features, clip=clip)), has_a_value | self._view.is_checklist
+
+    @cached_property
+    def fill(self) -> Tensor:
+        """The value that each visible unit takes where its cell is missing."""
+        return self(torch.full((1, len(self._view.features)), torch.nan, dtype=torch.float64))[0][0]
 
     def compact(self, features: Tensor, *, clip: bool = True) -> Tensor:
         """Scale the numbers, but leave each category as its position, which takes less memory.

@@ -19,16 +19,16 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
-from lightning_rbm.data.blocks import sample_of
-from lightning_rbm.encoder.activity import Activity
+from lightning_rbm.data.prepared import subsample
 from lightning_rbm.io.labels import UNLABELLED
 from lightning_rbm.io.source import Source
-from lightning_rbm.models.checkpoints import settings
-from lightning_rbm.models.lifecycle import EncoderModule
-from lightning_rbm.models.mcae import MCAE
+from lightning_rbm.models import MCAE
+from lightning_rbm.nn.activations import Activations
 from lightning_rbm.reporting import pictures, profiles
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
+from lightning_rbm.training.checkpoints import settings
+from lightning_rbm.training.lifecycle import EncoderModule
 
 
 @dataclass
@@ -164,7 +164,7 @@ def write_artifacts(model: EncoderModule, folder: Path, with_pictures: bool) -> 
 def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, encoder = model.data, model.encoder
     sample = data.sample_rows(pictures.MAP_ROWS)
-    activity = Activity.joined(model.activities(sample), visible=False)
+    activity = Activations.cat(model.activations(sample), visible=False)
     predicted = "Predicted class" if model.supervised else "Cluster"
 
     colourings = {predicted: _predictions(model, sample)}
@@ -172,7 +172,7 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
         names = np.array([*labels.classes, None], dtype=object)
         colourings["Label"] = names[labels.codes[sample]]
         held_out = len(data.split.test) > 0
-        rows = sample_of(data.split.test if held_out else data.split.train, 100_000, model.seed)
+        rows = subsample(data.split.test if held_out else data.split.train, 100_000, model.seed)
         if len(rows := rows[labels.codes[rows] != UNLABELLED]):
             title = f"{'Test' if held_out else 'Training'} rows, by label and {predicted.lower()}"
             truth = names[labels.codes[rows]]
@@ -189,7 +189,7 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
         yield "view_agreement", pictures.view_agreement(codes, present, list(encoder.views))
 
     layers = {}
-    for view, levels in zip(encoder.schema.views, activity.levels, strict=True):
+    for view, levels in zip(encoder.schema.views, activity.layers, strict=True):
         weight = encoder.views[view.name].layers[0].weight.detach().cpu().numpy()
         units = range(1, weight.shape[1] + 1)
         layers[view.name] = pd.DataFrame(weight, view.unit_names, units), levels[1].cpu().numpy()
@@ -212,10 +212,10 @@ def _parameters(recipe: str, model: EncoderModule) -> list[Param]:
         **settings(model),
         "seed": model.seed,
         "data": data.source.name,
-        "label": data.label,
-        "views": data.columns.views or None,
+        "label": data.source.reader.label,
+        "views": data.source.reader.views or None,
         "scaling": ", ".join(dict.fromkeys(view.scaling for view in data.schema.views)),
-        "batch_size": data.training_batch_size,
+        "batch_size": model.samplers["train"].batch_size,
         "columns": len(data.schema.columns),
         **{f"{part}_rows": len(rows) for part, rows in data.split._asdict().items()},
     }

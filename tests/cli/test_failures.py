@@ -19,8 +19,8 @@ from sqlalchemy import Engine, event
 import lightning_rbm
 from lightning_rbm.cli import callbacks, main
 from lightning_rbm.io import writers
-from lightning_rbm.models.base import RBMModule
 from lightning_rbm.tracking.store import Store
+from lightning_rbm.training.module import RBMModule
 
 # Forked, so that a process need not import everything again.
 processes = multiprocessing.get_context("fork")

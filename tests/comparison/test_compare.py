@@ -12,8 +12,8 @@ from lightning_rbm import InputError
 from lightning_rbm.comparison.methods import EstimatorMethod, build_method
 from lightning_rbm.comparison.plan import LabelledData, Plan
 from lightning_rbm.comparison.runner import cells_of
-from lightning_rbm.models.base import RBMModule
 from lightning_rbm.recipe_files import RECIPES, read_config
+from lightning_rbm.training.module import RBMModule
 
 
 @pytest.fixture

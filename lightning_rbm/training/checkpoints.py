@@ -1,26 +1,30 @@
-"""This package's part of a Lightning checkpoint, and the terms on which a fit resumes."""
+"""This package's part of a Lightning checkpoint, and the conditions for resuming from it."""
 
 import json
 import pickle
 import warnings
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 
-from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.storage import require_known_format
 from lightning_rbm.errors import InputError, require
+from lightning_rbm.io.source import Source
 from lightning_rbm.schema.schema import Schema
 
 KEY = "lightning_rbm"
-FORMAT = 1
+# Format 2 added the scheduler's state, and validation rows for clusterings.
+FORMAT = 2
 
 
 def read(path: str) -> dict[str, Any]:
+    """Load a checkpoint of this package, without running any code that it may hold."""
     require(Path(path).is_file(), f"There is no checkpoint {path}.")
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not check the checksums it writes.
@@ -38,6 +42,7 @@ def read(path: str) -> dict[str, Any]:
 
 
 def own_part(checkpoint: Mapping[str, Any], name: str = "The checkpoint") -> dict[str, Any]:
+    """What this package stored in the checkpoint, which errors call `name`."""
     ours = isinstance(checkpoint, Mapping) and KEY in checkpoint
     require(ours, f"{name} was not written by a lightning_rbm model.")
     require_known_format(checkpoint[KEY]["format"], FORMAT, name)
@@ -52,13 +57,17 @@ def class_path(model: LightningModule) -> str:
 
 
 def settings(model: LightningModule) -> dict[str, Any]:
-    """The model's arguments, in one form whether they came from Python or from a recipe."""
-    given = {name: value for name, value in model.hparams.items() if not name.startswith("_")}
-    return json.loads(json.dumps(given, default=lambda numpy: numpy.tolist()))
+    """The model's arguments as plain values, in one form whether from Python or from a recipe."""
+    plain = {}
+    for name, value in model.hparams.items():
+        # A subclass may have arguments that JSON cannot hold.
+        with suppress(AttributeError, TypeError):
+            plain[name] = json.loads(json.dumps(value, default=lambda numpy: numpy.tolist()))
+    return {name: value for name, value in plain.items() if not name.startswith("_")}
 
 
 def from_every_process(own: dict[str, Any], trainer: Trainer) -> list[dict[str, Any]]:
-    """In the order of their ranks. Lightning has every process make the checkpoint."""
+    """Gather each process's `own` state, by rank. Every process makes the checkpoint."""
     states = [own] * trainer.world_size
     if len(states) > 1 and torch.distributed.is_initialized():
         torch.distributed.all_gather_object(states, own)
@@ -66,9 +75,12 @@ def from_every_process(own: dict[str, Any], trainer: Trainer) -> list[dict[str, 
 
 
 def fit_is_ending(trainer: Trainer) -> bool:
+    """Whether the trainer has made the last step of its fit."""
     if trainer.state.fn != "fit" or trainer.state.status != "running":
         return False
-    last_epoch = trainer.current_epoch + 1 >= (trainer.max_epochs or 0) and trainer.is_last_batch
+    planned = trainer.lightning_module.is_last_epoch
+    capped = 0 < (trainer.max_epochs or 0) <= trainer.current_epoch + 1
+    last_epoch = bool(planned or capped) and trainer.is_last_batch
     return trainer.should_stop or last_epoch or 0 <= trainer.max_steps <= trainer.global_step
 
 
@@ -82,24 +94,31 @@ def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
         batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
 
 
-def require_same_fit(
-    stored: Mapping[str, Any], model: LightningModule, data: RBMDataModule
-) -> None:
-    changes = [
-        *_changes("--model.", stored["settings"], settings(model)),
-        *_changes("--data.", stored["trained_on"], data.provenance),
-    ]
+def move_cosine_schedule(checkpoint: dict[str, Any], steps_per_epoch: int, period: int) -> None:
+    """Set the cosine schedule by the epochs done.
+
+    Format 1 has no scheduler state, and another number of processes changes an epoch's steps.
+    """
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs = loop["epoch_progress"]["current"]["processed"] - checkpoint[KEY].get("first_epoch", 0)
+    step = epochs * steps_per_epoch + loop["epoch_loop.batch_progress"]["current"]["completed"]
+    checkpoint["lr_schedulers"] = [{"last_epoch": step, "T_cur": step % period}]
+
+
+def require_same_model(stored: Mapping[str, Any], model: LightningModule, source: Source) -> None:
+    """Refuse to resume with another class, other arguments or another table."""
     if stored["class_path"] != class_path(model):
-        changes = [f"the model was {stored['class_path']} and is now {class_path(model)}"]
-    elif stored["trained_on"]["fingerprint"] != data.source.fingerprint:
-        changes = [f"{data.source.name} is not the data, or the label, that it was trained on"]
-    elif not changes and not data.schema.is_close_to(Schema.from_dict(stored["encoder"]["schema"])):
-        changes = ["the views, the columns or their scaling differ"]
-    if changes:
-        raise InputError(
-            f"The fit cannot resume from this checkpoint: {'; '.join(changes)}. A resume may "
-            "raise the Trainer's cap and change nothing else."
-        )
+        _refuse([f"the model was {stored['class_path']} and is now {class_path(model)}"])
+    if stored["trained_on"]["fingerprint"] != source.fingerprint:
+        _refuse([f"{source.name} is not the data, or the label, that it was trained on"])
+    _refuse(_changes("`model.{}`", stored["settings"], settings(model)))
+
+
+def require_same_data(stored: Mapping[str, Any], data: PreparedData) -> None:
+    """Refuse to resume with another split, batch size or scaling."""
+    _refuse(_changes("`data.{}`", stored["trained_on"], data.provenance))
+    if not data.schema.is_close_to(Schema.from_dict(stored["encoder"]["schema"])):
+        _refuse(["the views, the columns or their scaling differ"])
 
 
 def arithmetic(trainer: Trainer) -> dict[str, Any]:
@@ -112,15 +131,24 @@ def arithmetic(trainer: Trainer) -> dict[str, Any]:
 
 
 def warn_of_other_arithmetic(stored: Mapping[str, Any], trainer: Trainer) -> None:
-    changes = _changes("", stored.get("arithmetic", {}), arithmetic(trainer))
+    """Warn if a resume changes the precision, the device or the number of processes."""
+    changes = _changes("{}", stored.get("arithmetic", {}), arithmetic(trainer))
     if changes and trainer.is_global_zero:
         message = f"The weights will differ from an unbroken fit's: {'; '.join(changes)}."
         warnings.warn(message, stacklevel=1)
 
 
-def _changes(prefix: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _refuse(changes: list[str]) -> None:
+    require(
+        not changes,
+        f"The fit cannot resume from this checkpoint: {'; '.join(changes)}. A resume may raise "
+        "the Trainer's limits on epochs and steps, and change nothing else.",
+    )
+
+
+def _changes(form: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [
-        f"{prefix}{name} was {before[name]} and is now {now[name]}"
+        f"{form.format(name)} was {before[name]} and is now {now[name]}"
         for name in before
         if name in now and before[name] != now[name]
     ]

@@ -6,15 +6,15 @@ from itertools import product
 import pytest
 import torch
 
-from lightning_rbm.core import products
-from lightning_rbm.core.contrastive import ContrastiveDivergence
-from lightning_rbm.core.rbm import RBM
-from lightning_rbm.core.smooth import Softplus
-from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed, Poisson
+from lightning_rbm.nn import products
+from lightning_rbm.nn.contrastive import ContrastiveDivergence
+from lightning_rbm.nn.rbm import RBM
+from lightning_rbm.nn.smooth import Softplus
+from lightning_rbm.nn.units import Bernoulli, Categorical, Gaussian, Mixed, Poisson
 
-# Two coins and one three-way category: every state of the small model's visible layer.
+# Two binary units and one three-way category: every state of the small model's visible layer.
 STATES = torch.tensor(
-    [[*coins, *category] for coins in product((0, 1), repeat=2) for category in torch.eye(3)],
+    [[*bits, *category] for bits in product((0, 1), repeat=2) for category in torch.eye(3)],
     dtype=torch.float64,
 )
 HIDDEN_STATES = torch.tensor(list(product((0, 1), repeat=3)), dtype=torch.float64)
@@ -43,34 +43,19 @@ def log_probabilities(layer):
 @pytest.fixture(params=["default", "oneDNN"])
 def any_product(request, monkeypatch):
     if request.param == "oneDNN":
-        if not products._HAS_ONEDNN:
-            pytest.skip("needs AVX-512")
-        monkeypatch.setattr(products, "_IS_INTEL", False)
-        monkeypatch.setattr(products, "_LEAST_WORK", 0)
-        monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
+        if not torch.backends.mkldnn.is_available():
+            pytest.skip("needs oneDNN")
+        monkeypatch.setattr(products, "_MIN_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(products, "_PREFER_ONEDNN", request.param == "oneDNN")
 
 
-def gradients(loss, layer):
-    return torch.autograd.grad(loss, list(layer.parameters()))
+def gradients(loss, module):
+    return torch.autograd.grad(loss, list(module.parameters()), retain_graph=True)
 
 
-@torch.no_grad()
-def by_hand(contrast, weight=1.0, below=None):
-    found = contrast.gradients(weight, below)
-    return tuple(found[parameter] for parameter in contrast.layer.parameters())
-
-
-def gap(contrast):
-    phases = contrast.data, contrast.negative
-    data, model = (contrast.layer.free_energy(phase.visible).mean() for phase in phases)
-    return data - model
-
-
-@pytest.mark.parametrize("is_intel", [False, True])
-def test_large_products_stay_with_mkl_only_on_intel(monkeypatch, is_intel):
-    monkeypatch.setattr(products, "_HAS_ONEDNN", True)
-    monkeypatch.setattr(products, "_IS_INTEL", is_intel)
-    assert products.suits_onednn(torch.zeros(100, 784), 500) is not is_intel
+def free_energy_gap(phases, rows):
+    layer = phases.layer
+    return layer.free_energy(rows.detach()).mean() - layer.free_energy(phases.negative).mean()
 
 
 def test_free_energy_sums_the_energy_over_hidden_states(generator):
@@ -110,9 +95,8 @@ def test_training_raises_the_exact_likelihood_close_to_its_bound(small, generato
     # Persistent chains keep up with the model only once the steps are small.
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 800)
     for _ in range(800):
-        contrast = divergence(small, rows, everyone(rows), generator)
-        for parameter, gradient in zip(small.parameters(), by_hand(contrast), strict=True):
-            parameter.grad = gradient
+        optimiser.zero_grad()
+        divergence(small, rows, everyone(rows), generator).loss.backward()
         optimiser.step()
         schedule.step()
     best = target @ target.log()
@@ -126,48 +110,62 @@ def test_the_gradient_is_that_of_the_free_energy_gap(generator, hidden_type, per
     visible = Mixed([Gaussian(2), Bernoulli(2), Categorical([3])])
     layer = random_layer(visible, generator, hidden_type)
     rows = torch.rand(9, 7, generator=generator, dtype=torch.float64)
-    contrast = ContrastiveDivergence(2, persistent)(layer, rows, everyone(rows), generator)
-    torch.testing.assert_close(by_hand(contrast), gradients(gap(contrast), layer))
+    phases = ContrastiveDivergence(2, persistent)(layer, rows, everyone(rows), generator)
+    torch.testing.assert_close(
+        gradients(phases.loss, layer), gradients(free_energy_gap(phases, rows), layer)
+    )
+    torch.testing.assert_close(phases.loss.detach(), (phases.reconstruction - rows).square().mean())
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-@pytest.mark.parametrize("short", [None, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
 def test_every_parameter_has_its_gradient_in_any_precision(
-    generator, visible_type, short, persistent, any_product
+    generator, visible_type, dtype, persistent, any_product
 ):
     layer = random_layer(visible_type(4), generator).float()
     rows = torch.randn(50, 4, generator=generator)
-    divergence = ContrastiveDivergence(persistent=persistent)
-    contrast = divergence(layer, rows, everyone(rows), generator, short=short)
-    slope = torch.randn(50, 3, generator=generator) / 50
-    contrast.data.add_slope(slope)
-    samples = contrast.negative.visible.float()
-    loss = layer.free_energy(rows).mean() - layer.free_energy(samples).mean()
-    loss += (layer(rows) * slope).sum()
-    tolerance = 0.03 if short else 1e-5
+    with torch.autocast("cpu", dtype, enabled=dtype is not None):
+        phases = ContrastiveDivergence(1, persistent)(layer, rows, everyone(rows), generator)
+    direction = torch.randn(50, 3, generator=generator) / 50
+    tolerance = 0.03 if dtype else 1e-5
     torch.testing.assert_close(
-        by_hand(contrast), gradients(loss, layer), atol=tolerance, rtol=tolerance
+        gradients(phases.loss + (phases.hidden * direction).sum(), layer),
+        gradients(free_energy_gap(phases, rows) + (layer(rows) * direction).sum(), layer),
+        atol=tolerance,
+        rtol=tolerance,
     )
 
 
-@pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
-def test_the_conditionals_are_the_layers_own_means(generator, visible_type, any_product):
-    layer = random_layer(visible_type(4), generator).float().requires_grad_(False)
+def test_onednn_gives_the_means_of_the_public_product(generator, any_product):
+    layer = random_layer(Bernoulli(4), generator).float()
     rows = torch.randn(50, 4, generator=generator) * torch.logspace(-1, 3, 50)[:, None]
-    hidden = layer.conditionals().hidden_mean(rows)
-    torch.testing.assert_close(hidden, layer(rows), atol=1e-4, rtol=0)
+    with torch.no_grad():
+        hidden = layer(rows)
+        visible = layer.visible_mean(hidden)
+    expected = (rows @ layer.weight + layer.hidden_bias).sigmoid()
+    torch.testing.assert_close(hidden, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(visible, (hidden @ layer.weight.T + layer.visible_bias).sigmoid())
     assert hidden.min() > 1e-20  # Far from the subnormal numbers, which are slow.
-    torch.testing.assert_close(
-        layer.conditionals().visible_mean(hidden), layer.visible_mean(hidden)
-    )
 
 
 def test_absent_rows_add_nothing_to_the_gradient(small, generator):
     present = torch.arange(len(STATES)) % 3 > 0
-    contrast = ContrastiveDivergence()(small, STATES, present, generator)
-    gaps = small.free_energy(STATES) - small.free_energy(contrast.negative.visible)
-    torch.testing.assert_close(by_hand(contrast), gradients(gaps[present].mean(), small))
+    phases = ContrastiveDivergence()(small, STATES, present, generator)
+    gaps = small.free_energy(STATES) - small.free_energy(phases.negative)
+    torch.testing.assert_close(
+        gradients(phases.loss, small), gradients(gaps[present].mean(), small)
+    )
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_an_unobserved_value_is_not_learnt(generator, steps):
+    layer = random_layer(Gaussian(4), generator)
+    rows = torch.randn(9, 4, generator=generator, dtype=torch.float64)
+    observed = torch.tensor([True, False, True, True]).expand(9, -1)
+    phases = ContrastiveDivergence(steps)(layer, rows, everyone(rows), generator, observed)
+    of_bias = torch.autograd.grad(phases.loss, layer.visible_bias)[0]
+    assert (of_bias.abs() > 1e-12).tolist() == observed[0].tolist()
 
 
 @pytest.mark.parametrize("hidden_type", [Bernoulli, Gaussian, Poisson, Softplus])
@@ -180,18 +178,15 @@ def test_penalties_pass_down_a_stack_and_the_likelihood_does_not(
     upper.weight.data /= 10
     rows = torch.rand(9, 4, generator=generator, dtype=torch.float64)
     divergence = ContrastiveDivergence(persistent=persistent)
-    first = divergence(lower, rows, everyone(rows), generator, "lower")
-    second = divergence(upper, first.data.hidden, everyone(rows), generator, "upper")
+    first = divergence(lower, rows, everyone(rows), generator, key="lower")
+    second = divergence(upper, first.hidden, everyone(rows), generator, key="upper")
 
-    of_data, of_reconstruction = torch.randn(2, 9, 3, generator=generator, dtype=torch.float64)
-    second.data.add_slope(of_data, 2)
-    second.reconstruction.add_slope(of_reconstruction)
-    loss = 0.3 * gap(first) + 0.7 * gap(second) + 2 * (upper(lower(rows)) * of_data).sum()
-    loss += (upper(second.reconstruction.visible) * of_reconstruction).sum()
-    torch.testing.assert_close(
-        by_hand(second, 0.7, first.data) + by_hand(first, 0.3),
-        gradients(loss, torch.nn.ModuleList([upper, lower])),
-    )
+    direction = torch.randn(9, 3, generator=generator, dtype=torch.float64)
+    loss = 0.3 * first.loss + 0.7 * second.loss + (second.hidden * direction).sum()
+    expected = 0.3 * free_energy_gap(first, rows) + 0.7 * free_energy_gap(second, lower(rows))
+    expected += (upper(lower(rows)) * direction).sum()
+    both = torch.nn.ModuleList([upper, lower])
+    torch.testing.assert_close(gradients(loss, both), gradients(expected, both))
 
 
 def test_persistent_chains_carry_on_whatever_the_batch(small):
@@ -201,7 +196,7 @@ def test_persistent_chains_carry_on_whatever_the_batch(small):
         divergence(small, STATES, everyone(STATES), generator)
         if start is not None:
             divergence.chains[""][:] = start
-        return divergence(small, second_batch, everyone(STATES), generator).negative.visible
+        return divergence(small, second_batch, everyone(STATES), generator).negative
 
     assert torch.equal(second_negative(STATES), second_negative(STATES.flip(0)))
     assert not torch.equal(second_negative(STATES), second_negative(STATES, start=STATES[0]))

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from lightning_rbm import SmoothUnits
-from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed
 from lightning_rbm.encoder.unit_types import UNIT_TYPES
+from lightning_rbm.nn.units import Bernoulli, Categorical, Gaussian, Mixed
 
 
 class Tanh(SmoothUnits):

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from lightning_rbm.core.likelihood import annealed_log_normaliser, exact_log_normaliser
-from lightning_rbm.core.rbm import RBM
-from lightning_rbm.core.units import Bernoulli, Categorical, Gaussian, Mixed, Poisson
+from lightning_rbm.nn.likelihood import annealed_log_normaliser, exact_log_normaliser
+from lightning_rbm.nn.rbm import RBM
+from lightning_rbm.nn.units import Bernoulli, Categorical, Gaussian, Mixed, Poisson
 
 
 def random_layer(visible, n_hidden, generator, scale=0.6):

@@ -1,0 +1,140 @@
+"""The immutable description of a table through which a model sees its data."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self, TypedDict
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from lightning_rbm.data.dataset import ScaledRows
+from lightning_rbm.io.matrices import CHUNK_VALUES
+from lightning_rbm.io.source import Source
+from lightning_rbm.neighbors import distance
+from lightning_rbm.schema.scaler import SparseValues
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.targets import UNLABELLED, Classes
+
+Part = Literal["val", "test"]
+
+# What is learnt from a sample reads no more visible values than this.
+_MAX_SAMPLE_VALUES = 2**28
+
+
+class Split(NamedTuple):
+    """The positions of the training, validation and test rows."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+class Provenance(TypedDict):
+    """What a checkpoint stores to recognise the table of its fit, and to split it again."""
+
+    fingerprint: str
+    val_fraction: float
+    test_fraction: float
+    seed: int
+    batch_size: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedData:
+    """A table that is read, split and scaled for one model.
+
+    Attributes:
+        source: The table as it was read.
+        rows: Its scaled rows and label codes.
+        target: The classes of its label, if it has one.
+        split: Which rows train, validate and test. Rows without any value are in none.
+        provenance: How the split was made.
+    """
+
+    source: Source
+    rows: ScaledRows
+    target: Classes | None
+    split: Split
+    provenance: Provenance
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # Weight averaging copies the model, which must not copy the table.
+
+    @property
+    def schema(self) -> Schema:
+        """The columns, views and scaling."""
+        return self.rows.schema
+
+    @property
+    def usable_rows(self) -> np.ndarray:
+        """The rows that have a value in some view."""
+        return np.flatnonzero(self.rows.present.any(0).numpy())
+
+    def scored_rows(self, part: Part) -> np.ndarray:
+        """The rows held out for this `part`, or all rows if none were, as in clustering."""
+        rows = getattr(self.split, part)
+        return rows if len(rows) else self.usable_rows
+
+    def labelled(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the `rows` that have a label."""
+        return rows[self.rows.labels.numpy()[rows] != UNLABELLED]
+
+    def sample_rows(self, limit: int) -> np.ndarray:
+        """The training rows, or a seeded sample of them if there are more than `limit`."""
+        return subsample(self.split.train, limit, self.provenance["seed"])
+
+    def bounded_sample(self, limit: int) -> np.ndarray:
+        """As `sample_rows`, with fewer than `limit` rows if the table is very wide."""
+        return self.sample_rows(min(limit, 1 + _MAX_SAMPLE_VALUES // self.schema.width))
+
+    def points(self, rows: np.ndarray, *, softened: bool, clustering: bool) -> list[Tensor]:
+        """Each view's values of `rows`, weighted for distances; see `distance_weights`."""
+        seed, points = self.provenance["seed"], []
+        generator = Generator().manual_seed(seed)
+        sample = torch.from_numpy(
+            self.sample_rows(min(2000, 2 + CHUNK_VALUES // self.schema.width))
+        )
+        for view in self.schema.views:
+            values = self.rows.views[view.name]
+            weights = distance.distance_weights(
+                view, values.take(sample), softened=softened, clustering=clustering
+            )
+            if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
+                points.append(distance.sparse_points(values.deltas[rows] * weights.numpy(), seed))
+            else:
+                weighted = (values.take(chunk) * weights for chunk in self.rows.chunks(rows))
+                points.append(distance.dense_points(weighted, len(rows), view.width, generator))
+        return points
+
+    def scaled_columns(self, rows: np.ndarray) -> Tensor:
+        """The views of `rows` side by side, with equal weight for each view and each range."""
+        views = self.points(rows, softened=False, clustering=True)
+        return torch.cat(distance.balanced(views, self.rows.present[:, rows]), 1)
+
+
+def subsample(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:
+    """The `rows` in order, or a random sample of them if there are more than `limit`."""
+    if len(rows) <= limit:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, limit, replace=False))
+
+
+def stratified_split(
+    codes: np.ndarray, val_fraction: float, test_fraction: float, seed: int
+) -> Split:
+    """Hold out a share of each class. Unlabelled rows, and one row of every class, always train."""
+    rows = np.arange(len(codes))
+    if val_fraction == test_fraction == 0:
+        return Split(rows, rows[:0], rows[:0])
+    shuffled = np.random.default_rng(seed).permutation(rows[codes != UNLABELLED])
+    by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(codes[by_class], return_index=True, return_counts=True)
+    rank = np.arange(len(by_class)) - np.repeat(starts, sizes)
+    # Rows in this order hold every class in proportion, wherever the order is cut.
+    depth = (rank + 0.5) / np.repeat(sizes, sizes)
+    spare = by_class[np.argsort(depth, kind="stable")]
+    spare = spare[~np.isin(spare, by_class[starts + sizes - 1])]
+
+    n_test, n_val = (round(share * len(by_class)) for share in (test_fraction, val_fraction))
+    test, val = np.sort(spare[:n_test]), np.sort(spare[n_test : n_test + n_val])
+    return Split(rows[~np.isin(rows, np.concatenate([val, test]))], val, test)

@@ -1,0 +1,1 @@
+"""How a fit runs: the training step, optimisers, `finalize` and checkpoints."""

@@ -1,0 +1,446 @@
+"""What happens around the training steps: preparing data, `finalize`, scoring and checkpoints."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import Callback, LightningModule
+from torch import Tensor
+
+from lightning_rbm.data.dataset import Batch, ScaledRows
+from lightning_rbm.data.loaders import read_loader, unpack
+from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.prepared import Part, PreparedData, Provenance
+from lightning_rbm.data.samplers import (
+    DataRequirements,
+    EpochSampler,
+    Neighbourhoods,
+    PartitionedRows,
+    Partitions,
+)
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.network import with_prefix
+from lightning_rbm.errors import CollapseWarning, InputError, require
+from lightning_rbm.io.table import as_table
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.readouts.base import Readout
+from lightning_rbm.readouts.decoder import Decoder
+from lightning_rbm.reporting.metrics import Scores
+from lightning_rbm.schema.targets import Classes
+from lightning_rbm.training import checkpoints
+from lightning_rbm.training import trainer as trainers
+from lightning_rbm.training.result import FitResult, describe_collapse
+
+_MAX_READOUT_ROWS = 100_000
+_MAX_READOUT_VALUES = 2**24
+_MAX_DECODER_ROWS = 10_000
+# Of a plain DataLoader, this many values are read to fit the scaling and the read-out.
+_MAX_LOADER_VALUES = 2**26
+
+
+class EncoderModule(LightningModule, ABC):
+    """A LightningModule whose product is an `Encoder`, which is built once the data is known.
+
+    Attributes:
+        encoder: The encoder in training. After a fit it has its decoder and read-out.
+        result: The `FitResult` of the last fit, or None before it ends.
+        supervised: Whether the read-out learns from labels.
+
+    Args:
+        seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
+    """
+
+    supervised = False
+    hidden_sizes: list[Any]
+    visible_units: str
+    encoder: Encoder
+    trained_on: Provenance
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__()
+        require(seed is None or 0 <= seed < 2**32, "`model.seed` must be from 0 to 2**32 - 1.")
+        self.seed = torch.initial_seed() % 2**32 if seed is None else int(seed)
+        self.trained_layers = 0
+        self.result: FitResult | None = None
+        self.samplers: dict[str, EpochSampler] = {}
+        self._data: PreparedData | None = None
+        # Kept so that the last checkpoint and the end of the fit share one `finalize`.
+        self._last_finalized: FitResult | None = None
+        # When resuming: whether the checkpoint's fit held rows out for validation.
+        self._validated: bool | None = None
+        # The Trainer's epoch at which this fit began: not 0 if it has fitted another model.
+        self._first_epoch = 0
+
+    # What a subclass defines.
+
+    @property
+    @abstractmethod
+    def planned_epochs(self) -> int:
+        """The number of epochs after which the model stops the Trainer."""
+
+    @abstractmethod
+    def block_plan(self) -> Neighbourhoods | Partitions | None:
+        """The kind of blocks that the batches must have."""
+
+    @abstractmethod
+    def build_encoder(self) -> Encoder:
+        """A new encoder for `self.data`."""
+
+    def check_data(self) -> None:
+        """Raise an `InputError`, before any training, if this model cannot use `self.data`."""
+        present = self.data.rows.present[:, self.data.split.train]
+        require(
+            len(present) == 1 or bool((present.sum(0) > 1).any()),
+            "No training row has two views, so nothing tells how the views belong together. "
+            "Add rows that have several, or fit a model for each view.",
+        )
+
+    def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout | None:
+        """Fit what turns codes into clusters or classes. By default there is nothing.
+
+        Args:
+            activations: Those of the training rows `self.readout_rows()`. The visible layers have
+                no columns, unless the model is supervised and its table is dense.
+            labels: For a supervised model, each row's position in `self.data.target.classes`.
+        """
+        return None
+
+    def score(self, part: Part) -> Scores:
+        """Score the read-out on the rows held out for `part`, which is "val" or "test"."""
+        return {}
+
+    def summarize(self) -> FitResult:
+        """Describe the encoder once its read-out is fitted."""
+        collapse = describe_collapse(self.codes(self.readout_rows()), self.encoder.readout)
+        return FitResult(self.encoder, collapse=collapse)
+
+    # The model and its data.
+
+    @property
+    def data(self) -> PreparedData:
+        """The table that the model was last given, as it was split and scaled."""
+        if self._data is None:
+            raise InputError("The model has no data yet. Call trainer.fit(model, datamodule).")
+        return self._data
+
+    @property
+    def scores(self) -> Scores:
+        """The scores of the last fit."""
+        return self.result.scores if self.result else {}
+
+    @property
+    def collapse(self) -> str | None:
+        """What is wrong with the last fit's codes or clusters, if anything."""
+        return self.result.collapse if self.result else None
+
+    @property
+    def untrained(self) -> str | None:
+        """Why the encoder is of no use yet, if some of its layers have not trained."""
+        if self.trained_layers == len(self.hidden_sizes):
+            return None
+        return (
+            f"The fit ended with {self.trained_layers} of {len(self.hidden_sizes)} layers trained, "
+            f"so there is no model to use. It takes {self.planned_epochs} epochs: raise the "
+            "Trainer's limit, or lower `epochs`."
+        )
+
+    @property
+    def fit_epoch(self) -> int:
+        """The current epoch, counted from the start of this fit."""
+        return self.current_epoch - self._first_epoch
+
+    @property
+    def is_last_epoch(self) -> bool:
+        """Whether the model stops the Trainer after this epoch."""
+        return self.fit_epoch + 1 >= self.planned_epochs
+
+    def forward(self, batch: Batch) -> Activations:
+        """Every layer's values for a `batch`, with gradients. `.codes` is the top layer."""
+        return self.encoder.activations(self.visible_values(batch), batch.present)
+
+    def visible_values(self, batch: Batch) -> dict[str, Tensor]:
+        """Each view of a `batch`, with the training mean in place of every masked value."""
+        return {
+            name: values.where(batch.mask[name], self.encoder.scalers[name].fill.to(values))
+            for name, values in batch.views.items()
+        }
+
+    @torch.no_grad()
+    def activations(self, rows: np.ndarray) -> Iterator[Activations]:
+        """The activations of these `rows` of `self.data`, in chunks."""
+        for batch in self.data.rows.batches(rows):
+            yield self.encoder.activations(batch.views, batch.present)
+
+    def codes(self, rows: np.ndarray) -> Tensor:
+        """The codes of these `rows` of `self.data`, on the CPU."""
+        return torch.cat([chunk.codes.float().cpu() for chunk in self.activations(rows)])
+
+    @torch.no_grad()
+    def probabilities(self, rows: np.ndarray) -> Tensor:
+        """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
+        return torch.cat([self.encoder.probabilities(a).cpu() for a in self.activations(rows)])
+
+    def prepare_to_fit(self, data: RBMDataModule) -> None:
+        """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
+        built = hasattr(self, "encoder")
+        self._data = data.prepare_to_fit(self.requirements, self.encoder.schema if built else None)
+        self.samplers, self.trained_on = data.samplers, self._data.provenance
+        self.check_data()
+        if not built:
+            self.encoder = self.build_encoder()
+        self.encoder.decoder = self.encoder.readout = self.result = self._last_finalized = None
+
+    def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
+        """Prepare the `data` as the fit that wrote `checkpoint` did, or refuse if it differs."""
+        stored = checkpoints.own_part(checkpoint)
+        checkpoints.require_same_model(stored, self, data.source)
+        self._validated = stored["trained_on"]["val_fraction"] > 0
+        if self.seed != stored["seed"] and hasattr(self, "encoder"):
+            del self.encoder  # Its scaling was fitted to another split.
+        self.seed = stored["seed"]
+        self.prepare_to_fit(data)
+        checkpoints.require_same_data(stored, self.data)
+
+    @property
+    def requirements(self) -> DataRequirements:
+        """What the model asks of its data."""
+        validation = self._validated
+        if validation is None and self._trainer and trainers.monitors_validation(self.trainer):
+            validation = True
+        return DataRequirements(
+            self.visible_units, self.supervised, self.block_plan(), self.seed, validation
+        )
+
+    # After training.
+
+    def readout_rows(self) -> np.ndarray:
+        """The training rows that the read-out is fitted on: a sample, if they are very many."""
+        affordable = max(2000, _MAX_READOUT_VALUES // self.encoder.n_codes)
+        return self.data.sample_rows(min(_MAX_READOUT_ROWS, affordable))
+
+    def finalize(self, weights: Mapping[str, Tensor] | None = None) -> FitResult:
+        """Fit the decoder and the read-out on a copy of the encoder, and score it.
+
+        The model itself does not change. A fit calls this at its end, and keeps `self.result`.
+
+        Args:
+            weights: A state dict of the encoder's `stacks`, to use in place of the current one.
+        """
+        if self.untrained:
+            raise InputError(self.untrained)
+        weights = weights or self.encoder.stacks.state_dict()
+        if self._last_finalized is None or not _has_weights(self._last_finalized.encoder, weights):
+            twin = copy.copy(self)
+            twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
+            twin.encoder.stacks.load_state_dict(weights)
+            with torch.inference_mode(False), torch.no_grad():
+                twin._fit_decoder_and_readout()
+                self._last_finalized = twin.summarize()
+        return self._last_finalized
+
+    def _fit_decoder_and_readout(self) -> None:
+        encoder, data = self.encoder, self.data
+        encoder.decoder = encoder.readout = None
+        sample = data.bounded_sample(_MAX_DECODER_ROWS)
+        encoder.decoder = Decoder.fit(lambda: self.activations(sample), seed=self.seed)
+        rows = self.readout_rows()
+        labels = data.rows.labels[rows].to(self.device) if self.supervised else None
+        activations = self._readout_inputs(rows)
+        with torch.enable_grad():
+            encoder.readout = self.fit_readout(activations, labels)
+        encoder.to(self.device)
+
+    def _readout_inputs(self, rows: np.ndarray) -> Activations:
+        chunks = self.activations(rows)
+        if self.supervised:
+            chunks = map(self.encoder.fill_views, chunks)
+        return Activations.cat(chunks, visible=self.supervised and not self.data.rows.is_sparse)
+
+    def _adopt(self, result: FitResult) -> None:
+        self.result = result
+        self.encoder.float()  # Whatever precision it trained in.
+        self.encoder.decoder = copy.deepcopy(result.encoder.decoder)
+        self.encoder.readout = copy.deepcopy(result.encoder.readout)
+
+    # Lightning's hooks.
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Check the Trainer. This is the one hook that runs before the callbacks' `setup`."""
+        if self.trainer.state.fn == "fit":
+            trainers.refuse_unsupported(self.trainer, self.planned_epochs)
+            if trainers.needs_weights_early(self.trainer):
+                self.prepare_to_fit(self._datamodule())
+        return []
+
+    def setup(self, stage: str) -> None:
+        """Prepare the Trainer's data for this `stage`."""
+        if stage == "fit":
+            if not self.trained_layers or self.current_epoch < self._first_epoch:
+                self._first_epoch = self.current_epoch
+            self.prepare_to_fit(self._datamodule())
+        elif hasattr(self, "encoder"):
+            self._prepare_to_score()
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
+        """Scale a `batch` from a plain DataLoader, whichever `dataloader_idx` it has."""
+        if isinstance(batch, Batch):
+            return batch
+        (features, labels), codes = unpack(batch), None
+        if labels is not None and self.supervised and self.trainer.state.fn == "fit":
+            assert self.data.target is not None
+            codes = self.data.target.encode(labels)
+        rows = ScaledRows.in_memory(self.encoder.schema, as_table(features), codes)
+        scaled = rows.batch(torch.arange(len(rows)))
+        sampler = self.samplers.get("train")
+        if isinstance(sampler, PartitionedRows):
+            return scaled._replace(blocks=sampler.assign(scaled))
+        return scaled
+
+    def on_train_end(self) -> None:
+        """Finalize the fit, and log its scores."""
+        if trainers.is_finding_learning_rate(self.trainer):
+            return
+        if self.untrained:
+            warnings.warn(self.untrained, stacklevel=1)
+            return
+        self._validated = None
+        self._adopt(self.finalize())
+        if self.collapse:
+            warnings.warn(self.collapse, CollapseWarning, stacklevel=1)
+        for logger in self.loggers:
+            # At step 0 the MLflow UI draws a score as a bar, not as a curve of one point.
+            logger.log_metrics(self.scores, step=0)
+
+    def on_validation_epoch_end(self) -> None:
+        """Log the read-out's scores, under `trainer.validate`."""
+        if self.trainer.state.fn != "fit":
+            self._require_readout()
+            self.log_dict(self.score("val"))
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        """Do nothing with a `batch` or its `batch_idx`: the scores need all rows at once."""
+
+    def on_test_epoch_end(self) -> None:
+        """Log the read-out's scores."""
+        self._require_readout()
+        self.log_dict(self.score("test"))
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
+        """What `Encoder.encode` gives for a `batch`, without ids. `batch_idx` is not used."""
+        self._require_readout()
+        return self.encoder.to_frame(self.encoder.activations(batch.views, batch.present))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add to the `checkpoint` what rebuilds the encoder. A fit's last one gets its read-out."""
+        result, encoder, state = self.result, self.encoder, checkpoint["state_dict"]
+        if result is None and not self.untrained and checkpoints.fit_is_ending(self.trainer):
+            # Lightning saves it before `on_train_end`. Its weights may be a callback's averages.
+            result = self.finalize(with_prefix(state, "encoder.stacks."))
+            encoder = result.encoder
+            checkpoint["state_dict"] = encoder.state_dict(prefix="encoder.") | state
+        settings = checkpoints.settings(self)
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {**self.hparams, **settings}
+        checkpoint[checkpoints.KEY] = {
+            "format": checkpoints.FORMAT,
+            "class_path": checkpoints.class_path(self),
+            "settings": settings,
+            "seed": self.seed,
+            "encoder": encoder.describe(),
+            "trained_on": self.trained_on,
+            "trained_layers": self.trained_layers,
+            "first_epoch": self._first_epoch,
+            "scores": result.scores if result else {},
+            "collapse": result and result.collapse,
+            "arithmetic": checkpoints.arithmetic(self.trainer),
+            "training": {"count_curve": result.count_scores if result else {}},
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Rebuild the encoder from a `checkpoint`, or prepare to resume its fit."""
+        stored, state = checkpoints.own_part(checkpoint), checkpoint["state_dict"]
+        encoder = Encoder.restore(stored["encoder"], with_prefix(state, "encoder."))
+        result = None
+        if encoder.decoder is not None or encoder.readout is not None:
+            counts = stored["training"].get("count_curve", {})
+            result = FitResult(encoder, stored["scores"], None, stored["collapse"], counts)
+        if self._trainer is not None and self.trainer.state.fn == "fit":
+            self._resume(checkpoint)
+            self._last_finalized = result
+        else:
+            self.seed, self.trained_on = stored["seed"], stored["trained_on"]
+            self.encoder, self.result = _copy_of(encoder), result
+        self.trained_layers = stored["trained_layers"]
+        if self._trainer is not None and self.trainer.state.fn != "fit":
+            self._prepare_to_score()
+
+    def _resume(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoints.own_part(checkpoint)
+        trainable = [parameter.requires_grad for parameter in self.parameters()]
+        self.prepare_to_resume(self._datamodule(), checkpoint)
+        for parameter, requires_grad in zip(self.parameters(), trainable, strict=True):
+            parameter.requires_grad_(requires_grad)
+        checkpoints.warn_of_other_arithmetic(stored, self.trainer)
+        checkpoints.close_finished_epoch(checkpoint)
+        self._first_epoch = stored.get("first_epoch", 0)
+        # Training goes on without the decoder and the read-out.
+        checkpoint["state_dict"] = {
+            name: tensor
+            for name, tensor in checkpoint["state_dict"].items()
+            if not name.startswith(("encoder.decoder.", "encoder.readout."))
+        }
+
+    def _datamodule(self) -> RBMDataModule:
+        """The Trainer's RBMDataModule, or one that holds the rows of its plain DataLoader."""
+        trainer: Any = self.trainer
+        if isinstance(trainer.datamodule, RBMDataModule):
+            return trainer.datamodule
+        fitting = trainer.state.fn == "fit"
+        require(
+            not (fitting and isinstance(self.block_plan(), Neighbourhoods)),
+            f"{type(self).__name__} draws its batches from a neighbour graph, which a plain "
+            "DataLoader cannot. Give the Trainer RBMDataModule(dataset), or use `blocks='none'`.",
+        )
+        # Lightning offers the loader in public only after `setup`.
+        source = getattr(trainer, f"{trainer.state.fn.value}_loop")._data_source
+        limit = _MAX_LOADER_VALUES if fitting else np.inf
+        features, labels = read_loader(source.dataloader(), limit)
+        return RBMDataModule(features, labels, val_fraction=0, test_fraction=0)  # type: ignore[arg-type]
+
+    def _prepare_to_score(self) -> None:
+        if self.untrained:
+            raise InputError(self.untrained)
+        self.samplers, readout = {}, self.encoder.readout
+        data = self._datamodule()
+        target = None
+        if self.supervised and readout is not None:
+            target = Classes(readout.classes)
+        self._data = data.prepare_to_score(
+            self.encoder.schema, self.trained_on, self.supervised, target
+        )
+
+    def _require_readout(self) -> None:
+        if self.result is not None:
+            return
+        require(
+            self.data.source.fingerprint == self.trained_on["fingerprint"],
+            "This checkpoint is from the middle of a fit and has no clusters or heads yet, so it "
+            "can score only its training data. Resume the fit, or use its last checkpoint.",
+        )
+        with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
+            self._adopt(self.finalize())
+
+
+def _copy_of(encoder: Encoder) -> Encoder:
+    """A copy that shares only the schema and scalers, which are immutable and may be large."""
+    shared = encoder.schema, encoder.scalers
+    return copy.deepcopy(encoder, {id(part): part for part in shared})
+
+
+def _has_weights(encoder: Encoder, weights: Mapping[str, Tensor]) -> bool:
+    own = encoder.stacks.state_dict()
+    return all(torch.equal(tensor, weights[name].to(tensor)) for name, tensor in own.items())

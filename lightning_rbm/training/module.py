@@ -1,0 +1,498 @@
+"""The training step: contrastive divergence for each layer of each view, plus penalties."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import torch
+from lightning.pytorch.callbacks import BaseFinetuning, LearningRateFinder
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Generator, Tensor, nn
+from torch.optim import Optimizer, lr_scheduler
+
+from lightning_rbm.data.dataset import Batch
+from lightning_rbm.data.samplers import BLOCK_ROWS, Neighbourhoods, Partitions
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.network import Width, check_unit_name
+from lightning_rbm.errors import number, require, require_choice, whole_number
+from lightning_rbm.nn.activations import mean_over_views
+from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
+from lightning_rbm.nn.losses import CODE_SCALE, block_loss
+from lightning_rbm.nn.rbm import RBM, Sampling
+from lightning_rbm.training import checkpoints, optimization
+from lightning_rbm.training.lifecycle import EncoderModule
+from lightning_rbm.training.optimization import Spec
+from lightning_rbm.training.result import check_divergence
+from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate
+
+Clipping = Literal["norm", "value"]
+
+_MOMENTUM = 0.9
+# The likelihood is a sum over units. Beside the block loss, wider layers count as this wide.
+_MAX_EFFECTIVE_WIDTH = 50
+
+
+class RBMModule(EncoderModule):
+    """A stack of RBMs for each view, and the base class of every model here.
+
+    Used as it is, it trains by contrastive divergence alone and gives codes. A subclass adds a
+    loss by overriding `loss_terms`, and clusters or classes by overriding `fit_readout`.
+
+    Args:
+        hidden_sizes: Each layer's width, from the bottom up: a number, or input for the width of
+            the view.
+        visible_units: The unit type of numeric columns. With auto, a column of two values is
+            bernoulli and any other gaussian. Text columns are always categorical.
+        hidden_units: The unit type of the hidden layers: bernoulli, gaussian, poisson, softplus,
+            arcsinh, or the class path of your own.
+        eta: The weight of contrastive divergence in the loss.
+        epochs: Epochs of training; for each layer, if they train one by one.
+        learning_rate: The learning rate at the start.
+        schedule: How the learning rate changes: cosine, constant, or any torch scheduler as a
+            class path, or as class_path, init_args and interval (epoch or step).
+        optimizer: adam, sgd, or any torch optimiser as a class path, or as class_path and
+            init_args. In Python, this and schedule also take a class or a partial.
+        momentum: The momentum of sgd, or the first decay rate of adam.
+        weight_decay: The L2 penalty on the weights. The biases have none.
+        gradient_clip_val: The limit to which gradients are clipped. By default they are not.
+        gradient_clip_algorithm: Whether that limits the gradient's norm or each value.
+        cd_steps: The number k of Gibbs steps in CD-k.
+        persistent: Whether to keep the Gibbs chains between batches (persistent CD).
+        sampling: Which visible units a reconstruction samples; the others take their mean.
+        neighbours: How many nearest rows a neighbourhood block is drawn from.
+        metric_rounds: Rounds of metric learning for the neighbour search; 0 for none.
+        block_size: Rows in a neighbourhood block.
+        block_rows: Past this many rows, the blocks are found in a sample of this size.
+        steps_per_epoch: Batches in an epoch, with neighbourhood blocks. With None it is 50, or 25
+            with several views, where each step teaches more and costs more.
+        block_weight: The weight of the block loss, which draws the codes of a neighbourhood
+            together and pushes other neighbourhoods away.
+        push: The strength of the block loss's repulsion; 0 leaves only its attraction.
+        view_block_weight: The weight of the block loss on the separate codes of several views.
+        seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
+    """
+
+    blocks: str = "none"
+    layerwise = False
+
+    def __init__(
+        self,
+        *,
+        hidden_sizes: Sequence[Width] = (128, 32),
+        visible_units: str = "auto",
+        hidden_units: str = "bernoulli",
+        eta: float = 0.03,
+        epochs: int = 20,
+        learning_rate: float = 0.02,
+        schedule: Spec = "cosine",
+        optimizer: Spec = "adam",
+        momentum: float = _MOMENTUM,
+        weight_decay: float = 0.0,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: Clipping = "norm",
+        cd_steps: int = 1,
+        persistent: bool = False,
+        sampling: Sampling = "none",
+        neighbours: int = 10,
+        metric_rounds: int = 2,
+        block_size: int = 4,
+        block_rows: int = BLOCK_ROWS,
+        steps_per_epoch: int | None = None,
+        block_weight: float = 10.0,
+        push: float = 1.0,
+        view_block_weight: float = 2.0,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self.save_hyperparameters()
+        self.automatic_optimization = False
+        require(len(hidden_sizes) > 0, "`hidden_sizes` needs one width or more.")
+        check_unit_name("`visible_units`", visible_units, "auto")
+        check_unit_name("`hidden_units`", hidden_units)
+        require_choice("`sampling`", sampling, get_args(Sampling))
+        require_choice("`gradient_clip_algorithm`", gradient_clip_algorithm, get_args(Clipping))
+        require(0 <= momentum < 1, "`momentum` must be 0 or more, and below 1.")
+        require(
+            optimizer in ("adam", "sgd") or momentum == _MOMENTUM,
+            "`momentum` is for adam and sgd. Give any other optimiser its own in init_args.",
+        )
+        self.hidden_sizes = [
+            "input" if size == "input" else whole_number("hidden_sizes", size)
+            for size in hidden_sizes
+        ]
+        self.visible_units, self.hidden_units = visible_units, hidden_units
+        self.eta = number("eta", eta)
+        self.epochs = whole_number("epochs", epochs)
+        self.weight_decay = number("weight_decay", weight_decay)
+        self.gradient_clip_val = number("gradient_clip_val", gradient_clip_val or 0)
+        self.gradient_clip_algorithm = gradient_clip_algorithm
+        # With float16, a fused optimiser unscales the gradients too late for clipping.
+        fused = not self.gradient_clip_val
+        self._optimizer = optimization.optimizer_factory(optimizer, float(momentum), fused)
+        self._scheduler, self.schedule = optimization.scheduler_factory(schedule), schedule
+        for name, factory in (("optimizer", self._optimizer), ("schedule", self._scheduler)):
+            if factory and not isinstance(self.hparams.get(name, ""), str):
+                self.hparams[name] = self._hparams_initial[name] = factory.as_spec()
+        rate = self._optimizer.init_args.get("lr", learning_rate)
+        self.learning_rate = number("learning_rate", rate)
+        self.neighbourhoods = Neighbourhoods(
+            whole_number("neighbours", neighbours),
+            whole_number("block_size", block_size, least=2),
+            None if steps_per_epoch is None else whole_number("steps_per_epoch", steps_per_epoch),
+            whole_number("metric_rounds", metric_rounds, least=0),
+            whole_number("block_rows", block_rows, least=2),
+        )
+        self.block_weight = number("block_weight", block_weight)
+        self.push = number("push", push)
+        self.view_block_weight = number("view_block_weight", view_block_weight)
+        self.contrastive_divergence = ContrastiveDivergence(
+            whole_number("cd_steps", cd_steps), persistent, sampling
+        )
+        self._generator: Generator | None = None
+        # From a checkpoint: each process's generator state and persistent chains.
+        self._resumed: list[dict[str, Any]] = []
+        # The layer whose input the blocks were found in.
+        self._blocks_depth: int | None = None
+        self._step_metrics: dict[str, Tensor] = {}
+        self._metric_sums: dict[str, Tensor] = {}
+        self._metric_steps = 0
+
+    # The loss.
+
+    def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the named, weighted scalar losses whose sum a training step minimises.
+
+        To add a loss, call `super().loss_terms(batch)` and add an entry. `self(batch).codes` gives
+        the codes with gradients. Each entry's mean over an epoch is logged under its name.
+
+        Args:
+            batch: The scaled rows.
+        """
+        phases = self._run_contrastive_divergence(batch)
+        errors = torch.stack([layers[0].loss.detach() for layers in phases])
+        self.track("reconstruction_error", errors.mean())
+        divergences = [self._cd_weight(p.layer) * p.loss for layers in phases for p in layers]
+        terms = {"contrastive_divergence": torch.stack(divergences).sum()}
+        # Distances between codes need more precision than bfloat16 has.
+        with torch.autocast(self.device.type, enabled=False):
+            return terms | self.penalties(batch, phases)
+
+    def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
+        """The loss terms beside contrastive divergence, which reuse its forward pass.
+
+        Args:
+            batch: The scaled rows.
+            phases: For each view, the result of CD for each layer that is in training.
+        """
+        if self.blocks != "neighbours":
+            return {}
+        if len(phases) == 1:
+            codes = CODE_SCALE * phases[0][-1].hidden
+            loss = block_loss(codes, batch.blocks, batch.present[0], self.push)
+            return {"block_loss": self.block_weight * self.track("block_loss", loss)}
+        codes = CODE_SCALE * torch.stack([layers[-1].hidden for layers in phases])
+        joint = mean_over_views(codes, batch.present)
+        loss = block_loss(joint, batch.blocks, batch.present.any(0), self.push)
+        blocks, present = batch.blocks.repeat(len(codes)), batch.present.flatten()
+        by_view = block_loss(codes.flatten(0, 1), blocks, present, self.push)
+        return {
+            "block_loss": self.block_weight * self.track("block_loss", loss),
+            "view_block_loss": self.view_block_weight * self.track("view_block_loss", by_view),
+        }
+
+    def track(self, name: str, value: Tensor) -> Tensor:
+        """Log a scalar's mean over the epoch, more cheaply than `self.log`, and return it.
+
+        Args:
+            name: The metric's name. It replaces a loss term of that name in the logs.
+            value: Its value for this batch.
+        """
+        self._step_metrics[name] = value.detach()
+        return value
+
+    def _run_contrastive_divergence(self, batch: Batch) -> list[list[Phases]]:
+        divergence, generator = self.contrastive_divergence, self._generator
+        if generator is None or not torch.is_grad_enabled():
+            # Evaluation must not disturb the random numbers or the chains of training.
+            divergence = ContrastiveDivergence(divergence.steps, False, divergence.sampling)
+            generator = Generator(self.device).manual_seed(self.seed)
+        depths, values, phases = self.depths, self.visible_values(batch), []
+        for view, (name, stack) in enumerate(self.encoder.views.items()):
+            layers, present = stack.layers, batch.present[view]
+            with torch.no_grad():
+                visible = stack.input_to(depths.start, values[name].to(layers[0].weight))
+            of_view = []
+            for depth in depths:
+                observed, key = None if depth else batch.mask[name], f"{view}.{depth}"
+                of_view.append(
+                    divergence(layers[depth], visible, present, generator, observed, key)
+                )
+                visible = of_view[-1].hidden
+            phases.append(of_view)
+        return phases
+
+    def _cd_weight(self, layer: RBM) -> float:
+        if self.blocks != "neighbours":
+            return self.eta
+        width_factor = min(1, _MAX_EFFECTIVE_WIDTH / layer.visible.size)
+        return self.eta * width_factor / len(self.encoder.stacks)
+
+    def _loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The sum of the loss terms, and the metrics to log."""
+        self._step_metrics = {}
+        terms = self.loss_terms(batch)
+        for name, term in terms.items():
+            is_scalar = isinstance(term, Tensor) and term.ndim == 0
+            require(is_scalar, f"The loss term {name!r} must be a scalar tensor. Take its mean.")
+        loss = torch.stack(list(terms.values())).sum()
+        metrics = {name: term.detach() for name, term in {"loss": loss, **terms}.items()}
+        return loss, metrics | self._step_metrics
+
+    # The plan of a fit.
+
+    @property
+    def planned_epochs(self) -> int:
+        """The number of epochs after which the model stops the Trainer."""
+        return self.epochs * (len(self.hidden_sizes) if self.layerwise else 1)
+
+    @property
+    def planned_steps(self) -> int:
+        """The optimiser steps in `planned_epochs`, for a scheduler in `configure_optimizers`."""
+        self.trainer.fit_loop.setup_data()
+        batches = self.trainer.num_training_batches
+        require(
+            batches < math.inf,
+            "The DataLoader has no length, so a schedule cannot know the fit's. Give the Trainer "
+            "`limit_train_batches`, or use `schedule='constant'`.",
+        )
+        return self.planned_epochs * max(1, int(batches))
+
+    @property
+    def depths(self) -> range:
+        """The layers that train in this epoch, where 0 is the first."""
+        if not self.layerwise:
+            return range(len(self.hidden_sizes))
+        depth = min(self.fit_epoch // self.epochs, len(self.hidden_sizes) - 1)
+        return range(depth, depth + 1)
+
+    def block_plan(self) -> Neighbourhoods | Partitions | None:
+        """The kind of blocks that the batches must have."""
+        return self.neighbourhoods if self.blocks == "neighbours" else None
+
+    def build_encoder(self) -> Encoder:
+        """A new encoder for `self.data`, with each layer centred on its input."""
+        encoder = Encoder(self.data.schema, self.hidden_sizes, self.hidden_units)
+        for depth in range(len(self.hidden_sizes)):
+            self._initialise(encoder, depth)
+        return encoder
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Build the `optimizer` and `schedule`. Whatever an override returns is used instead."""
+        # A fine-tuning callback adds the layers that it unfreezes; others must be here already.
+        fine_tuning = has_callback(self.trainer, BaseFinetuning)
+        parameters = [p for p in self.parameters() if p.requires_grad or not fine_tuning]
+        groups: Any = parameters
+        if self.weight_decay or self.hparams.get("optimizer", "adam") in ("adam", "sgd"):
+            groups = [
+                {
+                    "params": [p for p in parameters if p.ndim > 1],
+                    "weight_decay": self.weight_decay,
+                },
+                {"params": [p for p in parameters if p.ndim <= 1]},
+            ]
+        optimizer = self._optimizer(groups, lr=self.learning_rate)
+        config: Any
+        if self._scheduler:
+            config = optimization.scheduler_config(self._scheduler, optimizer)
+        elif self.schedule == "cosine":
+            cosine = lr_scheduler.CosineAnnealingLR
+            if self.layerwise:
+                cosine = lr_scheduler.CosineAnnealingWarmRestarts  # type: ignore[assignment]
+            config = {"scheduler": cosine(optimizer, self._cosine_period), "interval": "step"}
+        else:
+            return optimizer
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+    @property
+    def _cosine_period(self) -> int:
+        return self.planned_steps // self.planned_epochs * self.epochs
+
+    # Training.
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Take one optimiser step on the sum of `loss_terms`, and return that sum.
+
+        Args:
+            batch: The scaled rows.
+            batch_idx: The batch's position in the epoch.
+        """
+        trainer, idle, metrics = self.trainer, self._idle_parameters(), {}
+
+        def closure() -> Tensor:
+            for optimizer in trainer.optimizers:
+                optimizer.zero_grad()
+            loss, measured = self._loss(batch)
+            metrics.update(measured)
+            # DDP waits for a gradient from every parameter, but idle layers must not move.
+            total = sum((0 * parameter.sum() for parameter in idle), start=loss)
+            if total.requires_grad:
+                with torch.autocast(self.device.type, enabled=False):
+                    self.manual_backward(total)
+            for parameter in idle:
+                parameter.grad = None
+            return loss
+
+        optimizers: Any = self.optimizers()
+        first, *others = optimizers if isinstance(optimizers, list) else [optimizers]
+        first.step(closure)
+        for optimizer in others:
+            optimizer.step()
+        optimization.step_schedulers(trainer.lr_scheduler_configs, "step", batch_idx + 1)
+
+        self._metric_steps += 1
+        for name, value in metrics.items():
+            self._metric_sums[name] = value.float() + self._metric_sums.get(name, 0)
+        return metrics["loss"]
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        """Log `val_reconstruction_error` and, during a fit, `val_loss` and its terms.
+
+        Args:
+            batch: The scaled rows.
+            batch_idx: The batch's position among the validation batches.
+        """
+        metrics = self._loss(batch)[1] if self.trainer.state.fn == "fit" else {}
+        errors = [
+            (stack.layers[0].visible_mean(hidden) - visible).where(batch.mask[name], 0)
+            for (name, stack), (visible, hidden, *_) in zip(
+                self.encoder.views.items(), self(batch).layers, strict=True
+            )
+        ]
+        by_row = torch.stack([error.square().mean(1) for error in errors])
+        metrics["reconstruction_error"] = by_row[batch.present].mean()
+        for name, value in metrics.items():
+            self.log(f"val_{name}", value.float(), batch_size=len(batch.labels), sync_dist=True)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        """Clip the gradients that `optimizer` is about to apply."""
+        if self.gradient_clip_val:
+            self.clip_gradients(optimizer, self.gradient_clip_val, self.gradient_clip_algorithm)
+
+    def setup(self, stage: str) -> None:
+        """Prepare the Trainer's data for this `stage`."""
+        super().setup(stage)
+        if stage == "fit":
+            self._generator, self._blocks_depth, self._resumed = None, None, []
+
+    def on_fit_start(self) -> None:
+        """Start the schedule from the rate that a LearningRateFinder callback has just found."""
+        if has_callback(self.trainer, LearningRateFinder):
+            self.trainer.strategy.setup_optimizers(self.trainer)
+
+    def on_validation_start(self) -> None:
+        """Find the blocks already for the sanity check, which comes before training starts."""
+        if self.trainer.sanity_checking:
+            self._find_blocks()
+
+    def on_train_start(self) -> None:
+        """Seed the model's own generator, or restore it from a checkpoint."""
+        self._generator = Generator(self.device).manual_seed(self.seed + self.global_rank)
+        if self.global_rank < len(self._resumed):
+            own = self._resumed[self.global_rank]
+            self.contrastive_divergence.chains = dict(own["chains"])
+            # A generator's state fits only its own kind of device.
+            if len(own["generator"]) == len(self._generator.get_state()):
+                self._generator.set_state(own["generator"].cpu())
+        self._metric_sums, self._metric_steps = {}, 0
+        if self.fit_epoch >= self.planned_epochs:
+            self.trainer.should_stop = True
+        else:  # Lightning skips the next hook for the first epoch of some resumes.
+            self._start_layers()
+
+    def on_train_epoch_start(self) -> None:
+        """Move on to the next layer, if they train one by one and it is due."""
+        self._start_layers()
+
+    def on_train_epoch_end(self) -> None:
+        """Log the epoch's means, advance the schedulers, and stop the fit after its last epoch."""
+        trainer, steps = self.trainer, self._metric_steps
+        means = {name: total / steps for name, total in self._metric_sums.items()}
+        self._metric_sums, self._metric_steps = {}, 0
+        if is_finding_learning_rate(trainer):
+            return
+        if self.is_last_epoch:
+            trainer.should_stop = True
+        if not means:
+            return
+        rate = trainer.optimizers[0].defaults.get("lr", self.learning_rate)
+        check_divergence(self, means, self.fit_epoch, rate)
+        for name, mean in means.items():
+            self.log(name, mean, prog_bar=name != "contrastive_divergence", sync_dist=True)
+        loss = trainer.callback_metrics.get("val_loss", trainer.strategy.reduce(means["loss"]))
+        optimization.step_schedulers(
+            trainer.lr_scheduler_configs, "epoch", self.fit_epoch + 1, loss
+        )
+
+    def teardown(self, stage: str) -> None:
+        """Free the gradients after any `stage`."""
+        self.zero_grad()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add the random state to the `checkpoint`, so that a resume is exact."""
+        super().on_save_checkpoint(checkpoint)
+        if self._generator is not None:
+            chains = {key: c.cpu() for key, c in self.contrastive_divergence.chains.items()}
+            own = {"generator": self._generator.get_state(), "chains": chains}
+            first, *others = checkpoints.from_every_process(own, self.trainer)
+            checkpoint[checkpoints.KEY]["training"] |= first | {"other_processes": others}
+
+    def _resume(self, checkpoint: dict[str, Any]) -> None:
+        super()._resume(checkpoint)
+        stored = checkpoint[checkpoints.KEY]
+        state = stored["training"]
+        self._resumed = [state, *state.get("other_processes", [])] if "generator" in state else []
+        self._blocks_depth, self.contrastive_divergence.chains = None, {}
+        processes = max(1, len(self._resumed))
+        other_steps = bool(self._resumed) and processes != self.trainer.world_size
+        if self.schedule == "cosine" and (stored["format"] == 1 or other_steps):
+            steps_per_epoch = self.planned_steps // self.planned_epochs
+            checkpoints.move_cosine_schedule(checkpoint, steps_per_epoch, self._cosine_period)
+
+    def _start_layers(self) -> None:
+        depths = self.depths
+        if 0 < depths.start == self.trained_layers:
+            self._initialise(self.encoder, depths.start)  # Its input has changed since the start.
+        self.trained_layers = max(self.trained_layers, depths.stop)
+        self._find_blocks()
+
+    def _find_blocks(self) -> None:
+        depth = self.depths.start
+        if depth == self._blocks_depth:
+            return
+
+        @torch.no_grad()
+        def layer_inputs(batch: Batch) -> list[Tensor]:
+            activations = self.encoder.activations(batch.views, batch.present)
+            return [layers[depth].float().cpu() for layers in activations.layers]
+
+        for sampler in self.samplers.values():
+            sampler.find_blocks(layer_inputs if depth else None, self.device)
+        self._blocks_depth = depth
+
+    def _idle_parameters(self) -> list[nn.Parameter]:
+        """Those of the layers that wait while another trains."""
+        if not self.layerwise:
+            return []
+        stacks = self.encoder.views.values()
+        idle = [layer for s in stacks for d, layer in enumerate(s.layers) if d not in self.depths]
+        return [parameter for layer in idle for parameter in layer.parameters()]
+
+    @torch.no_grad()
+    def _initialise(self, encoder: Encoder, depth: int) -> None:
+        generator = Generator(encoder.device).manual_seed(self.seed + 1000 * (depth + 1))
+        sample = self.data.rows.chunks(self.data.bounded_sample(2000))
+        for name, stack in encoder.views.items():
+            values, layer = self.data.rows.views[name], stack.layers[depth]
+            if all(parameter.requires_grad for parameter in layer.parameters()):
+                chunks = (values.take(rows).to(layer.weight) for rows in sample)
+                layer.initialise((stack.input_to(depth, chunk) for chunk in chunks), generator)

@@ -1,0 +1,71 @@
+"""What a fit produces, and the two ways in which it can fail quietly: divergence and collapse."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+from torch import Tensor, nn
+
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import TrainingError
+from lightning_rbm.readouts.base import Readout
+from lightning_rbm.readouts.clusters import Clusters
+from lightning_rbm.reporting.metrics import Scores
+
+# Scaled values have a variance near 1, and so has the error of a model that knows nothing.
+_MAX_ERROR = 1e4
+_MIN_CODE_STD = 1e-3
+_MAX_CLUSTER_SHARE = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    """The outcome of one fit. No later fit changes it.
+
+    Args:
+        encoder: A float32 copy of the trained encoder, with its decoder and read-out.
+        scores: A clustering's scores on its table, or a classifier's on held-out rows.
+        profiles: For a clustering, each cluster's size and the columns that set it apart.
+            Checkpoints do not store them.
+        collapse: What is wrong with the codes or clusters, if anything.
+        count_scores: With `n_clusters="auto"`, the score of each number of clusters tried.
+    """
+
+    encoder: Encoder
+    scores: Scores = field(default_factory=dict)
+    profiles: pd.DataFrame | None = None
+    collapse: str | None = None
+    count_scores: dict[int, float] = field(default_factory=dict)
+
+
+def check_divergence(
+    model: nn.Module, metrics: Mapping[str, Tensor], epoch: int, learning_rate: float
+) -> None:
+    """Raise a `TrainingError` if an epoch's metrics or the model's weights have blown up."""
+    finite = all(values.isfinite().all() for values in [*metrics.values(), *model.parameters()])
+    if finite and metrics.get("reconstruction_error", 0) < _MAX_ERROR:
+        return
+    symptom = "is growing without bound" if finite else "is no longer finite"
+    raise TrainingError(
+        f"The fit diverged: in epoch {epoch + 1} the loss {symptom}. Lower "
+        f"`learning_rate`, now {learning_rate:g}, and leave `scaling` at auto."
+    )
+
+
+def describe_collapse(codes: Tensor, readout: Readout | None) -> str | None:
+    """What is wrong with the training rows' `codes` or the clusters of `readout`, if anything."""
+    symptoms = []
+    if len(codes) > 1 and codes.std(0).max() < _MIN_CODE_STD:
+        symptoms.append("the codes are nearly the same for all rows")
+    if isinstance(readout, Clusters) and len(readout.classes) > 1:
+        sizes = readout.assign(codes).bincount()
+        if (found := int(sizes.count_nonzero())) < len(readout.classes):
+            symptoms.append(f"fewer clusters were found ({found}) than {len(readout.classes)}")
+        elif (share := float(sizes.max() / len(codes))) > _MAX_CLUSTER_SHARE:
+            symptoms.append(f"one cluster holds {share:.1%} of the rows")
+    if not symptoms:
+        return None
+    return (
+        f"The fit has collapsed: {' and '.join(symptoms)}. Either the rows are nearly all alike, "
+        "or the penalty or learning rate is too strong for them."
+    )

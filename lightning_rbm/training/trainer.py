@@ -1,0 +1,112 @@
+"""Checking a user's Trainer, and running one quietly for callers who never see it."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import callbacks
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from lightning_rbm.errors import TERMINATED, require
+
+# These callbacks copy or freeze the weights in `setup`, which runs before the model's own.
+_NEED_WEIGHTS_EARLY = (
+    callbacks.BaseFinetuning,
+    callbacks.ModelPruning,
+    callbacks.StochasticWeightAveraging,
+    callbacks.WeightAveraging,
+)
+
+
+def has_callback(trainer: Any, kinds: Any) -> bool:
+    """Whether the `trainer` has a callback of one of these `kinds`."""
+    return any(isinstance(callback, kinds) for callback in trainer.callbacks)
+
+
+def needs_weights_early(trainer: Trainer) -> bool:
+    """Whether a callback of the `trainer` reads the weights before the model's `setup`."""
+    return has_callback(trainer, _NEED_WEIGHTS_EARLY)
+
+
+def monitors_validation(trainer: Any) -> bool:
+    """Whether a callback of the `trainer`, such as EarlyStopping, watches a validation metric."""
+    return any(str(getattr(c, "monitor", "")).startswith("val_") for c in trainer.callbacks)
+
+
+def is_finding_learning_rate(trainer: Any) -> bool:
+    """Whether this is the trial run of Lightning's finder, which gives no public sign of it."""
+    return any(type(callback).__name__ == "_LRCallback" for callback in trainer.callbacks)
+
+
+def refuse_unsupported(trainer: Any, planned_epochs: int) -> None:
+    """Refuse settings of the `trainer` that would crash this fit, or silently do nothing."""
+    require(
+        not trainer.overfit_batches,
+        "`overfit_batches` would break up the blocks of each batch. Use `limit_train_batches`.",
+    )
+    require(
+        not has_callback(trainer, callbacks.BatchSizeFinder),
+        "BatchSizeFinder cannot be used, as the batch size changes the model. Set `batch_size`.",
+    )
+    require(
+        trainer.max_epochs <= planned_epochs
+        or not has_callback(trainer, callbacks.StochasticWeightAveraging),
+        f"StochasticWeightAveraging averages up to the Trainer's last epoch, but the model stops "
+        f"after {planned_epochs}. Give the Trainer `trainer.max_epochs={planned_epochs}`.",
+    )
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Leave out the tips and warnings that only the author of the Trainer's set-up can act on."""
+    loggers = [
+        logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric", "mlflow")
+    ]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PossibleUserWarning)
+            for category in (DeprecationWarning, FutureWarning):
+                warnings.filterwarnings(
+                    "ignore", category=category, module="lightning\\.|jsonargparse|mlflow"
+                )
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+@contextmanager
+def usual_stops() -> Iterator[None]:
+    """Let Ctrl+C raise KeyboardInterrupt, and SIGTERM exit with its usual status.
+
+    Lightning turns Ctrl+C into an exit and then ignores SIGINT. On SIGTERM it reports success.
+    """
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SIGTERMException:
+        raise SystemExit(TERMINATED) from None
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
+    finally:
+        if on_interrupt is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)
+
+
+def fit_quietly(model: LightningModule, data: LightningDataModule, **options: Any) -> None:
+    """Fit on the CPU with no logger, checkpoint or output, unless the Trainer `options` say so."""
+    off = ("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar")
+    defaults: dict[str, Any] = {"accelerator": "cpu", "max_epochs": -1} | dict.fromkeys(off, False)
+    with quiet_libraries(), usual_stops():
+        Trainer(**defaults | options).fit(model, data)
