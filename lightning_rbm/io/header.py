@@ -54,10 +54,6 @@ class ReadOptions:
     def of(cls, *options: Any, **named: Any) -> "ReadOptions":
         return cls(*options, **named)
 
-    def flags(self) -> list[str]:  # TRANSITIONAL
-        values = vars(self) | {"skip_lines": sorted(self.skipped) or None}
-        return [f"--data.{name}={value}" for name, value in values.items() if value is not None]
-
 
 @dataclass(frozen=True)
 class Header:
