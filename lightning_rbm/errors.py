@@ -52,7 +52,7 @@ def number(argument: str, value: float, least: float = 0) -> float:
     """Check a finite number, and return it as a plain float, which JSON can store."""
     require(
         isinstance(value, Real) and least <= value < math.inf,
-        f"{_backticked(argument)} must be {least} or more, not {value!r}.",
+        f"`{argument}` must be {least} or more, not {value!r}.",
     )
     return float(value)
 
@@ -60,7 +60,7 @@ def number(argument: str, value: float, least: float = 0) -> float:
 def whole_number(argument: str, value: int, least: int = 1) -> int:
     """Check a whole number, and return it as a plain int."""
     is_whole = number(argument, value, least).is_integer()
-    require(is_whole, f"{_backticked(argument)} must be whole, not {value!r}.")
+    require(is_whole, f"`{argument}` must be whole, not {value!r}.")
     return int(value)
 
 
@@ -99,7 +99,3 @@ def rename_arguments(
         return found[0].replace(name, names.get(name, name), 1)
 
     return _QUOTED_OR_ARGUMENT.sub(renamed, message)
-
-
-def _backticked(argument: str) -> str:  # TRANSITIONAL: some callers still give a flag.
-    return argument if argument.startswith(("--", "`")) else f"`{argument}`"

@@ -42,14 +42,13 @@ def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
         reading.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
     options = parser.parse_args(args)
 
-    from lightning_rbm.data.views import named_views
     from lightning_rbm.io.header import ReadOptions
-    from lightning_rbm.io.reader import TableReader
+    from lightning_rbm.io.reader import TableReader, named_views
     from lightning_rbm.io.selectors import one_column
     from lightning_rbm.io.writers import check_output, write_frames
     from lightning_rbm.tracking.loading import load
 
-    how = ReadOptions.of(**{name: getattr(options, name) for name in READ_OPTIONS})
+    how = ReadOptions(**{name: getattr(options, name) for name in READ_OPTIONS})
     reader = TableReader(options.path, None, named_views(options.views), how)
     check_output(options.output, *reader.files.values())
     import_modules(options.imports)

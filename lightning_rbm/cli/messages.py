@@ -121,6 +121,8 @@ def _options(command: str) -> list[str]:
     if command not in TRAINING_COMMANDS:
         return _OTHER_COMMANDS.get(command, [])
     # Imported here, so that the other commands run without Lightning.
+    from lightning import Trainer
+
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.training.module import RBMModule
 
@@ -130,6 +132,7 @@ def _options(command: str) -> list[str]:
     return [
         *(f"model.{name}" for model in models for name in inspect.signature(model).parameters),
         *(f"data.{name}" for name in inspect.signature(RBMDataModule).parameters),
+        *(f"trainer.{name}" for name in inspect.signature(Trainer).parameters),
         *_REGISTRY,
         *("run.experiment", "ckpt_path", "output"),
     ]

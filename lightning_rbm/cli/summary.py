@@ -42,7 +42,7 @@ def describe_scores(scores: Mapping[str, float]) -> str:
     }
     lines: dict[str, list[str]] = {title: [] for title in groups}
     for name, value in scores.items():
-        if name.endswith("reconstruction_error") or name == "val_loss":
+        if name.endswith("reconstruction_error"):
             continue  # Logged for early stopping; not a score.
         title = max((t for t in groups if name.startswith(groups[t])), key=lambda t: groups[t])
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"

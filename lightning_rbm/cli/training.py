@@ -220,7 +220,8 @@ class TrainingCLI(LightningCLI):
         model = self.model
         if model.untrained:
             raise TrainingError(model.untrained)
-        model.finish()
+        if model.result is None:  # A resume with no step left to take skips Lightning's hooks.
+            model.on_train_end()
         try:
             run.log_results(model, options)
             return publish(model.encoder, run.store, run.id, registry)

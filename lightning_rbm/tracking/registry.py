@@ -107,8 +107,7 @@ def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> 
 
 def custom_modules(encoder: Encoder) -> list[str]:
     """Return the names of the modules that must be imported before `encoder` can be loaded."""
-    paths = getattr(encoder, "custom_classes", [])  # TRANSITIONAL
-    return sorted({path.rpartition(".")[0] for path in paths})
+    return sorted({path.rpartition(".")[0] for path in encoder.custom_classes})
 
 
 def _code_paths(modules: list[str]) -> list[str]:

@@ -164,7 +164,7 @@ def write_artifacts(model: EncoderModule, folder: Path, with_pictures: bool) -> 
 def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, encoder = model.data, model.encoder
     sample = data.sample_rows(pictures.MAP_ROWS)
-    activity = Activations.cat(model.activations(sample), visible=False)
+    activations = Activations.cat(model.activations(sample), visible=False)
     predicted = "Predicted class" if model.supervised else "Cluster"
 
     colourings = {predicted: _predictions(model, sample)}
@@ -180,19 +180,19 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
                 "confusion",
                 pictures.confusion(truth, _predictions(model, rows), title, predicted),
             )
-    yield "code_map", pictures.code_map(activity.codes.cpu().numpy(), colourings, model.seed)
+    yield "code_map", pictures.code_map(activations.codes.cpu().numpy(), colourings, model.seed)
 
     if isinstance(model, MCAE) and model.count_curve:
         yield "cluster_count", pictures.count_curve(model.count_curve, len(encoder.classes))
     if len(encoder.views) > 1:
-        codes, present = activity.view_codes.cpu().numpy(), activity.present.cpu().numpy()
+        codes, present = activations.view_codes.cpu().numpy(), activations.present.cpu().numpy()
         yield "view_agreement", pictures.view_agreement(codes, present, list(encoder.views))
 
     layers = {}
-    for view, levels in zip(encoder.schema.views, activity.layers, strict=True):
+    for view, values in zip(encoder.schema.views, activations.layers, strict=True):
         weight = encoder.views[view.name].layers[0].weight.detach().cpu().numpy()
         units = range(1, weight.shape[1] + 1)
-        layers[view.name] = pd.DataFrame(weight, view.unit_names, units), levels[1].cpu().numpy()
+        layers[view.name] = pd.DataFrame(weight, view.unit_names, units), values[1].cpu().numpy()
     yield "weights", pictures.unit_weights(layers)
 
 

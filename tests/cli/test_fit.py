@@ -133,6 +133,15 @@ def test_a_resume_keeps_its_run_and_ends_as_an_unbroken_fit(
     assert [run.info.status for run in runs(store)] == ["FINISHED"] * 2
 
 
+@pytest.mark.parametrize("limit", [[], ["--trainer.max_epochs=2"]], ids=str)
+def test_a_resume_with_no_step_left_gives_the_same_model(fit_shop, lightning, shop, limit):
+    first = fit_shop("cluster", *limit)
+    again = lightning("fit", "--ckpt_path=last", *limit)
+    assert printed("Scores", again) == printed("Scores", first)
+    frames = [lightning_rbm.load(printed("Model", out)).encode(shop) for out in (first, again)]
+    pd.testing.assert_frame_equal(*frames)
+
+
 @pytest.mark.parametrize(("accelerator", "devices"), [("cpu", 2), ("gpu", 1)])
 def test_a_resume_takes_the_devices_of_its_fit_if_it_can(
     fit_shop, lightning, capsys, monkeypatch, accelerator, devices

@@ -32,6 +32,7 @@ from lightning_rbm.errors import notices, rename_arguments
             "The views' --model.eta and the rows' --data.id",
         ),
         ("fit", "Lightning's `val_loss` is unknown", "Lightning's `val_loss` is unknown"),
+        ("fit", "`overfit_batches`", "--trainer.overfit_batches"),
         ("encode", "Set `sheet`, `output`, `path`", "Set --data.sheet, --output, PATH"),
         ("encode", "It has no `categorical`", "It has no `categorical`"),
         ("compare", "`experiment`, `label`", "--experiment, `label`"),
