@@ -112,7 +112,7 @@ def test_a_custom_column_type_goes_through_fit_encode_and_the_pyfunc(
         lightning_rbm.load("models:/m/1")
     assert refused("encode", "models:/m/1", "visits.csv").endswith(f"--import {module}\n")
     lightning(*shlex.split(printed("Next", output))[1:])
-    predicted = as_a_new_process("predict", "--ckpt_path=last")
+    predicted = as_a_new_process("predict", "--ckpt_path=last", "--import", module)
     assert as_a_new_process("register", "saved", "--registry.name=m", "--import", module)
 
     folder = store.download("models:/m/2", "downloaded")

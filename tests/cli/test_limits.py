@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 from lightning_rbm.cli import main, training  # noqa: F401  (imported before any cap)
-from lightning_rbm.data import stored
+from lightning_rbm.data import storage
 from lightning_rbm.io import table
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
@@ -114,6 +114,6 @@ def test_a_parquet_file_of_too_many_rows(refused, monkeypatch):
 
 def test_a_large_table_on_a_full_disk(refused, monkeypatch):
     monkeypatch.setattr("lightning_rbm.io.source.LARGE_CELLS", 10)
-    monkeypatch.setattr(stored, "TemporaryFile", partial(open, "/dev/full", "wb"))
+    monkeypatch.setattr(storage, "TemporaryFile", partial(open, "/dev/full", "wb"))
     np.save("rows.npy", np.eye(50))
     assert "Set TMPDIR" in refused("fit", "-c", "cluster", "--data.path=rows.npy")

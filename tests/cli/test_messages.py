@@ -66,7 +66,6 @@ def test_notices_and_warnings_name_flags(capsys):
     ]
 
 
-@pytest.mark.xfail(reason="TRANSITIONAL")
 def test_no_flag_is_named_outside_the_command_line():
     package = Path(lightning_rbm.__file__).parent
     naming = [
