@@ -9,11 +9,11 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 
 from lightning_rbm.comparison.plan import LabelledData, Method, Task
 from lightning_rbm.data.dataset import ScaledRows
-from lightning_rbm.data.views import fit_schema
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.recipe_files import read_config
 from lightning_rbm.reporting.metrics import Scores, agreement, classification_scores, label_scores
+from lightning_rbm.schema.fitting import fit_schema
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.training.checkpoints import class_path, settings
 from lightning_rbm.training.module import RBMModule
@@ -107,7 +107,10 @@ class EstimatorMethod:
 
         def schema(**options: Any) -> Schema:
             module = data.datamodule(train, labelled=False, **options)
-            return fit_schema(module.source, module.columns, np.arange(len(train)), "auto", "range")
+            rows, types = np.arange(len(train)), data.options.get("column_types")
+            return fit_schema(
+                module.source, module.columns, rows, "auto", "range", column_types=types
+            )
 
         default = "minmax" if self._task == "clustering" else "standard"
         scaling = data.options.get("scaling") or {

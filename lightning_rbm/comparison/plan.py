@@ -12,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 from sklearn.model_selection import StratifiedKFold
 
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.data.views import view_columns
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.io.formats import DATASET_PREFIXES
 from lightning_rbm.io.labels import UNLABELLED
@@ -25,7 +24,7 @@ SCORES = {
     "clustering": ("nmi", "ari", "acc", "jaccard", "fmi"),
     "classification": ("accuracy", "macro_f1", "log_loss"),
 }
-_FIT_OPTIONS = ("categorical", "numeric", "scaling", "batch_size")
+_FIT_OPTIONS = ("categorical", "numeric", "column_types", "scaling", "batch_size")
 _SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed")
 
 
@@ -181,7 +180,7 @@ class LabelledData:
         if source.labels is None:
             raise InputError(f"{subject} needs a `label` to score the methods against.")
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
-        views = view_columns(source, module.columns)
+        views = source.view_columns(module.columns.ignore)
         kept = source.labels.codes != UNLABELLED
         if complete_rows:
             for column in (column for columns in views.values() for column in columns):

@@ -45,8 +45,6 @@ class Graph(NamedTuple):
         edges = sparse.coo_array((np.ones(n_rows * k, dtype=bool), ends), shape=(n_rows, n_rows))
         return connected_components(edges, directed=False)[1][self.identity.cpu().numpy()]
 
-    islands = components  # TRANSITIONAL
-
 
 def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:
     """Find each row's `k` nearest by Euclidean distance, and `k` more by a learnt metric.
