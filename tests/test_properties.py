@@ -3,17 +3,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, RBMDataModule
-from lightning_rbm.data.module import Needs
-from lightning_rbm.data.partitions import row_groups
-from lightning_rbm.data.selectors import select
-from lightning_rbm.schema.schema import Schema
-from lightning_rbm.schema.table import Table
+from lightning_rbm import MCAE, ExpPCRBM, InputError, RBMTransformer, load
+from lightning_rbm.io.selectors import select
+from lightning_rbm.io.table import Table
+from lightning_rbm.neighbors.partitions import row_groups
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 words = st.text("ab1 *.?[],", min_size=1, max_size=5).map(str.strip).filter(bool)
@@ -30,11 +27,11 @@ def test_any_selector_gives_columns_in_order_or_a_message(names, selector):
     table = table_of(names)
     assert [select(table, name, "") for name in names] == [[name] for name in names]
     try:
-        chosen = select(table, selector, "--option")
+        chosen = select(table, selector, "`ignore`")
     except InputError as error:
         chosen, message = None, str(error)
     if chosen is None:
-        assert message.startswith("--option")
+        assert message.startswith("`ignore`")
     else:
         assert chosen == [name for name in names if name in chosen] != []
 
@@ -48,6 +45,7 @@ def test_a_range_of_positions_includes_both_ends(first, more):
     )
 
 
+@pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
 @quick
 @given(
     st.lists(
@@ -57,13 +55,17 @@ def test_a_range_of_positions_includes_both_ends(first, more):
     ),
     st.sampled_from(["range", "clipped", "minmax", "standard"]),
 )
-def test_a_schema_survives_json_and_gives_finite_values(rows, scaling):
+def test_any_column_gives_finite_codes_and_a_schema_that_survives_json(
+    tmp_path_factory, rows, scaling
+):
     frame = pd.DataFrame([(0.5, "é"), *rows], columns=["number", "word"]).assign(always=1.0)
-    data = RBMDataModule(frame, scaling=scaling)
-    data.prepare_to_fit(Needs("auto", False, None, 0))
-    stored = json.dumps(data.schema.to_dict(), allow_nan=False)
-    assert Schema.from_dict(json.loads(stored)) == data.schema
-    assert data.rows.batch(torch.from_numpy(data.sample_rows(2000))).views["all"].isfinite().all()
+    # Gaussian codes are linear in the scaled values, so they are finite only if those are.
+    options = {"model_options": {"hidden_units": "gaussian"}, "data_options": {"scaling": scaling}}
+    encoder = RBMTransformer(2, max_epochs=1, random_state=0, **options).fit(frame).encoder_
+    assert np.isfinite(encoder.transform(frame)).all()
+    encoder.save(folder := tmp_path_factory.mktemp("encoder"))
+    json.loads((folder / "encoder.json").read_text(), parse_constant=pytest.fail)  # No NaN.
+    assert load(folder).schema == encoder.schema
 
 
 @quick
