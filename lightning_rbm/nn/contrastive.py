@@ -71,7 +71,7 @@ class ContrastiveDivergence:
             reconstruction, start = visible, hidden
             for _ in range(1 if self.persistent else self.steps):
                 reconstruction = layer.gibbs(start, 1, generator, self.sampling)
-                if observed is not None:
+                if observed is not None and not observed.all():
                     reconstruction = torch.where(observed, reconstruction, visible)
                 start = layer(reconstruction)
             weights = present.to(hidden.dtype)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningModule
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch, ScaledRows
@@ -163,12 +164,29 @@ class EncoderModule(LightningModule, ABC):
         """Every layer's values for a `batch`, with gradients. `.codes` is the top layer."""
         return self.encoder.activations(self.visible_values(batch), batch.present)
 
+    def as_batch(self, batch: Any) -> Batch:
+        """Scale a `batch` of a plain DataLoader. One from an RBMDataModule is ready as it is."""
+        if isinstance(batch, Batch):
+            return batch
+        (features, labels), codes = unpack(batch), None
+        if labels is not None and self.supervised and self.result is None:
+            assert self.data.target is not None
+            codes = self.data.target.encode(labels)
+        rows = ScaledRows.in_memory(self.encoder.schema, as_table(features), codes)
+        scaled = rows.batch(torch.arange(len(rows)))
+        sampler = self.samplers.get("train")
+        if isinstance(sampler, PartitionedRows):
+            scaled = scaled._replace(blocks=sampler.assign(scaled))
+        return move_data_to_device(scaled, self.device)
+
     def visible_values(self, batch: Batch) -> dict[str, Tensor]:
         """Each view of a `batch`, with the training mean in place of every masked value."""
-        return {
-            name: values.where(batch.mask[name], self.encoder.scalers[name].fill.to(values))
-            for name, values in batch.views.items()
-        }
+        views = dict(batch.views)
+        for name, observed in batch.mask.items():
+            if not observed.all():
+                fill = self.encoder.scalers[name].fill.to(views[name])
+                views[name] = views[name].where(observed, fill)
+        return views
 
     @torch.no_grad()
     def activations(self, rows: np.ndarray) -> Iterator[Activations]:
@@ -286,21 +304,6 @@ class EncoderModule(LightningModule, ABC):
         elif hasattr(self, "encoder"):
             self._prepare_to_score()
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
-        """Scale a `batch` from a plain DataLoader, whichever `dataloader_idx` it has."""
-        if isinstance(batch, Batch):
-            return batch
-        (features, labels), codes = unpack(batch), None
-        if labels is not None and self.supervised and self.trainer.state.fn == "fit":
-            assert self.data.target is not None
-            codes = self.data.target.encode(labels)
-        rows = ScaledRows.in_memory(self.encoder.schema, as_table(features), codes)
-        scaled = rows.batch(torch.arange(len(rows)))
-        sampler = self.samplers.get("train")
-        if isinstance(sampler, PartitionedRows):
-            return scaled._replace(blocks=sampler.assign(scaled))
-        return scaled
-
     def on_train_end(self) -> None:
         """Finalize the fit, and log its scores."""
         if trainers.is_finding_learning_rate(self.trainer):
@@ -333,6 +336,7 @@ class EncoderModule(LightningModule, ABC):
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
         """What `Encoder.encode` gives for a `batch`, without ids. `batch_idx` is not used."""
         self._require_readout()
+        batch = self.as_batch(batch)
         return self.encoder.to_frame(self.encoder.activations(batch.views, batch.present))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

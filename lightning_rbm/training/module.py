@@ -326,7 +326,8 @@ class RBMModule(EncoderModule):
             batch: The scaled rows.
             batch_idx: The batch's position in the epoch.
         """
-        trainer, idle, metrics = self.trainer, self._idle_parameters(), {}
+        batch, trainer = self.as_batch(batch), self.trainer
+        idle, metrics = self._idle_parameters(), {}
 
         def closure() -> Tensor:
             for optimizer in trainer.optimizers:
@@ -361,6 +362,7 @@ class RBMModule(EncoderModule):
             batch: The scaled rows.
             batch_idx: The batch's position among the validation batches.
         """
+        batch = self.as_batch(batch)
         metrics = self._loss(batch)[1] if self.trainer.state.fn == "fit" else {}
         errors = [
             (stack.layers[0].visible_mean(hidden) - visible).where(batch.mask[name], 0)
