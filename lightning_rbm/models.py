@@ -122,7 +122,9 @@ class MCAE(RBMModule):
                 # Groups of visible columns apply to hidden units only if there are as many.
                 by_block = self.centres == "block" and len(groups) == layer.hidden.size
                 values += [
-                    block_penalty(means, batch.blocks, present, groups if by_block else None)
+                    block_penalty(
+                        means, batch.blocks, batch.n_blocks, present, groups if by_block else None
+                    )
                     for means in (hidden, layer(reconstruction))
                 ]
         # Eq. 8 sums over the table, of which the batch is a sample.

@@ -38,6 +38,7 @@ class Batch(NamedTuple):
         present: A boolean tensor (views, rows) that tells which views each row has.
         blocks: Each row's block, numbered from 0. It is 0 for all rows in a model without blocks.
         labels: Each row's position among the classes, or -1 if it has no label.
+        n_blocks: A number above every value of `blocks`.
     """
 
     views: dict[str, Tensor]
@@ -45,6 +46,7 @@ class Batch(NamedTuple):
     present: Tensor
     blocks: Tensor
     labels: Tensor
+    n_blocks: int = 1
 
 
 class BatchIndices(NamedTuple):
@@ -52,6 +54,7 @@ class BatchIndices(NamedTuple):
 
     rows: Tensor
     blocks: Tensor
+    n_blocks: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +108,7 @@ class ScaledRows(Dataset[Batch]):
             present=self.present.index_select(1, rows),
             blocks=indices.blocks,
             labels=self.labels.index_select(0, rows),
+            n_blocks=indices.n_blocks,
         )
 
     @property

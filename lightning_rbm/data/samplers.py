@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.utils.data import DistributedSampler
 
@@ -119,6 +120,8 @@ class EpochSampler(DistributedSampler[BatchIndices]):
 class ShuffledRows(EpochSampler):
     """One pass over the rows in random order, without blocks."""
 
+    n_blocks = 1
+
     def __len__(self) -> int:
         return math.ceil(len(self.rows) / (self.batch_size * self.num_replicas))
 
@@ -126,7 +129,8 @@ class ShuffledRows(EpochSampler):
         order, rows = self._order(generator), torch.from_numpy(self.rows)
         # Even batches, as a last one of a few rows would make a very noisy step.
         for start, stop in pairwise(len(order) * index // count for index in range(count + 1)):
-            yield BatchIndices(rows[order[start:stop]], self._blocks(order[start:stop]))
+            positions = order[start:stop]
+            yield BatchIndices(rows[positions], self._blocks(positions), self.n_blocks)
 
     def _blocks(self, positions: Tensor) -> Tensor:
         return torch.zeros_like(positions)
@@ -150,7 +154,7 @@ class PartitionedRows(ShuffledRows):
     """Shuffled rows, each with its MinHash group as its block.
 
     Attributes:
-        column_groups: For each view, the group of each of its units.
+        column_groups: For each view, its units' groups, one-hot as (units, groups).
     """
 
     plan: Partitions
@@ -166,7 +170,7 @@ class PartitionedRows(ShuffledRows):
         by_view = (
             partitions.column_groups(v.numpy(), plan.column_groups, self.seed) for v in views
         )
-        self.column_groups = [torch.as_tensor(groups, device=device) for groups in by_view]
+        self.column_groups = [F.one_hot(torch.from_numpy(groups)).to(device) for groups in by_view]
         points = torch.cat(views, 1)
         groups = torch.from_numpy(partitions.row_groups(points.numpy(), plan.row_groups, self.seed))
         sizes = groups.bincount()
@@ -174,14 +178,14 @@ class PartitionedRows(ShuffledRows):
         self._means = sums / sizes[:, None]
         if len(sample) < len(self.rows):
             groups = torch.cat([self.assign(b).int() for b in self.data.rows.batches(self.rows)])
-        self._groups = groups
+        self._groups, self.n_blocks = groups, len(sizes)
 
     def assign(self, batch: Batch) -> Tensor:
         """For each row of the `batch`, the group with the nearest mean."""
         return torch.cdist(torch.cat(self._embed(batch), 1), self._means).argmin(1)
 
     def _blocks(self, positions: Tensor) -> Tensor:
-        return self._groups[positions].unique(return_inverse=True)[1]
+        return self._groups[positions].long()
 
 
 class NeighbourBlocks(EpochSampler):
@@ -199,7 +203,7 @@ class NeighbourBlocks(EpochSampler):
     def __len__(self) -> int:
         steps = self.plan.steps_per_epoch or (50 if len(self.data.schema.views) == 1 else 25)
         if self.for_validation:
-            return min(steps, math.ceil(len(self.rows) / self._n_blocks))
+            return min(steps, math.ceil(len(self.rows) / self.n_blocks))
         return steps
 
     def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
@@ -223,20 +227,21 @@ class NeighbourBlocks(EpochSampler):
         return self.graph.components() if np.array_equal(rows, self.graph_rows) else None
 
     @property
-    def _n_blocks(self) -> int:
+    def n_blocks(self) -> int:
+        """The number of blocks in a batch."""
         return min(max(2, self.batch_size // self.plan.size), len(self.rows), self.plan.max_rows)
 
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]:
-        graph, n_rows, wanted = self.graph, len(self.graph_rows), count * self._n_blocks
+        graph, n_rows, wanted = self.graph, len(self.graph_rows), count * self.n_blocks
         size = min(self.plan.size, graph.neighbours.shape[1] + 1)
         passes = [torch.randperm(n_rows, generator=generator) for _ in range(-(-wanted // n_rows))]
         anchors = torch.cat(passes)[:wanted]
         near = graph.neighbours[graph.identity[anchors]]
         picks = torch.multinomial(graph.copies[near].float(), size - 1, generator=generator)
         members = torch.cat([anchors[:, None], graph.example[near.gather(1, picks)]], 1)
-        blocks = torch.arange(self._n_blocks).repeat_interleave(size)
+        blocks = torch.arange(self.n_blocks).repeat_interleave(size)
         for rows in torch.from_numpy(self.graph_rows)[members].reshape(count, -1):
-            yield BatchIndices(rows, blocks)
+            yield BatchIndices(rows, blocks, self.n_blocks)
 
 
 def sampler_type(needs: DataRequirements) -> type[EpochSampler]:

@@ -12,6 +12,11 @@ from lightning_rbm.nn.rbm import RBM, Sampling
 _PERSISTENT_CHAINS = 100
 
 
+def where_observed(mask: Tensor, values: Tensor, other: Tensor) -> Tensor:
+    """`torch.where`. It is skipped for a full `mask` on a CPU, where checking costs no wait."""
+    return values if mask.is_cpu and mask.all() else torch.where(mask, values, other.to(values))
+
+
 class Phases(NamedTuple):
     """The result of running CD on one layer and one batch.
 
@@ -71,8 +76,8 @@ class ContrastiveDivergence:
             reconstruction, start = visible, hidden
             for _ in range(1 if self.persistent else self.steps):
                 reconstruction = layer.gibbs(start, 1, generator, self.sampling)
-                if observed is not None and not observed.all():
-                    reconstruction = torch.where(observed, reconstruction, visible)
+                if observed is not None:
+                    reconstruction = where_observed(observed, reconstruction, visible)
                 start = layer(reconstruction)
             weights = present.to(hidden.dtype)
             weights = weights / weights.sum().clamp(min=1)

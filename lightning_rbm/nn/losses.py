@@ -1,6 +1,6 @@
 """The losses that the models add to the likelihood. Each returns a scalar.
 
-`blocks` gives each row a block number from 0 up, and `present` tells which rows count.
+`blocks` gives each row a number below `n_blocks`, and `present` tells which rows count.
 """
 
 import torch
@@ -12,44 +12,52 @@ CODE_SCALE = 4
 
 
 def block_penalty(
-    hidden: Tensor, blocks: Tensor, present: Tensor, column_groups: Tensor | None = None
+    hidden: Tensor,
+    blocks: Tensor,
+    n_blocks: int,
+    present: Tensor,
+    column_groups: Tensor | None = None,
 ) -> Tensor:
     """The MC-AE paper's C(h): the summed squared distance of `hidden` values from block centres.
 
-    With `column_groups`, the group of each unit, a block of rows and units has one centre (Eq. 9).
-    Without, each unit has its own centre in each block of rows (Eq. 18).
+    With `column_groups`, one-hot as (units, groups), a block of rows and units has one centre
+    (Eq. 9). Without, each unit has its own centre in each block of rows (Eq. 18).
     """
+    counted = present.to(hidden.dtype)[:, None]
     # A centre minimises its block's sum of squares, so no gradient passes through it.
     with torch.no_grad():
-        rows = F.one_hot(blocks).to(hidden.dtype) * present[:, None]
-        centres = F.normalize(rows, p=1, dim=0, eps=1).T @ hidden
+        members = _one_hot(blocks, n_blocks, counted)
+        centres = (members / members.sum(0).clamp(min=1)).T @ hidden
         if column_groups is not None:
-            units = F.one_hot(column_groups).to(hidden.dtype)
-            centres = centres @ F.normalize(units, p=1, dim=0, eps=1) @ units.T
-    return ((hidden - centres[blocks]).square().sum(1) * present).sum()
+            units = column_groups.to(hidden.dtype)
+            centres = centres @ (units / units.sum(0).clamp(min=1)) @ units.T
+    return F.mse_loss(hidden * counted, centres[blocks] * counted, reduction="sum")
 
 
-def block_loss(codes: Tensor, blocks: Tensor, present: Tensor, push: float = 1.0) -> Tensor:
+def block_loss(
+    codes: Tensor, blocks: Tensor, n_blocks: int, present: Tensor, push: float = 1.0
+) -> Tensor:
     """The cross-entropy of each row of `codes` picking its own block from those in the batch.
 
     A block at squared distance d has the logit -log(1 + d). A row's own block is the mean of the
     other rows in it, and a row that is alone in its block adds nothing. The loss is the sum of an
     attraction to the own block and a repulsion from all blocks, which `push` weighs.
     """
-    own = blocks[:, None]
-    members = F.one_hot(blocks).to(codes.dtype) * present[:, None]
+    own, counted = blocks[:, None], present.to(codes.dtype)[:, None]
+    members = _one_hot(blocks, n_blocks, counted)
     counts = members.sum(0)
     size = counts[own]
     # Leaving a row out of a mean of n rows moves that mean n / (n - 1) times as far away.
-    leave_one_out = (size / (size - 1).clamp(min=1)).square()
-    stretch = torch.ones_like(members).scatter_(1, own, leave_one_out)
-    weights = F.normalize((size > 1) * present[:, None].to(codes.dtype), p=1, dim=0, eps=1)
+    stretch = torch.ones_like(members).scatter_(1, own, (size / (size - 1).clamp(min=1)).square())
+    weights = (size > 1) * counted
+    weights /= weights.sum().clamp(min=1)
 
     centres = (members / counts.clamp(min=1)).T @ codes
-    norms = (codes * codes).sum(1, keepdim=True) + (centres * centres).sum(1)
+    norms = codes.square().sum(1, keepdim=True) + centres.square().sum(1)
     distances = torch.addmm(norms, codes, centres.T, alpha=-2).relu()
     similarity = (1 + stretch * distances).reciprocal()
-    to_all = (similarity @ counts.sign()[:, None]).clamp(min=torch.finfo(codes.dtype).tiny)
+    # The tiny term keeps the logarithm finite where no row is present.
+    to_all = similarity @ (counts.sign()[:, None] + torch.finfo(codes.dtype).eps ** 2)
     return (weights * (push * to_all.log() - similarity.gather(1, own).log())).sum()
 
 
@@ -64,3 +72,8 @@ def inconsistency(codes: Tensor, present: Tensor, pair_weights: Tensor) -> Tenso
     agreement = products / (norms[:, None] + norms[None]).clamp(min=1e-12)
     paired = F.normalize((present[:, None] & present[None]).to(codes.dtype), p=1, dim=2, eps=1)
     return (pair_weights[:, :, None] * paired * (0.5 - agreement)).sum()
+
+
+def _one_hot(blocks: Tensor, n_blocks: int, counted: Tensor) -> Tensor:
+    """As (rows, blocks), with zeros for the rows that do not count."""
+    return counted.new_zeros(len(blocks), n_blocks).scatter_(1, blocks[:, None], counted)

@@ -69,7 +69,8 @@ class Bernoulli(Independent):
     """Binary units, whose mean is the sigmoid of their input."""
 
     def mean(self, x: Tensor) -> Tensor:
-        return x.clamp(min=_MIN_INPUT).sigmoid_()
+        # Like `clamp`, with a faster backward pass.
+        return F.hardtanh(x, _MIN_INPUT, math.inf).sigmoid_()
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         return bernoulli(mean, generator)

@@ -29,6 +29,7 @@ from lightning_rbm.encoder.network import with_prefix
 from lightning_rbm.errors import CollapseWarning, InputError, require
 from lightning_rbm.io.table import as_table
 from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.contrastive import where_observed
 from lightning_rbm.readouts.base import Readout
 from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
@@ -176,17 +177,15 @@ class EncoderModule(LightningModule, ABC):
         scaled = rows.batch(torch.arange(len(rows)))
         sampler = self.samplers.get("train")
         if isinstance(sampler, PartitionedRows):
-            scaled = scaled._replace(blocks=sampler.assign(scaled))
+            scaled = scaled._replace(blocks=sampler.assign(scaled), n_blocks=sampler.n_blocks)
         return move_data_to_device(scaled, self.device)
 
     def visible_values(self, batch: Batch) -> dict[str, Tensor]:
         """Each view of a `batch`, with the training mean in place of every masked value."""
-        views = dict(batch.views)
-        for name, observed in batch.mask.items():
-            if not observed.all():
-                fill = self.encoder.scalers[name].fill.to(views[name])
-                views[name] = views[name].where(observed, fill)
-        return views
+        return {
+            name: where_observed(batch.mask[name], values, self.encoder.scalers[name].fill)
+            for name, values in batch.views.items()
+        }
 
     @torch.no_grad()
     def activations(self, rows: np.ndarray) -> Iterator[Activations]:

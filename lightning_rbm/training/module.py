@@ -188,13 +188,13 @@ class RBMModule(EncoderModule):
             return {}
         if len(phases) == 1:
             codes = CODE_SCALE * phases[0][-1].hidden
-            loss = block_loss(codes, batch.blocks, batch.present[0], self.push)
+            loss = block_loss(codes, batch.blocks, batch.n_blocks, batch.present[0], self.push)
             return {"block_loss": self.block_weight * self.track("block_loss", loss)}
         codes = CODE_SCALE * torch.stack([layers[-1].hidden for layers in phases])
         joint = mean_over_views(codes, batch.present)
-        loss = block_loss(joint, batch.blocks, batch.present.any(0), self.push)
+        loss = block_loss(joint, batch.blocks, batch.n_blocks, batch.present.any(0), self.push)
         blocks, present = batch.blocks.repeat(len(codes)), batch.present.flatten()
-        by_view = block_loss(codes.flatten(0, 1), blocks, present, self.push)
+        by_view = block_loss(codes.flatten(0, 1), blocks, batch.n_blocks, present, self.push)
         return {
             "block_loss": self.block_weight * self.track("block_loss", loss),
             "view_block_loss": self.view_block_weight * self.track("view_block_loss", by_view),

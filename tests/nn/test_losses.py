@@ -61,8 +61,9 @@ def check(loss, slow_version, values):
 @pytest.mark.parametrize("centres", ["block", "unit"])
 def test_block_penalty(hidden, present, centres):
     groups = COLUMN_GROUPS if centres == "block" else torch.arange(5)
+    one_hot = torch.eye(2)[groups] if centres == "block" else None
     check(
-        lambda h: block_penalty(h, ROW_GROUPS, present, groups if centres == "block" else None),
+        lambda h: block_penalty(h, ROW_GROUPS, 4, present, one_hot),
         lambda h: slow_block_penalty(h[present], ROW_GROUPS[present], groups),
         hidden,
     )
@@ -71,7 +72,7 @@ def test_block_penalty(hidden, present, centres):
 @pytest.mark.parametrize("push", [1, 0.5, 0])
 def test_block_loss(hidden, present, push):
     check(
-        lambda codes: block_loss(codes, ROW_GROUPS, present, push),
+        lambda codes: block_loss(codes, ROW_GROUPS, 4, present, push),
         lambda codes: slow_block_loss(codes[present], ROW_GROUPS[present], push),
         4 * hidden,
     )
@@ -79,7 +80,7 @@ def test_block_loss(hidden, present, push):
 
 def test_a_batch_without_the_view_has_no_loss_and_no_gradient(hidden):
     nobody, hidden = torch.zeros(9, dtype=torch.bool), hidden.requires_grad_()
-    loss = block_loss(hidden, ROW_GROUPS, nobody) + block_penalty(hidden, ROW_GROUPS, nobody)
+    loss = block_loss(hidden, ROW_GROUPS, 4, nobody) + block_penalty(hidden, ROW_GROUPS, 4, nobody)
     assert loss == 0
     assert (torch.autograd.grad(loss, hidden)[0] == 0).all()
 
@@ -87,9 +88,9 @@ def test_a_batch_without_the_view_has_no_loss_and_no_gradient(hidden):
 def test_the_push_makes_collapse_costly_where_the_paper_rewards_it():
     blocks, present = torch.arange(4).repeat_interleave(2), torch.ones(8, dtype=torch.bool)
     apart, collapsed = 4 * torch.eye(4)[blocks], torch.ones(8, 4)
-    assert block_penalty(collapsed, blocks, present) == 0
-    assert block_loss(apart, blocks, present) < 0.1
-    assert block_loss(collapsed, blocks, present) == pytest.approx(torch.tensor(4.0).log())
+    assert block_penalty(collapsed, blocks, 4, present) == 0
+    assert block_loss(apart, blocks, 4, present) < 0.1
+    assert block_loss(collapsed, blocks, 4, present) == pytest.approx(torch.tensor(4.0).log())
 
 
 def test_inconsistency(generator, present):
