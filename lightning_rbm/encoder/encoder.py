@@ -187,8 +187,6 @@ class Encoder(Network):
         codes = activations.codes.float().cpu().numpy()
         return pd.DataFrame(columns | {f"code_{n}": code for n, code in enumerate(codes.T, 1)})
 
-    report = to_frame  # TRANSITIONAL
-
     def with_ids(self, frame: pd.DataFrame, table: Table) -> pd.DataFrame:
         """Insert the id column of `table`, if it has one, at the front of `frame`."""
         if found := self.schema.id_column and table.find(self.schema.id_column):

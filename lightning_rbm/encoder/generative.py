@@ -3,12 +3,12 @@
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.core.likelihood import log_normaliser
-from lightning_rbm.core.rbm import RBM
-from lightning_rbm.core.units import Bernoulli
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import InputError
 from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.likelihood import log_normaliser
+from lightning_rbm.nn.rbm import RBM
+from lightning_rbm.nn.units import Bernoulli
 
 # More rounds drift towards whatever the decoder copies best.
 _IMPUTATION_ROUNDS = 2

@@ -9,9 +9,12 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from lightning_rbm.core.rbm import Stack
-from lightning_rbm.core.smooth import Arcsinh, SmoothUnits, Softplus
-from lightning_rbm.core.units import (
+from lightning_rbm.errors import InputError, require, require_choice
+from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.rbm import Stack
+from lightning_rbm.nn.smooth import Arcsinh, SmoothUnits, Softplus
+from lightning_rbm.nn.units import (
     Bernoulli,
     Categorical,
     Gaussian,
@@ -20,9 +23,6 @@ from lightning_rbm.core.units import (
     Poisson,
     Units,
 )
-from lightning_rbm.errors import InputError, require, require_choice
-from lightning_rbm.extensions import class_path, resolve_class
-from lightning_rbm.nn.activations import Activations
 from lightning_rbm.readouts import READOUTS, Decoder, Readout
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema, View
@@ -170,7 +170,7 @@ class Network(nn.Module):
         visible = dict(zip(self.views, self.decoder.fill_views(activations), strict=True))
         return self.activations(visible, activations.present)
 
-    activity, completed = activations, fill_views  # TRANSITIONAL
+    activity = activations  # TRANSITIONAL
 
     def probabilities(self, activations: Activations) -> Tensor:
         """Return the read-out's probabilities (rows, classes) for `activations`."""

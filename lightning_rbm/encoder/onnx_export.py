@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.io.values import as_number
-from lightning_rbm.schema import Category, Schema
+from lightning_rbm.schema.column_types import Category
+from lightning_rbm.schema.schema import Schema
 
 
 def to_onnx(encoder: Encoder) -> onnx.ModelProto:

@@ -53,12 +53,6 @@ class Activations(NamedTuple):
         """Select `rows`, given as indices or as a boolean mask."""
         return Activations([[h[rows] for h in view] for view in self.layers], self.present[:, rows])
 
-    @property
-    def levels(self) -> list[list[Tensor]]:  # TRANSITIONAL
-        return self.layers
-
-    joined = cat  # TRANSITIONAL
-
 
 def mean_over_views(values: Tensor, weights: Tensor) -> Tensor:
     """Average `values` (views, rows, units) over the views, with `weights` (views, rows)."""

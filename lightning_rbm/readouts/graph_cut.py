@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from lightning_rbm.core.penalties import CODE_SCALE
+from lightning_rbm.nn.losses import CODE_SCALE
 
 # About the standard deviation of the scaled codes after training with the block loss.
 _MIN_SPREAD = 4.0

@@ -106,7 +106,7 @@ def test_a_custom_readout_is_served(nearest_mean, shop, store):
 def test_loading_never_imports_a_custom_class(nearest_mean, tmp_path, monkeypatch):
     nearest_mean.save(tmp_path)
     monkeypatch.delitem(sys.modules, __name__)
-    with pytest.raises(InputError, match="NearestMean.*not imported"):
+    with pytest.raises(InputError, match=r"NearestMean.*not imported"):
         lightning_rbm.load(tmp_path)
 
 
@@ -119,7 +119,7 @@ def test_a_subclass_of_a_bundled_readout_keeps_its_class(encoder, shop, tmp_path
 
 def test_a_readout_that_could_not_be_loaded_is_not_saved(encoder, tmp_path):
     encoder.readout = WithASetting("ab", 0.5, means=torch.zeros(2, encoder.n_codes))
-    with pytest.raises(InputError, match="WithASetting.*cannot be rebuilt"):
+    with pytest.raises(InputError, match=r"WithASetting.*cannot be rebuilt"):
         encoder.save(tmp_path)
     assert not any(tmp_path.iterdir())
 

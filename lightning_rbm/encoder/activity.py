@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.nn.activations import Activations as Activity  # noqa: F401

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.readouts import Clusters, Readout  # noqa: F401
