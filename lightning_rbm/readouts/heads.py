@@ -1,6 +1,6 @@
 """Classification heads: one for each view as in the PCRBM paper, or a mixture of joint ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Literal, Self
 
@@ -18,7 +18,6 @@ from lightning_rbm.readouts.solvers import (
     SparsePath,
     SparseRows,
     head_inputs,
-    minimise,
 )
 
 JointHeads = Literal["mixture", "linear", "kernel", "code"]
@@ -223,6 +222,21 @@ def _stratified_folds(target: Tensor) -> Iterator[Tensor]:
     return (folds == fold for fold in range(min(_N_FOLDS, len(target))))
 
 
+@torch.enable_grad()
+def _minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
+    optimizer = torch.optim.LBFGS(
+        parameters, max_iter=steps, history_size=20, line_search_fn="strong_wolfe"
+    )
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        value = loss()
+        value.backward()
+        return value
+
+    optimizer.step(closure)
+
+
 def _fit_view_heads(train: Activations, target: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     codes = train.view_codes
     weight = codes.new_zeros(len(codes), codes.shape[2], target.shape[1], requires_grad=True)
@@ -234,7 +248,7 @@ def _fit_view_heads(train: Activations, target: Tensor, steps: int) -> tuple[Ten
         errors = (torch.baddbmm(bias, centred, weight).softmax(2) - target).square().sum(2)
         return (errors * train.present).sum() + _WEIGHT_DECAY * len(target) * weight.square().sum()
 
-    minimise(loss, [weight, bias], steps)
+    _minimise(loss, [weight, bias], steps)
     return weight.detach(), (bias - centre @ weight).detach()
 
 
@@ -246,7 +260,7 @@ def _fit_view_shares(by_view: Tensor, present: Tensor, target: Tensor, steps: in
         # The second term keeps a few validation rows from silencing a view.
         return (mean - target).square().sum() + logits.square().sum()
 
-    minimise(loss, [logits], steps)
+    _minimise(loss, [logits], steps)
     return logits.detach().softmax(0)
 
 

@@ -1,10 +1,11 @@
 """One joint head, and its regularisation path: a fit at each of a sequence of penalties."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.nn.activations import Activations
@@ -85,7 +86,7 @@ class DensePath:
         head = Head(mean, scale, centres, unfitted, unfitted, share=x.new_ones(()))
         features = torch.cat([head.features(chunk) for chunk in x.split(_CHUNK_ROWS)])
         if self._name == "linear":
-            solutions = _softmax_regression(features.mm, len(mean), target, self._steps)
+            solutions = _logistic_regression(features.numpy(force=True), target, self._steps)
         else:
             solutions = _kernel_ridge(features, target)
         return (head._replace(weight=weight, bias=bias) for weight, bias in solutions)
@@ -114,38 +115,24 @@ class SparsePath:
     def fit(self, rows: Tensor, target: Tensor) -> Iterator[Head]:
         """Yield a head for each penalty, fitted to the one-hot `target` of these `rows`."""
         x = self._matrix[rows.cpu().numpy()]
-        class_sums = _SparseProduct.apply(x.T, target).T
+        class_sums = _sparse_product(x.T, target).T
         mean = class_sums.sum(0) / len(rows)
         squares = torch.from_numpy(x.power(2).mean(0)).to(mean)
         variance = (squares - mean.square()).clamp(min=0)
         scale = _relevance(class_sums, variance, target) * self._unit_scale
         scale = _to_unit_variance(scale, variance)
         centres, share = mean.new_empty(0, len(mean)), mean.new_ones(())
-        for weight, bias in _softmax_regression(
-            lambda weight: _centred_product(x, mean, scale, weight), len(mean), target, self._steps
-        ):
-            yield Head(mean + self._offset, scale, centres, weight, bias, share)
+        # Centring would make the rows dense, so it is left to the bias.
+        scaled = x.multiply(scale.numpy(force=True)).tocsr()
+        for weight, bias in _logistic_regression(scaled, target, self._steps):
+            centred_bias = bias + (mean * scale) @ weight
+            yield Head(mean + self._offset, scale, centres, weight, centred_bias, share)
 
     def logits(self, heads: Sequence[Head], rows: Tensor) -> Tensor:
         """Return the logits (heads, rows, classes) for `rows`, of the `heads` of one `fit`."""
         x, mean = self._matrix[rows.cpu().numpy()], heads[0].mean - self._offset
-        return torch.stack([_centred_product(x, mean, h.scale, h.weight) + h.bias for h in heads])
-
-
-@torch.enable_grad()
-def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
-    """Minimise `loss` over `parameters` in place, by at most `steps` steps of L-BFGS."""
-    optimizer = torch.optim.LBFGS(
-        parameters, max_iter=steps, history_size=20, line_search_fn="strong_wolfe"
-    )
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        value = loss()
-        value.backward()
-        return value
-
-    optimizer.step(closure)
+        scaled = [(head.scale[:, None] * head.weight, head.bias) for head in heads]
+        return torch.stack([_sparse_product(x, w) - mean @ w + bias for w, bias in scaled])
 
 
 def _relevance(class_sums: Tensor, variance: Tensor, target: Tensor) -> Tensor:
@@ -159,19 +146,24 @@ def _to_unit_variance(scale: Tensor, variance: Tensor) -> Tensor:
     return scale / (variance @ scale.square()).sqrt().clamp(min=1e-6)
 
 
-def _softmax_regression(
-    matmul: Callable[[Tensor], Tensor], width: int, target: Tensor, steps: int
-) -> _Solutions:
-    weight = target.new_zeros(width, target.shape[1], requires_grad=True)
-    bias = target.new_zeros(target.shape[1], requires_grad=True)
+def _logistic_regression(x: Any, target: Tensor, steps: int) -> _Solutions:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    labels, sample_weight = target.argmax(1).cpu().numpy(), None
+    # A fold may lack a rare class, which then gets a copy of a row with next to no weight.
+    if len(absent := np.setdiff1d(range(target.shape[1]), labels)):
+        x = x[np.r_[: len(labels), np.zeros_like(absent)]]
+        sample_weight = np.r_[np.ones(len(labels)), np.full(len(absent), 1e-3)]
+        labels = np.r_[labels, absent]
+    # Of two classes, scikit-learn fits the difference of the logits, which doubles the penalty.
+    binary = target.shape[1] == 2
+    model = LogisticRegression(max_iter=steps, warm_start=True)
     for penalty in LINEAR_PENALTIES:
-
-        def loss(penalty: float = penalty) -> Tensor:
-            log_loss = F.cross_entropy(matmul(weight) + bias, target, reduction="sum")
-            return log_loss + penalty / 2 * weight.square().sum()
-
-        minimise(loss, [weight, bias], steps)
-        yield weight.detach().clone(), bias.detach().clone()
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.set_params(C=(2 if binary else 1) / penalty).fit(x, labels, sample_weight)
+        signs = target.new_tensor([-0.5, 0.5] if binary else [1])
+        yield target.new_tensor(model.coef_.T) * signs, target.new_tensor(model.intercept_) * signs
 
 
 def _kernel_ridge(features: Tensor, target: Tensor) -> _Solutions:
@@ -189,19 +181,5 @@ def _kernel_ridge(features: Tensor, target: Tensor) -> _Solutions:
         yield weight.to(prior.dtype), prior
 
 
-def _centred_product(x: Any, mean: Tensor, scale: Tensor, weight: Tensor) -> Tensor:
-    scaled = scale[:, None] * weight
-    return _SparseProduct.apply(x, scaled) - mean @ scaled
-
-
-class _SparseProduct(torch.autograd.Function):
-    """A SciPy matrix times a tensor. torch's own sparse products warn that they are in beta."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Any, values: Tensor) -> Tensor:
-        ctx.x = x
-        return torch.from_numpy(x @ values.detach().cpu().numpy()).to(values)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, _SparseProduct.apply(ctx.x.T, gradient)
+def _sparse_product(x: Any, values: Tensor) -> Tensor:
+    return torch.from_numpy(x @ values.numpy(force=True)).to(values)

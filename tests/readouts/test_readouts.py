@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
 from lightning_rbm.nn.activations import Activations
@@ -129,14 +128,22 @@ def test_sparse_rows_give_the_same_linear_head():
     torch.testing.assert_close(heads(rows), dense(rows), atol=0.01, rtol=0)
 
 
-def test_the_linear_head_is_a_logistic_regression():
-    rows = blobs((0.7,))
-    path = DensePath("linear", rows, torch.ones(3), steps=50)
-    heads = path.fit(torch.arange(150), torch.eye(3)[LABELS])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_linear_head_minimises_the_penalised_log_loss(n_classes):
+    rows, target = blobs((0.7,)), torch.eye(n_classes)[LABELS % n_classes]
+    heads = DensePath("linear", rows, torch.ones(3), steps=50).fit(torch.arange(150), target)
     for penalty, head in zip(LINEAR_PENALTIES, heads, strict=True):
-        features = head.features(rows.layers[0][0]).double()
-        reference = LogisticRegression(C=1 / penalty, tol=1e-8).fit(features, LABELS)
-        np.testing.assert_allclose(head.weight, reference.coef_.T, atol=0.02)
+        features = head.features(rows.layers[0][0])
+        residuals = (features @ head.weight + head.bias).softmax(1) - target
+        assert (features.T @ residuals + penalty * head.weight).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_class_with_one_row_is_cross_validated(n_classes):
+    labels = LABELS % (n_classes - 1)
+    labels[0] = n_classes - 1
+    heads = MixedHeads.fit(blobs(), labels, range(n_classes), heads="linear")
+    assert accuracy(*heads.held_out) == pytest.approx(149 / 150)
 
 
 def test_the_decoder_recovers_a_missing_view_whatever_is_under_its_mask():
