@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from lightning_rbm import Encoder, InputError
+from lightning_rbm import Encoder, InputError, RBMTransformer
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.table import as_table
-from lightning_rbm.schema import ColumnType
+from lightning_rbm.schema import Column, ColumnType
 from lightning_rbm.schema.column_types import Category, Number, Text
 from lightning_rbm.schema.schema import Schema
 from tests.schema.helpers import schema_of, visible
@@ -162,3 +162,22 @@ def test_a_class_inside_a_function_is_refused_at_the_fit(visits):
     assert resolve_class(class_path(TimeOfDay), ColumnType) is TimeOfDay
     with pytest.raises(InputError, match="top level of a module"):
         schema_of(visits, column_types={"opened": Local})
+
+
+def test_a_fitted_model_samples_and_exports_a_custom_column(visits):
+    runtime = pytest.importorskip("onnxruntime")
+    from lightning_rbm.encoder.onnx_export import to_onnx
+
+    model = RBMTransformer(epochs=2, random_state=0, column_types={"opened": TimeOfDay})
+    rows = visits.drop(columns="tags")
+    encoder = model.fit(rows).encoder_
+    samples = encoder.sample(5, seed=0)
+    assert list(samples) == list(rows)
+    assert samples["opened"].str.fullmatch(r"\d\d:\d\d").all()
+
+    session = runtime.InferenceSession(to_onnx(encoder).SerializeToString())
+    names = json.loads(session.get_modelmeta().custom_metadata_map["numbers"])
+    assert names == ["spend", "opened:sin", "opened:cos", "member"]
+    time = TimeOfDay("opened").encode(Column(as_table(rows), "opened"))
+    (codes,) = session.run(None, {"numbers": np.column_stack([rows.spend, time, rows.member])})
+    np.testing.assert_allclose(codes, model.transform(rows), atol=1e-5)
