@@ -1,5 +1,6 @@
 """What is each column? A `ColumnType` turns it into features, and a `Scaler` scales those."""
 
-from lightning_rbm.schema.column_types import Column, ColumnType
+from lightning_rbm.schema.column_types import Category, Column, ColumnType, Number
+from lightning_rbm.schema.schema import Schema
 
-__all__ = ["Column", "ColumnType"]
+__all__ = ["Category", "Column", "ColumnType", "Number", "Schema"]

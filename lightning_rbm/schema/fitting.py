@@ -113,9 +113,6 @@ def keep_constant_columns(schema: Schema) -> Schema:
     return replace(schema, views=tuple(views))
 
 
-open_ended = keep_constant_columns  # TRANSITIONAL
-
-
 def _fit_view(
     table: Table,
     name: str,

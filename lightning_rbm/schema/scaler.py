@@ -27,14 +27,6 @@ class SparseValues(NamedTuple):
     deltas: Matrix
     baseline: Tensor
 
-    @property
-    def changes(self) -> Matrix:  # TRANSITIONAL
-        return self.deltas
-
-    @property
-    def of_zeros(self) -> Tensor:  # TRANSITIONAL
-        return self.baseline
-
     @classmethod
     def of(cls, values: Tensor) -> "SparseValues":
         """Convert dense `values`, with a baseline of zero."""
@@ -185,8 +177,6 @@ class Scaler:
         ]
         return torch.column_stack([numbers, *(column.double() for column in positions)])
 
-    spread, gaps = expand, missing_mask  # TRANSITIONAL
-
     def _affine(self, numbers: Tensor, clip: bool, columns: Tensor | None = None) -> Tensor:
         """`columns` gives each number's column, for the stored values of a sparse matrix."""
         fill, _, _, shift, gain, _ = self._constants.to(numbers.device)
@@ -207,6 +197,3 @@ class Scaler:
 def input_tensor(features: Matrix) -> Tensor:
     """Copy dense or sparse `features` to the float64 tensor that a `Scaler` takes."""
     return torch.from_numpy(np.array(dense(features), dtype=np.float64, order="C"))
-
-
-cell_tensor = input_tensor  # TRANSITIONAL

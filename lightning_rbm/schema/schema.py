@@ -17,8 +17,6 @@ from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import MAX_MAGNITUDE, checked_numbers
 from lightning_rbm.schema.column_types import Category, Column, ColumnType
 
-CategoryColumn = Category  # TRANSITIONAL
-
 _UNIT_RANGES = {
     "bernoulli": (1.0, "the [0, 1] that binary units need"),
     "poisson": (np.inf, "the counts from 0 up that Poisson units need"),
@@ -258,8 +256,6 @@ class Schema:
         for view, part in zip(self.views, np.split(features, ends[:-1], 1), strict=True):
             decoded |= view.decode(part)
         return pd.DataFrame({k: v for name in self.columns for k, v in decoded[name].items()})
-
-    cells, frame = encode, decode  # TRANSITIONAL
 
     def is_close_to(self, other: "Schema") -> bool:
         """Tell whether two schemas are equal but for rounding, which differs between machines.

@@ -4,11 +4,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from scipy import sparse
 
 from lightning_rbm import Encoder, InputError, RBMTransformer
+from lightning_rbm.encoder.onnx_export import to_onnx
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema import Column, ColumnType
@@ -165,17 +167,14 @@ def test_a_class_inside_a_function_is_refused_at_the_fit(visits):
 
 
 def test_a_fitted_model_samples_and_exports_a_custom_column(visits):
-    runtime = pytest.importorskip("onnxruntime")
-    from lightning_rbm.encoder.onnx_export import to_onnx
-
-    model = RBMTransformer(epochs=2, random_state=0, column_types={"opened": TimeOfDay})
+    model = RBMTransformer(random_state=0, data_options={"column_types": {"opened": TimeOfDay}})
     rows = visits.drop(columns="tags")
     encoder = model.fit(rows).encoder_
     samples = encoder.sample(5, seed=0)
     assert list(samples) == list(rows)
     assert samples["opened"].str.fullmatch(r"\d\d:\d\d").all()
 
-    session = runtime.InferenceSession(to_onnx(encoder).SerializeToString())
+    session = onnxruntime.InferenceSession(to_onnx(encoder).SerializeToString())
     names = json.loads(session.get_modelmeta().custom_metadata_map["numbers"])
     assert names == ["spend", "opened:sin", "opened:cos", "member"]
     time = TimeOfDay("opened").encode(Column(as_table(rows), "opened"))
