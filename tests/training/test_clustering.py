@@ -18,23 +18,37 @@ def clusterer(n_clusters="auto", max_epochs=4, random_state=0, **options):
     return MCAEClusterer(n_clusters, max_epochs=max_epochs, random_state=random_state, **options)
 
 
+@pytest.fixture
+def agreement(separation):
+    """Fit a clusterer, check that its codes separate the true groups, and score its labels."""
+
+    def agreement(model, rows, truth):
+        labels = model.fit_predict(rows)
+        assert separation(model.transform(rows), truth) > 1
+        return adjusted_rand_score(truth, labels)
+
+    return agreement
+
+
 @pytest.mark.parametrize("readout", ["graph", "kmeans", "spectral"])
-def test_every_read_out_assigns_new_rows_and_repeats_its_labels(readout):
+def test_every_read_out_assigns_new_rows_and_repeats_its_labels(readout, separation):
     rows, truth = make_blobs(900, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
     model = clusterer(3, readout=readout).fit(rows[:700])
     assert (model.predict(rows[:700]) == model.labels_).all()
     assert (model.encoder_.predict_proba(rows[:700]).argmax(1) == model.labels_).all()
     assert adjusted_rand_score(truth[700:], model.predict(rows[700:])) > 0.95
+    assert separation(model.transform(rows), truth) > 1
     assert (np.diff(np.bincount(model.labels_)) <= 0).all()
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_two_clouds(seed):
+def test_two_clouds(seed, separation):
     rows, truth = make_blobs(
         400, centers=[[0.3, 0.5], [0.75, 0.5]], cluster_std=0.03, random_state=seed
     )
     model = MCAEClusterer(2, random_state=seed).fit(rows)
     assert adjusted_rand_score(truth, model.labels_) > 0.95
+    assert separation(model.transform(rows), truth) > 1
     back = model.encoder_.reconstruct(rows).to_numpy()
     own = np.array([rows[truth == cloud].mean(0) for cloud in (0, 1)])[truth]
 
@@ -49,43 +63,46 @@ def test_two_clouds(seed):
 )
 def test_shapes_that_k_means_cannot_part(shapes):
     rows, truth = shapes(600, noise=0.04, random_state=0)
-    assert adjusted_rand_score(truth, MCAEClusterer(2, random_state=0).fit_predict(rows)) > 0.95
+    model = MCAEClusterer(2, random_state=0).fit(rows)
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
+    # Rings share a mean, so check the spread of the codes, which is near 0.03 before training.
+    assert model.transform(rows).std(0).mean() > 0.15
 
 
-def test_auto_finds_the_number_of_clear_groups():
+def test_auto_finds_the_number_of_clear_groups(separation):
     rows, truth = make_blobs(400, n_features=8, centers=5, random_state=0)
     model = clusterer().fit(rows)
     assert model.n_clusters_ == 5
+    assert separation(model.transform(rows), truth) > 1
     assert adjusted_rand_score(truth, model.labels_) > 0.95
 
 
-def test_columns_that_say_nothing_of_the_others_do_not_make_the_clusters():
+def test_columns_that_say_nothing_of_the_others_do_not_make_the_clusters(agreement):
     rng, group = np.random.default_rng(0), np.arange(150) % 2
     rows = pd.DataFrame(rng.normal(size=(150, 3)) + np.outer(group, [4, 3, 0]), columns=list("abc"))
     rows = rows.assign(member=rng.random(150) < 0.5, region=rng.choice(list("NESW"), 150))
-    assert adjusted_rand_score(group, clusterer(2).fit_predict(rows)) > 0.9
+    assert agreement(clusterer(2), rows, group) > 0.9
 
 
-def test_a_wild_outlier_changes_little():
+def test_a_wild_outlier_changes_little(agreement):
     rows, truth = load_wine(return_X_y=True)
     rows[0, 6] = 1e9
-    assert adjusted_rand_score(truth, clusterer(3).fit_predict(rows)) > 0.75
+    assert agreement(clusterer(3), rows, truth) > 0.75
 
 
-def test_a_wide_view_of_noise_does_not_drown_a_narrow_one():
+def test_a_wide_view_of_noise_does_not_drown_a_narrow_one(agreement):
     narrow, truth = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
     rows = np.hstack([narrow, np.random.default_rng(0).normal(size=(300, 150))])
-    labels = clusterer(3, views={"narrow": "1..2", "wide": "3..152"}).fit_predict(rows)
-    assert adjusted_rand_score(truth, labels) > 0.9
+    model = clusterer(3, views={"narrow": "1..2", "wide": "3..152"})
+    assert agreement(model, rows, truth) > 0.9
 
 
-def test_sparse_term_counts():
+def test_sparse_term_counts(agreement):
     rng, topic = np.random.default_rng(0), np.arange(150) % 3
     rates = np.where(np.arange(600) % 3 == topic[:, None], 0.1, 0.01) * rng.uniform(
         0.5, 3, (150, 1)
     )
-    labels = clusterer(3).fit_predict(sparse.csr_array(rng.poisson(rates)))
-    assert adjusted_rand_score(topic, labels) > 0.9
+    assert agreement(clusterer(3), sparse.csr_array(rng.poisson(rates)), topic) > 0.9
 
 
 def test_profiles_are_in_the_original_units(shop):

@@ -11,12 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import lightning_rbm
-from lightning_rbm import PCRBM, ExpPCRBM, InputError, PCRBMClassifier
+from lightning_rbm import PCRBM, ExpPCRBM, InputError, PCRBMClassifier, RBMDataModule
 
 THREE_VIEWS = {"a": "spend", "b": "visits", "c": ["age", "region"]}
 
 
-def test_probabilities_are_as_good_as_logistic_regressions():
+def test_probabilities_are_as_good_as_logistic_regressions(separation):
     rows, labels = load_breast_cancer(return_X_y=True)
     ours = PCRBMClassifier({"mean": "1..10", "rest": "11..30"}, max_epochs=2, random_state=0)
     theirs = make_pipeline(StandardScaler(), LogisticRegression())
@@ -25,6 +25,7 @@ def test_probabilities_are_as_good_as_logistic_regressions():
         for m in (ours, theirs)
     ]
     assert losses[0] < 1.2 * losses[1]
+    assert separation(ours.transform(rows), labels) > 1
 
 
 def test_a_curved_boundary():
@@ -45,12 +46,14 @@ def test_unlabelled_rows_help(per_class):
 
 
 @pytest.mark.parametrize("model", [ExpPCRBM, PCRBM])
-def test_any_view_may_be_missing_in_training_and_prediction(model, fit, shop):
+def test_any_view_may_be_missing_in_training_and_prediction(model, fit, shop, movement):
     for view, columns in enumerate(["spend", "visits", ["age", "region"]]):
         shop.loc[shop.index // 3 % 5 == view, columns] = None
-    encoder = fit(model(epochs=4, seed=0), shop, label="label", views=THREE_VIEWS).encoder
+    model = fit(model(epochs=4, seed=0), shop, label="label", views=THREE_VIEWS)
+    encoder = model.encoder
     np.testing.assert_allclose(encoder.predict_proba(shop).sum(1), 1)
     assert (encoder.predict(shop) == shop["label"]).mean() > 0.95
+    assert movement(model) > 0.01
 
 
 @pytest.mark.parametrize("model", [ExpPCRBM, PCRBM])
@@ -58,7 +61,7 @@ def test_what_lies_under_a_mask_changes_nothing(model, fit, shop):
     shop.loc[::4, "spend"] = None
 
     def trained(hidden_value):
-        data = lightning_rbm.RBMDataModule(shop, label="label", views=THREE_VIEWS)
+        data = RBMDataModule(shop, label="label", views=THREE_VIEWS)
         masked = model(epochs=1, seed=0)
         masked.on_after_batch_transfer = lambda batch, _: batch._replace(
             views=batch.views
@@ -102,9 +105,10 @@ def test_the_heads_shares_follow_the_better_view_unless_given(fit, shop, val_fra
 
 @pytest.mark.parametrize("units", ["gaussian", "poisson", "softplus", "arcsinh"])
 @pytest.mark.parametrize("side", ["visible_units", "hidden_units"])
-def test_every_unit_type_trains_on_either_side(fit, shop, units, side):
+def test_every_unit_type_trains_on_either_side(fit, shop, units, side, movement):
     model = PCRBM(**{"visible_units": "auto", side: units}, hidden_sizes=[12], epochs=10, seed=0)
     assert fit(model, shop, label="label", views=THREE_VIEWS).scores["accuracy"] > 0.9
+    assert movement(model) > 0.01
 
 
 def test_a_users_own_units_are_named_in_a_recipe_and_load_without_their_code(

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -22,10 +24,6 @@ PAPER = {"layerwise": True, "blocks": "partitions", "hidden_sizes": ["input"] * 
 PLAIN = {"blocks": "none", "hidden_sizes": [8], "epochs": 3, "seed": 0}
 
 
-def weights(model):
-    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
-
-
 @pytest.mark.parametrize(
     ("model", "score"),
     [
@@ -39,7 +37,7 @@ def weights(model):
     ],
     ids=["MCAE", "layerwise", "paper", "McrRBM", "McrGRBM", "PCRBM", "ExpPCRBM"],
 )
-def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp_path):
+def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp_path, movement):
     model, data = model(), RBMDataModule(shop, label="label")
     stock = [
         LearningRateMonitor(),
@@ -50,13 +48,52 @@ def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp
     run.fit(model, data)
     assert run.current_epoch == model.planned_epochs
     assert model.scores[score] > 0.8
+    assert movement(model) > 0.001
     assert run.test(model, data)[0][score] == pytest.approx(model.scores[score])
     assert "val_reconstruction_error" in run.validate(model, data)[0]
     assert list(run.predict(model, data)[0]["prediction"]) == list(model.encoder.predict(shop))
 
 
+@pytest.mark.parametrize(
+    ("make", "metrics"),
+    [
+        (partial(MCAE, 3, epochs=2), ["reconstruction_error", "block_loss"]),
+        (partial(MCAE, 3, epochs=1, layerwise=True, persistent=True), ["block_loss"]),
+        (partial(MCAE, 3, epochs=5, **PAPER), ["block_penalty"]),
+        (partial(McrRBM, 3, epochs=10), ["block_penalty"]),
+        (partial(McrGRBM, 3, epochs=10), ["block_penalty"]),
+        (partial(McrGRBM, 3, epochs=30, eta=1, optimizer="sgd"), ["reconstruction_error"]),
+        (partial(PCRBM, epochs=10, consistency=100), ["inconsistency"]),
+        (partial(PCRBM, epochs=20, consistency=0, sampling="none"), ["reconstruction_error"]),
+        (partial(ExpPCRBM, epochs=2), ["reconstruction_error", "block_loss", "view_block_loss"]),
+    ],
+    ids=[
+        "MCAE",
+        "layerwise",
+        "paper",
+        "McrRBM",
+        "McrGRBM",
+        "sgd",
+        "PCRBM",
+        "no penalty",
+        "ExpPCRBM",
+    ],
+)
+def test_training_moves_every_layer_and_lowers_the_loss(make, metrics, shop, shop_views, trainer):
+    def fitted(learning_rate):
+        model, run = make(learning_rate=learning_rate, seed=0), trainer()
+        run.fit(model, RBMDataModule(shop, "label", shop_views if model.supervised else None))
+        return model, run.callback_metrics
+
+    (trained, after), (untrained, before) = fitted(0.02), fitted(0)
+    for new, old in zip(trained.parameters(), untrained.parameters(), strict=True):
+        assert new.ndim == 1 or not torch.equal(new, old)
+    for name in metrics:
+        assert after[name] < before[name] - 0.1 * abs(before[name]), name
+
+
 @pytest.mark.parametrize("options", [{}, PAPER], ids=["neighbours", "partitions"])
-def test_the_label_never_reaches_a_clustering(fit, shop, options):
+def test_the_label_never_reaches_a_clustering(fit, shop, options, weights):
     models = [MCAE(3, epochs=1, seed=0, **options) for _ in range(2)]
     fit(models[0], shop, label="label")
     fit(models[1], shop.drop(columns="label"))
@@ -76,14 +113,17 @@ def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
 @pytest.mark.parametrize("model", [MCAE, ExpPCRBM, PCRBM])
-def test_other_precisions_give_an_ordinary_encoder(model, precision, trainer, shop, shop_views):
+def test_other_precisions_give_an_ordinary_encoder(
+    model, precision, trainer, shop, shop_views, movement
+):
     model = model(epochs=1, seed=0, **{"n_clusters": 3} if model is MCAE else {})
     trainer(precision=precision).fit(model, RBMDataModule(shop, "label", shop_views))
     assert model.encoder.transform(shop).dtype == np.float32
     assert model.scores.get("accuracy", model.scores.get("nmi")) > 0.9
+    assert movement(model) > 0.01
 
 
-def test_a_zero_penalty_is_the_plain_rbm(fit, shop):
+def test_a_zero_penalty_is_the_plain_rbm(fit, shop, weights):
     def trained(**options):
         return weights(fit(MCAE(3, **PLAIN | options), shop, label="label"))
 
@@ -91,7 +131,7 @@ def test_a_zero_penalty_is_the_plain_rbm(fit, shop):
     assert not torch.equal(trained(blocks="partitions", eta=0.5), trained(eta=0.5))
 
 
-def test_without_consistency_each_view_is_a_plain_rbm(fit, shop, shop_views):
+def test_without_consistency_each_view_is_a_plain_rbm(fit, shop, shop_views, weights):
     def trained(model):
         return weights(
             fit(model, shop, label="label", views=shop_views, test_fraction=0, scaling="range")
@@ -129,7 +169,7 @@ def test_layerwise_training_moves_one_layer_at_a_time_on_fresh_blocks(shop, trai
     assert len(set(Watch.groups)) == 3
 
 
-def test_the_seed_alone_decides_and_the_global_state_is_left_alone(fit, shop):
+def test_the_seed_alone_decides_and_the_global_state_is_left_alone(fit, shop, weights):
     def trained(seed):
         torch.rand(3)
         before = torch.get_rng_state(), np.random.get_state()[1].copy()
@@ -142,7 +182,7 @@ def test_the_seed_alone_decides_and_the_global_state_is_left_alone(fit, shop):
     assert not torch.equal(trained(0), trained(1))
 
 
-def test_a_frames_index_means_nothing(fit, shop):
+def test_a_frames_index_means_nothing(fit, shop, weights):
     frame = shop[["spend", "visits"]].sample(frac=1, random_state=0).set_axis(range(500, 650))
     models = [fit(MCAE(3, epochs=1, seed=0), rows) for rows in (frame, frame.to_numpy())]
     assert torch.equal(*map(weights, models))
@@ -191,13 +231,13 @@ def test_a_wrong_argument_is_named(make, message):
         make()
 
 
-def test_push_reaches_the_loss_on_the_separate_views(fit, shop, shop_views):
+def test_push_reaches_the_loss_on_the_separate_views(fit, shop, shop_views, weights):
     models = [MCAE(3, epochs=1, block_weight=0, push=push, seed=0) for push in (0, 1)]
     assert not torch.equal(*(weights(fit(model, shop, views=shop_views)) for model in models))
 
 
 @pytest.mark.parametrize("hook", ["on_after_backward", "on_before_optimizer_step"])
-def test_a_callback_can_change_the_gradients(shop, trainer, hook):
+def test_a_callback_can_change_the_gradients(shop, trainer, hook, weights):
     def wipe(self, trainer, model, *_):
         model.zero_grad(set_to_none=False)
 
