@@ -14,8 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMTransformer, load
-from lightning_rbm.models.base import RBMModule
+from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMModule, RBMTransformer, load
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
 
@@ -48,7 +47,7 @@ def test_a_scaler_and_views_in_a_grid_search():
     )
 
 
-def test_gaps_in_y_point_to_unlabelled(shop):
+def test_missing_labels_point_to_unlabelled(shop):
     with pytest.raises(ValueError, match="unlabelled="):
         PCRBMClassifier().fit(shop[["spend"]], shop["region"])
 
@@ -60,6 +59,8 @@ def test_frames_go_in_and_come_out(shop):
     codes = pipeline[0].transform(rows.iloc[:, ::-1])
     assert (list(codes), codes.index[0]) == ([f"code_{n}" for n in range(1, 6)], 7)
     assert (codes.dtypes == np.float32).all()
+    untrained = RBMTransformer(5, learning_rate=0, random_state=0).fit(rows)
+    assert pipeline[0].score_samples(rows).mean() > untrained.score_samples(rows).mean() + 0.1
     assert pickle.loads(pickle.dumps(pipeline)).score(rows, shop["label"]) > 0.95
 
 
@@ -76,15 +77,15 @@ def test_y_alone_says_what_is_a_label(shop, labels, unlabelled):
 
 @pytest.fixture
 def rows():
-    """Mostly ones or mostly zeros: -5.8 nats a row at best, and -8.3 for a model of coins."""
+    """Mostly ones or mostly zeros: -5.8 nats a row at best, and -8.3 for independent columns."""
     rng = np.random.default_rng(0)
     return (rng.random((400, 12)) < rng.choice([0.15, 0.85], (400, 1))).astype(float)
 
 
-def test_partial_fit_goes_on_from_where_it_was(rows):
+def test_partial_fit_continues_the_fit(rows):
     model, scores = RBMTransformer(6, learning_rate=0.02, batch_size=20, random_state=0), []
-    for piece in np.split(rows, 4) * 3:
-        scores.append(model.partial_fit(piece).score_samples(rows).mean())
+    for chunk in np.split(rows, 4) * 3:
+        scores.append(model.partial_fit(chunk).score_samples(rows).mean())
     assert scores[-1] > scores[5] > scores[0]
     assert scores[-1] > -7.6
     assert model.partial_fit(rows[:1]).n_iter_ == 13
@@ -118,17 +119,17 @@ def test_any_precision_learns_and_gives_float32_codes(precision, rows):
     assert model.score_samples(rows).mean() > -6.8
 
 
-def test_an_estimator_takes_the_very_steps_of_a_plain_trainer(fit, shop):
+def test_an_estimator_takes_the_same_steps_as_a_plain_trainer(fit, shop):
     rows, options = shop.drop(columns="label"), {"steps_per_epoch": 60}
     estimator = MCAEClusterer(3, max_epochs=2, model_options=options, random_state=0).fit(rows)
     model = fit(MCAE(3, epochs=2, seed=0, **options), rows)
     np.testing.assert_array_equal(estimator.transform(rows), model.encoder.transform(rows))
 
 
-@pytest.mark.parametrize("others", ["flags", "numbers"])
+@pytest.mark.parametrize("others", ["binary", "numbers"])
 def test_partial_fit_keeps_a_column_that_starts_constant(others):
     rng = np.random.default_rng(0)
-    rows = rng.random((100, 6)).round(0 if others == "flags" else 3)
+    rows = rng.random((100, 6)).round(0 if others == "binary" else 3)
     rows[:50, 0], rows[50:, 0] = 0, np.arange(50) % 2
     transformer = RBMTransformer(4, random_state=0).partial_fit(rows[:50]).partial_fit(rows[50:])
     flipped = np.column_stack([1 - rows[:, 0], rows[:, 1:]])
@@ -143,11 +144,11 @@ def test_a_grid_of_numpys_numbers(tmp_path):
     )
     search.fit(rows).best_estimator_.encoder_.save(tmp_path)
     assert load(tmp_path).n_codes == 3
-    with pytest.raises(ValueError, match=r"epochs must be whole, not 1\.5"):
+    with pytest.raises(ValueError, match=r"`max_epochs` must be whole, not 1\.5"):
         RBMTransformer(max_epochs=1.5).fit(rows)
 
 
-def test_a_stop_reaches_the_program_as_it_would_from_any_estimator(monkeypatch):
+def test_sigint_and_sigterm_stop_the_program_as_usual(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 

@@ -272,6 +272,7 @@ class EncoderModule(LightningModule, ABC):
             encoder.readout = self.fit_readout(activations, labels)
         encoder.to(self.device)
 
+    @torch.no_grad()
     def _readout_inputs(self, rows: np.ndarray) -> Activations:
         chunks = self.activations(rows)
         if self.supervised:

@@ -1,4 +1,4 @@
-"""Tables that are read in pieces, with the sizes turned down until small ones count as large."""
+"""Tables that are read in chunks, with the limits lowered until small ones count as large."""
 
 import gzip
 import io
@@ -14,27 +14,27 @@ import torch
 from scipy import sparse
 
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer
-from lightning_rbm.cli.output import write_table
-from lightning_rbm.data import dataset, delimited, readers, source, stored
-from lightning_rbm.data.layout import Layout
-from lightning_rbm.data.origin import Origin
-from lightning_rbm.data.samplers import ShuffledRows
-from lightning_rbm.schema.table import stacked
+from lightning_rbm.data import dataset, storage
+from lightning_rbm.io import delimited, formats, source
+from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.io.reader import TableReader
+from lightning_rbm.io.table import concat_tables
+from lightning_rbm.io.writers import write_table
 
 
 @pytest.fixture
-def in_pieces(monkeypatch):
-    monkeypatch.setattr(readers, "_PIECE_ROWS", 32)
-    monkeypatch.setattr(delimited, "_PIECE_LINES", 25)
+def in_chunks(monkeypatch):
+    monkeypatch.setattr(formats, "_CHUNK_ROWS", 32)
+    monkeypatch.setattr(delimited, "_CHUNK_LINES", 25)
 
 
 @pytest.fixture
-def large(in_pieces, monkeypatch):
+def large(in_chunks, monkeypatch):
     monkeypatch.setattr(source, "LARGE_CELLS", 400)
     monkeypatch.setattr(source, "SAMPLE_CELLS", 400)
-    monkeypatch.setattr(stored, "STRETCH_BYTES", 64)
-    monkeypatch.setattr(stored, "STRETCHES", 4)
-    monkeypatch.setattr(dataset, "STRETCH_BYTES", 64)
+    monkeypatch.setattr(storage, "PAGE_BYTES", 64)
+    monkeypatch.setattr(storage, "OPEN_PAGES", 4)
+    monkeypatch.setattr(dataset, "PAGE_BYTES", 64)
 
 
 @pytest.fixture
@@ -43,14 +43,15 @@ def parquet(shop, tmp_path):
     return tmp_path / "shop.parquet"
 
 
-def pieces(path, views=None, **layout):
-    return [piece.table for piece in Origin(path, None, views or {}, Layout(**layout)).pieces()]
+def chunks(path, views=None, **options):
+    reader = TableReader(path, None, views or {}, ReadOptions(**options))
+    return [chunk.table for chunk in reader.chunks()]
 
 
 def assert_same_as_whole(path, **options):
-    parts, whole = pieces(path, **options), RBMDataModule(path, **options).source.table
+    parts, whole = chunks(path, **options), RBMDataModule(path, **options).source.table
     assert len(parts) > 3
-    joined = stacked(parts)
+    joined = concat_tables(parts)
     assert joined.names == whole.names
     np.testing.assert_array_equal(joined.numbers, whole.numbers)
     assert {n: list(w.astype(str)) for n, w in joined.text.items()} == {
@@ -64,26 +65,26 @@ def assert_same_as_whole(path, **options):
     [{}, {"sep": ";", "decimal": ",", "encoding": "utf-16"}, {"lineterminator": "\r\n\r\n"}],
     ids=["plain", "German", "blank lines"],
 )
-def test_text_in_pieces_is_the_text_read_whole(in_pieces, shop, tmp_path, options):
+def test_text_in_chunks_is_the_text_read_whole(in_chunks, shop, tmp_path, options):
     shop["note"] = ['two\nlines, "quoted"', "5 in", None] * 50
     shop.to_csv(tmp_path / "shop.csv", index=False, **options)
     assert_same_as_whole(tmp_path / "shop.csv")
 
 
-def test_a_last_column_that_is_empty_for_a_whole_piece(in_pieces, shop, tmp_path):
+def test_a_last_column_that_is_empty_for_a_whole_chunk(in_chunks, shop, tmp_path):
     shop.loc[20:80, "visits"] = None
     shop[["spend", "visits"]].to_csv(tmp_path / "bare.csv", index=False, header=False)
     assert_same_as_whole(tmp_path / "bare.csv", header=False)
 
 
 @pytest.mark.parametrize("index", ["customer_id", "row"])
-def test_parquet_in_pieces_keeps_a_named_index(in_pieces, shop, parquet, index):
+def test_parquet_in_chunks_keeps_a_named_index(in_chunks, shop, parquet, index):
     (shop.rename_axis(index) if index == "row" else shop.set_index(index)).to_parquet(parquet)
     assert_same_as_whole(parquet)
-    assert pieces(parquet)[-1].names[0] == index
+    assert chunks(parquet)[-1].names[0] == index
 
 
-def test_views_in_files_of_their_own_stay_in_step(in_pieces, shop, tmp_path):
+def test_views_in_files_of_their_own_stay_in_step(in_chunks, shop, tmp_path):
     np.save(tmp_path / "a.npy", shop[["spend", "visits"]])
     shop[["age", "region"]].to_csv(tmp_path / "b.csv", index=False)
     views = {"a": {"file": tmp_path / "a.npy"}, "b": {"file": tmp_path / "b.csv"}}
@@ -91,7 +92,7 @@ def test_views_in_files_of_their_own_stay_in_step(in_pieces, shop, tmp_path):
     for rows, message in ((149, "'a' has 150, 'b' has 149"), (40, "'b' ends long before 'a'")):
         shop[["age", "region"]][:rows].to_csv(tmp_path / "b.csv", index=False)
         with pytest.raises(InputError, match=message):
-            pieces(None, views)
+            chunks(None, views)
 
 
 @pytest.mark.parametrize(
@@ -102,17 +103,17 @@ def test_views_in_files_of_their_own_stay_in_step(in_pieces, shop, tmp_path):
         ("1;2\n1;2;3\n1;2", "the header has 2 cells, but row 102 has 3"),
     ],
 )
-def test_a_fault_far_down_is_named_by_its_place(in_pieces, tmp_path, last_line, message):
+def test_a_fault_far_down_is_named_by_its_place(in_chunks, tmp_path, last_line, message):
     (tmp_path / "rows.csv").write_text("a;b\n" + "1;2\n" * 100 + last_line + "\n\n")
     with pytest.raises(InputError, match=message):
-        pieces(tmp_path / "rows.csv")
+        chunks(tmp_path / "rows.csv")
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("lightning_rbm.data.text.LONGEST_LINE", 1000)
+    monkeypatch.setattr(delimited, "MAX_LINE_LENGTH", 1000)
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"a" * 5000))
     with pytest.raises(InputError, match="a line is past the limit"):
-        pieces(tmp_path / "rows.csv.gz")
+        chunks(tmp_path / "rows.csv.gz")
 
 
 @pytest.mark.parametrize(
@@ -128,13 +129,15 @@ def test_a_large_table_trains_from_disk(large, fit, model, parquet, shop, notice
     model = fit(model(), parquet, label="label")
     data = model.data
     assert len(data.source.table) < 80
-    assert isinstance(data.rows.views["all"].values, stored.ScratchFile)
-    assert "read in pieces" in notices.text
+    assert isinstance(data.rows.views["all"].values, storage.ScratchFile)
+    assert "read in chunks" in notices.text
     assert "blocks are found in a sample of 100" in notices.text
     assert model.scores.get("nmi", model.scores.get("accuracy")) > 0.8
+    first = model.build_encoder().stacks[0].layers[0].weight
+    assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)
     rows = np.random.default_rng(0).permutation(150)
     np.testing.assert_allclose(model.codes(rows), model.encoder.transform(shop)[rows], atol=1e-6)
-    assert data.rows.gaps["all"] == 3
+    assert data.rows.missing["all"].count == 3
 
 
 def test_a_large_array_trains_from_disk(large):
@@ -144,7 +147,7 @@ def test_a_large_array_trains_from_disk(large):
     assert transformer.transform(rows).shape == (300, 4)
 
 
-def test_every_cell_of_a_large_table_is_checked_and_digested(large, fit, shop, parquet):
+def test_every_cell_of_a_large_table_is_checked_and_hashed(large, fit, shop, parquet):
     before = RBMDataModule(parquet).source
     unsampled = np.setdiff1d(np.arange(100, 150), before.table.row_numbers)[0]
     shop.loc[unsampled, "spend"] = np.inf
@@ -159,16 +162,6 @@ def test_test_rows_of_a_large_table_never_reach_its_schema(large, fit, shop, par
     shop.loc[data.split.test, "spend"] *= -1
     shop.to_parquet(parquet)
     assert fit(ExpPCRBM(epochs=1, seed=0), parquet, label="label").data.schema == data.schema
-
-
-def test_rows_on_disk_are_shuffled_a_few_stretches_at_a_time(monkeypatch):
-    monkeypatch.setattr("lightning_rbm.data.samplers.STRETCHES", 4)
-    sampler = ShuffledRows(torch.arange(1003), 20, 0)
-    sampler.stretch = 10
-    batches = [draw.rows for draw in sampler]
-    assert sorted(torch.cat(batches).tolist()) == list(range(1003))
-    assert 3 <= max(len((rows // 10).unique()) for rows in batches) <= 8
-    assert max(rows.max() - rows.min() for rows in batches) > 500
 
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "xlsx"])
@@ -199,12 +192,12 @@ def test_the_commands_take_a_large_table(large, lightning, parquet, shop):
     assert predicted["customer_id"].tolist() == shop["customer_id"].tolist()
 
 
-def test_a_stray_blank_line_in_one_file_moves_no_row(in_pieces, shop, tmp_path):
+def test_a_stray_blank_line_in_one_file_moves_no_row(in_chunks, shop, tmp_path):
     lines = shop[["spend", "visits"]].to_csv(index=False).splitlines(keepends=True)
     (tmp_path / "a.csv").write_text("".join([*lines[:40], "\n", *lines[40:]]))
     shop[["member", "country"]].to_csv(tmp_path / "b.csv", index=False)
     views = {view: {"file": tmp_path / f"{view}.csv"} for view in "ab"}
-    joined = stacked(pieces(None, views))
+    joined = concat_tables(chunks(None, views))
     np.testing.assert_array_equal(joined.numbers, shop[["spend", "visits", "member", "country"]])
 
 
@@ -212,7 +205,7 @@ def test_a_sparse_view_beside_a_large_file_stays_sparse(large, parquet, tmp_path
     sparse.save_npz(tmp_path / "words.npz", sparse.eye_array(150, format="coo"))
     views = {"words": {"file": tmp_path / "words.npz"}}
     assert sparse.issparse(RBMDataModule(parquet, views=views).source.table.numbers)
-    assert sum(len(table) for table in pieces(parquet, views)) == 150
+    assert sum(len(table) for table in chunks(parquet, views)) == 150
 
 
 def test_categories_that_differ_between_row_groups(large, fit, shop, parquet, tmp_path):
@@ -225,7 +218,7 @@ def test_categories_that_differ_between_row_groups(large, fit, shop, parquet, tm
     assert [column.name for column in view.categories] == ["region", "code"]
 
 
-def test_a_respelled_word_changes_the_fingerprint(large, shop, parquet):
+def test_a_respelled_category_changes_the_fingerprint(large, shop, parquet):
     unsampled = np.setdiff1d(range(150), RBMDataModule(parquet).source.table.row_numbers)[0]
     found = set()
     for word in ("East", "Eest"):
@@ -235,7 +228,7 @@ def test_a_respelled_word_changes_the_fingerprint(large, shop, parquet):
     assert len(found) == 2
 
 
-def test_a_very_long_cell(in_pieces, tmp_path):
+def test_a_very_long_cell(in_chunks, tmp_path):
     (tmp_path / "rows.csv").write_text("a,b\n" + "1,x\n" * 300 + f'2,"{"y" * 200_000}"\n')
     assert_same_as_whole(tmp_path / "rows.csv")
 
@@ -247,7 +240,7 @@ def test_ids_keep_their_digits_and_their_number(tmp_path):
     assert write_table(frames, tmp_path / "out.parquet") == 302
 
 
-def test_the_sample_misses_no_rare_word(large, fit, shop, parquet):
+def test_the_sample_misses_no_rare_category(large, fit, shop, parquet):
     unsampled = np.setdiff1d(range(150), RBMDataModule(parquet).source.table.row_numbers)[-1]
     shop.loc[unsampled, "region"] = "East"
     shop.to_parquet(parquet)

@@ -2,25 +2,24 @@ import numpy as np
 import pytest
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.data.labels import UNLABELLED
-from lightning_rbm.data.module import Needs
-from lightning_rbm.data.splits import stratified_split
+from lightning_rbm.data.prepared import stratified_split
+from lightning_rbm.data.samplers import DataRequirements
+from lightning_rbm.schema.targets import UNLABELLED
 
 
 def prepared(rows, supervised=False, seed=0, **options):
     data = RBMDataModule(rows, **options)
-    data.prepare_to_fit(Needs("auto", supervised, None, seed))
-    return data
+    return data.prepare_to_fit(DataRequirements("auto", supervised, None, seed))
 
 
 def test_a_split_is_stratified_and_seeded():
     codes = np.repeat([0, 1, 2, UNLABELLED], [700, 299, 1, 50])
-    train, val, test = stratified_split(np.arange(1050), codes, 0.1, 0.2, seed=0)
+    train, val, test = stratified_split(codes, 0.1, 0.2, seed=0)
     assert sorted([*train, *val, *test]) == list(range(1050))
     assert np.bincount(codes[test]).tolist() == [140, 60]
     assert np.bincount(codes[val]).tolist() == [70, 30]
-    assert (test == stratified_split(np.arange(1050), codes, 0.1, 0.2, seed=0).test).all()
-    assert (test != stratified_split(np.arange(1050), codes, 0.1, 0.2, seed=1).test).any()
+    assert (test == stratified_split(codes, 0.1, 0.2, seed=0).test).all()
+    assert (test != stratified_split(codes, 0.1, 0.2, seed=1).test).any()
 
 
 def test_clustering_and_a_test_fraction_of_zero_train_on_every_row(shop):
@@ -35,12 +34,12 @@ def test_held_out_rows_never_reach_the_schema(shop):
     assert prepared(shop, True, label="label").schema == data.schema
 
 
-def test_what_is_left_out_is_told(shop, notices):
+def test_what_is_left_out_is_reported(shop, notices):
     shop["joined"], shop["empty"] = "2020-01-31", None
     data = prepared(shop, label="label", ignore="country")
     assert data.schema.columns == ["spend", "visits", "age", "member", "region"]
-    for told in ("an id: 'customer_id'", "dates: 'joined'", "empty: 'empty'"):
-        assert told in notices.text
+    for notice in ("an id: 'customer_id'", "dates: 'joined'", "empty: 'empty'"):
+        assert notice in notices.text
     assert "customer_id" in prepared(shop, numeric="customer_id").schema.columns
     assert "trains on the column 'label'" in notices.text
 

@@ -1,4 +1,4 @@
-"""Sparse tables stay sparse. The size of a piece is turned down until a small one exceeds it."""
+"""Sparse tables stay sparse. The chunk size is lowered until a small one exceeds it."""
 
 import numpy as np
 import pytest
@@ -7,11 +7,12 @@ from scipy import sparse
 from torch.overrides import TorchFunctionMode
 
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule
-from lightning_rbm.data import blocks, module
-from lightning_rbm.data.module import Needs
-from lightning_rbm.schema import matrices
+from lightning_rbm.data import prepared, samplers
+from lightning_rbm.data.samplers import DataRequirements
+from lightning_rbm.io import matrices
+from lightning_rbm.neighbors import distance
 from lightning_rbm.schema.scaler import SparseValues
-from lightning_rbm.tracking.artifacts import write_artifacts
+from lightning_rbm.tracking.run import write_artifacts
 
 ROWS, WIDTH, BATCH = 600, 1500, 64
 TOPICS = np.arange(ROWS) % 3
@@ -24,9 +25,9 @@ def counts():
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    for home in (matrices, blocks, module):
-        monkeypatch.setattr(home, "PIECE_VALUES", BATCH * WIDTH)
+def small_chunks(monkeypatch):
+    for home in (matrices, prepared, samplers, distance):
+        monkeypatch.setattr(home, "CHUNK_VALUES", BATCH * WIDTH)
 
 
 class DenseRows(TorchFunctionMode):
@@ -51,7 +52,7 @@ class DenseRows(TorchFunctionMode):
     ids=["cluster", "classify", "partitions"],
 )
 def test_no_step_makes_the_table_dense(
-    small_pieces, fit, counts, model, score, monkeypatch, tmp_path
+    small_chunks, fit, counts, model, score, monkeypatch, tmp_path
 ):
     sizes, to_dense = [], sparse.csr_array.toarray
 
@@ -65,28 +66,29 @@ def test_no_step_makes_the_table_dense(
         write_artifacts(model, tmp_path, with_pictures=score == "nmi")
         model.encoder.predict(counts)
     assert max(sizes) <= (BATCH + 2) * WIDTH
-    # The decoder's own typical rows are the largest.
-    assert BATCH <= dense.most <= len(model.encoder.decoder.typical.means)
+    # The decoder's mixture components are the largest.
+    assert BATCH <= dense.most <= len(model.encoder.decoder.mixture.means)
     assert score is None or model.scores[score] > 0.9
+    first = model.build_encoder().stacks[0].layers[0].weight
+    assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)
 
 
 @pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "minmax", "none"])
-def test_sparse_values_are_the_dense_ones(small_pieces, counts, scaling):
+def test_sparse_values_are_the_dense_ones(small_chunks, counts, scaling):
     cells = counts.toarray()
     cells[:, 5], cells[3, :7], cells[9, 11], cells[:, 20] = TOPICS, np.nan, -4, TOPICS + 0.5
     cells[0, 20], cells[:, 30] = 1e6, 1e9 + TOPICS
     found = []
     for rows in (sparse.csr_array(cells), cells):
         data = RBMDataModule(rows, scaling=scaling, categorical=[6])
-        data.prepare_to_fit(Needs("auto", False, None, 0))
-        found.append(data.rows)
+        found.append(data.prepare_to_fit(DataRequirements("auto", False, None, 0)).rows)
     assert isinstance(found[0].views["all"], SparseValues)
     assert found[0].schema.is_close_to(found[1].schema)
-    assert found[0].gaps == found[1].gaps == {"all": 7}
+    assert [rows.missing["all"].count for rows in found] == [7, 7]
     torch.testing.assert_close(*(rows.batch(torch.arange(ROWS)) for rows in found))
 
 
-def test_the_sparse_linear_head_is_the_dense_one(small_pieces, fit, counts):
+def test_the_sparse_linear_head_is_the_dense_one(small_chunks, fit, counts):
     def probabilities(rows):
         model = ExpPCRBM(epochs=1, steps_per_epoch=1, heads="linear", hidden_sizes=[4], seed=0)
         return fit(model, rows, label=TOPICS).encoder.predict_proba(counts)
@@ -94,6 +96,6 @@ def test_the_sparse_linear_head_is_the_dense_one(small_pieces, fit, counts):
     np.testing.assert_allclose(probabilities(counts), probabilities(counts.toarray()), atol=0.01)
 
 
-def test_the_kernel_head_is_refused(small_pieces, fit, counts):
-    with pytest.raises(InputError, match="heads kernel"):
+def test_the_kernel_head_is_refused(small_chunks, fit, counts):
+    with pytest.raises(InputError, match="heads='kernel'"):
         fit(ExpPCRBM(heads="kernel"), counts, label=TOPICS)

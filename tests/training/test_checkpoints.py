@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.optim.lr_scheduler import ExponentialLR
 
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule
 
@@ -13,6 +16,9 @@ MODELS = {
         3, layerwise=True, blocks="partitions", optimizer="sgd", learning_rate=1e-3, **SHORT
     ),
     "classifier": lambda: ExpPCRBM(**SHORT),
+    "scheduled": lambda: MCAE(
+        3, optimizer="RMSprop", schedule=partial(ExponentialLR, gamma=0.5), **SHORT
+    ),
 }
 
 
@@ -29,7 +35,8 @@ def saved(trainer, shop, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:The fit ended with")
 @pytest.mark.parametrize(
-    ("name", "cap"), [("joint", 2), ("layerwise", 3), ("layerwise", 4), ("classifier", 1)]
+    ("name", "cap"),
+    [("joint", 2), ("layerwise", 3), ("layerwise", 4), ("classifier", 1), ("scheduled", 1)],
 )
 @pytest.mark.parametrize("max_steps", [-1, 999])
 def test_a_resumed_fit_equals_an_unbroken_one(name, cap, max_steps, saved, fit, trainer, shop):
@@ -45,9 +52,9 @@ def test_a_resumed_fit_equals_an_unbroken_one(name, cap, max_steps, saved, fit, 
 @pytest.mark.parametrize(
     ("model", "rows", "data", "message"),
     [
-        ({"learning_rate": 0.5}, slice(None), {}, "learning_rate was 0.02 and is now 0.5"),
+        ({"learning_rate": 0.5}, slice(None), {}, "learning_rate` was 0.02 and is now 0.5"),
         ({}, slice(1, None), {}, "not the data"),
-        ({}, slice(None), {"batch_size": 8}, "batch_size was None and is now 8"),
+        ({}, slice(None), {"batch_size": 8}, "batch_size` was None and is now 8"),
         ({}, slice(None), {"ignore": "age"}, "the columns"),
     ],
 )
@@ -70,7 +77,7 @@ def test_the_last_checkpoint_holds_the_whole_encoder(name, saved, shop):
 
 
 @pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint that ended before")
-def test_a_fit_goes_on_from_the_middle_of_an_epoch(trainer, shop, tmp_path):
+def test_a_fit_resumes_from_the_middle_of_an_epoch(trainer, shop, tmp_path):
     callback = ModelCheckpoint(tmp_path, every_n_train_steps=7)
     data, model, run = RBMDataModule(shop, label="label"), MODELS["joint"](), trainer()
     trainer(max_steps=8, callbacks=callback, enable_checkpointing=True).fit(MODELS["joint"](), data)
@@ -116,7 +123,7 @@ def test_a_newer_checkpoint_is_refused(saved):
         MCAE.load_from_checkpoint(path)
 
 
-def test_a_finished_fit_keeps_the_curve_that_chose_its_count(saved):
+def test_a_finished_fit_keeps_the_scores_of_each_cluster_count(saved):
     model = MCAE(**SHORT)
     restored = MCAE.load_from_checkpoint(saved(model))
     assert restored.count_curve == model.count_curve != {}

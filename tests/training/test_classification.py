@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import lightning_rbm
-from lightning_rbm import PCRBM, ExpPCRBM, InputError, PCRBMClassifier, RBMDataModule
+from lightning_rbm import PCRBM, ExpPCRBM, InputError, PCRBMClassifier
 
 THREE_VIEWS = {"a": "spend", "b": "visits", "c": ["age", "region"]}
 
@@ -57,20 +57,19 @@ def test_any_view_may_be_missing_in_training_and_prediction(model, fit, shop, mo
 
 
 @pytest.mark.parametrize("model", [ExpPCRBM, PCRBM])
-def test_what_lies_under_a_mask_changes_nothing(model, fit, shop):
+def test_the_values_of_an_absent_view_change_no_prediction(model, fit, shop):
     shop.loc[::4, "spend"] = None
 
     def trained(hidden_value):
-        data = RBMDataModule(shop, label="label", views=THREE_VIEWS)
-        masked = model(epochs=1, seed=0)
-        masked.on_after_batch_transfer = lambda batch, _: batch._replace(
-            views=batch.views
-            | {"a": batch.views["a"].where(batch.present[0, :, None], hidden_value)}
-        )
-        lightning_rbm.models.quiet.fit_quietly(masked, data)
-        visible, present = masked.encoder.scale(masked.encoder.cells(shop))
+        class Altered(model):
+            def loss_terms(self, batch):
+                masked = batch.views["a"].where(batch.mask["a"], hidden_value)
+                return super().loss_terms(batch._replace(views=batch.views | {"a": masked}))
+
+        encoder = fit(Altered(epochs=1, seed=0), shop, label="label", views=THREE_VIEWS).encoder
+        visible, present = encoder.scale(encoder.cells(shop))
         visible["a"][~present[0]] = hidden_value
-        return masked.encoder.probabilities(masked.encoder.activity(visible, present))
+        return encoder.probabilities(encoder.activations(visible, present))
 
     assert torch.equal(trained(0.0), trained(0.9))
 
@@ -86,7 +85,7 @@ def test_each_pair_of_views_has_its_own_weight(fit, shop):
     encoder = fit(model, shop, label="label", views=THREE_VIEWS).encoder
     a, b, c = (encoder.transform(shop, view) for view in "abc")
     assert np.nanmean(abs(a - c)) < np.nanmean(abs(a - b)) / 2
-    with pytest.raises(InputError, match="pair_consistency cannot be 'd'"):
+    with pytest.raises(InputError, match="`pair_consistency` cannot be 'd'"):
         fit(PCRBM(pair_consistency={"a": {"d": 1}}), shop, label="label", views=THREE_VIEWS)
 
 

@@ -3,15 +3,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy import sparse
 from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from lightning_rbm import MCAEClusterer
-from lightning_rbm.evaluation.profiles import as_markdown
-from lightning_rbm.models.clustering import fit_clusters
-from lightning_rbm.models.graph_cut import merge, normalised_cut, refine
+from lightning_rbm.reporting.profiles import as_markdown
 
 
 def clusterer(n_clusters="auto", max_epochs=4, random_state=0, **options):
@@ -31,7 +28,7 @@ def agreement(separation):
 
 
 @pytest.mark.parametrize("readout", ["graph", "kmeans", "spectral"])
-def test_every_read_out_assigns_new_rows_and_repeats_its_labels(readout, separation):
+def test_every_readout_assigns_new_rows_and_repeats_its_labels(readout, separation):
     rows, truth = make_blobs(900, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
     model = clusterer(3, readout=readout).fit(rows[:700])
     assert (model.predict(rows[:700]) == model.labels_).all()
@@ -61,7 +58,7 @@ def test_two_clouds(seed, separation):
 @pytest.mark.parametrize(
     "shapes", [partial(make_circles, factor=0.4), make_moons], ids=["rings", "moons"]
 )
-def test_shapes_that_k_means_cannot_part(shapes):
+def test_shapes_that_k_means_cannot_separate(shapes):
     rows, truth = shapes(600, noise=0.04, random_state=0)
     model = MCAEClusterer(2, random_state=0).fit(rows)
     assert adjusted_rand_score(truth, model.labels_) > 0.95
@@ -77,20 +74,20 @@ def test_auto_finds_the_number_of_clear_groups(separation):
     assert adjusted_rand_score(truth, model.labels_) > 0.95
 
 
-def test_columns_that_say_nothing_of_the_others_do_not_make_the_clusters(agreement):
+def test_uncorrelated_columns_do_not_decide_the_clusters(agreement):
     rng, group = np.random.default_rng(0), np.arange(150) % 2
     rows = pd.DataFrame(rng.normal(size=(150, 3)) + np.outer(group, [4, 3, 0]), columns=list("abc"))
     rows = rows.assign(member=rng.random(150) < 0.5, region=rng.choice(list("NESW"), 150))
     assert agreement(clusterer(2), rows, group) > 0.9
 
 
-def test_a_wild_outlier_changes_little(agreement):
+def test_an_extreme_outlier_changes_little(agreement):
     rows, truth = load_wine(return_X_y=True)
     rows[0, 6] = 1e9
     assert agreement(clusterer(3), rows, truth) > 0.75
 
 
-def test_a_wide_view_of_noise_does_not_drown_a_narrow_one(agreement):
+def test_a_wide_view_of_noise_does_not_outweigh_a_narrow_one(agreement):
     narrow, truth = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
     rows = np.hstack([narrow, np.random.default_rng(0).normal(size=(300, 150))])
     model = clusterer(3, views={"narrow": "1..2", "wide": "3..152"})
@@ -113,38 +110,3 @@ def test_profiles_are_in_the_original_units(shop):
     assert young.loc["<i>spend", "overall_mean"] == pytest.approx(shop["spend"].mean())
     assert young.loc["region = Île", "mean"] == 1
     assert "<i>" not in as_markdown(model.profiles_)
-
-
-def test_islands_are_grouped_by_the_input():
-    island = np.arange(400) % 4
-    codes = np.eye(4)[island] + np.random.default_rng(0).normal(0, 0.01, (400, 4))
-    for side in (island // 2, island % 2, (island == 1) | (island == 2)):
-        readout, _ = fit_clusters(codes, 5.0 * side[:, None] + codes, 2, "graph", 0)
-        assert adjusted_rand_score(side, readout.assign(torch.from_numpy(codes))) == 1
-
-
-def test_a_speck_of_outliers_is_no_cluster_for_being_an_island():
-    side = np.arange(400) % 2
-    codes = np.eye(2)[side] + np.random.default_rng(0).normal(0, 0.05, (400, 2))
-    readout, _ = fit_clusters(codes, codes, 2, "graph", 0, islands=np.arange(400) < 12)
-    assert adjusted_rand_score(side, readout.assign(torch.from_numpy(codes))) == 1
-
-
-def test_merging_and_refining_find_the_best_cut():
-    groups = np.repeat([0, 1, 2], [5, 3, 2])
-    links = np.where(groups[:, None] == groups, 1.0, 0.01)
-    assert merge(links, [3, 2])[3].tolist() == groups.tolist()
-    found = refine(links, np.array([0, 0, 1, 2, 0, 1, 1, 0, 2, 2]))
-    assert found.tolist() == groups.tolist()
-    expected = sum(
-        links[groups == g][:, groups != g].sum() / links[groups == g].sum() for g in range(3)
-    )
-    assert normalised_cut(links, found) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("n_clusters", [1, 2, 4, "auto"])
-@pytest.mark.parametrize("method", ["graph", "kmeans", "spectral"])
-def test_a_read_out_of_very_few_rows(n_clusters, method):
-    rows = np.array([[0.0], [0.1], [0.9], [1.0]])
-    readout, _ = fit_clusters(rows, rows, n_clusters, method, 0)
-    assert len(set(readout.owners.tolist())) == (2 if n_clusters == "auto" else n_clusters)

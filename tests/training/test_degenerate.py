@@ -22,9 +22,9 @@ TRAINS = {
     "an empty column": noise * [1, np.nan, 1],
     "near 1e300": noise * 1e300,
     "the widest floats": np.sign(noise) * [1e306, 1, 1e-320] * np.linspace(0.5, 1, 30)[:, None],
-    "a fifth are gaps": np.where(np.random.default_rng(1).random((30, 3)) < 0.2, np.nan, noise),
-    "only words": pd.DataFrame({"a": list("xyz") * 10, "b": list("pq") * 15}),
-    "only ticks": pd.DataFrame({"a": ["x", None, None] * 10, "b": [None, "x"] * 15}),
+    "a fifth missing": np.where(np.random.default_rng(1).random((30, 3)) < 0.2, np.nan, noise),
+    "only text": pd.DataFrame({"a": list("xyz") * 10, "b": list("pq") * 15}),
+    "only checkboxes": pd.DataFrame({"a": ["x", None, None] * 10, "b": [None, "x"] * 15}),
 }
 
 
@@ -52,7 +52,7 @@ def test_a_degenerate_table_trains(fit, model, rows):
         (sparse.csr_array((5, 2_000_000)), "2,000,000 columns, and 1,000,000 is the limit"),
     ],
 )
-def test_a_hopeless_table_is_refused(fit, rows, message):
+def test_an_unusable_table_is_refused(fit, rows, message):
     with pytest.raises(InputError, match=message):
         fit(MCAE(), rows)
 
@@ -73,8 +73,8 @@ def test_gaussian_units_on_columns_of_very_different_scales(fit):
 
 def test_many_threads_get_the_same_answers(fit, shop, shop_views):
     encoder = fit(MODELS["classify"](), shop, label="label", views=shop_views).encoder
-    pieces = [shop[start::16] for start in range(16)]
+    chunks = [shop[start::16] for start in range(16)]
     for method in (encoder.encode, encoder.impute):
         with ThreadPoolExecutor(8) as pool:
-            for piece, answer in zip(pieces, list(pool.map(method, pieces)), strict=True):
-                pd.testing.assert_frame_equal(answer, method(piece), check_exact=True)
+            for chunk, answer in zip(chunks, list(pool.map(method, chunks)), strict=True):
+                pd.testing.assert_frame_equal(answer, method(chunk), check_exact=True)

@@ -13,9 +13,8 @@ from scipy import sparse
 
 import lightning_rbm
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, McrGRBM, RBMDataModule
-from lightning_rbm.data import graph, neighbours
-from lightning_rbm.models import replay
-from lightning_rbm.schema import matrices
+from lightning_rbm.io import matrices
+from lightning_rbm.neighbors import graph, search
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -53,23 +52,23 @@ def score(model):
     return model.scores.get("nmi", model.scores.get("accuracy"))
 
 
-@pytest.mark.parametrize("short", [None, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("name", MODELS)
-def test_a_step_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, name, short):
+def test_the_loss_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, name):
     """The meta device has shapes and types but no values, so this needs no GPU."""
     model = MODELS[name]()
     model.epochs = 1
     fit(model, shop, label="label", views=shop_views if model.supervised else None)
-    batch = model.data.rows[next(iter(model.data.train_dataloader().sampler))]
+    sampler = model.samplers["train"]
+    batch = model.data.rows[next(iter(sampler))]
     model.to("meta")
-    model._short, model._generator = short, None
-    model._pair_weights = move_data_to_device(getattr(model, "_pair_weights", None), "meta")
-    model.data.column_groups = move_data_to_device(vars(model.data).get("column_groups"), "meta")
-    gradients, curves = model.gradients(move_data_to_device(batch, "meta"))
+    sampler.column_groups = move_data_to_device(getattr(sampler, "column_groups", None), "meta")
+    terms = model.loss_terms(move_data_to_device(batch, "meta"))
+    sum(terms.values()).backward()
+    gradients = {p: p.grad for p in model.parameters() if p.grad is not None}
     assert len(gradients) >= 3
     for parameter, gradient in gradients.items():
         assert (gradient.shape, gradient.dtype) == (parameter.shape, parameter.dtype)
-    assert all(values.is_meta for values in [*gradients.values(), *curves.values()])
+    assert all(values.is_meta for values in [*gradients.values(), *terms.values()])
 
 
 class NoWaiting(Callback):
@@ -98,12 +97,10 @@ def test_a_step_never_waits_for_the_gpu(on_gpu, name):
 @needs_a_gpu
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("name", ["chains", "paper", "pcrbm"])
-def test_a_recorded_step_is_the_plain_step(on_gpu, name, precision, monkeypatch):
-    recorded = on_gpu(name, precision=precision)
-    monkeypatch.setattr(replay, "_UNRECORDED", 10**9)
-    plain = on_gpu(name, precision=precision)
-    torch.testing.assert_close([*recorded.parameters()], [*plain.parameters()], atol=1e-4, rtol=0)
-    assert score(recorded) > 0.8
+def test_every_precision_trains(on_gpu, name, precision, movement):
+    model = on_gpu(name, precision=precision)
+    assert score(model) > 0.8
+    assert movement(model) > 0.001
 
 
 @needs_a_gpu
@@ -122,7 +119,7 @@ def test_a_fit_resumes_on_either_device(on_gpu, trainer, shop, tmp_path):
 def test_neighbours_are_searched_on_the_gpu(on_gpu, monkeypatch):
     def watched(space, *args):
         devices.append(space.points.device.type)
-        return neighbours.nearest(space, *args)
+        return search.nearest(space, *args)
 
     devices = []
     monkeypatch.setattr(graph, "nearest", watched)
@@ -130,14 +127,14 @@ def test_neighbours_are_searched_on_the_gpu(on_gpu, monkeypatch):
     assert devices == ["cuda"] * 3
 
     points = torch.randn(30_000, 8, device="cuda")
-    space = neighbours.Space([points], torch.ones(1, 30_000, dtype=torch.bool, device="cuda"))
-    found, truth = neighbours.nearest(space, 10, 0), neighbours.exact_neighbours(space, 10)
+    space = search.Space([points], torch.ones(1, 30_000, dtype=torch.bool, device="cuda"))
+    found, truth = search.nearest(space, 10, 0), search.exact_neighbours(space, 10)
     assert (found[:, :, None] == truth[:, None]).any(2).float().mean() > 0.9
 
 
 @needs_a_gpu
 def test_sparse_rows_go_over_batch_by_batch(trainer, monkeypatch):
-    monkeypatch.setattr(matrices, "PIECE_VALUES", 50_000)
+    monkeypatch.setattr(matrices, "CHUNK_VALUES", 50_000)
     topics = np.arange(300) % 3
     counts = np.random.default_rng(0).poisson(0.01 + 0.1 * (np.arange(900) % 3 == topics[:, None]))
     model = ExpPCRBM(epochs=1, seed=0)

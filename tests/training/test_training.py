@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from lightning import Callback
-from lightning.pytorch import callbacks
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelSummary
 from lightning.pytorch.loggers import CSVLogger
 
@@ -160,7 +159,7 @@ def test_layerwise_training_moves_one_layer_at_a_time_on_fresh_blocks(shop, trai
         def on_train_epoch_end(self, trainer, model):
             pairs = zip(self.before, model.encoder.stacks[0], strict=True)
             self.moved.append([not torch.equal(old, layer.weight) for old, layer in pairs])
-            self.groups.append(tuple(trainer.train_dataloader.sampler.groups.tolist()))
+            self.groups.append(tuple(trainer.train_dataloader.sampler._groups.tolist()))
 
     trainer(callbacks=Watch()).fit(
         MCAE(3, epochs=1, seed=0, **PAPER), RBMDataModule(shop, label="label")
@@ -182,13 +181,13 @@ def test_the_seed_alone_decides_and_the_global_state_is_left_alone(fit, shop, we
     assert not torch.equal(trained(0), trained(1))
 
 
-def test_a_frames_index_means_nothing(fit, shop, weights):
+def test_a_frames_index_is_ignored(fit, shop, weights):
     frame = shop[["spend", "visits"]].sample(frac=1, random_state=0).set_axis(range(500, 650))
     models = [fit(MCAE(3, epochs=1, seed=0), rows) for rows in (frame, frame.to_numpy())]
     assert torch.equal(*map(weights, models))
 
 
-def test_a_fit_that_stops_early_still_has_its_read_out(shop, trainer):
+def test_a_fit_that_stops_early_still_has_its_readout(shop, trainer):
     model = ExpPCRBM(seed=0)
     run = trainer(callbacks=EarlyStopping("val_reconstruction_error", min_delta=9, patience=1))
     run.fit(model, RBMDataModule(shop, label="label"))
@@ -196,7 +195,7 @@ def test_a_fit_that_stops_early_still_has_its_read_out(shop, trainer):
     assert model.scores["accuracy"] > 0.9
 
 
-def test_a_cap_that_leaves_a_layer_untrained_gives_no_read_out(shop, trainer):
+def test_an_epoch_limit_that_leaves_a_layer_untrained_gives_no_readout(shop, trainer):
     model = MCAE(3, epochs=2, **PAPER)
     with pytest.warns(UserWarning, match="2 of 3 layers"):
         trainer(max_epochs=3).fit(model, RBMDataModule(shop))
@@ -205,7 +204,7 @@ def test_a_cap_that_leaves_a_layer_untrained_gives_no_read_out(shop, trainer):
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_a_diverging_fit_stops_with_advice(fit, shop, optimizer):
-    with pytest.raises(TrainingError, match=r"diverged.*--model\.learning_rate"):
+    with pytest.raises(TrainingError, match=r"diverged.*`learning_rate`"):
         fit(McrGRBM(3, learning_rate=100, optimizer=optimizer, seed=0), shop)
 
 
@@ -246,19 +245,3 @@ def test_a_callback_can_change_the_gradients(shop, trainer, hook, weights):
     before = weights(model)
     trainer(callbacks=type("Wipe", (Callback,), {hook: wipe})()).fit(model, data)
     assert torch.equal(weights(model), before)
-
-
-@pytest.mark.parametrize(
-    ("options", "named"),
-    [
-        ({"callbacks": callbacks.EMAWeightAveraging()}, "EMAWeightAveraging"),
-        ({"callbacks": callbacks.StochasticWeightAveraging(0.01)}, "StochasticWeightAveraging"),
-        ({"callbacks": callbacks.ModelPruning("l1_unstructured")}, "ModelPruning"),
-        ({"callbacks": callbacks.BatchSizeFinder()}, "--data.batch_size"),
-        ({"callbacks": callbacks.LearningRateFinder()}, "--model.learning_rate"),
-        ({"overfit_batches": 1}, "overfit_batches"),
-    ],
-)
-def test_what_a_trainer_cannot_do_for_these_models_is_refused(shop, trainer, options, named):
-    with pytest.raises(InputError, match=named):
-        trainer(**options).fit(MCAE(3), RBMDataModule(shop))
