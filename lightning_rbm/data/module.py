@@ -16,13 +16,12 @@ from lightning_rbm.data.prepared import PreparedData, Provenance, Split, stratif
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
 from lightning_rbm.errors import InputError, notices, require, whole_number
 from lightning_rbm.io.header import ReadOptions
-from lightning_rbm.io.reader import TableReader
+from lightning_rbm.io.reader import TableReader, named_views
 from lightning_rbm.io.selectors import Selector
 from lightning_rbm.io.source import Source, read_source
-from lightning_rbm.schema.fitting import Scaling, fit_schema
+from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.schema.targets import Classes
-from lightning_rbm.schema.views import Columns, named_views
 
 _VAL_FRACTION = 0.1
 

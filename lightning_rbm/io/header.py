@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,10 +48,6 @@ class ReadOptions:
         """The numbers of the lines to leave out."""
         lines = self.skip_lines
         return frozenset([lines] if isinstance(lines, int) else lines or [])
-
-    @classmethod  # TRANSITIONAL
-    def of(cls, *options: Any, **named: Any) -> "ReadOptions":
-        return cls(*options, **named)
 
 
 @dataclass(frozen=True)

@@ -124,8 +124,6 @@ class TableReader:
                 yield self._with_labels(table, label_name, labels)
         require(n_rows > 0, f"There are no rows in {self.name}.")
 
-    pieces = chunks  # TRANSITIONAL
-
     @property
     def _is_array(self) -> bool:
         return isinstance(self.path, np.ndarray) and self.path.ndim == 2

@@ -144,8 +144,7 @@ def _read_sample(reader: TableReader, fraction: float) -> Source:
             labels.append(chunk.labels.copy())  # A view would keep the whole chunk in memory.
     sample = concat_tables(samples)
     notices.info(
-        # TRANSITIONAL: say "chunks" here and in tests/data/test_large.py together.
-        "The table is read in pieces. Its columns' types and scaling are learnt from %s rows.",
+        "The table is read in chunks. Its columns' types and scaling are learnt from %s rows.",
         f"{len(sample):,}",
     )
     found = _labels(reader, pd.concat(labels, ignore_index=True) if labels else None, n_rows)

@@ -138,11 +138,6 @@ def _fit_view(
     return replace(view, categories=categories, custom=custom)
 
 
-def fit_view(table: Table, name: str, kinds: Any, *rest: Any) -> View:  # TRANSITIONAL
-    types = {c: Number if kind.name == "NUMBER" else Category for c, kind in kinds.items()}
-    return _fit_view(table, name, types, *rest)
-
-
 def _fit_column(kind: type[ColumnType], column: Column) -> ColumnType:
     """The state passes through JSON at once, so that a model behaves the same after loading."""
     fitted = kind(column.name)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_rbm import SmoothUnits
-from lightning_rbm.encoder.unit_types import UNIT_TYPES
+from lightning_rbm.encoder.network import UNIT_TYPES
 from lightning_rbm.nn.units import Bernoulli, Categorical, Gaussian, Mixed
 
 

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.nn.likelihood import *  # noqa: F403

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.nn.losses import *  # noqa: F403

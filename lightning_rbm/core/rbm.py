@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.nn.rbm import *  # noqa: F403

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.nn.smooth import *  # noqa: F403

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.nn.units import *  # noqa: F403

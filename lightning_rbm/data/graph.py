@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.neighbors.graph import Graph, neighbour_graph  # noqa: F401

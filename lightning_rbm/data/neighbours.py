@@ -1,6 +1,0 @@
-# TRANSITIONAL
-import sys
-
-from lightning_rbm.neighbors import search
-
-sys.modules[__name__] = search

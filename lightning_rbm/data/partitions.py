@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.neighbors.partitions import column_groups, row_groups, signatures  # noqa: F401

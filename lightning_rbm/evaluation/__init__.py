@@ -1,1 +1,0 @@
-# TRANSITIONAL: the whole package. Use lightning_rbm.reporting.

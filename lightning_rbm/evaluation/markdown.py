@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.reporting.markdown import *  # noqa: F403

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.reporting.metrics import *  # noqa: F403

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.reporting.pictures import *  # noqa: F403

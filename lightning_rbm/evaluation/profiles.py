@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.reporting.profiles import *  # noqa: F403

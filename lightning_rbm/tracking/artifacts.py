@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from lightning_rbm.tracking.run import write_artifacts  # noqa: F401
