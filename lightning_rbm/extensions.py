@@ -9,14 +9,7 @@ T = TypeVar("T")
 
 
 def class_path(cls: type) -> str:
-    """Return the path under which a class is stored, such as `"my_module.TimeOfDay"`.
-
-    Args:
-        cls: A class defined at the top level of a module.
-
-    Raises:
-        InputError: If the class is nested, since its path would not lead back to it.
-    """
+    """Return the path under which `cls` is stored, such as "my_module.TimeOfDay"."""
     require(
         cls.__qualname__ == cls.__name__,
         f"The class {cls.__qualname__!r} cannot be stored, because it is defined inside a "
@@ -26,16 +19,9 @@ def class_path(cls: type) -> str:
 
 
 def resolve_class(path: str, base: type[T]) -> type[T]:
-    """Find a class by its path, among the modules that are already imported.
+    """Find a subclass of `base` by its `path`, among the modules that are already imported.
 
     The path may come from a stored file, so nothing is ever imported here.
-
-    Args:
-        path: A path as `class_path` returns it.
-        base: The class that the result must derive from.
-
-    Raises:
-        InputError: If the module is not imported, or has no such subclass of `base`.
     """
     module, _, name = path.rpartition(".")
     require(bool(module), f"{path!r} is not a class path such as 'my_module.MyClass'.")

@@ -88,12 +88,7 @@ def read_rows(
 
 
 def read_matlab(path: str, label: str | None) -> tuple[dict[str, Matrix], pd.Series | None]:
-    """Return a MATLAB file's matrices by name, and its labels. A cell array X gives X1, X2, ...
-
-    Args:
-        path: The .mat file.
-        label: The name of the variable that holds the labels, if there is one.
-    """
+    """Return a .mat file's matrices by name, and its variable `label`. Cells X give X1, X2, ..."""
     with _reading(path) as file:
         _require_size(max(file.stat().st_size, _matlab_size(file)))
         variables = {name: v for name, v in loadmat(file).items() if not name.startswith("__")}

@@ -22,16 +22,7 @@ Cells = Sequence[str]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a text file or a spreadsheet. What is left as None is detected.
-
-    Args:
-        separator: One character, "tab" or "space".
-        encoding: The name of the text's encoding.
-        header: Whether the first row names the columns.
-        skip_lines: The number of a line to leave out, or several, counted from 1.
-        decimal: The decimal mark, "." or ",".
-        sheet: The name of an Excel file's sheet.
-    """
+    """The arguments of `RBMDataModule` that say how to read a file. None means to detect it."""
 
     separator: str | None = None
     encoding: str | None = None
@@ -52,13 +43,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Header:
-    """What comes before the data in a text file.
-
-    Args:
-        names: The column names, or None if the file has none.
-        n_lines: The number of lines before the first row of data.
-        width: The most cells in a row.
-    """
+    """A text file's column `names` if any, its `n_lines` before the data, and its `width`."""
 
     names: list[str] | None
     n_lines: int
@@ -73,12 +58,9 @@ class Header:
         return found + [int(c) - 1 for c in columns if c.isdecimal() and c not in names]
 
     def apply(self, frame: pd.DataFrame, offset: int, min_width: int) -> pd.DataFrame:
-        """Name a chunk's columns, and drop the empty unnamed ones that a spreadsheet adds.
+        """Name the columns of a `frame`, and drop the empty unnamed ones that a spreadsheet adds.
 
-        Args:
-            frame: The parsed rows.
-            offset: The number of rows in earlier chunks.
-            min_width: The columns to keep in a file without names, even if they are empty here.
+        `offset` counts the rows of earlier chunks. A file without names keeps `min_width` columns.
         """
         names = self.names or []
         kept = [
@@ -98,12 +80,7 @@ class Header:
 
 
 def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
-    """Find the header below any titles. If it is ambiguous, the error names the argument to set.
-
-    Args:
-        head: The cells of the file's first lines, without the skipped ones.
-        options: What the user has said about the format.
-    """
+    """Find the header among the `head` rows, below any titles, or ask for one of the `options`."""
     rows = [[cell.strip() for cell in row] for row in head]
     filled = [row for row in rows if any(row)]
     require(bool(filled), "the file is empty.")
@@ -137,13 +114,9 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
 
 
 def check_last_row(row: Cells, index: int, above: Sequence[Cells], options: ReadOptions) -> None:
-    """Refuse a last row that holds totals or a note, or is cut short.
+    """Refuse a last `row` that, unlike those `above`, holds totals or a note, or is cut short.
 
-    Args:
-        row: The last row's cells.
-        index: Its position among the lines that are not skipped.
-        above: Earlier rows of data to compare it with.
-        options: What the user has said about the format.
+    `index` is its position among the lines that the `options` do not skip.
     """
     first = next((normalize_text(cell) for cell in row if cell.strip()), "")
     earlier = (normalize_text(cell) for cells in above for cell in cells)

@@ -21,13 +21,7 @@ def dense(matrix: Matrix) -> np.ndarray:
 
 
 def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:
-    """Yield slices that cover the rows in order, or one empty slice if there are no rows.
-
-    Args:
-        n_rows: The number of rows.
-        width: The number of values in a row.
-        values: The most values in a chunk. By default `CHUNK_VALUES`.
-    """
+    """Slice `n_rows` of this `width` into chunks of at most `values`; no rows give one slice."""
     size = max(1, (values or CHUNK_VALUES) // max(width, 1))
     return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 

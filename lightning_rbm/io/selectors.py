@@ -14,13 +14,7 @@ _POSITIONS = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
 
 
 def one_column(table: Table, name: str | int, argument: str) -> str:
-    """Return the name of one column.
-
-    Args:
-        table: The table to search.
-        name: A column's name or, if no column has that name, its position counted from 1.
-        argument: What starts an error's message, such as "`label`".
-    """
+    """Find a column of `table` by `name` or else by position from 1. Errors name `argument`."""
     text = str(name).strip()
     if found := table.find(text):
         return found

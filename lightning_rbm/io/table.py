@@ -22,6 +22,8 @@ MAX_VIEWS = 64
 # A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
 Rows = Any
 
+_ALWAYS_READ_BY_NAME = (pd.DataFrame, pd.Series, Mapping, Sequence)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -35,6 +37,8 @@ class Table:
         parts: For a table joined from one source per view, the columns that each contributed.
         given: A data frame's columns in their original spelling and dtype, unless float64.
         row_numbers: For a subset of a larger table, the positions of its rows in that table.
+        may_be_positional: Whether it came from a frame that version 0.1 read by position, such as
+            Polars. Models that were fitted on such a frame know its columns only as 1..n.
     """
 
     names: tuple[str, ...]
@@ -44,6 +48,7 @@ class Table:
     parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     given: Mapping[str, Any] = field(default_factory=dict)
     row_numbers: range | np.ndarray | None = None
+    may_be_positional: bool = False
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -127,16 +132,14 @@ def as_table(rows: Rows) -> Table:
         return join_views({str(view): as_table(part) for view, part in rows.items()})
     if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype in (np.float32, np.float64):
         return Table(_position_names(rows.shape[1]), rows, has_header=False)
-    return _from_pandas(_to_pandas(rows))
+    table = _from_pandas(_to_pandas(rows))
+    return replace(table, may_be_positional=not isinstance(rows, _ALWAYS_READ_BY_NAME))
 
 
 def join_views(views: Mapping[str, Table], main: Table | None = None, offset: int = 0) -> Table:
-    """Put the views' tables side by side, naming each column `view/column`.
+    """Put the `views` side by side after the `main` table, naming each column `view/column`.
 
-    Args:
-        views: A table for each view, all with the same rows in the same order.
-        main: A table whose columns come first and keep their names.
-        offset: The number of rows in earlier chunks, which an error's counts include.
+    `offset` is the number of rows in earlier chunks, which an error's counts include.
     """
     require(
         len(views) <= MAX_VIEWS, f"There are {len(views):,} views, and {MAX_VIEWS} is the limit."
@@ -153,6 +156,7 @@ def join_views(views: Mapping[str, Table], main: Table | None = None, offset: in
         text={name: text for table in tables.values() for name, text in table.text.items()},
         parts=parts,
         given={name: values for table in tables.values() for name, values in table.given.items()},
+        may_be_positional=all(table.may_be_positional for table in views.values()),
     )
 
 

@@ -48,12 +48,7 @@ def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    """Write frames as one table, and return its number of rows.
-
-    Args:
-        frames: Chunks with the same columns. Only for Excel are they all held in memory.
-        path: The file: Parquet, Excel or TSV if its suffix says so, and otherwise CSV.
-    """
+    """Write `frames` as one table in the format of the suffix of `path`, and count its rows."""
     with atomic_write(path) as partial:
         match format_suffix(path):
             case ".parquet":

@@ -21,12 +21,7 @@ _MIN_CORRELATION = 0.15
 
 
 def balanced(views: list[Tensor], present: Tensor) -> list[Tensor]:
-    """Centre each view and scale it to a total variance of 1, so that its width does not matter.
-
-    Args:
-        views: One (rows, units) tensor for each view.
-        present: (views, rows), whether each row has each view. Absent rows become zeros.
-    """
+    """Centre `views` and scale each to a total variance of 1. Rows not `present` become zeros."""
     centred = [(v - v[has].mean(0)) * has[:, None] for v, has in zip(views, present, strict=True)]
     return [
         view / (view.square().sum() / has.sum()).sqrt().clamp(min=1e-12)
@@ -52,14 +47,10 @@ def distance_weights(view: View, sample: Tensor, *, softened: bool, clustering: 
 
 
 def column_relevance(view: View, sample: Tensor) -> Tensor:
-    """Return a weight from 0.2 to 1 for each visible unit. Numeric columns always get 1.
+    """Weigh each unit of a `view` from 0.2 to 1, by a `sample` of rows. Numbers always get 1.
 
     A binary or categorical column gets a low weight if it correlates with no other column beyond
     chance. At full weight it would split the rows more cleanly than the real clusters do.
-
-    Args:
-        view: The view's schema.
-        sample: (rows, units), visible values of some training rows.
     """
     is_binary = torch.tensor(view.flag_weights()) > 0
     if view.width > _MAX_RELEVANCE_WIDTH or is_binary.all() or not is_binary.any():
@@ -74,14 +65,7 @@ def column_relevance(view: View, sample: Tensor) -> Tensor:
 
 
 def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: Generator) -> Tensor:
-    """Join chunks of rows. A large, wide view is randomly projected, which preserves distances.
-
-    Args:
-        chunks: (rows, width) tensors.
-        n_rows: The number of rows in all chunks together.
-        width: The number of columns.
-        generator: Draws the projection.
-    """
+    """Join `chunks` of `n_rows` by `width`; if large, project them at random by `generator`."""
     if width <= SEARCH_WIDTH or n_rows * width <= _MAX_VALUES:
         return torch.cat(list(chunks))
     projection = torch.randn(width, SEARCH_WIDTH, generator=generator)
@@ -89,13 +73,9 @@ def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: G
 
 
 def sparse_points(values: sparse.sparray, seed: int) -> Tensor:
-    """Reduce sparse rows to `SEARCH_WIDTH` dense columns by truncated SVD.
+    """Reduce sparse `values` to `SEARCH_WIDTH` dense columns by a truncated SVD from `seed`.
 
     Sparse rows are nearly orthogonal, so the noise of a random projection would hide their overlap.
-
-    Args:
-        values: (rows, columns).
-        seed: Seeds the SVD.
     """
     values = values.tocsr()
     used = values[:, np.union1d(values.indices, [0])]

@@ -13,13 +13,7 @@ _COLUMN_SAMPLE = 1000
 
 
 def row_groups(values: np.ndarray, n_groups: int, seed: int) -> np.ndarray:
-    """Return each row's group.
-
-    Args:
-        values: (rows, columns).
-        n_groups: The number of groups. There are fewer if too few rows differ.
-        seed: Seeds the hash functions.
-    """
+    """Put the rows of `values` in up to `n_groups` groups, with hash functions from `seed`."""
     return _bisect(signatures(_range_scaled(values), seed), n_groups)
 
 

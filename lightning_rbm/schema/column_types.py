@@ -53,12 +53,7 @@ class Column:
 
     @classmethod
     def each(cls, table: Table, names: Sequence[str]) -> Iterator["Column"]:
-        """Yield many columns, with their ranges computed in one pass.
-
-        Args:
-            table: The table that holds the columns.
-            names: Their names.
-        """
+        """Yield the columns `names` of a `table`, with their ranges computed in one pass."""
         numbers = table.matrix(names)
         mostly_zero = np.full(len(names), False)
         if sparse.issparse(numbers):
@@ -135,27 +130,16 @@ class ColumnType:
 
     @classmethod
     def detect(cls, column: Column) -> bool:
-        """Tell whether a column has this type. Only the types in `COLUMN_TYPES` are asked.
-
-        Args:
-            column: The training rows of a column that no earlier type has claimed.
-        """
+        """Tell whether a `column` has this type. Only the types in `COLUMN_TYPES` are asked."""
         return False
 
     def fit(self, column: Column) -> None:
-        """Learn whatever `encode` needs, and keep it in attributes that JSON can store.
-
-        Args:
-            column: The training rows.
-        """
+        """Learn what `encode` needs from the training `column`, in attributes that suit JSON."""
 
     def encode(self, column: Column) -> ArrayLike:
-        """Return the features, of shape (rows, features), with NaN for a missing value.
+        """Return the features of a `column`, as (rows, features), with NaN for a missing value.
 
-        A row's features must not depend on the other rows.
-
-        Args:
-            column: Any rows, perhaps only one.
+        The column may have any rows, perhaps only one, so a row must not depend on the others.
         """
         raise NotImplementedError(f"{type(self).__name__} must define encode().")
 
@@ -175,21 +159,12 @@ class ColumnType:
         return {key: value for key, value in vars(self).items() if key != "name"}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what `fit` learnt.
-
-        Args:
-            state: What `state_dict` returned, after a round trip through JSON.
-        """
+        """Restore the `state` that `state_dict` returned, after a round trip through JSON."""
         vars(self).update(state)
 
     @classmethod
     def restore(cls, name: str, state: dict[str, Any]) -> Self:
-        """Return a fitted instance.
-
-        Args:
-            name: The column's name.
-            state: As for `load_state_dict`.
-        """
+        """Return a fitted instance for the column `name`, from its stored `state`."""
         restored = cls(name)
         restored.load_state_dict(state)
         return restored
@@ -390,14 +365,7 @@ COLUMN_TYPES: tuple[type[ColumnType], ...] = (Empty, Date, Text, Id, Category, N
 
 
 def detect_type(column: Column) -> type[ColumnType]:
-    """Return the first of `COLUMN_TYPES` that detects the column.
-
-    Args:
-        column: The training rows of one column.
-
-    Raises:
-        InputError: If the column seems to be numbers with typing errors or currency signs.
-    """
+    """The first type that detects the `column`. Numbers with typos or currencies are refused."""
     found = next(kind for kind in COLUMN_TYPES if kind.detect(column))
     if column.has_text and found in (Date, Text, Id, Category):
         _refuse_malformed_numbers(column)

@@ -96,11 +96,7 @@ def fit_schema(
 
 
 def keep_constant_columns(schema: Schema) -> Schema:
-    """Give constant columns a gain, for `partial_fit`, whose later rows may vary in them.
-
-    Args:
-        schema: The schema of the first rows.
-    """
+    """Give the constant columns of a `schema` a gain, since `partial_fit` may see them vary."""
 
     def kept(feature: NumericFeature, view: View) -> NumericFeature:
         if feature.gain != 0:

@@ -79,11 +79,9 @@ class Scaler:
         self._one_hot_units = torch.tensor(one_hot_units, dtype=torch.float64).reshape(-1, 3).T
 
     def __call__(self, features: Tensor, *, clip: bool = True) -> tuple[Tensor, Tensor]:
-        """Return the visible values in float32, and whether each row has the view at all.
+        """Return the float32 visible values of `features`, and whether each row has the view.
 
-        Args:
-            features: The view's unscaled features.
-            clip: If False, only binary units are clipped to their training range.
+        Without `clip`, only binary units are clipped to their training range.
         """
         has_a_value = (~features.isnan()).any(1)
         return self.expand(self.compact(features, clip=clip)), has_a_value | self._view.is_checklist
@@ -94,12 +92,7 @@ class Scaler:
         return self(torch.full((1, len(self._view.features)), torch.nan, dtype=torch.float64))[0][0]
 
     def compact(self, features: Tensor, *, clip: bool = True) -> Tensor:
-        """Scale the numbers, but leave each category as its position, which takes less memory.
-
-        Args:
-            features: The view's unscaled features.
-            clip: If False, only binary units are clipped to their training range.
-        """
+        """Scale the numbers in `features` as `clip` says, but leave categories as positions."""
         if not self._view.numbers:
             return features.float()
         numbers = self._affine(features[:, : self._n_numbers], clip)
@@ -110,11 +103,7 @@ class Scaler:
         return numbers.float()
 
     def expand(self, compact: Tensor) -> Tensor:
-        """Return the visible values, with the categories one-hot.
-
-        Args:
-            compact: What the method `compact` returned.
-        """
+        """Return the visible values of `compact` rows, with the categories one-hot."""
         if not self._view.categories:
             return compact
         one_hot = self._one_hot(compact[:, self._n_numbers :])
@@ -123,11 +112,7 @@ class Scaler:
         )
 
     def sparse(self, features: Matrix) -> SparseValues:
-        """Return the visible values of sparse rows, without making them dense.
-
-        Args:
-            features: The view's unscaled features, as a CSR matrix.
-        """
+        """Return the visible values of `features` in a CSR matrix, without making them dense."""
         numbers = features[:, : self._n_numbers]
         baseline = self._affine(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
         columns = torch.from_numpy(numbers.indices)
@@ -147,22 +132,13 @@ class Scaler:
         return SparseValues(deltas.astype(np.float32), baseline.float())
 
     def missing_mask(self, features: Tensor) -> Tensor:
-        """Return which visible units are missing. An empty tick box is not.
-
-        Args:
-            features: The view's unscaled features.
-        """
+        """Return which visible units are missing in `features`. An empty tick box is not."""
         column, _, share = self._one_hot_units
         numbers, positions = features.isnan().tensor_split([self._n_numbers], 1)
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
-        """Return the unscaled features that visible values stand for.
-
-        Args:
-            values: Visible values.
-            known: The rows' own features, which give the length of a normalised row.
-        """
+        """Unscale visible `values`. The rows' `known` features give a normalised row's length."""
         fill, low, high, shift, gain, _ = self._constants
         numbers = values[:, : self._n_numbers].double()
         if self._view.row_length is not None:

@@ -100,12 +100,7 @@ class View:
         return weights
 
     def encode(self, table: Table, sources: Mapping[str, str]) -> Matrix:
-        """Return the unscaled features, with NaN for a missing value.
-
-        Args:
-            table: The raw rows.
-            sources: The table's name for each of the view's columns.
-        """
+        """Return the unscaled features of a `table`, whose column names `sources` gives."""
         custom = [(kind, Column(table, sources[kind.name])) for kind in self.custom]
         numbers = encode_numbers(table, [sources[name] for name in self._number_columns], custom)
         if custom:
@@ -116,11 +111,7 @@ class View:
         return hstack([numbers, *positions]) if positions else numbers
 
     def decode(self, features: np.ndarray) -> dict[str, dict[str, Any]]:
-        """Return what stands for each column: its raw values, or else its features, by name.
-
-        Args:
-            features: Unscaled features, as `encode` returns them.
-        """
+        """Turn unscaled `features` into each column's raw values, or else its named features."""
         by_name = dict(zip(self.features, features.T, strict=True))
         decoded: dict[str, dict[str, Any]] = {n: {n: by_name[n]} for n in self._number_columns}
         for kind in (*self.custom, *self.categories):
@@ -147,11 +138,7 @@ class View:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Rebuild a view. The modules of its custom column types must already be imported.
-
-        Args:
-            stored: What `to_dict` returned.
-        """
+        """Rebuild a `stored` view. The modules of its custom types must already be imported."""
         numbers = tuple(NumericFeature(**feature) for feature in stored["numbers"])
         categories = tuple(Category.restore(c["name"], c) for c in stored["categories"])
         custom = tuple(
@@ -225,12 +212,8 @@ class Schema:
         return sorted({class_path(type(kind)) for view in self.views for kind in view.custom})
 
     def encode(self, table: Table) -> dict[str, Matrix]:
-        """Return each view's unscaled features, with NaN for a missing value.
-
-        Args:
-            table: Raw rows that have the model's columns, in any order.
-        """
-        if not table.has_header:
+        """Return each view's unscaled features of a `table`, with NaN for a missing value."""
+        if not table.has_header or (table.may_be_positional and self._lacks_names_of(table)):
             table = self._with_header(table)
         sources = {
             name: found
@@ -246,11 +229,7 @@ class Schema:
         return {view.name: view.encode(table, sources) for view in self.views}
 
     def decode(self, features: np.ndarray) -> pd.DataFrame:
-        """Return raw rows. A column whose type does not decode is given as its features.
-
-        Args:
-            features: The views' unscaled features, side by side.
-        """
+        """Turn the views' unscaled `features`, side by side, into raw rows."""
         ends = np.cumsum([len(view.features) for view in self.views])
         decoded: dict[str, dict[str, Any]] = {}
         for view, part in zip(self.views, np.split(features, ends[:-1], 1), strict=True):
@@ -258,11 +237,7 @@ class Schema:
         return pd.DataFrame({k: v for name in self.columns for k, v in decoded[name].items()})
 
     def is_close_to(self, other: "Schema") -> bool:
-        """Tell whether two schemas are equal but for rounding, which differs between machines.
-
-        Args:
-            other: The schema to compare with.
-        """
+        """Whether the `other` schema is equal but for rounding, which differs between machines."""
         return _are_close(self.to_dict(), other.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
@@ -272,11 +247,7 @@ class Schema:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Rebuild a schema. The modules of its custom column types must already be imported.
-
-        Args:
-            stored: What `to_dict` returned.
-        """
+        """Rebuild a `stored` schema. The modules of its custom types must already be imported."""
         views = tuple(View.from_dict(view) for view in stored["views"])
         return cls(views, tuple(stored["inputs"]), stored["id_column"])
 
@@ -300,6 +271,12 @@ class Schema:
         bare = name.removeprefix(f"{view}/")
         return table.find(bare) if self._bare_names[bare] == 1 else None
 
+    def _lacks_names_of(self, table: Table) -> bool:
+        """Whether the training columns were known only by position, and the table's are not."""
+        numbered = all(name.rpartition("/")[2].isdecimal() for name in self.inputs)
+        first = self.inputs[0]
+        return numbered and first.rpartition("/")[2] == "1" and first not in table.positions
+
     @cached_property
     def _bare_names(self) -> Counter[str]:
         return Counter(name.removeprefix(f"{v.name}/") for v in self.views for name in v.columns)
@@ -308,25 +285,13 @@ class Schema:
 def encode_numbers(
     table: Table, names: list[str], custom: Sequence[tuple[ColumnType, Column]]
 ) -> Matrix:
-    """Return the `Number` columns, and beside them the features of the custom columns.
-
-    Args:
-        table: The raw rows.
-        names: The `Number` columns. They are taken in one step, so a sparse matrix stays sparse.
-        custom: Each custom column's fitted type, and its rows.
-    """
+    """The `Number` columns `names` of a `table`, and beside them the `custom` columns' features."""
     numbers = checked_numbers(table, names)
     return hstack([numbers, *(_checked_features(*pair) for pair in custom)]) if custom else numbers
 
 
 def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: int = 0) -> None:
-    """Refuse a row that has no value in any view.
-
-    Args:
-        has_a_view: For each row, whether it has a value.
-        table: The table, if its rows are not numbered from 1.
-        start: The position in the table of the first of these rows.
-    """
+    """Refuse a row without any value. `has_a_view` covers the rows of `table` from `start` on."""
     if not has_a_view.all():
         row = start + int(has_a_view.argmin())
         name = f"{row + 1:,}" if table is None else table.row_name(row)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from lightning_rbm import InputError
+from lightning_rbm import InputError, RBMTransformer
 from lightning_rbm.io.table import as_table
 
 
@@ -35,6 +35,15 @@ def test_unnamed_columns_are_known_by_position(convert):
     table = as_table(convert([[1, 2], [3, 4]]))
     assert (table.names, table.has_header) == (("1", "2"), False)
     assert table.numbers.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_model_of_unnamed_columns_still_takes_an_arrow_frame_by_position():
+    rows = np.random.default_rng(0).random((20, 2))
+    encoder = RBMTransformer(3, max_epochs=1).fit(rows).encoder_
+    named = {"x": rows[:, 0], "y": rows[:, 1]}
+    np.testing.assert_array_equal(encoder.transform(pa.table(named)), encoder.transform(rows))
+    with pytest.raises(InputError, match="lack the columns '1', '2'"):
+        encoder.transform(pd.DataFrame(named))
 
 
 def test_one_column_is_not_a_table():
