@@ -15,7 +15,7 @@ import sys
 import pandas as pd, pytest, torch
 from stand_in_device import AWAY, Available
 import lightning_rbm
-from lightning_rbm.cli import main, training
+from lightning_rbm.cli import main
 
 rows = pd.read_csv("rows.csv")
 views = "--data.views={money: spend..visits, person: [age, member, region]}"
@@ -43,7 +43,8 @@ with Available():
 def test_a_version_trained_on_another_device_is_served_without_it(store, shop):
     shop.loc[:5, ["spend", "visits"]] = None
     shop.to_csv("rows.csv", index=False)
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    here = Path(__file__).parent
+    environment = os.environ | {"PYTHONPATH": f"{here}{os.pathsep}{here.parents[1]}"}
     subprocess.run([sys.executable, "-c", ON_THE_DEVICE, *RECIPES], env=environment, check=True)
     checkpoints = [torch.load(path) for path in Path("checkpoints").glob("*/last.ckpt")]
     devices = [saved["lightning_rbm"]["arithmetic"]["the device"] for saved in checkpoints]
