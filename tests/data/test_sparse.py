@@ -10,7 +10,6 @@ from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule
 from lightning_rbm.data import prepared, samplers
 from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.io import matrices
-from lightning_rbm.neighbors import distance
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.tracking.run import write_artifacts
 
@@ -26,7 +25,7 @@ def counts():
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for home in (matrices, prepared, samplers, distance):
+    for home in (matrices, prepared, samplers):
         monkeypatch.setattr(home, "CHUNK_VALUES", BATCH * WIDTH)
 
 

@@ -9,11 +9,12 @@ import sys
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("away")
+torch.away.get_amp_supported_dtype = lambda: [torch.bfloat16, torch.float16]
 AWAY = torch.device("away", 0)
 
 aten = torch.ops.aten
@@ -35,6 +36,11 @@ class AwayTensor(torch.Tensor):
 
     def tolist(self):
         return self.held.tolist()
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError("Copy the tensor to the CPU first.")
+        return self.held.numpy(force=True)
 
     def __reduce_ex__(self, protocol):
         return self.held.__reduce_ex__(protocol)
@@ -92,6 +98,8 @@ def run(op, args, kwargs):
     result = op(*here[0], **here[1])
     if op.overloadpacket is aten.copy_:
         return args[0]
+    if torch.Tag.inplace_view in op.tags:  # Such as squeeze_, which must reshape the wrapper too.
+        return return_and_correct_aliasing(op, args, kwargs, args[0])
     if op._schema.is_mutable:
         return tree_map_only(torch.Tensor, lambda changed: away[id(changed)], result)
     return tree_map_only(torch.Tensor, AwayTensor, result) if ends_away else result

@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -53,7 +55,7 @@ def score(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_loss_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, name):
+def test_the_loss_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, name, monkeypatch):
     """The meta device has shapes and types but no values, so this needs no GPU."""
     model = MODELS[name]()
     model.epochs = 1
@@ -61,6 +63,12 @@ def test_the_loss_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, 
     sampler = model.samplers["train"]
     batch = model.data.rows[next(iter(sampler))]
     model.to("meta")
+    # That device has neither autocast nor a generator.
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    no_generator = SimpleNamespace(manual_seed=lambda _: None)
+    monkeypatch.setattr("lightning_rbm.training.module.Generator", lambda _: no_generator)
+    model._generator = None
     sampler.column_groups = move_data_to_device(getattr(sampler, "column_groups", None), "meta")
     terms = model.loss_terms(move_data_to_device(batch, "meta"))
     sum(terms.values()).backward()

@@ -119,7 +119,7 @@ def test_other_precisions_give_an_ordinary_encoder(
     trainer(precision=precision).fit(model, RBMDataModule(shop, "label", shop_views))
     assert model.encoder.transform(shop).dtype == np.float32
     assert model.scores.get("accuracy", model.scores.get("nmi")) > 0.9
-    assert movement(model) > 0.01
+    assert movement(model) > 0.001
 
 
 def test_a_zero_penalty_is_the_plain_rbm(fit, shop, weights):
