@@ -5,7 +5,8 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 
-from lightning_rbm.models.clustering import fit_clusters
+from lightning_rbm import Activations
+from lightning_rbm.readouts.clusters import Clusters
 
 
 class _Clusterer(BaseEstimator):
@@ -15,7 +16,7 @@ class _Clusterer(BaseEstimator):
 
 
 class UmapKMeans(_Clusterer):
-    """UMAP as its manual advises for clustering: several dimensions, and no least distance."""
+    """UMAP as its manual advises for clustering: several dimensions, and `min_dist=0`."""
 
     def fit_predict(self, rows: np.ndarray) -> np.ndarray:
         from umap import UMAP
@@ -31,5 +32,8 @@ class GraphReadout(_Clusterer):
     """The default read-out, on the scaled columns in place of codes."""
 
     def fit_predict(self, rows: np.ndarray) -> np.ndarray:
-        readout, _ = fit_clusters(rows, rows, self.n_clusters, "graph", self.random_state)
-        return readout.assign(torch.from_numpy(rows)).numpy()
+        codes = torch.from_numpy(rows).float()
+        readout = Clusters.fit(
+            Activations.from_codes(codes), self.n_clusters, inputs=rows, seed=self.random_state
+        )
+        return readout.assign(codes).numpy()

@@ -13,16 +13,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+from benchmarks import ROOT, last_commit
+
+PAGE = ROOT / "docs" / "speed.md"
 
 _START, _END = "<!-- figures -->", "<!-- /figures -->"
-_HEADER = ["| Work | Ours | Beside | Result | Machine |", "|---|---|---|---|---|"]
+_HEADER = [
+    "| Work | Ours | Compared with | Result | Machine | Commit |",
+    "|---|---|---|---|---|---|",
+]
 
 
 class Figure(NamedTuple):
     work: str
     ours: str
-    beside: str = ""
+    other: str = ""
     result: str = ""
 
 
@@ -31,7 +36,7 @@ def main(
     parts: Mapping[str, Callable[[argparse.Namespace], Iterable[Figure]]],
     device: str = "",
 ) -> None:
-    """Each figure takes the place of the row that has its work and its machine."""
+    """Run the `parts`. Each figure replaces the row that has the same work and machine."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, nargs="?", help="the data folder, for `letter`")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -40,7 +45,7 @@ def main(
     machine = f"{device}{_processor()}, {torch.get_num_threads()} threads"
     for name in options.only:
         for figure in parts[name](options):
-            row = f"| {' | '.join([*figure, machine])} |"
+            row = f"| {' | '.join([*figure, machine, last_commit()])} |"
             print(row, flush=True)
             before, table, after = re.split(f"{_START}|{_END}", PAGE.read_text(encoding="utf-8"))
             rows = {_key(old): old for old in table.strip().splitlines()[2:]} | {_key(row): row}
@@ -55,31 +60,33 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turns(works: Mapping[str, Callable[[], object]], turns: int) -> dict[str, float]:
-    """Each one's median seconds. Taking turns spreads a machine's changes of pace over all."""
+    """Return each one's median seconds. They alternate, so that a slow spell affects all alike."""
     times = [{name: seconds(work) for name, work in works.items()} for _ in range(turns)]
     return {name: statistics.median(turn[name] for turn in times) for name in works}
 
 
 def binary_rows(n_rows: int, width: int = 784) -> np.ndarray:
-    """Each row is drawn from one of 20 patterns, with a fifth of its cells on."""
+    """Draw each row from one of 20 patterns, with a fifth of its values set to 1."""
     rng = np.random.default_rng(0)
-    chances = rng.random((20, width)) ** 4
-    return (rng.random((n_rows, width)) < chances[rng.integers(20, size=n_rows)]).astype(np.float32)
+    probabilities = rng.random((20, width)) ** 4
+    return (rng.random((n_rows, width)) < probabilities[rng.integers(20, size=n_rows)]).astype(
+        np.float32
+    )
 
 
 def clustered_rows(
     n_rows: int, width: int = 20, spread: float = 1.0, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows in 20 round Gaussian clouds, and their clouds. Every seed has the same centres."""
+    """Return rows from 20 Gaussian clusters, and their labels. All seeds share the centres."""
     centres = spread * np.random.default_rng(0).standard_normal((20, width), np.float32)
     rng = np.random.default_rng([1, seed])
-    clouds = rng.integers(20, size=n_rows)
-    return centres[clouds] + rng.standard_normal((n_rows, width), np.float32), clouds
+    labels = rng.integers(20, size=n_rows)
+    return centres[labels] + rng.standard_normal((n_rows, width), np.float32), labels
 
 
 def _key(row: str) -> tuple[str, str]:
     cells = row.split("|")
-    return cells[1], cells[-2]
+    return cells[1], cells[-3]
 
 
 def _processor() -> str:

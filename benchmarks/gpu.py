@@ -1,11 +1,10 @@
-"""Training and the neighbour search on a GPU, beside the CPU of the same machine."""
+"""Training and the neighbour search on a GPU, compared with the CPU of the same machine."""
 
 import argparse
 import statistics
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -22,10 +21,9 @@ from benchmarks.speed import (
     layer_likelihood,
 )
 from lightning_rbm import MCAE, RBMDataModule
-from lightning_rbm.data.neighbours import nearest
-from lightning_rbm.models import replay
-from lightning_rbm.models.plain import PlainRBM
-from lightning_rbm.models.quiet import fit_quietly
+from lightning_rbm.estimators import PlainRBM
+from lightning_rbm.neighbors.search import nearest
+from lightning_rbm.training.trainer import fit_quietly
 
 GPU: dict[str, Any] = {"accelerator": "gpu", "devices": 1}
 
@@ -44,48 +42,32 @@ def cd1(_: argparse.Namespace) -> Iterator[Figure]:
     on_gpu, model = _step(train, BATCH, EPOCHS, **GPU)
     score = layer_likelihood(held_out, model.encoder.views["all"].layers[0])
     on_cpu = _step(train, BATCH, 4)[0]
-    with mock.patch.object(replay, "_UNRECORDED", 10**9):
-        unrecorded = _step(train, BATCH, EPOCHS, **GPU)[0]
     yield Figure(
         "GPU: a CD-1 step of 100 rows",
         f"{on_gpu:.2f} ms, score {score:.1f}",
-        f"CPU {on_cpu:.2f} ms; no CUDA graph {unrecorded:.2f} ms",
-        f"{on_cpu / on_gpu:.1f}x; {unrecorded / on_gpu:.1f}x",
+        f"CPU {on_cpu:.2f} ms",
+        f"{on_cpu / on_gpu:.1f}x",
     )
 
     rows, size = binary_rows(80_000), 8000
-    full, short = (_step(rows, size, 20, precision=p, **GPU)[0] for p in ("32-true", "bf16-mixed"))
+    full, half = (_step(rows, size, 20, precision=p, **GPU)[0] for p in ("32-true", "bf16-mixed"))
     on_cpu = _step(rows, size, 3)[0]
     yield Figure(
         f"GPU: a CD-1 step of {size:,} rows",
-        f"{full:.2f} ms; bfloat16 {short:.2f} ms",
+        f"{full:.2f} ms; bfloat16 {half:.2f} ms",
         f"CPU {on_cpu:.0f} ms",
-        f"{on_cpu / full:.0f}x; {on_cpu / short:.0f}x",
+        f"{on_cpu / full:.0f}x; {on_cpu / half:.0f}x",
     )
 
 
-def compiled(_: argparse.Namespace) -> Iterator[Figure]:
-    """`torch.compile` in place of the CUDA graph."""
-    rows, steps = binary_rows(ROWS), []
-    recorded = _step(rows, BATCH, EPOCHS, **GPU)[0]
-    with (
-        mock.patch.object(replay, "_UNRECORDED", 10**9),
-        mock.patch.object(PlainRBM, "gradients", torch.compile(PlainRBM.gradients)),
-    ):
-        whole = seconds(lambda: steps.append(_step(rows, BATCH, EPOCHS, **GPU)[0]))
-    beside = f"`torch.compile` {steps[0]:.2f} ms, in a fit of {whole:.0f} s"
-    ratio = f"{steps[0] / recorded:.1f}x"
-    yield Figure("GPU: a step of 100 rows, against compiling", f"{recorded:.2f} ms", beside, ratio)
-
-
 def cluster(_: argparse.Namespace) -> Iterator[Figure]:
-    rows, clouds = clustered_rows(100_000)
+    rows, labels = clustered_rows(100_000)
     scores = {}
 
     def fit(name: str, **trainer: Any) -> None:
         model = MCAE(20, seed=0)
         fit_quietly(model, RBMDataModule(rows), **trainer)
-        scores[name] = normalized_mutual_info_score(clouds, model.clusters(model.data.split.train))
+        scores[name] = normalized_mutual_info_score(labels, model.clusters(model.data.split.train))
 
     times = in_turns({"GPU": partial(fit, "GPU", **GPU), "CPU": partial(fit, "CPU")}, 3)
     ours, beside = (f"{times[name]:.1f} s, NMI {scores[name]:.3f}" for name in times)
@@ -102,5 +84,5 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cd1, cluster, neighbours, compiled)}
+    parts = {part.__name__: part for part in (cd1, cluster, neighbours)}
     main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +9,14 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks import ROOT, last_commit
 from lightning_rbm.comparison.plan import Plan
 from lightning_rbm.comparison.report import Report
 from lightning_rbm.comparison.runner import Comparison, cells_of
-from lightning_rbm.evaluation import markdown
-from lightning_rbm.models.quiet import quiet_libraries
+from lightning_rbm.reporting import markdown
 from lightning_rbm.tracking.store import Store
+from lightning_rbm.training.trainer import quiet_libraries
 
-ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
 FOLDER = ROOT / "docs" / "results"
 # Finished fits are cached here, so that an interrupted benchmark resumes.
@@ -78,7 +77,7 @@ def main(description: str | None, benchmarks: Mapping[str, Benchmark]) -> None:
     arguments = vars(parser.parse_args())
     names, options = arguments.pop("only"), Options(**arguments)
     for name in names:
-        figures = benchmarks[name].measure(options).assign(commit=_commit())
+        figures = benchmarks[name].measure(options).assign(commit=last_commit())
         if figures.empty:
             parser.error(f"{name} has none of the methods {options.methods}")
         if not options.quick:
@@ -123,7 +122,7 @@ def compare(options: Options, recipe: Mapping[str, Any]) -> pd.DataFrame:
     plan = Plan.read({**recipe, "folder": str(options.folder)})
     with quiet_libraries():
         store = Store(f"sqlite:///{CACHE / 'mlflow.db'}")
-        comparison = Comparison(store, None, f"{plan.task} at {_commit()}", fresh=False)
+        comparison = Comparison(store, None, f"{plan.task} at {last_commit()}", fresh=False)
         report = Report(comparison.run(cells_of(plan)), plan.task, plan.ranked_score)
         comparison.end([], failed=len(report.failures) > 0)
     if len(report.failures):
@@ -141,9 +140,3 @@ def with_means(figures: pd.DataFrame) -> pd.DataFrame:
     """Append to `figures` each method's mean of each score over the sets."""
     means = figures.groupby(["method", "score"], sort=False, as_index=False)["mean"].mean()
     return pd.concat([figures, means.assign(set=ALL_SETS)], ignore_index=True)
-
-
-def _commit() -> str:
-    """The last commit that changed the package."""
-    command = ["git", "log", "-1", "--format=%h", "--", "lightning_rbm"]
-    return subprocess.check_output(command, cwd=ROOT, text=True).strip()

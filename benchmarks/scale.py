@@ -25,11 +25,11 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.figures import Figure, clustered_rows, main, seconds
 from lightning_rbm import MCAEClusterer
-from lightning_rbm.data.neighbours import Space, exact_neighbours, nearest
+from lightning_rbm.neighbors.search import Space, exact_neighbours, nearest
 
 LIGHTNING = [sys.executable, "-m", "lightning_rbm"]
 
-_PIECE = 50_000
+_CHUNK = 50_000
 
 
 class Finished(NamedTuple):
@@ -43,13 +43,13 @@ class Finished(NamedTuple):
 
 
 def fit_dense(n_rows: int) -> None:
-    table, clouds = clustered_rows(n_rows)
+    table, labels = clustered_rows(n_rows)
     model = MCAEClusterer(20, random_state=0)
-    print(seconds(lambda: model.fit(table)), normalized_mutual_info_score(clouds, model.labels_))
+    print(seconds(lambda: model.fit(table)), normalized_mutual_info_score(labels, model.labels_))
 
 
 def fit_sparse(n_rows: int) -> None:
-    """As many words as rows. Of a row's 60, about a third are drawn from its topic's own."""
+    """Cluster documents of 60 words, a third of them from their topic, in a square table."""
     rng, topics = np.random.default_rng(0), np.arange(n_rows) % 10
     shape = (n_rows, 60)
     of_topic = np.where(rng.random(shape) < 0.3, topics[:, None], rng.integers(10, size=shape))
@@ -87,15 +87,15 @@ def run(*command: object, folder: str | None = None) -> Finished:
 
 def rows(_: argparse.Namespace) -> Iterator[Figure]:
     for few in (20_000, 100_000):
-        told, figures = [], []
+        shown, figures = [], []
         for count in (10 * few, few):
             finished = in_a_new_process(f"fit_dense({count})")
             fit, nmi = map(float, finished.printed.split())
-            told.append(f"{count:,} rows {fit:.1f} s, {finished.gigabytes:.2f} GB, NMI {nmi:.3f}")
+            shown.append(f"{count:,} rows {fit:.1f} s, {finished.gigabytes:.2f} GB, NMI {nmi:.3f}")
             figures.append((fit, finished.gigabytes))
         slower, larger = np.divide(*figures)
         result = f"{slower:.1f}x the time, {larger:.1f}x the memory"
-        yield Figure(f"`cluster`, ten times {few:,} x 20", *told, result)
+        yield Figure(f"`cluster`, ten times {few:,} x 20", *shown, result)
 
 
 def space_of(points: np.ndarray, device: str = "cpu") -> Space:
@@ -116,7 +116,7 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
     points, found = clustered_rows(1_000_000, spread=3)[0], []
     ours = seconds(lambda: found.append(nearest(space_of(points), 10, 0)))
     space = space_of(points)
-    told = f"{ours:.0f} s, recall {recall(space, found[0]):.3f}"
+    shown = f"{ours:.0f} s, recall {recall(space, found[0]):.3f}"
     NNDescent(points[:5000])  # numba compiles.
     # Its lists count the row itself. Longer ones are its way to a higher recall.
     for length in (11, 20):
@@ -125,18 +125,18 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
         theirs = time.perf_counter() - start
         beside = f"{theirs:.0f} s, recall {recall(space, torch.from_numpy(lists)):.3f}"
         work = f"Neighbours, 1,000,000 x 20, against pynndescent with lists of {length}"
-        yield Figure(work, told, beside, f"{theirs / ours:.1f}x")
+        yield Figure(work, shown, beside, f"{theirs / ours:.1f}x")
 
 
-def _pieces(n_rows: int, width: int) -> Iterator[np.ndarray]:
-    return (clustered_rows(_PIECE, width, seed=seed)[0] for seed in range(n_rows // _PIECE))
+def _chunks(n_rows: int, width: int) -> Iterator[np.ndarray]:
+    return (clustered_rows(_CHUNK, width, seed=seed)[0] for seed in range(n_rows // _CHUNK))
 
 
 def _write(path: Path, n_rows: int, width: int) -> None:
     if path.suffix == ".npy":
         array = np.lib.format.open_memmap(path, "w+", np.float32, (n_rows, width))
-        for index, piece in enumerate(_pieces(n_rows, width)):
-            array[index * len(piece) : (index + 1) * len(piece)] = piece
+        for index, chunk in enumerate(_chunks(n_rows, width)):
+            array[index * len(chunk) : (index + 1) * len(chunk)] = chunk
         array.flush()
         return
     schema = pa.schema([(f"x{n}", pa.float32()) for n in range(1, width + 1)])
@@ -146,8 +146,8 @@ def _write(path: Path, n_rows: int, width: int) -> None:
         if as_parquet
         else csv.CSVWriter(path, schema)
     ) as writer:
-        for piece in _pieces(n_rows, width):
-            writer.write_table(pa.table(list(piece.T), schema=schema))
+        for chunk in _chunks(n_rows, width):
+            writer.write_table(pa.table(list(chunk.T), schema=schema))
 
 
 def large(_: argparse.Namespace) -> Iterator[Figure]:
@@ -160,12 +160,12 @@ def large(_: argparse.Namespace) -> Iterator[Figure]:
     for work, (name, recipe) in cases.items():
         with TemporaryDirectory() as folder:
             _write(Path(folder, name), n_rows, width)
-            seeds = range(n_rows // _PIECE)
+            seeds = range(n_rows // _CHUNK)
             np.save(
-                Path(folder, "clouds.npy"),
-                np.concatenate([clustered_rows(_PIECE, 1, seed=n)[1] for n in seeds]),
+                Path(folder, "labels.npy"),
+                np.concatenate([clustered_rows(_CHUNK, 1, seed=n)[1] for n in seeds]),
             )
-            options = [*recipe.split(), "--data.label={file: clouds.npy}", "--model.n_clusters=20"]
+            options = [*recipe.split(), "--data.label={file: labels.npy}", "--model.n_clusters=20"]
             fit = run(
                 *LIGHTNING, "fit", "--data.path", name, *options, "--registry.name=m", folder=folder
             )
@@ -191,8 +191,10 @@ def encode(_: argparse.Namespace) -> Iterator[Figure]:
                 *LIGHTNING, "encode", "model", "rows.csv", "-o", "codes.csv", folder=folder
             )
     many, few = runs.values()
-    told = (f"{count:,} rows {finished}" for count, finished in runs.items())
-    yield Figure("`encode`, CSV to CSV", *told, f"{many.gigabytes / few.gigabytes:.2f}x the memory")
+    shown = (f"{count:,} rows {finished}" for count, finished in runs.items())
+    yield Figure(
+        "`encode`, CSV to CSV", *shown, f"{many.gigabytes / few.gigabytes:.2f}x the memory"
+    )
 
 
 def sparse(_: argparse.Namespace) -> Iterator[Figure]:
@@ -203,7 +205,7 @@ def sparse(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 def processes(_: argparse.Namespace) -> Iterator[Figure]:
-    told = []
+    shown = []
     with TemporaryDirectory() as folder:
         load_digits(as_frame=True).frame.to_csv(Path(folder, "digits.csv"), index=False)
         fit = "fit -c cluster --data.path=digits.csv --data.label=target --model.n_clusters=10"
@@ -213,8 +215,8 @@ def processes(_: argparse.Namespace) -> Iterator[Figure]:
                 run(*LIGHTNING, *options, f"--seed_everything={n}", folder=folder) for n in range(3)
             ]
             scores = list(map(_nmi, runs))
-            told.append(f"NMI {np.mean(scores):.3f} ± {np.std(scores, ddof=1):.3f}")
-    yield Figure("`cluster` on digits, two processes", told[0], f"one process, {told[1]}")
+            shown.append(f"NMI {np.mean(scores):.3f} ± {np.std(scores, ddof=1):.3f}")
+    yield Figure("`cluster` on digits, two processes", shown[0], f"one process, {shown[1]}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Training and encoding, each beside its peers in the same run."""
+"""Training and encoding, each compared with other libraries in the same run."""
 
 import argparse
 import time
@@ -18,10 +18,10 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
 from lightning_rbm import MCAE, MCAEClusterer, McrRBM, RBMDataModule, RBMTransformer
-from lightning_rbm.core.rbm import RBM
 from lightning_rbm.estimators import fastest_precision
-from lightning_rbm.models.quiet import fit_quietly
+from lightning_rbm.nn.rbm import RBM
 from lightning_rbm.recipe_files import read_config
+from lightning_rbm.training.trainer import fit_quietly
 
 ROWS, HIDDEN, BATCH, EPOCHS = 10_000, 500, 100, 10
 
@@ -66,21 +66,12 @@ def cd1(_: argparse.Namespace) -> Iterator[Figure]:
 
     train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
     rows, peers = torch.from_numpy(train), []
-    weight = torch.randn(rows.shape[1], HIDDEN)
 
     def learnergy() -> None:
         peers.append(bernoulli.RBM(rows.shape[1], HIDDEN))
         peers[-1].fit(torch.utils.data.TensorDataset(rows, torch.zeros(ROWS)), BATCH, EPOCHS)
 
-    def five_products() -> None:
-        for visible in rows.split(BATCH) * EPOCHS:
-            hidden = visible @ weight
-            again = hidden @ weight.T
-            _ = visible.T @ hidden, again.T @ (again @ weight)
-
-    figure, times = beside_scikit_learn(
-        "CD-1, float32", "32-true", learnergy=learnergy, products=five_products
-    )
+    figure, times = beside_scikit_learn("CD-1, float32", "32-true", learnergy=learnergy)
     yield figure
     score = pseudo_likelihood(
         held_out, *(p.detach() for p in (peers[-1].W, peers[-1].a, peers[-1].b))
@@ -92,18 +83,12 @@ def cd1(_: argparse.Namespace) -> Iterator[Figure]:
         f"learnergy {times['learnergy']:.2f} s, score {score:.1f}",
         f"{times['learnergy'] / ours:.2f}x",
     )
-    yield Figure(
-        "CD-1, against its products",
-        f"{ours:.2f} s",
-        f"the five products alone {times['products']:.2f} s",
-        f"{times['products'] / ours:.0%} of their speed",
-    )
     if fastest_precision() != "32-true":
         yield beside_scikit_learn("CD-1, bfloat16", "auto")[0]
 
 
 class StepTimes(Callback):
-    """Each epoch's seconds for a step, with the Trainer's share."""
+    """Records each epoch's mean seconds for a step, including the Trainer's overhead."""
 
     def __init__(self) -> None:
         self.times: list[float] = []
@@ -119,7 +104,7 @@ class StepTimes(Callback):
 
 
 def penalty(_: argparse.Namespace) -> Iterator[Figure]:
-    """At equal widths, where the column groups apply too."""
+    """Time the MC-AE paper's penalty, at equal widths so that its column groups apply."""
     rows = binary_rows(5000)
     plans: dict[str, dict[str, Any]] = {"plain": {"blocks": "none"}}
     plans |= {f"{n * n:,}": {"row_groups": n, "column_groups": n} for n in (2, 10, 100)}
@@ -134,7 +119,7 @@ def penalty(_: argparse.Namespace) -> Iterator[Figure]:
         f"The paper's penalty, {' / '.join(steps)} blocks",
         f"{' / '.join(f'{np.median(step):.2f}' for step in steps.values())} ms a step",
         f"a plain step {np.median(plain):.2f} ms",
-        # Turn by turn, as a shared machine's pace drifts by more than the penalty costs.
+        # Ratios within a turn, as a shared machine's speed drifts by more than the penalty costs.
         " / ".join(f"{np.median(step / plain) - 1:+.0%}" for step in steps.values()),
     )
 
@@ -169,12 +154,12 @@ def letter(options: argparse.Namespace) -> Iterator[Figure]:
         found["ClustPy's IDEC"] = IDEC(26, random_state=0).fit(scaled).labels_
 
     def against(peer: str) -> Figure:
-        told = [
+        shown = [
             f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, found[name]):.3f}"
             for name in ("ours", peer)
         ]
         ratio = f"{times[peer] / times['ours']:.1f}x"
-        return Figure(f"`cluster` on letter, against {peer}", *told, ratio)
+        return Figure(f"`cluster` on letter, against {peer}", *shown, ratio)
 
     works = {"ours": partial(ours, table), "UMAP + k-means": partial(umap, table)}
     in_turns(works, 1)  # numba compiles.

@@ -14,8 +14,8 @@ class IsEven(L.LightningModule):
         self.encoder = encoder
         self.head = torch.nn.Linear(encoder.n_codes, 2)
 
-    def forward(self, cells: torch.Tensor) -> torch.Tensor:
-        return self.head(self.encoder(cells))
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.head(self.encoder(inputs))
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
@@ -24,12 +24,12 @@ class IsEven(L.LightningModule):
         return torch.optim.Adam([p for p in self.parameters() if p.requires_grad], lr=0.01)
 
 
-pictures, digits = load_digits(return_X_y=True, as_frame=True)
+images, digits = load_digits(return_X_y=True, as_frame=True)
 model = IsEven(lightning_rbm.load("models:/digits/latest"))
-cells, even = model.encoder.cells(pictures), torch.tensor((digits % 2 == 0).to_numpy()).long()
-loader = DataLoader(TensorDataset(cells[::2], even[::2]), batch_size=64, shuffle=True)
+inputs, even = model.encoder.cells(images), torch.tensor((digits % 2 == 0).to_numpy()).long()
+loader = DataLoader(TensorDataset(inputs[::2], even[::2]), batch_size=64, shuffle=True)
 
 for stage in ("frozen", "fine-tuned"):
     model.encoder.requires_grad_(stage == "fine-tuned")
     L.Trainer(max_epochs=5, barebones=True).fit(model, loader)
-    print(f"{stage}: accuracy {(model(cells[1::2]).argmax(1) == even[1::2]).float().mean():.3f}")
+    print(f"{stage}: accuracy {(model(inputs[1::2]).argmax(1) == even[1::2]).float().mean():.3f}")

@@ -1,4 +1,4 @@
-"""Serve the classifier that `make run` registers, and ask it over HTTP."""
+"""Serve the classifier that `make run` registers, and send it rows over HTTP."""
 
 import os
 import signal

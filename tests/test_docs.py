@@ -1,27 +1,32 @@
-"""The commands and programs that the docs show, run as they stand but for their length."""
+"""Run the commands and programs that the docs show, with each fit cut short."""
 
+import importlib
 import inspect
 import re
 import runpy
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from lightning import Trainer
 
 from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule
-from lightning_rbm.models.checkpoints import settings
 from lightning_rbm.tracking import run
+from lightning_rbm.training.checkpoints import settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    "README.md",
-    *(f"docs/{page}.md" for page in ("fitting", "comparing", "applications", "python")),
-]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A block of code, and the output that the page shows right after it, if any.
+BLOCK = re.compile(r"```(sh|python|yaml)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+# A block that starts with a comment such as "# mine.yaml" is a file for the reader to save.
+FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 
 
 @pytest.fixture
-def brief(monkeypatch, store):
+def short_fits(monkeypatch, store):
     start = Trainer.__init__
 
     def capped(self, **options):
@@ -42,23 +47,35 @@ def commands(text):
     return [command[1:] for command in words if command[1] != "ui"]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_page(page, brief, lightning, shop):
-    shop.to_csv("customers.csv", index=False)
-    blocks = re.findall(r"```(sh|python|yaml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
+def wording(output):
+    """The words of an output, without the numbers, ids and paths that vary from run to run."""
+    return set(re.findall(r"[A-Za-z_]+", re.sub(r"sqlite:\S+|[0-9a-f]{32}", "", output)))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_a_page_runs(page, short_fits, lightning, capsys, monkeypatch, request):
+    shutil.copy(ROOT / "examples/customers.csv", ".")
+    monkeypatch.syspath_prepend(Path.cwd())
     names = {}
-    for language, text in blocks:
-        if language == "python":
-            exec(text, names)
-        elif language == "yaml":
-            Path("mine.yaml").write_text(text.replace("folds: 5", "folds: 2"))
-            assert "| Mean |" in lightning("compare", "--config", "mine.yaml")
-        for command in commands(text) if language == "sh" else []:
-            lightning(*command)
+    for language, code, shown in BLOCK.findall(page.read_text()):
+        if file := FILE_NAME.match(code):
+            Path(file[1]).write_text(code)
+            importlib.invalidate_caches()
+            if language == "python":
+                request.addfinalizer(lambda name=Path(file[1]).stem: sys.modules.pop(name, None))
+        elif language == "sh":
+            printed = "".join(lightning(*command) for command in commands(code))
+            assert wording(shown) <= wording(printed)
+        else:
+            assert language == "python", "A YAML block needs a file name, to be tested."
+            capsys.readouterr()
+            exec(code, names)
+            assert len(capsys.readouterr().out.splitlines()) == len(shown.splitlines())
 
 
-def test_make_run_and_the_examples(brief, lightning, capsys):
+def test_make_run_and_the_examples(short_fits, lightning, capsys):
     for command in commands((ROOT / "Makefile").read_text()):
         lightning(*command)
     lightning("export", "models:/tumours@champion", "--output", "tumours.onnx")
@@ -85,13 +102,53 @@ def test_every_option_is_in_the_reference():
     assert [name for name in options if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *(ROOT / "docs").glob("*.md")], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             words = [re.sub(r"[^\w -]", "", heading.lower()) for heading in headings]
             assert anchor in [heading.replace(" ", "-") for heading in words]
+
+
+@pytest.fixture
+def benchmarks(monkeypatch):
+    """Import a module of benchmarks/, which is not installed with the package."""
+    monkeypatch.syspath_prepend(ROOT)
+    return lambda name: importlib.import_module(f"benchmarks.{name}")
+
+
+@pytest.mark.parametrize("module", ["clustering", "classification", "papers"])
+def test_the_summary_tables_match_the_csv_files(benchmarks, module):
+    harness = benchmarks("harness")
+    for name, benchmark in benchmarks(module).BENCHMARKS.items():
+        figures = harness.read_csv(harness.FOLDER / f"{name}.csv")
+        assert harness.summary_table(figures, benchmark.summary) in harness.PAGE.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "form"),
+    [
+        ("clustering", ("all", "cluster", "nmi"), ".3f"),
+        ("multi-view", ("all", "cluster", "nmi"), ".3f"),
+        ("classification", ("all", "classify", "accuracy"), ".1%"),
+        ("few-labels", ("mfeat", "classify", "accuracy"), ".1%"),
+    ],
+)
+def test_the_readme_quotes_the_recorded_figures(name, row, form):
+    figures = pd.read_csv(ROOT / f"docs/results/{name}.csv", index_col=["set", "method", "score"])
+    assert f"**{figures['mean'][row]:{form}}**" in (ROOT / "README.md").read_text()
+
+
+def test_a_benchmark_replaces_only_the_methods_that_it_measured(benchmarks, tmp_path):
+    update, path = benchmarks("harness").update_csv, tmp_path / "figures.csv"
+    update(path, pd.DataFrame({"method": ["ours", "k-means"], "mean": [0.1, 0.2], "commit": "01"}))
+    merged = update(path, pd.DataFrame({"method": ["ours"], "mean": [0.3], "commit": "02"}))
+    assert merged.to_numpy().tolist() == [["ours", 0.3, "02"], ["k-means", 0.2, "01"]]
+
+
+@pytest.mark.parametrize("module", ["speed", "scale", "gpu", "baselines"])
+def test_the_other_benchmarks_can_be_imported(benchmarks, module):
+    benchmarks(module)
