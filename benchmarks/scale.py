@@ -105,7 +105,7 @@ def space_of(points: np.ndarray, device: str = "cpu") -> Space:
 
 def recall(space: Space, found: torch.Tensor) -> float:
     """At 10, on a thousand rows that are searched exactly."""
-    some = space.everyone[:: len(space) // 1000]
+    some = space.indices[:: len(space) // 1000]
     truth = exact_neighbours(space, 10, some).cpu()
     return float((found[some.cpu()][:, None] == truth[:, :, None]).any(2).float().mean())
 
