@@ -15,7 +15,7 @@ import sys
 import pandas as pd, pytest, torch
 from stand_in_device import AWAY, Available
 import lightning_rbm
-from lightning_rbm.cli import main
+from lightning_rbm.cli import main, training  # Available patches the modules imported so far.
 
 rows = pd.read_csv("rows.csv")
 views = "--data.views={money: spend..visits, person: [age, member, region]}"
