@@ -58,7 +58,7 @@ def test_a_mistake_is_named_before_any_run_is_opened(refused_fit, store, args, c
     ("args", "cause"),
     [
         (["-c", "mcrgrbm", "--model.learning_rate=1e4", "--model.optimizer=sgd"], "diverged"),
-        (["--trainer.callbacks+=EarlyStopping", "--trainer.callbacks.monitor=loss"], "block_loss"),
+        (["--trainer.callbacks+=EarlyStopping", "--trainer.callbacks.monitor=cost"], "block_loss"),
         (["-c", "mcae-paper", "--trainer.max_epochs=2"], "1 of 3 layers trained"),
     ],
 )
