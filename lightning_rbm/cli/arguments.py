@@ -38,7 +38,7 @@ class TrainingFiles:
             there = Path(folder, file)
             return str(there) if Path(folder) != Path.cwd() and there.exists() else file
 
-        self.options = {name: data.get(name) for name in READ_OPTIONS}
+        self.options: dict[str, Any] = {name: data.get(name) for name in READ_OPTIONS}
         self.options["path"] = data["path"] and found(data["path"])
         if data["views"]:
             self.options["views"] = {v: relocated(o, found) for v, o in data["views"].items()}
