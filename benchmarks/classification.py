@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.clustering import MFEAT
 from benchmarks.harness import ALL_SETS, COLUMNS, Benchmark, Options, compare, main
 from lightning_rbm import PCRBMClassifier
-from lightning_rbm.comparison.cases import Case
+from lightning_rbm.comparison.plan import LabelledData
 from lightning_rbm.recipe_files import read_config
 
 PAPER = read_config("compare-pcrbm")
@@ -40,7 +40,7 @@ def five_sets(options: Options) -> pd.DataFrame:
 
 @cache
 def _mfeat(folder: Path) -> tuple[pd.DataFrame, np.ndarray, dict[str, list[str]]]:
-    case = Case.read("mfeat", MFEAT, folder)
+    case = LabelledData.read("mfeat", MFEAT, folder)
     return pd.DataFrame(case.table.numbers, columns=case.table.names), case.labels, case.views
 
 

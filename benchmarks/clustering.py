@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import ALL_SETS, CACHE, Benchmark, Options, compare, main, with_means
-from lightning_rbm.comparison.cases import Case
+from lightning_rbm.comparison.plan import LabelledData
 
 
 def _labelled(path: str, label: Any = "label") -> dict[str, Any]:
@@ -69,7 +69,7 @@ def unbalanced(options: Options) -> pd.DataFrame:
     data = {}
     CACHE.mkdir(exist_ok=True)
     for name, source in SUITE.items():
-        case, rng = Case.read(name, source, options.folder), np.random.default_rng(0)
+        case, rng = LabelledData.read(name, source, options.folder), np.random.default_rng(0)
         rates = rng.permutation(np.geomspace(1, 0.1, case.n_classes))[case.labels]
         rows = np.flatnonzero(rng.random(len(rates)) < rates)
         columns = {column: case.table.as_given(column) for column in case.views["all"]}
@@ -101,7 +101,9 @@ def cluster_count(options: Options) -> pd.DataFrame:
     methods = {"count chosen": _ours(n_clusters="auto"), "count given": _ours()}
     figures = _run(options, SUITE, options.select(methods, {}))
     figures = figures[figures["score"].isin(["nmi", "clusters"]) & (figures["set"] != ALL_SETS)]
-    classes = {name: Case.read(name, SUITE[name], options.folder).n_classes for name in SUITE}
+    classes = {
+        name: LabelledData.read(name, SUITE[name], options.folder).n_classes for name in SUITE
+    }
     counts = figures[figures["score"] == "clusters"]
     error = (counts["mean"] - counts["set"].map(classes)).abs()
     scores = {"count_error": error, "exact": error == 0, "within_one": error <= 1}

@@ -170,8 +170,6 @@ class Network(nn.Module):
         visible = dict(zip(self.views, self.decoder.fill_views(activations), strict=True))
         return self.activations(visible, activations.present)
 
-    activity = activations  # TRANSITIONAL
-
     def probabilities(self, activations: Activations) -> Tensor:
         """Return the read-out's probabilities (rows, classes) for `activations`."""
         readout = self._require_readout()

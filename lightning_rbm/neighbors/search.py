@@ -40,7 +40,6 @@ class Space:
             self._right /= len(views)
         self.points = self._left[:, : -2 * len(views)]
         self.indices = torch.arange(len(has), device=has.device)
-        self.everyone = self.indices  # TRANSITIONAL
 
     def __len__(self) -> int:
         return len(self.points)

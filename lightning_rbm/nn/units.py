@@ -62,7 +62,11 @@ class Units(nn.Module, ABC):
 
 
 class Independent(Units):
-    """Units that each depend on their own input alone, as a hidden layer's must."""
+    """Units that each depend on their own input alone, as a hidden layer's must.
+
+    Args:
+        size: The number of units.
+    """
 
 
 class Bernoulli(Independent):
