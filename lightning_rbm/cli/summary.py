@@ -23,8 +23,8 @@ def describe_data(data: PreparedData) -> str:
         text += (
             f" ({len(split.train):,} train, {len(split.val):,} validate, {len(split.test):,} test)"
         )
-    if source.labels:
-        text += f", {len(source.labels.classes):,} classes in the label"
+    if source.target:
+        text += f", {len(source.target.classes):,} classes in the label"
     views = [
         _line("View", _describe_view(view, data.rows.missing[view.name].count))
         for view in data.schema.views

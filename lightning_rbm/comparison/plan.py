@@ -14,9 +14,9 @@ from sklearn.model_selection import StratifiedKFold
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.io.formats import DATASET_PREFIXES
-from lightning_rbm.io.labels import UNLABELLED
 from lightning_rbm.io.reader import relocated
 from lightning_rbm.io.table import Table
+from lightning_rbm.schema.targets import UNLABELLED
 
 Task = Literal["clustering", "classification"]
 
@@ -181,12 +181,12 @@ class LabelledData:
             raise InputError(f"{subject} needs a `label` to score the methods against.")
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
         views = source.view_columns(module.columns.ignore)
-        kept = source.labels.codes != UNLABELLED
+        kept = source.labels != UNLABELLED
         if complete_rows:
             for column in (column for columns in views.values() for column in columns):
                 kept &= source.table.column(column).codes >= 0
         require(kept.sum() > 1, f"{subject} has fewer than 2 usable labelled rows.")
-        labels = np.unique(source.labels.codes[kept], return_inverse=True)[1]
+        labels = np.unique(source.labels[kept], return_inverse=True)[1]
         options = {key: options[key] for key in _FIT_OPTIONS if key in options}
         table = source.table.take(np.flatnonzero(kept))
         return cls(source.fingerprint, table, labels, views, options)
@@ -214,7 +214,7 @@ class LabelledData:
         `defaults` are DataModule arguments, which the data set's own options override.
         """
         label: Any = self.labels[rows] if labelled else None
-        options = defaults | self.options | {"test_fraction": 0}
+        options: dict[str, Any] = defaults | self.options | {"test_fraction": 0}
         return RBMDataModule(self.table.take(rows), label, dict(self.views), **options)
 
     def splits(self, plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

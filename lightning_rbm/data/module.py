@@ -18,10 +18,10 @@ from lightning_rbm.errors import InputError, notices, require, whole_number
 from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
 from lightning_rbm.io.selectors import Selector
-from lightning_rbm.io.source import Source, read_source
 from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
-from lightning_rbm.schema.targets import Classes
+from lightning_rbm.schema.source import Source, read_source
+from lightning_rbm.schema.targets import UNLABELLED, Classes
 
 _VAL_FRACTION = 0.1
 
@@ -225,16 +225,15 @@ class RBMDataModule(LightningDataModule):
 
     def _split(self, plan: Provenance, stratified: bool) -> Split:
         labels = self.source.labels if stratified else None
-        codes = np.zeros(self.source.n_rows, np.int8) if labels is None else labels.codes
+        codes = np.zeros(self.source.n_rows, np.int8) if labels is None else labels
         return stratified_split(codes, plan["val_fraction"], plan["test_fraction"], plan["seed"])
 
     def _scale(
         self, schema: Schema, split: Split, provenance: Provenance, target: Classes | None
     ) -> PreparedData:
-        source, labels, codes = self.source, self.source.labels, None
-        if labels is not None:
-            labels = labels.as_classes(target.classes) if target else labels
-            target, codes = Classes(labels.classes), labels.codes
+        source, codes = self.source, self.source.labels
+        if target and source.target:  # A trained model numbers the classes in its own way.
+            codes = np.append(target.encode(source.target.classes), UNLABELLED)[codes]
         if source.is_large:
             rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
         else:
@@ -243,7 +242,7 @@ class RBMDataModule(LightningDataModule):
         if not usable.all():
             notices.info("Left out, having no value in any view: %d rows.", (~usable).sum())
             split = Split(*(part[usable[part]] for part in split))
-        return PreparedData(source, rows, target, split, provenance)
+        return PreparedData(source, rows, target or source.target, split, provenance)
 
     def _in_order(self, rows: np.ndarray) -> DataLoader[Batch]:
         chunks = self.prepared.rows.chunks(rows)

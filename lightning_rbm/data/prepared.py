@@ -9,10 +9,10 @@ from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.io.matrices import CHUNK_VALUES
-from lightning_rbm.io.source import Source
 from lightning_rbm.neighbors import distance
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.source import Source
 from lightning_rbm.schema.targets import UNLABELLED, Classes
 
 Part = Literal["val", "test"]

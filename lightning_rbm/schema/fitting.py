@@ -13,7 +13,6 @@ from lightning_rbm.errors import InputError, listing, notices, require, require_
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.matrices import column_range
 from lightning_rbm.io.selectors import Selector, select
-from lightning_rbm.io.source import Source
 from lightning_rbm.io.table import Table
 from lightning_rbm.schema.column_types import (
     Category,
@@ -26,6 +25,7 @@ from lightning_rbm.schema.column_types import (
 )
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
 from lightning_rbm.schema.schema import NumericFeature, Schema, View, encode_numbers
+from lightning_rbm.schema.source import Source
 
 # For each column name or pattern, a `ColumnType` subclass or its path.
 ColumnTypes = Mapping[str, type[ColumnType] | str]

@@ -20,11 +20,10 @@ from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
 from lightning_rbm.data.prepared import subsample
-from lightning_rbm.io.labels import UNLABELLED
-from lightning_rbm.io.source import Source
 from lightning_rbm.models import MCAE
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.reporting import pictures, profiles
+from lightning_rbm.schema.source import Source
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
 from lightning_rbm.training.checkpoints import settings
@@ -168,14 +167,14 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     predicted = "Predicted class" if model.supervised else "Cluster"
 
     colourings = {predicted: _predictions(model, sample)}
-    if labels := data.source.labels:
-        names = np.array([*labels.classes, None], dtype=object)
-        colourings["Label"] = names[labels.codes[sample]]
+    if data.target:
+        labels = data.rows.labels.numpy()
+        colourings["Label"] = data.target.decode(labels[sample]).astype(object)
         held_out = len(data.split.test) > 0
         rows = subsample(data.split.test if held_out else data.split.train, 100_000, model.seed)
-        if len(rows := rows[labels.codes[rows] != UNLABELLED]):
+        if len(rows := data.labelled(rows)):
             title = f"{'Test' if held_out else 'Training'} rows, by label and {predicted.lower()}"
-            truth = names[labels.codes[rows]]
+            truth = data.target.decode(labels[rows]).astype(object)
             yield (
                 "confusion",
                 pictures.confusion(truth, _predictions(model, rows), title, predicted),

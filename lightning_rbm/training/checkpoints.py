@@ -15,8 +15,8 @@ from lightning import LightningModule, Trainer
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.storage import require_known_format
 from lightning_rbm.errors import InputError, require
-from lightning_rbm.io.source import Source
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.source import Source
 
 KEY = "lightning_rbm"
 # Format 2 added the scheduler's state, and validation rows for clusterings.

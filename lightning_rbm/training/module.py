@@ -132,7 +132,7 @@ class RBMModule(EncoderModule):
         self._scheduler, self.schedule = optimization.scheduler_factory(schedule), schedule
         for name, factory in (("optimizer", self._optimizer), ("schedule", self._scheduler)):
             if factory and not isinstance(self.hparams.get(name, ""), str):
-                self.hparams[name] = self._hparams_initial[name] = factory.as_spec()
+                self.hparams[name] = factory.as_spec()
         rate = self._optimizer.init_args.get("lr", learning_rate)
         self.learning_rate = number("learning_rate", rate)
         self.neighbourhoods = Neighbourhoods(

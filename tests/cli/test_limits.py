@@ -113,7 +113,7 @@ def test_a_parquet_file_of_too_many_rows(refused, monkeypatch):
 
 
 def test_a_large_table_on_a_full_disk(refused, monkeypatch):
-    monkeypatch.setattr("lightning_rbm.io.source.LARGE_CELLS", 10)
+    monkeypatch.setattr("lightning_rbm.schema.source.LARGE_CELLS", 10)
     monkeypatch.setattr(storage, "TemporaryFile", partial(open, "/dev/full", "wb"))
     np.save("rows.npy", np.eye(50))
     assert "Set TMPDIR" in refused("fit", "-c", "cluster", "--data.path=rows.npy")

@@ -15,11 +15,12 @@ from scipy import sparse
 
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer
 from lightning_rbm.data import dataset, storage
-from lightning_rbm.io import delimited, formats, source
+from lightning_rbm.io import delimited, formats
 from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.reader import TableReader
 from lightning_rbm.io.table import concat_tables
 from lightning_rbm.io.writers import write_table
+from lightning_rbm.schema import source
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def test_a_clean_file(read):
         source.table.numbers[:, :2], [[1.5, 1200], [2.25, np.nan], [-3.5, 980.5], [4.75, 15]]
     )
     assert list(source.table.text["café"]) == ["crème brûlée", "thé glacé"] * 2
-    assert source.labels.classes == ("007", "12")
+    assert source.target.classes == ("007", "12")
 
 
 SAME = {

@@ -91,7 +91,7 @@ def test_openml(shop, monkeypatch):
         return SimpleNamespace(frame=shop, target_names=["label"])
 
     monkeypatch.setattr(datasets, "fetch_openml", fetch_openml)
-    assert source("openml:61", "target").labels.classes == ("loyal", "thrifty", "young")
+    assert source("openml:61", "target").target.classes == ("loyal", "thrifty", "young")
     assert source("openml:61", None).label_columns == ("target",)
     with pytest.raises(InputError, match="openml:62 cannot be fetched: no route"):
         source("openml:62")

@@ -14,6 +14,8 @@ from lightning_rbm.schema.targets import UNLABELLED, Classes
         (["007", "10"], ("007", "10"), [0, 1]),
         ([True, False], (False, True), [1, 0]),
         (["yes", "Yes", " Yes", "No."], ("No.", "Yes"), [1, 1, 1, 0]),
+        (["0.5", "1.5"], (0.5, 1.5), [0, 1]),
+        (["None", "Mild ", "Mild", "mild"], ("Mild", "None"), [1, 0, 0, 0]),
         ([None, "?"], (), [UNLABELLED, UNLABELLED]),
     ],
 )

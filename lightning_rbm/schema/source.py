@@ -12,12 +12,12 @@ import pandas as pd
 from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, notices, require
-from lightning_rbm.io.labels import Labels
 from lightning_rbm.io.matrices import CACHED_VALUES, chunks
 from lightning_rbm.io.reader import TableReader, file_of
 from lightning_rbm.io.selectors import Selector, one_column, select
 from lightning_rbm.io.table import Table, concat_tables
 from lightning_rbm.io.values import normalize_text
+from lightning_rbm.schema.targets import Classes
 
 # A Parquet file or an array with more cells than this is never held whole, only a sample of it.
 LARGE_CELLS = 2**26
@@ -38,7 +38,8 @@ class Source:
         n_rows: The number of rows in the whole table.
         table: Every row or, of a large table, a sample. It includes the label's column, so that
             positions count the columns of the file.
-        labels: Every row's label, or None if there are no labels.
+        target: What the labels mean, or None if there are none.
+        labels: Every row's label, as `target` encodes it.
         label_columns: The columns that hold the label, which no view may include.
         digest: For a large table, a hash of all its cells.
     """
@@ -46,7 +47,8 @@ class Source:
     reader: TableReader
     n_rows: int
     table: Table
-    labels: Labels | None
+    target: Classes | None
+    labels: np.ndarray | None
     label_columns: tuple[str, ...]
     digest: str | None = None
 
@@ -70,11 +72,11 @@ class Source:
     def fingerprint(self) -> str:
         """A hash of the names, cells and labels that does not depend on the file format."""
         # Checkpoints store this value, so what is hashed must not change.
-        categories = _categories(self.table) + ([list(self.labels.classes)] if self.labels else [])
+        categories = _categories(self.table) + ([list(self.target.classes)] if self.target else [])
         digest = hashlib.sha256(json.dumps([self.table.names, categories]).encode())
         _hash_cells(digest, self.table)
-        if self.labels:
-            digest.update(self.labels.codes.data)
+        if self.labels is not None:
+            digest.update(self.labels.data)
         digest.update((self.digest or "").encode())
         return digest.hexdigest()[:16]
 
@@ -125,7 +127,7 @@ def read_source(reader: TableReader) -> Source:
     if (n_cells := reader.known_cells()) > LARGE_CELLS:
         return _read_sample(reader, SAMPLE_CELLS / n_cells)
     ((table, labels, label_columns),) = reader.chunks(whole=True)
-    return Source(reader, len(table), table, _labels(reader, labels, len(table)), label_columns)
+    return Source(reader, len(table), table, *_labels(reader, labels, len(table)), label_columns)
 
 
 def _read_sample(reader: TableReader, fraction: float) -> Source:
@@ -148,7 +150,7 @@ def _read_sample(reader: TableReader, fraction: float) -> Source:
         f"{len(sample):,}",
     )
     found = _labels(reader, pd.concat(labels, ignore_index=True) if labels else None, n_rows)
-    return Source(reader, n_rows, sample, found, chunk.label_columns, digest.hexdigest())
+    return Source(reader, n_rows, sample, *found, chunk.label_columns, digest.hexdigest())
 
 
 def _rows_with_new_categories(table: Table, seen: dict[str, set[str]]) -> list[int]:
@@ -177,10 +179,13 @@ def _hash_cells(digest: Any, table: Table) -> None:
         digest.update(np.ascontiguousarray(array).data)
 
 
-def _labels(reader: TableReader, from_file: pd.Series | None, n_rows: int) -> Labels | None:
+def _labels(
+    reader: TableReader, from_file: pd.Series | None, n_rows: int
+) -> tuple[Classes | None, np.ndarray | None]:
     values = reader.given_labels if from_file is None else from_file
     if values is None:
-        return None
+        return None, None
     require(np.ndim(values) == 1, "The labels should be one column.")
     require(len(values) == n_rows, f"There are {n_rows:,} rows but {len(values):,} labels.")
-    return Labels.of(pd.Series(values))
+    target = Classes.fit(values)
+    return target, target.encode(values)

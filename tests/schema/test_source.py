@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.io import savemat
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.io.labels import UNLABELLED, Labels
 from lightning_rbm.io.reader import TableReader
-from lightning_rbm.io.source import read_source
+from lightning_rbm.schema.source import read_source
+from lightning_rbm.schema.targets import UNLABELLED
 
 
 def test_csv_parquet_and_a_frame_are_the_same_data(shop, shop_file, tmp_path):
@@ -19,26 +19,9 @@ def test_csv_parquet_and_a_frame_are_the_same_data(shop, shop_file, tmp_path):
 def test_a_bundled_set_keeps_its_target_from_the_model_even_unasked():
     source = RBMDataModule("sklearn:iris").source
     assert (len(source.table), source.labels, source.label_columns) == (150, None, ("target",))
-    assert RBMDataModule("sklearn:iris", label="target").source.labels.classes == (0, 1, 2)
+    assert RBMDataModule("sklearn:iris", label="target").source.target.classes == (0, 1, 2)
     with pytest.raises(InputError, match="Did you mean 'iris'"):
         _ = RBMDataModule("sklearn:irs").source
-
-
-@pytest.mark.parametrize(
-    ("cells", "classes", "codes"),
-    [
-        (["10", "-1", "", "2"], (-1, 2, 10), [2, 0, UNLABELLED, 1]),
-        ([1.0, np.nan, 2.0], (1, 2), [0, UNLABELLED, 1]),
-        (["0.5", "1.5"], (0.5, 1.5), [0, 1]),
-        (["01", "2"], ("01", "2"), [0, 1]),
-        ([True, False], (False, True), [1, 0]),
-        (["None", "Mild ", "Mild", "mild"], ("Mild", "None"), [1, 0, 0, 0]),
-    ],
-)
-def test_classes_keep_their_spelling(cells, classes, codes):
-    labels = Labels.of(pd.Series(cells))
-    assert repr(labels.classes) == repr(classes)
-    assert labels.codes.tolist() == codes
 
 
 @pytest.fixture
@@ -56,13 +39,13 @@ def test_an_empty_row_in_one_of_several_files_holds_missing_values(files):
     source = RBMDataModule(views=views, label=files(labels="kind\np\nq\n\n")["labels"]).source
     assert source.table.names == ("a/x", "a/y", "b/x")
     np.testing.assert_array_equal(source.table.numbers[1], [np.nan, np.nan, 8])
-    assert source.labels.codes.tolist() == [0, 1, UNLABELLED]
+    assert source.labels.tolist() == [0, 1, UNLABELLED]
 
 
 def test_a_label_in_every_views_file_is_kept_from_them_all(files):
     views = files(a="x,kind\n1,p\n2,q\n", b="y,kind\n3,p\n4,q\n")
     source = RBMDataModule(views=views, label="kind").source
-    assert (source.label_columns, source.labels.classes) == (("a/kind", "b/kind"), ("p", "q"))
+    assert (source.label_columns, source.target.classes) == (("a/kind", "b/kind"), ("p", "q"))
 
 
 def test_files_of_unequal_length_get_both_counts(files):
@@ -80,7 +63,7 @@ def test_a_matlab_cell_array_is_a_view_for_each_cell(tmp_path, turn):
     source = RBMDataModule(tmp_path / "set.mat", label="y").source
     assert list(source.table.parts) == ["X1", "X2"]
     np.testing.assert_array_equal(source.table.numbers.toarray(), np.hstack([first, second]))
-    assert source.labels.codes.tolist() == [0, 1, 1, 0]
+    assert source.labels.tolist() == [0, 1, 1, 0]
     assert RBMDataModule(tmp_path / "set.mat").source.table.names == source.table.names
     with pytest.raises(InputError, match="no variable 'Y'"):
         _ = RBMDataModule(tmp_path / "set.mat", label="Y").source
@@ -93,6 +76,6 @@ def test_fingerprints_are_those_that_released_checkpoints_store(monkeypatch):
     frame = pd.DataFrame({"x": [1.5, None, 3], "kind": ["a", "b", None], "y": ["p", "q", "p"]})
     assert fingerprint(frame, "y") == "f6bd8c2a283da7a3"
     assert fingerprint(sparse.csr_array(np.eye(3))) == "c808fa49db3e98d6"
-    monkeypatch.setattr("lightning_rbm.io.source.LARGE_CELLS", 10)
-    monkeypatch.setattr("lightning_rbm.io.source.SAMPLE_CELLS", 10)
+    monkeypatch.setattr("lightning_rbm.schema.source.LARGE_CELLS", 10)
+    monkeypatch.setattr("lightning_rbm.schema.source.SAMPLE_CELLS", 10)
     assert fingerprint(np.arange(40.0).reshape(20, 2)) == "651cf7b3bfd623ca"
