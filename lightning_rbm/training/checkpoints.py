@@ -1,6 +1,7 @@
 """This package's part of a Lightning checkpoint, and the conditions for resuming from it."""
 
 import json
+import math
 import pickle
 import warnings
 import zipfile
@@ -94,7 +95,9 @@ def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
         batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
 
 
-def move_cosine_schedule(checkpoint: dict[str, Any], steps_per_epoch: int, period: int) -> None:
+def move_cosine_schedule(
+    checkpoint: dict[str, Any], steps_per_epoch: int, period: int, initial_rate: float
+) -> None:
     """Set the cosine schedule by the epochs done.
 
     Format 1 has no scheduler state, and another number of processes changes an epoch's steps.
@@ -103,6 +106,9 @@ def move_cosine_schedule(checkpoint: dict[str, Any], steps_per_epoch: int, perio
     epochs = loop["epoch_progress"]["current"]["processed"] - checkpoint[KEY].get("first_epoch", 0)
     step = epochs * steps_per_epoch + loop["epoch_loop.batch_progress"]["current"]["completed"]
     checkpoint["lr_schedulers"] = [{"last_epoch": step, "T_cur": step % period}]
+    for group in checkpoint["optimizer_states"][0]["param_groups"]:
+        group["initial_lr"] = initial_rate
+        group["lr"] = initial_rate * (1 + math.cos(math.pi * (step % period) / period)) / 2
 
 
 def require_same_model(stored: Mapping[str, Any], model: LightningModule, source: Source) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import torch
 from lightning.pytorch.callbacks import BaseFinetuning, LearningRateFinder
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Generator, Tensor, nn
 from torch.optim import Optimizer, lr_scheduler
@@ -456,9 +457,14 @@ class RBMModule(EncoderModule):
         self._blocks_depth, self.contrastive_divergence.chains = None, {}
         processes = max(1, len(self._resumed))
         other_steps = bool(self._resumed) and processes != self.trainer.world_size
-        if self.schedule == "cosine" and (stored["format"] == 1 or other_steps):
+        is_cosine = self.schedule == "cosine" and not is_overridden(
+            "configure_optimizers", self, RBMModule
+        )
+        if is_cosine and (stored["format"] == 1 or other_steps):
             steps_per_epoch = self.planned_steps // self.planned_epochs
-            checkpoints.move_cosine_schedule(checkpoint, steps_per_epoch, self._cosine_period)
+            checkpoints.move_cosine_schedule(
+                checkpoint, steps_per_epoch, self._cosine_period, self.learning_rate
+            )
 
     def _start_layers(self) -> None:
         depths = self.depths

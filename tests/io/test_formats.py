@@ -10,7 +10,7 @@ from scipy.io import savemat
 from sklearn import datasets
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.data.module import Needs
+from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.io import formats
 
 
@@ -43,8 +43,11 @@ def test_arff(shop, tmp_path):
     (tmp_path / "shop.arff").write_text(text, encoding="utf-8", newline="\r\n")
     data = RBMDataModule(tmp_path / "shop.arff", label="label")
     assert data.source.fingerprint == source(shop).fingerprint
-    data.prepare_to_fit(Needs("auto", False, None, 0))
-    assert [column.name for column in data.schema.views[0].categories] == ["member", "region"]
+    data.prepare_to_fit(DataRequirements("auto", False, None, 0))
+    assert [column.name for column in data.prepared.schema.views[0].categories] == [
+        "member",
+        "region",
+    ]
 
 
 def test_dense_and_sparse_matrices_with_labels_in_a_file_of_their_own(tmp_path):
@@ -56,7 +59,7 @@ def test_dense_and_sparse_matrices_with_labels_in_a_file_of_their_own(tmp_path):
     dense, thin = (source(tmp_path / name, labels) for name in ("rows.npy", "rows.npz"))
     np.testing.assert_array_equal(dense.table.numbers, matrix)
     np.testing.assert_array_equal(thin.table.numbers.toarray(), matrix)
-    assert dense.labels.codes.tolist() == thin.labels.codes.tolist() == [1, 0, 1]
+    assert dense.labels.tolist() == thin.labels.tolist() == [1, 0, 1]
 
 
 def test_a_pickle_is_never_loaded(tmp_path):
