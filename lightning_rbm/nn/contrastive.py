@@ -14,7 +14,9 @@ _PERSISTENT_CHAINS = 100
 
 def where_observed(mask: Tensor, values: Tensor, other: Tensor) -> Tensor:
     """`torch.where`. It is skipped for a full `mask` on a CPU, where checking costs no wait."""
-    return values if mask.is_cpu and mask.all() else torch.where(mask, values, other.to(values))
+    if mask.is_cpu and mask.numpy().all():
+        return values
+    return torch.where(mask, values, other.to(values))
 
 
 class Phases(NamedTuple):

@@ -13,6 +13,8 @@ _PREFER_ONEDNN = (
 )
 # With fewer multiplications, the call costs more than it saves.
 _MIN_MULTIPLICATIONS = 2**23
+# oneDNN copies transposed rows first, which only a wide result repays.
+_MIN_TRANSPOSED_WIDTH = 256
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -24,7 +26,9 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         and not torch.compiler.is_exporting()
         and rows.numel() * len(weight) >= _MIN_MULTIPLICATIONS
+        and (rows.is_contiguous() or len(weight) >= _MIN_TRANSPOSED_WIDTH)
     ):
         # A private operator: the public route converts every operand, which costs the gain.
-        return torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
+        # With three dimensions, torch makes that copy on all its threads.
+        return torch.ops.mkldnn._linear_pointwise(rows[None], weight, bias, "none", [], "")[0]
     return F.linear(rows, weight, bias)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Literal, get_args
 
 import torch
@@ -172,8 +173,8 @@ class RBMModule(EncoderModule):
         phases = self._run_contrastive_divergence(batch)
         errors = torch.stack([layers[0].loss.detach() for layers in phases])
         self.track("reconstruction_error", errors.mean())
-        divergences = [self._cd_weight(p.layer) * p.loss for layers in phases for p in layers]
-        terms = {"contrastive_divergence": torch.stack(divergences).sum()}
+        divergences = (self._cd_weight(p.layer) * p.loss for layers in phases for p in layers)
+        terms = {"contrastive_divergence": reduce(torch.add, divergences)}
         # Distances between codes need more precision than bfloat16 has.
         with torch.autocast(self.device.type, enabled=False):
             return terms | self.penalties(batch, phases)
@@ -245,7 +246,7 @@ class RBMModule(EncoderModule):
         for name, term in terms.items():
             is_scalar = isinstance(term, Tensor) and term.ndim == 0
             require(is_scalar, f"The loss term {name!r} must be a scalar tensor. Take its mean.")
-        loss = torch.stack(list(terms.values())).sum()
+        loss = reduce(torch.add, terms.values())
         metrics = {name: term.detach() for name, term in {"loss": loss, **terms}.items()}
         return loss, metrics | self._step_metrics
 

@@ -46,6 +46,7 @@ def any_product(request, monkeypatch):
         if not torch.backends.mkldnn.is_available():
             pytest.skip("needs oneDNN")
         monkeypatch.setattr(products, "_MIN_MULTIPLICATIONS", 0)
+        monkeypatch.setattr(products, "_MIN_TRANSPOSED_WIDTH", 0)
     monkeypatch.setattr(products, "_PREFER_ONEDNN", request.param == "oneDNN")
 
 
