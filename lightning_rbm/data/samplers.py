@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
 
@@ -209,6 +209,9 @@ class NeighbourBlocks(EpochSampler):
     def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
         """Build the neighbour graph."""
         plan = self.plan
+        if self.for_validation:
+            # Among so few rows, as many neighbours as in training would reach much further.
+            plan = replace(plan, neighbours=min(plan.neighbours, plan.size - 1), metric_rounds=0)
         self.graph_rows = rows = self._sample(plan.max_rows)
         if embed:
             views = self._embedded(rows, embed)

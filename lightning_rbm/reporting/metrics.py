@@ -22,7 +22,7 @@ def agreement(clusters: np.ndarray, labels: np.ndarray) -> Scores:
     with torch.sparse.check_sparse_tensor_invariants():  # torch warns unless this is set.
         nmi, fmi = normalized_mutual_info_score(*tensors), fowlkes_mallows_index(*tensors)
     return {
-        "nmi": float(nmi),
+        "nmi": min(float(nmi), 1.0),  # Rounding can take it past 1.
         # torchmetrics overflows here on large tables.
         "ari": float(metrics.adjusted_rand_score(labels, clusters)),
         "acc": float(counts[linear_sum_assignment(counts, maximize=True)].sum() / len(labels)),

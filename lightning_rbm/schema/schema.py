@@ -1,6 +1,7 @@
 """The fitted schema: each view's columns, and the conversion of raw rows to features and back."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -316,6 +317,14 @@ def _checked_features(kind: ColumnType, column: Column) -> np.ndarray:
         raise InputError(
             f"{method} gave an infinite or huge value for column {kind.name!r} in row "
             f"{column.table.row_name(rows[0])}. It must give finite numbers, or NaN if missing."
+        )
+    if (missing := np.isnan(features).all(1)).any() and len(
+        unread := column.text[missing].dropna()
+    ):
+        warnings.warn(
+            f"{method} gave NaN for {listing(unread.unique())} in column {kind.name!r}, so those "
+            "cells count as missing.",
+            stacklevel=1,
         )
     return features
 

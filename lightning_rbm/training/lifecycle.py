@@ -127,7 +127,7 @@ class EncoderModule(LightningModule, ABC):
     def data(self) -> PreparedData:
         """The table that the model was last given, as it was split and scaled."""
         if self._data is None:
-            raise InputError("The model has no data yet. Call trainer.fit(model, datamodule).")
+            raise InputError("The model has no data. Give it to a Trainer, or to finalize(data).")
         return self._data
 
     @property
@@ -240,17 +240,28 @@ class EncoderModule(LightningModule, ABC):
         affordable = max(2000, _MAX_READOUT_VALUES // self.encoder.n_codes)
         return self.data.sample_rows(min(_MAX_READOUT_ROWS, affordable))
 
-    def finalize(self, weights: Mapping[str, Tensor] | None = None) -> FitResult:
+    def finalize(self, data: RBMDataModule | None = None) -> FitResult:
         """Fit the decoder and the read-out on a copy of the encoder, and score it.
 
         The model itself does not change. A fit calls this at its end, and keeps `self.result`.
 
         Args:
-            weights: A state dict of the encoder's `stacks`, to use in place of the current one.
+            data: The table of the fit, for a model that was loaded from a checkpoint.
         """
         if self.untrained:
             raise InputError(self.untrained)
-        weights = weights or self.encoder.stacks.state_dict()
+        if data is not None:
+            self._prepare_to_score(data)
+        if self.result is None:
+            require(
+                self.data.source.fingerprint == self.trained_on["fingerprint"],
+                "This checkpoint is from the middle of a fit and has no clusters or heads yet, so "
+                "it can score only its training data. Resume the fit, or use its last checkpoint.",
+            )
+            return self._finalize(self.encoder.stacks.state_dict())
+        return self.result
+
+    def _finalize(self, weights: Mapping[str, Tensor]) -> FitResult:
         if self._last_finalized is None or not _has_weights(self._last_finalized.encoder, weights):
             twin = copy.copy(self)
             twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
@@ -302,7 +313,7 @@ class EncoderModule(LightningModule, ABC):
                 self._first_epoch = self.current_epoch
             self.prepare_to_fit(self._datamodule())
         elif hasattr(self, "encoder"):
-            self._prepare_to_score()
+            self._prepare_to_score(self._datamodule())
 
     def on_train_end(self) -> None:
         """Finalize the fit, and log its scores."""
@@ -344,7 +355,7 @@ class EncoderModule(LightningModule, ABC):
         result, encoder, state = self.result, self.encoder, checkpoint["state_dict"]
         if result is None and not self.untrained and checkpoints.fit_is_ending(self.trainer):
             # Lightning saves it before `on_train_end`. Its weights may be a callback's averages.
-            result = self.finalize(with_prefix(state, "encoder.stacks."))
+            result = self._finalize(with_prefix(state, "encoder.stacks."))
             encoder = result.encoder
             checkpoint["state_dict"] = encoder.state_dict(prefix="encoder.") | state
         settings = checkpoints.settings(self)
@@ -380,7 +391,7 @@ class EncoderModule(LightningModule, ABC):
             self.encoder, self.result = _copy_of(encoder), result
         self.trained_layers = stored["trained_layers"]
         if self._trainer is not None and self.trainer.state.fn != "fit":
-            self._prepare_to_score()
+            self._prepare_to_score(self._datamodule())
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
@@ -415,11 +426,10 @@ class EncoderModule(LightningModule, ABC):
         features, labels = read_loader(source.dataloader(), limit)
         return RBMDataModule(features, labels, val_fraction=0, test_fraction=0)  # type: ignore[arg-type]
 
-    def _prepare_to_score(self) -> None:
+    def _prepare_to_score(self, data: RBMDataModule) -> None:
         if self.untrained:
             raise InputError(self.untrained)
         self.samplers, readout = {}, self.encoder.readout
-        data = self._datamodule()
         target = None
         if self.supervised and readout is not None:
             target = Classes(readout.classes)
@@ -428,15 +438,9 @@ class EncoderModule(LightningModule, ABC):
         )
 
     def _require_readout(self) -> None:
-        if self.result is not None:
-            return
-        require(
-            self.data.source.fingerprint == self.trained_on["fingerprint"],
-            "This checkpoint is from the middle of a fit and has no clusters or heads yet, so it "
-            "can score only its training data. Resume the fit, or use its last checkpoint.",
-        )
-        with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
-            self._adopt(self.finalize())
+        if self.result is None:
+            with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
+                self._adopt(self.finalize())
 
 
 def _copy_of(encoder: Encoder) -> Encoder:

@@ -1,6 +1,7 @@
 """The training step: contrastive divergence for each layer of each view, plus penalties."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, Literal, get_args
@@ -49,7 +50,7 @@ class RBMModule(EncoderModule):
             arcsinh, or the class path of your own.
         eta: The weight of contrastive divergence in the loss.
         epochs: Epochs of training; for each layer, if they train one by one.
-        learning_rate: The learning rate at the start.
+        learning_rate: The learning rate at the start, unless optimizer is given its own lr.
         schedule: How the learning rate changes: cosine, constant, or any torch scheduler as a
             class path, or as class_path, init_args and interval (epoch or step).
         optimizer: adam, sgd, or any torch optimiser as a class path, or as class_path and
@@ -246,9 +247,18 @@ class RBMModule(EncoderModule):
         for name, term in terms.items():
             is_scalar = isinstance(term, Tensor) and term.ndim == 0
             require(is_scalar, f"The loss term {name!r} must be a scalar tensor. Take its mean.")
+            if torch.is_grad_enabled() and not term.requires_grad and not self._has_frozen_parts():
+                warnings.warn(
+                    f"The loss term {name!r} has no gradient, so it cannot affect training. "
+                    "Compute it with torch operations, or only log it with track().",
+                    stacklevel=1,
+                )
         loss = reduce(torch.add, terms.values())
         metrics = {name: term.detach() for name, term in {"loss": loss, **terms}.items()}
         return loss, metrics | self._step_metrics
+
+    def _has_frozen_parts(self) -> bool:
+        return not all(parameter.requires_grad for parameter in self.parameters())
 
     # The plan of a fit.
 
@@ -305,7 +315,9 @@ class RBMModule(EncoderModule):
         optimizer = self._optimizer(groups, lr=self.learning_rate)
         config: Any
         if self._scheduler:
-            config = optimization.scheduler_config(self._scheduler, optimizer)
+            config = optimization.scheduler_config(
+                self._scheduler, optimizer, lambda: self.planned_steps
+            )
         elif self.schedule == "cosine":
             cosine = lr_scheduler.CosineAnnealingLR
             if self.layerwise:

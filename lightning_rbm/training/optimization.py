@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch.optim import lr_scheduler
 
-from lightning_rbm.errors import InputError, require_choice, suggestion
+from lightning_rbm.errors import InputError, require, require_choice, suggestion
 
 # A bundled name, a torch class's name, a class path, {class_path:, init_args:}, or a callable.
 Spec = str | dict[str, Any] | Callable[..., Any]
@@ -36,6 +36,11 @@ class Factory:
     @classmethod
     def parse(cls, argument: str, spec: Spec, home: ModuleType, base: type, *bundled: str) -> Self:
         """Read a `spec`. Bare names are sought in `home`, and classes must derive from `base`."""
+        require(
+            not isinstance(spec, base),
+            f"`{argument}` takes a class or a partial of it, not an instance: the model builds it "
+            "once it has seen the data.",
+        )
         if isinstance(spec, partial) and not spec.args:
             return cls(argument, spec.func, dict(spec.keywords))
         if callable(spec):
@@ -91,9 +96,15 @@ def scheduler_factory(spec: Spec) -> Factory | None:
     return Factory.parse("schedule", spec, lr_scheduler, base, "cosine", "constant")
 
 
-def scheduler_config(factory: Factory, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+def scheduler_config(
+    factory: Factory, optimizer: torch.optim.Optimizer, planned_steps: Callable[[], int]
+) -> dict[str, Any]:
     """A user's scheduler for the `optimizer`. As in Lightning, most advance once an epoch."""
-    scheduler = factory(optimizer)
+    lacks_length = factory.init_args.keys().isdisjoint({"total_steps", "epochs"})
+    if factory.build is lr_scheduler.OneCycleLR and lacks_length:
+        scheduler = factory(optimizer, total_steps=planned_steps())
+    else:
+        scheduler = factory(optimizer)
     per_step = isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
     return {"scheduler": scheduler, "interval": factory.interval or ("epoch", "step")[per_step]}
 

@@ -180,3 +180,16 @@ def test_a_fitted_model_samples_and_exports_a_custom_column(visits):
     time = TimeOfDay("opened").encode(Column(as_table(rows), "opened"))
     (codes,) = session.run(None, {"numbers": np.column_stack([rows.spend, time, rows.member])})
     np.testing.assert_allclose(codes, model.transform(rows), atol=1e-5)
+
+
+class Kilograms(ColumnType):
+    def encode(self, column):
+        return pd.to_numeric(column.text.str.removesuffix(" kg"), errors="coerce")
+
+
+def test_a_cell_that_a_type_cannot_read_gets_a_warning():
+    rows = pd.DataFrame({"mass": ["1 kg", "3 kg", None, "2 kg"], "x": [1.0, 2.0, 3.0, 5.0]})
+    options = {"column_types": {"mass": Kilograms}}
+    encoder = RBMTransformer(2, max_epochs=1, data_options=options).fit(rows).encoder_
+    with pytest.warns(UserWarning, match="NaN for '2 lb' in column 'mass'"):
+        encoder.transform(rows.replace("2 kg", "2 lb"))

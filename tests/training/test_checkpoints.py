@@ -148,3 +148,19 @@ def test_numpys_numbers_are_stored_as_plain_ones(kind, trainer, shop, tmp_path):
     restored = kind.load_from_checkpoint(saving.best_model_path, weights_only=True)
     restored.encoder.save(tmp_path / "encoder")
     assert (restored.hidden_sizes, restored.learning_rate) == ([8, 4], 0.25)
+
+
+@pytest.mark.parametrize("kind", [MCAE, ExpPCRBM])
+def test_finalize_completes_an_early_checkpoint_with_its_own_data(kind, trainer, shop, tmp_path):
+    every = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    model = kind(hidden_sizes=[16], epochs=3, steps_per_epoch=10, seed=0)
+    trainer(callbacks=[every], enable_checkpointing=True).fit(
+        model, RBMDataModule(shop, label="label")
+    )
+    early = kind.load_from_checkpoint(tmp_path / "epoch=1.ckpt")
+    with pytest.raises(InputError, match="only its training data"):
+        early.finalize(RBMDataModule(shop[:100], label="label"))
+    encoder = early.finalize(RBMDataModule(shop, label="label")).encoder
+    assert len(set(encoder.predict(shop))) > 1
+    assert (encoder.transform(shop) == early.encoder.transform(shop)).all()
+    assert (encoder.transform(shop) != model.encoder.transform(shop)).any()

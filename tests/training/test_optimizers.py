@@ -192,3 +192,14 @@ def test_a_frozen_layer_stays_as_it_is(make, frozen, trainer, shop, weights):
     trainer().fit(model, data)
     after = [weights(layer) for layer in model.encoder.stacks[0].layers]
     assert list(map(torch.equal, before, after)) == [frozen == 0, frozen == 1]
+
+
+def test_one_cycle_spans_the_fit_by_default(trainer, shop):
+    model = RBMModule(schedule=partial(lr_scheduler.OneCycleLR, max_lr=0.1), **SHORT)
+    (run := trainer()).fit(model, RBMDataModule(shop))
+    assert run.lr_scheduler_configs[0].scheduler.total_steps == run.global_step == 6
+
+
+def test_an_optimizer_instance_is_refused():
+    with pytest.raises(InputError, match="not an instance"):
+        RBMModule(optimizer=SGD([torch.zeros(1)]))

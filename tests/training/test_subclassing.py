@@ -180,3 +180,12 @@ def test_every_public_class_and_method_documents_its_arguments():
         if missing or not text:
             faults[name] = missing or "no docstring"
     assert faults == {}
+
+
+def test_a_term_without_a_gradient_gets_a_warning(fit, shop):
+    class Detached(RBMModule):
+        def loss_terms(self, batch):
+            return super().loss_terms(batch) | {"mean": self(batch).codes.detach().mean()}
+
+    with pytest.warns(UserWarning, match="'mean' has no gradient"):
+        fit(Detached(**SHORT), shop)
