@@ -72,10 +72,12 @@ class ScaledRows(Dataset[Batch]):
     @classmethod
     def in_memory(cls, schema: Schema, table: Table, labels: np.ndarray | None) -> Self:
         """Scale a `table` by the `schema`. `labels` are positions among the classes."""
-        views, missing = {}, {view.name: MissingCells(view, len(table)) for view in schema.views}
+        views, missing = {}, {}
         for view, features in zip(schema.views, schema.encode(table).values(), strict=True):
+            scaler = Scaler(view)
+            missing[view.name] = MissingCells(view, scaler, len(table))
             missing[view.name].record(features)
-            views[view.name] = _store(view, features)
+            views[view.name] = _store(view, scaler, features)
         return cls(schema, views, missing, _present(missing), _label_tensor(labels, len(table)))
 
     @classmethod
@@ -85,7 +87,8 @@ class ScaledRows(Dataset[Batch]):
         """The same for a table of `n_rows` that comes in chunks, into scratch files."""
         files = {v.name: ScratchFile(len(v.features)) for v in schema.views}
         scalers = {view.name: Scaler(view) for view in schema.views}
-        missing, start = {view.name: MissingCells(view, n_rows) for view in schema.views}, 0
+        missing = {v.name: MissingCells(v, scalers[v.name], n_rows) for v in schema.views}
+        start = 0
         for table in tables:
             for name, features in schema.encode(table).items():
                 missing[name].record(features, start)
@@ -141,8 +144,8 @@ class ScaledRows(Dataset[Batch]):
         return SparseValues(sparse.hstack(deltas, format="csr"), torch.cat(baselines))
 
 
-def _store(view: View, features: Matrix) -> StoredValues:
-    scaler, n_rows = Scaler(view), features.shape[0]
+def _store(view: View, scaler: Scaler, features: Matrix) -> StoredValues:
+    n_rows = features.shape[0]
     if sparse.issparse(features) and not fits_in_chunk(n_rows, view.width):
         return scaler.sparse(features)
     values = torch.empty(features.shape, dtype=torch.float32)

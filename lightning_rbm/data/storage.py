@@ -83,8 +83,8 @@ StoredValues = DenseValues | CompactValues | SparseValues
 class MissingCells:
     """One bit for each cell of a `view` in a table of `n_rows`, kept only if a cell is missing."""
 
-    def __init__(self, view: View, n_rows: int) -> None:
-        self._view, self._scaler = view, Scaler(view)
+    def __init__(self, view: View, scaler: Scaler, n_rows: int) -> None:
+        self._view, self._scaler = view, scaler
         self._bits: np.ndarray | None = None
         self.count = 0
         # Whether each row has any of the view's cells.
@@ -110,6 +110,6 @@ class MissingCells:
         """For each of `rows` and each visible unit, whether it was observed."""
         if self._bits is None:
             return torch.ones(len(rows), self._view.width, dtype=torch.bool)
-        n_features = len(self._view.numbers) + len(self._view.categories)
+        n_features = len(self._view.features)
         missing = np.unpackbits(self._bits[rows.numpy()], axis=1, count=n_features).view(bool)
         return ~self._scaler.missing_mask(torch.where(torch.from_numpy(missing), torch.nan, 0.0))
