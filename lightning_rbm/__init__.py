@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from lightning_rbm.data.dataset import Batch
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.encoder.encoder import Encoder
-    from lightning_rbm.errors import CollapseWarning, InputError, TrainingError
+    from lightning_rbm.errors import CollapseWarning, DataWarning, InputError, TrainingError
     from lightning_rbm.estimators import MCAEClusterer, PCRBMClassifier, RBMTransformer
     from lightning_rbm.models import MCAE, PCRBM, ExpPCRBM, McrGRBM, McrRBM
     from lightning_rbm.nn.activations import Activations
@@ -29,6 +29,7 @@ __all__ = [
     "Batch",
     "CollapseWarning",
     "ColumnType",
+    "DataWarning",
     "Encoder",
     "ExpPCRBM",
     "FitResult",
@@ -54,6 +55,7 @@ _HOMES = {
     "Batch": "data.dataset",
     "ColumnType": "schema.column_types",
     "CollapseWarning": "errors",
+    "DataWarning": "errors",
     "Encoder": "encoder.encoder",
     "ExpPCRBM": "models",
     "FitResult": "training.result",

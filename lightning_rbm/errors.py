@@ -8,6 +8,7 @@ import difflib
 import logging
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 
@@ -34,6 +35,15 @@ class TrainingError(RuntimeError):
 
 class CollapseWarning(UserWarning):
     """A fit ended, but its codes or clusters hardly tell the rows apart."""
+
+
+class DataWarning(UserWarning):
+    """Some data is left out, or read in a way that changes the answer. The message names it."""
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning`. Whatever changes an answer is one, and not only a notice."""
+    warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def require(condition: bool, message: str) -> None:

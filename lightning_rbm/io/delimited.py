@@ -1,16 +1,12 @@
-"""Reading CSV and other delimited text: its encoding, separator and decimal mark."""
+"""Reading CSV and other delimited text: its separator and decimal mark."""
 
 import csv
-import gzip
 import io
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, pairwise
-from pathlib import Path
-from typing import IO, Any
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
 from pandas.api.types import is_float_dtype, is_numeric_dtype
@@ -18,12 +14,11 @@ from pandas.api.types import is_float_dtype, is_numeric_dtype
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.header import HEAD_LINES, ReadOptions, check_last_row, find_header
 from lightning_rbm.io.table import require_width
+from lightning_rbm.io.text import MAX_LINE_LENGTH
 
-MAX_LINE_LENGTH = 2**26
 _CHUNK_CHARACTERS = 2**22
 _CHUNK_LINES = 2**16
-# How much text the encoding and the separator are detected from.
-_ENCODING_SAMPLE = 2**24
+# How much text the separator is detected from.
 _SEPARATOR_SAMPLE = 30_000
 
 _SEPARATORS = [",", ";", "\t", "|"]
@@ -37,27 +32,6 @@ _NUMBER = {
     rf"(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d+)(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?"
     for mark, thousands in _THOUSANDS.items()
 }
-
-
-def open_maybe_gzip(file: Path, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
-    """Open a file as `open` does, through gzip if its name ends in .gz."""
-    opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
-    return opener(file, mode, encoding=encoding)
-
-
-def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
-    """Yield a file's lines with plain newlines, detecting the `encoding` if it is None."""
-    encoding = encoding or _detect_encoding(file)
-    with open_maybe_gzip(file, "rt", encoding) as stream:
-        try:
-            line = stream.readline(MAX_LINE_LENGTH).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
-            while line:
-                if len(line) >= MAX_LINE_LENGTH - 1:
-                    raise InputError(f"a line is past the limit of {MAX_LINE_LENGTH:,} characters.")
-                yield line
-                line = stream.readline(MAX_LINE_LENGTH)
-        except UnicodeDecodeError:
-            raise InputError(f"the text is not all {encoding}. Set `encoding`.") from None
 
 
 def parse_delimited(
@@ -107,23 +81,6 @@ def parse_delimited(
         frame = header.apply(frame, n_rows, width)
         n_lines, n_rows, width = n_lines + len(chunk), n_rows + len(frame), frame.shape[1]
         yield frame
-
-
-def _detect_encoding(file: Path) -> str:
-    with open_maybe_gzip(file) as stream:
-        blocks = iter(partial(stream.read, _ENCODING_SAMPLE), b"")
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-        # The sample must not end inside a character.
-        while (
-            not sample[-1:].isascii()
-            and len(sample) < 2 * _ENCODING_SAMPLE
-            and (more := stream.read(4096))
-        ):
-            sample += more
-    match = charset_normalizer.from_bytes(sample).best()
-    if match is None:
-        raise InputError("this is not text in a known encoding. Set `encoding`.")
-    return match.encoding
 
 
 def _lines_and_separator(text: Iterable[str], options: ReadOptions) -> tuple[Iterator[str], str]:

@@ -22,10 +22,11 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatReadError, matfile_version
 
 from lightning_rbm.errors import InputError, listing, notices, require, require_choice, suggestion
-from lightning_rbm.io.delimited import open_maybe_gzip, parse_delimited, text_lines
+from lightning_rbm.io.delimited import parse_delimited
 from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.matrices import CHUNK_VALUES, Matrix, chunks, dense
 from lightning_rbm.io.table import Rows, require_length, require_width
+from lightning_rbm.io.text import open_maybe_gzip, text_lines
 
 # The limit on a file that is read whole. Parquet and .npy files are read in chunks past it.
 MAX_TEXT_BYTES = 2**30

@@ -16,8 +16,8 @@ from pandas.api.types import is_float_dtype, is_numeric_dtype
 from pyarrow import csv, parquet
 
 from lightning_rbm.errors import require
-from lightning_rbm.io.delimited import open_maybe_gzip
 from lightning_rbm.io.formats import format_suffix
+from lightning_rbm.io.text import open_maybe_gzip
 from lightning_rbm.io.values import as_number
 
 _EXCEL_ROWS = 2**20

@@ -111,7 +111,7 @@ def test_a_fault_far_down_is_named_by_its_place(in_chunks, tmp_path, last_line, 
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_LINE_LENGTH", 1000)
+    monkeypatch.setattr("lightning_rbm.io.text.MAX_LINE_LENGTH", 1000)
     (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(b"a" * 5000))
     with pytest.raises(InputError, match="a line is past the limit"):
         chunks(tmp_path / "rows.csv.gz")
