@@ -19,7 +19,7 @@ def source(path, label="label", **options):
 
 
 def test_a_spreadsheet_with_a_title_and_a_sheet_of_notes(shop, tmp_path):
-    with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
+    with pd.ExcelWriter(tmp_path / "shop.xlsx", engine="openpyxl") as book:
         pd.DataFrame({"About": ["Exported", "by hand"]}).to_excel(book, sheet_name="Notes")
         shop.to_excel(book, sheet_name="Customers", index=False, startrow=2, startcol=1)
         book.sheets["Customers"]["B1"] = "Our customers"
@@ -69,11 +69,22 @@ def test_a_pickle_is_never_loaded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "suffix", ["xlsx", "parquet", "arff", "npy", "npz", "mat", "csv.gz", "xls"]
+    "suffix",
+    [
+        *("xlsx", "parquet", "arff", "npy", "npz", "mat", "csv.gz", "xls"),
+        *("feather", "dta", "sav", "jsonl", "h5ad"),
+    ],
 )
 def test_a_file_that_is_not_what_its_name_says(tmp_path, suffix):
     (tmp_path / f"table.{suffix}").write_text("a,b\n1,2\n" * 30)
     with pytest.raises(InputError, match=f"table.{suffix}"):
+        source(tmp_path / f"table.{suffix}", None)
+
+
+@pytest.mark.parametrize("suffix", ["rds", "RData", "sas7bdat", "json"])
+def test_a_format_that_is_not_read_is_refused_by_name(tmp_path, suffix):
+    (tmp_path / f"table.{suffix}").write_bytes(bytes(99))
+    with pytest.raises(InputError, match=f"format .{suffix.lower()} is not read"):
         source(tmp_path / f"table.{suffix}", None)
 
 
