@@ -1,25 +1,17 @@
 """Turning a file's bytes into lines of text."""
 
 import gzip
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import chardet
 
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError, require, warn
 
 MAX_LINE_LENGTH = 2**26
 # Text that is ASCII this far is read as UTF-8.
 _DETECTED_BYTES = 2**27
-# With DOS, Mac and EBCDIC code pages to choose from too, chardet misreads more small files.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949", "koi8-r"),
-)
-_CONTROL = re.compile("[\x01-\x08\x0e-\x1f]")
 
 
 def open_maybe_gzip(file: Path, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
@@ -30,13 +22,15 @@ def open_maybe_gzip(file: Path, mode: str = "rb", encoding: str | None = None) -
 
 def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
     """Yield a file's lines with plain newlines, detecting the `encoding` if it is None."""
-    subject = f"text in {encoding}" if encoding else "text"
-    encoding = encoding or _detect_encoding(file)
-    require(
-        not _is_binary(file, encoding),
-        f"the content is not {subject}: it has NUL or other control characters. Give the file "
-        "the suffix of its format, or save it as CSV or Parquet.",
-    )
+    is_guess, encoding = not encoding, encoding or _detect_encoding(file)
+    with open_maybe_gzip(file) as stream:
+        require(
+            "\0" not in stream.read(2**16).decode(encoding, errors="replace"),
+            f"the content is not text in {encoding}: it has NUL characters. Give the file the "
+            "suffix of its format, or save it as CSV or Parquet.",
+        )
+    if is_guess and not encoding.startswith("utf"):
+        warn(f"{file} is read as {encoding}, a guess. If accents look wrong, set `encoding`.")
     with open_maybe_gzip(file, "rt", encoding) as stream:
         try:
             line = stream.readline(MAX_LINE_LENGTH).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
@@ -51,16 +45,13 @@ def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
 
 def _detect_encoding(file: Path) -> str:
     with open_maybe_gzip(file) as stream:
-        # As it is, a first column called BMI or MZ is taken for the signature of a binary format.
+        # Unchanged, a first column called BMI or MZ is taken for a binary format's signature.
         data = stream.read(1).swapcase() + stream.read(_DETECTED_BYTES - 1)
+    # With DOS, Mac and EBCDIC code pages to choose from too, it misreads more Windows files.
     found = chardet.detect(
-        data, max_bytes=_DETECTED_BYTES, include_encodings=_ENCODINGS, compat_names=False
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_DETECTED_BYTES,
+        compat_names=False,
     )["encoding"]
     return found if found and found != "ascii" else "utf-8"
-
-
-def _is_binary(file: Path, encoding: str) -> bool:
-    with open_maybe_gzip(file) as stream:
-        head = stream.read(2**16).decode(encoding, errors="replace")[:-1]  # The last may be cut.
-    # Control characters alone may be separators, as in Hive's text files.
-    return "\0" in head or ("\N{REPLACEMENT CHARACTER}" in head and bool(_CONTROL.search(head)))

@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 from lightning_rbm import InputError, RBMDataModule
+from lightning_rbm.errors import DataWarning
 from lightning_rbm.io import text
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*a guess")
 
 WESTERN = ["Málaga", "Zürich", "São Paulo", "Besançon", "Genève"]
 TOWNS = {
@@ -33,8 +36,10 @@ def decoded(tmp_path):
     return decoded
 
 
+@pytest.mark.filterwarnings("error")
 def test_valid_utf8_is_read_as_utf8(decoded):
     words = {town for towns in TOWNS.values() for town in towns} | {"£5", "20°C", "µg", "🙂"}
+    words |= {"+AOk-", "~{ab~}"}  # ASCII that looks like UTF-7 and HZ.
     for word in words:
         for towns in ([word], [word, "Oslo", "Lima"] * 200, ["Oslo"] * 200 + [word]):
             assert decoded(table(towns).encode()) == table(towns)
@@ -44,6 +49,15 @@ def test_valid_utf8_is_read_as_utf8(decoded):
 def test_other_encodings(decoded, encoding):
     content = table(TOWNS[encoding] * 9)
     assert decoded(content.encode(encoding)) == content
+
+
+def test_only_a_guessed_code_page_is_a_warning(decoded, recwarn):
+    content = table(WESTERN * 9)
+    decoded(content.encode("cp1252"), "cp1252")
+    decoded(content.encode("utf-16"))
+    assert not recwarn
+    with pytest.warns(DataWarning, match="read as cp1252.*`encoding`"):
+        decoded(content.encode("cp1252"))
 
 
 @pytest.mark.parametrize("town", ["Málaga", "Zürich", "São Paulo", "Besançon", "café"])
