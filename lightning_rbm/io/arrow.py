@@ -158,12 +158,12 @@ def _tables(part: Path, chunk_rows: int | None, columns: list[str] | None) -> It
 def _unusable(
     schema: pa.Schema, cells: Callable[[str], Iterable[pa.ChunkedArray]], path: Path
 ) -> list[str]:
-    """Name the nested and binary columns, with a warning. `cells` gives a column in pieces."""
+    """Name the binary columns that are not text, with a warning. `cells` yields a column."""
 
     def is_usable(field: pa.Field) -> bool:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
         if not any(is_kind(kind) for is_kind in _BINARY):
-            return not pa.types.is_nested(kind)
+            return True
         try:  # Impala and older Hive store text as plain binary.
             for piece in cells(field.name):
                 piece.cast(pa.large_binary()).cast(pa.large_string())
@@ -172,8 +172,8 @@ def _unusable(
         return True
 
     if names := [field.name for field in schema if not is_usable(field)]:
-        require(len(names) < len(schema), "every column holds binary or nested values.")
-        warn(f"Left out of {path}, holding binary or nested values: {listing(names)}.")
+        require(len(names) < len(schema), "every column holds binary values.")
+        warn(f"Left out of {path}, holding binary values: {listing(names)}.")
     return names
 
 

@@ -126,18 +126,18 @@ class TestEachFormat:
         found = read(saved(columns | {"unsigned": pa.array(unsigned, pa.uint64())}))
         assert {name: cells(found[name]) for name in found} == columns | {"unsigned": unsigned}
 
-    def test_binary_and_nested_columns_are_left_out(self, saved, read):
-        columns = {
-            "photo": [b"a", None, b"\xff\xd8"],
-            "x": [1, 2, 3],
-            "tags": [[1], [], None],
-            "address": [{"town": "Oslo"}] * 3,
-            "text as bytes": ["é".encode(), b"b", None],
-        }
-        with pytest.warns(DataWarning, match="nested values: 'photo', 'tags', 'address'"):
-            table = RBMDataModule(read(saved(columns))).source.table
-        assert table.names == ("x", "text as bytes")
-        assert cells(table.text["text as bytes"]) == ["é", "b", None]
+    def test_binary_columns_are_left_out_unless_they_are_text(self, saved, read):
+        columns = {"photo": [b"a", None, b"\xff\xd8"], "word": ["é".encode(), b"b", None]}
+        with pytest.warns(DataWarning, match=r"binary values: 'photo'\."):
+            table = RBMDataModule(read(saved(columns | {"x": [1, 2, 3]}))).source.table
+        assert table.names == ("word", "x")
+        assert cells(table.text["word"]) == ["é", "b", None]
+
+    def test_nested_values_are_text(self, saved, read):
+        columns = {"tags": [["a"], [], None], "address": [{"town": "Oslo"}] * 3}
+        table = RBMDataModule(read(saved(columns))).source.table
+        assert cells(table.text["tags"]) == ["['a']", "[]", None]
+        assert cells(table.text["address"]) == ["{'town': 'Oslo'}"] * 3
 
     def test_no_rows(self, saved, shop):
         with pytest.raises(InputError, match="no rows"):
