@@ -30,7 +30,8 @@ def read_mat(
     if label is not None and label not in variables:
         raise InputError(f"there is no variable {label!r}. {suggestion(label, [*variables])}")
     labels = None if label is None else _labels(variables.pop(label))
-    views, others = {}, []
+    views: dict[str, Matrix] = {}
+    others = []
     for variable, value in variables.items():
         cells = dict(_cells(variable, value))
         matrices = {name: cell for name, cell in cells.items() if _is_matrix(cell)}

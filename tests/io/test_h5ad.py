@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from lightning_rbm import InputError
+from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io import formats
 from lightning_rbm.io.header import ReadOptions
@@ -48,6 +48,13 @@ def test_annotations_are_read_only_when_named(saved, form):
     assert table.as_given("obs_names").tolist() == BARCODES
     assert table.as_given("kind").tolist() == ["B", "T"] * 15
     assert table.as_given("donor")[1] == LONG + 1
+
+
+@pytest.mark.xfail(raises=AttributeError, strict=True, reason="The reader needs `Table.shape`.")
+def test_an_annotation_is_the_label(saved):
+    source = RBMDataModule(saved(sparse.csr_matrix(COUNTS)), label="kind", id="obs_names").source
+    assert list(source.view_columns().values()) == [["CD4", "CD8", "MS4A1"]]
+    assert (source.target.classes, source.labels.tolist()) == (("B", "T"), [0, 1] * 15)
 
 
 def test_repeated_names(saved):
