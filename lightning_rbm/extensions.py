@@ -1,7 +1,10 @@
-"""Storing a user's class by its path, and finding it again without importing anything."""
+"""A user's classes: importing one by its path, storing that path, and finding it again."""
 
+import pkgutil
 import sys
-from typing import TypeVar
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, TypeVar
 
 from lightning_rbm.errors import InputError, require
 
@@ -18,22 +21,52 @@ def class_path(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
 
+def import_class(path: str, *bases: type, home: str = "") -> Any:
+    """Import a class that the user names in an argument. For a stored path, use `resolve_class`.
+
+    Args:
+        path: Such as "my_module.MyClass" or "my_module:MyClass".
+        *bases: The class must derive from one of these. With none, a function will do too.
+        home: The module in which a bare name is looked up.
+    """
+    if home and path.isidentifier():
+        path = f"{home}.{path}"
+    module, found = _split(path)[0], None
+    try:
+        with suppress(AttributeError):
+            found = pkgutil.resolve_name(path)
+        if found is None:
+            import_module(module)  # pkgutil hides the error of a submodule that fails to import.
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{path!r} cannot be imported: {error}.") from error
+    return _checked(path, found, *bases)
+
+
 def resolve_class(path: str, base: type[T]) -> type[T]:
     """Find a subclass of `base` by its `path`, among the modules that are already imported.
 
     The path may come from a stored file, so nothing is ever imported here.
     """
-    module, _, name = path.rpartition(".")
-    require(bool(module), f"{path!r} is not a class path such as 'my_module.MyClass'.")
-    if sys.modules.get(module) is None:
-        raise InputError(
-            f"The class {path!r} is needed, but its module {module!r} is not imported. "
-            "Import that module first."
-        )
+    module, name = _split(path)
+    require(
+        sys.modules.get(module) is not None,
+        f"The class {path!r} is needed, but its module {module!r} is not imported. "
+        "Import that module first.",
+    )
     # Not `getattr`: a module's own `__getattr__` may import lazily.
-    found = vars(sys.modules[module]).get(name)
+    return _checked(path, vars(sys.modules[module]).get(name), base)
+
+
+def _split(path: str) -> tuple[str, str]:
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    require(bool(module), f"{path!r} is not a class path such as 'my_module.MyClass'.")
+    return module, name
+
+
+def _checked(path: str, found: Any, *bases: type) -> Any:
     if found is None:
+        module, name = _split(path)
         raise InputError(f"The class {path!r} is needed, but {module!r} does not define {name!r}.")
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{path!r} is not a subclass of {base.__name__}.")
+    if bases and not (isinstance(found, type) and issubclass(found, bases)):
+        raise InputError(f"{path!r} is not a subclass of {' or '.join(b.__name__ for b in bases)}.")
     return found

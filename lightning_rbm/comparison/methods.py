@@ -1,6 +1,5 @@
 """Fit and score one method, a recipe or a scikit-learn estimator, on one data set."""
 
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from lightning_rbm.comparison.plan import LabelledData, Method, Task
 from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.errors import InputError, listing, notices, require
+from lightning_rbm.extensions import import_class
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.recipe_files import read_config
 from lightning_rbm.reporting.metrics import Scores, agreement, classification_scores, label_scores
@@ -39,8 +39,7 @@ class RecipeMethod:
         named = recipe["model"]
         if isinstance(named, str):
             named = {"class_path": named}
-        path = named["class_path"]
-        self._class = pkgutil.resolve_name(path if "." in path else f"lightning_rbm.{path}")
+        self._class = import_class(named["class_path"], home="lightning_rbm")
         self._method, self._task = method, task
         self._arguments = named.get("init_args", {}) | method.init_args
         self._grid = list(ParameterGrid(method.grid))
@@ -73,7 +72,7 @@ class EstimatorMethod:
 
     def __init__(self, method: Method, task: Task) -> None:
         self._method, self._task = method, task
-        self._class = pkgutil.resolve_name(str(method.class_path))
+        self._class = import_class(str(method.class_path))
         self._parameters = self._class(**method.init_args).get_params()
         self.description = [method.model_dump()]
 

@@ -1,7 +1,6 @@
 """The torch side of an encoder: a stack of RBMs for each view, a decoder and a read-out."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any, Literal, Self
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rbm.errors import InputError, require, require_choice
-from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.extensions import class_path, import_class, resolve_class
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.rbm import Stack
 from lightning_rbm.nn.smooth import Arcsinh, SmoothUnits, Softplus
@@ -53,14 +52,13 @@ def import_units(name: str) -> type[Independent]:
     if name in UNIT_TYPES:
         return UNIT_TYPES[name]
     try:
-        found = pkgutil.resolve_name(name)
-        is_units = isinstance(found, type) and issubclass(found, Independent)
-        require(is_units, "it is not a subclass of SmoothUnits or Independent")
+        found = import_class(name, SmoothUnits, Independent)
         if inspect.isabstract(found):
             raise InputError(f"it does not define {', '.join(sorted(found.__abstractmethods__))}")
         found(1)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"The unit type {name!r} cannot be used: {error}.") from error
+        reason = str(error).removesuffix(".")
+        raise InputError(f"The unit type {name!r} cannot be used: {reason}.") from error
     return found
 
 
