@@ -4,13 +4,9 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lightning_rbm.errors import TrainingError
 from lightning_rbm.recipe_files import read_config, recipe_name
-
-if TYPE_CHECKING:
-    from lightning_rbm.comparison.report import Report
 
 
 def run(parser: ArgumentParser, args: Sequence[str]) -> None:
@@ -48,7 +44,7 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
                 file=sys.stderr,
             )
         report = Report(comparison.run(cells), plan.task, plan.ranked_score)
-        comparison.end(_write(report, recipe, folder), failed=len(report.failures) > 0)
+        comparison.end(report.write(recipe, folder), failed=len(report.failures) > 0)
 
     if plan.ranked_score in report.scores:
         print(markdown.table(report.table(plan.ranked_score), plan.ranked_score), end="\n\n")
@@ -60,18 +56,3 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
             f"{len(report.failures)} of {len(cells)} cells failed; the same command tries them "
             f"again. The first: {first['method']} on {first['set']}: {first['error']}"
         )
-
-
-def _write(report: "Report", title: str, folder: Path) -> list[Path]:
-    from lightning_rbm.io.writers import atomic_write, write_table
-
-    files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
-    with atomic_write(files[0]) as partial:
-        partial.write_text(report.markdown(title), encoding="utf-8")
-    write_table([report.summary], files[1])
-    write_table([report.results], files[2])
-    if report.can_rank:
-        files.append(folder / "critical-difference.png")
-        with atomic_write(files[-1]) as partial:
-            report.plot().savefig(partial, dpi=120)
-    return files

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_rbm.comparison.plan import SCORES, Task
+from lightning_rbm.io.writers import atomic_write, write_table
 from lightning_rbm.reporting import markdown, ranks
 
 
@@ -129,3 +131,16 @@ class Report:
         title = f"Mean rank by {self.ranked_score}. Joined methods do not differ significantly."
         axes.set_title(title, fontsize=10)
         return figure
+
+    def write(self, title: str, folder: Path) -> list[Path]:
+        """Write the page with this `title`, the tables and the plot to `folder`, and list them."""
+        files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
+        with atomic_write(files[0]) as partial:
+            partial.write_text(self.markdown(title), encoding="utf-8")
+        write_table([self.summary], files[1])
+        write_table([self.results], files[2])
+        if self.can_rank:
+            files.append(folder / "critical-difference.png")
+            with atomic_write(files[-1]) as partial:
+                self.plot().savefig(partial, dpi=120)
+        return files
