@@ -214,7 +214,9 @@ class LabelledData:
         `defaults` are DataModule arguments, which the data set's own options override.
         """
         label: Any = self.labels[rows] if labelled else None
-        options: dict[str, Any] = defaults | self.options | {"test_fraction": 0}
+        # Named, or the label's column and the other views would be reported as left out.
+        ignore = sorted(set(self.table.names).difference(*self.views.values()))
+        options: dict[str, Any] = defaults | self.options | {"test_fraction": 0, "ignore": ignore}
         return RBMDataModule(self.table.take(rows), label, dict(self.views), **options)
 
     def splits(self, plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from lightning_rbm import __version__
 from lightning_rbm.comparison.methods import build_method
 from lightning_rbm.comparison.plan import LabelledData, Plan
-from lightning_rbm.errors import notices
+from lightning_rbm.errors import DataWarning, notices, warn
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.tracking.store import Store
 
@@ -78,6 +78,7 @@ class Comparison:
         self.id: str = runs[0].info.run_id
         children = self._search(f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{self.id}'")
         self._children = {child.data.tags.get("cell"): child for child in children}
+        self._warned: set[str] = set()
 
     def finished(self, cell: Cell) -> Scores | None:
         """Return the `cell`'s scores if an earlier attempt finished it."""
@@ -113,8 +114,7 @@ class Comparison:
         self._client.log_batch(run_id, params=[Param(k, str(v)) for k, v in cell.params.items()])
         started = time.perf_counter()
         try:
-            # Otherwise every cell would repeat its data set's notices.
-            with warnings.catch_warnings(action="ignore"), _without_notices():
+            with self._quiet(cell.params["set"]):
                 scores = cell.run() | {"seconds": time.perf_counter() - started}
         except Exception as error:  # One method's failure must not stop the others.
             message = f"{type(error).__name__}: {error}"[:1000]
@@ -129,18 +129,25 @@ class Comparison:
         self._client.set_terminated(run_id)
         return scores
 
+    @contextmanager
+    def _quiet(self, data_set: str) -> Iterator[None]:
+        """Hide what every cell would repeat, but give each `DataWarning` once for a data set."""
+        before, notices.disabled = notices.disabled, True
+        try:
+            with warnings.catch_warnings(record=True, action="ignore") as caught:
+                warnings.simplefilter("always", DataWarning)
+                yield
+        finally:
+            notices.disabled = before
+            for message in (f"In the data set {data_set!r}: {w.message}" for w in caught):
+                if message not in self._warned:
+                    self._warned.add(message)
+                    with tqdm.external_write_mode():
+                        warn(message)
+
     def _search(self, condition: str) -> list[Any]:
         return list(self._client.search_runs([self._experiment], condition, max_results=50_000))
 
 
 def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    before, notices.disabled = notices.disabled, True
-    try:
-        yield
-    finally:
-        notices.disabled = before

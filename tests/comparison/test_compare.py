@@ -1,5 +1,6 @@
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,10 @@ import pytest
 import yaml
 from mlflow import MlflowClient, MlflowException
 
-from lightning_rbm import InputError
+from lightning_rbm import DataWarning, InputError
 from lightning_rbm.comparison.methods import EstimatorMethod, build_method
 from lightning_rbm.comparison.plan import LabelledData, Plan
-from lightning_rbm.comparison.runner import cells_of
+from lightning_rbm.comparison.runner import Cell, Comparison, cells_of
 from lightning_rbm.recipe_files import RECIPES, read_config
 from lightning_rbm.training.module import RBMModule
 
@@ -130,6 +131,25 @@ def test_a_failed_cell_is_reported_and_leaves_no_mean(recipe, refused, store, mo
     assert "| Mean | 1 failed |" in report
     assert "ZeroDivisionError" in report
     assert runs(store)[0].info.status == "FAILED"
+
+
+def test_a_data_warning_is_given_once_for_each_set(store):
+    def run():
+        for message, category in [("A.", DataWarning), ("B.", DataWarning), ("C.", UserWarning)]:
+            warnings.warn(message, category, stacklevel=1)
+        return {"nmi": 1.0}
+
+    params = [{"set": name, "method": "m", "seed": s, "fold": 1} for name in "xy" for s in (0, 1)]
+    with pytest.warns(DataWarning) as caught:
+        Comparison(store, None, "mine", fresh=True).run([Cell(p, str(p), run) for p in params])
+    shown = [str(w.message) for w in caught if issubclass(w.category, UserWarning)]
+    assert shown == [f"In the data set {name!r}: {text}." for name in "xy" for text in "AB"]
+
+
+def test_a_cell_does_not_report_the_label_or_other_views_as_left_out(notices, recwarn):
+    method = {"class_path": "sklearn.cluster.KMeans", "each_view": True}
+    scores_of({"view": method}, views={"a": "1..6", "b": "7..13"})
+    assert "Left out" not in notices.text + "".join(str(w.message) for w in recwarn)
 
 
 @pytest.mark.parametrize(
