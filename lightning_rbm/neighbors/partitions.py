@@ -6,6 +6,7 @@ import numpy as np
 from datasketch import MinHash, WeightedMinHashGenerator
 
 _HASHES = 32
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 # datasketch holds 28 bytes for each hash of each value that it is given at once.
 _CHUNK_VALUES = 100_000
 # Columns are hashed on at most this many rows.
@@ -34,26 +35,23 @@ def signatures(points: np.ndarray, seed: int) -> np.ndarray:
     binary = bool(((points == 0) | (points == 1)).all())
     hashes = _set_hashes if binary else _weighted_hashes
     if len(filled):
-        bits[filled] = hashes(points[filled], seed) & 1
+        # Multiplicative hashing, so that the bit that is kept depends on the others.
+        mixed = hashes(points[filled], seed).astype(np.uint64) * _MIXER
+        bits[filled] = (mixed >> np.uint64(40)) & 1
     return bits
 
 
 def _set_hashes(points: np.ndarray, seed: int) -> np.ndarray:
     tokens = np.array([str(column).encode() for column in range(points.shape[1])], dtype=object)
     sketches = MinHash.bulk((tokens[row > 0] for row in points), num_perm=_HASHES, seed=seed)
-    return _mix_bits(np.array([sketch.hashvalues for sketch in sketches]))
+    return np.array([sketch.hashvalues for sketch in sketches])
 
 
 def _weighted_hashes(points: np.ndarray, seed: int) -> np.ndarray:
     hasher = WeightedMinHashGenerator(points.shape[1], sample_size=_HASHES, seed=seed)
     chunks = np.array_split(points, min(len(points), 1 + points.size // _CHUNK_VALUES))
     pairs = np.array([s.hashvalues for chunk in chunks for s in hasher.minhash_many(chunk)])
-    return _mix_bits(pairs[..., 0] * 1_000_003 + pairs[..., 1] + np.arange(_HASHES) * 7919)
-
-
-def _mix_bits(hashes: np.ndarray) -> np.ndarray:
-    """Multiplicative hashing, so that the lowest bit depends on all the others."""
-    return (hashes.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)
+    return pairs[..., 0] * 1_000_003 + pairs[..., 1] + np.arange(_HASHES) * 7919
 
 
 def _range_scaled(values: np.ndarray) -> np.ndarray:

@@ -73,12 +73,11 @@ class ViewHeads(Readout):
             steps: The most L-BFGS steps for each fit.
             seed: Seeds the folds.
         """
-        rows = _shuffled_labelled(labels, seed)
-        train, target = activations.take(rows), _one_hot(labels[rows], classes, activations)
+        rows, train, target = _labelled(activations, labels, len(classes), seed)
         weight, bias = _fit_view_heads(train, target, steps)
         if validation is not None and (known := validation[1] >= 0).any():
             val = validation[0].take(known)
-            val_target = _one_hot(validation[1][known], classes, val)
+            val_target = F.one_hot(validation[1][known], len(classes)).to(target)
             by_view = torch.baddbmm(bias, val.view_codes, weight).softmax(2)
         else:
             val, val_target = train, target
@@ -146,8 +145,7 @@ class MixedHeads(Readout):
             steps: The most L-BFGS steps for each penalty of the linear head.
             seed: Seeds the folds and the choice of kernel centres.
         """
-        rows = _shuffled_labelled(labels, seed)
-        train, target = activations.take(rows), _one_hot(labels[rows], classes, activations)
+        rows, train, target = _labelled(activations, labels, len(classes), seed)
         everyone = torch.arange(len(rows), device=target.device)
         scale = target.new_ones(()) if unit_scale is None else unit_scale.to(target)
         if len(rows) < 2 * len(classes):
@@ -207,13 +205,14 @@ class MixedHeads(Readout):
         return cls(classes, **tensors)
 
 
-def _shuffled_labelled(labels: Tensor, seed: int) -> Tensor:
+def _labelled(
+    activations: Activations, labels: Tensor, n_classes: int, seed: int
+) -> tuple[Tensor, Activations, Tensor]:
+    """The labelled rows in random order: their indices, activations and one-hot labels."""
     labelled = np.flatnonzero(labels.cpu().numpy() >= 0)
-    return torch.from_numpy(np.random.default_rng(seed).permutation(labelled))
-
-
-def _one_hot(labels: Tensor, classes: Sequence[Any], like: Activations) -> Tensor:
-    return F.one_hot(labels, len(classes)).to(like.layers[0][-1])
+    rows = torch.from_numpy(np.random.default_rng(seed).permutation(labelled))
+    target = F.one_hot(labels[rows], n_classes).to(activations.layers[0][-1])
+    return rows, activations.take(rows), target
 
 
 def _stratified_folds(target: Tensor) -> Iterator[Tensor]:
