@@ -80,10 +80,11 @@ def export(parser: ArgumentParser, args: Sequence[str]) -> None:
     )
 
     from lightning_rbm.encoder.onnx_export import to_onnx
-    from lightning_rbm.io.writers import atomic_write, check_output
+    from lightning_rbm.io.atomic import atomic_write
+    from lightning_rbm.io.output_path import check_output_path
     from lightning_rbm.tracking.loading import load
 
-    check_output(options.output)
+    check_output_path(options.output)
     import_modules(options.imports)
     model = to_onnx(load(options.model))
     with atomic_write(Path(options.output)) as partial:

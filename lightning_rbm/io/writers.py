@@ -1,102 +1,130 @@
-"""Writing results atomically, in a form that is safe to open in a spreadsheet."""
+"""Writing a table exactly, to standard output or in the format of a file's suffix."""
 
+import json
 import math
-import os
-import shutil
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from io import TextIOWrapper
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
-from pandas.api.types import is_float_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype, is_numeric_dtype
 from pyarrow import csv, parquet
 
-from lightning_rbm.errors import require
+from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.io.atomic import atomic_write
+from lightning_rbm.io.excel_writer import LONG_INTEGER, write_sheet
 from lightning_rbm.io.formats import format_suffix
+from lightning_rbm.io.output_path import check_output_path
 from lightning_rbm.io.text import open_maybe_gzip
 from lightning_rbm.io.values import as_number
 
-_EXCEL_ROWS = 2**20
+# Writes frames to a stream as one table, and counts its rows.
+_Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], int]
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_output(output: str | None, *inputs: str) -> None:
-    """Refuse an `output` path that cannot be written, or that is one of the files `inputs`."""
-    if output is None:
-        return
-    path = Path(output)
-    require(path.parent.is_dir(), f"`output`: there is no folder {path.parent}.")
-    require(not path.is_dir(), f"`output`: {output} is a folder.")
-    if path.exists():
-        require(os.access(path, os.W_OK), f"`output`: {output} is read-only.")
-        files = [Path(given).expanduser() for given in inputs]
-        overwrites = any(file.exists() and file.samefile(path) for file in files)
-        require(not overwrites, f"`output` would overwrite the input, {output}.")
+    """Refuse an `output` that a table cannot be written to, or that would damage the `inputs`."""
+    if output is not None:
+        check_output_path(output, *inputs)
+        _writer(Path(output))  # Refuses an unknown suffix.
 
 
 def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
     """Write `frames` as one table to the file `output` or, if it is None, to standard output."""
-    if output is None:
-        for _, text in _as_delimited(frames, ","):
-            sys.stdout.write(text.decode())
-    else:
+    # Opened by its name, standard output would be truncated even after the shell's >>.
+    if output is not None and output != "/dev/stdout":
         print(f"Wrote {write_table(frames, Path(output)):,} rows to {output}.", file=sys.stderr)
+    elif isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
+        # A pipe gets UTF-8, as a file does: the console's code page may lack a character.
+        sys.stdout.flush()
+        _write_text(frames, sys.stdout.buffer, ",")
+    else:
+        sys.stdout.writelines(text.decode() for _, text in _as_delimited(frames, ","))
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
     """Write `frames` as one table in the format of the suffix of `path`, and count its rows."""
-    with atomic_write(path) as partial:
-        match format_suffix(path):
-            case ".parquet":
-                return _write_parquet(map(_without_categories, frames), partial)
-            case ".xlsx":
-                return _write_sheet(frames, partial)
-            case suffix:
-                with open_maybe_gzip(partial, "wb") as stream:
-                    return _write_text(frames, stream, "\t" if suffix == ".tsv" else ",")
+    write = _writer(path)
+    with atomic_write(path) as unfinished, open_maybe_gzip(unfinished, "wb") as stream:
+        return write(frames, stream)
 
 
-@contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, which replaces `path` only if the block succeeds."""
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        yield path
-        return
-    target = path.resolve()
-    with TemporaryDirectory(dir=target.parent, prefix=".partial") as scratch:
-        yield (partial := Path(scratch, path.name))
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
-
-
-def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:
-    first = pa.Table.from_pandas(next(frames), preserve_index=False)
+def _writer(path: Path) -> _Writer:
+    """The writer for the suffix of `path`. Only text may be compressed."""
+    text: dict[str, _Writer] = {
+        **dict.fromkeys(("", ".csv", ".txt"), lambda frames, out: _write_text(frames, out, ",")),
+        ".tsv": lambda frames, out: _write_text(frames, out, "\t"),
+        **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
+    }
     # Dictionary encoding only slows the other columns down: their values do not repeat.
-    with parquet.ParquetWriter(path, first.schema, use_dictionary=["prediction"]) as writer:
-        writer.write_table(first)
-        for frame in frames:
-            writer.write_table(pa.Table.from_pandas(frame, first.schema, preserve_index=False))
-    return parquet.read_metadata(path).num_rows
+    new_parquet = partial(parquet.ParquetWriter, use_dictionary=["prediction"])
+    binary: dict[str, _Writer] = {
+        ".xlsx": write_sheet,
+        **dict.fromkeys((".parquet", ".pq"), partial(_write_arrow, new_parquet)),
+        **dict.fromkeys((".feather", ".arrow"), partial(_write_arrow, pa.ipc.new_file)),
+    }
+    if writer := text.get(format_suffix(path)) or binary.get(path.suffix.lower()):
+        return writer
+    raise InputError(
+        f"`output`: {path} does not end in a format that can be written. Use .csv, .tsv or .jsonl "
+        "(each also with .gz), .xlsx, .parquet or .feather."
+    )
 
 
-def _without_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    """Categories as text, or the first chunk would fix the width of their indices."""
-    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), "string"))
-
-
-def _write_sheet(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    kept, n_rows = [], 0
-    for frame in frames:
-        kept.append(_escape_formulas(frame))
-        n_rows += len(frame)
-        require(n_rows < _EXCEL_ROWS, "`output`: a sheet cannot hold so many rows.")
-    pd.concat(kept).to_excel(path, index=False)
+def _write_arrow(new_file: Any, frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
+    tables, n_rows = _as_arrow(frames), 0
+    first = next(tables)
+    with new_file(stream, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            n_rows += len(table)
     return n_rows
+
+
+def _write_json_lines(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
+    n_rows = 0
+    for table in _as_arrow(frames):  # pandas' own writer rounds floats.
+        lines = (json.dumps(row, ensure_ascii=False, default=str) for row in table.to_pylist())
+        stream.writelines(f"{line}\n".encode() for line in lines)
+        n_rows += len(table)
+    return n_rows
+
+
+def _as_arrow(frames: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
+    """Each frame as a table with the column types of the first."""
+    schema, types = None, {}
+    for frame in frames:
+        repeated = frame.columns[frame.columns.duplicated()]
+        require(repeated.empty, f"`output`: two columns are named {listing(repeated)}. Use .csv.")
+        if schema is None:
+            types = {name: kind for name, cells in frame.items() if (kind := _lasting_type(cells))}
+        text = {name: _as_text(frame[name]) for name, kind in types.items() if kind == "string"}
+        for name, cells in frame.items():  # Arrow would silently turn a later "007" into 7.
+            fits = name in text or infer_dtype(cells) != "string" or cells.isna().all()
+            require(fits, f"`output`: the column {name!r} has mixed types. Use .csv.")
+        frame = frame.assign(**text) if schema else frame.assign(**text).astype(types)
+        try:
+            table = pa.Table.from_pandas(frame, schema, preserve_index=False)
+        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
+            raise InputError(f"`output`: a column has mixed types. Use .csv. ({error})") from None
+        schema = table.schema
+        yield table
+
+
+def _lasting_type(cells: pd.Series) -> Any:
+    """The type that later chunks will fit exactly too, or None if the present one will do."""
+    if is_integer_dtype(cells) and cells.abs().ge(LONG_INTEGER).any():
+        return cells.convert_dtypes().dtype  # Nullable, or pandas would read them back as floats.
+    # The first chunk's categories would fix the width of their indices, and objects can be mixed.
+    is_loose = cells.dtype.kind in "OU" and infer_dtype(cells) not in ("boolean", "bytes", "date")
+    return "string" if is_loose else None
 
 
 def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: str) -> int:
@@ -109,16 +137,11 @@ def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: st
 
 def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tuple[int, bytes]]:
     """Each frame's number of rows and its text. Arrow writes floats ten times as fast as pandas."""
-    for index, frame in enumerate(map(_escape_formulas, frames)):
+    for index, frame in enumerate(frames):
         if index == 0:
-            yield 0, frame[:0].to_csv(sep=separator, index=False, lineterminator="\n").encode()
-        # Arrow would write a long id with an exponent, so large floats go as text.
-        columns = [
-            cells
-            if is_float_dtype(cells) and not cells.abs().max() >= 1e9
-            else cells.astype("string")
-            for _, cells in frame.items()
-        ]
+            header = frame[:0].rename(columns=_escape_formula)
+            yield 0, header.to_csv(sep=separator, index=False, lineterminator="\n").encode()
+        columns = [_for_csv(cells) for _, cells in frame.items()]
         strings = [column for column in columns if not is_float_dtype(column)]
         # Arrow quotes all text or none.
         quoted = any(column.str.contains(f'[{separator}"\r\n]').any() for column in strings)
@@ -130,16 +153,22 @@ def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tu
         yield len(frame), text.getvalue().to_pybytes()
 
 
-def _escape_formulas(frame: pd.DataFrame) -> pd.DataFrame:
-    """Prefix a quote to any text that a spreadsheet would run as a formula."""
-    strings = {
-        name: cells.map(_escape_formula)
-        for name, cells in frame.items()
-        if not is_numeric_dtype(cells)
-    }
-    return frame.assign(**strings).rename(columns=_escape_formula)
+def _for_csv(cells: pd.Series) -> pd.Series:
+    # Arrow would write a long id with an exponent, so large floats go as text.
+    if is_float_dtype(cells) and not cells.abs().ge(1e9).any():
+        return cells
+    text = _as_text(cells)
+    if is_numeric_dtype(cells):
+        return text
+    return text.map(_escape_formula, na_action="ignore").astype("string")
+
+
+def _as_text(cells: pd.Series) -> pd.Series:
+    """By way of objects, since pandas rounds integers to floats if one of them is missing."""
+    return (cells if is_float_dtype(cells) else cells.astype(object)).astype("string")
 
 
 def _escape_formula(cell: object) -> object:
+    """Prefix a quote to text that a spreadsheet would run as a formula."""
     risky = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
     return f"'{cell}" if risky and math.isnan(as_number(cell)) else cell

@@ -1,12 +1,25 @@
+import gzip
+import json
 import os
 import stat
+from datetime import date, datetime
+from decimal import Decimal
+from zipfile import ZipFile
 
+import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pytest
+from openpyxl.utils.escape import unescape
+from pyarrow import feather, parquet
 
-from lightning_rbm.io.writers import write_table
+from lightning_rbm.errors import InputError
+from lightning_rbm.io.writers import check_output, write_table
 
 FRAMES = [pd.DataFrame({"code_1": [0.5]})]
 TEXT = "code_1\n0.5\n"
+LONG = 2**62 + 1
 
 
 def test_an_output_keeps_its_link_and_its_permissions(tmp_path):
@@ -23,3 +36,140 @@ def test_a_pipe_is_written_to(tmp_path):
     write_table(FRAMES, pipe)
     assert (os.read(reader, 100).decode(), pipe.is_fifo()) == (TEXT, True)
     os.close(reader)
+
+
+def sheet_column(tmp_path, cells, name="id"):
+    write_table([pd.DataFrame({name: cells})], tmp_path / "out.xlsx")
+    return openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("=1+1", "{=A1}", "+49 30", "-x", "@me", "'quoted", "#N/A", "#DIV/0!", "007", "TRUE"),
+        *("https://example.org", "mailto:a@example.org", " padded ", "<r>tags & all</r>", "猫😀"),
+        *("12345678901234567890", "1E5"),
+        *("bell\a", "nul\0", "\ttab", "two\r\nlines", pytest.param("x" * 32_767, id="longest")),
+    ],
+)
+def test_a_sheet_holds_text_exactly(tmp_path, text):
+    # The format stores a control character as _xHHHH_, which openpyxl leaves to its caller.
+    column = sheet_column(tmp_path, [text], name=text)
+    assert [(unescape(c.value), c.data_type, c.hyperlink) for c in column] == [
+        (text, "s", None)
+    ] * 2
+
+
+def test_text_that_looks_like_a_sheets_own_escape_is_escaped(tmp_path):
+    sheet_column(tmp_path, ["_x0041_"])
+    with ZipFile(tmp_path / "out.xlsx") as book:
+        assert b"<t>_x005F_x0041_</t>" in book.read("xl/sharedStrings.xml")
+
+
+@pytest.mark.parametrize(
+    ("cell", "stored"),
+    [
+        (10**15 - 1, 10**15 - 1),
+        (-(10**15) - 1, "-1000000000000001"),
+        (1234567890123456.0, "1234567890123456"),
+        (np.float32(0.5), 0.5),
+        (np.inf, "inf"),
+        (True, True),
+        (date(2024, 3, 1), datetime(2024, 3, 1)),
+        (date(1850, 3, 1), "1850-03-01"),
+        (pd.Timestamp("2024-03-01 12:30"), datetime(2024, 3, 1, 12, 30)),
+        (pd.Timestamp("2024-03-01 12:30+01:00"), "2024-03-01 12:30:00+01:00"),
+    ],
+)
+def test_a_sheet_holds_as_text_only_what_excel_would_change(tmp_path, cell, stored):
+    value = sheet_column(tmp_path, [cell])[1].value
+    assert (value, type(value)) == (stored, type(stored))
+
+
+@pytest.mark.parametrize("text", ["x" * 32_768, "😀" * 16_384], ids=["letters", "emoji"])
+def test_text_too_long_for_a_cell_is_refused(tmp_path, text):
+    with pytest.raises(InputError, match="32,767 characters, and row 3 of column 'id'"):
+        sheet_column(tmp_path, ["short", text])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_table_too_wide_for_a_sheet_is_refused(tmp_path):
+    with pytest.raises(InputError, match="so many columns"):
+        write_table([pd.DataFrame(np.zeros((1, 2**14 + 1)))], tmp_path / "out.xlsx")
+
+
+def test_csv_escapes_formulas_in_cells_and_headers(tmp_path):
+    write_table([pd.DataFrame({"=id": ["=1+1", "-1", None], "n": -2})], tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "'=id,n\n'=1+1,-2\n-1,-2\n,-2\n"
+
+
+def ids_in(path):
+    match path.suffix:
+        case ".csv":
+            return [line.split(",")[0] or None for line in path.read_text().splitlines()[1:]]
+        case ".xlsx":
+            return [cell.value for cell in openpyxl.load_workbook(path).active["A"][1:]]
+        case ".jsonl":
+            cells = [json.loads(line)["id"] for line in path.read_text().splitlines()]
+        case suffix:
+            cells = (pd.read_feather if suffix == ".feather" else pd.read_parquet)(path)["id"]
+    return [None if pd.isna(cell) else str(cell) for cell in cells]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "feather", "jsonl"])
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [pd.Series([LONG]), pd.Series([None, -LONG], dtype="Int64")],
+        [pd.Series([None, 2**64 - 1], dtype="UInt64")],
+        [pd.Series([None, LONG], dtype=pd.ArrowDtype(pa.int64()))],
+        [pd.Series([None], dtype=object), pd.Series([LONG, None, 10**30 + 1], dtype=object)],
+        [pd.Series(pd.Categorical.from_codes([0, -1], [LONG]))],
+        [pd.Series([Decimal(LONG), None]), pd.Series([Decimal(10**30 + 1)])],
+        [pd.Series(["A7", LONG, None]), pd.Series([LONG])],
+    ],
+    ids=["nullable", "unsigned", "arrow", "objects", "categories", "decimals", "mixed"],
+)
+def test_long_integers_stay_exact(tmp_path, suffix, chunks):
+    frames = [pd.DataFrame({"id": chunk, "code_1": 0.5}) for chunk in chunks]
+    given = [None if pd.isna(c) else str(c) for chunk in chunks for c in chunk.astype(object)]
+    assert write_table(frames, path := tmp_path / f"out.{suffix}") == len(given)
+    assert ids_in(path) == given
+
+
+def test_what_a_typed_format_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(InputError, match="mixed types"):
+        write_table([pd.DataFrame({"id": [cell]}) for cell in (1, "007")], tmp_path / "out.pq")
+    with pytest.raises(InputError, match="two columns are named 'code_1'"):
+        write_table([pd.concat(FRAMES * 2, axis=1)], tmp_path / "out.pq")
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("a.pq", parquet), ("a.PARQUET", parquet), ("a.arrow", feather)]
+)
+def test_a_binary_suffix_gives_its_format(tmp_path, name, read):
+    write_table(FRAMES * 2, tmp_path / name)
+    assert read.read_table(tmp_path / name).to_pydict() == {"code_1": [0.5, 0.5]}
+
+
+@pytest.mark.parametrize("name", ["a", "a.txt", "a.CSV", "a.tsv", "a.gz", "a.txt.gz", "a.tsv.gz"])
+def test_a_text_suffix_gives_text(tmp_path, name):
+    check_output(str(path := tmp_path / name))
+    write_table(FRAMES, path)
+    assert (gzip.decompress if ".gz" in name else bytes)(path.read_bytes()).decode() == TEXT
+
+
+@pytest.mark.parametrize("name", ["a.xls", "a.json", "a.npy", "a.csv.zip", "a.parquet.gz"])
+def test_an_unknown_suffix_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match=f"{name} does not end in a format"):
+        check_output(str(tmp_path / name))
+
+
+def test_an_input_folder_is_left_as_it_is(tmp_path):
+    (part := tmp_path / "rows" / "year=1" / "part.parquet").parent.mkdir(parents=True)
+    part.touch()
+    (link := tmp_path / "link.parquet").symlink_to(part)
+    for output in (part, link, part.with_name("new.parquet")):
+        with pytest.raises(InputError, match="a part of the input folder"):
+            check_output(str(output), str(tmp_path / "rows"))
+    check_output(str(tmp_path / "rows.parquet"), str(tmp_path / "rows"))

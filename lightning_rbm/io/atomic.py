@@ -1,0 +1,43 @@
+"""Replacing a file whole or not at all, with errors that name the user's path."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+_SCRATCH = ".partial"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write to, which replaces `path` only if the block succeeds."""
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        with _errors_naming(path):
+            yield path
+        return
+    target = Path(os.path.realpath(path))
+    with scratch_folder(target.parent, path) as scratch:
+        yield (unfinished := scratch / path.name)
+        if target.exists():
+            shutil.copymode(target, unfinished)
+        unfinished.replace(target)
+
+
+@contextmanager
+def scratch_folder(parent: Path, destination: Path) -> Iterator[Path]:
+    """Yield a temporary folder in `parent`. A failure to write there names `destination`."""
+    with _errors_naming(destination), TemporaryDirectory(dir=parent, prefix=_SCRATCH) as scratch:
+        yield Path(scratch)
+
+
+@contextmanager
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Put `path` in a system error that names no file, as a full disk's, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or (error.filename and _SCRATCH not in str(error.filename)):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
