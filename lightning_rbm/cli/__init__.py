@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from lightning_rbm import __version__
 from lightning_rbm.cli import commands, compare
@@ -75,7 +76,9 @@ usage: lightning {command} --ckpt_path FILE [options]
   --import MODULE   Import a module that defines the model's custom classes. Repeatable.
   --help_all        List the other options for the data and the Trainer.
 """
-_OUTPUT_HELP = "  --output FILE     A .csv, .tsv, .xlsx or .parquet file (default: print).\n"
+_OUTPUT_HELP = """\
+  --output FILE     A .csv, .tsv, .jsonl, .xlsx, .parquet or .feather file (default: print).
+"""
 
 # On a CPU, torch raises a plain RuntimeError.
 _OUT_OF_MEMORY = "can't allocate memory|not enough memory|out of memory"
@@ -94,11 +97,14 @@ def main(args: Sequence[str] | None = None) -> None:
     args = list(sys.argv[1:] if args is None else args)
     command = _parser().parse_args(args[:1] or ["--help"]).command
     try:
-        with printing_messages(command), _working_directory_on_path(), _exiting_on_sigterm():
+        with (
+            _safe_stdout(),
+            printing_messages(command),
+            _working_directory_on_path(),
+            _exiting_on_sigterm(),
+        ):
             _run(command, args[1:])
-    except BrokenPipeError:
-        # A reader such as `head` has closed the pipe. Python's last flush must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # A reader such as `head` has closed the pipe.
         sys.exit(141)
     except (InputError, TrainingError, OSError) as error:
         print(f"Error: {for_terminal(str(error), command)}", file=sys.stderr)
@@ -141,6 +147,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("command", choices=_SUMMARIES, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
     return parser
+
+
+@contextmanager
+def _safe_stdout() -> Iterator[None]:
+    """Escape characters that the console lacks, and flush while a failure can still be reported."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError as error:
+            # Python's last flush must not fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 @contextmanager

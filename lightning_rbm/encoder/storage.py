@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
 from lightning_rbm.errors import InputError, require
+from lightning_rbm.io.atomic import scratch_folder
 
 FORMAT = 1
 # Format 1 with class paths in it. Releases that cannot resolve them refuse it by its number.
@@ -35,7 +35,7 @@ def write(
     stored["sha256"] = _digest(stored, weights)
     folder.mkdir(parents=True, exist_ok=True)
     # Both files are written in full before either takes the place of an older one.
-    with TemporaryDirectory(dir=folder) as scratch:
+    with scratch_folder(folder, folder) as scratch:
         Path(scratch, WEIGHTS).write_bytes(weights)
         Path(scratch, DESCRIPTION).write_text(json.dumps(stored, indent=1), encoding="utf-8")
         for name in (WEIGHTS, DESCRIPTION):

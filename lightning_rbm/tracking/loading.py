@@ -34,7 +34,7 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
             Path(uri).is_dir(),
             f"There is no folder {uri}. A registered model is written models:/NAME/VERSION.",
         )
-        return _from_folder(Path(uri))
+        return Encoder.load(_encoder_folder(Path(uri)))
 
     # Imported here, since a folder needs no MLflow.
     from lightning_rbm.tracking.store import STORE_ERRORS, Store
@@ -42,12 +42,16 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
     store = Store(tracking_uri, create=False)
     with TemporaryDirectory() as scratch:
         try:
-            folder = store.download(uri, scratch)
+            folder = _encoder_folder(Path(store.download(uri, scratch)))
         except STORE_ERRORS as error:
-            raise InputError(without_passwords(f"{uri} cannot be loaded: {error}")) from None
-        return _from_folder(Path(folder))
+            reason = str(error).replace(scratch, "<temporary folder>")
+            raise InputError(without_passwords(f"{uri} cannot be loaded: {reason}")) from None
+        try:
+            return Encoder.load(folder)
+        except InputError as error:  # The user has never seen the downloaded copy.
+            raise InputError(str(error).replace(str(folder), without_passwords(uri))) from None
 
 
-def _from_folder(folder: Path) -> Encoder:
+def _encoder_folder(folder: Path) -> Path:
     is_mlflow_model = (folder / "MLmodel").exists()
-    return Encoder.load(folder / "artifacts" / "encoder" if is_mlflow_model else folder)
+    return folder / "artifacts" / "encoder" if is_mlflow_model else folder
