@@ -40,10 +40,17 @@ class CollapseWarning(UserWarning):
 class DataWarning(UserWarning):
     """Some data is left out, or read in a way that changes the answer. The message names it."""
 
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
 
-def warn(message: str) -> None:
-    """Give a `DataWarning`. Whatever changes an answer is one, and not only a notice."""
-    warnings.warn(message, DataWarning, stacklevel=2)
+
+def warn(message: str, example: str = "") -> None:
+    """Give a `DataWarning`. Whatever changes an answer is one, and not only a notice.
+
+    The command line shows a `message` once, though each chunk of a file brings its own `example`.
+    """
+    parts = [message, f"For example: {example}."] if example else [message]
+    warnings.warn(DataWarning(*parts), stacklevel=2)
 
 
 def require(condition: bool, message: str) -> None:

@@ -17,7 +17,8 @@ from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, TrainingError, rename_arguments, require
-from lightning_rbm.io.table import Rows
+from lightning_rbm.io.joins import is_views
+from lightning_rbm.io.table import Rows, is_frame, to_pandas
 from lightning_rbm.models import MCAE, ExpPCRBM
 from lightning_rbm.schema.fitting import keep_constant_columns
 from lightning_rbm.training.module import RBMModule
@@ -35,6 +36,7 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
         "label": "y",
     }
     encoder_: Encoder
+    n_features_in_: int
     max_epochs: int | None
     model_options: Options
     data_options: Options
@@ -65,7 +67,9 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
     def _rows(self, X: Rows, *, reset: bool = False, at_least: int = 1) -> Rows:
         if not reset:
             check_is_fitted(self)
-        if not isinstance(X, pd.DataFrame):
+        if is_views(X):
+            return X  # It has no columns of its own to check.
+        if not is_frame(X):
             X = check_array(
                 X,
                 accept_sparse="csr",
@@ -74,9 +78,12 @@ class _EncoderEstimator(TransformerMixin, BaseEstimator):
                 ensure_min_samples=at_least,
                 estimator=self,
             )
-        elif not reset and hasattr(self, "feature_names_in_"):
-            return X  # The encoder matches columns by name, in any order.
-        elif not hasattr(self, "feature_names_in_") and not reset:
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        X = to_pandas(X)
+        if not reset:
+            has_names = hasattr(self, "feature_names_in_") or not self.encoder_.schema.is_positional
+            if has_names or set(X) == set(range(self.n_features_in_)):
+                return X  # The encoder matches columns by name, in any order.
             X = X.set_axis(range(X.shape[1]), axis=1)
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
@@ -155,7 +162,7 @@ class MCAEClusterer(ClusterMixin, _EncoderEstimator):
         with self._own_argument_names():
             model = MCAE(self.n_clusters, **arguments)
             self._train(model, rows, views=self.views)
-        self.labels_ = np.full(rows.shape[0], -1)
+        self.labels_ = np.full(model.data.source.n_rows, -1)
         self.labels_[model.data.usable_rows] = model.clusters(model.data.usable_rows)
         self.n_clusters_ = len(self.encoder_.classes)
         self.profiles_ = model.profiles()
@@ -229,9 +236,10 @@ class PCRBMClassifier(ClassifierMixin, _EncoderEstimator):
         # Positions, so that `y` alone says which labels are equal and which are missing.
         codes = np.full(len(labels), np.nan)
         codes[known] = positions
+        label = pd.Series(codes, y.index if isinstance(y, pd.Series) else None)
         with self._own_argument_names():
             model = ExpPCRBM(**self._arguments(hidden_sizes=self.hidden_sizes))
-            self._train(model, rows, views=self.views, label=codes, test_fraction=0)
+            self._train(model, rows, views=self.views, label=label, test_fraction=0)
         assert self.encoder_.readout is not None
         self.encoder_.readout.classes = tuple(self.classes_.tolist())
         return self

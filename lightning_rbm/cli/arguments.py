@@ -14,7 +14,7 @@ from lightning_rbm.cli.callbacks import COMMAND_KEY
 from lightning_rbm.cli.commands import add_import_option, import_modules
 from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.errors import require
-from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, file_of, relocated
 from lightning_rbm.recipe_files import read_config, recipe_name
 from lightning_rbm.training import checkpoints
@@ -137,7 +137,11 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
         # Except in a resume, these stay unset until it is known which table the command reads.
         files = TrainingFiles(options["data"], record.get("folder", "."))
         own = files.options if command == "fit" else dict.fromkeys(files.options)
-        options["data"] = options["data"] | own | ({"label": None} if command == "predict" else {})
+        options["data"] = options["data"] | own
+        if command == "predict" and stored["encoder"]["decoder"]:
+            # A finished model needs no label. An unfinished one recognises its table by it.
+            options["data"]["label"] = None
+            files.options.pop("label", None)
     ordered = [_as_flag(options), *ordered, f"--ckpt_path={path}"]
     if command != "fit":
         # Nothing overrides a trained model's arguments. A resume refuses changes to them instead.

@@ -38,27 +38,29 @@ def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
         ("skip_lines", _line_numbers, "N|[N,...]"),
         ("decimal", str, ".|,"),
         ("sheet", str, "NAME"),
+        ("transpose", _boolean, "true|false"),
+        ("day_first", _boolean, "true|false"),
     ):
         reading.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
     options = parser.parse_args(args)
 
-    from lightning_rbm.io.header import ReadOptions
+    from lightning_rbm.io.options import ReadOptions
     from lightning_rbm.io.reader import TableReader, named_views
-    from lightning_rbm.io.selectors import one_column
+    from lightning_rbm.io.selectors import id_name
     from lightning_rbm.io.writers import check_output, write_frames
     from lightning_rbm.tracking.loading import load
 
     how = ReadOptions(**{name: getattr(options, name) for name in READ_OPTIONS})
-    reader = TableReader(options.path, None, named_views(options.views), how)
+    reader = TableReader(options.path, None, named_views(options.views), how, options.id)
     check_output(options.output, *reader.files.values())
     import_modules(options.imports)
     encoder = load(options.model)
-    reader = replace(reader, id_column=options.id or encoder.schema.id_column)
+    reader = encoder.schema.reading(reader)
 
     def encoded() -> Iterator[Any]:
         for chunk in reader.chunks():
             if options.id is not None:
-                id_column = one_column(chunk.table, options.id, "`id`")
+                id_column = id_name(chunk.table, options.id)
                 encoder.schema = replace(encoder.schema, id_column=id_column)
             try:
                 yield encoder.encode(chunk.table)

@@ -11,12 +11,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lightning_rbm.errors import notices, rename_arguments
+from lightning_rbm.errors import DataWarning, notices, rename_arguments
+from lightning_rbm.io.options import FILE_OPTIONS
 from lightning_rbm.tracking.location import without_passwords
 
 TRAINING_COMMANDS = ("fit", "validate", "test", "predict")
 # The arguments of the DataModule that say how a file is read. `encode` takes them too.
-READ_OPTIONS = ("separator", "encoding", "header", "skip_lines", "decimal", "sheet")
+READ_OPTIONS = (*FILE_OPTIONS, "day_first")
 
 _REGISTRY = ["registry.name", "registry.alias"]
 _OTHER_COMMANDS = {
@@ -90,11 +91,18 @@ def printing_messages(command: str) -> Iterator[None]:
     handler, level = _NoticePrinter(command), notices.level
     notices.addHandler(handler)
     notices.setLevel(logging.INFO)
+    shown = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        # A table read in chunks repeats a warning, each time with another example.
+        subject = str(message.args[0] if isinstance(message, DataWarning) else message)
+        if subject not in shown:
+            shown.add(subject)
+            print(f"Warning: {for_terminal(str(message), command)}", file=sys.stderr)
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"Warning: {for_terminal(str(message), command)}", file=sys.stderr
-            )
+            warnings.showwarning = show
             yield
     finally:
         notices.removeHandler(handler)

@@ -10,7 +10,7 @@ from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
-from lightning_rbm.schema.schema import View
+from lightning_rbm.schema.view import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
 

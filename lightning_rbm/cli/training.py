@@ -26,8 +26,10 @@ from lightning_rbm.cli.messages import shorten_parser_error
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, TrainingError, require
-from lightning_rbm.io.selectors import one_column
+from lightning_rbm.io.selectors import id_name
+from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, write_frames
+from lightning_rbm.schema import source
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
@@ -109,8 +111,7 @@ class TrainingCLI(LightningCLI):
         if self._arguments.training_files and self.subcommand != "fit":
             data = self._get(self.config, "data")
             for name, value in self._arguments.training_files.defaults_for(vars(data)).items():
-                if (self.subcommand, name) != ("predict", "label"):
-                    data[name] = value
+                data[name] = value
 
     def instantiate_classes(self) -> None:
         try:
@@ -176,27 +177,28 @@ class TrainingCLI(LightningCLI):
         assert checkpoint is not None
         inputs = [*self.datamodule.reader.files.values(), *(files.paths if files else [])]
         check_output(output, kwargs["ckpt_path"], *inputs)
-        source = self.datamodule.source
-        if source.is_large:
+        if self.datamodule.reader.known_cells() > source.LARGE_CELLS:
             # As in `encode`. The Trainer would copy the table to disk, and hold every result.
             self.model.on_load_checkpoint(checkpoint)
             require(
                 self.model.result is not None,
                 "For a table this large, use a fit's last checkpoint.",
             )
-            write_frames(map(self._encoder_with_id(checkpoint).encode, source.tables()), output)
+            chunks = self.model.encoder.schema.reading(self.datamodule.reader).chunks()
+            frames = (self._encoder_for(c.table, checkpoint).encode(c.table) for c in chunks)
+            write_frames(frames, output)
             return
         kwargs["return_predictions"] = True
         report = pd.concat(self.trainer.predict(**kwargs), ignore_index=True)
-        write_frames([self._encoder_with_id(checkpoint).with_ids(report, source.table)], output)
+        table = self.model.data.source.table
+        write_frames([self._encoder_for(table, checkpoint).with_ids(report, table)], output)
 
-    def _encoder_with_id(self, checkpoint: dict[str, Any]) -> Encoder:
+    def _encoder_for(self, table: Table, checkpoint: dict[str, Any]) -> Encoder:
         """The encoder, with this command's --data.id. Only the fit's own id may be absent."""
-        encoder, data = self.model.encoder, self.datamodule
+        encoder, given = self.model.encoder, self.datamodule.columns.id
         fit_id = checkpoint.get(COMMAND_KEY, {}).get("options", {}).get("data", {}).get("id")
-        if data.columns.id is not None and data.columns.id != fit_id:
-            id_column = one_column(data.source.table, data.columns.id, "--data.id")
-            encoder.schema = replace(encoder.schema, id_column=id_column)
+        if given is not None and given != fit_id:
+            encoder.schema = replace(encoder.schema, id_column=id_name(table, given))
         return encoder
 
     def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:

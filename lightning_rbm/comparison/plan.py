@@ -24,7 +24,17 @@ SCORES = {
     "clustering": ("nmi", "ari", "acc", "jaccard", "fmi"),
     "classification": ("accuracy", "macro_f1", "log_loss"),
 }
-_FIT_OPTIONS = ("categorical", "numeric", "column_types", "scaling", "batch_size")
+_FIT_OPTIONS = (
+    "categorical",
+    "numeric",
+    "dates",
+    "text",
+    "day_first",
+    "na_is_missing",
+    "column_types",
+    "scaling",
+    "batch_size",
+)
 _SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed")
 
 
@@ -180,7 +190,7 @@ class LabelledData:
         if source.labels is None:
             raise InputError(f"{subject} needs a `label` to score the methods against.")
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
-        views = source.view_columns(module.columns.ignore)
+        views = source.view_columns(module.columns.ignore, module.columns.text)
         kept = source.labels != UNLABELLED
         if complete_rows:
             for column in (column for columns in views.values() for column in columns):

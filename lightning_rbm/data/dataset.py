@@ -21,8 +21,9 @@ from lightning_rbm.data.storage import (
 from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, fits_in_chunk
 from lightning_rbm.io.table import Table
 from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor
-from lightning_rbm.schema.schema import Schema, View
+from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.targets import UNLABELLED
+from lightning_rbm.schema.view import View
 
 # Up to this many visible values, a view's categories are one-hot encoded once, not in each batch.
 _MAX_DENSE_VALUES = 2**26

@@ -1,6 +1,9 @@
 """The DataModule: one table, prepared as the model that trains on it asks."""
 
+import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,14 +17,15 @@ from lightning_rbm.data.dataset import Batch, BatchIndices, ScaledRows
 from lightning_rbm.data.loaders import read_loader
 from lightning_rbm.data.prepared import PreparedData, Provenance, Split, stratified_split
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
-from lightning_rbm.errors import InputError, notices, require, whole_number
-from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.errors import DataWarning, InputError, notices, require, warn, whole_number
+from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
 from lightning_rbm.io.selectors import Selector
 from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.schema.source import Source, read_source
 from lightning_rbm.schema.targets import UNLABELLED, Classes
+from lightning_rbm.schema.vocabulary import NA
 
 _VAL_FRACTION = 0.1
 
@@ -30,16 +34,18 @@ class RBMDataModule(LightningDataModule):
     """A table for any model of this package.
 
     Args:
-        path: A CSV, Parquet, Excel, ARFF, .npy, .npz or .mat file, sklearn:NAME or openml:ID. In
-            Python, also a data frame, a matrix, or a torch Dataset of x or (x, y).
-        label: The label column, a MATLAB variable, or {file: PATH}. In Python, also the labels
-            themselves. A clustering is scored against it, and never trained on it.
+        path: A CSV, Parquet, Excel or other file, a Parquet folder, sklearn:NAME or openml:ID. In
+            Python, also a data frame, a matrix, a mapping of these by view, or a torch Dataset.
+        label: The label column, a MATLAB variable, or {file: PATH, column: NAME}. In Python, also
+            the labels themselves. A clustering is scored against it, and never trained on it.
         views: For each view's name, its columns (names, globs and first..last ranges) or
             {file: PATH}. By default all columns make one view.
-        id: A column that is not trained on, and that encode passes through.
+        id: The column that joins the files. It is not trained on, and encode passes it through.
         ignore: Columns to leave out.
         categorical: Columns to read as categories, whatever they hold.
         numeric: Columns to read as numbers, though they look like ids.
+        dates: Columns of dates, to use as elapsed time and as cycles.
+        text: Columns of free text, each to use as a view of word and character n-grams.
         column_types: For a column's name or pattern, your own ColumnType subclass or its path.
         scaling: How numbers are scaled, for all views or by view name.
         batch_size: Rows in a batch. By default 256 with neighbourhood blocks, and otherwise 100.
@@ -54,18 +60,23 @@ class RBMDataModule(LightningDataModule):
         skip_lines: Numbers of lines to leave out of a text file, counted from 1.
         decimal: A text file's decimal mark.
         sheet: An Excel file's sheet, if several have rows.
+        transpose: Whether the files have a row for each feature, and a column for each sample.
+        day_first: Whether 03/04/2024 is in April, where the dates do not show it.
+        na_is_missing: Whether NA is a missing value, and not a category or a class.
     """
 
     def __init__(
         self,
         path: Any = None,
-        label: str | int | dict[str, str] | Sequence[Any] | None = None,
+        label: str | int | dict[str, Any] | Sequence[Any] | None = None,
         views: dict[str, Any] | None = None,
         *,
         id: str | int | None = None,
         ignore: Selector | None = None,
         categorical: Selector | None = None,
         numeric: Selector | None = None,
+        dates: Selector | None = None,
+        text: Selector | None = None,
         column_types: dict[str, Any] | None = None,
         scaling: Scaling | dict[str, Scaling] = "auto",
         batch_size: int | None = None,
@@ -78,6 +89,9 @@ class RBMDataModule(LightningDataModule):
         skip_lines: int | list[int] | None = None,
         decimal: Literal[".", ","] | None = None,
         sheet: str | None = None,
+        transpose: bool | None = None,
+        day_first: bool | None = None,
+        na_is_missing: bool | None = None,
     ) -> None:
         super().__init__()
         held_out = _VAL_FRACTION if val_fraction is None else val_fraction, test_fraction
@@ -90,9 +104,21 @@ class RBMDataModule(LightningDataModule):
             label = labels if label is None else label  # type: ignore[assignment]
         self.path = path
         self.label = label
-        self.columns = Columns(named_views(views), id, ignore, numeric, categorical, scaling)
+        self.columns = Columns(
+            named_views(views), id, ignore, numeric, categorical, scaling, dates, text
+        )
         self.column_types = column_types
-        self.read_options = ReadOptions(separator, encoding, header, skip_lines, decimal, sheet)
+        self.read_options = ReadOptions(
+            separator,
+            encoding,
+            header,
+            skip_lines,
+            decimal,
+            sheet,
+            transpose,
+            day_first,
+            na_is_missing,
+        )
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         self.val_fraction = None if val_fraction is None else float(val_fraction)
         self.test_fraction = float(test_fraction)
@@ -106,7 +132,9 @@ class RBMDataModule(LightningDataModule):
     def reader(self) -> TableReader:
         """Reads the table, whole or in chunks."""
         columns = self.columns
-        return TableReader(self.path, self.label, columns.views, self.read_options, columns.id)
+        return TableReader(
+            self.path, self.label, columns.views, self.read_options, columns.id, columns.verbatim
+        )
 
     @cached_property
     def source(self) -> Source:
@@ -146,16 +174,17 @@ class RBMDataModule(LightningDataModule):
             supervised: Whether the model is a classifier.
             target: Its classes, once it has a read-out.
         """
-        everyone = np.arange(self.source.n_rows)
-        if self.source.fingerprint == trained_on["fingerprint"]:
+        source = self._read_for(schema, trained_on, target)
+        everyone = np.arange(source.n_rows)
+        if source.fingerprint == trained_on["fingerprint"]:
             split = self._split(trained_on, stratified=supervised)
         else:
             split = Split(everyone[:0], everyone, everyone)
-            if target and self.source.labels is not None:
+            if target and source.labels is not None:
                 notices.info(
                     "This is not the table of the fit, so all its labelled rows are scored."
                 )
-        self._prepared = self._scale(schema, split, trained_on, target)
+        self._prepared = _scale(source, schema, split, trained_on, target)
         self._needs, self.samplers = None, {}
         return self._prepared
 
@@ -179,7 +208,7 @@ class RBMDataModule(LightningDataModule):
     def predict_dataloader(self) -> DataLoader[Batch]:
         """All rows, in order."""
         require_a_view(self.prepared.rows.present.any(0).numpy())
-        return self._in_order(np.arange(self.source.n_rows))
+        return self._in_order(np.arange(len(self.prepared.rows)))
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -216,7 +245,7 @@ class RBMDataModule(LightningDataModule):
                 usual,
                 column_types=self.column_types,
             )
-        data = self._scale(schema, split, provenance, None)
+        data = _scale(self.source, schema, split, provenance, None)
         n_rows = len(data.split.train)
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
@@ -228,21 +257,16 @@ class RBMDataModule(LightningDataModule):
         codes = np.zeros(self.source.n_rows, np.int8) if labels is None else labels
         return stratified_split(codes, plan["val_fraction"], plan["test_fraction"], plan["seed"])
 
-    def _scale(
-        self, schema: Schema, split: Split, provenance: Provenance, target: Classes | None
-    ) -> PreparedData:
-        source, codes = self.source, self.source.labels
-        if target and source.target:  # A trained model numbers the classes in its own way.
-            codes = np.append(target.encode(source.target.classes), UNLABELLED)[codes]
-        if source.is_large:
-            rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
-        else:
-            rows = ScaledRows.in_memory(schema, source.table, codes)
-        usable = rows.present.any(0).numpy()
-        if not usable.all():
-            notices.info("Left out, having no value in any view: %d rows.", (~usable).sum())
-            split = Split(*(part[usable[part]] for part in split))
-        return PreparedData(source, rows, target or source.target, split, provenance)
+    def _read_for(self, schema: Schema, trained_on: Provenance, target: Classes | None) -> Source:
+        """The table of the fit is read as it was then, and any other as the model has learnt."""
+        with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            if self.source.fingerprint == trained_on["fingerprint"]:
+                return self.source
+        reader = schema.reading(self.reader)
+        if reader.options.na_is_missing is None:
+            is_missing = target is None or NA not in target.classes
+            reader = replace(reader, options=replace(reader.options, na_is_missing=is_missing))
+        return read_source(reader)
 
     def _in_order(self, rows: np.ndarray) -> DataLoader[Batch]:
         chunks = self.prepared.rows.chunks(rows)
@@ -258,6 +282,23 @@ class RBMDataModule(LightningDataModule):
             collate_fn=_unchanged,
             generator=Generator(),
         )
+
+
+def _scale(
+    source: Source, schema: Schema, split: Split, provenance: Provenance, target: Classes | None
+) -> PreparedData:
+    codes = source.labels
+    if target and source.target:  # A trained model numbers the classes in its own way.
+        codes = np.append(target.encode(source.target.classes), UNLABELLED)[codes]
+    if source.is_large:
+        rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
+    else:
+        rows = ScaledRows.in_memory(schema, source.table, codes)
+    usable = rows.present.any(0).numpy()
+    if not usable.all():
+        warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")
+        split = Split(*(part[usable[part]] for part in split))
+    return PreparedData(source, rows, target or source.target, split, provenance)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -14,7 +14,7 @@ from torch import Tensor
 from lightning_rbm.errors import InputError
 from lightning_rbm.io.matrices import Matrix, chunks, dense
 from lightning_rbm.schema.scaler import Scaler, SparseValues
-from lightning_rbm.schema.schema import View
+from lightning_rbm.schema.view import View
 
 # A scratch file is read in pages of this many bytes, of which so many are in use at a time.
 PAGE_BYTES = 2**21

@@ -16,8 +16,9 @@ from lightning_rbm.encoder import storage
 from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import require, require_choice
+from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import chunks
-from lightning_rbm.io.table import Rows, Table, as_table
+from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import require_a_view
@@ -31,7 +32,8 @@ class Encoder(Network):
 
     Its methods take raw rows, as in the training file: a data frame, an array, a sparse matrix, a
     list of rows, or a mapping from view names to these. Columns are matched by name, values may be
-    missing, and a row's result never depends on the other rows.
+    missing, and a row's result never depends on the other rows. A mapping's frames are joined on
+    the model's id column, or else on their index, and it may leave views out.
 
     Args:
         schema: The fitted columns and views.
@@ -88,9 +90,9 @@ class Encoder(Network):
         Args:
             rows: Raw rows. The result has a data frame's index.
         """
-        table = as_table(rows)
+        table = joined(rows, self.schema.id_column)
         frames = [self.to_frame(self.activations(*self.scale(x))) for x in self._inputs(table)]
-        return _indexed_like(rows, self.with_ids(pd.concat(frames, ignore_index=True), table))
+        return _indexed(self.with_ids(pd.concat(frames, ignore_index=True), table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
         """Encode and decode each row, and return the model's columns in their original units.
@@ -98,16 +100,18 @@ class Encoder(Network):
         Args:
             rows: Raw rows. A view that a row lacks is decoded from its other views.
         """
-        features = self._map(rows, self._generative.reconstruct)
-        return _indexed_like(rows, self.schema.decode(features))
+        table = joined(rows, self.schema.id_column)
+        return _indexed(self.schema.decode(self._map(table, self._generative.reconstruct)), table)
 
     def impute(self, rows: Rows) -> pd.DataFrame:
-        """Return the model's columns with every missing value filled, whole views included.
+        """Return the rows with every missing value of the model's columns filled, views included.
 
         Args:
-            rows: Raw rows. The values that they have are kept.
+            rows: Raw rows. Their known cells, and the columns that the model does not read, are
+                kept. Free text is not filled.
         """
-        return _indexed_like(rows, self.schema.decode(self._map(rows, self._generative.impute)))
+        table = joined(rows, self.schema.id_column)
+        return _indexed(self.schema.fill(table, self._map(table, self._generative.impute)), table)
 
     @torch.no_grad()
     def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
@@ -165,9 +169,9 @@ class Encoder(Network):
             folder: Where to write. It is created if need be, and an encoder in it is replaced.
         """
         description, tensors = self.describe(), self.state_dict()
-        if custom := bool(self.custom_classes):
+        if self.custom_classes:
             self.restore(description, tensors)  # A class that cannot be loaded should fail now.
-        storage.write(Path(folder), description, tensors, custom=custom)
+        storage.write(Path(folder), description, tensors)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -189,8 +193,10 @@ class Encoder(Network):
 
     def with_ids(self, frame: pd.DataFrame, table: Table) -> pd.DataFrame:
         """Insert the id column of `table`, if it has one, at the front of `frame`."""
-        if found := self.schema.id_column and table.find(self.schema.id_column):
-            frame.insert(0, self.schema.id_column, table.as_given(found), allow_duplicates=True)
+        name = self.schema.id_column
+        if name and (copies := table.ids or list(filter(None, [table.find(name)]))):
+            require_exact(ids := table.merged(copies), f"The id {name!r}")
+            frame.insert(0, name, ids, allow_duplicates=True)
         return frame
 
     @cached_property
@@ -207,7 +213,7 @@ class Encoder(Network):
     def _inputs(self, rows: Rows) -> Iterator[Tensor]:
         """The input tensor, in chunks of rows."""
         width = max(_READOUT_WIDTH, self.schema.width)
-        for table in _tables(rows):
+        for table in _tables(rows, self.schema.id_column):
             views = self.schema.encode(table).values()
             for chunk in chunks(len(table), width):
                 inputs = torch.cat([input_tensor(view[chunk]) for view in views], 1)
@@ -216,14 +222,14 @@ class Encoder(Network):
                 yield inputs
 
 
-def _tables(rows: Rows) -> Iterator[Table]:
+def _tables(rows: Rows, id_column: str | None) -> Iterator[Table]:
     """An array comes in chunks, since it may be mapped from a file larger than memory."""
     if not isinstance(rows, np.ndarray) or rows.ndim != 2:
-        yield as_table(rows)
+        yield joined(rows, id_column)
         return
     for chunk in chunks(*rows.shape):
         yield replace(as_table(rows[chunk]), row_numbers=range(len(rows))[chunk])
 
 
-def _indexed_like(rows: Rows, frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame
+def _indexed(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
+    return frame if table.index is None else frame.set_axis(table.index)

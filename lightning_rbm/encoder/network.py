@@ -24,7 +24,8 @@ from lightning_rbm.nn.units import (
 )
 from lightning_rbm.readouts import READOUTS, Decoder, Readout
 from lightning_rbm.schema.scaler import Scaler
-from lightning_rbm.schema.schema import Schema, View
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.view import View
 
 # A layer's width: a number, or that of the view's visible layer.
 Width = int | Literal["input"]

@@ -5,17 +5,24 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
+import pandas as pd
 import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.io.values import as_number
-from lightning_rbm.schema.column_types import Category
+from lightning_rbm.errors import listing, require
+from lightning_rbm.io.values import EXACT_BELOW, as_number
+from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.text import Text
+
+_FLAG_WORDS = ("yes", "no", "y", "n", "true", "false", "1", "0", "1.0", "0.0")
 
 
 def to_onnx(encoder: Encoder) -> onnx.ModelProto:
@@ -25,11 +32,18 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
     columns. A missing value is NaN or empty text. Its outputs are `codes` and, if there is a
     read-out, `probabilities` and `prediction`. The metadata lists each input's columns, in order,
     and the classes. The code of a custom column type is not exported: `numbers` takes its features.
+    It takes amounts as plain numbers. A model with dates or free text is refused.
 
     Args:
         encoder: The trained model.
     """
     schema = encoder.schema
+    parsed = [k.name for view in schema.views for k in view.custom if isinstance(k, Date | Text)]
+    require(
+        not parsed,
+        f"ONNX cannot parse dates or free text, which the model reads in {listing(parsed)}. Use "
+        "the registered model, or fit one without those columns.",
+    )
     outputs = ["codes", "probabilities"][: 1 + (encoder.readout is not None)]
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
@@ -115,13 +129,15 @@ def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, list]:
 
 def _spellings(column: Category) -> dict[str, int]:
     """ONNX compares text exactly, so the usual spellings of each category are listed."""
-    spellings: dict[str, int] = {}
+    words = (form for word in _FLAG_WORDS for form in (word, word.title(), word.upper()))
+    flags: dict[str, Any] = {word: column.position(word) for word in words}
+    spellings = {word: int(found) for word, found in flags.items() if pd.notna(found)}
     for position, word in enumerate(column.categories):
         forms = [word.lower(), word.upper(), word.title(), word.capitalize(), word]
-        if np.isfinite(number := as_number(word)):
+        if abs(number := as_number(word)) < EXACT_BELOW:
             forms += [repr(number), f"{number:.15g}"]
         spellings |= dict.fromkeys(forms, position)
-    return spellings
+    return spellings | {word: position for position, word in enumerate(column.categories)}
 
 
 def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray) -> None:

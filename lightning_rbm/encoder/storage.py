@@ -12,26 +12,22 @@ from torch import Tensor
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.atomic import scratch_folder
 
-FORMAT = 1
-# Format 1 with class paths in it. Releases that cannot resolve them refuse it by its number.
-CUSTOM_FORMAT = 2
+# Format 2 added the decimal marks, more column types, and the paths of a user's classes.
+FORMAT = 2
 DESCRIPTION = "encoder.json"
 WEIGHTS = "weights.safetensors"
 
 
-def write(
-    folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor], *, custom: bool
-) -> None:
+def write(folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     """Write an encoder's two files, with a checksum of both.
 
     Args:
         folder: Where to write.
         description: All but the tensors, as values that JSON can store.
         tensors: The state dict.
-        custom: Whether the description names a user's class.
     """
     weights = safetensors.torch.save({name: t.cpu().clone() for name, t in tensors.items()})
-    stored = {"format": CUSTOM_FORMAT if custom else FORMAT, **description}
+    stored = {"format": FORMAT, **description}
     stored["sha256"] = _digest(stored, weights)
     folder.mkdir(parents=True, exist_ok=True)
     # Both files are written in full before either takes the place of an older one.
@@ -49,7 +45,7 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     damaged = f"The encoder in {folder} is cut short or altered. Copy it again from its source."
     try:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
-        require_known_format(stored["format"], CUSTOM_FORMAT, f"The encoder in {folder}")
+        require_known_format(stored["format"], FORMAT, f"The encoder in {folder}")
         digest = stored.pop("sha256")
     except InputError:
         raise

@@ -1,19 +1,27 @@
-"""Reading CSV and other delimited text: its separator and decimal mark."""
+"""Reading CSV and other delimited text: its separator, and its rows in chunks."""
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 
 import clevercsv
 import pandas as pd
-from pandas.api.types import is_float_dtype, is_numeric_dtype
 
 from lightning_rbm.errors import InputError, require
-from lightning_rbm.io.header import HEAD_LINES, ReadOptions, check_last_row, find_header
-from lightning_rbm.io.table import require_width
+from lightning_rbm.io.decimals import NumberReader
+from lightning_rbm.io.header import (
+    HEAD_LINES,
+    check_last_row,
+    find_header,
+    has_row_names,
+    table_start,
+)
+from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.io.table import MARKS, require_width
 from lightning_rbm.io.text import MAX_LINE_LENGTH
 
 _CHUNK_CHARACTERS = 2**22
@@ -23,15 +31,8 @@ _SEPARATOR_SAMPLE = 30_000
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-
-# For each decimal mark, the patterns of a thousands separator and of a number.
-_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-_THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
-_NUMBER = {
-    mark: "[-+\N{MINUS SIGN}]?"
-    rf"(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d+)(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?"
-    for mark, thousands in _THOUSANDS.items()
-}
+# The header that R's write.table gives by default.
+_QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+\s*')
 
 
 def parse_delimited(
@@ -49,6 +50,10 @@ def parse_delimited(
         chunked: Whether to yield several frames of bounded size instead of one.
     """
     lines, separator = _lines_and_separator(text, options)
+    if options.header is not False:
+        lines = _with_header_for_row_names(lines, separator)
+    if options.transpose:
+        lines = _transposed(lines, separator)
     consumed: list[str] = []
     head = list(islice(_records(lines, separator, consumed), HEAD_LINES))
     header = find_header(head, options)
@@ -57,7 +62,7 @@ def parse_delimited(
     list(islice(_records(lines, separator, consumed), header.n_lines))
 
     chunks = _line_chunks(lines, separator) if chunked else [list(lines)]
-    as_text, decimal = header.positions(verbatim), options.decimal
+    numbers = NumberReader(options, separator, header.positions(verbatim), head[header.n_lines :])
     n_lines, n_rows, width = len(consumed), 0, 1
     for chunk, following in pairwise(chain(chunks, [[]])):
         if _last_nonempty(following, separator) < 0:
@@ -69,16 +74,9 @@ def parse_delimited(
                 check_last_row(row, n_lines + last, above, options)
         body = "".join(chunk).encode()
         require(b"\0" not in body, "there are NUL characters among the rows.")
-        read = partial(_read_csv, body, separator, header.width, n_rows)
-        frame = read(dict.fromkeys(as_text, str))
-        if not decimal and (decimal := _detect_decimal(frame, as_text)) == ",":
-            require(n_rows == 0, f"decimal commas begin only after row {n_rows:,}. Set `decimal`.")
-        if decimal:
-            strings = read(str)
-            if decimal == "," and not options.decimal:
-                _refuse_points(strings.loc[:, list(map(is_float_dtype, frame.dtypes))], separator)
-            frame = _normalize_numbers(strings, decimal, as_text)
-        frame = header.apply(frame, n_rows, width)
+        parse = partial(_read_csv, body, separator, header.width, n_rows)
+        frame = header.apply(numbers.read(parse, body, n_rows), n_rows, width)
+        frame.attrs[MARKS] = {separator: numbers.mark} if numbers.mark else {}
         n_lines, n_rows, width = n_lines + len(chunk), n_rows + len(frame), frame.shape[1]
         yield frame
 
@@ -100,6 +98,8 @@ def _lines_and_separator(text: Iterable[str], options: ReadOptions) -> tuple[Ite
 
 def _detect_separator(lines: list[str]) -> str:
     sample = [line for line in lines if line.strip()]
+    if sample and _QUOTED_WORDS.fullmatch(sample[0]):
+        return " "
     while len(sample) > 8 and sum(map(len, sample)) > _SEPARATOR_SAMPLE:
         sample = sample[: len(sample) // 2]
     dialect = clevercsv.Detector().detect("".join(sample), _SEPARATORS, method="consistency")
@@ -109,6 +109,29 @@ def _detect_separator(lines: list[str]) -> str:
     if not dialect.delimiter and len(spaced) > len(sample) / 2:
         raise InputError("the columns seem to be aligned with spaces. Give `separator='space'`.")
     return dialect.delimiter or ","
+
+
+def _with_header_for_row_names(lines: Iterator[str], separator: str) -> Iterator[str]:
+    """Add the empty first cell that R's write.csv has in its header, and write.table leaves out."""
+    consumed: list[str] = []
+    head = list(islice(_records(lines, separator, consumed), HEAD_LINES))
+    is_quoted = all(line.startswith('"') for line in consumed[:2])
+    # Unquoted, the shape is as likely a short title's, or that of a comma in every row's text.
+    is_plausible = is_quoted or (separator != "," and len(head[0]) > 2)
+    if head and head[0] and is_plausible and has_row_names(head):
+        consumed[0] = f'""{separator}{consumed[0]}'
+    return chain(consumed, lines)
+
+
+def _transposed(lines: Iterator[str], separator: str) -> Iterator[str]:
+    rows = [[cell.strip() for cell in row] for row in _records(lines, separator, [])]
+    rows = list(filter(any, rows[table_start(rows[:HEAD_LINES]) :]))
+    require_width(len(rows))
+    text = io.StringIO()
+    # Between spaces, an empty cell is lost unless it is quoted.
+    writer = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    writer.writerows(filter(any, zip_longest(*rows, fillvalue="")))
+    return io.StringIO(text.getvalue())
 
 
 def _records(lines: Iterable[str], separator: str, consumed: list[str]) -> Iterator[list[str]]:
@@ -163,59 +186,3 @@ def _read_csv(body: bytes, separator: str, width: int, offset: int, dtype: objec
         if not offset:
             raise
         raise ValueError(f"counting from row {offset + 1:,}: {error}") from error
-
-
-def _is_number(cells: pd.Series, decimal: str) -> pd.Series:
-    return cells.str.fullmatch(_NUMBER[decimal]).fillna(False).astype(bool)
-
-
-def _text_columns(frame: pd.DataFrame, verbatim: list[int]) -> Iterator[tuple[int, pd.Series]]:
-    for position, column in frame.items():
-        if position not in verbatim and not is_numeric_dtype(column):
-            yield position, column.astype("string").str.strip()
-
-
-def _detect_decimal(frame: pd.DataFrame, verbatim: list[int]) -> str | None:
-    """The decimal mark under which columns of text are numbers. None if there are no such."""
-    candidates = []
-    for _, cells in _text_columns(frame, verbatim):
-        numbers = cells[cells.str.fullmatch("|".join(_NUMBER.values()), na=False)]
-        if len(numbers) > cells.count() / 2 and numbers.str.contains(_THOUSANDS["."]).any():
-            candidates.append(numbers)
-    if not candidates:
-        return None
-    cells = pd.concat(candidates)
-    with_point, with_comma = (_is_number(cells, mark).sum() for mark in ".,")
-    if with_point == with_comma and len(ambiguous := cells[cells.str.contains(",")]):
-        raise InputError(
-            f"{ambiguous.iloc[0]!r} may have a decimal comma or a comma between thousands. Give "
-            "`decimal=','` for the first, or `decimal='.'` for the second."
-        )
-    return "," if with_comma > with_point else "."
-
-
-def _refuse_points(floats: pd.DataFrame, separator: str) -> None:
-    """Refuse decimal points in these columns' text, which reading decimal commas would drop."""
-    for _, column in floats.items():
-        dotted = column[column.str.contains(".", regex=False, na=False)].str.strip()
-        # A comma-separated file is unlikely to group thousands with points.
-        points = dotted if separator == "," else dotted[~_is_number(dotted, ",")]
-        if len(points):
-            raise InputError(
-                f"some columns seem to have decimal commas, but {points.iloc[0]!r} has a point. "
-                "Give `decimal='.'` to read the cells with commas as text, or `decimal=','` to "
-                "read them as numbers."
-            )
-
-
-def _normalize_numbers(strings: pd.DataFrame, decimal: str, verbatim: list[int]) -> pd.DataFrame:
-    """Rewrite the numbers in a frame of text as Python spells them."""
-    frame, other = strings.copy(), "," if decimal == "." else "."
-    for position, cells in _text_columns(strings, verbatim):
-        plain = cells.str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
-        is_number = _is_number(cells, decimal)
-        # In a column that also holds 0.167, the point in 3.261 does not separate thousands.
-        if _is_number(cells[~is_number], other).any():
-            is_number &= ~_is_number(cells, other)
-        frame.isetitem(position, cells.mask(is_number, plain))
-    return frame

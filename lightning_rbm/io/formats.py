@@ -21,12 +21,12 @@ from lightning_rbm.errors import InputError, listing, notices, require, require_
 from lightning_rbm.io.arrow import parquet_shape, read_feather, read_parquet
 from lightning_rbm.io.delimited import parse_delimited
 from lightning_rbm.io.h5ad import read_h5ad
-from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.matlab import read_mat
 from lightning_rbm.io.matrices import CHUNK_VALUES, Matrix, chunks
+from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.records import read_arff, read_json_lines
 from lightning_rbm.io.statistical import read_statistical
-from lightning_rbm.io.table import Rows, require_length, require_width
+from lightning_rbm.io.table import MARKS, Rows, require_length, require_width, transposed
 from lightning_rbm.io.text import open_maybe_gzip, text_lines
 
 # The limit on a file that is read whole. Parquet and .npy files are read in chunks past it.
@@ -62,6 +62,15 @@ def read_rows(
             Of an .h5ad file's annotations, only those named here are read.
         chunked: Whether to yield chunks of bounded size, where the format allows, instead of one.
     """
+    for rows in _read_rows(path, options, verbatim, chunked and not options.transpose):
+        # Text is transposed before it is parsed, since a column's cells are parsed together.
+        is_text = isinstance(rows, pd.DataFrame) and MARKS in rows.attrs
+        yield transposed(rows) if options.transpose and not is_text else rows
+
+
+def _read_rows(
+    path: str, options: ReadOptions, verbatim: Collection[str] | None, chunked: bool
+) -> Iterator[Rows]:
     if path.startswith(DATASET_PREFIXES):
         yield _load_dataset(*path.split(":", 1))
         return
@@ -84,8 +93,7 @@ def read_rows(
                 require_length(matrix.shape[0])
                 yield matrix.tocsr()
             case ".xlsx" | ".xlsm":
-                text = io.StringIO(_sheet_as_csv(file, options.sheet), newline=None)
-                yield from parse_delimited(text, replace(options, separator=","), verbatim)
+                yield _read_sheet(file, options, verbatim)
             case ".arff":
                 _check_text_size(file)
                 yield read_arff(text_lines(file, options.encoding))
@@ -193,8 +201,18 @@ def _read_npy(file: Path, chunked: bool) -> Iterator[Rows]:
         yield pd.DataFrame(chunk) if chunk.ndim == 1 else chunk
 
 
-def _sheet_as_csv(file: Path, sheet: str | None) -> str:
-    """The sheet as CSV, so that titles, empty rows and numbers typed as text are handled once."""
+def _read_sheet(file: Path, options: ReadOptions, verbatim: Collection[str] | None) -> pd.DataFrame:
+    """Read as CSV, so that titles, empty rows and numbers typed as text are handled once."""
+    cells = _sheet_cells(file, options.sheet)
+    if options.decimal == ",":  # That describes the numbers typed as text. The others must follow.
+        cells = cells.map(lambda c: str(c).replace(".", ",") if isinstance(c, float) else c)
+    text = io.StringIO(cells.to_csv(index=False, header=False), newline=None)
+    (frame,) = parse_delimited(text, replace(options, separator=",", fitted_marks={}), verbatim)
+    frame.attrs[MARKS] = {}  # A sheet tells nothing about the marks of CSV files.
+    return frame
+
+
+def _sheet_cells(file: Path, sheet: str | None) -> pd.DataFrame:
     _check_unpacked_size(file)
     sheets = pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
     # A sheet of notes is small beside the table.
@@ -206,7 +224,7 @@ def _sheet_as_csv(file: Path, sheet: str | None) -> str:
         if len(sheets) > 1:
             notices.info("Reading the sheet %r. For another, set `sheet`.", sheet)
     require_choice("`sheet`", sheet, list(sheets))
-    return sheets[sheet].to_csv(index=False, header=False)
+    return sheets[sheet]
 
 
 def _load_dataset(library: str, name: str) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.values import as_number, is_missing, normalize_text
 
 # The separator and the header are detected from this many lines at the top of a file.
@@ -18,27 +19,6 @@ HEAD_LINES = 200
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 
 Cells = Sequence[str]
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The arguments of `RBMDataModule` that say how to read a file. None means to detect it."""
-
-    separator: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    skip_lines: int | Collection[int] | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-
-    def __post_init__(self) -> None:
-        require(self.decimal in (None, ".", ","), "`decimal` must be '.' or ','.")
-
-    @property
-    def skipped(self) -> frozenset[int]:
-        """The numbers of the lines to leave out."""
-        lines = self.skip_lines
-        return frozenset([lines] if isinstance(lines, int) else lines or [])
 
 
 @dataclass(frozen=True)
@@ -54,7 +34,8 @@ class Header:
         if columns is None:
             return list(range(self.width))
         names = [normalize_text(name) for name in self.names or []]
-        found = [index for index, name in enumerate(names) if name in map(normalize_text, columns)]
+        wanted = set(map(normalize_text, columns))
+        found = [index for index, name in enumerate(names) if name in wanted]
         return found + [int(c) - 1 for c in columns if c.isdecimal() and c not in names]
 
     def apply(self, frame: pd.DataFrame, offset: int, min_width: int) -> pd.DataFrame:
@@ -82,14 +63,7 @@ class Header:
 def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
     """Find the header among the `head` rows, below any titles, or ask for one of the `options`."""
     rows = [[cell.strip() for cell in row] for row in head]
-    filled = [row for row in rows if any(row)]
-    require(bool(filled), "the file is empty.")
-    lengths = Counter(len(row) for row in filled)
-    usual = max(lengths, key=lambda length: (lengths[length], length))
-    used = sum(any(column) for column in zip_longest(*filled[1:] or filled, fillvalue=""))
-    start = next(
-        (i for i, row in enumerate(rows) if any(row) and not _is_title(row, min(usual, used))), 0
-    )
+    start = table_start(rows)
     width = max(len(row) for row in rows[start:])
     if options.header is False:
         # A nearly empty row may then be data, so only one that starts with text is a title.
@@ -111,6 +85,30 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
             f"name the columns, for example with `skip_lines={line}`."
         )
     return Header(names, start + 1, width)
+
+
+def table_start(rows: Sequence[Cells]) -> int:
+    """Return the position of the first of the `rows` that is neither empty nor a title."""
+    filled = [row for row in rows if any(row)]
+    require(bool(filled), "the file is empty.")
+    lengths = Counter(len(row) for row in filled)
+    usual = max(lengths, key=lambda length: (lengths[length], length))
+    used = sum(any(column) for column in zip_longest(*filled[1:] or filled, fillvalue=""))
+    return next(
+        (i for i, row in enumerate(rows) if any(row) and not _is_title(row, min(usual, used))), 0
+    )
+
+
+def has_row_names(head: Sequence[Cells]) -> bool:
+    """Whether each row starts with a name that has no cell in the header, as R writes tables."""
+    header, *body = [row for row in head if any(row)] or [[]]
+    if not all(header) or {len(row) for row in body} != {len(header) + 1}:
+        return False
+    columns = list(zip(*body, strict=True))
+    # A separator at the end of each row, or a title above the header, has the same shape.
+    return (
+        len(set(columns[0])) == len(body) and any(columns[-1]) and not _has_second_header(columns)
+    )
 
 
 def check_last_row(row: Cells, index: int, above: Sequence[Cells], options: ReadOptions) -> None:

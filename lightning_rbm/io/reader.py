@@ -1,8 +1,9 @@
 """`TableReader`: reads a table's rows, views and labels together, whole or in chunks."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,16 +12,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from lightning_rbm.errors import InputError, require
-from lightning_rbm.io import formats
-from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.errors import InputError, listing, require, require_choice
+from lightning_rbm.io import formats, joins
+from lightning_rbm.io.joins import PATH
+from lightning_rbm.io.matching import LABEL, are_in_one_order
+from lightning_rbm.io.options import FILE_OPTIONS, ReadOptions
 from lightning_rbm.io.selectors import one_column
-from lightning_rbm.io.table import MAX_VIEWS, Rows, Table, as_table, join_views
+from lightning_rbm.io.table import Rows, Table, as_table, is_frame, transposed
 
 MAX_CELLS_BESIDE_SPARSE = 200_000_000
 
-# Keys for the main file and the label file, beside the views' names.
-_PATH, _LABEL = "`path`", "`label`"
+
+class _UnequalLengthsError(InputError):
+    """Files that are read side by side end far apart."""
 
 
 class Chunk(NamedTuple):
@@ -39,8 +43,9 @@ class TableReader:
         path: A file, sklearn:NAME, openml:ID, rows in memory, or None if every view has a file.
         label: A column, a MATLAB variable, `{file: PATH}`, or the labels themselves.
         views: For each view's name, a column selector or `{file: PATH}`.
-        options: How to read text files and spreadsheets.
-        id_column: The id column's name or position. Like the label, it keeps its spelling.
+        options: How to read the files. Beside `file`, a mapping may have its own.
+        id_column: The name or position of the column that joins the files.
+        verbatim: Columns of a text file that keep their spelling, as the id and the label do.
     """
 
     path: Rows
@@ -48,30 +53,32 @@ class TableReader:
     views: Mapping[str, Any] = field(default_factory=dict)
     options: ReadOptions = field(default_factory=ReadOptions)
     id_column: str | int | None = None
+    verbatim: Collection[str] = ()
 
     @property
     def files(self) -> dict[str, str]:
         """Every file that is read, keyed by the view or the argument that names it."""
         files = {view: file_of(option) for view, option in self.views.items()}
-        files[_LABEL] = None if self._label_name else file_of(self.label)
-        files[_PATH] = str(self.path) if isinstance(self.path, str | os.PathLike) else None
+        files[LABEL] = None if self._label_name else file_of(self.label)
+        files[PATH] = str(self.path) if isinstance(self.path, str | os.PathLike) else None
         return {name: file for name, file in files.items() if file is not None}
 
     @property
     def name(self) -> str:
         """What messages call the table."""
-        view_files = [file for name, file in self.files.items() if name != _LABEL]
-        return self.files.get(_PATH) or ", ".join(view_files) or "rows in memory"
+        view_files = [file for name, file in self.files.items() if name != LABEL]
+        return self.files.get(PATH) or ", ".join(view_files) or "rows in memory"
 
     @property
     def given_labels(self) -> Any:
         """The labels, if `label` holds them instead of naming a column or a file."""
-        return None if isinstance(self.label, str | int | Mapping) else self.label
+        is_named = isinstance(self.label, str | int | Mapping)
+        return None if is_named or self._has_label_frame else self.label
 
     def known_cells(self) -> int:
         """Count the cells that can be read in chunks, as far as that is known without reading."""
         in_files = sum(map(formats.known_cells, self.files.values()))
-        if ".npz" not in self._suffixes and not sparse.issparse(self.path):
+        if not {".npz", ".h5ad"} & self._suffixes and not sparse.issparse(self.path):
             return in_files + (self.path.size if self._is_array else 0)
         # Read in chunks, the sparse view would be stored dense.
         require(
@@ -85,22 +92,52 @@ class TableReader:
         """Yield every row in order: in chunks of bounded size or, if `whole`, in one."""
         has_rows = self.path is not None or any(map(file_of, self.views.values()))
         require(has_rows, "Name the table to read with `path`.")
-        label_name, files, rows, labels = self._label_name, self.files, self.path, None
-        verbatim = [str(column) for column in (label_name, self.id_column) if column is not None]
-        if files.get(_PATH, "").lower().endswith(".mat"):
-            rows, labels = formats.read_matlab(files.pop(_PATH), label_name)
-            label_name = None
         # Rows in memory come in one chunk, unless they are an array, which may be memory-mapped.
-        chunked = not whole and (_PATH in files or rows is None or self._is_array)
+        in_memory = self.path is not None and PATH not in self.files and not self._is_array
+        chunked = not (whole or in_memory or self._is_matlab) and self._can_join_in_chunks
+        n_rows = 0
+        for tables, labels in self._tables(chunked):
+            table, label_table = joins.join(tables, self._id, n_rows)
+            if label_table is not None:
+                labels = self._labels_in(label_table)
+            if len(table):
+                table = replace(table, row_numbers=range(n_rows, n_rows + len(table)))
+                n_rows += len(table)
+                yield self._with_labels(table, labels)
+        require(n_rows > 0, f"There are no rows in {self.name}.")
+
+    @cached_property
+    def _can_join_in_chunks(self) -> bool:
+        """Files whose ids are in different orders are read whole."""
+        if self._has_label_frame:
+            return False
+        if self._id is None or len(self.files) < 2:
+            return True
+        try:
+            for tables, _ in self._tables(chunked=True):
+                _, ids = joins.find_ids(tables, self._id)
+                if len(ids) < 2 or not are_in_one_order(ids):
+                    return len(ids) < 2
+        except _UnequalLengthsError:
+            return False
+        return True
+
+    def _tables(self, chunked: bool) -> Iterator[tuple[dict[str, Table], pd.Series | None]]:
+        """The same rows of each file, and a MATLAB file's labels."""
+        files, rows, labels = self.files, self.path, None
+        if self._is_matlab:
+            rows, labels = formats.read_matlab(files.pop(PATH), self._label_name)
+        if PATH not in files and rows is not None and self.options.transpose:
+            is_views = joins.is_views(rows)
+            rows = {v: transposed(p) for v, p in rows.items()} if is_views else transposed(rows)
 
         def open_files() -> dict[str, Iterable[Rows]]:
             streams: dict[str, Iterable[Rows]] = {}
-            for name, file in files.items():
-                as_text = None if name == _LABEL else verbatim
-                stream = formats.read_rows(file, self.options, as_text, chunked)
-                streams[name] = stream if chunked else list(stream)
+            for key, file in files.items():
+                stream = formats.read_rows(file, self._options(key), self._verbatim(key), chunked)
+                streams[key] = stream if chunked else list(stream)
             if chunked and self._is_array:
-                streams[_PATH] = formats.array_chunks(rows)
+                streams[PATH] = formats.array_chunks(rows)
             return streams
 
         # A row that is empty in only some files holds missing values, unless the files' lengths
@@ -108,21 +145,37 @@ class TableReader:
         streams = open_files()
         has_text = not self._suffixes <= set(formats.SIZED_FORMATS)
         if has_text and len(streams) > 1 and not _are_aligned(open_files() if chunked else streams):
-            streams = {name: map(_drop_blank_lines, stream) for name, stream in streams.items()}
+            streams = {key: map(_drop_blank_lines, stream) for key, stream in streams.items()}
 
-        n_rows = 0
         for parts in map(_drop_empty_rows, _zip_chunks(streams)):
-            if _LABEL in parts:
-                labels = _only_column(parts.pop(_LABEL), files[_LABEL])
-            main = parts.pop(_PATH, rows)
-            table = None if main is None else as_table(main)
-            if parts or table is None:
-                table = join_views({view: as_table(p) for view, p in parts.items()}, table, n_rows)
-            if len(table):
-                table = replace(table, row_numbers=range(n_rows, n_rows + len(table)))
-                n_rows += len(table)
-                yield self._with_labels(table, label_name, labels)
-        require(n_rows > 0, f"There are no rows in {self.name}.")
+            main = parts.pop(PATH, rows)
+            tables = joins.tables_of(main, self._id) if joins.is_views(main) else {}
+            tables |= {} if tables or main is None else {PATH: as_table(main)}
+            parts |= {LABEL: self.label} if self._has_label_frame else {}
+            tables |= {key: as_table(part) for key, part in parts.items()}
+            yield {key: replace(t, options=self._options(key)) for key, t in tables.items()}, labels
+
+    def _options(self, key: str) -> ReadOptions:
+        option = self.label if key == LABEL else self.views.get(key)
+        own = option if isinstance(option, Mapping) else {}
+        shared = replace(self.options, transpose=None) if key == LABEL else self.options
+        return replace(shared, **{name: own[name] for name in FILE_OPTIONS if name in own})
+
+    def _verbatim(self, key: str) -> list[str] | None:
+        names = [name for name in (self._label_name, self._id, *self.verbatim) if name is not None]
+        return None if key == LABEL else [name.removeprefix(f"{key}/") for name in names]
+
+    @property
+    def _id(self) -> str | None:
+        return None if self.id_column is None else str(self.id_column).strip()
+
+    @property
+    def _is_matlab(self) -> bool:
+        return self.files.get(PATH, "").lower().endswith(".mat")
+
+    @property
+    def _has_label_frame(self) -> bool:
+        return self.label is not None and is_frame(self.label)
 
     @property
     def _is_array(self) -> bool:
@@ -139,15 +192,27 @@ class TableReader:
             return "{}: {}".format(*next(iter(self.label.items())))
         return str(self.label) if isinstance(self.label, str | int) else None
 
-    def _with_labels(self, table: Table, name: str | None, labels: pd.Series | None) -> Chunk:
-        if not name:
+    def _labels_in(self, table: Table) -> pd.Series:
+        if isinstance(self.label, Mapping) and "column" in self.label:
+            return table.as_given(one_column(table, self.label["column"], "`label`"))
+        names = [name for name in table.names if name not in table.ids]
+        require(
+            len(names) == 1,
+            f"{self.files.get(LABEL, 'The frame')} should hold one column of labels, but has "
+            f"{listing(names) or 'only ids'}. Name a column of ids in `id`, and choose among "
+            "several labels with {file: PATH, column: NAME}.",
+        )
+        return table.as_given(names[0])
+
+    def _with_labels(self, table: Table, labels: pd.Series | None) -> Chunk:
+        if self._is_matlab or not (name := self._label_name):
             has_target = self.name.startswith(formats.DATASET_PREFIXES) and "target" in table.names
             return Chunk(table, labels, ("target",) if has_target else ())
         # Each view's file may repeat the label column.
         columns = tuple(found for view in table.parts if (found := table.find(f"{view}/{name}")))
         if not columns or table.find(name):
             columns = (one_column(table, name, "`label`"), *columns)
-        return Chunk(table, table.as_given(columns[0]), columns)
+        return Chunk(table, table.merged(columns), columns)
 
 
 def named_views(views: object) -> dict[str, Any]:
@@ -156,7 +221,7 @@ def named_views(views: object) -> dict[str, Any]:
         return {}
     if not isinstance(views, Mapping):
         raise InputError("`views` maps names to columns, as in {a: 1..10, b: 11..30}.")
-    require(len(views) <= MAX_VIEWS, f"`views`: {MAX_VIEWS} views is the limit.")
+    joins.require_few_views(len(views))
     return {str(name): columns for name, columns in views.items()}
 
 
@@ -164,18 +229,15 @@ def file_of(option: object) -> str | None:
     """Return the PATH of an option written `{file: PATH}`, or None if it is not a mapping."""
     if not isinstance(option, Mapping):
         return None
-    require(set(option) == {"file"}, f"Expected {{file: PATH}}, but got {dict(option)}.")
+    require("file" in option, f"Expected {{file: PATH}}, but got {dict(option)}.")
+    for key in option:
+        require_choice("A key beside `file`", key, ["file", "column", *FILE_OPTIONS])
     return str(option["file"])
 
 
 def relocated(option: Any, place: Callable[[str], str | Path]) -> Any:
     """Turn the option `{file: PATH}` into `{file: place(PATH)}`. Any other is returned as it is."""
-    return {"file": str(place(file))} if (file := file_of(option)) else option
-
-
-def _only_column(rows: Rows, path: str) -> pd.Series:
-    require(rows.shape[1] == 1, f"{path} should hold one column of labels, not {rows.shape[1]}.")
-    return pd.DataFrame(rows).iloc[:, 0]
+    return {**option, "file": str(place(file))} if (file := file_of(option)) else option
 
 
 def _are_aligned(streams: Mapping[str, Iterable[Rows]]) -> bool:
@@ -209,9 +271,10 @@ def _zip_chunks(streams: Mapping[str, Iterable[Rows]]) -> Iterator[dict[str, Row
     for name, file in files.items():
         rest = list(islice(file, 2))
         if len(rest) > 1:
-            short, long = (n if n in (_PATH, _LABEL) else repr(n) for n in (shortest, name))
-            raise InputError(
-                f"Every file needs the same rows, but {short} ends long before {long}."
+            short, long = (n if n in (PATH, LABEL) else repr(n) for n in (shortest, name))
+            raise _UnequalLengthsError(
+                f"Joined by position, every file needs the same rows, but {short} ends long before "
+                f"{long}. To join them on a column, name it in `id`."
             )
         if rest:
             concat = pd.concat if isinstance(rest[0], pd.DataFrame) else np.concatenate

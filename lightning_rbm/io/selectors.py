@@ -23,6 +23,14 @@ def one_column(table: Table, name: str | int, argument: str) -> str:
     raise InputError(f"{argument}: there is no column {text!r}. {suggestion(text, table.names)}")
 
 
+def id_name(table: Table, given: str | int) -> str:
+    """Return what results call the id column of `table`, which is `given` by name or position."""
+    name = str(given).strip()
+    # Joined files have only copies of it, under their views' names.
+    is_copied = table.ids and not name.isdecimal() and not table.find(name)
+    return name if is_copied else one_column(table, name, "`id`")
+
+
 def select(
     table: Table, selector: Selector | None, argument: str, barred: Collection[str] = ()
 ) -> list[str]:

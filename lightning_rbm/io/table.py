@@ -1,27 +1,30 @@
 """`Table`, the one form that raw rows take, and conversion to it from frames, arrays and lists."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_complex_dtype, is_numeric_dtype
+from pandas.api.types import is_complex_dtype, is_float_dtype, is_numeric_dtype
 from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, require
-from lightning_rbm.io.matrices import Matrix, dense, hstack
-from lightning_rbm.io.values import as_number, is_missing, normalize_text
+from lightning_rbm.io.matrices import Matrix, dense
+from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.io.values import EXACT_BELOW, as_number, is_missing, normalize_text
 
 MAX_COLUMNS = 1_000_000
 MAX_ROWS = 200_000_000
-MAX_VIEWS = 64
+# The key in a frame's `attrs` under which the reader of text leaves `Table.marks`.
+MARKS = "lightning_rbm.marks"
 
 # A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
 Rows = Any
 
+_MAIN = frozenset({""})
 _ALWAYS_READ_BY_NAME = (pd.DataFrame, pd.Series, Mapping, Sequence)
 
 
@@ -39,6 +42,11 @@ class Table:
         row_numbers: For a subset of a larger table, the positions of its rows in that table.
         may_be_positional: Whether it came from a frame that version 0.1 read by position, such as
             Polars. Models that were fitted on such a frame know its columns only as 1..n.
+        arrays: The views that came as bare arrays. The main table counts as the view "".
+        ids: The id column, and its copies in other views.
+        index: The index that results get: a frame's, or the one that frames were joined on.
+        marks: For text whose numbers were parsed, the decimal mark by separator.
+        options: What the user has said about how to read it.
     """
 
     names: tuple[str, ...]
@@ -49,9 +57,22 @@ class Table:
     given: Mapping[str, Any] = field(default_factory=dict)
     row_numbers: range | np.ndarray | None = None
     may_be_positional: bool = False
+    arrays: frozenset[str] = frozenset()
+    ids: tuple[str, ...] = ()
+    index: pd.Index | None = None
+    marks: Mapping[str, str] | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
+
+    def __getitem__(self, rows: slice) -> "Table":
+        return self.take(np.arange(len(self))[rows])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
+        return self.numbers.shape
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -85,6 +106,24 @@ class Table:
         values = self.given[name] if name in self.given else dense(self.matrix([name]))[:, 0]
         return pd.Series(values)
 
+    def as_text(self, name: str, keep: Collection[str] = ()) -> pd.Categorical:
+        """Return the column `name` as `spellings` does. The float 7.0 is "7"."""
+        is_ready = name in self.text and not keep
+        return self.text[name] if is_ready else as_text(self.as_given(name), keep)
+
+    def merged(self, names: Sequence[str]) -> pd.Series:
+        """Return the first of the columns `names` as given, with its gaps filled from the rest."""
+        merged, *others = map(self.as_given, names)
+        for other in others:
+            if merged.hasnans:
+                kind = merged.dtype if merged.dtype == other.dtype else object
+                merged = merged.astype(kind).where(merged.notna(), other.astype(kind))
+        return merged
+
+    def require_exact(self, name: str) -> None:
+        """Refuse a column of ids or codes that came as floats too large to tell them apart."""
+        require_exact(self.as_given(name), f"Column {name!r}")
+
     def take(self, rows: np.ndarray) -> "Table":
         """Return a table of the rows at the positions `rows`."""
         return replace(
@@ -93,13 +132,14 @@ class Table:
             text={name: text[rows].remove_unused_categories() for name, text in self.text.items()},
             given={name: values[rows] for name, values in self.given.items()},
             row_numbers=rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows],
+            index=None,
         )
 
     def renamed(self, names: Sequence[str]) -> "Table":
         """Return the same rows under the column names `names`."""
         text = {names[self.positions[name]]: values for name, values in self.text.items()}
         given = {names[self.positions[name]]: values for name, values in self.given.items()}
-        return Table(tuple(names), self.numbers, text, given=given, row_numbers=self.row_numbers)
+        return replace(self, names=tuple(names), text=text, given=given, has_header=True, parts={})
 
     @cached_property
     def _by_normal_name(self) -> dict[str, str | None]:
@@ -116,8 +156,8 @@ def as_table(rows: Rows) -> Table:
 
     Args:
         rows: A data frame (pandas, Polars, Arrow or another that Narwhals knows), a dense or
-            sparse matrix, a list of rows, one row as a mapping or Series, a mapping from column
-            names to columns, or a mapping from view names to frames or matrices.
+            sparse matrix, a list of rows, one row as a mapping or Series, or a mapping from column
+            names to columns.
     """
     if isinstance(rows, Table):
         return rows
@@ -127,37 +167,27 @@ def as_table(rows: Rows) -> Table:
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        return Table(names, matrix, has_header=False)
-    if isinstance(rows, Mapping) and rows and all(np.ndim(part) == 2 for part in rows.values()):
-        return join_views({str(view): as_table(part) for view, part in rows.items()})
+        return Table(names, matrix, has_header=False, arrays=_MAIN)
     if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype in (np.float32, np.float64):
-        return Table(_position_names(rows.shape[1]), rows, has_header=False)
-    table = _from_pandas(_to_pandas(rows))
+        return Table(_position_names(rows.shape[1]), rows, has_header=False, arrays=_MAIN)
+    table = _from_pandas(to_pandas(rows))
     return replace(table, may_be_positional=not isinstance(rows, _ALWAYS_READ_BY_NAME))
 
 
-def join_views(views: Mapping[str, Table], main: Table | None = None, offset: int = 0) -> Table:
-    """Put the `views` side by side after the `main` table, naming each column `view/column`.
-
-    `offset` is the number of rows in earlier chunks, which an error's counts include.
-    """
-    require(
-        len(views) <= MAX_VIEWS, f"There are {len(views):,} views, and {MAX_VIEWS} is the limit."
-    )
-    parts = {view: tuple(f"{view}/{name}" for name in views[view].names) for view in views}
-    tables = {} if main is None else {"`path`": main}
-    tables |= {repr(view): views[view].renamed(names) for view, names in parts.items()}
-    if len({len(table) for table in tables.values()}) > 1:
-        counts = ", ".join(f"{name} has {offset + len(table):,}" for name, table in tables.items())
-        raise InputError(f"Every view needs the same rows in the same order, but {counts}.")
-    return Table(
-        names=tuple(name for table in tables.values() for name in table.names),
-        numbers=hstack([table.numbers for table in tables.values()]),
-        text={name: text for table in tables.values() for name, text in table.text.items()},
-        parts=parts,
-        given={name: values for table in tables.values() for name, values in table.given.items()},
-        may_be_positional=all(table.may_be_positional for table in views.values()),
-    )
+def transposed(rows: Rows) -> Rows:
+    """Turn features in rows into columns. A frame's first column names them if it is text."""
+    require(not isinstance(rows, Table), "This format has its samples in rows. Unset `transpose`.")
+    if sparse.issparse(rows) or isinstance(rows, np.ndarray):
+        return rows.T
+    frame = to_pandas(rows)
+    if not is_numeric_dtype(frame.iloc[:, 0]):
+        frame = frame.set_index(frame.columns[0])
+    samples, turned = frame.columns, frame.T.infer_objects()
+    if not samples.equals(pd.RangeIndex(len(samples))):
+        if turned.columns.equals(pd.RangeIndex(turned.shape[1])):
+            turned.columns = _position_names(turned.shape[1])
+        turned.insert(0, frame.index.name or "Unnamed: 0", samples, allow_duplicates=True)
+    return turned.reset_index(drop=True)
 
 
 def concat_tables(tables: Sequence[Table]) -> Table:
@@ -175,16 +205,75 @@ def concat_tables(tables: Sequence[Table]) -> Table:
                 text[name] = spellings(column)
     numbers = np.vstack([dense(table.numbers) for table in tables])
     row_numbers = np.concatenate([np.asarray(table.row_numbers) for table in tables])
-    return replace(first, numbers=numbers, text=text, given=given, row_numbers=row_numbers)
+    # A file's decimal mark may show only in a later chunk.
+    return replace(tables[-1], numbers=numbers, text=text, given=given, row_numbers=row_numbers)
 
 
-def spellings(column: pd.Series) -> pd.Categorical:
-    """Return a column as trimmed text, with every marker of a missing value made missing."""
+def spellings(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
+    """Return a column as trimmed text. Markers of a missing value, but those to `keep`, are NA."""
     # Among objects, 1, 1.0 and True would count as one value.
     codes, values = (column.astype("string") if column.dtype == object else column).factorize()
     text = pd.Categorical(pd.Series(values).astype("string").str.strip())
-    text = text.remove_categories(list(filter(is_missing, text.categories)))
+    text = text.remove_categories([w for w in text.categories if is_missing(w) and w not in keep])
     return text.take(codes, allow_fill=True)
+
+
+def as_text(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
+    """Return the `spellings` of a column, without the .0 that floats add to whole numbers."""
+    text = spellings(column, keep)
+    is_float = is_float_dtype(getattr(column.dtype, "categories", column))
+    return text.rename_categories(text.categories.str.removesuffix(".0")) if is_float else text
+
+
+def require_exact(column: pd.Series, subject: str) -> None:
+    """Refuse ids or codes that came as floats too large to be exact. Errors name the `subject`."""
+    if (
+        is_float_dtype(column)
+        and (largest := column.dropna().abs().to_numpy().max(initial=0)) >= EXACT_BELOW
+    ):
+        raise InputError(
+            f"{subject} holds floats such as {largest:.17g}, which have lost their last digits. "
+            "Give long ids and codes as text or as integers. In a request, send them as text."
+        )
+
+
+def is_frame(rows: Rows) -> bool:
+    """Whether the `rows` are a data frame of any library."""
+    if isinstance(rows, pd.DataFrame | Mapping | Sequence | np.ndarray) or sparse.issparse(rows):
+        return isinstance(rows, pd.DataFrame)
+    import narwhals  # Only here, so that an application that uses pandas does without it.
+
+    return isinstance(narwhals.from_native(rows, pass_through=True), narwhals.DataFrame)
+
+
+def to_pandas(rows: Rows) -> pd.DataFrame:
+    """Convert whatever `as_table` takes, but a sparse matrix. No long integer is rounded."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, pd.Series):
+        return rows.to_frame().T
+    if isinstance(rows, Mapping) and all(np.ndim(cell) == 0 for cell in rows.values()):
+        rows = [rows]
+    are_records = isinstance(rows, Sequence) and len(rows) and isinstance(rows[0], Mapping)
+    if isinstance(rows, Mapping) or are_records:
+        return _unrounded(pd.DataFrame(rows), lambda: pd.DataFrame(rows, dtype=object))
+    if is_frame(rows):
+        import narwhals
+
+        frame = narwhals.from_native(rows)
+        named = _unrounded(
+            frame.to_pandas(), lambda: frame.to_arrow().to_pandas(integer_object_nulls=True)
+        )
+        # Polars makes these names up for a frame that is built from an array.
+        is_unnamed = all(name == f"column_{i}" for i, name in enumerate(frame.columns))
+        return named.set_axis(range(named.shape[1]), axis=1) if is_unnamed else named
+    array = np.asarray(rows, dtype=object if isinstance(rows, Sequence) else None)
+    require(
+        array.ndim == 2,
+        f"Expected a table of rows and columns, but got {type(rows).__name__} with the shape "
+        f"{array.shape}. Pass a data frame, a two-dimensional array or a list of equal rows.",
+    )
+    return _unrounded(pd.DataFrame(array).infer_objects(), lambda: pd.DataFrame(array))
 
 
 def require_width(width: int) -> None:
@@ -202,30 +291,14 @@ def _position_names(width: int) -> tuple[str, ...]:
     return tuple(str(position) for position in range(1, width + 1))
 
 
-def _to_pandas(rows: Rows) -> pd.DataFrame:
-    if isinstance(rows, pd.DataFrame):
-        return rows
-    if isinstance(rows, pd.Series):
-        return rows.to_frame().T
-    if isinstance(rows, Mapping):
-        return pd.DataFrame([rows] if all(np.ndim(cell) == 0 for cell in rows.values()) else rows)
-    if isinstance(rows, Sequence) and len(rows) and isinstance(rows[0], Mapping):
-        return pd.DataFrame(rows)
-    if not isinstance(rows, Sequence | np.ndarray):
-        import narwhals  # Only here, so that an application that uses pandas does without it.
-
-        if isinstance(frame := narwhals.from_native(rows, pass_through=True), narwhals.DataFrame):
-            # Polars makes these names up for a frame that is built from an array.
-            is_unnamed = all(name == f"column_{i}" for i, name in enumerate(frame.columns))
-            named = frame.to_pandas()
-            return named.set_axis(range(named.shape[1]), axis=1) if is_unnamed else named
-    array = np.asarray(rows, dtype=object if isinstance(rows, Sequence) else None)
-    require(
-        array.ndim == 2,
-        f"Expected a table of rows and columns, but got {type(rows).__name__} with the shape "
-        f"{array.shape}. Pass a data frame, a two-dimensional array or a list of equal rows.",
-    )
-    return pd.DataFrame(array).infer_objects()
+def _unrounded(frame: pd.DataFrame, as_objects: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """pandas turns integers with a gap into floats. Long ones are taken `as_objects` instead."""
+    floats = np.flatnonzero(frame.dtypes == np.float64)
+    if len(long := floats[(abs(frame.iloc[:, floats].to_numpy()) >= EXACT_BELOW).any(0)]):
+        frame, exact = frame.copy(), as_objects()
+        for position in long:
+            frame.isetitem(position, exact.iloc[:, position])
+    return frame
 
 
 def _from_pandas(frame: pd.DataFrame) -> Table:
@@ -248,4 +321,6 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
             text[names[position]] = column
     columns = zip(names, frame.items(), strict=True)
     given = {name: column.array for name, (_, column) in columns if column.dtype != np.float64}
-    return Table(names, numbers, text, has_header, given=given)
+    marks = frame.attrs.get(MARKS)
+    arrays = frozenset() if has_header or marks is not None else _MAIN
+    return Table(names, numbers, text, has_header, given=given, arrays=arrays, marks=marks)

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 # Any larger, and the difference of two numbers could overflow.
 MAX_MAGNITUDE = 1e306
+# A float holds every whole number below this, and may have rounded one from here on.
+EXACT_BELOW = 2**53
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
@@ -48,6 +51,8 @@ def category_key(cell: object) -> str:
     number = as_number(cell)
     if math.isnan(number):
         return _FULL_STOP.sub("", normalize_text(cell))
+    if EXACT_BELOW <= abs(number) < math.inf:
+        return str(int(Decimal(normalize_text(cell))))
     return repr(number + 0.0)
 
 

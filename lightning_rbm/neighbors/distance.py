@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
-from lightning_rbm.schema.schema import View
+from lightning_rbm.schema.view import View
 
 # A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
 SEARCH_WIDTH = 256

@@ -9,23 +9,22 @@ from typing import Any, get_args
 
 import numpy as np
 
-from lightning_rbm.errors import InputError, listing, notices, require, require_choice, suggestion
+from lightning_rbm.errors import InputError, listing, require, require_choice, suggestion, warn
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.matrices import column_range
 from lightning_rbm.io.selectors import Selector, select
 from lightning_rbm.io.table import Table
-from lightning_rbm.schema.column_types import (
-    Category,
-    Column,
-    ColumnType,
-    Empty,
-    Number,
-    Unused,
-    detect_type,
-)
+from lightning_rbm.schema.amounts import Amount
+from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column_types import ColumnType, Number
+from lightning_rbm.schema.dates import Date
+from lightning_rbm.schema.detection import Empty, Unused, detect_type
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
-from lightning_rbm.schema.schema import NumericFeature, Schema, View, encode_numbers
-from lightning_rbm.schema.source import Source
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.source import DEFAULT_VIEW, Source
+from lightning_rbm.schema.text import Text
+from lightning_rbm.schema.view import NumericFeature, View, encode_numbers
 
 # For each column name or pattern, a `ColumnType` subclass or its path.
 ColumnTypes = Mapping[str, type[ColumnType] | str]
@@ -41,10 +40,19 @@ class Columns:
     numeric: Selector | None
     categorical: Selector | None
     scaling: Scaling | Mapping[str, Scaling]
+    dates: Selector | None = None
+    text: Selector | None = None
 
     def __post_init__(self) -> None:
         for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():
             require_choice("`scaling`", scaling, get_args(Scaling))
+
+    @property
+    def verbatim(self) -> list[str]:
+        """The columns that are named as holding no numbers, so that a file's text must be kept."""
+        selectors = [s for s in (self.categorical, self.dates, self.text) if s is not None]
+        items = [str(i) for s in selectors for i in (s if isinstance(s, list | tuple) else [s])]
+        return [name.strip() for item in items for name in (item, *item.split(","))]
 
 
 def fit_schema(
@@ -67,14 +75,15 @@ def fit_schema(
         column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
             overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
     """
-    views = source.view_columns(options.ignore)
+    views = source.view_columns(options.ignore, options.text)
     rows = source.held(rows)
     table = source.table if len(rows) == len(source.table) else source.table.take(rows)
     chosen = _chosen_types(source.table, options, {} if column_types is None else column_types)
     types: dict[str, type[ColumnType]] = {}
     for column in Column.each(table, [name for names in views.values() for name in names]):
         is_chosen = column.name in chosen and not Empty.detect(column)
-        types[column.name] = chosen[column.name] if is_chosen else detect_type(column)
+        kind = chosen[column.name] if is_chosen else detect_type(column)
+        types[column.name] = Amount if kind is Number and column.has_words else kind
     _report_unused(types, " in the sample" * source.is_large)
 
     scaling = options.scaling
@@ -84,11 +93,14 @@ def fit_schema(
     fitted = []
     for view, names in views.items():
         used = {name: types[name] for name in names if not issubclass(types[name], Unused)}
+        if not used and view == DEFAULT_VIEW and len(views) > 1:
+            continue  # The table is free text and its ids.
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
-        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, usual))
+        fallback: Scaling = "tfidf" if Text in used.values() else usual
+        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, fallback))
     inputs = (name for name in source.table.names if name not in source.label_columns)
-    schema = Schema(tuple(fitted), tuple(inputs), source.id_column)
-    if schema.custom_classes:
+    schema = Schema(tuple(fitted), tuple(inputs), source.id_column, dict(table.marks or {}))
+    if any(view.custom for view in schema.views):
         counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
         repeated = [name for name, count in counts.items() if count > 1]
         require(not repeated, f"More than one column or feature is called {listing(repeated)}.")
@@ -130,7 +142,12 @@ def _fit_view(
             f"The feature {derived[empty.argmax()]!r} is missing in every training row. "
             "Check that its class in `column_types` can read the column."
         )
-    view = fit_scaling(name, plain + derived, numbers, scaling, units, usual)
+    features = plain + derived
+    if custom:  # In the table's order, so that amounts give the model that plain numbers would.
+        owners = plain + [kind.name for kind in custom for _ in kind.feature_names]
+        order = np.argsort([table.positions[owner] for owner in owners], kind="stable")
+        features, numbers = [features[i] for i in order], numbers[:, order]
+    view = fit_scaling(name, features, numbers, scaling, units, usual)
     return replace(view, categories=categories, custom=custom)
 
 
@@ -167,6 +184,8 @@ def _chosen_types(
     chosen: dict[str, type[ColumnType]] = {}
     chosen |= dict.fromkeys(select(table, options.numeric, "`numeric`"), Number)
     chosen |= dict.fromkeys(select(table, options.categorical, "`categorical`"), Category)
+    chosen |= dict.fromkeys(select(table, options.dates, "`dates`"), Date)
+    chosen |= dict.fromkeys(select(table, options.text, "`text`"), Text)
     for selector, kind in column_types.items():
         chosen |= dict.fromkeys(select(table, selector, "`column_types`"), _column_type(kind))
     return chosen
@@ -195,4 +214,4 @@ def _report_unused(types: Mapping[str, type[ColumnType]], where: str) -> None:
     for kind in dict.fromkeys(types.values()):
         if issubclass(kind, Unused):
             names = listing(name for name in types if types[name] is kind)
-            notices.info(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())
+            warn(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())

@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.io.matrices import Matrix, chunks, dense
-from lightning_rbm.schema.schema import View
+from lightning_rbm.schema.view import View
 
 # A new row may lie any distance from the training rows; its codes must still be finite.
 _MAX_VISIBLE = 1e12

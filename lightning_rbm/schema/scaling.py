@@ -16,7 +16,7 @@ from lightning_rbm.io.matrices import (
     fits_in_chunk,
 )
 from lightning_rbm.schema.scaler import Scaler, input_tensor
-from lightning_rbm.schema.schema import NumericFeature, View
+from lightning_rbm.schema.view import NumericFeature, View
 
 Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from lightning_rbm.errors import InputError, listing, notices, require
+from lightning_rbm.errors import InputError, listing, notices, require, warn
+from lightning_rbm.io.joins import labels_by_index
 from lightning_rbm.io.matrices import CACHED_VALUES, chunks
 from lightning_rbm.io.reader import TableReader, file_of
-from lightning_rbm.io.selectors import Selector, one_column, select
+from lightning_rbm.io.selectors import Selector, id_name, select
 from lightning_rbm.io.table import Table, concat_tables
 from lightning_rbm.io.values import normalize_text
 from lightning_rbm.schema.targets import Classes
+from lightning_rbm.schema.vocabulary import markers_to_keep
 
 # A Parquet file or an array with more cells than this is never held whole, only a sample of it.
 LARGE_CELLS = 2**26
@@ -25,7 +28,10 @@ SAMPLE_CELLS = 2**24
 # The sample has every category of a column with up to this many: twice what a schema keeps.
 _MAX_SAMPLED_CATEGORIES = 512
 
-_DEFAULT_VIEW = "all"
+DEFAULT_VIEW = "all"
+_FEATURE_NAMES = re.compile(
+    r"(^|/)(gene|probe|feature|protein|otu|variable)s?(.?(id|name))?$", re.I
+)
 _USUAL_LABEL_NAMES = frozenset({"label", "class", "target"})
 
 
@@ -66,7 +72,7 @@ class Source:
     def id_column(self) -> str | None:
         """The name of the id column, if there is one."""
         given = self.reader.id_column
-        return None if given is None else one_column(self.table, given, "`id`")
+        return None if given is None else id_name(self.table, given)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -90,10 +96,16 @@ class Source:
             return rows
         return np.flatnonzero(np.isin(np.asarray(self.table.row_numbers), rows, kind="table"))
 
-    def view_columns(self, ignore: Selector | None = None) -> dict[str, list[str]]:
-        """Return each view's column names, without the label, the id and those in `ignore`."""
+    def view_columns(
+        self, ignore: Selector | None = None, text: Selector | None = None
+    ) -> dict[str, list[str]]:
+        """Return each view's column names, without the label, the id and those in `ignore`.
+
+        Each column of free `text` is a view of its own, under its name.
+        """
         table = self.table
-        excluded = {*self.label_columns, *select(table, ignore, "`ignore`"), self.id_column}
+        excluded = {*self.label_columns, *select(table, ignore, "`ignore`")}
+        excluded |= {*table.ids, self.id_column or ""}
         selected = {
             view: table.parts[view]
             if file_of(selector)
@@ -102,7 +114,7 @@ class Source:
         }
         views: dict[str, list[str]] = {}
         view_of: dict[str, str] = {}
-        for view, names in (selected or table.parts or {_DEFAULT_VIEW: table.names}).items():
+        for view, names in (selected or table.parts or {DEFAULT_VIEW: table.names}).items():
             views[view] = [name for name in names if name not in excluded]
             require(bool(views[view]), f"The view {view!r} is left with no columns.")
             if shared := [name for name in views[view] if name in view_of]:
@@ -112,14 +124,28 @@ class Source:
                 )
             view_of |= dict.fromkeys(views[view], view)
 
-        if unused := [name for name in table.names if name not in view_of and name not in excluded]:
-            notices.info("Left out, being in no view: %s.", listing(unused))
-        like_labels = (name for name in view_of if normalize_text(name) in _USUAL_LABEL_NAMES)
-        if self.labels is None and (name := next(like_labels, "")):
-            notices.info(
-                "The model trains on the column %r. If that is the label, name it in `label`.", name
-            )
+        free_text = select(table, text, "`text`", self.label_columns)
+        views = _each_in_own_view(views, [name for name in free_text if name not in excluded])
+        used = {name for names in views.values() for name in names}
+        if unused := [name for name in table.names if name not in used and name not in excluded]:
+            warn(f"Left out, being in no view: {listing(unused)}. If that is meant, use `ignore`.")
+        self._warn_of_likely_mistakes(used)
         return views
+
+    def _warn_of_likely_mistakes(self, used: set[str]) -> None:
+        table = self.table
+        for name in (name for name in table.names if name in used and self.labels is None):
+            if normalize_text(name) in _USUAL_LABEL_NAMES:
+                warn(f"The model trains on {name!r}. If that is the label, name it in `label`.")
+        for name in (names[0] for names in (table.names, *table.parts.values())):
+            is_suspect = (
+                name in used and _FEATURE_NAMES.search(name) and not table.options.transpose
+            )
+            if is_suspect and name in table.text and len(table.text[name].categories) == len(table):
+                warn(
+                    f"Column {name!r} seems to name features, but each row is taken as a sample. "
+                    "If the samples are the columns, give `transpose=True`."
+                )
 
 
 def read_source(reader: TableReader) -> Source:
@@ -127,7 +153,24 @@ def read_source(reader: TableReader) -> Source:
     if (n_cells := reader.known_cells()) > LARGE_CELLS:
         return _read_sample(reader, SAMPLE_CELLS / n_cells)
     ((table, labels, label_columns),) = reader.chunks(whole=True)
-    return Source(reader, len(table), table, *_labels(reader, labels, len(table)), label_columns)
+    if isinstance(given := reader.given_labels, pd.Series) and table.index is not None:
+        labels = labels_by_index(given, table.index)
+    return Source(
+        reader, len(table), table, *_labels(reader, labels, table, len(table)), label_columns
+    )
+
+
+def _each_in_own_view(views: dict[str, list[str]], names: list[str]) -> dict[str, list[str]]:
+    moved = [name for name in names if [name] not in views.values()]
+    rest = {
+        view: [name for name in columns if name not in moved] for view, columns in views.items()
+    }
+    rest = {view: columns for view, columns in rest.items() if columns}
+    taken = [name for name in moved if name in rest]
+    require(
+        not taken, f"`text`: {listing(taken)} needs a view of that name. Rename the other view."
+    )
+    return rest | {name: [name] for name in moved}
 
 
 def _read_sample(reader: TableReader, fraction: float) -> Source:
@@ -149,7 +192,8 @@ def _read_sample(reader: TableReader, fraction: float) -> Source:
         "The table is read in chunks. Its columns' types and scaling are learnt from %s rows.",
         f"{len(sample):,}",
     )
-    found = _labels(reader, pd.concat(labels, ignore_index=True) if labels else None, n_rows)
+    every_label = pd.concat(labels, ignore_index=True) if labels else None
+    found = _labels(reader, every_label, sample, n_rows)
     return Source(reader, n_rows, sample, *found, chunk.label_columns, digest.hexdigest())
 
 
@@ -180,12 +224,12 @@ def _hash_cells(digest: Any, table: Table) -> None:
 
 
 def _labels(
-    reader: TableReader, from_file: pd.Series | None, n_rows: int
+    reader: TableReader, from_file: pd.Series | None, table: Table, n_rows: int
 ) -> tuple[Classes | None, np.ndarray | None]:
     values = reader.given_labels if from_file is None else from_file
     if values is None:
         return None, None
     require(np.ndim(values) == 1, "The labels should be one column.")
     require(len(values) == n_rows, f"There are {n_rows:,} rows but {len(values):,} labels.")
-    target = Classes.fit(values)
+    target = Classes.fit(values, markers_to_keep(pd.Series(values), table, "In the label"))
     return target, target.encode(values)

@@ -1,6 +1,7 @@
 """What a supervised model predicts: one class for each kind of target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,9 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_float_dtype
 
-from lightning_rbm.errors import InputError, listing, notices
-from lightning_rbm.io.table import spellings
-from lightning_rbm.io.values import category_key
+from lightning_rbm.errors import InputError, listing, warn
+from lightning_rbm.io.table import require_exact, spellings
+from lightning_rbm.schema.vocabulary import NA, Vocabulary, usual_spellings
 
 UNLABELLED = -1
 
@@ -37,33 +38,33 @@ class Target(ABC):
 class Classes(Target):
     """A classification target. A label's code is its position in `classes`, or `UNLABELLED`.
 
-    Labels that differ only in case, spacing or the spelling of a number are one class.
+    Labels that differ only in case, in spacing or as 1 and 1.0 are one class.
     """
 
     classes: tuple[Any, ...]
 
     @classmethod
-    def fit(cls, labels: ArrayLike) -> Self:
-        """Find and sort the classes among `labels`. Each takes its most frequent spelling."""
-        counts = _as_text(labels).value_counts().sort_values(ascending=False, kind="stable")
-        spelling: dict[str, str] = {}
-        for word in counts.index:
-            usual = spelling.setdefault(category_key(word), word)
-            if usual != word:
-                notices.info("The label %r counts as %r.", word, usual)
-        return cls(tuple(sorted(_typed(list(spelling.values())))))
+    def fit(cls, labels: ArrayLike, keep: Collection[str] = ()) -> Self:
+        """Find and sort the classes among `labels`. Each takes its most frequent spelling.
+
+        Of the markers of a missing value, those to `keep` are classes.
+        """
+        usual = usual_spellings(_as_text(labels, keep))
+        if merged := [f"{word!r} as {usual[word]!r}" for word in usual if usual[word] != word]:
+            warn("Labels that are spelled alike count as one class.", ", ".join(merged[:5]))
+        return cls(tuple(sorted(_typed(list(dict.fromkeys(usual.values()))))))
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
         """Return the code of each of the `labels`. One that is none of the classes is an error."""
-        words = _as_text(labels)
-        known = {category_key(name): code for code, name in enumerate(self.classes)}
-        keys = {word: category_key(word) for word in words.categories}
-        if unknown := [word for word, key in keys.items() if key not in known]:
+        words = _as_text(labels, [NA] if NA in self.classes else [])
+        known = Vocabulary([str(name) for name in self.classes])
+        codes = {word: known.position(word) for word in words.categories}
+        if unknown := [word for word, code in codes.items() if code is None]:
             raise InputError(
                 f"The model knows the classes {listing(self.classes)}, but not "
                 f"{listing(sorted(_typed(unknown)))}."
             )
-        return np.array([*(known[key] for key in keys.values()), UNLABELLED])[words.codes]
+        return np.array([*codes.values(), UNLABELLED])[words.codes]
 
     def decode(self, codes: ArrayLike) -> np.ndarray:
         """Return the class of each of the `codes`, or None for `UNLABELLED`."""
@@ -73,11 +74,12 @@ class Classes(Target):
         return np.array(self.classes)[codes]
 
 
-def _as_text(labels: ArrayLike) -> pd.Categorical:
+def _as_text(labels: ArrayLike, keep: Collection[str]) -> pd.Categorical:
     column = pd.Series(labels)
+    require_exact(column, "The label")
     if is_float_dtype(column) and column.hasnans and not (column.dropna() % 1).any():
         column = column.astype("Int64")  # Missing values made these integers floats.
-    return spellings(column)
+    return spellings(column, keep)
 
 
 def _typed(words: list[str]) -> list[Any]:

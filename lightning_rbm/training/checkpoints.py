@@ -15,7 +15,7 @@ from lightning import LightningModule, Trainer
 
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.storage import require_known_format
-from lightning_rbm.errors import InputError, require
+from lightning_rbm.errors import InputError, require, warn
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
 
@@ -120,11 +120,23 @@ def require_same_model(stored: Mapping[str, Any], model: LightningModule, source
     _refuse(_changes("`model.{}`", stored["settings"], settings(model)))
 
 
-def require_same_data(stored: Mapping[str, Any], data: PreparedData) -> None:
-    """Refuse to resume with another split, batch size or scaling."""
+def require_same_split(stored: Mapping[str, Any], data: PreparedData) -> None:
+    """Refuse to resume with another split or batch size."""
     _refuse(_changes("`data.{}`", stored["trained_on"], data.provenance))
-    if not data.schema.is_close_to(Schema.from_dict(stored["encoder"]["schema"])):
+
+
+def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
+    """Refuse to resume if the schema that is `found` now is not the stored one.
+
+    Return the stored one if the difference may be this release's, which detects more column types.
+    """
+    schema = Schema.from_dict(stored["encoder"]["schema"])
+    if found.is_close_to(schema):
+        return None
+    if stored["format"] == FORMAT:
         _refuse(["the views, the columns or their scaling differ"])
+    warn("A new fit would read the columns otherwise. This one goes on as its checkpoint began.")
+    return schema
 
 
 def arithmetic(trainer: Trainer) -> dict[str, Any]:

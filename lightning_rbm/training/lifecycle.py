@@ -221,7 +221,11 @@ class EncoderModule(LightningModule, ABC):
             del self.encoder  # Its scaling was fitted to another split.
         self.seed = stored["seed"]
         self.prepare_to_fit(data)
-        checkpoints.require_same_data(stored, self.data)
+        checkpoints.require_same_split(stored, self.data)
+        if earlier := checkpoints.schema_to_resume(stored, self.data.schema):
+            self._data = data.prepare_to_fit(self.requirements, earlier)
+            self.encoder = self.build_encoder()
+            self.prepare_to_fit(data)
 
     @property
     def requirements(self) -> DataRequirements:

@@ -16,7 +16,7 @@ from scipy import sparse
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer
 from lightning_rbm.data import dataset, storage
 from lightning_rbm.io import delimited, formats
-from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader
 from lightning_rbm.io.table import concat_tables
 from lightning_rbm.io.writers import write_table

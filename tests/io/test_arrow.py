@@ -9,7 +9,7 @@ from pyarrow import feather, parquet
 from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io import formats
-from lightning_rbm.io.header import ReadOptions
+from lightning_rbm.io.options import ReadOptions
 
 LONG = 1234567890123456789
 

@@ -10,8 +10,8 @@ from scipy import sparse
 from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io import formats
-from lightning_rbm.io.header import ReadOptions
 from lightning_rbm.io.matrices import dense
+from lightning_rbm.io.options import ReadOptions
 
 COUNTS = np.random.default_rng(0).poisson(1, (30, 3))
 BARCODES = [f"cell{n}" for n in range(30)]
@@ -50,7 +50,6 @@ def test_annotations_are_read_only_when_named(saved, form):
     assert table.as_given("donor")[1] == LONG + 1
 
 
-@pytest.mark.xfail(raises=AttributeError, strict=True, reason="The reader needs `Table.shape`.")
 def test_an_annotation_is_the_label(saved):
     source = RBMDataModule(saved(sparse.csr_matrix(COUNTS)), label="kind", id="obs_names").source
     assert list(source.view_columns().values()) == [["CD4", "CD8", "MS4A1"]]

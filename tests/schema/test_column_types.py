@@ -6,16 +6,14 @@ import pytest
 
 from lightning_rbm import InputError
 from lightning_rbm.io.table import as_table
-from lightning_rbm.schema.column_types import (
+from lightning_rbm.schema import Category, Column, Number
+from lightning_rbm.schema.detection import (
     COLUMN_TYPES,
-    Category,
-    Column,
-    Date,
     Empty,
     Id,
-    Number,
-    Text,
     Unused,
+    UnusedDate,
+    UnusedText,
     detect_type,
 )
 from tests.schema.helpers import schema_of
@@ -23,8 +21,8 @@ from tests.schema.helpers import schema_of
 # A column of each type. A type that is listed without one fails the tests below.
 EXAMPLES = {
     Empty: [None] * 40,
-    Date: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
-    Text: [f"note {n}" for n in range(39)] + [None],
+    UnusedDate: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
+    UnusedText: [f"note {n}" for n in range(39)] + [None],
     Id: [*range(39), None],
     Category: ["red", "green", None, "blue"] * 10,
     Number: [1.5, -2.0, None, 40.0] * 10,
@@ -90,15 +88,15 @@ def type_of(name, cells):
         ("OrderNo", [n * 7919 % 90001 for n in range(100)], Id),
         ("room_number", [n % 40 for n in range(100)], Number),
         ("zip", [f"0{1000 + 37 * (n % 30)}" for n in range(100)], Id),
-        ("joined", [20240101 + n % 28 for n in range(100)], Date),
-        ("created_at", [1_700_000_000 + 9973 * n for n in range(100)], Date),
-        ("Order Date", [45292 + n % 28 for n in range(100)], Date),
+        ("joined", [20240101 + n % 28 for n in range(100)], UnusedDate),
+        ("created_at", [1_700_000_000 + 9973 * n for n in range(100)], UnusedDate),
+        ("Order Date", [45292 + n % 28 for n in range(100)], UnusedDate),
         ("revenue", [1_700_000_000 + 9973 * n for n in range(100)], Number),
         ("x", ["1.5", "None", "2", "3"] * 20, Number),
-        ("code", [f"A-{n}" for n in range(100)], Text),
-        ("day", ["2024-01-31", "2024-02-01"] * 20, Date),
-        ("day", ["3 Jan 2024", "12/31/2023"] * 20, Date),
-        ("day", pd.to_datetime(["2024-01-31", "2024-02-01"] * 20), Date),
+        ("code", [f"A-{n}" for n in range(100)], UnusedText),
+        ("day", ["2024-01-31", "2024-02-01"] * 20, UnusedDate),
+        ("day", ["3 Jan 2024", "12/31/2023"] * 20, UnusedDate),
+        ("day", pd.to_datetime(["2024-01-31", "2024-02-01"] * 20), UnusedDate),
         ("doors", ["2", "3", "4", "5more"] * 20, Category),
         ("x", ["1.5", "?", "NA", "2"] * 20, Number),
         ("level", pd.Categorical(range(100)), Category),

@@ -1,0 +1,156 @@
+"""Choosing a text file's decimal mark, and reading its numbers with it."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype, is_numeric_dtype
+
+from lightning_rbm.errors import InputError, require, warn
+from lightning_rbm.io import notation
+from lightning_rbm.io.header import HEAD_LINES, Cells
+from lightning_rbm.io.notation import NUMBER, OTHER_MARK, THOUSANDS, Evidence, TypedAmount
+from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.io.values import EXACT_BELOW, MISSING_MARKERS
+
+# What 4.500 ends in, which is 4.5 or 4500.
+_THREE_DIGITS = re.compile(rb"\.\d{3}(?!\d)")
+
+
+class NumberReader:
+    """Reads one file's chunks with one decimal mark.
+
+    The mark is the one that the user gives, or else that the file's numbers need, or else that the
+    model's training file had. Failing those, an unclear number is a warning or an error.
+
+    Args:
+        options: The user's and the model's say.
+        separator: The file's separator.
+        verbatim: The positions of the columns that stay text.
+        head: The file's first rows of data.
+
+    Attributes:
+        mark: The decimal mark, once a number has depended on it.
+    """
+
+    def __init__(
+        self, options: ReadOptions, separator: str, verbatim: list[int], head: Sequence[Cells]
+    ) -> None:
+        self.mark = self._given = options.decimal
+        self._fitted = options.fitted_marks.get(separator)
+        self._separator, self._verbatim, self._head = separator, verbatim, head
+
+    def read(
+        self, parse: Callable[[object], pd.DataFrame], body: bytes, start: int
+    ) -> pd.DataFrame:
+        """Read the chunk `body`, from row `start` on. `parse` does so with the given dtypes."""
+        frame = parse(dict.fromkeys(self._verbatim, str))
+        floats = list(frame.columns[list(map(is_float_dtype, frame.dtypes))])
+        typed, dotted = _numbers_in_text(frame, self._verbatim)
+        dotted += floats
+        if typed or self._given or self.mark == "," or self._may_group_by_points(body, dotted):
+            strings = parse(str)
+            if not self._given:
+                earlier, self.mark = self.mark, self._choose(typed, strings, dotted) or self.mark
+                require(
+                    earlier in (None, self.mark),
+                    f"the decimal mark changes after row {start:,}. Set `decimal`.",
+                )
+            return _normalize_numbers(strings, self.mark or ".", self._verbatim)
+        values = frame[floats].to_numpy(float)
+        if (values > np.floor(values)).any():
+            self.mark = "."
+        # A gap makes pandas read whole numbers as floats, which would round long ids and codes.
+        if long := np.compress((abs(values) >= EXACT_BELOW).any(0), floats).tolist():
+            return parse(dict.fromkeys(self._verbatim + long, str))
+        return frame
+
+    @property
+    def _trusts_points(self) -> bool:
+        """A comma-separated file is unlikely to group thousands with points."""
+        return self._separator == "," and self._fitted != ","
+
+    def _may_group_by_points(self, body: bytes, floats: list[int]) -> bool:
+        """A quick test that spares most files a second reading."""
+        if self.mark or self._trusts_points or not floats or not _THREE_DIGITS.search(body):
+            return False
+        head = (row[i].strip() for row in self._head for i in floats[:HEAD_LINES] if i < len(row))
+        return self._fitted == "," or not Evidence.of(head).points
+
+    def _choose(self, typed: list[str], strings: pd.DataFrame, floats: list[int]) -> str | None:
+        own = Evidence.of(typed)
+        cells = pd.Series(strings[floats].to_numpy().ravel(), dtype="string").dropna().str.strip()
+        dotted = cells[cells.str.contains(".", regex=False)]
+        may_group = notation.is_number(dotted, ",") & (not self._trusts_points)
+        points, unclear = dotted[~may_group].tolist(), own.unclear + dotted[may_group].tolist()
+        if own.mark == "," and points:
+            raise InputError(
+                f"some columns seem to have decimal commas, but {points[0]!r} has a point. "
+                "Give `decimal='.'` to read the cells with commas as text, or `decimal=','` to "
+                "read them as numbers."
+            )
+        if own.commas and not own.mark:
+            raise _unclear(own.commas[0])
+        needed, known = own.mark or ("." if points else None), self.mark or self._fitted
+        if not unclear:
+            return needed
+        if needed and self._fitted not in (None, needed):
+            warn(
+                "The decimal mark is not the training file's. If that is wrong, set `decimal`.",
+                notation.reading(unclear[0], needed),
+            )
+        return needed or known or self._mark_of_amounts(strings) or self._guess(unclear[0])
+
+    def _mark_of_amounts(self, strings: pd.DataFrame) -> str | None:
+        cells = (cell for _, column in strings[:HEAD_LINES].items() for cell in column.dropna())
+        amounts = filter(None, map(TypedAmount.parse, cells))
+        return Evidence.of(amount.digits for amount in amounts if amount.unit).mark
+
+    def _guess(self, cell: str) -> str:
+        if "," in cell and self._separator != ",":
+            raise _unclear(cell)
+        warn(f"{notation.reading(cell, '.')}. If the file has decimal commas, give `decimal=','`.")
+        return "."
+
+
+def _unclear(cell: str) -> InputError:
+    return InputError(
+        f"{cell!r} may have a decimal comma or a comma between thousands. Give "
+        "`decimal=','` for the first, or `decimal='.'` for the second."
+    )
+
+
+def _text_columns(frame: pd.DataFrame, verbatim: list[int]) -> Iterator[tuple[int, pd.Series]]:
+    for position, column in frame.items():
+        if position not in verbatim and not is_numeric_dtype(column):
+            yield position, column.astype("string").str.strip()
+
+
+def _numbers_in_text(frame: pd.DataFrame, verbatim: list[int]) -> tuple[list[str], list[int]]:
+    """Of the columns of numbers that pandas takes for text, the cells of those that have commas or
+    grouped digits, and the positions of those that only have a marker such as NA."""
+    typed, marked = [], []
+    for position, cells in _text_columns(frame, verbatim):
+        numbers = cells[cells.str.fullmatch("|".join(NUMBER.values()), na=False)]
+        if numbers.empty:
+            continue
+        n_known = cells.count() - cells.str.lower().isin([*MISSING_MARKERS, "none"]).sum()
+        if len(numbers) > n_known / 2 and numbers.str.contains(THOUSANDS["."]).any():
+            typed += numbers.tolist()
+        elif len(numbers) == n_known:
+            marked.append(position)
+    return typed, marked
+
+
+def _normalize_numbers(strings: pd.DataFrame, mark: str, verbatim: list[int]) -> pd.DataFrame:
+    """Rewrite the numbers in a frame of text as Python spells them."""
+    frame, other = strings.copy(), OTHER_MARK[mark]
+    for position, cells in _text_columns(strings, verbatim):
+        plain = cells.str.replace(THOUSANDS[mark], "", regex=True).str.replace(",", ".")
+        is_number = notation.is_number(cells, mark)
+        # In a column that also holds 0.167, the point in 3.261 does not separate thousands.
+        if notation.is_number(cells[~is_number], other).any():
+            is_number &= ~notation.is_number(cells, other)
+        frame.isetitem(position, cells.mask(is_number, plain))
+    return frame

@@ -1,0 +1,170 @@
+"""Joining a main table, its views and its labels into one table."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_string_dtype
+
+from lightning_rbm.errors import InputError, notices, require, warn
+from lightning_rbm.io import matching
+from lightning_rbm.io.matching import LABEL, Tables
+from lightning_rbm.io.matrices import hstack
+from lightning_rbm.io.table import Rows, Table, as_table, is_frame
+
+MAX_VIEWS = 64
+# The key of the main table, beside the views' names and `LABEL`.
+PATH = "`path`"
+
+
+def joined(rows: Rows, id_column: str | None = None) -> Table:
+    """Convert `rows` to a table. A mapping of views is joined on `id_column`, or on the index."""
+    if is_views(rows):
+        return join(tables_of(rows, id_column), id_column)[0]
+    table = as_table(rows)
+    return replace(table, index=rows.index) if isinstance(rows, pd.DataFrame) else table
+
+
+def is_views(rows: Rows) -> bool:
+    """Whether the `rows` map view names to tables, and not column names to columns or cells."""
+    is_mapping = isinstance(rows, Mapping) and bool(rows)
+    return is_mapping and all(is_frame(part) or np.ndim(part) == 2 for part in rows.values())
+
+
+def tables_of(views: Mapping[str, Rows], id_column: str | None) -> dict[str, Table]:
+    """Convert a mapping of `views`. Frames without the `id_column` are aligned on their index."""
+    require_few_views(len(views))
+    frames = {str(view): part for view, part in views.items() if isinstance(part, pd.DataFrame)}
+    if id_column is not None and any(id_column in (*f, f.index.name) for f in frames.values()):
+        views = {view: _index_as_column(part, id_column) for view, part in views.items()}
+    tables = {str(view): as_table(part) for view, part in views.items()}
+    if not frames or (id_column and matching.id_columns(tables, id_column)):
+        return tables
+
+    indexes = {repr(view): frame.index.to_flat_index() for view, frame in frames.items()}
+    index = next(iter(frames.values())).index
+    if not matching.are_in_one_order(indexes) and _are_labels(indexes):
+        aligned, index = matching.align(_by_title(tables), indexes, "the index")
+        tables = dict(zip(tables, aligned.values(), strict=True))
+    return {view: replace(table, index=index) for view, table in tables.items()}
+
+
+def join(tables: Tables, id_column: str | None, offset: int = 0) -> tuple[Table, Table | None]:
+    """Put tables side by side, naming a view's columns `view/column`, and align the labels.
+
+    Args:
+        tables: The main table under `PATH`, each view under its name, and the labels under `LABEL`.
+        id_column: Joins the tables that have it. The others are joined by position.
+        offset: The number of rows in earlier chunks, which an error's counts include.
+    """
+    require_few_views(len(tables.keys() - {PATH, LABEL}))
+    columns, ids = find_ids(tables, id_column)
+    titled = _by_title(tables)
+    if len(ids) < len(tables):
+        matching.require_one_order(titled if len(ids) < 2 else _like_the_first(titled, ids))
+    for key in (key for key in titled if ids and key not in ids):
+        is_bare = titled[key].arrays or len(titled[key].names) == 1
+        message = f"{key} has no column {id_column!r}, so its rows are matched by position."
+        (notices.info if is_bare else warn)(message)
+    if len(ids) > 1 and not matching.are_in_one_order(ids):
+        titled, _ = matching.align(titled, ids, repr(id_column))
+    if len({len(table) for table in titled.values()}) > 1:
+        counts = ", ".join(f"{key} has {offset + len(table):,}" for key, table in titled.items())
+        raise InputError(
+            f"Joined by position, every file needs the same rows in the same order, but {counts}. "
+            "To join them on a column, name it in `id`."
+        )
+    parts = {
+        key: replace(table, ids=(columns[title],) if title in columns else ())
+        for key, (title, table) in zip(tables, titled.items(), strict=True)
+    }
+    labels = parts.pop(LABEL, None)
+    return parts[PATH] if list(parts) == [PATH] else _side_by_side(parts), labels
+
+
+def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dict[str, pd.Index]]:
+    """Return the id column of each of the `tables` that has one and, among several, its ids."""
+    if id_column is None:
+        return {}, {}
+    # One view's copy of the id, view/id, stands for all of them.
+    view = next((view for view in tables if id_column.startswith(f"{view}/")), "")
+    titled = _by_title(tables)
+    name = id_column.removeprefix(f"{view}/")
+    columns = matching.id_columns(titled, id_column if name.isdecimal() else name)
+    if len(tables) == 1:
+        return columns, {}
+    return columns, {key: matching.ids_of(titled[key], column) for key, column in columns.items()}
+
+
+def labels_by_index(labels: pd.Series, index: pd.Index) -> pd.Series:
+    """Put `labels` in the order of the `index` that frames were joined on, if they have it too."""
+    is_default = labels.index.equals(pd.RangeIndex(len(index)))
+    if is_default or labels.index.equals(index) or index.equals(pd.RangeIndex(len(labels))):
+        return labels
+    require(labels.index.is_unique, "The labels' index has repeats, so they cannot be joined.")
+    n_found = int(index.isin(labels.index).sum())
+    require(n_found > 0, "The labels' index matches no row. To go by position, give an array.")
+    if n_found < len(index):
+        warn(f"Joined on the index, {len(index) - n_found:,} of {len(index):,} rows have no label.")
+    return labels.convert_dtypes().reindex(index)
+
+
+def require_few_views(n_views: int) -> None:
+    """Refuse more than `MAX_VIEWS` views."""
+    require(n_views <= MAX_VIEWS, f"There are {n_views:,} views, and {MAX_VIEWS} is the limit.")
+
+
+def _by_title(tables: Tables) -> Tables:
+    """Keyed by what messages call each table."""
+    return {key if key in (PATH, LABEL) else repr(key): table for key, table in tables.items()}
+
+
+def _like_the_first(tables: Tables, ids: Mapping[str, pd.Index]) -> Tables:
+    """The first table that has ids, and those without, which must be in its order."""
+    return {key: table for key, table in tables.items() if key not in list(ids)[1:]}
+
+
+def _index_as_column(part: Rows, id_column: str) -> Rows:
+    if not isinstance(part, pd.DataFrame) or id_column in part:
+        return part
+    holds_ids = part.index.name == id_column or is_string_dtype(part.index)
+    return part.reset_index(names=id_column) if holds_ids else part
+
+
+def _are_labels(indexes: Mapping[str, pd.Index]) -> bool:
+    """Whether the `indexes` name rows. One that only counts them may be pandas' default."""
+    counters = [index for index in indexes.values() if index.equals(pd.RangeIndex(len(index)))]
+    if len(counters) == len(indexes):
+        return False
+    is_one_length = len(set(map(len, indexes.values()))) == 1
+    if counters and is_one_length and not all(i.isin(counters[0]).all() for i in indexes.values()):
+        warn("Only some of the frames have a default index, so rows are matched by position.")
+        return False
+    return True
+
+
+def _side_by_side(parts: Tables) -> Table:
+    tables = []
+    marks: dict[str, set[str]] = {}
+    for view, table in parts.items():
+        prefix = "" if view == PATH else f"{view}/"
+        renamed = table.renamed([prefix + name for name in table.names])
+        tables.append(replace(renamed, ids=tuple(prefix + name for name in table.ids)))
+        for separator, mark in (table.marks or {}).items():
+            marks.setdefault(separator, set()).add(mark)
+    is_parsed = any(table.marks is not None for table in tables)
+    return Table(
+        names=tuple(name for table in tables for name in table.names),
+        numbers=hstack([table.numbers for table in tables]),
+        text={name: text for table in tables for name, text in table.text.items()},
+        parts={view: t.names for view, t in zip(parts, tables, strict=True) if view != PATH},
+        given={name: values for table in tables for name, values in table.given.items()},
+        may_be_positional=all(table.may_be_positional for table in tables),
+        arrays=frozenset("" if view == PATH else view for view in parts if parts[view].arrays),
+        ids=tuple(name for table in tables for name in table.ids),
+        index=next((table.index for table in tables if table.index is not None), None),
+        # Where two files disagree, neither mark is passed on.
+        marks={s: min(m) for s, m in marks.items() if len(m) == 1} if is_parsed else None,
+        options=tables[0].options,
+    )

@@ -1,0 +1,113 @@
+"""`Category`, the column type of words, flags, tick boxes and codes."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pandas.api.types import is_numeric_dtype
+
+from lightning_rbm.errors import listing, warn
+from lightning_rbm.io.values import category_key
+from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column_types import ColumnType
+from lightning_rbm.schema.vocabulary import NA, Vocabulary, markers_to_keep, truth, usual_spellings
+
+MAX_CATEGORIES = 256
+
+
+class Category(ColumnType):
+    """Categories, encoded as their positions. The `Scaler` expands these to one-hot groups.
+
+    Attributes:
+        categories: Each category's most frequent spelling.
+        shares: What a missing value becomes: usually each category's share of the training rows.
+    """
+
+    categories: tuple[str, ...] = ()
+    shares: tuple[float, ...] = ()
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        if column.has_text:
+            return column.has_words
+        is_tick_box = column.bounds == (1, 1) and np.isnan(column.numbers).any()
+        return is_tick_box or column.is_declared_categorical or column.has_long_codes
+
+    def fit(self, column: Column) -> None:
+        table, name = column.table, column.name
+        table.require_exact(name)
+        keep = markers_to_keep(table.as_given(name), table, f"In column {name!r}")
+        words = table.as_text(name, keep)
+        counts: Counter[str] = Counter()
+        each = words.value_counts()
+        for word, usual in usual_spellings(words).items():
+            counts[usual] += int(each[word])
+        if len(counts) > MAX_CATEGORIES:
+            warn(
+                f"Column {name!r} has {len(counts):,} categories; all but the {MAX_CATEGORIES} "
+                "most frequent count as missing."
+            )
+        kept = dict(counts.most_common(MAX_CATEGORIES))
+        self.categories = tuple(sorted(kept, key=lambda word: (category_key(word), word)))
+        total = sum(kept.values())
+        self.shares = tuple(kept[word] / total for word in self.categories)
+        if lost := [word for word in self.categories if category_key(word) in ("none", "na")]:
+            # MLflow's server and pandas.read_csv turn these into gaps, which must be encoded alike.
+            self.shares = tuple(float(word == lost[0]) for word in self.categories)
+        elif len(kept) == 1 and total < len(table):
+            self.shares = (0.0,)
+
+    def encode(self, column: Column) -> np.ndarray:
+        words = column.table.as_text(column.name, [NA] if NA in self.categories else [])
+        if not column.has_text:
+            self._check_numbers(column)
+        positions = {word: self.position(word) for word in words.categories}
+        if unknown := [word for word, position in positions.items() if position is None]:
+            warn(
+                f"Column {self.name!r} has categories that the model has not learnt, which count "
+                "as missing.",
+                listing(unknown),
+            )
+        return np.array([*positions.values(), None], float)[words.codes, None]
+
+    def decode(self, features: np.ndarray) -> np.ndarray:
+        positions = np.nan_to_num(features[:, 0], nan=-1).astype(int)
+        return np.array([*self.categories, None], object)[positions]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"categories": self.categories, "shares": self.shares}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.categories, self.shares = tuple(state["categories"]), tuple(state["shares"])
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def is_tick_box(self) -> bool:
+        """Whether the column is one word among empty cells, which mean "no" and not "missing"."""
+        return self.shares == (0.0,)
+
+    def position(self, word: str) -> float | None:
+        """Return the position of a `word`'s category: NaN for "not ticked", and None if unknown."""
+        position = self._vocabulary.position(word)
+        if position is None and self.is_tick_box and (says := truth(word)) is not None:
+            return 0 if says == (truth(self.categories[0]) is not False) else np.nan
+        return position
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.categories)
+
+    def _check_numbers(self, column: Column) -> None:
+        """Codes that were parsed as numbers may have lost what told them apart."""
+        if any(word.isdecimal() and len(word) > 15 for word in self.categories):
+            column.table.require_exact(column.name)
+        alike = self._vocabulary.alike_as_numbers
+        if alike and is_numeric_dtype(column.table.as_given(column.name)):
+            warn(
+                f"Column {self.name!r} came as numbers, which do not tell {listing(alike)} apart. "
+                "Give it as text."
+            )

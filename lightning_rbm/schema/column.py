@@ -1,0 +1,129 @@
+"""`Column`: one raw column, and the facts about it that column types ask for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from pandas.api.types import is_float_dtype
+from scipy import sparse
+
+from lightning_rbm.errors import InputError
+from lightning_rbm.io.matrices import column_range, dense
+from lightning_rbm.io.table import Table
+from lightning_rbm.io.values import as_number, category_key
+
+# Up to this many distinct values may be a list of codes; more are measurements or names.
+FEW = 10
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|zip|zip_?code|post(al)?[_ ]?code|phone)$|^id[\W_]|^unnamed: \d+$)"
+    r"|[a-z](Id|ID)$"
+)
+
+
+class Column:
+    """One raw column, as a `ColumnType` receives it. Read it as `text` or as `numbers`.
+
+    Args:
+        table: The table that holds the column.
+        name: The column's name in that table.
+    """
+
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name = table, name
+
+    @classmethod
+    def each(cls, table: Table, names: Sequence[str]) -> Iterator["Column"]:
+        """Yield the columns `names` of a `table`, with their ranges computed in one pass."""
+        numbers = table.matrix(names)
+        mostly_zero = np.full(len(names), False)
+        if sparse.issparse(numbers):
+            mostly_zero = np.bincount(numbers.indices, minlength=len(names)) < len(table) / 2
+        for name, low, high, skip in zip(names, *column_range(numbers), mostly_zero, strict=True):
+            column = cls(table, name)
+            column.bounds = float(low), float(high)
+            if skip:  # It is no id or date, and taking a column from a sparse matrix is slow.
+                column.integers = None
+            yield column
+
+    @property
+    def text(self) -> pd.Series:
+        """Every cell as trimmed text, or NA where it is missing. The number 7.0 is "7"."""
+        return pd.Series(self.table.as_text(self.name)).astype("string")
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """Every cell as a float, or NaN where it is missing or not a number."""
+        return dense(self.table.matrix([self.name]))[:, 0].astype(float)
+
+    @property
+    def has_text(self) -> bool:
+        """Whether the column was read as text, because some cell is not a number."""
+        return self.name in self.table.text and len(self.table.text[self.name].categories) > 0
+
+    @cached_property
+    def counts(self) -> pd.Series:
+        """How often each distinct value occurs, indexed by the value."""
+        values = self.table.column(self.name)
+        counts = np.bincount(values.codes[values.codes >= 0], minlength=len(values.categories))
+        return pd.Series(counts, values.categories)
+
+    @cached_property
+    def n_categories(self) -> int:
+        """The number of distinct values, with different spellings counted once."""
+        return len({category_key(value) for value in self.counts.index})
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest number, or NaN if there is none."""
+        return float(np.fmin.reduce(self.numbers)), float(np.fmax.reduce(self.numbers))
+
+    @cached_property
+    def integers(self) -> np.ndarray | None:
+        """The known values, if they are whole and range widely enough to be ids or dates."""
+        if self._is_in_array or self.is_declared_categorical:
+            return None
+        low, high = self.bounds
+        if not (FEW <= high - low + 1 < np.inf and low.is_integer() and high.is_integer()):
+            return None
+        values = self.numbers
+        values = values[~np.isnan(values)]
+        return None if (values % 1).any() else values
+
+    @property
+    def has_words(self) -> bool:
+        """Whether any cell is no number. A text column's words may all be in held-out rows."""
+        return self.has_text and any(np.isnan(as_number(value)) for value in self.counts.index)
+
+    @property
+    def has_id_name(self) -> bool:
+        """Whether the column's name is one that ids, postcodes and phone numbers have."""
+        return bool(_ID_NAME.search(self.name))
+
+    @property
+    def is_declared_categorical(self) -> bool:
+        """Whether the frame or the file says that the column holds categories."""
+        return isinstance(self.table.given.get(self.name), pd.Categorical)
+
+    @property
+    def has_long_codes(self) -> bool:
+        """Whether every value is written with 16 digits or more, which no measurement has."""
+        if not self.bounds[0] >= 1e15 or self._is_in_array or self.name not in self.table.given:
+            return False
+        return not is_float_dtype(self.table.given[self.name]) and self.text.str.isdecimal().all()
+
+    def unreadable(self, cells: ArrayLike, expected: str) -> InputError:
+        """Return the error for a mask of `cells` that do not hold what is `expected`."""
+        row = int(np.argmax(cells))
+        return InputError(
+            f"Column {self.name!r} should hold {expected}, but row {self.table.row_name(row)} has "
+            f"{self.text[row]!r}. Correct that cell, or empty it."
+        )
+
+    @property
+    def _is_in_array(self) -> bool:
+        """A bare array holds features alone, however much one of them looks like an id."""
+        return self.name.rpartition("/")[0] in self.table.arrays

@@ -1,0 +1,151 @@
+"""`Date`, the column type of dates and times: elapsed days, and the cycles that they span."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+from dateutil import parser
+
+from lightning_rbm.errors import InputError, require, warn
+from lightning_rbm.io.values import as_number
+from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column_types import ColumnType
+
+# Each cycle's length in days.
+CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+DATE = re.compile(
+    r"(?:[a-z]{3,9},? )?"  # A weekday.
+    rf"(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|{_DAY}[-/ ]?{_MONTH}[-/, ]*\d{{2,4}}"
+    rf"|{_MONTH} {_DAY},? \d{{4}})(?:[ T,].*)?",
+    re.IGNORECASE,
+)
+_MONTH_OF_YEAR = re.compile(rf"\d{{4}}[-/]\d\d?|(?:\d\d?[-/.]|{_MONTH}[- ])\d{{4}}", re.IGNORECASE)
+_YEAR_LAST = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.])(\d\d?)\2\d")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EXCEL_EPOCH = 25_569
+_SECONDS_IN_DAY = 86_400
+# The magnitudes at which a number is Unix time, by the ticks in a second.
+_UNIX_TIMES = {1: (1e8, 5e9), 1e3: (1e10, 1e13), 1e6: (1e13, 1e16), 1e9: (1e16, 1e19)}
+_OFFSETS = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
+
+
+class Date(ColumnType):
+    """Dates as days since 1970, with a sine and a cosine for each cycle that the training spans.
+
+    Attributes:
+        cycles: The names of those cycles.
+        day_first: Whether 03/04/2024 is in April, if the training cells were written so.
+    """
+
+    cycles: tuple[str, ...] | list[str] = ()
+    day_first: bool | None = None
+
+    def fit(self, column: Column) -> None:
+        self.day_first = self._order(column)
+        days = self._days(column)
+        days = days[~np.isnan(days)]
+        self.cycles = [name for name, length in CYCLES.items() if _go_round(days, length)]
+        self.features = ["days", *(f"{c}_{wave}" for c in self.cycles for wave in ("sin", "cos"))]
+
+    def encode(self, column: Column) -> np.ndarray:
+        days = self._days(column)
+        angles = [2 * np.pi * days / CYCLES[name] for name in self.cycles]
+        return np.column_stack([days, *(wave(a) for a in angles for wave in (np.sin, np.cos))])
+
+    def decode(self, features: np.ndarray) -> np.ndarray:
+        unit, ticks = ("s", _SECONDS_IN_DAY) if "day" in self.cycles else ("D", 1)
+        dates = (features[:, 0] * ticks).round().astype(np.int64).astype(f"datetime64[{unit}]")
+        return dates.astype(str).astype(object)
+
+    def _days(self, column: Column) -> np.ndarray:
+        cells = column.table.as_text(column.name)
+        words = pd.Series(cells.categories, dtype=object)
+        # pandas reads the usual form many times faster than dateutil.
+        usual = words.where(words.map(_ISO.match).notna())
+        times = pd.to_datetime(usual, format="ISO8601", utc=True, errors="coerce")
+        days = np.array((times - _EPOCH) / timedelta(days=1), float)
+        day_first = bool(self._order(column))
+        days[np.isnan(days)] = [_days_of(word, day_first) for word in words[np.isnan(days)]]
+        days = np.append(days, np.nan)[cells.codes]
+        if (unread := np.isnan(days) & (cells.codes >= 0)).any():
+            raise column.unreadable(unread, "dates such as 2024-03-31")
+        return days
+
+    def _order(self, column: Column) -> bool | None:
+        """Whether the day comes first: as the user says, the cells need, or the training had it."""
+        if (given := column.table.options.day_first) is not None:
+            return given
+        found = list(
+            filter(None, map(_YEAR_LAST.match, column.table.as_text(column.name).categories))
+        )
+        needs = {int(m[1]) > 12: m.string for m in found if max(int(m[1]), int(m[3])) > 12}
+        unclear = [m for m in found if 12 >= int(m[1]) != int(m[3]) <= 12]
+        require(
+            len(needs) < 2,
+            f"Column {self.name!r} has the day first in {needs.get(True)!r}, but the month first "
+            f"in {needs.get(False)!r}. Write all its dates in one way.",
+        )
+        order = next(iter(needs), self.day_first)
+        if unclear and self.day_first not in (None, order):
+            warn(
+                f"Column {self.name!r} has the {'day' if order else 'month'} first, unlike the "
+                "training table, and is read so. If that is wrong, set `day_first`.",
+                repr(needs[bool(order)]),
+            )
+        if unclear and order is None:
+            if all(m[2] == "." for m in unclear):
+                return True  # No country writes the month first between points.
+            raise InputError(
+                f"In column {self.name!r}, {unclear[0].string!r} may have the day or the month "
+                "first. Give `day_first=True` or `day_first=False`."
+            )
+        return order
+
+
+class _Calendar(parser.parserinfo):
+    """dateutil would choose the century by today's date, and so change a stored model's answers."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if century_specified or year > 99 else year + (2000 if year < 50 else 1900)
+
+
+_PARSER = parser.parser(_Calendar())
+
+
+def _go_round(days: np.ndarray, length: float) -> bool:
+    """Whether the `days` span a cycle of this `length`, and fall at different points of it."""
+    return np.ptp(days) >= 0.85 * length and abs(np.exp(2j * np.pi * days / length).mean()) < 0.99
+
+
+def _days_of(word: str, day_first: bool) -> float:
+    """The days since 1970 in UTC, or NaN if the `word` is no date."""
+    number = as_number(word)
+    if 2200 < number < 100_000:
+        return number - _EXCEL_EPOCH
+    for ticks, (low, high) in _UNIX_TIMES.items():
+        if low <= abs(number) < high:
+            return number / ticks / _SECONDS_IN_DAY
+    is_digits = re.fullmatch(r"(1\d|2[01])\d\d(\d{4})?", word)  # A year, or 20240331.
+    if not (is_digits or DATE.fullmatch(word) or _MONTH_OF_YEAR.fullmatch(word)):
+        return math.nan
+    year_last = _YEAR_LAST.match(word)
+    try:
+        # Told that the day is first, dateutil would also swap the parts of 2024/03/04.
+        time = _PARSER.parse(word, _EPOCH, dayfirst=bool(day_first and year_last), tzinfos=_zone)
+        days = (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
+    except (ValueError, OverflowError, KeyError):
+        return math.nan
+    # It also swaps a day and a month that are impossible as they stand.
+    return math.nan if year_last and time.month != int(year_last[3 if day_first else 1]) else days
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    """A zone's offset in seconds. dateutil would pass over a name, or take the machine's."""
+    return 3600 * _OFFSETS[name] if offset is None and name else offset

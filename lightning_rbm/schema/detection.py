@@ -1,0 +1,139 @@
+"""Telling a column's type from its cells, and the types of the columns that are left out."""
+
+import re
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from lightning_rbm.errors import InputError
+from lightning_rbm.io.values import as_number
+from lightning_rbm.schema.amounts import Amount
+from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.column import FEW, Column
+from lightning_rbm.schema.column_types import ColumnType, Number
+from lightning_rbm.schema.dates import DATE
+
+# Words in a smaller share of a column's cells are typing errors, not categories.
+_RARE = 0.05
+
+# A count may have such a name too, so the values must also all differ.
+_NUMBERING_NAME = re.compile(r"(?i:[\W_](no|nr|num|number)\.?$)|[a-z](No|Nr|Num|Number)$")
+_TIME_NAME = re.compile(r"time|date|stamp|created|updated|(^|_)(ts|at)$", re.IGNORECASE)
+
+
+class Unused(ColumnType):
+    """A type without features. Its columns are left out, with a warning.
+
+    Attributes:
+        description: What the warning calls such columns.
+        advice: The warning's last sentence, if there is a way to keep them.
+    """
+
+    features = ()
+    description: ClassVar[str] = "unused"
+    advice: ClassVar[str] = ""
+
+
+class Empty(Unused):
+    """A column with only missing values."""
+
+    description = "empty"
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        return not column.has_text and np.isnan(column.bounds[0])
+
+
+class UnusedDate(Unused):
+    """Dates as text or as 20240117; under a date-like name, also Excel's days and Unix time."""
+
+    description = "dates"
+    advice = "Name a column in `dates` to keep it."
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        if column.has_text:
+            counts = column.counts
+            return counts[[bool(DATE.fullmatch(v)) for v in counts.index]].sum() > counts.sum() / 2
+        if (values := column.integers) is None:
+            return False
+        year, month, day = values // 10_000, values // 100 % 100, values % 100
+        if _within(year, 1900, 2100) and _within(month, 1, 12) and _within(day, 1, 31):
+            return True
+        if "date" in column.name.lower() and _within(values, 20_000, 60_000):
+            return True
+        is_unix_time = any(_within(values / 1000**power, 6e8, 4e9) for power in range(4))
+        return is_unix_time and bool(_TIME_NAME.search(column.name))
+
+
+class UnusedText(Unused):
+    """Text with too many distinct values to be categories."""
+
+    description = "ids or free text"
+    advice = "Name a column in `text` or `categorical` to keep it, or in `id` to pass it through."
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        if not column.has_words:
+            return False
+        return _are_many(column.n_categories, column.counts.sum())
+
+
+class Id(Unused):
+    """Many distinct values under an id-like name, or whole numbers that count the rows."""
+
+    description = "an id"
+    advice = "Name a column in `numeric` to keep it, or in `id` to pass it through."
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        if column.has_text:
+            return column.has_id_name and column.has_words and column.n_categories > FEW
+        if column.has_long_codes and not column.is_declared_categorical:
+            distinct = column.text.nunique()
+            is_named = column.has_id_name and distinct > FEW
+            return is_named or _are_many(distinct, column.counts.sum())
+        if (values := column.integers) is None:
+            return False
+        distinct, (low, high) = len(pd.unique(values)), column.bounds
+        if column.has_id_name:
+            return distinct > min(FEW, len(values) - 1)
+        # Among this many measurements in so narrow a range, some would be equal.
+        expected_ties = len(values) ** 2 / (2 * (high - low + 1))
+        is_numbering = expected_ties > 7 or bool(_NUMBERING_NAME.search(column.name))
+        return is_numbering and distinct == len(values)
+
+
+# A column has the first of these types that detects it.
+COLUMN_TYPES = (Empty, UnusedDate, Amount, UnusedText, Id, Category, Number)
+
+
+def detect_type(column: Column) -> type[ColumnType]:
+    """The first type that detects the `column`. Numbers with typing errors are refused."""
+    found = next(kind for kind in COLUMN_TYPES if kind.detect(column))
+    if column.has_words and found in (UnusedDate, UnusedText, Id, Category):
+        _refuse_malformed_numbers(column)
+    return found
+
+
+def _refuse_malformed_numbers(column: Column) -> None:
+    counts = column.counts
+    words = counts[np.isnan([as_number(value) for value in counts.index])]
+    share = words.sum() / counts.sum()
+    are_typos = share < _RARE or words.sum() == 1
+    are_measurements = len(counts) - len(words) > FEW >= len(words)
+    if share < 0.5 and (are_typos or are_measurements) and not column.has_id_name:
+        raise InputError(
+            f"Column {column.name!r} holds numbers, but also {words.index[0]!r}. Correct or empty "
+            "such cells. If the column is meant to be categories, name it in `categorical`; to "
+            "leave it out, in `ignore`."
+        )
+
+
+def _are_many(distinct: int, known: int) -> bool:
+    return distinct == known > 4 or distinct > max(2 * FEW, known / 2)
+
+
+def _within(numbers: np.ndarray, low: float, high: float) -> bool:
+    return bool(((low <= numbers) & (numbers <= high)).all())

@@ -1,0 +1,42 @@
+"""Putting a model's estimates into the gaps of a raw column, in the type of its other cells."""
+
+from datetime import date, datetime
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_rbm.io.values import as_number
+from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.vocabulary import truth
+
+
+def with_gaps_filled(column: Column, estimates: np.ndarray) -> pd.Series:
+    """Return a `column` as it was given, with its `estimates` in the cells that are missing."""
+    given, is_missing = column.table.as_given(column.name), column.text.isna().to_numpy()
+    if not (gaps := is_missing & pd.notna(estimates)).any():
+        return given
+    cells = given.to_numpy(object, copy=True)
+    example = next(iter(cells[~is_missing]), None)
+    cells[gaps] = [_like(example, estimate) for estimate in estimates[gaps]]
+    filled = pd.Series(cells).infer_objects()
+    if not isinstance(given.dtype, pd.CategoricalDtype):
+        return filled
+    categories = given.cat.categories.append(pd.Index(cells[gaps])).unique()
+    return filled.astype(pd.CategoricalDtype(categories, given.cat.ordered))
+
+
+def _like(example: Any, estimate: Any) -> Any:
+    """A column type decodes to text what may have come as a flag, a number or a date."""
+    if not isinstance(estimate, str):
+        return estimate
+    if isinstance(example, datetime):
+        return pd.Timestamp(estimate, tz="UTC").tz_convert(example.tzinfo)
+    if isinstance(example, date):
+        return datetime.fromisoformat(estimate).date()
+    if isinstance(example, bool | np.bool_) and truth(estimate) is not None:
+        return truth(estimate)
+    if isinstance(example, Real) and not np.isnan(number := as_number(estimate)):
+        return int(estimate) if estimate.isdecimal() else number
+    return estimate
