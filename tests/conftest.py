@@ -2,6 +2,7 @@ import logging
 import os
 import re
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from lightning import Trainer
 from threadpoolctl import threadpool_limits
 
-from lightning_rbm import RBMDataModule
+from lightning_rbm import DataWarning, RBMDataModule
 from lightning_rbm.cli import main
 from lightning_rbm.tracking.store import Store
 
@@ -85,6 +86,19 @@ def fit(trainer):
 def notices(caplog):
     caplog.set_level(logging.INFO, "lightning_rbm")
     return caplog
+
+
+@pytest.fixture
+def warned():
+    """Returns the text of the data warnings since it was last called."""
+
+    def warned():
+        messages = [str(w.message) for w in caught if w.category is DataWarning]
+        caught.clear()
+        return "\n".join(messages)
+
+    with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
+        yield warned
 
 
 @pytest.fixture(scope="session")

@@ -100,13 +100,20 @@ def test_views_in_files_of_their_own_stay_in_step(in_chunks, shop, tmp_path):
     ("last_line", "message"),
     [
         ("Total;9", r"line 102 .* totals"),
-        ("1;2,5", "decimal commas begin only after row 100"),
         ("1;2\n1;2;3\n1;2", "the header has 2 cells, but row 102 has 3"),
     ],
 )
 def test_a_fault_far_down_is_named_by_its_place(in_chunks, tmp_path, last_line, message):
     (tmp_path / "rows.csv").write_text("a;b\n" + "1;2\n" * 100 + last_line + "\n\n")
     with pytest.raises(InputError, match=message):
+        chunks(tmp_path / "rows.csv")
+
+
+def test_a_decimal_comma_far_down_is_read_unless_points_came_before(in_chunks, tmp_path):
+    (tmp_path / "rows.csv").write_text("a;b\n" + "1;2\n" * 100 + "1;2,5\n")
+    assert chunks(tmp_path / "rows.csv")[-1].numbers[-1].tolist() == [1, 2.5]
+    (tmp_path / "rows.csv").write_text("a;b\n" + "1.5;2\n" * 100 + "1;2,5\n")
+    with pytest.raises(InputError, match="decimal mark changes after row 100"):
         chunks(tmp_path / "rows.csv")
 
 

@@ -34,32 +34,37 @@ def test_held_out_rows_never_reach_the_schema(shop):
     assert prepared(shop, True, label="label").schema == data.schema
 
 
-def test_what_is_left_out_is_reported(shop, notices):
+def test_what_is_left_out_is_reported(shop, warned):
     shop["joined"], shop["empty"] = "2020-01-31", None
     data = prepared(shop, label="label", ignore="country")
     assert data.schema.columns == ["spend", "visits", "age", "member", "region"]
-    for notice in ("an id: 'customer_id'", "dates: 'joined'", "empty: 'empty'"):
-        assert notice in notices.text
+    warnings = warned()
+    for part in (
+        "an id: 'customer_id'",
+        "dates: 'joined'. Name a column in `dates`",
+        "empty: 'empty'",
+    ):
+        assert part in warnings
     assert "customer_id" in prepared(shop, numeric="customer_id").schema.columns
-    assert "trains on the column 'label'" in notices.text
+    assert "trains on 'label'" in warned()
 
 
-def test_views_and_their_scaling(shop, shop_views, notices):
+def test_views_and_their_scaling(shop, shop_views, warned):
     data = prepared(shop, label="label", views=shop_views, scaling={"money": "standard"})
     assert [(view.name, view.scaling, set(view.columns)) for view in data.schema.views] == [
         ("money", "standard", {"spend", "visits"}),
         ("person", "range", {"age", "member", "region"}),
     ]
-    assert "in no view: 'customer_id', 'country'" in notices.text
+    assert "in no view: 'customer_id', 'country'" in warned()
 
 
-def test_a_row_with_no_view_does_not_train(shop, shop_views, notices):
+def test_a_row_with_no_view_does_not_train(shop, shop_views, warned):
     shop.loc[3, "spend":"region"] = None
     shop.loc[5, "spend":"visits"] = None
     data = prepared(shop, label="label", views=shop_views)
     assert 3 not in data.split.train
     assert data.rows.present[:, 5].tolist() == [False, True]
-    assert "no value in any view: 1 rows" in notices.text
+    assert "no value in any view: 1 rows" in warned()
 
 
 def test_an_infinity_is_named_by_its_row_in_the_file(shop):

@@ -111,7 +111,7 @@ def test_loading_never_imports_a_custom_class(nearest_mean, tmp_path, monkeypatc
 
 
 def test_a_subclass_of_a_bundled_readout_keeps_its_class(encoder, shop, tmp_path):
-    assert (encoder.custom_classes, saved_format(encoder, tmp_path)) == ([], 1)
+    assert encoder.custom_classes == []
     encoder.readout = ClustersWithConfidence(np.arange(3), **encoder.readout.state_dict())
     encoder.save(tmp_path)
     assert list(lightning_rbm.load(tmp_path).encode(shop))[:2] == ["prediction", "confidence"]
@@ -137,14 +137,15 @@ def test_a_custom_unit_type_trains_and_is_saved_in_format_2(side, fit, shop, tmp
 
 
 @pytest.mark.parametrize(
-    ("units", "stored_format", "loaded"),
-    [(Tanh, 1, SmoothUnits), (NoiselessTanh, 2, NoiselessTanh)],
+    ("units", "needed", "loaded"),
+    [(Tanh, [], SmoothUnits), (NoiselessTanh, [f"{__name__}.NoiselessTanh"], NoiselessTanh)],
 )
 def test_smooth_units_need_their_code_only_if_they_override_more_than_the_activation(
-    trained, units, stored_format, loaded, tmp_path
+    trained, units, needed, loaded, tmp_path
 ):
     encoder = Encoder(trained.schema, [4], f"{__name__}:{units.__name__}")
-    assert saved_format(encoder, tmp_path) == stored_format
+    assert encoder.custom_classes == needed
+    encoder.save(tmp_path)
     assert type(lightning_rbm.load(tmp_path).stacks[0].layers[0].hidden) is loaded
 
 

@@ -112,6 +112,44 @@ def test_a_column_of_ticked_choices_does_not_turn_points_into_thousands(read):
     assert list(table.text["choices"]) == ["1,2", "2,3"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"size" "pet name"\n"a" 1.5 "big dog"\n"b" NA "cat"\n',
+        '"size","pet name"\n"a",1.5,"big dog"\n"b",NA,"cat"\n',
+        '"size"\t"pet name"\n"a"\t1.5\t"big dog"\n"b"\tNA\t"cat"\n',
+        '"";"size";"pet name"\n"a";1,5;"big dog"\n"b";NA;"cat"\n',
+        "size\tpet name\tmore\na\t1.5\tbig dog\t1\nb\tNA\tcat\t2\n",
+    ],
+    ids=["write.table", "commas", "tabs", "write.csv2", "unquoted"],
+)
+def test_a_table_as_r_writes_it(read, content):
+    table = read(content, label=None).table
+    assert table.names[:3] == ("Unnamed: 0", "size", "pet name")
+    np.testing.assert_array_equal(table.numbers[:, 1], [1.5, np.nan])
+    assert [list(table.text[name]) for name in table.text] == [["a", "b"], ["big dog", "cat"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "first_row", "warning"),
+    [
+        ("a;b\n4.500;2\n", [4.5, 2], "'4.500' is read as 4.5"),
+        ("a;b\n4.500;2\nNA;3\n", [4.5, 2], "'4.500' is read as 4.5"),
+        ('a,b\n"4,500",2\n', [4500, 2], "'4,500' is read as 4500"),
+        ("a,b\n4.500,2\n", [4.5, 2], ""),
+        ("a;b\n4.500;2.5\n", [4.5, 2.5], ""),
+        ("a;b\n4,500;2.5\n", [4500, 2.5], ""),
+        ("a;b\n4.500;2,5\n", [4500, 2.5], ""),
+        ("a;b;c\n4.500;2;12,50 €\n", [4500, 2], ""),
+        ('a,b\n"12,34,567",2\n', [1234567, 2], ""),
+    ],
+)
+def test_an_unclear_number_follows_the_others_or_warns(read, warned, content, first_row, warning):
+    assert read(content, label=None).table.numbers[0, :2].tolist() == first_row
+    message = warned()
+    assert warning in message if warning else not message
+
+
 def test_a_header_of_even_numbers_is_a_header(read):
     assert read("400,410,420\n3,1,2\n5,4,9\n", label=None).table.names == ("400", "410", "420")
 

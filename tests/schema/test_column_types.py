@@ -7,6 +7,7 @@ import pytest
 from lightning_rbm import InputError
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema import Category, Column, Number
+from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.detection import (
     COLUMN_TYPES,
     Empty,
@@ -23,10 +24,12 @@ EXAMPLES = {
     Empty: [None] * 40,
     UnusedDate: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
     UnusedText: [f"note {n}" for n in range(39)] + [None],
+    Amount: ["$1.50", "($2)", None, "$40"] * 10,
     Id: [*range(39), None],
     Category: ["red", "green", None, "blue"] * 10,
     Number: [1.5, -2.0, None, 40.0] * 10,
 }
+DECODED = EXAMPLES | {Amount: EXAMPLES[Number]}
 
 
 def column_of(name, cells):
@@ -34,16 +37,17 @@ def column_of(name, cells):
 
 
 @pytest.mark.parametrize("kind", COLUMN_TYPES)
-def test_every_type_is_detected_and_then_used_or_reported(kind, notices):
+def test_every_type_is_detected_and_then_used_or_reported(kind, warned):
     rows = pd.DataFrame({"x": EXAMPLES[kind], "other": np.linspace(0, 1, 40)})
     assert detect_type(column_of("x", rows["x"])) is kind
     schema = schema_of(rows)
     if issubclass(kind, Unused):
         assert schema.columns == ["other"]
-        assert f"Left out as {kind.description}: 'x'. {kind.advice}".strip() in notices.text
+        assert f"Left out as {kind.description}: 'x'. {kind.advice}".strip() in warned()
     else:
         (features,) = schema.encode(as_table(rows)).values()
-        pd.testing.assert_frame_equal(schema.decode(features), rows, check_dtype=False)
+        expected = rows.assign(x=DECODED[kind])
+        pd.testing.assert_frame_equal(schema.decode(features), expected, check_dtype=False)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in COLUMN_TYPES if not issubclass(kind, Unused)])
@@ -53,7 +57,7 @@ def test_every_used_type_encodes_row_by_row_and_survives_json(kind):
     features = fitted.encode(column_of("x", cells))
     assert features.shape == (len(cells), len(kind.features))
     assert np.isnan(features).all(1).tolist() == cells.isna().tolist()
-    assert list(fitted.decode(features)[cells.notna()]) == list(cells.dropna())
+    assert list(fitted.decode(features)[cells.notna()]) == list(pd.Series(DECODED[kind]).dropna())
 
     restored = kind.restore("x", json.loads(json.dumps(fitted.state_dict())))
     assert restored == fitted
@@ -102,16 +106,31 @@ def type_of(name, cells):
         ("level", pd.Categorical(range(100)), Category),
         ("shop_id", [f"s{n % 15}" for n in range(100)], Id),
         ("x", [None, "", "n/a"], Empty),
+        ("smoker", [1, None] * 20, Category),
+        ("smoker", ["TRUE", ""] * 20, Category),
+        ("always", [1] * 20, Number),
+        ("account", [10**17 + n % 3 for n in range(100)], Category),
+        ("account", [10**17 + 7919 * n for n in range(100)], Id),
+        ("mass", [1e17 * (n + 1) for n in range(100)], Number),
+        ("band", ["$0-$10", "$10-$20", "$20+"] * 20, Category),
+        ("choices", ["1,2", "2,3", "1"] * 20, Category),
+        ("sales", [f"{1000 + 37 * n:,}" for n in range(40)], Amount),
+        ("phone", [f"555 123 {100 + n}" for n in range(40)], UnusedText),
     ],
 )
 def test_detection(name, cells, kind):
     assert type_of(name, cells) is kind
 
 
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [([*map(str, range(50)), "oops"], "but also 'oops'"), (["$5", "$7.50"] * 9, r"such as '\$5'")],
-)
-def test_malformed_numbers_never_become_categories(cells, message):
-    with pytest.raises(InputError, match=message):
-        type_of("price", cells)
+@pytest.mark.parametrize("cells", [[*map(str, range(50)), "oops"], [*["$5", "$7.50"] * 9, "oops"]])
+def test_malformed_numbers_never_become_categories(cells):
+    with pytest.raises(InputError, match="'oops'"):
+        schema_of(pd.DataFrame({"price": cells}))
+
+
+def test_a_bare_array_keeps_a_column_that_counts_its_rows(warned):
+    rows = np.column_stack([np.arange(100), 20240101 + np.arange(100) % 28, np.arange(100) % 7])
+    assert schema_of(rows).columns == ["1", "2", "3"]
+    assert schema_of({"a": rows, "b": rows * 1.0}).width == 6
+    assert not warned()
+    assert schema_of(pd.DataFrame(rows, columns=["a", "b", "c"])).columns == ["c"]

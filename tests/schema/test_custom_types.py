@@ -13,8 +13,8 @@ from lightning_rbm import Encoder, InputError, RBMTransformer
 from lightning_rbm.encoder.onnx_export import to_onnx
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.table import as_table
-from lightning_rbm.schema import Column, ColumnType
-from lightning_rbm.schema.column_types import Category, Number, Text
+from lightning_rbm.schema import Category, Column, ColumnType, Number
+from lightning_rbm.schema.detection import UnusedText
 from lightning_rbm.schema.schema import Schema
 from tests.schema.helpers import schema_of, visible
 from tests.schema.time_of_day import TimeOfDay
@@ -115,7 +115,7 @@ def test_sparse_rows_stay_sparse():
 
 
 def test_built_in_types_can_be_chosen_and_are_stored_as_format_1(visits):
-    schema = schema_of(visits, column_types={"member": Category, "opened": Text})
+    schema = schema_of(visits, column_types={"member": Category, "opened": UnusedText})
     assert schema == schema_of(visits, categorical="member", ignore="opened")
     assert schema.custom_classes == []
     stored = schema.to_dict()["views"][0]
@@ -191,5 +191,5 @@ def test_a_cell_that_a_type_cannot_read_gets_a_warning():
     rows = pd.DataFrame({"mass": ["1 kg", "3 kg", None, "2 kg"], "x": [1.0, 2.0, 3.0, 5.0]})
     options = {"column_types": {"mass": Kilograms}}
     encoder = RBMTransformer(2, max_epochs=1, data_options=options).fit(rows).encoder_
-    with pytest.warns(UserWarning, match="NaN for '2 lb' in column 'mass'"):
+    with pytest.warns(UserWarning, match=r"NaN for cells of column 'mass'.*'2 lb'"):
         encoder.transform(rows.replace("2 kg", "2 lb"))

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from lightning_rbm import InputError
 from lightning_rbm.io.table import as_table
-from lightning_rbm.schema.column_types import MAX_CATEGORIES
+from lightning_rbm.schema.categories import MAX_CATEGORIES
 from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.schema import Schema
 from tests.schema.helpers import schema_of, visible
@@ -95,15 +95,15 @@ def test_binary_units_keep_the_training_scale_or_name_the_column():
         visible(schema_of(rows, "none", "bernoulli"), rows)
 
 
-def test_categories_match_in_any_case_and_any_spelling_of_a_number(notices):
+def test_categories_match_in_any_case_and_any_spelling_of_a_number(warned):
     schema = schema_of(pd.DataFrame({"c": ["Red", "red", "007", "blue"]}), categorical=["c"])
     assert schema.views[0].categories[0].categories == ("007", "blue", "Red")
     values = visible(schema, pd.DataFrame({"c": [" RED", 7.0, "green"]}))
     np.testing.assert_allclose(values, [[0, 0, 1], [1, 0, 0], [0.25, 0.25, 0.5]])
-    assert "'green'" in notices.text
+    assert "'green'" in warned()
 
 
-def test_none_is_an_answer_among_words_and_na_gets_a_notice(notices):
+def test_none_is_an_answer_among_words_and_na_gets_a_warning(warned):
     rows = pd.DataFrame({"pain": ["None", "Mild", "Severe", "NA"]})
     schema = schema_of(rows)
     assert schema.views[0].categories[0].categories == ("Mild", "None", "Severe")
@@ -112,7 +112,7 @@ def test_none_is_an_answer_among_words_and_na_gets_a_notice(notices):
         == visible(schema, rows[:1]).tolist() * 2
         == [[0, 1, 0]] * 2
     )
-    assert "In column 'pain', NA counts as missing" in notices.text
+    assert "In column 'pain', NA counts as missing" in warned()
 
 
 def test_one_word_among_empty_cells_is_a_tick_box():
