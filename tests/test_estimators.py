@@ -4,6 +4,8 @@ import signal
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from scipy import sparse
@@ -161,3 +163,20 @@ def test_sigint_and_sigterm_stop_the_program_as_usual(monkeypatch):
     )
     with pytest.raises(SystemExit, match="143"):
         RBMTransformer(2).fit(rows)
+
+
+@pytest.mark.parametrize("trained", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_every_kind_of_frame_is_read_by_name(trained, shop):
+    rows = shop.drop(columns=["label", "customer_id"])
+    classifier = PCRBMClassifier(max_epochs=1, random_state=0).fit(trained(rows), shop["label"])
+    assert classifier.feature_names_in_.tolist() == list(rows)
+    for convert in (pd.DataFrame, pl.from_pandas, pa.Table.from_pandas):
+        reordered = classifier.predict_proba(convert(rows.iloc[:, ::-1]))
+        np.testing.assert_array_equal(reordered, classifier.predict_proba(rows))
+
+
+@pytest.mark.parametrize("names", [range(3), [400, 500, 600]], ids=str)
+def test_columns_that_are_named_by_numbers_are_read_by_name(names, shop):
+    rows = shop[["spend", "visits", "age"]].set_axis(names, axis=1)
+    rbm = RBMTransformer(3, max_epochs=1).fit(rows)
+    np.testing.assert_array_equal(rbm.transform(rows.iloc[:, ::-1]), rbm.transform(rows))

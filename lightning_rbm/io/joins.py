@@ -11,7 +11,7 @@ from lightning_rbm.errors import InputError, notices, require, warn
 from lightning_rbm.io import matching
 from lightning_rbm.io.matching import LABEL, Tables
 from lightning_rbm.io.matrices import hstack
-from lightning_rbm.io.table import Rows, Table, as_table, is_frame
+from lightning_rbm.io.table import Rows, Table, as_table
 
 MAX_VIEWS = 64
 # The key of the main table, beside the views' names and `LABEL`.
@@ -29,7 +29,7 @@ def joined(rows: Rows, id_column: str | None = None) -> Table:
 def is_views(rows: Rows) -> bool:
     """Whether the `rows` map view names to tables, and not column names to columns or cells."""
     is_mapping = isinstance(rows, Mapping) and bool(rows)
-    return is_mapping and all(is_frame(part) or np.ndim(part) == 2 for part in rows.values())
+    return is_mapping and all(len(np.shape(part)) == 2 for part in rows.values())
 
 
 def tables_of(views: Mapping[str, Rows], id_column: str | None) -> dict[str, Table]:

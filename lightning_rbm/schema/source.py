@@ -128,7 +128,9 @@ class Source:
         views = _each_in_own_view(views, [name for name in free_text if name not in excluded])
         used = {name for names in views.values() for name in names}
         if unused := [name for name in table.names if name not in used and name not in excluded]:
-            warn(f"Left out, being in no view: {listing(unused)}. If that is meant, use `ignore`.")
+            warn(
+                f"Left out, being in no view: {listing(unused)}. Name them in `views` or `ignore`."
+            )
         self._warn_of_likely_mistakes(used)
         return views
 

@@ -103,7 +103,11 @@ def test_a_database_that_refuses_is_asked_only_once(refused, shop_file, monkeypa
 
 def test_a_served_model_agrees_with_encode(fit, store, shop):
     shop["region"] = shop["region"].map({"North": "007", "South": "1", "Île": "2.50"})
-    encoder = fit(ExpPCRBM(epochs=1), shop, label="label", categorical="region").encoder
+    shop["customer_id"] += 10**17
+    shop["plan"] = 10**17 + shop["member"]
+    options = {"label": "label", "categorical": "region", "id": "customer_id"}
+    encoder = fit(ExpPCRBM(epochs=1), shop, **options).encoder
+    assert "plan" in encoder.schema.columns
     uri = lightning_rbm.register(encoder, "m")
     rows = shop.iloc[5:12, ::-1].reset_index(drop=True)
     folder = store.download(uri, "downloaded")
@@ -127,6 +131,10 @@ def test_a_served_model_agrees_with_encode(fit, store, shop):
             pd.testing.assert_frame_equal(
                 served, encoder.encode(rows), check_dtype=False, atol=1e-6
             )
+            assert served["customer_id"].tolist() == rows["customer_id"].tolist()
+        # Beside a gap, MLflow turns long integers into floats before the model sees them.
+        with_gap = rows.astype({"plan": "Int64"}).mask(rows.eq(rows["plan"][0]))
+        assert "send them as text" in ask_csv(with_gap).text
         for bad in (rows.drop(columns="spend"), rows.assign(spend="lots")):
             answer = ask_csv(bad)
             assert (answer.status_code, "'spend'" in answer.text) == (400, True)

@@ -39,10 +39,40 @@ def test_reconstructions_are_in_the_original_units(encoder, shop):
 def test_impute_fills_missing_values_and_whole_views_and_keeps_the_rest(encoder, shop, blanked):
     shop = shop.dropna()
     filled = encoder.impute(shop.assign(**dict.fromkeys(blanked)))
-    kept = [name for name in COLUMNS if name not in blanked]
+    kept = [name for name in shop if name not in blanked]
+    assert list(filled) == list(shop)
     pd.testing.assert_frame_equal(filled[kept], shop[kept], check_dtype=False)
     assert not filled.isna().any(axis=None)
     assert error(filled[blanked[:1]], shop[blanked[:1]]) < 0.7
+
+
+def test_impute_keeps_known_cells_as_they_came_and_fills_in_their_type():
+    n_rows = 40
+    rows = pd.DataFrame(
+        {
+            "account": pd.array(10**17 + np.arange(n_rows), "Int64"),
+            "colour": pd.Categorical(["red", "blue"] * 20),
+            "plan": pd.array([10**17 + 1, 10**17 + 2] * 20, "Int64"),
+            "member": pd.array([True, False] * 20, "boolean"),
+            "price": [f"${n}.50" for n in range(n_rows)],
+            "joined": pd.date_range("2024-01-01", periods=n_rows, tz="Europe/Paris"),
+            "note": ["late again", "good price"] * 20,
+            "size": ["S", "L"] * 20,
+        }
+    ).set_axis(range(100, 140))
+    options = {"dates": "joined", "text": "note", "categorical": "member", "id": "account"}
+    encoder = RBMTransformer(8, max_epochs=2, data_options=options).fit(rows).encoder_
+    given = rows.assign(extra="kept").iloc[:, ::-1]
+    given.loc[101:102, "size"] = ["XXL", " s"]
+    given.loc[100, "note":"colour"] = None
+    filled = encoder.impute(given)
+    assert filled[1:].to_dict("split") == given[1:].to_dict("split")
+    first = filled.loc[100]
+    assert first.isna()[lambda missing: missing].index.tolist() == ["note"]
+    assert (first["plan"] - 10**17, first["colour"]) in product([1, 2], ["red", "blue"])
+    assert 0 <= first["price"] <= 40
+    assert (filled["member"].dtype, filled["colour"].dtype) == (bool, "category")
+    assert str(filled["joined"].dt.tz) == "Europe/Paris"
 
 
 def test_samples_are_rows_that_the_model_can_read(encoder, shop):

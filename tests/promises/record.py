@@ -243,6 +243,10 @@ def estimator_fits(shop):
     }
 
 
+def encoded_and_imputed(encoder, rows):
+    return encoder.encode(rows).join(encoder.impute(rows)[encoder.schema.columns])
+
+
 def record_encoders(folder):
     """Returns each encoder's table."""
     for recipe, options in RECIPE_FITS.items():
@@ -253,7 +257,7 @@ def record_encoders(folder):
         with _fit(folder, "rows.csv", recipe, *options, "--model.epochs=2", *cap) as checkpoint:
             encoder, rows = lightning_rbm.load("models:/m/1"), read_table(folder, "rows")
             encoder.save(folder / recipe)
-            recorded = encoder.encode(rows).join(encoder.impute(rows))
+            recorded = encoded_and_imputed(encoder, rows)
             recorded.to_csv(folder / f"{recipe}.csv", index=False, float_format="%.6g")
             if recipe == "cluster":
                 _copy_checkpoint(checkpoint, folder / "cluster.ckpt")

@@ -91,9 +91,25 @@ def test_the_current_format_has_recordings():
 # Encoders
 
 
+def assert_gaps_filled_as_recorded(imputed, rows, recorded):
+    """Release 0.1 also overwrote known cells and dropped columns, which was a fault."""
+    assert list(imputed) == list(rows)
+    for name, cells in rows.items():
+        expected = cells.astype(object).where(cells.notna(), recorded.get(name, cells))
+        if name in recorded and pd.api.types.is_numeric_dtype(cells):
+            np.testing.assert_allclose(imputed[name], expected.astype(float), atol=1e-4, rtol=1e-4)
+        else:
+            assert imputed[name].fillna("").tolist() == expected.fillna("").tolist()
+
+
 def assert_outputs_as_recorded(encoder, path, *, skip=()):
     expected = recording_of(path)
-    calls = record.encoder_calls(encoder, record.read_table(path.parent, expected["table"]))
+    rows = record.read_table(path.parent, expected["table"])
+    calls = record.encoder_calls(encoder, rows)
+    if path.parent.name == "format_1" and isinstance(rows, pd.DataFrame):
+        columns = {name: next(iter(cells.values())) for name, cells in expected["impute"]["frame"]}
+        assert_gaps_filled_as_recorded(encoder.impute(rows), rows, pd.DataFrame(columns))
+        skip = [*skip, "impute"]
     members = [member for member in expected if member not in ("table", "onnx", *skip)]
     assert_same(
         {member: record.result_of(calls[member]) for member in members},
@@ -128,7 +144,7 @@ def test_a_stored_encoder_exports_the_onnx_graph_that_it_did(path):
 @stored("*.yaml")
 def test_a_recipes_encoder_encodes_and_imputes_its_training_rows(path):
     encoder, rows = lightning_rbm.load(path.with_suffix("")), pd.read_csv(path.parent / "rows.csv")
-    assert_as_recorded(encoder.encode(rows).join(encoder.impute(rows)), path.with_suffix(".csv"))
+    assert_as_recorded(record.encoded_and_imputed(encoder, rows), path.with_suffix(".csv"))
 
 
 # Recipes

@@ -1,0 +1,140 @@
+"""A row gets the same answer alone as in its table, in every format and dialect."""
+
+import io
+from functools import cache
+
+import arff
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lightning_rbm import ExpPCRBM, load
+
+N_ROWS = 60
+COLUMNS = {"dates": "joined", "text": "note", "categorical": "section", "id": "account"}
+
+
+def make_rows(seed):
+    """Nearly every cell, taken alone, could be read in another way."""
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame(
+        {
+            "account": [str(10**17 + n) for n in range(N_ROWS)],
+            "income": rng.integers(900, 9000, N_ROWS),
+            "rate": rng.choice([2, 3, 1.125, 4.375, 0.5], N_ROWS),
+            "price": rng.choice([1200, 3400, 12.5, -1000], N_ROWS),
+            "joined": pd.Timestamp("2023-01-01")
+            + pd.to_timedelta(rng.integers(0, 500, N_ROWS), "D"),
+            "section": rng.choice(["1.1", "1.10", "007", "1,2"], N_ROWS),
+            "city": rng.choice(["Kraków", "Zürich; Nord", 'the "Bay", west', "12"], N_ROWS),
+            "region": rng.choice(["NA", "EMEA", "APAC"], N_ROWS),
+            "smoker": rng.choice([1, np.nan], N_ROWS),
+            "note": rng.choice(["late, again", "good price", "1,5", "two\nlines"], N_ROWS),
+        }
+    )
+    for name in ("rate", "price", "joined", "city", "note"):
+        rows[name] = rows[name].mask(rng.random(N_ROWS) < 0.1)
+    return rows.assign(label=np.where(rows.income > 5000, "high", "low"))
+
+
+def typed(rows, decimal, price, date):
+    """The cells as a spreadsheet shows them."""
+
+    def number(value):
+        return f"{value:,g}".translate(str.maketrans(",.", ".," if decimal == "," else ",."))
+
+    return rows.assign(
+        income=rows.income.map(number),
+        rate=rows.rate.map(number, na_action="ignore"),
+        price=rows.price.map(lambda value: price.format(number(value)), na_action="ignore"),
+        joined=rows.joined.dt.strftime(date),
+        smoker=rows.smoker.map({1: "TRUE"}),
+    )
+
+
+def german(rows):
+    return typed(rows, ",", "{} €", "%d.%m.%Y")
+
+
+def american(rows):
+    return typed(rows, ".", "${}", "%m/%d/%Y")
+
+
+def write_r(rows, path):
+    def cell(value):
+        quoted = '"' + str(value).replace('"', '""') + '"'
+        # With NA for a gap, a category of that name would be ambiguous, and a warning.
+        return '""' if pd.isna(value) else str(value) if isinstance(value, int | float) else quoted
+
+    lines = [list(rows), *([str(n), *row] for n, row in enumerate(rows.to_numpy(object)))]
+    path.write_text("".join(" ".join(map(cell, line)) + "\n" for line in lines), encoding="utf-8")
+
+
+def write_arff(rows, path):
+    rows = rows.assign(joined=rows.joined.dt.strftime("%Y-%m-%d"))
+    attributes = [(n, "NUMERIC" if rows[n].dtype.kind in "if" else "STRING") for n in rows]
+    data = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
+    content = {"relation": "rows", "attributes": attributes, "data": data}
+    path.write_text(arff.dumps(content), encoding="utf-8")
+
+
+def csv(convert=pd.DataFrame, **options):
+    return lambda rows, path: convert(rows).to_csv(path, index=False, **options)
+
+
+DIALECTS = {
+    "plain.csv": csv(),
+    "plain.csv.gz": csv(),
+    "tabs.tsv": csv(sep="\t"),
+    "pipes.txt": csv(sep="|", lineterminator="\r\n"),
+    "decimal-commas.csv": csv(sep=";", decimal=",", encoding="utf-8-sig"),
+    "german.csv": csv(german, sep=";"),
+    "german-tabs.txt": csv(german, sep="\t", encoding="utf-16"),
+    "german-quoted.csv": csv(german),
+    "american.csv": csv(american),
+    "british.csv": csv(lambda rows: typed(rows, ".", "£{}", "%d/%m/%y"), sep=";"),
+    "r.txt": write_r,
+    "rows.xlsx": lambda rows, path: rows.to_excel(path, index=False),
+    "rows.parquet": lambda rows, path: rows.to_parquet(path),
+    "rows.feather": lambda rows, path: rows.reset_index(drop=True).to_feather(path),
+    "rows.jsonl": lambda rows, path: rows.to_json(
+        path, orient="records", lines=True, date_format="iso"
+    ),
+    "rows.arff": write_arff,
+    "rows.dta": lambda rows, path: pyreadstat.write_dta(rows.reset_index(drop=True), path),
+    "rows.sav": lambda rows, path: pyreadstat.write_sav(rows.reset_index(drop=True), path),
+}
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_a_row_alone_gets_the_answer_that_it_gets_in_its_table(name, fit, lightning, tmp_path):
+    def train(rows, **options):
+        model = ExpPCRBM(epochs=1, seed=0)
+        return fit(model, rows, label="label", test_fraction=0, **COLUMNS, **options).encoder
+
+    def encoded(rows):
+        DIALECTS[name](rows, path := tmp_path / f"new-{name}")
+        return pd.read_csv(io.StringIO(lightning("encode", "model", path)), dtype={"account": str})
+
+    @cache
+    def table(seed):
+        return make_rows(seed), encoded(make_rows(seed))
+
+    DIALECTS[name](make_rows(0), tmp_path / name)
+    # Between commas, 7.790 is taken to have a decimal point, so that fit asks for the mark.
+    train(tmp_path / name, decimal="," if name == "german-quoted.csv" else None).save("model")
+    clean = train(make_rows(0))
+    assert load("model").schema.features == clean.schema.features
+
+    @settings(max_examples=12, deadline=None, derandomize=True, database=None)
+    @given(st.integers(0, 1), st.integers(0, N_ROWS - 1))
+    def check(seed, row):
+        rows, whole = table(seed)
+        pd.testing.assert_frame_equal(whole, clean.encode(rows), check_dtype=False, atol=1e-3)
+        alone = encoded(rows[row : row + 1]).set_axis([row])
+        pd.testing.assert_frame_equal(alone, whole[row : row + 1], check_dtype=False, atol=1e-5)
+
+    check()
