@@ -77,7 +77,8 @@ def _describe_view(view: View, n_missing: int) -> str:
     kinds = [
         _line("", f"  {unit}: {listing(names, 6)}") for unit, names in by_unit.items() if names
     ]
-    title = f"{view.name}: {len(view.columns):,} columns, scaling {view.scaling}"
+    n_columns = len(view.columns)
+    title = f"{view.name}: {n_columns:,} column{'s' * (n_columns > 1)}, scaling {view.scaling}"
     return "\n".join([f"{title}, {n_missing:,} missing values", *kinds])
 
 

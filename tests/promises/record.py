@@ -168,6 +168,21 @@ def make_tables():
     topic = np.arange(46)[:, None] % 2 == np.arange(12) % 2
     counts = pd.DataFrame(rng.poisson(np.where(topic, 0.8, 0.05))).add_prefix("word_")
     counts.iloc[-1] = 0
+
+    times = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(0, 15_000, 42), "h")
+    orders = pd.DataFrame(
+        {
+            "ordered": times.strftime("%d/%m/%Y %H:%M"),
+            "price": [f"{n // 1000}.{n % 1000:03},50 €" for n in rng.integers(1000, 5000, 42)],
+            "region": rng.choice(["NA", "EMEA", "APAC"], 42),
+            "gift": rng.choice([1, np.nan], 42),
+            "note": rng.choice(["too late", "good price", "late, but good"], 42),
+        }
+    )
+    new_orders = [
+        ("03/04/2024", "4.500 €", "emea", 0, "Laate!"),  # Read as the training rows were.
+        (None, None, "APAC", 1, None),
+    ]
     return {
         "rows": rows,
         "new_rows": pd.DataFrame(new_rows, columns=rows.columns[:-1]),
@@ -175,12 +190,14 @@ def make_tables():
         "new_shop": pd.DataFrame(new_shop, columns=shop.columns[:-1]),
         "counts": counts[:40],
         "new_counts": counts[40:],
+        "orders": orders[:40],
+        "new_orders": pd.concat([orders[40:], pd.DataFrame(new_orders, columns=orders.columns)]),
     }
 
 
 def read_table(folder, name):
     """The counts are a sparse matrix, and the other tables are data frames."""
-    frame = pd.read_csv(folder / f"{name}.csv")
+    frame = pd.read_csv(folder / f"{name}.csv", keep_default_na=False, na_values=[""])
     return sparse.csr_array(frame.to_numpy()) if name.endswith("counts") else frame
 
 
@@ -226,6 +243,7 @@ def estimator_fits(shop):
     kmeans = MCAEClusterer(2, hidden_sizes=[4], readout="kmeans", max_epochs=2, data_options=tfidf)
     return {
         "rbm-mixed": ("shop", _rbm(data=columns), None),
+        "rbm-typed": ("orders", _rbm(data={"dates": "ordered", "text": "note"}), None),
         # Too wide for the exact partition function.
         "rbm-wide": ("shop", _rbm(20, columns), None),
         "rbm-gaussian": ("shop", _rbm(data=columns, hidden_units="gaussian"), None),
@@ -337,7 +355,8 @@ def record_outputs(folder, name, table):
         return
     rows = read_table(folder, f"new_{table}")
     calls = encoder_calls(lightning_rbm.load(folder / name), rows)
-    onnx = onnx_outputs(folder / name, rows)
+    # Dates and free text are not exported.
+    onnx = {} if table == "orders" else onnx_outputs(folder / name, rows)
     _write_json(
         path,
         {"table": f"new_{table}"}

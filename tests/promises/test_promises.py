@@ -136,7 +136,8 @@ def test_saving_a_stored_encoder_again_changes_no_output(path, tmp_path):
 
 @stored("*/encoder.json")
 def test_a_stored_encoder_exports_the_onnx_graph_that_it_did(path):
-    expected = recording_of(path)
+    if not (expected := recording_of(path))["onnx"]:
+        pytest.skip("This model could not be exported.")
     outputs = record.onnx_outputs(path, record.read_table(path.parent, expected["table"]))
     assert_same({name: record.as_json(value) for name, value in outputs.items()}, expected["onnx"])
 
