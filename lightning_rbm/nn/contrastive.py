@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.nn.products import linear
+from lightning_rbm.nn.products import matmul
 from lightning_rbm.nn.rbm import RBM, Sampling
 
 _PERSISTENT_CHAINS = 100
@@ -129,5 +129,5 @@ class _FreeEnergyGap(torch.autograd.Function):
         visible, hidden, row_weights = ctx.saved_tensors
         row_weights = gradient * row_weights
         weighted = hidden * row_weights[:, None]
-        of_weight = linear(visible.T.to(ctx.product_dtype), weighted.T.to(ctx.product_dtype))
+        of_weight = matmul(visible.T.to(ctx.product_dtype), weighted.to(ctx.product_dtype))
         return of_weight, row_weights @ visible, weighted.sum(0), None, None, None, None

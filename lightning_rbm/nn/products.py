@@ -1,7 +1,6 @@
 """Large matrix products by oneDNN on AMD CPUs with AVX-512, where torch's default, MKL, is slow."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # An older torch does not name the processor.
@@ -17,18 +16,18 @@ _MIN_MULTIPLICATIONS = 2**23
 _MIN_TRANSPOSED_WIDTH = 256
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, by oneDNN where that is faster and no gradient is needed."""
+def matmul(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ matrix + bias`, by oneDNN where that is faster and no gradient is needed."""
     if (
         _PREFER_ONEDNN
         and rows.is_cpu
-        and rows.dtype == weight.dtype == torch.float32
+        and rows.dtype == matrix.dtype == torch.float32
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
         and not torch.compiler.is_exporting()
-        and rows.numel() * len(weight) >= _MIN_MULTIPLICATIONS
-        and (rows.is_contiguous() or len(weight) >= _MIN_TRANSPOSED_WIDTH)
+        and rows.numel() * matrix.shape[1] >= _MIN_MULTIPLICATIONS
+        and (rows.is_contiguous() or matrix.shape[1] >= _MIN_TRANSPOSED_WIDTH)
     ):
         # A private operator: the public route converts every operand, which costs the gain.
         # With three dimensions, torch makes that copy on all its threads.
-        return torch.ops.mkldnn._linear_pointwise(rows[None], weight, bias, "none", [], "")[0]
-    return F.linear(rows, weight, bias)
+        return torch.ops.mkldnn._linear_pointwise(rows[None], matrix.T, bias, "none", [], "")[0]
+    return rows.mm(matrix) if bias is None else bias.addmm(rows, matrix)

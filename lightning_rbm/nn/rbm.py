@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Generator, Tensor, nn
 
-from lightning_rbm.nn.products import linear
+from lightning_rbm.nn.products import matmul
 from lightning_rbm.nn.units import Independent, Units
 
 # Which visible units a Gibbs step samples; the others take their mean.
@@ -53,7 +53,7 @@ class RBM(nn.Module):
 
     def hidden_input(self, visible: Tensor) -> Tensor:
         """The pre-activation vW + b. Under autocast, only the product is in low precision."""
-        return linear(visible, self.weight.T, self.hidden_bias).to(self.weight.dtype)
+        return matmul(visible, self.weight, self.hidden_bias).to(self.weight.dtype)
 
     def visible_mean(self, hidden: Tensor) -> Tensor:
         """The visible means E[v | h] of `hidden` values."""
@@ -61,7 +61,7 @@ class RBM(nn.Module):
 
     def visible_input(self, hidden: Tensor) -> Tensor:
         """The pre-activation hW' + a."""
-        return linear(hidden, self.weight, self.visible_bias).to(self.weight.dtype)
+        return matmul(hidden, self.weight.T, self.visible_bias).to(self.weight.dtype)
 
     def free_energy(self, visible: Tensor) -> Tensor:
         """-log p(v) for each row of `visible`, up to the model's constant log Z."""
