@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from lightning_rbm.nn.products import matmul
@@ -83,7 +84,7 @@ class ContrastiveDivergence:
                 start = layer(reconstruction)
             weights = present.to(hidden.dtype)
             weights = weights / weights.sum().clamp(min=1)
-            error = ((reconstruction - visible).square_().mean(1) * weights).sum()
+            error = weights.dot(F.mse_loss(reconstruction, visible, reduction="none").mean(1))
 
             negative, negative_hidden, negative_weights = reconstruction, start, weights
             if self.persistent:
@@ -130,4 +131,4 @@ class _FreeEnergyGap(torch.autograd.Function):
         row_weights = gradient * row_weights
         weighted = hidden * row_weights[:, None]
         of_weight = matmul(visible.T.to(ctx.product_dtype), weighted.to(ctx.product_dtype))
-        return of_weight, row_weights @ visible, weighted.sum(0), None, None, None, None
+        return of_weight, visible.T.mv(row_weights), weighted.sum(0), None, None, None, None
