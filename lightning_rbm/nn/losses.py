@@ -43,22 +43,21 @@ def block_loss(
     other rows in it, and a row that is alone in its block adds nothing. The loss is the sum of an
     attraction to the own block and a repulsion from all blocks, which `push` weighs.
     """
-    own, counted = blocks[:, None], present.to(codes.dtype)[:, None]
-    members = _one_hot(blocks, n_blocks, counted)
+    members = _one_hot(blocks, n_blocks, present.to(codes.dtype)[:, None])
     counts = members.sum(0)
-    size = counts[own]
     # Leaving a row out of a mean of n rows moves that mean n / (n - 1) times as far away.
-    stretch = torch.ones_like(members).scatter_(1, own, (size / (size - 1).clamp(min=1)).square())
-    weights = (size > 1) * counted
+    stretch = (counts / (counts - members).clamp(min=1)).square()
+    weights = members.mv((counts > 1).to(codes.dtype))
     weights /= weights.sum().clamp(min=1)
 
-    centres = (members / counts.clamp(min=1)).T @ codes
+    centres = (members / counts.clamp(min=1)).T.mm(codes)
     norms = codes.square().sum(1, keepdim=True) + centres.square().sum(1)
     distances = torch.addmm(norms, codes, centres.T, alpha=-2).relu()
     similarity = (1 + stretch * distances).reciprocal()
+    to_own = similarity.gather(1, blocks[:, None]).squeeze(1)
     # The tiny term keeps the logarithm finite where no row is present.
-    to_all = similarity @ (counts.sign()[:, None] + torch.finfo(codes.dtype).eps ** 2)
-    return (weights * (push * to_all.log() - similarity.gather(1, own).log())).sum()
+    to_all = similarity.mv(counts.sign() + torch.finfo(codes.dtype).eps ** 2)
+    return weights.dot(push * to_all.log() - to_own.log())
 
 
 def inconsistency(codes: Tensor, present: Tensor, pair_weights: Tensor) -> Tensor:
