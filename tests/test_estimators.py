@@ -105,7 +105,9 @@ def test_a_fit_leaves_no_trace(shop, tmp_path, monkeypatch, capfd, caplog, recwa
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.INFO, "lightning.pytorch")
     settings = torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()
-    model = MCAEClusterer(3, **SHORT, random_state=0).fit(shop)
+    model = MCAEClusterer(3, **SHORT, random_state=0).fit(
+        shop.drop(columns=["customer_id", "label"])
+    )
     assert isinstance(model.profiles_, pd.DataFrame)
     assert (list(tmp_path.iterdir()), *capfd.readouterr(), caplog.text) == ([], "", "", "")
     assert not recwarn.list

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_string_dtype
+from scipy import sparse
 
 from lightning_rbm.errors import InputError, notices, require, warn
 from lightning_rbm.io import matching
@@ -28,7 +29,7 @@ def joined(rows: Rows, id_column: str | None = None) -> Table:
 
 def is_views(rows: Rows) -> bool:
     """Whether the `rows` map view names to tables, and not column names to columns or cells."""
-    is_mapping = isinstance(rows, Mapping) and bool(rows)
+    is_mapping = isinstance(rows, Mapping) and not sparse.issparse(rows) and bool(rows)
     return is_mapping and all(len(np.shape(part)) == 2 for part in rows.values())
 
 

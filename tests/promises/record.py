@@ -388,7 +388,7 @@ class SaveMidway(Checkpoint):
     """Saves the end of the last layer's first epoch."""
 
     def on_train_epoch_end(self, trainer, pl_module):
-        if trainer.current_epoch == trainer.max_epochs - pl_module.hparams["epochs"]:
+        if trainer.current_epoch == pl_module.planned_epochs - pl_module.hparams["epochs"]:
             trainer.save_checkpoint("midway.ckpt")
 
 
