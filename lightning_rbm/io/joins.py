@@ -68,7 +68,9 @@ def join(tables: Tables, id_column: str | None, offset: int = 0) -> tuple[Table,
         is_bare = titled[key].arrays or len(titled[key].names) == 1
         message = f"{key} has no column {id_column!r}, so its rows are matched by position."
         (notices.info if is_bare else warn)(message)
-    if len(ids) > 1 and not matching.are_in_one_order(ids):
+    if len(ids) > 1 and matching.are_in_one_order(ids):
+        notices.info("Joined on %r, all rows match.", id_column)
+    elif len(ids) > 1:
         titled, _ = matching.align(titled, ids, repr(id_column))
     if len({len(table) for table in titled.values()}) > 1:
         counts = ", ".join(f"{key} has {offset + len(table):,}" for key, table in titled.items())

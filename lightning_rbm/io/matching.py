@@ -19,6 +19,8 @@ LABEL = "`label`"
 
 # Fewer matches than this share of the smaller table are a mistake, not missing samples.
 _LEAST_SHARE = 0.1
+# Of views that share more columns than this, such as genes, only the likely ids are compared.
+_MAX_COMPARED = 20
 _KEY_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^(sample|subject|patient|barcode|key)$)|[a-z](Id|ID)$"
 )
@@ -92,8 +94,10 @@ def require_one_order(tables: Tables) -> None:
     for (key, table), (other_key, other) in combinations(tables.items(), 2):
         if table.arrays or other.arrays:
             continue
-        named = [n for n in table.names if _KEY_NAME.search(n)] if table.has_header else []
-        pairs = [(name, other.find(name)) for name in (*named, *table.text, table.names[0])]
+        shared = [name for name in table.names if other.find(name)] if table.has_header else []
+        if len(shared) > _MAX_COMPARED:
+            shared = [name for name in shared if name in table.text or _KEY_NAME.search(name)]
+        pairs = [(name, other.find(name)) for name in shared]
         for column, twin in dict.fromkeys([*pairs, (table.names[0], other.names[0])]):
             if twin and (row := _first_mismatch(table, column, other, twin)) is not None:
                 raise InputError(
@@ -119,14 +123,8 @@ def _first_mismatch(table: Table, column: str, other: Table, twin: str) -> int |
     if not is_named and (n_rows < 10 or _overlap(one, two) < 0.5):
         return None
     differ = (one[:n_rows] != two[:n_rows]).to_numpy(bool, na_value=False)
-    return next(
-        (
-            i
-            for i in np.flatnonzero(differ).tolist()
-            if category_key(one[i]) != category_key(two[i])
-        ),
-        None,
-    )
+    rows = np.flatnonzero(differ).tolist()
+    return next((i for i in rows if category_key(one[i]) != category_key(two[i])), None)
 
 
 def _are_whole(numbers: pd.Categorical) -> bool:

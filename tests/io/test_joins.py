@@ -140,6 +140,9 @@ def test_without_the_option_ids_that_disagree_are_an_error(read, ours, theirs, i
     assert read(proteins, genes, id=None).n_rows == N
     with pytest.raises(InputError, match=f"same order.*`id='{ours}'`"):
         read(shuffled(proteins), genes, id=None)
+    if ours == theirs:
+        with pytest.raises(InputError, match="same order"):
+            read(shuffled(proteins).iloc[:, ::-1], genes.iloc[:, ::-1], id=None)
 
 
 def test_measurements_under_one_name_are_no_ids(read):
