@@ -379,7 +379,7 @@ class ExpPCRBM(RBMModule):
         require(
             len(rows) > 0,
             f"There are no rows to score: the fit had `{part}_fraction=0`, or `label` names no "
-            "labels. Score other labelled rows with `path`.",
+            "labels. To score other rows, give `path`, and `label` too if that is a file.",
         )
         prefix = "val_" if part == "val" else ""
         return _classification_scores(prefix, self.probabilities(rows), self.data.rows.labels[rows])

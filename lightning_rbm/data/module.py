@@ -25,7 +25,7 @@ from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.schema.source import Source, read_source
 from lightning_rbm.schema.targets import UNLABELLED, Classes
-from lightning_rbm.schema.vocabulary import NA
+from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS
 
 _VAL_FRACTION = 0.1
 
@@ -264,7 +264,7 @@ class RBMDataModule(LightningDataModule):
                 return self.source
         reader = schema.reading(self.reader)
         if reader.options.na_is_missing is None:
-            is_missing = target is None or NA not in target.classes
+            is_missing = target is None or {*DOUBTFUL_MARKERS}.isdisjoint(target.classes)
             reader = replace(reader, options=replace(reader.options, na_is_missing=is_missing))
         return read_source(reader)
 

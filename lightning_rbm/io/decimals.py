@@ -39,6 +39,7 @@ class NumberReader:
     ) -> None:
         self.mark = self._given = options.decimal
         self._fitted = options.fitted_marks.get(separator)
+        self._expects_commas = options.expects_commas
         self._separator, self._verbatim, self._head = separator, verbatim, head
 
     def read(
@@ -80,6 +81,8 @@ class NumberReader:
 
     def _choose(self, typed: list[str], strings: pd.DataFrame, floats: list[int]) -> str | None:
         own = Evidence.of(typed)
+        if self._expects_commas and not own.points and any("," in cell for cell in typed):
+            return ","
         cells = pd.Series(strings[floats].to_numpy().ravel(), dtype="string").dropna().str.strip()
         dotted = cells[cells.str.contains(".", regex=False)]
         may_group = notation.is_number(dotted, ",") & (not self._trusts_points)
@@ -122,8 +125,9 @@ def _unclear(cell: str) -> InputError:
 
 
 def _text_columns(frame: pd.DataFrame, verbatim: list[int]) -> Iterator[tuple[int, pd.Series]]:
+    kept = set(verbatim)
     for position, column in frame.items():
-        if position not in verbatim and not is_numeric_dtype(column):
+        if position not in kept and not is_numeric_dtype(column):
             yield position, column.astype("string").str.strip()
 
 

@@ -62,7 +62,12 @@ def parse_delimited(
     list(islice(_records(lines, separator, consumed), header.n_lines))
 
     chunks = _line_chunks(lines, separator) if chunked else [list(lines)]
-    numbers = NumberReader(options, separator, header.positions(verbatim), head[header.n_lines :])
+    as_text = header.positions(verbatim)
+    if header.names and options.fitted_numbers is not None:
+        as_text = list(
+            {*range(header.width)} - {*header.positions(options.fitted_numbers)} | {*as_text}
+        )
+    numbers = NumberReader(options, separator, as_text, head[header.n_lines :])
     n_lines, n_rows, width = len(consumed), 0, 1
     for chunk, following in pairwise(chain(chunks, [[]])):
         if _last_nonempty(following, separator) < 0:

@@ -204,10 +204,11 @@ def _read_npy(file: Path, chunked: bool) -> Iterator[Rows]:
 def _read_sheet(file: Path, options: ReadOptions, verbatim: Collection[str] | None) -> pd.DataFrame:
     """Read as CSV, so that titles, empty rows and numbers typed as text are handled once."""
     cells = _sheet_cells(file, options.sheet)
-    if options.decimal == ",":  # That describes the numbers typed as text. The others must follow.
-        cells = cells.map(lambda c: str(c).replace(".", ",") if isinstance(c, float) else c)
+    if options.expects_commas:  # That goes for the numbers typed as text. A true 4.125 is no 4125.
+        cells = cells.map(lambda c: f"{c}0" if isinstance(c, float) and str(c)[-4:-3] == "." else c)
     text = io.StringIO(cells.to_csv(index=False, header=False), newline=None)
-    (frame,) = parse_delimited(text, replace(options, separator=",", fitted_marks={}), verbatim)
+    marks = {",": ","} if options.expects_commas else {}
+    (frame,) = parse_delimited(text, replace(options, separator=",", fitted_marks=marks), verbatim)
     frame.attrs[MARKS] = {}  # A sheet tells nothing about the marks of CSV files.
     return frame
 

@@ -36,7 +36,7 @@ class Header:
         names = [normalize_text(name) for name in self.names or []]
         wanted = set(map(normalize_text, columns))
         found = [index for index, name in enumerate(names) if name in wanted]
-        return found + [int(c) - 1 for c in columns if c.isdecimal() and c not in names]
+        return found + [int(c) - 1 for c in wanted.difference(names) if c.isdecimal()]
 
     def apply(self, frame: pd.DataFrame, offset: int, min_width: int) -> pd.DataFrame:
         """Name the columns of a `frame`, and drop the empty unnamed ones that a spreadsheet adds.

@@ -12,7 +12,7 @@ from lightning_rbm.errors import InputError, notices, require, warn
 from lightning_rbm.io import matching
 from lightning_rbm.io.matching import LABEL, Tables
 from lightning_rbm.io.matrices import hstack
-from lightning_rbm.io.table import Rows, Table, as_table
+from lightning_rbm.io.table import Rows, Table, as_table, as_text
 
 MAX_VIEWS = 64
 # The key of the main table, beside the views' names and `LABEL`.
@@ -100,17 +100,28 @@ def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dic
     return columns, {key: matching.ids_of(titled[key], column) for key, column in columns.items()}
 
 
-def labels_by_index(labels: pd.Series, index: pd.Index) -> pd.Series:
-    """Put `labels` in the order of the `index` that frames were joined on, if they have it too."""
-    is_default = labels.index.equals(pd.RangeIndex(len(index)))
-    if is_default or labels.index.equals(index) or index.equals(pd.RangeIndex(len(labels))):
+def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
+    """Put `labels` in the order of a `table`, if their index holds its ids or its frames' index."""
+    if labels.index.equals(pd.RangeIndex(len(table))):
+        return labels
+    order = table.index
+    is_named = any(name.rpartition("/")[2] == labels.index.name for name in table.ids)
+    if table.ids and (is_named or is_string_dtype(labels.index)):
+        ids, keys = (
+            as_text(c, ["NA"]) for c in (table.merged(table.ids), labels.index.to_series())
+        )
+        if is_named or keys.isin(ids.categories).any():
+            order, labels = pd.Index(ids.astype(object)), labels.set_axis(keys.astype(object))
+    if order is None or order.equals(labels.index) or order.equals(pd.RangeIndex(len(labels))):
         return labels
     require(labels.index.is_unique, "The labels' index has repeats, so they cannot be joined.")
-    n_found = int(index.isin(labels.index).sum())
+    n_found = int(order.isin(labels.index).sum())
     require(n_found > 0, "The labels' index matches no row. To go by position, give an array.")
-    if n_found < len(index):
-        warn(f"Joined on the index, {len(index) - n_found:,} of {len(index):,} rows have no label.")
-    return labels.convert_dtypes().reindex(index)
+    if n_found < len(order):
+        warn(
+            f"By the labels' index, {len(order) - n_found:,} of {len(order):,} rows have no label."
+        )
+    return labels.convert_dtypes().reindex(order)
 
 
 def require_few_views(n_views: int) -> None:

@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, notices, require, warn
+from lightning_rbm.io.matrices import dense
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import category_key
+from lightning_rbm.io.values import EXACT_BELOW, category_key
 
 # What messages call each table, and the labels' table.
 Tables = Mapping[str, Table]
@@ -37,17 +38,16 @@ def id_columns(tables: Tables, name: str) -> dict[str, str]:
     for key, table in tables.items():
         # A table with features in rows has no cell for the id's name.
         column = table.names[0]
-        if key not in found and table.options.transpose and column in table.text:
+        if key not in found and table.options.transpose and table.has_header:
             found[key] = column
     if not found:
         return {}
     ids = ids_of(*next((tables[key], column) for key, column in found.items()))
     for key, table in tables.items():
         # R's row names have no name either, and the same ids may go by another.
-        column = table.find(name) or table.names[0]
-        may_be_id = column in table.text or (column == name and not table.arrays)
-        if key not in found and may_be_id and _overlap(ids, ids_of(table, column)) > 0.5:
-            found[key] = column
+        for column in () if key in found else _possible_ids(table, name):
+            if len(table.names) > 1 and _overlap(ids, ids_of(table, column)) > 0.5:
+                found.setdefault(key, column)
     return {key: found[key] for key in tables if key in found}
 
 
@@ -106,6 +106,17 @@ def require_one_order(tables: Tables) -> None:
                     f"{other.as_text(twin)[row]!r} in the other. To join them on that column, give "
                     f"`id={column!r}`."
                 )
+
+
+def _possible_ids(table: Table, name: str) -> list[str]:
+    """Columns of text, and a first column of distinct numbers that does not just count the rows."""
+    if table.arrays:
+        return []
+    first = table.find(name) or table.names[0]
+    numbers = pd.Series(dense(table.matrix([first]))[:, 0]).dropna()
+    is_counter = first != name and (numbers.diff()[1:] == 1).all()
+    is_possible = numbers.is_unique and not is_counter and (numbers.abs() < EXACT_BELOW).all()
+    return [first] * bool(is_possible) + list(table.text)[:_MAX_COMPARED]
 
 
 def _first_mismatch(table: Table, column: str, other: Table, twin: str) -> int | None:

@@ -25,7 +25,7 @@ _CURRENCY_CODES = (
 )
 _UNIT = (
     rf"(?:us|au|ca|nz|hk|nt|[acrs])?\$|[%‰¢-¥฿₠-⃀円元]|{_CURRENCY_CODES}"
-    r"|(?:kr|s?fr|rs|rp)\.?|zł|kč|lei"
+    r"|(?:kr|s?fr|rs|rp|руб|грн)\.?|zł|kč|lei|tl|ft|rm|s/"  # noqa: RUF001
 )
 _DASH = "[-\N{EN DASH}\N{EM DASH}]"
 # Matched against normalised text, which has no capitals and only plain spaces.
@@ -69,7 +69,8 @@ class TypedAmount(NamedTuple):
     @classmethod
     def parse(cls, cell: str) -> Self | None:
         """Take a `cell` apart, or return None if it is no amount."""
-        if len(cell) > 64 or not (found := _AMOUNT.fullmatch(normalize_text(cell))):
+        text = normalize_text(re.sub("[\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}]", "", cell))
+        if len(text) > 64 or not (found := _AMOUNT.fullmatch(text)):
             return None
         around = (found["before"] + found["after"]).replace("\N{EN DASH}", "-")
         unit, n_minuses = _PUNCTUATION.sub("", around), around.count("-") + around.count("(")

@@ -15,6 +15,8 @@ class ReadOptions:
 
     Attributes:
         fitted_marks: The decimal mark that a model's training files had, by their separator.
+        fitted_numbers: The columns that a model reads as numbers. The others stay text, and so
+            have no say in the decimal mark.
     """
 
     separator: str | None = None
@@ -27,11 +29,17 @@ class ReadOptions:
     day_first: bool | None = None
     na_is_missing: bool | None = None
     fitted_marks: Mapping[str, str] = field(default_factory=dict)
+    fitted_numbers: Collection[str] | None = None
 
     def __post_init__(self) -> None:
         require(self.decimal in (None, ".", ","), "`decimal` must be '.' or ','.")
         for name in ("transpose", "day_first", "na_is_missing"):
             require(getattr(self, name) in (None, True, False), f"`{name}` must be true or false.")
+
+    @property
+    def expects_commas(self) -> bool:
+        """Whether the user gives decimal commas or, failing that, the training files had them."""
+        return self.decimal == "," if self.decimal else set(self.fitted_marks.values()) == {","}
 
     @property
     def skipped(self) -> frozenset[int]:

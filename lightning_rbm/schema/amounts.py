@@ -36,7 +36,8 @@ class Amount(ColumnType):
             return False
         counts = column.counts
         words = counts[[np.isnan(as_number(word)) for word in counts.index]]
-        amounts = [TypedAmount.parse(word) for word in words.index]
+        # Letters run into digits, as in rs1234 or COP26, are a code.
+        amounts = [None if word.isalnum() else TypedAmount.parse(word) for word in words.index]
         is_signed = [bool(amount and (amount.unit or amount.sign < 0)) for amount in amounts]
         if words[is_signed].sum() > words.sum() / 2:
             return True

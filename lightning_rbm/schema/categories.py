@@ -11,7 +11,13 @@ from lightning_rbm.errors import listing, warn
 from lightning_rbm.io.values import category_key
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
-from lightning_rbm.schema.vocabulary import NA, Vocabulary, markers_to_keep, truth, usual_spellings
+from lightning_rbm.schema.vocabulary import (
+    DOUBTFUL_MARKERS,
+    Vocabulary,
+    markers_to_keep,
+    truth,
+    usual_spellings,
+)
 
 MAX_CATEGORIES = 256
 
@@ -52,14 +58,16 @@ class Category(ColumnType):
         self.categories = tuple(sorted(kept, key=lambda word: (category_key(word), word)))
         total = sum(kept.values())
         self.shares = tuple(kept[word] / total for word in self.categories)
-        if lost := [word for word in self.categories if category_key(word) in ("none", "na")]:
+        if lost := [
+            word for word in self.categories if word == "NA" or category_key(word) == "none"
+        ]:
             # MLflow's server and pandas.read_csv turn these into gaps, which must be encoded alike.
             self.shares = tuple(float(word == lost[0]) for word in self.categories)
         elif len(kept) == 1 and total < len(table):
             self.shares = (0.0,)
 
     def encode(self, column: Column) -> np.ndarray:
-        words = column.table.as_text(column.name, [NA] if NA in self.categories else [])
+        words = column.table.as_text(column.name, {*DOUBTFUL_MARKERS} & {*self.categories})
         if not column.has_text:
             self._check_numbers(column)
         positions = {word: self.position(word) for word in words.categories}

@@ -24,8 +24,18 @@ DATE = re.compile(
     rf"|{_MONTH} {_DAY},? \d{{4}})(?:[ T,].*)?",
     re.IGNORECASE,
 )
-_MONTH_OF_YEAR = re.compile(rf"\d{{4}}[-/]\d\d?|(?:\d\d?[-/.]|{_MONTH}[- ])\d{{4}}", re.IGNORECASE)
-_YEAR_LAST = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.])(\d\d?)\2\d")
+_MONTH_OF_YEAR = re.compile(rf"\d{{4}}(-\d\d?)?|{_MONTH}[- ]\d{{4}}", re.IGNORECASE)
+# 20240331, with or without hours, minutes and seconds. As Unix time, these would be after 2029.
+_DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?")
+_RESPELLINGS = [
+    (r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]", r"\1-\2-\3"),
+    (r"^(\d+)\. (\d+)\. (\d+)", r"\1.\2.\3"),
+    (r"^(\d\d?)[-/.](\d{4})$", r"\2-\1"),
+    (r"^((?:19|20)\d\d)/?(0[1-9]|1[0-2])$", r"\1-\2"),
+    # dateutil takes GMT-0500 for five hours ahead, as POSIX does.
+    (r"(?:GMT|UTC)([-+]\d[\d:]*)( \(.*\))?$", r"\1"),
+]
+_YEAR_LAST = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.])(\d\d?)\2(\d+)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -72,7 +82,7 @@ class Date(ColumnType):
         times = pd.to_datetime(usual, format="ISO8601", utc=True, errors="coerce")
         days = np.array((times - _EPOCH) / timedelta(days=1), float)
         day_first = bool(self._order(column))
-        days[np.isnan(days)] = [_days_of(word, day_first) for word in words[np.isnan(days)]]
+        days[np.isnan(days)] = [_days_of(_tidy(word), day_first) for word in words[np.isnan(days)]]
         days = np.append(days, np.nan)[cells.codes]
         if (unread := np.isnan(days) & (cells.codes >= 0)).any():
             raise column.unreadable(unread, "dates such as 2024-03-31")
@@ -82,9 +92,15 @@ class Date(ColumnType):
         """Whether the day comes first: as the user says, the cells need, or the training had it."""
         if (given := column.table.options.day_first) is not None:
             return given
-        found = list(
-            filter(None, map(_YEAR_LAST.match, column.table.as_text(column.name).categories))
-        )
+        words = column.table.as_text(column.name).categories
+        found = [
+            m for word in words if not _ISO.match(word) and (m := _YEAR_LAST.match(_tidy(word)))
+        ]
+        if len({m[1] for m in found}) <= 6 < len({m[4] for m in found if len(m[4]) == 2}) / 3:
+            warn(
+                f"Column {self.name!r} is read with the year last, but seems to have it first. If "
+                "so, write its years with four digits."
+            )
         needs = {int(m[1]) > 12: m.string for m in found if max(int(m[1]), int(m[3])) > 12}
         unclear = [m for m in found if 12 >= int(m[1]) != int(m[3]) <= 12]
         require(
@@ -124,17 +140,24 @@ def _go_round(days: np.ndarray, length: float) -> bool:
     return np.ptp(days) >= 0.85 * length and abs(np.exp(2j * np.pi * days / length).mean()) < 0.99
 
 
+def _tidy(word: str) -> str:
+    """Respell the forms of a date that dateutil would refuse or misread."""
+    for pattern, replacement in _RESPELLINGS:
+        word = re.sub(pattern, replacement, word)
+    return word
+
+
 def _days_of(word: str, day_first: bool) -> float:
     """The days since 1970 in UTC, or NaN if the `word` is no date."""
     number = as_number(word)
     if 2200 < number < 100_000:
         return number - _EXCEL_EPOCH
     for ticks, (low, high) in _UNIX_TIMES.items():
-        if low <= abs(number) < high:
+        if low <= abs(number) < high and not _DIGITS.fullmatch(word):
             return number / ticks / _SECONDS_IN_DAY
-    is_digits = re.fullmatch(r"(1\d|2[01])\d\d(\d{4})?", word)  # A year, or 20240331.
-    if not (is_digits or DATE.fullmatch(word) or _MONTH_OF_YEAR.fullmatch(word)):
+    if not any(form.fullmatch(word) for form in (DATE, _MONTH_OF_YEAR, _DIGITS)):
         return math.nan
+    word = word.ljust(14, "0") if _DIGITS.fullmatch(word) else word
     year_last = _YEAR_LAST.match(word)
     try:
         # Told that the day is first, dateutil would also swap the parts of 2024/03/04.

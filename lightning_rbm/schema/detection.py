@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.errors import InputError
+from lightning_rbm.errors import InputError, warn
 from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
@@ -128,6 +128,11 @@ def _refuse_malformed_numbers(column: Column) -> None:
             f"Column {column.name!r} holds numbers, but also {words.index[0]!r}. Correct or empty "
             "such cells. If the column is meant to be categories, name it in `categorical`; to "
             "leave it out, in `ignore`."
+        )
+    if share < 0.5 and np.nansum(column.numbers % 1):
+        warn(
+            f"Column {column.name!r} holds numbers, but also {words.index[0]!r}, and so is read as "
+            "categories. Correct or empty such cells, or name the column in `categorical`."
         )
 
 

@@ -12,14 +12,17 @@ from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.vocabulary import truth
 
 
-def with_gaps_filled(column: Column, estimates: np.ndarray) -> pd.Series:
-    """Return a `column` as it was given, with its `estimates` in the cells that are missing."""
+def with_gaps_filled(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series:
+    """Return a `column` as it was given, with its `estimates` in the cells that are missing.
+
+    Among text, a number is written with this `decimal` mark.
+    """
     given, is_missing = column.table.as_given(column.name), column.text.isna().to_numpy()
     if not (gaps := is_missing & pd.notna(estimates)).any():
         return given
     cells = given.to_numpy(object, copy=True)
     example = next(iter(cells[~is_missing]), None)
-    cells[gaps] = [_like(example, estimate) for estimate in estimates[gaps]]
+    cells[gaps] = [_like(example, estimate, decimal) for estimate in estimates[gaps]]
     filled = pd.Series(cells).infer_objects()
     if not isinstance(given.dtype, pd.CategoricalDtype):
         return filled
@@ -27,8 +30,11 @@ def with_gaps_filled(column: Column, estimates: np.ndarray) -> pd.Series:
     return filled.astype(pd.CategoricalDtype(categories, given.cat.ordered))
 
 
-def _like(example: Any, estimate: Any) -> Any:
+def _like(example: Any, estimate: Any, decimal: str) -> Any:
     """A column type decodes to text what may have come as a flag, a number or a date."""
+    if isinstance(example, str) and isinstance(estimate, float):
+        # Never three decimals, which could be read as thousands.
+        return f"{estimate:.{2 if abs(estimate) >= 10 else 4}f}".replace(".", decimal)
     if not isinstance(estimate, str):
         return estimate
     if isinstance(example, datetime):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -74,22 +74,21 @@ class Schema:
         """Return the `reader`, set to read its files as the training files were read."""
         kinds = (kind for view in self.views for kind in (*view.categories, *view.custom))
         spelled = [kind.name for kind in kinds if isinstance(kind, Category | Date | Text)]
-        # Views may come as one table or as several, however they came in training.
-        bare = [name.partition("/")[2] for name in spelled if "/" in name]
+        numbers = _with_bare_names(set(self.columns).difference(spelled))
         return replace(
             reader,
-            options=replace(reader.options, fitted_marks=self.decimal_marks),
+            options=replace(
+                reader.options, fitted_marks=self.decimal_marks, fitted_numbers=numbers
+            ),
             id_column=self.id_column if reader.id_column is None else reader.id_column,
-            verbatim=[*reader.verbatim, *spelled, *bare],
+            verbatim=[*reader.verbatim, *_with_bare_names(spelled)],
         )
 
     def encode(self, table: Table) -> dict[str, Matrix]:
         """Return each view's unscaled features of a `table`, with NaN for a missing value."""
         table, sources = self._locate(table)
-        marks = set(self.decimal_marks.values())
-        decimal = marks.pop() if len(marks) == 1 else None
         return {
-            view.name: view.encode(table, sources, decimal)
+            view.name: view.encode(table, sources, self._decimal)
             if view.columns[0] in sources
             else np.full((len(table), len(view.features)), np.nan)
             for view in self.views
@@ -104,7 +103,9 @@ class Schema:
         """Return a `table` as it was given, with its gaps filled from the unscaled `features`."""
         table, sources = self._locate(table)
         decoded, name_of = self._decoded(features), {found: n for n, found in sources.items()}
-        typed = {kind.name for view in self.views for kind in (*view.categories, *view.custom)}
+        typed = {
+            kind.name: kind for view in self.views for kind in (*view.categories, *view.custom)
+        }
         columns: dict[str, Any] = {}
         for found in table.names:
             name = name_of.get(found, found)
@@ -112,7 +113,8 @@ class Schema:
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: table.as_given(found)} | own
             elif name in typed or found in table.text:
-                own = {name: with_gaps_filled(Column(table, found), own[name])}
+                mark = getattr(typed.get(name), "decimal", None) or self._decimal or "."
+                own = {name: with_gaps_filled(Column(table, found), own[name], mark)}
             columns |= own
         left_out = {k: v for name in self.columns for k, v in decoded.get(name, {}).items()}
         return pd.DataFrame(columns | left_out)
@@ -207,6 +209,12 @@ class Schema:
         first = self.inputs[0]
         return numbered and first.rpartition("/")[2] == "1" and first not in table.positions
 
+    @property
+    def _decimal(self) -> str | None:
+        """The decimal mark of the training files, if they had one and the same."""
+        marks = set(self.decimal_marks.values())
+        return marks.pop() if len(marks) == 1 else None
+
     @cached_property
     def _bare_names(self) -> Counter[str]:
         return Counter(name.removeprefix(f"{v.name}/") for v in self.views for name in v.columns)
@@ -221,6 +229,11 @@ def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: in
             f"Row {name} has no value in any column that the "
             "model reads. Fill in one of its views, or remove it."
         )
+
+
+def _with_bare_names(names: Collection[str]) -> list[str]:
+    """Views may come as one table or as several, however they came in training."""
+    return [*names, *(name.partition("/")[2] for name in names if "/" in name)]
 
 
 def _are_close(one: Any, other: Any) -> bool:

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, notices, require, warn
-from lightning_rbm.io.joins import labels_by_index
+from lightning_rbm.io.joins import labels_in_order
 from lightning_rbm.io.matrices import CACHED_VALUES, chunks
 from lightning_rbm.io.reader import TableReader, file_of
 from lightning_rbm.io.selectors import Selector, id_name, select
@@ -155,8 +155,8 @@ def read_source(reader: TableReader) -> Source:
     if (n_cells := reader.known_cells()) > LARGE_CELLS:
         return _read_sample(reader, SAMPLE_CELLS / n_cells)
     ((table, labels, label_columns),) = reader.chunks(whole=True)
-    if isinstance(given := reader.given_labels, pd.Series) and table.index is not None:
-        labels = labels_by_index(given, table.index)
+    if isinstance(given := reader.given_labels, pd.Series):
+        labels = labels_in_order(given, table)
     return Source(
         reader, len(table), table, *_labels(reader, labels, table, len(table)), label_columns
     )

@@ -12,7 +12,7 @@ from pandas.api.types import is_float_dtype
 
 from lightning_rbm.errors import InputError, listing, warn
 from lightning_rbm.io.table import require_exact, spellings
-from lightning_rbm.schema.vocabulary import NA, Vocabulary, usual_spellings
+from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS, Vocabulary, usual_spellings
 
 UNLABELLED = -1
 
@@ -56,7 +56,7 @@ class Classes(Target):
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
         """Return the code of each of the `labels`. One that is none of the classes is an error."""
-        words = _as_text(labels, [NA] if NA in self.classes else [])
+        words = _as_text(labels, {*DOUBTFUL_MARKERS} & {*self.classes})
         known = Vocabulary([str(name) for name in self.classes])
         codes = {word: known.position(word) for word in words.categories}
         if unknown := [word for word, code in codes.items() if code is None]:

@@ -121,6 +121,7 @@ class View:
             names = plain + [name for kind, _ in others for name in kind.feature_names]
             numbers = numbers[:, pd.Index(names).get_indexer(self.features[: len(names)])]
         self._check_unit_ranges(numbers)
+        self._warn_of_other_flags(numbers)
         positions = [kind.encode(Column(table, sources[kind.name])) for kind in self.categories]
         features = hstack([numbers, *positions]) if positions else numbers
         self._warn_of_empty_columns(features)
@@ -185,6 +186,28 @@ class View:
             for f in self.numbers
             if f.name in names
         }
+
+    @cached_property
+    def _flags(self) -> tuple[list[int], np.ndarray]:
+        """The positions of the columns that had two values in training, and those values."""
+        is_flag = self.scaling not in ("minmax", "none", "tfidf")
+        flags = [
+            i for i, f in enumerate(self.numbers) if is_flag and f.unit == "bernoulli" and f.gain
+        ]
+        return flags, np.array(
+            [(self.numbers[i].low, self.numbers[i].high) for i in flags], float
+        ).T
+
+    def _warn_of_other_flags(self, numbers: Matrix) -> None:
+        positions, trained = self._flags
+        if not positions or numbers.shape[0] == 0:
+            return
+        lowest, highest = column_range(numbers[:, positions])
+        if len(other := np.flatnonzero((lowest < trained[0]) | (highest > trained[1]))):
+            warn(
+                "Columns that had two values in training have others, which count as the nearer.",
+                listing(self.numbers[positions[i]].name for i in other),
+            )
 
     def _warn_of_empty_columns(self, features: Matrix) -> None:
         if features.shape[0] < _ROWS_TO_MISS_A_COLUMN:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
@@ -12,7 +12,8 @@ from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.table import Table, spellings
 from lightning_rbm.io.values import as_number, category_key, normalize_text
 
-NA = "NA"
+# Markers of a missing value that are also North America, sodium and a name.
+DOUBTFUL_MARKERS = ("NA", "Na", "Nan")
 
 # With the words that spreadsheets write for a boolean in other languages.
 _YES = "1.0 yes y t on checked ja oui si sí sim wahr vrai verdadero vero waar x ✓ ✔"
@@ -60,24 +61,32 @@ def truth(word: str) -> bool | None:
 def usual_spellings(words: pd.Categorical) -> dict[str, str]:
     """Map each of the `words` to the most frequent spelling of the same value."""
     counts = words.value_counts().sort_values(ascending=False, kind="stable")
-    usual: dict[str, str] = {}
-    return {word: usual.setdefault(_identity(word), word) for word in counts[counts > 0].index}
+    found = list(counts[counts > 0].index)
+    # A column of nothing but flags may spell them in several ways. T and F beside Y may be codes.
+    are_flags = set(map(truth, found)) == {True, False} and {"yes", "no"} <= set(
+        map(category_key, found)
+    )
+    meaning: Callable[[str], object] = truth if are_flags else _identity
+    usual: dict[object, str] = {}
+    return {word: usual.setdefault(meaning(word), word) for word in found}
 
 
 def markers_to_keep(cells: pd.Series, table: Table, subject: str) -> list[str]:
-    """Return [NA] if that is a value among these `cells` of a `table`, as for North America.
+    """Return the `DOUBTFUL_MARKERS` that are values among these `cells` of a `table`.
 
-    Unless the user has said which it is, a warning that starts with `subject` tells.
+    Unless the user has said which they are, a warning that starts with `subject` tells.
     """
-    words = set(spellings(cells, [NA]).categories)
-    if NA not in words or table.options.na_is_missing is not None:
-        return [NA] if table.options.na_is_missing is False else []
-    others = words - {NA}
+    words = set(spellings(cells, DOUBTFUL_MARKERS).categories)
+    found, others = sorted(words & {*DOUBTFUL_MARKERS}), words - {*DOUBTFUL_MARKERS}
+    if not found or table.options.na_is_missing is not None:
+        return [] if table.options.na_is_missing else found
     n_codes = sum(bool(_CODE.fullmatch(word)) and truth(word) is None for word in others)
-    if n_codes >= max(1, len(others) / 2) and not _marks_missing_numbers(table):
-        warn(f"{subject}, NA counts as a value. If it means missing, give `na_is_missing=True`.")
-        return [NA]
-    warn(f"{subject}, NA counts as missing. If it is a value, give `na_is_missing=False`.")
+    fits_in = "NA" not in found or n_codes >= max(1, len(others) / 2)
+    named = f"{subject}, {found[0]} counts as"
+    if fits_in and not _marks_missing_numbers(table, found):
+        warn(f"{named} a value. If it means missing, give `na_is_missing=True`.")
+        return found
+    warn(f"{named} missing. If it is a value, give `na_is_missing=False`.")
     return []
 
 
@@ -98,6 +107,6 @@ def _keys(word: str) -> Iterable[str]:
     return [category_key(word)]
 
 
-def _marks_missing_numbers(table: Table) -> bool:
+def _marks_missing_numbers(table: Table, markers: list[str]) -> bool:
     numeric = (name for name in table.given if name not in table.text)
-    return any(NA in table.as_text(name, [NA]).categories for name in numeric)
+    return any(table.as_text(name, markers).categories.isin(markers).any() for name in numeric)

@@ -40,6 +40,25 @@ def test_a_lone_row_with_grouped_thousands_is_read_as_in_training(lightning, war
     assert not warned()
 
 
+@pytest.mark.parametrize("name", ["one.csv", "one.tsv", "commas.csv", "one.xlsx", "one.jsonl"])
+def test_a_point_in_another_column_does_not_change_the_mark(name, fit, lightning, warned):
+    lines = [f"{n},125;1.{n % 3};{n % 2}" for n in range(30)]
+    Path("train.csv").write_text("\n".join(["weight;level;label", *lines]))
+    encoder = fit(ExpPCRBM(epochs=1), "train.csv", label="label", decimal=",").encoder
+    encoder.save("model")
+    row = pd.DataFrame({"weight": ["4,125"], "level": [1.2], "version": [2.1]})
+    if name.endswith("xlsx"):
+        row.to_excel(name, index=False)
+    elif name.endswith("jsonl"):
+        row.to_json(name, orient="records", lines=True)
+    else:
+        row.to_csv(name, index=False, sep={"one.csv": ";", "one.tsv": "\t"}.get(name, ","))
+    expected = encoder.encode({"weight": 4.125, "level": 1.2})
+    encoded = printed(lightning("encode", "model", name))
+    pd.testing.assert_frame_equal(encoded, expected, check_dtype=False, atol=1e-5)
+    assert len(printed(lightning("encode", "model", "train.csv"))) == 30
+
+
 def test_a_checkpoint_knows_its_class_named_na(lightning):
     rows = pd.DataFrame(
         {"x": np.arange(60) % 3 + np.arange(60) / 999, "y": ["NA", "EU", "APAC"] * 20}

@@ -70,7 +70,8 @@ def test_impute_keeps_known_cells_as_they_came_and_fills_in_their_type():
     first = filled.loc[100]
     assert first.isna()[lambda missing: missing].index.tolist() == ["note"]
     assert (first["plan"] - 10**17, first["colour"]) in product([1, 2], ["red", "blue"])
-    assert 0 <= first["price"] <= 40
+    assert 0 <= float(first["price"]) <= 40
+    assert isinstance(first["price"], str)
     assert (filled["member"].dtype, filled["colour"].dtype) == (bool, "category")
     assert str(filled["joined"].dt.tz) == "Europe/Paris"
 

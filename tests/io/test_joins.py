@@ -245,6 +245,29 @@ def test_the_estimators_take_a_mapping():
     assert classifier.predict(views).tolist() == LABELS.kind.tolist()
 
 
+@pytest.mark.parametrize("ids", [IDS, range(100, 100 + N)], ids=["text", "numbers"])
+def test_labels_that_are_indexed_by_the_id_are_joined_on_it(ids):
+    labels, genes = (
+        shuffled(LABELS.assign(sample=ids).set_index("sample").kind),
+        GENES.assign(sample=ids),
+    )
+    for rows in (genes, {"g": genes}, {"g": genes.set_index("sample")}):
+        assert RBMDataModule(rows, labels, id="sample").source.labels.tolist() == KIND.tolist()
+
+
+def test_ids_under_another_name_are_found_by_their_values(read, file, warned):
+    numbers = {"sample": range(1, N + 1)}
+    proteins = shuffled(PROTEINS.assign(**numbers)).rename(columns={"sample": "patient"})
+    np.testing.assert_allclose(cells(read(proteins, GENES.assign(**numbers)), "p/p1"), PROTEINS.p1)
+    labels = shuffled(LABELS).rename(columns={"sample": "Specimen"}).iloc[:, ::-1]
+    assert read(PROTEINS, label=file(labels, "y.csv")).labels.tolist() == KIND.tolist()
+    assert not warned()
+    # pandas' default index overlaps the ids by chance.
+    counted = PROTEINS.assign(sample=range(N)).rename(columns={"sample": "Unnamed: 0"})
+    np.testing.assert_allclose(cells(read(counted, GENES.assign(**numbers)), "p/p1"), PROTEINS.p1)
+    assert "matched by position" in warned()
+
+
 def test_encode_joins_on_the_models_id(encoder, file, lightning, refused):
     encoder.save("model")
     views = {"g": file(GENES, "g.csv"), "p": file(shuffled(PROTEINS), "p.parquet")}

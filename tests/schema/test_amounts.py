@@ -52,7 +52,7 @@ def test_amounts_give_the_schema_of_the_plain_numbers():
 
 
 def test_a_lone_amount_keeps_the_columns_decimal_mark(warned):
-    schema = schema_of(pd.DataFrame({"x": ["1.200,50 €", "3,00 €"]}))
+    schema = schema_of(pd.DataFrame({"x": ["1.200,50 €", "3,00 €", "7,00 €"]}))
     assert [numbers(schema, [c]) for c in ("4.500 €", "4,500 €", "4.500", 4.5)] == [
         [4500],
         [4.5],

@@ -117,3 +117,22 @@ def test_na_is_a_value_among_codes(tmp_path, warned, others, numbers, option, is
     assert ("NA" in schema.views[0].categories[0].categories) == is_kept
     # pandas.read_csv turns NA into a gap.
     np.testing.assert_array_equal(visible(schema, pd.read_csv(path)), visible(schema, rows))
+
+
+def test_sodium_is_no_missing_value(warned):
+    rows = frame(["Na", "K", "Ca"] * 3)
+    assert categories(rows) == ("Ca", "K", "Na")
+    assert "Na counts as a value" in warned()
+    assert visible(schema_of(rows), frame(["Na", None]))[:, 2].tolist() == pytest.approx([1, 1 / 3])
+    assert RBMDataModule(rows.assign(y=1.5), label="x").source.target.classes == ("Ca", "K", "Na")
+
+
+def test_flags_in_several_spellings_are_two_categories():
+    assert categories(frame(["yes", "yes", "no", "no", "Y", "N", "TRUE", "0"])) == ("no", "yes")
+    assert categories(frame(["Y", "N", "T"] * 2)) == ("N", "T", "Y")
+
+
+@pytest.mark.parametrize(("trained", "given"), [([0, 1], [-1, 0]), ([1, 2], [True, False])])
+def test_a_flag_in_another_coding_warns(trained, given, warned):
+    visible(schema_of(frame(trained * 3)), frame(given))
+    assert "had two values in training have others" in warned()

@@ -112,6 +112,8 @@ def type_of(name, cells):
         ("account", [10**17 + n % 3 for n in range(100)], Category),
         ("account", [10**17 + 7919 * n for n in range(100)], Id),
         ("mass", [1e17 * (n + 1) for n in range(100)], Number),
+        ("snp", ["rs1234", "rs99", "rs5"] * 20, Category),
+        ("price", ["60,96 TL", "7 TL"] * 20, Amount),
         ("band", ["$0-$10", "$10-$20", "$20+"] * 20, Category),
         ("choices", ["1,2", "2,3", "1"] * 20, Category),
         ("sales", [f"{1000 + 37 * n:,}" for n in range(40)], Amount),
@@ -126,6 +128,11 @@ def test_detection(name, cells, kind):
 def test_malformed_numbers_never_become_categories(cells):
     with pytest.raises(InputError, match="'oops'"):
         schema_of(pd.DataFrame({"price": cells}))
+
+
+def test_a_few_measurements_beside_a_marker_warn(warned):
+    assert type_of("x", ["1.5", "2.5", "-", "4"] * 10) is Category
+    assert "also '-', and so is read as categories" in warned()
 
 
 def test_a_bare_array_keeps_a_column_that_counts_its_rows(warned):

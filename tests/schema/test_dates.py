@@ -27,6 +27,8 @@ def days(schema, cells):
         *("2024-04-03", "2024/4/3", "2024.04.03", "2024-04-03T00:00:00Z", "2024-04-03 02:00+02:00"),
         *("03.04.2024", "3/4/24", "03/04/2024 12:00 AM", "3 Apr 2024", "03-APR-24", "03apr2024"),
         *("April 3rd, 2024", "Wed, 03 Apr 2024 00:00:00 GMT", "3 April 2024 02:00 CEST"),
+        *("3. 4. 2024", "2024年4月3日", "Tue Apr 02 2024 19:00:00 GMT-0500 (CDT)"),
+        *(20240403000000, 202404030000, 2024040300),
         *(20240403, 45385, 1712102400, 1712102400_000, 1712102400_000_000_000),
         *(
             date(2024, 4, 3),
@@ -37,19 +39,36 @@ def days(schema, cells):
     ids=str,
 )
 def test_a_date_is_the_same_in_any_spelling(cell, warned):
-    assert days(fitted(["31/01/2024", "01/02/2025"]), [cell]) == [pytest.approx(APRIL_3)]
+    assert days(fitted(["31/01/2024", "01/02/2025", "04/06/2024"]), [cell]) == [pytest.approx(APRIL_3)]
     assert not warned()
 
 
 def test_months_years_and_far_dates():
     schema = fitted(["2024-01-31", "2025-02-01"])
-    given = ["2024-04", "Apr 2024", "04/2024", "2024", "9999-12-31", "1 Jan 65"]
-    expected = ["2024-04-01"] * 3 + ["2024-01-01", "9999-12-31", "1965-01-01"]
+    given = [
+        "2024-04",
+        "Apr 2024",
+        "04/2024",
+        "04.2024",
+        "202404",
+        "2024",
+        "9999-12-31",
+        "1 Jan 65",
+    ]
+    expected = ["2024-04-01"] * 5 + ["2024-01-01", "9999-12-31", "1965-01-01"]
     assert days(schema, given) == np.array(expected, "datetime64[D]").astype(int).tolist()
 
 
+def test_a_short_year_that_seems_to_come_first_warns(warned):
+    dates = pd.date_range("2023-01-01", periods=300)
+    fitted(dates.strftime("%d-%m-%y"))
+    assert not warned()
+    fitted(dates[dates.day < 29].strftime("%y-%m-%d"))
+    assert "seems to have it first" in warned()
+
+
 def test_the_order_of_day_and_month_is_learnt_once(warned):
-    american = fitted(["01/31/2024", "02/01/2025"])
+    american = fitted(["01/31/2024", "02/01/2025", "06/04/2024"])
     assert days(american, ["04/03/2024"]) == [APRIL_3]
     assert not warned()
     assert days(american, ["03/04/2024", "13/04/2024"]) == [APRIL_3, APRIL_3 + 10]
