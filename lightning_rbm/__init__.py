@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lightning_rbm.training.module import RBMModule
     from lightning_rbm.training.result import FitResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MCAE",

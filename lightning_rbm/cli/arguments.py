@@ -95,6 +95,11 @@ def options_to_store(config: str) -> dict[str, Any]:
     }
 
 
+def needs_label(command: str, checkpoint: Mapping[str, Any]) -> bool:
+    """Only an unfinished model needs it to predict: it recognises its table by it."""
+    return command != "predict" or not checkpoints.own_part(checkpoint)["encoder"]["decoder"]
+
+
 def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
     """Read the recipes and the checkpoint that `args` name, and put all options in order."""
     parser = argparse.ArgumentParser(f"lightning {command}", add_help=False, allow_abbrev=False)
@@ -138,10 +143,8 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
         files = TrainingFiles(options["data"], record.get("folder", "."))
         own = files.options if command == "fit" else dict.fromkeys(files.options)
         options["data"] = options["data"] | own
-        if command == "predict" and stored["encoder"]["decoder"]:
-            # A finished model needs no label. An unfinished one recognises its table by it.
+        if not needs_label(command, checkpoint):
             options["data"]["label"] = None
-            files.options.pop("label", None)
     ordered = [_as_flag(options), *ordered, f"--ckpt_path={path}"]
     if command != "fit":
         # Nothing overrides a trained model's arguments. A resume refuses changes to them instead.

@@ -20,7 +20,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_rbm import models  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.cli import summary
-from lightning_rbm.cli.arguments import Arguments, merge_arguments, options_to_store
+from lightning_rbm.cli.arguments import Arguments, merge_arguments, needs_label, options_to_store
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint, StopTogether
 from lightning_rbm.cli.messages import shorten_parser_error
 from lightning_rbm.data.module import RBMDataModule
@@ -108,10 +108,12 @@ class TrainingCLI(LightningCLI):
         """Do nothing: Lightning would let the checkpoint silently override the flags."""
 
     def before_instantiate_classes(self) -> None:
-        if self._arguments.training_files and self.subcommand != "fit":
+        files, checkpoint = self._arguments.training_files, self._arguments.checkpoint
+        if files and checkpoint and self.subcommand != "fit":
             data = self._get(self.config, "data")
-            for name, value in self._arguments.training_files.defaults_for(vars(data)).items():
-                data[name] = value
+            for name, value in files.defaults_for(vars(data)).items():
+                if name != "label" or needs_label(str(self.subcommand), checkpoint):
+                    data[name] = value
 
     def instantiate_classes(self) -> None:
         try:

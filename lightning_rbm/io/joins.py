@@ -22,7 +22,7 @@ PATH = "`path`"
 def joined(rows: Rows, id_column: str | None = None) -> Table:
     """Convert `rows` to a table. A mapping of views is joined on `id_column`, or on the index."""
     if is_views(rows):
-        return join(tables_of(rows, id_column), id_column)[0]
+        return replace(join(tables_of(rows, id_column), id_column)[0], may_lack_views=True)
     table = as_table(rows)
     return replace(table, index=rows.index) if isinstance(rows, pd.DataFrame) else table
 

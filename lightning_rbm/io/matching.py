@@ -133,8 +133,7 @@ def _first_mismatch(table: Table, column: str, other: Table, twin: str) -> int |
         return None
     if not is_named and (n_rows < 10 or _overlap(one, two) < 0.5):
         return None
-    differ = (one[:n_rows] != two[:n_rows]).to_numpy(bool, na_value=False)
-    rows = np.flatnonzero(differ).tolist()
+    rows = np.flatnonzero((one.array[:n_rows] != two.array[:n_rows]).fillna(False)).tolist()
     return next((i for i in rows if category_key(one[i]) != category_key(two[i])), None)
 
 

@@ -42,6 +42,7 @@ class Table:
         row_numbers: For a subset of a larger table, the positions of its rows in that table.
         may_be_positional: Whether it came from a frame that version 0.1 read by position, such as
             Polars. Models that were fitted on such a frame know its columns only as 1..n.
+        may_lack_views: Whether it came as a mapping from view names, which may leave some out.
         arrays: The views that came as bare arrays. The main table counts as the view "".
         ids: The id column, and its copies in other views.
         index: The index that results get: a frame's, or the one that frames were joined on.
@@ -57,6 +58,7 @@ class Table:
     given: Mapping[str, Any] = field(default_factory=dict)
     row_numbers: range | np.ndarray | None = None
     may_be_positional: bool = False
+    may_lack_views: bool = False
     arrays: frozenset[str] = frozenset()
     ids: tuple[str, ...] = ()
     index: pd.Index | None = None

@@ -173,9 +173,9 @@ class Schema:
         return table, sources
 
     def _views_left_out(self, table: Table, sources: Mapping[str, str]) -> list[View]:
-        """Rows that come view by view may lack some. A part that is not read is a misspelt one."""
+        """None if the mapping has a part that is not read, since that may be a misspelt view."""
         found = set(sources.values())
-        if not table.parts or any(map(found.isdisjoint, table.parts.values())):
+        if not table.may_lack_views or any(map(found.isdisjoint, table.parts.values())):
             return []
         return [view for view in self.views if sources.keys().isdisjoint(view.columns)]
 

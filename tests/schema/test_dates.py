@@ -39,7 +39,9 @@ def days(schema, cells):
     ids=str,
 )
 def test_a_date_is_the_same_in_any_spelling(cell, warned):
-    assert days(fitted(["31/01/2024", "01/02/2025", "04/06/2024"]), [cell]) == [pytest.approx(APRIL_3)]
+    assert days(fitted(["31/01/2024", "01/02/2025", "04/06/2024"]), [cell]) == [
+        pytest.approx(APRIL_3)
+    ]
     assert not warned()
 
 
