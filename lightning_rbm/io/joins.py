@@ -35,7 +35,7 @@ def is_views(rows: Rows) -> bool:
 
 def tables_of(views: Mapping[str, Rows], id_column: str | None) -> dict[str, Table]:
     """Convert a mapping of `views`. Frames without the `id_column` are aligned on their index."""
-    require_few_views(len(views))
+    _require_few_views(len(views))
     frames = {str(view): part for view, part in views.items() if isinstance(part, pd.DataFrame)}
     if id_column is not None and any(id_column in (*f, f.index.name) for f in frames.values()):
         views = {view: _index_as_column(part, id_column) for view, part in views.items()}
@@ -59,7 +59,7 @@ def join(tables: Tables, id_column: str | None, offset: int = 0) -> tuple[Table,
         id_column: Joins the tables that have it. The others are joined by position.
         offset: The number of rows in earlier chunks, which an error's counts include.
     """
-    require_few_views(len(tables.keys() - {PATH, LABEL}))
+    _require_few_views(len(tables.keys() - {PATH, LABEL}))
     columns, ids = find_ids(tables, id_column)
     titled = _by_title(tables)
     if len(ids) < len(tables):
@@ -124,7 +124,7 @@ def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
     return labels.convert_dtypes().reindex(order)
 
 
-def require_few_views(n_views: int) -> None:
+def _require_few_views(n_views: int) -> None:
     """Refuse more than `MAX_VIEWS` views."""
     require(n_views <= MAX_VIEWS, f"There are {n_views:,} views, and {MAX_VIEWS} is the limit.")
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, require, require_choice
 from lightning_rbm.io import formats, joins
-from lightning_rbm.io.joins import PATH
+from lightning_rbm.io.joins import MAX_VIEWS, PATH
 from lightning_rbm.io.matching import LABEL, are_in_one_order
 from lightning_rbm.io.options import FILE_OPTIONS, ReadOptions
 from lightning_rbm.io.selectors import one_column
@@ -221,7 +221,7 @@ def named_views(views: object) -> dict[str, Any]:
         return {}
     if not isinstance(views, Mapping):
         raise InputError("`views` maps names to columns, as in {a: 1..10, b: 11..30}.")
-    joins.require_few_views(len(views))
+    require(len(views) <= MAX_VIEWS, f"`views`: {MAX_VIEWS} views is the limit.")
     return {str(name): columns for name, columns in views.items()}
 
 

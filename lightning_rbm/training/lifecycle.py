@@ -27,7 +27,7 @@ from lightning_rbm.data.samplers import (
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import with_prefix
 from lightning_rbm.errors import CollapseWarning, InputError, require
-from lightning_rbm.io.table import as_table
+from lightning_rbm.io.joins import joined
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import where_observed
 from lightning_rbm.readouts.base import Readout
@@ -173,7 +173,7 @@ class EncoderModule(LightningModule, ABC):
         if labels is not None and self.supervised and self.result is None:
             assert self.data.target is not None
             codes = self.data.target.encode(labels)
-        rows = ScaledRows.in_memory(self.encoder.schema, as_table(features), codes)
+        rows = ScaledRows.in_memory(self.encoder.schema, joined(features), codes)
         scaled = rows.batch(torch.arange(len(rows)))
         sampler = self.samplers.get("train")
         if isinstance(sampler, PartitionedRows):

@@ -264,7 +264,10 @@ def assert_continues(watched, checkpoint):
     assert watched.epochs[0] == checkpoint["epoch"] + 1
     # The cosine schedule takes its next small step down, and ends near 0.
     stored_rate = optimizer["param_groups"][0]["lr"]
-    assert 0.9 * stored_rate < watched.rates[0] < stored_rate
+    if checkpoint["lightning_rbm"]["format"] == 1:
+        assert 0.9 * stored_rate < watched.rates[0] < stored_rate
+    else:  # The scheduler had taken that step before the checkpoint was saved.
+        assert watched.rates[0] == pytest.approx(stored_rate)
     assert watched.rates[-1] < 0.01 * stored_rate
 
 

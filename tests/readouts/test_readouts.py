@@ -157,7 +157,10 @@ def test_the_decoder_recovers_a_missing_view_whatever_is_under_its_mask():
     assert (filled - truth).square().mean() < 0.15 * truth.var()
 
 
-def test_the_decoder_does_not_depend_on_the_chunks():
+def test_the_decoder_does_not_depend_on_the_chunks(request):
+    # In float32, the order of the sums shows in the fifth digit on some processors.
+    torch.set_default_dtype(torch.float64)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
     whole = Decoder.fit(lambda: [blobs()])
     chunked = Decoder.fit(lambda: map(blobs().take, torch.arange(150).split(40)))
     torch.testing.assert_close(chunked.state_dict(), whole.state_dict())
