@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mlflow
 import pandas as pd
+import pytest
 import torch
 
 RECIPES = ["cluster", "classify", "mcae-paper", "pcrbm-paper"]
@@ -40,6 +41,10 @@ with Available():
 """
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="This version of torch cannot define the stand-in device in Python.",
+)
 def test_a_version_trained_on_another_device_is_served_without_it(store, shop):
     shop.loc[:5, ["spend", "visits"]] = None
     shop.to_csv("rows.csv", index=False)
