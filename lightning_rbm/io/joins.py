@@ -63,7 +63,7 @@ def join(tables: Tables, id_column: str | None, offset: int = 0) -> tuple[Table,
     columns, ids = find_ids(tables, id_column)
     titled = _by_title(tables)
     if len(ids) < len(tables):
-        matching.require_one_order(titled if len(ids) < 2 else _like_the_first(titled, ids))
+        matching.require_one_order(_like_the_first(titled, ids))
     for key in (key for key in titled if ids and key not in ids):
         is_bare = titled[key].arrays or len(titled[key].names) == 1
         message = f"{key} has no column {id_column!r}, so its rows are matched by position."

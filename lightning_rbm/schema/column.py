@@ -93,7 +93,7 @@ class Column:
         values = values[~np.isnan(values)]
         return None if (values % 1).any() else values
 
-    @property
+    @cached_property
     def has_words(self) -> bool:
         """Whether any cell is no number. A text column's words may all be in held-out rows."""
         return self.has_text and any(np.isnan(as_number(value)) for value in self.counts.index)

@@ -16,6 +16,7 @@ from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.io.table import Table
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.imputed import with_gaps_filled
 from lightning_rbm.schema.text import Text
@@ -72,8 +73,7 @@ class Schema:
 
     def reading(self, reader: "TableReader") -> "TableReader":
         """Return the `reader`, set to read its files as the training files were read."""
-        kinds = (kind for view in self.views for kind in (*view.categories, *view.custom))
-        spelled = [kind.name for kind in kinds if isinstance(kind, Category | Date | Text)]
+        spelled = [n for n, kind in self._types.items() if isinstance(kind, Category | Date | Text)]
         numbers = _with_bare_names(set(self.columns).difference(spelled))
         return replace(
             reader,
@@ -103,17 +103,14 @@ class Schema:
         """Return a `table` as it was given, with its gaps filled from the unscaled `features`."""
         table, sources = self._locate(table)
         decoded, name_of = self._decoded(features), {found: n for n, found in sources.items()}
-        typed = {
-            kind.name: kind for view in self.views for kind in (*view.categories, *view.custom)
-        }
         columns: dict[str, Any] = {}
         for found in table.names:
             name = name_of.get(found, found)
             own = decoded.pop(name) if found in name_of else {}
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: table.as_given(found)} | own
-            elif name in typed or found in table.text:
-                mark = getattr(typed.get(name), "decimal", None) or self._decimal or "."
+            elif name in self._types or found in table.text:
+                mark = getattr(self._types.get(name), "decimal", None) or self._decimal or "."
                 own = {name: with_gaps_filled(Column(table, found), own[name], mark)}
             columns |= own
         left_out = {k: v for name in self.columns for k, v in decoded.get(name, {}).items()}
@@ -174,8 +171,9 @@ class Schema:
 
     def _views_left_out(self, table: Table, sources: Mapping[str, str]) -> list[View]:
         """None if the mapping has a part that is not read, since that may be a misspelt view."""
-        found = set(sources.values())
-        if not table.may_lack_views or any(map(found.isdisjoint, table.parts.values())):
+        if not table.may_lack_views:
+            return []
+        if any(map(set(sources.values()).isdisjoint, table.parts.values())):
             return []
         return [view for view in self.views if sources.keys().isdisjoint(view.columns)]
 
@@ -208,6 +206,11 @@ class Schema:
         numbered = all(name.rpartition("/")[2].isdecimal() for name in self.inputs)
         first = self.inputs[0]
         return numbered and first.rpartition("/")[2] == "1" and first not in table.positions
+
+    @cached_property
+    def _types(self) -> dict[str, ColumnType]:
+        """The fitted type of each column that is not plain numbers."""
+        return {kind.name: kind for view in self.views for kind in (*view.categories, *view.custom)}
 
     @property
     def _decimal(self) -> str | None:
