@@ -1,0 +1,7 @@
+"""scikit-learn estimators over the same modules. They write no file and open no run."""
+
+from lightning_rbm.estimators.classification import PCRBMClassifier
+from lightning_rbm.estimators.clustering import MCAEClusterer
+from lightning_rbm.estimators.transformer import PlainRBM, RBMTransformer, fastest_precision
+
+__all__ = ["MCAEClusterer", "PCRBMClassifier", "PlainRBM", "RBMTransformer", "fastest_precision"]

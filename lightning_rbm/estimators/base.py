@@ -1,0 +1,103 @@
+"""What the estimators share: checking rows, seeding, and a quiet fit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
+
+from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import InputError, TrainingError, rename_arguments
+from lightning_rbm.io.joins import is_views
+from lightning_rbm.io.table import Rows, is_frame, to_pandas
+from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.trainer import fit_quietly
+
+Options = Mapping[str, Any] | None
+RandomState = int | np.random.RandomState | None
+
+
+class EncoderEstimator(TransformerMixin, BaseEstimator):
+    # What the estimator calls the arguments that the model's messages name.
+    _names: ClassVar[dict[str, str]] = {
+        "epochs": "max_epochs",
+        "model.seed": "random_state",
+        "label": "y",
+    }
+    encoder_: Encoder
+    n_features_in_: int
+    max_epochs: int | None
+    model_options: Options
+    data_options: Options
+    random_state: RandomState
+    verbose: bool
+
+    def transform(self, X: Rows) -> np.ndarray:
+        """Return the float32 codes of the rows `X`."""
+        rows = self._rows(X)
+        return self.encoder_.transform(rows)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """Return the codes' names. `input_features`, if given, must be the training columns."""
+        check_is_fitted(self)
+        _check_feature_names_in(self, input_features)
+        return np.array([f"code_{n + 1}" for n in range(self.encoder_.n_codes)], dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "encoder_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.string = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _rows(self, X: Rows, *, reset: bool = False, at_least: int = 1) -> Rows:
+        if not reset:
+            check_is_fitted(self)
+        if is_views(X):
+            return X  # It has no columns of its own to check.
+        if not is_frame(X):
+            X = check_array(
+                X,
+                accept_sparse="csr",
+                dtype=None,
+                ensure_all_finite=False,
+                ensure_min_samples=at_least,
+                estimator=self,
+            )
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        X = to_pandas(X)
+        if not reset:
+            has_names = hasattr(self, "feature_names_in_") or not self.encoder_.schema.is_positional
+            if has_names or set(X) == set(range(self.n_features_in_)):
+                return X  # The encoder matches columns by name, in any order.
+            X = X.set_axis(range(X.shape[1]), axis=1)
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _arguments(self, **given: Any) -> dict[str, Any]:
+        """The model's arguments. One that is None keeps the recipe's default."""
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        given |= {"epochs": self.max_epochs, "seed": int(seed)}
+        set_here = {name: value for name, value in given.items() if value is not None}
+        return set_here | dict(self.model_options or {})
+
+    @contextmanager
+    def _own_argument_names(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, TrainingError) as error:
+            error.args = (rename_arguments(str(error), self._names),)
+            raise
+
+    def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
+        module = RBMDataModule(rows, **data | dict(self.data_options or {}))
+        fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
+        self.encoder_ = model.encoder

@@ -1,0 +1,97 @@
+"""The scikit-learn classifier."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from lightning_rbm.encoder.network import Width
+from lightning_rbm.errors import require
+from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.io.table import Rows
+from lightning_rbm.models import ExpPCRBM
+
+
+class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
+    """Classifies rows with `ExpPCRBM`, as the `classify` recipe does, but holds no rows out.
+
+    Attributes:
+        classes_: The classes, in the order of `predict_proba`'s columns.
+        encoder_: The trained `Encoder`.
+
+    Args:
+        views: For each view's name, its columns: names, globs and first..last ranges. An array's
+            columns are 1..n. By default all columns make one view.
+        unlabelled: A value of `y` that means no label. Such rows train the RBMs, not the heads.
+        hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
+        max_epochs: The epochs for which the RBMs train. By default 8.
+        model_options: Other arguments of `ExpPCRBM`, such as `cd_steps` or `optimizer`.
+        data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
+    """
+
+    def __init__(
+        self,
+        views: Options = None,
+        *,
+        unlabelled: object = None,
+        hidden_sizes: Sequence[Width] | None = None,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.views = views
+        self.unlabelled = unlabelled
+        self.hidden_sizes = hidden_sizes
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: Any) -> Self:
+        """Train on the rows `X` and their classes `y`."""
+        rows = self._rows(X, reset=True, at_least=2)
+        require(y is not None, "The classifier requires y to be passed, but the target y is None.")
+        # As objects, since NumPy would turn the -1 in ["cat", -1] into text.
+        mixed = self.unlabelled is not None and isinstance(y, list)
+        labels = pd.Series(column_or_1d(np.array(y, dtype=object) if mixed else y, warn=True))
+        known = np.full(len(labels), True)
+        if self.unlabelled is not None:
+            known = ~(
+                labels.isna() if pd.isna(self.unlabelled) else labels == self.unlabelled
+            ).to_numpy()
+        targets = labels[known].infer_objects().to_numpy()
+        require(
+            not pd.isna(targets).any(),
+            "Input y contains NaN. If that means that a row has no label, set `unlabelled=np.nan`.",
+        )
+        check_classification_targets(targets)
+        self.classes_, positions = np.unique(targets, return_inverse=True)
+        # Positions, so that `y` alone says which labels are equal and which are missing.
+        codes = np.full(len(labels), np.nan)
+        codes[known] = positions
+        label = pd.Series(codes, y.index if isinstance(y, pd.Series) else None)
+        with self._own_argument_names():
+            model = ExpPCRBM(**self._arguments(hidden_sizes=self.hidden_sizes))
+            self._train(model, rows, views=self.views, label=label, test_fraction=0)
+        assert self.encoder_.readout is not None
+        self.encoder_.readout.classes = tuple(self.classes_.tolist())
+        return self
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Return the most probable class of each row of `X`."""
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(1)]
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Return each class's probability for each row of `X`."""
+        rows = self._rows(X)
+        return self.encoder_.predict_proba(rows)

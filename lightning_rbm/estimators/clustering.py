@@ -1,0 +1,76 @@
+"""The scikit-learn clusterer."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from lightning_rbm.encoder.network import Width
+from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.io.table import Rows
+from lightning_rbm.models import MCAE
+
+
+class MCAEClusterer(ClusterMixin, EncoderEstimator):
+    """Clusters rows with `MCAE`, as the `cluster` recipe does.
+
+    Attributes:
+        labels_: Each training row's cluster, or -1 if it has no value at all.
+        n_clusters_: The number of clusters.
+        profiles_: Each cluster's size, and the columns that set it apart.
+        encoder_: The trained `Encoder`.
+
+    Args:
+        n_clusters: How many clusters, or "auto" to choose from the data.
+        views: For each view's name, its columns: names, globs and first..last ranges. An array's
+            columns are 1..n. By default all columns make one view.
+        hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
+        readout: How the codes are clustered: "graph" (the default), "kmeans" or "spectral".
+        max_epochs: The epochs of training. By default 20.
+        model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
+        data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = "auto",
+        *,
+        views: Options = None,
+        hidden_sizes: Sequence[Width] | None = None,
+        readout: str | None = None,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.views = views
+        self.hidden_sizes = hidden_sizes
+        self.readout = readout
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: object = None) -> Self:
+        """Train on the rows `X` and cluster them. `y` is ignored."""
+        rows = self._rows(X, reset=True, at_least=2)
+        arguments = self._arguments(hidden_sizes=self.hidden_sizes, readout=self.readout)
+        with self._own_argument_names():
+            model = MCAE(self.n_clusters, **arguments)
+            self._train(model, rows, views=self.views)
+        self.labels_ = np.full(model.data.source.n_rows, -1)
+        self.labels_[model.data.usable_rows] = model.clusters(model.data.usable_rows)
+        self.n_clusters_ = len(self.encoder_.classes)
+        self.profiles_ = model.profiles()
+        return self
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Return the cluster of each row of `X`."""
+        rows = self._rows(X)
+        return self.encoder_.predict(rows)

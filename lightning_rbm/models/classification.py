@@ -1,0 +1,227 @@
+"""The classifiers: ExpPCRBM and PCRBM."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rbm.data.dataset import Batch
+from lightning_rbm.data.prepared import Part, subsample
+from lightning_rbm.encoder.network import Width
+from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
+from lightning_rbm.models.arguments import with_inherited_args
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.contrastive import Phases
+from lightning_rbm.nn.losses import inconsistency
+from lightning_rbm.nn.rbm import Sampling
+from lightning_rbm.readouts.base import Readout
+from lightning_rbm.readouts.heads import MixedHeads, ViewHeads, max_head_rows
+from lightning_rbm.reporting import metrics
+from lightning_rbm.reporting.metrics import Scores
+from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.optimization import Spec
+from lightning_rbm.training.result import FitResult
+
+ClassifierBlocks = Literal["neighbours", "none"]
+Heads = Literal["mixture", "linear", "kernel", "code", "views"]
+
+MAX_CLASSES = 1000
+
+
+@with_inherited_args
+class ExpPCRBM(RBMModule):
+    """Classifies rows with RBMs for each view, trained without labels to agree, and then heads.
+
+    This is the Exp-PCRBM of Ding, Zhang and Zhang. The defaults are the `classify` recipe.
+
+    Args:
+        consistency: The paper's lambda, the weight of posterior consistency between two views.
+        pair_consistency: Other weights for some pairs of views, as in {first: {second: 8}}.
+        blocks: neighbours for neighbourhood blocks across the views, or none as in the paper.
+        heads: The paper's head for each view (views), one joint head (linear, kernel or code), or
+            a mixture of the joint heads.
+        head_shares: The paper's a_k, each view's weight, with heads: views. By default they are
+            fitted on the validation rows.
+        head_steps: The most L-BFGS steps for a head.
+    """
+
+    supervised = True
+
+    def __init__(
+        self,
+        *,
+        consistency: float = 0.0,
+        pair_consistency: dict[str, dict[str, float]] | None = None,
+        blocks: ClassifierBlocks = "neighbours",
+        heads: Heads = "mixture",
+        head_shares: dict[str, float] | None = None,
+        head_steps: int = 20,
+        epochs: int = 8,
+        steps_per_epoch: int | None = 50,
+        eta: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(epochs=epochs, steps_per_epoch=steps_per_epoch, eta=eta, **kwargs)
+        require_choice("`blocks`", blocks, get_args(ClassifierBlocks))
+        require_choice("`heads`", heads, get_args(Heads))
+        if head_shares is not None:
+            require(heads == "views", "`head_shares` needs `heads='views'`.")
+            head_shares = {view: number("head_shares", s) for view, s in head_shares.items()}
+            require(any(head_shares.values()), "`head_shares` cannot all be 0.")
+        self.consistency = number("consistency", consistency)
+        self.pair_consistency = {
+            (view, other): number("pair_consistency", weight)
+            for view, others in (pair_consistency or {}).items()
+            for other, weight in others.items()
+        }
+        self.blocks, self.heads, self.head_shares = blocks, heads, head_shares
+        self.head_steps = whole_number("head_steps", head_steps)
+
+    def check_data(self) -> None:
+        super().check_data()
+        if self.data.target is None:
+            raise InputError("A classifier needs labels. Name their column in `label`.")
+        classes, n_rows = self.data.target.classes, len(self.data.rows)
+        require(
+            len(classes) > 1,
+            f"A classifier needs two classes or more, but the label has {len(classes)} "
+            f"class{'es' * (not classes)}.",
+        )
+        require(
+            len(classes) <= max(20, n_rows / 2),
+            f"The label has {len(classes):,} different values in {n_rows:,} rows, like a "
+            "measurement or an id. A classifier needs classes.",
+        )
+        require(
+            len(classes) <= MAX_CLASSES,
+            f"The label has {len(classes):,} different values, such as {listing(classes[:3])}, "
+            f"and {MAX_CLASSES:,} classes is the limit.",
+        )
+        require(
+            self.heads != "kernel" or not self.data.rows.is_sparse,
+            "`heads='kernel'` would store rows of this sparse table as dense. Use another.",
+        )
+        views = [view.name for view in self.data.schema.views]
+        for view in (view for pair in self.pair_consistency for view in pair):
+            require_choice("A view in `pair_consistency`", view, views)
+        require(
+            self.head_shares is None or set(self.head_shares) == set(views),
+            f"`head_shares` needs a share for each view: {listing(views)}.",
+        )
+
+    def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
+        terms, weights = super().penalties(batch, phases), self._pair_weights()
+        if weights.any():
+            codes = torch.stack([layers[-1].hidden for layers in phases])
+            terms["inconsistency"] = inconsistency(codes, batch.present, weights.to(codes))
+            self.track("inconsistency", terms["inconsistency"] / float(weights.sum()))
+        return terms
+
+    def readout_rows(self) -> np.ndarray:
+        return self._head_rows(self.data.split.train)
+
+    def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
+        data = self.data
+        assert labels is not None
+        assert data.target is not None
+        classes, options = data.target.classes, {"steps": self.head_steps, "seed": self.seed}
+        if self.heads == "views":
+            rows = self._head_rows(data.split.val)
+            validation = self._readout_inputs(rows), data.rows.labels[rows].to(self.device)
+            shares = self.head_shares and [self.head_shares[name] for name in self.encoder.views]
+            return ViewHeads.fit(
+                activations,
+                labels,
+                classes,
+                validation=validation,
+                shares=shares or None,
+                **options,
+            )
+        # A binary unit reads as -1 or 1, which is the spread of a standardised number.
+        scale = [2 * weight or 1 for view in data.schema.views for weight in view.flag_weights()]
+        return MixedHeads.fit(
+            activations,
+            labels,
+            classes,
+            heads=self.heads,
+            semi_supervised=len(data.labelled(data.split.train)) < len(data.split.train),
+            unit_scale=torch.tensor(scale),
+            sparse=data.rows.as_sparse(self.readout_rows()) if data.rows.is_sparse else None,
+            **options,
+        )
+
+    def score(self, part: Part) -> Scores:
+        rows = self.data.labelled(getattr(self.data.split, part))
+        require(
+            len(rows) > 0,
+            f"There are no rows to score: the fit had `{part}_fraction=0`, or `label` names no "
+            "labels. To score other rows, give `path`, and `label` too if that is a file.",
+        )
+        prefix = "val_" if part == "val" else ""
+        return _classification_scores(prefix, self.probabilities(rows), self.data.rows.labels[rows])
+
+    def summarize(self) -> FitResult:
+        split, readout = self.data.split, self.encoder.readout
+        scores = self.score("test") if len(split.test) else {}
+        scores |= self.score("val") if len(split.val) else {}
+        if readout is not None and readout.held_out is not None:
+            scores |= _classification_scores("cv_", *readout.held_out)
+        return replace(super().summarize(), scores=scores)
+
+    def _head_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The labelled ones among the rows, or as many as the heads can hold."""
+        first_dense = 1 if self.data.rows.is_sparse else 0
+        width = sum(sum(widths[first_dense:]) for widths in self.encoder.widths)
+        return subsample(self.data.labelled(rows), max_head_rows(width), self.seed)
+
+    def _pair_weights(self) -> Tensor:
+        position = {view: index for index, view in enumerate(self.encoder.views)}
+        weights = torch.full((len(position), len(position)), self.consistency)
+        for pair, weight in self.pair_consistency.items():
+            first, second = sorted(position[view] for view in pair)
+            weights[first, second] = weight
+        return weights.triu(1)
+
+
+@with_inherited_args
+class PCRBM(ExpPCRBM):
+    """Classifies as the paper's first model does: one RBM for each view, with Bernoulli units."""
+
+    def __init__(
+        self,
+        *,
+        hidden_sizes: Sequence[Width] = (100,),
+        visible_units: str = "bernoulli",
+        consistency: float = 8.0,
+        blocks: ClassifierBlocks = "none",
+        heads: Heads = "views",
+        head_steps: int = 40,
+        eta: float = 1.0,
+        epochs: int = 50,
+        learning_rate: float = 0.003,
+        schedule: Spec = "constant",
+        sampling: Sampling = "all",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            hidden_sizes=hidden_sizes,
+            visible_units=visible_units,
+            consistency=consistency,
+            blocks=blocks,
+            heads=heads,
+            head_steps=head_steps,
+            eta=eta,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            schedule=schedule,
+            sampling=sampling,
+            **kwargs,
+        )
+
+
+def _classification_scores(prefix: str, probabilities: Tensor, labels: Tensor) -> Scores:
+    scores = metrics.classification_scores(probabilities.cpu().numpy(), labels.cpu().numpy())
+    return {prefix + name: value for name, value in scores.items()}
