@@ -1,5 +1,8 @@
 """Clustering and classification metrics, under the same names for every model."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -10,7 +13,10 @@ from torchmetrics.functional.clustering import fowlkes_mallows_index, normalized
 
 Scores = dict[str, float]
 
+LOWER_IS_BETTER = frozenset({"log_loss", "brier"})
+
 _MIN_PROBABILITY = 1e-15
+_CALIBRATION_BINS = 10
 
 
 def agreement(clusters: np.ndarray, labels: np.ndarray) -> Scores:
@@ -53,8 +59,71 @@ def label_scores(predicted: np.ndarray, labels: np.ndarray, n_classes: int) -> S
     }
 
 
-def classification_scores(probabilities: np.ndarray, labels: np.ndarray) -> Scores:
-    """Score (rows, classes) `probabilities` against integer `labels`."""
+def classification_scores(
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    predicted: np.ndarray | None = None,
+    positive: int | None = None,
+) -> Scores:
+    """Score (rows, classes) `probabilities` against integer `labels`.
+
+    Args:
+        probabilities: Each row's probability of each class.
+        labels: Each row's class.
+        predicted: The class chosen for each row. By default it is the most probable one.
+        positive: Of two classes, the one that `roc_auc`, `average_precision` and `brier` are about.
+            By default it is the rarer one. Of more, these are means over the classes in `labels`.
+    """
     likelihood = probabilities[np.arange(len(labels)), labels].clip(min=_MIN_PROBABILITY)
-    scores = label_scores(probabilities.argmax(1), labels, probabilities.shape[1])
-    return scores | {"log_loss": float(-np.log(likelihood).mean())}
+    predicted = probabilities.argmax(1) if predicted is None else predicted
+    scores = label_scores(predicted, labels, probabilities.shape[1])
+    scores["log_loss"] = float(-np.log(likelihood).mean())
+    scores |= ranking_scores(probabilities, labels, positive)
+    if np.isfinite(probabilities).all():
+        brier = partial(metrics.brier_score_loss, pos_label=True)
+        scores["brier"] = _one_vs_rest(brier, probabilities.clip(0, 1), labels, positive)
+    return scores
+
+
+def ranking_scores(values: np.ndarray, labels: np.ndarray, positive: int | None = None) -> Scores:
+    """Score how (rows, classes) probabilities or decision `values` order the rows.
+
+    There are no scores if all `labels` are alike. `positive` is as in `classification_scores`.
+    """
+    if len(np.unique(labels)) < 2 or not np.isfinite(values).all():
+        return {}
+    scorers = {
+        "roc_auc": metrics.roc_auc_score,
+        "average_precision": metrics.average_precision_score,
+    }
+    return {name: _one_vs_rest(f, values, labels, positive) for name, f in scorers.items()}
+
+
+def rarer_class(labels: np.ndarray) -> int:
+    """Return which of 0 and 1 is the rarer among `labels`, or 1 if neither is."""
+    return int((labels == 1).sum() <= (labels == 0).sum())
+
+
+def calibration_bins(
+    probabilities: np.ndarray, labels: np.ndarray, positive: int | None
+) -> np.ndarray:
+    """Sum rows by the probability of the class `positive`, or else of their most probable class.
+
+    The result is (3, bins): each bin's number of rows, their total probability, and how many have
+    that class. The bins are fixed, so that the results of several folds can be added.
+    """
+    classes = probabilities.argmax(1) if positive is None else np.full(len(labels), positive)
+    chances = probabilities[np.arange(len(labels)), classes].astype(float).clip(0, 1)
+    summed = np.ones(len(labels)), chances, (labels == classes).astype(float)
+    return np.stack(
+        [np.histogram(chances, _CALIBRATION_BINS, (0, 1), weights=w)[0] for w in summed]
+    )
+
+
+def _one_vs_rest(
+    score: Callable[..., float], values: np.ndarray, labels: np.ndarray, positive: int | None
+) -> float:
+    classes = np.unique(labels).tolist()
+    if values.shape[1] == 2:
+        classes = [rarer_class(labels) if positive is None else positive]
+    return float(np.mean([score(labels == c, values[:, c]) for c in classes]))

@@ -96,6 +96,43 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, title: str, xlabel: str)
     return figure
 
 
+def calibration_subject(positive_class: object) -> str:
+    """Say whose probability a calibration plot shows, given the `positive_class` or None."""
+    return (
+        "the most probable class" if positive_class is None else f"class {_short(positive_class)}"
+    )
+
+
+def calibration(title: str, panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
+    """Plot reliability diagrams, in which calibrated probabilities lie on the diagonal.
+
+    Args:
+        title: The figure's title.
+        panels: For each panel's title, what `metrics.calibration_bins` returned for each method.
+    """
+    methods = list(dict.fromkeys(method for curves in panels.values() for method in curves))
+    n_columns = min(len(panels), 3)
+    n_rows = -(-len(panels) // n_columns)
+    figure = _figure(title, 1 + 4.2 * n_columns, 0.6 + 4.2 * n_rows)
+    lines = {}
+    for index, (name, curves) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(n_rows, n_columns, index)
+        axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+        for method, sums in curves.items():
+            counts, *totals = sums[:, sums[0] > 0]
+            points, ink = np.divide(totals, counts), _colour(methods.index(method))
+            (lines[method],) = axes.plot(*points, color=ink, linewidth=1)
+            axes.scatter(
+                points[0], points[1], s=6 + 300 * counts / counts.sum(), color=ink, alpha=0.7
+            )
+        axes.set(title=name, xlim=(-0.05, 1.05), ylim=(-0.05, 1.05), ylabel="Observed frequency")
+        axes.set_xlabel("Predicted probability\nA larger dot holds more rows")
+    if methods != [""]:
+        names = map(_short, lines)
+        figure.legend(lines.values(), names, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
 def view_agreement(codes: np.ndarray, present: np.ndarray, views: Sequence[str]) -> Figure:
     """Plot the correlation between each two views' codes, on the rows that have both.
 

@@ -45,7 +45,7 @@ def test_every_recipe_gives_one_run_and_a_model_that_predicts(recipe, fit_shop, 
     assert (run.info.status, run.info.run_name) == ("FINISHED", f"{recipe} on shop.csv")
     classifies = recipe in ("classify", "pcrbm-paper")
     scores = (
-        ["accuracy", "macro_f1", "log_loss"]
+        ["accuracy", "macro_f1", "log_loss", "roc_auc", "average_precision", "brier"]
         if classifies
         else ["acc", "jaccard", "fmi", "nmi", "ari", "silhouette"]
     )

@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from sklearn import metrics as reference
+from sklearn.calibration import calibration_curve
 
 from lightning_rbm.reporting import metrics
 
@@ -46,5 +47,37 @@ def test_classification_scores_match_scikit_learn():
             "accuracy": reference.accuracy_score(labels, probabilities.argmax(1)),
             "macro_f1": reference.f1_score(labels, probabilities.argmax(1), average="macro"),
             "log_loss": reference.log_loss(labels, probabilities),
+            "roc_auc": reference.roc_auc_score(labels, probabilities, multi_class="ovr"),
+            "average_precision": reference.average_precision_score(labels, probabilities),
+            "brier": np.square(probabilities - np.eye(3)[labels]).mean(),
         }
+    )
+
+
+@pytest.mark.parametrize(("positive", "meant"), [(None, 0), (0, 0), (1, 1)])
+def test_two_classes_are_scored_for_the_positive_one(positive, meant):
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(2), 50)
+    labels = (np.arange(50) >= 10).astype(int)
+    scores = metrics.classification_scores(probabilities, labels, positive=positive)
+    truth, chances = labels == meant, probabilities[:, meant]
+    assert scores["average_precision"] == reference.average_precision_score(truth, chances)
+    assert scores["brier"] == pytest.approx(np.square(truth - chances).mean())
+
+
+def test_absent_classes_and_undefined_scores_are_left_out():
+    probabilities = np.array([[0.7, 0.1, 0.2], [0.2, 0.1, 0.7]])
+    assert metrics.classification_scores(probabilities, np.array([0, 2]))["roc_auc"] == 1
+    one_class = metrics.classification_scores(probabilities, np.array([0, 0]))
+    assert set(one_class) == {"accuracy", "macro_f1", "log_loss", "brier"}
+
+
+@pytest.mark.parametrize("positive", [0, None])
+def test_calibration_bins_match_scikit_learn(positive):
+    rng = np.random.default_rng(0)
+    probabilities, labels = rng.dirichlet(np.ones(2), 200), rng.integers(2, size=200)
+    counts, chances, hits = metrics.calibration_bins(probabilities, labels, positive)
+    classes = probabilities.argmax(1) if positive is None else np.zeros(200, int)
+    expected = calibration_curve(labels == classes, probabilities[range(200), classes], n_bins=10)
+    np.testing.assert_allclose(
+        np.array([hits, chances])[:, counts > 0] / counts[counts > 0], expected
     )
