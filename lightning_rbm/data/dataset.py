@@ -40,6 +40,7 @@ class Batch(NamedTuple):
         blocks: Each row's block, numbered from 0. It is 0 for all rows in a model without blocks.
         labels: Each row's position among the classes, or -1 if it has no label.
         n_blocks: A number above every value of `blocks`.
+        weights: Each row's sample weight, if the table has any. Their mean over the table is 1.
     """
 
     views: dict[str, Tensor]
@@ -48,6 +49,7 @@ class Batch(NamedTuple):
     blocks: Tensor
     labels: Tensor
     n_blocks: int = 1
+    weights: Tensor | None = None
 
 
 class BatchIndices(NamedTuple):
@@ -69,6 +71,8 @@ class ScaledRows(Dataset[Batch]):
     labels: Tensor
     # For rows on disk: how many consecutive rows are read as quickly as one.
     rows_per_page: int | None = None
+    # Each row's sample weight, with a mean of 1.
+    weights: Tensor | None = None
 
     @classmethod
     def in_memory(cls, schema: Schema, table: Table, labels: np.ndarray | None) -> Self:
@@ -113,12 +117,17 @@ class ScaledRows(Dataset[Batch]):
             blocks=indices.blocks,
             labels=self.labels.index_select(0, rows),
             n_blocks=indices.n_blocks,
+            weights=self.weights_of(rows),
         )
 
     @property
     def is_sparse(self) -> bool:
         """Whether any view is stored as a sparse matrix."""
         return any(isinstance(values, SparseValues) for values in self.views.values())
+
+    def weights_of(self, rows: Tensor | np.ndarray) -> Tensor | None:
+        """The sample weights of these `rows`, or None if the table has none."""
+        return None if self.weights is None else self.weights[rows]
 
     def batch(self, rows: Tensor) -> Batch:
         """These `rows` as one batch without blocks."""

@@ -17,10 +17,11 @@ from lightning_rbm.data.dataset import Batch, BatchIndices, ScaledRows
 from lightning_rbm.data.loaders import read_loader
 from lightning_rbm.data.prepared import PreparedData, Provenance, Split, stratified_split
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
+from lightning_rbm.data.weights import SampleWeights, read_weights
 from lightning_rbm.errors import DataWarning, InputError, notices, require, warn, whole_number
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
-from lightning_rbm.io.selectors import Selector
+from lightning_rbm.io.selectors import Selector, select
 from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.schema.source import Source, read_source
@@ -42,6 +43,8 @@ class RBMDataModule(LightningDataModule):
             {file: PATH}. By default all columns make one view.
         id: The column that joins the files. It is not trained on, and encode passes it through.
         ignore: Columns to leave out.
+        sample_weight: The column that says how much each row counts, for a model that takes
+            weights. It is not a feature. In Python, also the weights themselves.
         categorical: Columns to read as categories, whatever they hold.
         numeric: Columns to read as numbers, though they look like ids.
         dates: Columns of dates, to use as elapsed time and as cycles.
@@ -73,6 +76,7 @@ class RBMDataModule(LightningDataModule):
         *,
         id: str | int | None = None,
         ignore: Selector | None = None,
+        sample_weight: str | int | Sequence[float] | None = None,
         categorical: Selector | None = None,
         numeric: Selector | None = None,
         dates: Selector | None = None,
@@ -108,6 +112,7 @@ class RBMDataModule(LightningDataModule):
             named_views(views), id, ignore, numeric, categorical, scaling, dates, text
         )
         self.column_types = column_types
+        self.sample_weight = sample_weight
         self.read_options = ReadOptions(
             separator,
             encoding,
@@ -140,6 +145,11 @@ class RBMDataModule(LightningDataModule):
     def source(self) -> Source:
         """The table, which is read on first use."""
         return read_source(self.reader)
+
+    @cached_property
+    def weights(self) -> SampleWeights | None:
+        """The rows' sample weights, if there are any."""
+        return None if self.sample_weight is None else read_weights(self.source, self.sample_weight)
 
     @property
     def prepared(self) -> PreparedData:
@@ -175,16 +185,18 @@ class RBMDataModule(LightningDataModule):
             target: Its classes, once it has a read-out.
         """
         source = self._read_for(schema, trained_on, target)
-        everyone = np.arange(source.n_rows)
+        everyone, weights = np.arange(source.n_rows), None
         if source.fingerprint == trained_on["fingerprint"]:
             split = self._split(trained_on, stratified=supervised)
+            if self.weights and self.weights.digest == trained_on.get("sample_weight"):
+                weights = self.weights  # A checkpoint may still have to fit its read-out.
         else:
             split = Split(everyone[:0], everyone, everyone)
             if target and source.labels is not None:
                 notices.info(
                     "This is not the table of the fit, so all its labelled rows are scored."
                 )
-        self._prepared = _scale(source, schema, split, trained_on, target)
+        self._prepared = _scale(source, schema, split, trained_on, target, weights)
         self._needs, self.samplers = None, {}
         return self._prepared
 
@@ -230,6 +242,12 @@ class RBMDataModule(LightningDataModule):
             seed=needs.seed if self.seed is None else self.seed,
             batch_size=self.batch_size,
         )
+        columns = self.columns
+        if self.weights:
+            provenance["sample_weight"] = self.weights.digest
+            if self.weights.column:
+                ignored = select(self.source.table, columns.ignore, "`ignore`")
+                columns = replace(columns, ignore=[*ignored, self.weights.column])
         split, min_rows = self._split(provenance, needs.supervised), 2 if schema is None else 1
         if schema is None:
             # Labels can tell which columns matter, so each gets the same variance. Without them, a
@@ -239,13 +257,13 @@ class RBMDataModule(LightningDataModule):
             rows = split.train if needs.supervised else np.arange(self.source.n_rows)
             schema = fit_schema(
                 self.source,
-                self.columns,
+                columns,
                 rows,
                 needs.visible_units,
                 usual,
                 column_types=self.column_types,
             )
-        data = _scale(self.source, schema, split, provenance, None)
+        data = _scale(self.source, schema, split, provenance, None, self.weights)
         n_rows = len(data.split.train)
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
@@ -285,7 +303,12 @@ class RBMDataModule(LightningDataModule):
 
 
 def _scale(
-    source: Source, schema: Schema, split: Split, provenance: Provenance, target: Classes | None
+    source: Source,
+    schema: Schema,
+    split: Split,
+    provenance: Provenance,
+    target: Classes | None,
+    weights: SampleWeights | None,
 ) -> PreparedData:
     codes = source.labels
     if target and source.target:  # A trained model numbers the classes in its own way.
@@ -294,6 +317,8 @@ def _scale(
         rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
     else:
         rows = ScaledRows.in_memory(schema, source.table, codes)
+    if weights:
+        rows = replace(rows, weights=weights.values)
     usable = rows.present.any(0).numpy()
     if not usable.all():
         warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")

@@ -1,7 +1,7 @@
 """The immutable description of a table through which a model sees its data."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 import torch
@@ -37,6 +37,8 @@ class Provenance(TypedDict):
     test_fraction: float
     seed: int
     batch_size: int | None
+    # A hash of the sample weights, if there are any.
+    sample_weight: NotRequired[str]
 
 
 @dataclass(frozen=True, eq=False)

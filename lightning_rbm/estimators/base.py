@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, TrainingError, rename_arguments
+from lightning_rbm.errors import InputError, TrainingError, rename_arguments, require
 from lightning_rbm.io.joins import is_views
 from lightning_rbm.io.table import Rows, is_frame, to_pandas
 from lightning_rbm.training.module import RBMModule
@@ -97,7 +98,25 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
             error.args = (rename_arguments(str(error), self._names),)
             raise
 
-    def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
+    def _train(
+        self,
+        model: RBMModule,
+        rows: Rows,
+        precision: Any = None,
+        sample_weight: Any = None,
+        **data: Any,
+    ) -> None:
+        """Fit the model. `sample_weight` is as `fit` was given it; the DataModule checks it."""
+        if sample_weight is not None:
+            require(
+                (self.data_options or {}).get("sample_weight") is None,
+                "Give `sample_weight` to fit or in `data_options`, not in both.",
+            )
+            # As in scikit-learn, one number weighs all rows alike. It is not a column's position.
+            if isinstance(sample_weight, Real):
+                require(float(sample_weight) > 0, "`sample_weight` must be above zero.")
+            else:
+                data["sample_weight"] = sample_weight
         module = RBMDataModule(rows, **data | dict(self.data_options or {}))
         fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
         self.encoder_ = model.encoder

@@ -58,6 +58,8 @@ class ViewHeads(Readout):
         *,
         validation: tuple[Activations, Tensor] | None = None,
         shares: Sequence[float] | None = None,
+        weights: Tensor | None = None,
+        validation_weights: Tensor | None = None,
         steps: int = 40,
         seed: int = 0,
     ) -> Self:
@@ -70,14 +72,18 @@ class ViewHeads(Readout):
             validation: The activations and labels of rows to fit the shares on. Without any, the
                 shares are fitted on cross-validated predictions, which are kept as `held_out`.
             shares: Fixed weights of the views, in place of fitted ones.
+            weights: Each training row's sample weight.
+            validation_weights: Each validation row's sample weight.
             steps: The most L-BFGS steps for each fit.
             seed: Seeds the folds.
         """
-        rows, train, target = _labelled(activations, labels, len(classes), seed)
+        rows, train, target = _labelled(activations, labels, len(classes), seed, weights)
         weight, bias = _fit_view_heads(train, target, steps)
         if validation is not None and (known := validation[1] >= 0).any():
             val = validation[0].take(known)
             val_target = F.one_hot(validation[1][known], len(classes)).to(target)
+            if validation_weights is not None:
+                val_target = _weighted(val_target, validation_weights.to(target)[known])
             by_view = torch.baddbmm(bias, val.view_codes, weight).softmax(2)
         else:
             val, val_target = train, target
@@ -94,6 +100,7 @@ class ViewHeads(Readout):
         self = cls(classes, weight=weight, bias=bias, shares=view_weights)
         if val is train:
             self.held_out = self._mean(by_view, train.present).cpu(), labels[rows].cpu()
+            self.held_out_weights = target.sum(1).cpu()
         return self
 
     def forward(self, activations: Activations) -> Tensor:
@@ -124,6 +131,7 @@ class MixedHeads(Readout):
         classes: Sequence[Any],
         *,
         heads: JointHeads = "mixture",
+        weights: Tensor | None = None,
         semi_supervised: bool = False,
         unit_scale: Tensor | None = None,
         sparse: SparseRows | None = None,
@@ -137,6 +145,7 @@ class MixedHeads(Readout):
             labels: Each row's position in `classes`, or -1 if it has no label.
             classes: The names of the classes.
             heads: One head, or "mixture" for all that suit the data.
+            weights: Each row's sample weight.
             semi_supervised: Whether the encoder trained on unlabelled rows, even if none is given
                 here. Only then does the code add anything to a mixture on dense rows.
             unit_scale: A prior weight for each visible unit; 1 by default.
@@ -145,7 +154,7 @@ class MixedHeads(Readout):
             steps: The most L-BFGS steps for each penalty of the linear head.
             seed: Seeds the folds and the choice of kernel centres.
         """
-        rows, train, target = _labelled(activations, labels, len(classes), seed)
+        rows, train, target = _labelled(activations, labels, len(classes), seed, weights)
         everyone = torch.arange(len(rows), device=target.device)
         scale = target.new_ones(()) if unit_scale is None else unit_scale.to(target)
         if len(rows) < 2 * len(classes):
@@ -171,14 +180,16 @@ class MixedHeads(Readout):
             held_out.append(probabilities)
 
         by_head = torch.stack(held_out)
-        likelihoods = (by_head * tuning).sum(2) + 1e-9
+        likelihoods = (by_head * tuning.sign()).sum(2) + 1e-9
         shares = likelihoods.new_ones(len(names))
         for _ in range(30):  # Expectation-maximisation.
-            shares = F.normalize(shares[:, None] * likelihoods, p=1, dim=0).mean(1)
+            by_row = F.normalize(shares[:, None] * likelihoods, p=1, dim=0)
+            shares = (by_row * tuning.sum(1)).mean(1) / tuning.sum(1).mean()
         weighted = zip(names, shares, strict=True)
         self = cls._of(classes, {name: fitted[name]._replace(share=s) for name, s in weighted})
         mixed = torch.einsum("h,hrc->rc", shares, by_head)
         self.held_out = mixed.cpu(), labels[rows[:_TUNING_ROWS]].cpu()
+        self.held_out_weights = tuning.sum(1).cpu()
         return self
 
     @property
@@ -206,13 +217,28 @@ class MixedHeads(Readout):
 
 
 def _labelled(
-    activations: Activations, labels: Tensor, n_classes: int, seed: int
+    activations: Activations,
+    labels: Tensor,
+    n_classes: int,
+    seed: int,
+    weights: Tensor | None = None,
 ) -> tuple[Tensor, Activations, Tensor]:
-    """The labelled rows in random order: their indices, activations and one-hot labels."""
-    labelled = np.flatnonzero(labels.cpu().numpy() >= 0)
+    """The labelled rows in random order: their indices, activations and target.
+
+    The target is one-hot, times the row's weight: `target.sum(1)` gives the weights, whose mean is
+    1, and `target.sign()` the plain one-hot labels. Rows of weight 0 are left out.
+    """
+    counts = labels.cpu() >= 0
+    labelled = np.flatnonzero(counts if weights is None else counts & (weights.cpu() > 0))
     rows = torch.from_numpy(np.random.default_rng(seed).permutation(labelled))
     target = F.one_hot(labels[rows], n_classes).to(activations.layers[0][-1])
+    if weights is not None:
+        target = _weighted(target, weights[rows].to(target))
     return rows, activations.take(rows), target
+
+
+def _weighted(one_hot: Tensor, weights: Tensor) -> Tensor:
+    return one_hot * (weights / weights.mean())[:, None]
 
 
 def _stratified_folds(target: Tensor) -> Iterator[Tensor]:
@@ -242,10 +268,11 @@ def _fit_view_heads(train: Activations, target: Tensor, steps: int) -> tuple[Ten
     bias = codes.new_zeros(len(codes), 1, target.shape[1], requires_grad=True)
     centre = codes.mean(1, keepdim=True).nan_to_num()
     centred = codes - centre
+    one_hot, counts = target.sign(), train.present * target.sum(1)
 
     def loss() -> Tensor:
-        errors = (torch.baddbmm(bias, centred, weight).softmax(2) - target).square().sum(2)
-        return (errors * train.present).sum() + _WEIGHT_DECAY * len(target) * weight.square().sum()
+        errors = (torch.baddbmm(bias, centred, weight).softmax(2) - one_hot).square().sum(2)
+        return (errors * counts).sum() + _WEIGHT_DECAY * len(target) * weight.square().sum()
 
     _minimise(loss, [weight, bias], steps)
     return weight.detach(), (bias - centre @ weight).detach()
@@ -257,7 +284,9 @@ def _fit_view_shares(by_view: Tensor, present: Tensor, target: Tensor, steps: in
     def loss() -> Tensor:
         mean = mean_over_views(by_view, present * logits.softmax(0)[:, None])
         # The second term keeps a few validation rows from silencing a view.
-        return (mean - target).square().sum() + logits.square().sum()
+        return (
+            (mean - target.sign()).square() * target.sum(1, keepdim=True)
+        ).sum() + logits.square().sum()
 
     _minimise(loss, [logits], steps)
     return logits.detach().softmax(0)
@@ -270,7 +299,8 @@ def _cross_validate(path: DensePath | SparsePath, target: Tensor) -> tuple[int, 
         heads = list(path.fit((~out).nonzero()[:, 0], target[~out]))
         logits[:, out] = path.logits(heads, out.nonzero()[:, 0])
     # As in Platt scaling, allow for one mistake, or flawless folds would get a temperature of 0.
-    smoothed = target.lerp(torch.full_like(target, 1 / target.shape[1]), 1 / (len(target) + 2))
+    uniform = (target.sum(1, keepdim=True) / target.shape[1]).expand_as(target)
+    smoothed = target.lerp(uniform, 1 / (len(target) + 2))
     losses = [-((logits * t).log_softmax(2) * smoothed).sum((1, 2)) for t in _INVERSE_TEMPERATURES]
     penalty, best = divmod(int(torch.stack(losses, 1).argmin()), len(losses))
     inverse_temperature = _INVERSE_TEMPERATURES[best]

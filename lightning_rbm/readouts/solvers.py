@@ -1,4 +1,7 @@
-"""One joint head, and its regularisation path: a fit at each of a sequence of penalties."""
+"""One joint head, and its regularisation path: a fit at each of a sequence of penalties.
+
+A `target` is (rows, classes): each row's one-hot label, times its sample weight.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -70,7 +73,7 @@ class DensePath:
         self.penalties = LINEAR_PENALTIES if name == "linear" else KERNEL_PENALTIES
 
     def fit(self, rows: Tensor, target: Tensor) -> Iterator[Head]:
-        """Yield a head for each penalty, fitted to the one-hot `target` of these `rows`."""
+        """Yield a head for each penalty, fitted to the `target` of these `rows`."""
         layers, scales = [layer[rows] for layer in self._layers], []
         for depth, layer in enumerate(layers):
             variance, scale = layer.var(0, correction=0), layer.new_ones(layer.shape[1])
@@ -113,10 +116,10 @@ class SparsePath:
         self._unit_scale, self._steps = unit_scale, steps
 
     def fit(self, rows: Tensor, target: Tensor) -> Iterator[Head]:
-        """Yield a head for each penalty, fitted to the one-hot `target` of these `rows`."""
+        """Yield a head for each penalty, fitted to the `target` of these `rows`."""
         x = self._matrix[rows.cpu().numpy()]
         class_sums = _sparse_product(x.T, target).T
-        mean = class_sums.sum(0) / len(rows)
+        mean = _sparse_product(x.T, target.sign()).T.sum(0) / len(rows)
         squares = torch.from_numpy(x.power(2).mean(0)).to(mean)
         variance = (squares - mean.square()).clamp(min=0)
         scale = _relevance(class_sums, variance, target) * self._unit_scale
@@ -137,8 +140,9 @@ class SparsePath:
 
 def _relevance(class_sums: Tensor, variance: Tensor, target: Tensor) -> Tensor:
     """Each column's correlation ratio with the class, with the chance level as its floor."""
-    class_means = class_sums / target.sum(0).clamp(min=1)[:, None]
-    explained = target.mean(0) @ (class_means - class_sums.sum(0) / len(target)).square()
+    totals = target.sum(0)
+    class_means = class_sums / totals.clamp(min=1e-30)[:, None]
+    explained = (totals / totals.sum()) @ (class_means - class_sums.sum(0) / totals.sum()).square()
     return (explained / variance.clamp(min=1e-9) + 1 / len(target)).sqrt()
 
 
@@ -150,11 +154,11 @@ def _logistic_regression(x: Any, target: Tensor, steps: int) -> _Solutions:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    labels, sample_weight = target.argmax(1).cpu().numpy(), None
+    labels, sample_weight = target.argmax(1).cpu().numpy(), target.sum(1).cpu().numpy()
     # A fold may lack a rare class, which then gets a copy of a row with next to no weight.
     if len(absent := np.setdiff1d(range(target.shape[1]), labels)):
         x = x[np.r_[: len(labels), np.zeros_like(absent)]]
-        sample_weight = np.r_[np.ones(len(labels)), np.full(len(absent), 1e-3)]
+        sample_weight = np.r_[sample_weight, np.full(len(absent), 1e-3)]
         labels = np.r_[labels, absent]
     # Of two classes, scikit-learn fits the difference of the logits, which doubles the penalty.
     binary = target.shape[1] == 2
@@ -168,13 +172,13 @@ def _logistic_regression(x: Any, target: Tensor, steps: int) -> _Solutions:
 
 def _kernel_ridge(features: Tensor, target: Tensor) -> _Solutions:
     """Nystroem ridge. The first rows are the centres, so their features are the kernel matrix."""
-    prior, count = target.mean(0), features.shape[1]
+    prior, count = target.sum(0) / target.sum(), features.shape[1]
     gram = features.new_zeros(count, count, dtype=torch.float64)
     moment = gram.new_zeros(count, len(prior))
     for chunk, wanted in zip(features.split(_CHUNK_ROWS), target.split(_CHUNK_ROWS), strict=True):
-        chunk = chunk.double()
-        gram.addmm_(chunk.T, chunk)
-        moment.addmm_(chunk.T, (wanted - prior).double())
+        chunk, weights = chunk.double(), wanted.sum(1, keepdim=True)
+        gram.addmm_(chunk.T, chunk * weights)
+        moment.addmm_(chunk.T, (wanted - weights * prior).double())
     kernel = features[:count].double() + 1e-3 * torch.eye(count, device=gram.device)
     for penalty in KERNEL_PENALTIES:
         weight = moment.cholesky_solve(torch.linalg.cholesky(gram + penalty * kernel))

@@ -1,0 +1,80 @@
+"""Sample weights: reading them from a column or an array, and checking them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_rbm.errors import InputError, require
+from lightning_rbm.io.joins import labels_in_order
+from lightning_rbm.io.selectors import one_column
+from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class SampleWeights:
+    """A weight for each row of a table.
+
+    Attributes:
+        values: The weights as float32, with a mean of 1.
+        column: The table's column that holds them, if one does.
+    """
+
+    values: Tensor
+    column: str | None
+
+    @property
+    def digest(self) -> str:
+        """A hash by which a checkpoint recognises these weights."""
+        return hashlib.sha256(self.values.numpy().tobytes()).hexdigest()[:16]
+
+
+def read_weights(source: Source, given: Any) -> SampleWeights:
+    """Read the weights of the rows of `source`, which are `given` as a column or as numbers."""
+    column = None
+    if isinstance(given, str | int):
+        column = one_column(source.table, given, "`sample_weight`")
+        require(column not in source.label_columns, f"`sample_weight`: {column!r} is the label.")
+        tables = source.tables() if source.is_large else [source.table]
+        values = np.concatenate([Column(table, column).numbers for table in tables])
+    else:
+        values = _as_numbers(given, source)
+    for is_wrong, problem in (
+        (~np.isfinite(values), "missing, or not a finite number"),
+        (values < 0, "negative"),
+    ):
+        require(
+            not is_wrong.any(),
+            f"`sample_weight`: the weight of row {is_wrong.argmax() + 1:,} is {problem}. "
+            "Every row needs a weight of 0 or more.",
+        )
+    require(bool(values.any()), "`sample_weight`: every weight is zero.")
+    values = values / values.max()  # So that their sum cannot overflow.
+    return SampleWeights(torch.from_numpy(values / values.mean()).float(), column)
+
+
+def _as_numbers(given: Any, source: Source) -> np.ndarray:
+    if isinstance(given, pd.Series) and len(given) == len(source.table):
+        try:
+            given = (
+                labels_in_order(given, source.table)
+                .astype("Float64")
+                .to_numpy(float, na_value=np.nan)
+            )
+        except ValueError as error:
+            raise InputError(f"`sample_weight`: {error}".replace("labels", "weights")) from None
+    try:
+        values = np.asarray(given, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`sample_weight` must name a column, or hold numbers: {error}") from None
+    require(
+        values.shape == (source.n_rows,),
+        f"`sample_weight` needs one number for each of {source.n_rows:,} rows, but its shape is "
+        f"{values.shape}.",
+    )
+    return values
