@@ -27,7 +27,12 @@ SHORT = {"hidden_sizes": [8], "max_epochs": 1}
         MCAEClusterer(3, **SHORT, model_options={"steps_per_epoch": 10}),
         PCRBMClassifier(**SHORT, model_options={"steps_per_epoch": 2, "head_steps": 2}),
         RBMTransformer(4, max_epochs=1),
-    ]
+    ],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "Repeating a row changes the random "
+        "batches, the neighbours and the folds, which weighting it does not."
+        for kind in ("dense", "sparse")
+    },
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
 from lightning_rbm.schema.view import View
@@ -48,6 +49,15 @@ def describe_scores(scores: Mapping[str, float]) -> str:
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"
         lines[title].append(f"{name.removeprefix(groups[title])} {shown}")
     return "\n".join(_line(title, "  ".join(items)) for title, items in lines.items() if items)
+
+
+def describe_decision(encoder: Encoder) -> str | None:
+    """Which of a classifier's two classes is the positive one, and when it is predicted."""
+    if encoder.readout is None or encoder.positive_class is None:
+        return None
+    threshold = 0.5 if encoder.threshold is None else encoder.threshold
+    text = f"{encoder.positive_class!r}, predicted from a probability of {threshold:.4g}"
+    return _line("Positive", text)
 
 
 def describe_result(

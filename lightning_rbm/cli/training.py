@@ -158,6 +158,8 @@ class TrainingCLI(LightningCLI):
         run, uri = self._fit_in_a_run(kwargs)
         if self.model.scores:
             print(summary.describe_scores(self.model.scores))
+        if decision := summary.describe_decision(self.model.encoder):
+            print(decision)
         saved = self._last.path if self._last.path.exists() else None
         data = self._get(self.config, "data")
         print(summary.describe_result(run, uri, saved, vars(data), self._import_flags()))

@@ -1,11 +1,12 @@
 """The one path from raw rows to codes and predictions."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import chunks
 from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
+from lightning_rbm.readouts import Clusters
+from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import require_a_view
 
@@ -46,6 +49,41 @@ class Encoder(Network):
     def classes(self) -> np.ndarray:
         """The clusters or classes, in the order of `predict_proba`'s columns."""
         return self._require_readout().class_array
+
+    @property
+    def positive_class(self) -> Any:
+        """Of a classifier's two classes, the one that `threshold` is about. Otherwise None."""
+        readout = self._require_readout()
+        positive = readout.decision_rule.positive
+        return None if positive is None else readout.classes[positive]
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which `positive_class` is predicted, if the model has one."""
+        return self._require_readout().decision_rule.threshold
+
+    def with_threshold(self, threshold: float | None, positive_class: Any = None) -> Self:
+        """Return a copy of a classifier of two classes, with another threshold.
+
+        Args:
+            threshold: The positive class is predicted if its probability is this or more. With
+                None, the more probable class is.
+            positive_class: One of `classes`. By default it stays what it is.
+        """
+        readout = self._require_readout()
+        require(not isinstance(readout, Clusters), "A clustering cannot have a `threshold`.")
+        require_two_classes("threshold", len(readout.classes))
+        positive = readout.decision_rule.positive
+        if positive_class is not None:
+            known = " or ".join(map(repr, readout.classes))
+            require(positive_class in readout.classes, f"`positive_class` must be {known}.")
+            positive = readout.classes.index(positive_class)
+        require(positive is not None, "This model stores no positive class. Give `positive_class`.")
+        threshold = None if threshold is None else checked_threshold(threshold)
+        twin = copy.deepcopy(self)
+        rule = replace(readout.decision_rule, positive=positive, threshold=threshold)
+        twin._require_readout().decision_rule = rule
+        return twin
 
     def transform(self, rows: Rows, view: str | None = None) -> np.ndarray:
         """Return the codes, as float32 of shape (rows, `n_codes`).

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from itertools import groupby, pairwise
 from typing import Any, Literal, Self
 
@@ -23,6 +24,7 @@ from lightning_rbm.nn.units import (
     Units,
 )
 from lightning_rbm.readouts import READOUTS, Decoder, Readout
+from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
@@ -172,15 +174,18 @@ class Network(nn.Module):
     def probabilities(self, activations: Activations) -> Tensor:
         """Return the read-out's probabilities (rows, classes) for `activations`."""
         readout = self._require_readout()
-        return readout(self.fill_views(activations) if readout.needs_all_views else activations)
+        inputs = self.fill_views(activations) if readout.needs_all_views else activations
+        return readout.decision_rule.reweigh(readout(inputs))
 
     def describe(self) -> dict[str, Any]:
         """Return all but the tensors, as values that JSON can store."""
-        readout = None
+        readout: dict[str, Any] | None = None
         if self.readout is not None:
             cls = type(self.readout)
             kind = cls.kind if cls in READOUTS.values() else class_path(cls)
             readout = {"kind": kind, "classes": self.readout.classes}
+            if self.readout.decision_rule != DecisionRule():
+                readout["decision_rule"] = asdict(self.readout.decision_rule)
         return {
             "hidden_sizes": self.hidden_sizes,
             "hidden_units": self.hidden_units,
@@ -218,6 +223,7 @@ class Network(nn.Module):
                     f"The read-out {kind!r} cannot be rebuilt from its classes and named tensors, "
                     f"which is all that is stored of it: {error}"
                 ) from error
+            network.readout.decision_rule = DecisionRule(**stored.get("decision_rule", {}))
         network.load_state_dict(tensors)
         return network.float()  # The read-out has the dtype that it was saved in.
 

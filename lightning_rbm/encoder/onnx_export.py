@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing, require
 from lightning_rbm.io.values import EXACT_BELOW, as_number
+from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.schema import Schema
@@ -63,8 +64,10 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
     metadata = _add_inputs(model.graph, schema)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     if encoder.readout is not None:
-        _add_prediction(model.graph, encoder.classes)
+        _add_prediction(model.graph, encoder.classes, encoder.readout.decision_rule)
         metadata["classes"] = list(encoder.readout.classes)
+        if encoder.threshold is not None:
+            metadata |= {"threshold": encoder.threshold, "positive_class": encoder.positive_class}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
     onnx.checker.check_model(model)
     return model
@@ -84,7 +87,7 @@ class _Outputs(nn.Module):
         return [output.where(activations.present.any(0)[:, None], torch.nan) for output in outputs]
 
 
-def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, list]:
+def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:
     """Look up the categories and gather the tensor that the exported part starts from."""
     by_name = {column.name: column for view in schema.views for column in view.categories}
     numbers = [name for name in schema.features if name not in by_name]
@@ -140,13 +143,28 @@ def _spellings(column: Category) -> dict[str, int]:
     return spellings | {word: position for position, word in enumerate(column.categories)}
 
 
-def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray) -> None:
+def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray, rule: DecisionRule) -> None:
     names = numpy_helper.from_array(classes, "classes")
     graph.initializer.append(names)
-    graph.node.append(
-        helper.make_node("ArgMax", ["probabilities"], ["most_probable"], axis=1, keepdims=0)
-    )
-    graph.node.append(helper.make_node("Gather", ["classes", "most_probable"], ["prediction"]))
+    if rule.threshold is None or rule.positive is None:
+        nodes = [helper.make_node("ArgMax", ["probabilities"], ["chosen"], axis=1, keepdims=0)]
+    else:
+        constants = {
+            "positive_class": np.array(rule.positive, np.int64),
+            "negative_class": np.array(1 - rule.positive, np.int64),
+            "threshold": np.array(rule.threshold, np.float64),
+        }
+        graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
+        nodes = [
+            helper.make_node("Gather", ["probabilities", "positive_class"], ["chance"], axis=1),
+            helper.make_node("Cast", ["chance"], ["chance_64"], to=TensorProto.DOUBLE),
+            helper.make_node("GreaterOrEqual", ["chance_64", "threshold"], ["is_positive"]),
+            helper.make_node(
+                "Where", ["is_positive", "positive_class", "negative_class"], ["chosen"]
+            ),
+        ]
+    graph.node.extend(nodes)
+    graph.node.append(helper.make_node("Gather", ["classes", "chosen"], ["prediction"]))
     graph.output.append(helper.make_tensor_value_info("prediction", names.data_type, ["rows"]))
 
 

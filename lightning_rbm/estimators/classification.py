@@ -1,6 +1,6 @@
 """The scikit-learn classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,11 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from lightning_rbm.encoder.network import Width
-from lightning_rbm.errors import require
+from lightning_rbm.errors import listing, require
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import ExpPCRBM
+from lightning_rbm.models.imbalance import ClassWeight
 
 
 class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
@@ -21,12 +22,17 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
 
     Attributes:
         classes_: The classes, in the order of `predict_proba`'s columns.
-        encoder_: The trained `Encoder`.
+        encoder_: The trained `Encoder`. It has the `threshold` and the `positive_class`.
 
     Args:
         views: For each view's name, its columns: names, globs and first..last ranges. An array's
             columns are 1..n. By default all columns make one view.
         unlabelled: A value of `y` that means no label. Such rows train the RBMs, not the heads.
+        class_weight: "balanced", or a weight for some classes. Each class's probability is
+            multiplied by its weight.
+        threshold: With two classes, the probability from which the positive one is predicted, or
+            the score to tune that for: "f1", "macro_f1", "balanced_accuracy" or "accuracy".
+        positive_class: The class that `threshold` is about. By default, the rarer of the two.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
         max_epochs: The epochs for which the RBMs train. By default 8.
         model_options: Other arguments of `ExpPCRBM`, such as `cd_steps` or `optimizer`.
@@ -40,6 +46,9 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         views: Options = None,
         *,
         unlabelled: object = None,
+        class_weight: ClassWeight = None,
+        threshold: float | str | None = None,
+        positive_class: object = None,
         hidden_sizes: Sequence[Width] | None = None,
         max_epochs: int | None = None,
         model_options: Options = None,
@@ -49,6 +58,9 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
     ) -> None:
         self.views = views
         self.unlabelled = unlabelled
+        self.class_weight = class_weight
+        self.threshold = threshold
+        self.positive_class = positive_class
         self.hidden_sizes = hidden_sizes
         self.max_epochs = max_epochs
         self.model_options = model_options
@@ -56,8 +68,8 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: Any) -> Self:
-        """Train on the rows `X` and their classes `y`."""
+    def fit(self, X: Rows, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows `X` and their classes `y`. The heads weigh each by `sample_weight`."""
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The classifier requires y to be passed, but the target y is None.")
         # As objects, since NumPy would turn the -1 in ["cat", -1] into text.
@@ -80,18 +92,50 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         codes[known] = positions
         label = pd.Series(codes, y.index if isinstance(y, pd.Series) else None)
         with self._own_argument_names():
-            model = ExpPCRBM(**self._arguments(hidden_sizes=self.hidden_sizes))
-            self._train(model, rows, views=self.views, label=label, test_fraction=0)
+            model = ExpPCRBM(**self._model_arguments())
+            self._train(
+                model,
+                rows,
+                sample_weight=sample_weight,
+                views=self.views,
+                label=label,
+                test_fraction=0,
+            )
         assert self.encoder_.readout is not None
         self.encoder_.readout.classes = tuple(self.classes_.tolist())
         return self
 
     def predict(self, X: Rows) -> np.ndarray:
-        """Return the most probable class of each row of `X`."""
+        """Return the class of each row of `X`: the most probable, unless there is a threshold."""
         probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(1)]
+        assert self.encoder_.readout is not None
+        return self.classes_[self.encoder_.readout.decision_rule.choose(probabilities)]
 
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Return each class's probability for each row of `X`."""
         rows = self._rows(X)
         return self.encoder_.predict_proba(rows)
+
+    def _model_arguments(self) -> dict[str, Any]:
+        """The model's arguments, in which a class is its position in `classes_`."""
+        classes = self.classes_.tolist()
+
+        def position(name: object, argument: str) -> int:
+            require(
+                name in classes,
+                f"`{argument}` names {name!r}, which is not a class. "
+                f"The classes are {listing(classes, 10)}.",
+            )
+            return classes.index(name)
+
+        arguments = self._arguments(
+            hidden_sizes=self.hidden_sizes,
+            class_weight=self.class_weight,
+            threshold=self.threshold,
+            positive_class=self.positive_class,
+        )
+        if isinstance(weights := arguments.get("class_weight"), Mapping):
+            arguments["class_weight"] = {position(c, "class_weight"): w for c, w in weights.items()}
+        if (positive := arguments.get("positive_class")) is not None:
+            arguments["positive_class"] = position(positive, "positive_class")
+        return arguments

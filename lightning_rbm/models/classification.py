@@ -1,6 +1,6 @@
 """The classifiers: ExpPCRBM and PCRBM."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -13,6 +13,7 @@ from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
+from lightning_rbm.models.imbalance import ClassWeight, HeldOut, Imbalance, class_totals
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import inconsistency
@@ -46,9 +47,22 @@ class ExpPCRBM(RBMModule):
         head_shares: The paper's a_k, each view's weight, with heads: views. By default they are
             fitted on the validation rows.
         head_steps: The most L-BFGS steps for a head.
+        class_weight: balanced, or a weight for some classes, as in {fraud: 10}. Each class's
+            probability is multiplied by its weight.
+        threshold: With two classes, the probability from which the positive one is predicted, or
+            the score to tune that for: f1, macro_f1, balanced_accuracy or accuracy.
+        positive_class: The class that threshold and average_precision are about. By default it is
+            the rarer of the two.
     """
 
     supervised = True
+    takes_sample_weight = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # The heads are what uses the weights, so a model with another read-out must say if it does.
+        if "fit_readout" in vars(cls) and "takes_sample_weight" not in vars(cls):
+            cls.takes_sample_weight = False
 
     def __init__(
         self,
@@ -59,6 +73,9 @@ class ExpPCRBM(RBMModule):
         heads: Heads = "mixture",
         head_shares: dict[str, float] | None = None,
         head_steps: int = 20,
+        class_weight: ClassWeight = None,
+        threshold: float | str | None = None,
+        positive_class: str | bool | int | float | None = None,
         epochs: int = 8,
         steps_per_epoch: int | None = 50,
         eta: float = 0.1,
@@ -79,6 +96,9 @@ class ExpPCRBM(RBMModule):
         }
         self.blocks, self.heads, self.head_shares = blocks, heads, head_shares
         self.head_steps = whole_number("head_steps", head_steps)
+        self.imbalance = Imbalance(class_weight, threshold, positive_class)
+        if class_weight is not None:
+            self.hparams["class_weight"] = self.imbalance.class_weight  # With keys that JSON takes.
 
     def check_data(self) -> None:
         super().check_data()
@@ -111,6 +131,11 @@ class ExpPCRBM(RBMModule):
             self.head_shares is None or set(self.head_shares) == set(views),
             f"`head_shares` needs a share for each view: {listing(views)}.",
         )
+        require(
+            self.data.rows.weights is None or len(class_totals(self.data).nonzero()[0]) > 1,
+            "`sample_weight` leaves fewer than two classes with a weight above zero.",
+        )
+        self.imbalance.untuned_rule(self.data)  # For its errors, which should precede training.
 
     def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
         terms, weights = super().penalties(batch, phases), self._pair_weights()
@@ -128,6 +153,7 @@ class ExpPCRBM(RBMModule):
         assert labels is not None
         assert data.target is not None
         classes, options = data.target.classes, {"steps": self.head_steps, "seed": self.seed}
+        weights = data.rows.weights_of(self.readout_rows())
         if self.heads == "views":
             rows = self._head_rows(data.split.val)
             validation = self._readout_inputs(rows), data.rows.labels[rows].to(self.device)
@@ -138,6 +164,8 @@ class ExpPCRBM(RBMModule):
                 classes,
                 validation=validation,
                 shares=shares or None,
+                weights=weights,
+                validation_weights=data.rows.weights_of(rows),
                 **options,
             )
         # A binary unit reads as -1 or 1, which is the spread of a standardised number.
@@ -147,11 +175,15 @@ class ExpPCRBM(RBMModule):
             labels,
             classes,
             heads=self.heads,
+            weights=weights,
             semi_supervised=len(data.labelled(data.split.train)) < len(data.split.train),
             unit_scale=torch.tensor(scale),
             sparse=data.rows.as_sparse(self.readout_rows()) if data.rows.is_sparse else None,
             **options,
         )
+
+    def adjust_readout(self, readout: Readout) -> None:
+        readout.decision_rule = self.imbalance.rule(self.data, self._held_out(readout))
 
     def score(self, part: Part) -> Scores:
         rows = self.data.labelled(getattr(self.data.split, part))
@@ -161,18 +193,38 @@ class ExpPCRBM(RBMModule):
             "labels. To score other rows, give `path`, and `label` too if that is a file.",
         )
         prefix = "val_" if part == "val" else ""
-        return _classification_scores(prefix, self.probabilities(rows), self.data.rows.labels[rows])
+        return self._scores(prefix, self.probabilities(rows), self.data.rows.labels[rows])
 
     def summarize(self) -> FitResult:
         split, readout = self.data.split, self.encoder.readout
         scores = self.score("test") if len(split.test) else {}
         scores |= self.score("val") if len(split.val) else {}
         if readout is not None and readout.held_out is not None:
-            scores |= _classification_scores("cv_", *readout.held_out)
+            probabilities, labels = readout.held_out
+            scores |= self._scores("cv_", readout.decision_rule.reweigh(probabilities), labels)
         return replace(super().summarize(), scores=scores)
+
+    def _scores(self, prefix: str, probabilities: Tensor, labels: Tensor) -> Scores:
+        assert self.encoder.readout is not None
+        rule, chances = self.encoder.readout.decision_rule, probabilities.cpu().numpy()
+        scores = metrics.classification_scores(
+            chances, labels.cpu().numpy(), rule.choose(chances), rule.positive
+        )
+        return {prefix + name: value for name, value in scores.items()}
+
+    def _held_out(self, readout: Readout) -> Iterator[HeldOut]:
+        """What may tune a threshold: the cross-validation, or else the validation rows."""
+        if readout.held_out is not None:
+            probabilities, labels = readout.held_out
+            yield HeldOut(probabilities.detach().cpu(), labels.cpu(), readout.held_out_weights)
+        if len(rows := self._head_rows(self.data.split.val)):
+            scaled = self.data.rows
+            yield HeldOut(self.probabilities(rows), scaled.labels[rows], scaled.weights_of(rows))
 
     def _head_rows(self, rows: np.ndarray) -> np.ndarray:
         """The labelled ones among the rows, or as many as the heads can hold."""
+        if (weights := self.data.rows.weights_of(rows)) is not None:
+            rows = rows[weights.numpy() > 0]
         first_dense = 1 if self.data.rows.is_sparse else 0
         width = sum(sum(widths[first_dense:]) for widths in self.encoder.widths)
         return subsample(self.data.labelled(rows), max_head_rows(width), self.seed)
@@ -220,8 +272,3 @@ class PCRBM(ExpPCRBM):
             sampling=sampling,
             **kwargs,
         )
-
-
-def _classification_scores(prefix: str, probabilities: Tensor, labels: Tensor) -> Scores:
-    scores = metrics.classification_scores(probabilities.cpu().numpy(), labels.cpu().numpy())
-    return {prefix + name: value for name, value in scores.items()}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rbm.nn.activations import Activations
+from lightning_rbm.readouts.decision import DecisionRule
 
 
 class Readout(nn.Module, ABC):
@@ -27,11 +28,16 @@ class Readout(nn.Module, ABC):
         needs_all_views: Whether `forward` needs a row's missing views decoded from its others.
         held_out: If `fit` cross-validated, the held-out probabilities and their rows' labels.
             They are not stored.
+        held_out_weights: The sample weights of those rows, if they have any.
+        decision_rule: A classifier's class weights and threshold. The encoder stores it, and
+            applies it to what `forward` returns.
     """
 
     kind: ClassVar[str]
     needs_all_views: ClassVar[bool] = False
     held_out: tuple[Tensor, Tensor] | None = None
+    held_out_weights: Tensor | None = None
+    decision_rule: DecisionRule = DecisionRule()
 
     def __init__(self, classes: Iterable[Any], **tensors: Tensor) -> None:
         super().__init__()
@@ -50,8 +56,8 @@ class Readout(nn.Module, ABC):
         return np.array(self.classes, dtype=object if isinstance(self.classes[0], str) else None)
 
     def predict(self, probabilities: np.ndarray) -> np.ndarray:
-        """Return each row's most probable class, given the `probabilities` of `forward`."""
-        return self.class_array[probabilities.argmax(1)]
+        """Return the class that `decision_rule` chooses for each row of `probabilities`."""
+        return self.class_array[self.decision_rule.choose(probabilities)]
 
     def columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         """Return the columns that `Encoder.encode` writes, given `forward`'s `probabilities`."""

@@ -20,9 +20,9 @@ from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
 from lightning_rbm.data.prepared import subsample
-from lightning_rbm.models import MCAE
+from lightning_rbm.models import MCAE, ExpPCRBM
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.reporting import pictures, profiles
+from lightning_rbm.reporting import metrics, pictures, profiles
 from lightning_rbm.schema.source import Source
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
@@ -109,6 +109,10 @@ class Run:
                 client.log_metric(self.id, name, value)
         if model.collapse:
             client.set_tag(self.id, "collapse", model.collapse)
+        if isinstance(model, ExpPCRBM) and model.encoder.positive_class is not None:
+            client.set_tag(self.id, "positive_class", str(model.encoder.positive_class))
+            if model.encoder.threshold is not None:
+                client.log_metric(self.id, "threshold", model.encoder.threshold)
         if isinstance(model, MCAE):
             for count, quality in model.count_curve.items():
                 client.log_metric(self.id, "quality_by_cluster_count", quality, step=count)
@@ -181,6 +185,8 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
             )
     yield "code_map", pictures.code_map(activations.codes.cpu().numpy(), colourings, model.seed)
 
+    if isinstance(model, ExpPCRBM):
+        yield "calibration", _calibration(model)
     if isinstance(model, MCAE) and model.count_curve:
         yield "cluster_count", pictures.count_curve(model.count_curve, len(encoder.classes))
     if len(encoder.views) > 1:
@@ -196,7 +202,28 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
 
 
 def _predictions(model: EncoderModule, rows: np.ndarray) -> np.ndarray:
-    return model.encoder.classes[model.probabilities(rows).argmax(1).numpy()]
+    assert model.encoder.readout is not None
+    return model.encoder.readout.predict(model.probabilities(rows).numpy())
+
+
+def _calibration(model: ExpPCRBM) -> Figure:
+    """On the test rows, or else on the best that the fit has in their place."""
+    data, readout = model.data, model.encoder.readout
+    assert readout is not None
+    rule, split = readout.decision_rule, data.split
+    if not len(split.test) and readout.held_out is not None:
+        name, labels = "cross-validated", readout.held_out[1]
+        probabilities = rule.reweigh(readout.held_out[0])
+    else:
+        parts = {"test": split.test, "validation": split.val, "training": split.train}
+        name = next(name for name, rows in parts.items() if len(rows))
+        rows = subsample(data.labelled(parts[name]), 100_000, model.seed)
+        probabilities, labels = model.probabilities(rows), data.rows.labels[rows]
+    bins = metrics.calibration_bins(
+        probabilities.numpy(force=True), labels.numpy(force=True), rule.positive
+    )
+    panel = f"Probability of {pictures.calibration_subject(model.encoder.positive_class)}"
+    return pictures.calibration(f"Calibration on {len(labels):,} {name} rows", {panel: {"": bins}})
 
 
 def _short_name(source: Source) -> str:

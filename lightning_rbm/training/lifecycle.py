@@ -52,12 +52,14 @@ class EncoderModule(LightningModule, ABC):
         encoder: The encoder in training. After a fit it has its decoder and read-out.
         result: The `FitResult` of the last fit, or None before it ends.
         supervised: Whether the read-out learns from labels.
+        takes_sample_weight: Whether the model uses the rows' weights. If not, it refuses them.
 
     Args:
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
     """
 
     supervised = False
+    takes_sample_weight = False
     hidden_sizes: list[Any]
     visible_units: str
     encoder: Encoder
@@ -95,6 +97,11 @@ class EncoderModule(LightningModule, ABC):
 
     def check_data(self) -> None:
         """Raise an `InputError`, before any training, if this model cannot use `self.data`."""
+        require(
+            self.takes_sample_weight or self.data.rows.weights is None,
+            f"{type(self).__name__} counts every row the same, so it cannot take `sample_weight`. "
+            "To leave a column of weights out, name it in `ignore`.",
+        )
         present = self.data.rows.present[:, self.data.split.train]
         require(
             len(present) == 1 or bool((present.sum(0) > 1).any()),
@@ -111,6 +118,9 @@ class EncoderModule(LightningModule, ABC):
             labels: For a supervised model, each row's position in `self.data.target.classes`.
         """
         return None
+
+    def adjust_readout(self, readout: Readout) -> None:
+        """Set the `decision_rule` of the `readout` that `fit_readout` has just returned."""
 
     def score(self, part: Part) -> Scores:
         """Score the read-out on the rows held out for `part`, which is "val" or "test"."""
@@ -262,6 +272,10 @@ class EncoderModule(LightningModule, ABC):
                 "This checkpoint is from the middle of a fit and has no clusters or heads yet, so "
                 "it can score only its training data. Resume the fit, or use its last checkpoint.",
             )
+            require(
+                ("sample_weight" in self.trained_on) == (self.data.rows.weights is not None),
+                "This checkpoint is from the middle of a fit. Give that fit's `sample_weight`.",
+            )
             return self._finalize(self.encoder.stacks.state_dict())
         return self.result
 
@@ -286,6 +300,8 @@ class EncoderModule(LightningModule, ABC):
         with torch.enable_grad():
             encoder.readout = self.fit_readout(activations, labels)
         encoder.to(self.device)
+        if encoder.readout is not None:
+            self.adjust_readout(encoder.readout)
 
     @torch.no_grad()
     def _readout_inputs(self, rows: np.ndarray) -> Activations:

@@ -40,6 +40,7 @@ def test_a_classifier_shows_its_mistakes_and_its_views(artifacts, shop, shop_vie
     )
     assert set(files) == {
         "config.yaml",
+        "calibration.png",
         "code_map.png",
         "confusion.png",
         "view_agreement.png",
