@@ -1,18 +1,27 @@
 """Fit and score one method, a recipe or a scikit-learn estimator, on one data set."""
 
+import json
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 
-from lightning_rbm.comparison.plan import LabelledData, Method, Task
+from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Method, Task
 from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.extensions import import_class
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.recipe_files import read_config
-from lightning_rbm.reporting.metrics import Scores, agreement, classification_scores, label_scores
+from lightning_rbm.reporting.metrics import (
+    Scores,
+    agreement,
+    calibration_bins,
+    classification_scores,
+    label_scores,
+    ranking_scores,
+)
+from lightning_rbm.reporting.pictures import calibration_subject
 from lightning_rbm.schema.fitting import fit_schema
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.training.checkpoints import class_path, settings
@@ -46,10 +55,19 @@ class RecipeMethod:
         self._data = {k: v for k, v in recipe.get("data", {}).items() if k in _RECIPE_DATA_OPTIONS}
         model = self._class(**self._arguments | self._grid[0])
         require(model.supervised == (task == "classification"), f"its recipe is not for {task}.")
+        for given in (self._arguments | point for point in self._grid):
+            require(
+                not isinstance(given.get("class_weight"), dict)
+                and given.get("positive_class") is None,
+                "a comparison numbers the classes itself, so no argument can name one. "
+                "`class_weight` may be 'balanced', and the rarer class is the positive one.",
+            )
         _note_ignored_settings(recipe, str(method.recipe))
         self.description = [class_path(model), settings(model), method.model_dump(), self._data]
 
-    def score(self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int) -> Scores:
+    def score(
+        self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int
+    ) -> dict[str, Any]:
         """Fit on the `train` rows of `data` with this `seed`, and score on the `test` rows."""
         fixed = {"seed": seed}
         if self._task == "clustering" and "n_clusters" not in self._method.init_args:
@@ -59,7 +77,12 @@ class RecipeMethod:
         rows = data.table.take(test)
         if self._task == "clustering":
             return _clustering_scores(encoder.predict(rows), data.labels[test])
-        return _probability_scores(encoder.predict_proba(rows), encoder.classes, data, test)
+        probabilities = encoder.predict_proba(rows)
+        assert encoder.readout is not None
+        scores = label_scores(
+            encoder.readout.predict(probabilities), data.labels[test], data.n_classes
+        )
+        return _probability_scores(probabilities, encoder.classes, data, test) | scores
 
     def _fit(self, data: LabelledData, rows: np.ndarray, arguments: dict[str, Any]) -> RBMModule:
         model = self._class(**self._arguments | arguments)
@@ -76,7 +99,9 @@ class EstimatorMethod:
         self._parameters = self._class(**method.init_args).get_params()
         self.description = [method.model_dump()]
 
-    def score(self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int) -> Scores:
+    def score(
+        self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int
+    ) -> dict[str, Any]:
         """Fit on the `train` rows of `data` with this `seed`, and score on the `test` rows."""
         method, X, y = self._method, self._features(data, train), data.labels
         if self._task == "clustering":
@@ -93,7 +118,7 @@ class EstimatorMethod:
         estimator.fit(X[train], y[train])
         scores = label_scores(estimator.predict(X[test]), y[test], data.n_classes)
         if not hasattr(estimator, "predict_proba"):
-            return scores
+            return scores | _decision_scores(estimator, X[test], data, test)
         probabilities = estimator.predict_proba(X[test])
         return _probability_scores(probabilities, estimator.classes_, data, test) | scores
 
@@ -149,8 +174,26 @@ def _clustering_scores(clusters: np.ndarray, labels: np.ndarray) -> Scores:
 
 def _probability_scores(
     probabilities: np.ndarray, classes: np.ndarray, data: LabelledData, test: np.ndarray
-) -> Scores:
+) -> dict[str, Any]:
     # A rare class may be missing from the training rows, and so from `classes`.
     padded = np.zeros((len(test), data.n_classes))
     padded[:, classes] = probabilities
-    return classification_scores(padded, data.labels[test])
+    labels, positive = data.labels[test], data.positive
+    scores: dict[str, Any] = classification_scores(padded, labels, positive=positive)
+    subject = calibration_subject(None if positive is None else data.classes[positive])
+    bins = calibration_bins(padded, labels, positive).tolist()
+    return scores | {CALIBRATION: json.dumps([subject, bins])}
+
+
+def _decision_scores(estimator: Any, X: np.ndarray, data: LabelledData, test: np.ndarray) -> Scores:
+    """The scores that need only the order of the rows, if the estimator has decision values."""
+    if not hasattr(estimator, "decision_function"):
+        return {}
+    values = estimator.decision_function(X)
+    values = np.c_[-values, values] if values.ndim == 1 else values
+    shape = getattr(getattr(estimator, "best_estimator_", estimator), "decision_function_shape", "")
+    if values.shape[1] != len(estimator.classes_) or (shape == "ovo" and values.shape[1] > 2):
+        return {}
+    padded = np.zeros((len(test), data.n_classes))
+    padded[:, estimator.classes_] = values
+    return ranking_scores(padded, data.labels[test], data.positive)

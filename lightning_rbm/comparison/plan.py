@@ -16,14 +16,17 @@ from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.io.formats import DATASET_PREFIXES
 from lightning_rbm.io.reader import relocated
 from lightning_rbm.io.table import Table
+from lightning_rbm.reporting.metrics import rarer_class
 from lightning_rbm.schema.targets import UNLABELLED
 
 Task = Literal["clustering", "classification"]
 
 SCORES = {
     "clustering": ("nmi", "ari", "acc", "jaccard", "fmi"),
-    "classification": ("accuracy", "macro_f1", "log_loss"),
+    "classification": ("accuracy", "macro_f1", "log_loss", "roc_auc", "average_precision", "brier"),
 }
+# Beside its scores, a cell may return this entry: the subject and bins of its calibration, as JSON.
+CALIBRATION = "calibration"
 _FIT_OPTIONS = (
     "categorical",
     "numeric",
@@ -164,6 +167,7 @@ class LabelledData:
         labels: Each row's class, numbered from 0.
         views: The column names of each view.
         options: The data set's `RBMDataModule` arguments that affect a fit.
+        classes: The class that each number in `labels` stands for.
     """
 
     fingerprint: str
@@ -171,6 +175,7 @@ class LabelledData:
     labels: np.ndarray
     views: dict[str, list[str]]
     options: dict[str, Any]
+    classes: tuple[Any, ...]
 
     @classmethod
     def read(cls, name: str, options: Mapping[str, Any], folder: Path) -> "LabelledData":
@@ -185,9 +190,14 @@ class LabelledData:
                 f"{subject} cannot have `{option}`. A comparison makes its own splits: set "
                 "`folds`, `test_folds` or `seeds` instead.",
             )
+        require(
+            options.get("sample_weight") is None,
+            f"{subject} cannot have `sample_weight`: a comparison counts every row the same. "
+            "Name that column in `ignore`.",
+        )
         module = RBMDataModule(**options)
         source = module.source
-        if source.labels is None:
+        if source.labels is None or source.target is None:
             raise InputError(f"{subject} needs a `label` to score the methods against.")
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
         views = source.view_columns(module.columns.ignore, module.columns.text)
@@ -196,15 +206,22 @@ class LabelledData:
             for column in (column for columns in views.values() for column in columns):
                 kept &= source.table.column(column).codes >= 0
         require(kept.sum() > 1, f"{subject} has fewer than 2 usable labelled rows.")
-        labels = np.unique(source.labels[kept], return_inverse=True)[1]
+        codes, labels = np.unique(source.labels[kept], return_inverse=True)
         options = {key: options[key] for key in _FIT_OPTIONS if key in options}
         table = source.table.take(np.flatnonzero(kept))
-        return cls(source.fingerprint, table, labels, views, options)
+        return cls(
+            source.fingerprint, table, labels, views, options, tuple(source.target.decode(codes))
+        )
 
     @property
     def n_classes(self) -> int:
         """The number of distinct labels."""
         return int(self.labels.max()) + 1
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, the number of the rarer one."""
+        return rarer_class(self.labels) if self.n_classes == 2 else None
 
     def variants(self, name: str, method: Method) -> dict[str, "LabelledData"]:
         """Return the data as `method` sees it, under `name`, or each view under "`name` 1", ..."""

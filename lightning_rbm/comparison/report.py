@@ -1,16 +1,20 @@
 """A comparison's tables, tests and plot."""
 
+import json
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lightning_rbm.comparison.plan import SCORES, Task
+from lightning_rbm.comparison.plan import CALIBRATION, SCORES, Task
 from lightning_rbm.io.writers import atomic_write, write_table
-from lightning_rbm.reporting import markdown, ranks
+from lightning_rbm.reporting import markdown, pictures, ranks
+from lightning_rbm.reporting.metrics import LOWER_IS_BETTER
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Report:
         if self.ranked_score not in self.scores:
             return pd.DataFrame()
         means = self.grid(f"{self.ranked_score}_mean").dropna(axis=1)
-        return -means if self.ranked_score == "log_loss" else means
+        return -means if self.ranked_score in LOWER_IS_BETTER else means
 
     @property
     def can_rank(self) -> bool:
@@ -111,6 +115,8 @@ class Report:
             p_values = ranks.nemenyi_p_values(self.ranked).map("{:.3f}".format)
             parts += ["![Critical differences](critical-difference.png)"]
             parts += ["Nemenyi's p-values:", markdown.table(p_values)]
+        if CALIBRATION in self.results:
+            parts += ["## Calibration", "![Calibration](calibration.png)"]
         if len(self.failures):
             parts += ["## Failed cells", markdown.table(self.failures.set_index("set"), "set")]
         return "\n\n".join(parts) + "\n"
@@ -132,13 +138,31 @@ class Report:
         axes.set_title(title, fontsize=10)
         return figure
 
+    def calibration_plot(self) -> Figure:
+        """Draw each data set's calibration, with a method's test rows of all seeds and folds."""
+        panels: dict[str, dict[str, np.ndarray]] = {}
+        cells = self.results.dropna(subset=CALIBRATION).groupby(["set", "method"], sort=False)
+        for (name, method), stored in cells[CALIBRATION]:
+            subjects, bins = zip(*map(json.loads, stored), strict=True)
+            panels.setdefault(f"{name}: {subjects[0]}", {})[method] = np.sum(bins, 0)
+        return pictures.calibration("Calibration on the test folds", panels)
+
     def write(self, title: str, folder: Path) -> list[Path]:
         """Write the page with this `title`, the tables and the plot to `folder`, and list them."""
         files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
         with atomic_write(files[0]) as partial:
             partial.write_text(self.markdown(title), encoding="utf-8")
         write_table([self.summary], files[1])
-        write_table([self.results], files[2])
+        write_table([self.results.drop(columns=CALIBRATION, errors="ignore")], files[2])
+        if CALIBRATION in self.results:
+            files.append(folder / "calibration.png")
+            with (
+                atomic_write(files[-1]) as partial,
+                matplotlib.rc_context(pictures.STYLE),
+                warnings.catch_warnings(),
+            ):
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                self.calibration_plot().savefig(partial)
         if self.can_rank:
             files.append(folder / "critical-difference.png")
             with atomic_write(files[-1]) as partial:

@@ -13,15 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from tqdm import tqdm
 
 from lightning_rbm import __version__
 from lightning_rbm.comparison.methods import build_method
-from lightning_rbm.comparison.plan import LabelledData, Plan
+from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Plan
 from lightning_rbm.errors import DataWarning, notices, warn
-from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.tracking.store import Store
 
 
@@ -32,12 +31,12 @@ class Cell:
     Args:
         params: Its set, method, seed and fold.
         key: A hash of everything that decides its result.
-        run: Fits the method and returns its scores.
+        run: Fits the method and returns its scores, and a classifier's `CALIBRATION`.
     """
 
     params: dict[str, Any]
     key: str
-    run: Callable[[], Scores]
+    run: Callable[[], dict[str, Any]]
 
 
 def cells_of(plan: Plan) -> list[Cell]:
@@ -80,10 +79,12 @@ class Comparison:
         self._children = {child.data.tags.get("cell"): child for child in children}
         self._warned: set[str] = set()
 
-    def finished(self, cell: Cell) -> Scores | None:
+    def finished(self, cell: Cell) -> dict[str, Any] | None:
         """Return the `cell`'s scores if an earlier attempt finished it."""
         child = self._children.get(cell.key)
-        return child.data.metrics if child and child.info.status == "FINISHED" else None
+        if not child or child.info.status != "FINISHED":
+            return None
+        return child.data.metrics | {k: v for k, v in child.data.tags.items() if k == CALIBRATION}
 
     def run(self, cells: list[Cell]) -> pd.DataFrame:
         """Run the unfinished `cells`. Return a row for each cell, with its scores or its error."""
@@ -125,7 +126,9 @@ class Comparison:
             self._store.try_to_end(run_id, "KILLED")
             raise
         now = int(time.time() * 1000)
-        self._client.log_batch(run_id, [Metric(k, v, now, 0) for k, v in scores.items()])
+        metrics = [Metric(k, v, now, 0) for k, v in scores.items() if k != CALIBRATION]
+        tags = [RunTag(k, str(v)) for k, v in scores.items() if k == CALIBRATION]
+        self._client.log_batch(run_id, metrics, tags=tags)
         self._client.set_terminated(run_id)
         return scores
 

@@ -14,6 +14,7 @@ from lightning_rbm.comparison.methods import EstimatorMethod, build_method
 from lightning_rbm.comparison.plan import LabelledData, Plan
 from lightning_rbm.comparison.runner import Cell, Comparison, cells_of
 from lightning_rbm.recipe_files import RECIPES, read_config
+from lightning_rbm.reporting import pictures
 from lightning_rbm.training.module import RBMModule
 
 
@@ -93,7 +94,43 @@ def test_a_classification_comparison(recipe, lightning):
     assert list(iris.index) == ["ours", "one view 1", "one view 2", "svm", "majority"]
     assert iris.loc["one view 2", "accuracy_mean"] > iris.loc["one view 1", "accuracy_mean"] > 0.5
     assert iris.loc["majority", "log_loss_mean"] == pytest.approx(np.log(3))
-    assert np.isnan(iris.loc["svm", "log_loss_mean"])
+    assert iris.loc["svm", ["log_loss_mean", "brier_mean"]].isna().all()
+    assert iris.loc["svm", "roc_auc_mean"] > 0.95
+    assert iris.loc["majority", "roc_auc_mean"] == 0.5
+
+
+def test_unequal_classes_in_a_comparison(recipe, lightning, refused, monkeypatch):
+    plots, draw = [], pictures.calibration
+    monkeypatch.setattr(pictures, "calibration", lambda *args: plots.append(args) or draw(*args))
+    methods = {
+        "ours": {"recipe": "classify", "init_args": {"epochs": 1, "threshold": 0.0}},
+        "svm": {"class_path": "sklearn.svm.SVC"},
+        "logistic": {"class_path": "sklearn.linear_model.LogisticRegression"},
+        "majority": "majority",
+    }
+    cancer = {"path": "sklearn:breast_cancer", "label": "target"}
+    data = {"a": cancer, "b": cancer | {"ignore": "1..5"}}
+    command = recipe("classification", methods, folds=2, score="brier", data=data)
+    assert "| majority | 3.00 |" in lightning(*command)
+    scores, share = summary().loc["a"], pytest.approx(212 / 569, abs=1e-3)
+    assert scores.loc["ours", "accuracy_mean"] == share
+    assert scores.loc["majority", "average_precision_mean"] == share
+    assert scores.loc["svm", "average_precision_mean"] > 0.95
+    assert "calibration" not in pd.read_csv("comparisons/mine/cells.csv")
+
+    Path("comparisons/mine/calibration.png").unlink()
+    lightning(*command)  # From the finished cells.
+    assert Path("comparisons/mine/calibration.png").exists()
+    for _, panels in plots:
+        assert list(panels["a: class 0"]) == ["ours", "logistic", "majority"]
+        assert panels["a: class 0"]["ours"].sum(1)[[0, 2]].tolist() == [569, 212]
+
+    weighted = {"a": cancer | {"sample_weight": 1}}
+    assert "cannot have `sample_weight`" in refused(
+        *recipe("classification", methods, data=weighted)
+    )
+    methods["ours"]["init_args"]["class_weight"] = {1: 3}
+    assert "numbers the classes itself" in refused(*recipe("classification", methods, data=data))
 
 
 def test_an_interrupted_comparison_picks_up_where_it_stopped(recipe, lightning, store, monkeypatch):
