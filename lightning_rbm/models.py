@@ -337,7 +337,8 @@ class ExpPCRBM(RBMModule):
         terms, weights = super().penalties(batch, phases), self._pair_weights()
         if weights.any():
             codes = torch.stack([layers[-1].hidden for layers in phases])
-            terms["inconsistency"] = inconsistency(codes, batch.present, weights.to(codes))
+            on_device = weights.to(codes, non_blocking=True)
+            terms["inconsistency"] = inconsistency(codes, batch.present, on_device)
             self.track("inconsistency", terms["inconsistency"] / float(weights.sum()))
         return terms
 

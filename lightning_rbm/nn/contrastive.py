@@ -17,7 +17,7 @@ def where_observed(mask: Tensor, values: Tensor, other: Tensor) -> Tensor:
     """`torch.where`. It is skipped for a full `mask` on a CPU, where checking costs no wait."""
     if mask.is_cpu and mask.numpy().all():
         return values
-    return torch.where(mask, values, other.to(values))
+    return torch.where(mask, values, other.to(values, non_blocking=True))
 
 
 class Phases(NamedTuple):

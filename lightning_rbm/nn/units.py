@@ -157,11 +157,11 @@ class Categorical(Units):
 
     def _grouped(self, values: Tensor) -> Tensor:
         padded = values.new_full((len(values), self._padded_shape.numel()), -torch.inf)
-        slots = self._slots.to(values.device)
+        slots = self._slots.to(values.device, non_blocking=True)
         return padded.index_copy(1, slots, values).unflatten(1, self._padded_shape)
 
     def _flat(self, grouped: Tensor) -> Tensor:
-        return grouped.flatten(1)[:, self._slots.to(grouped.device)]
+        return grouped.flatten(1)[:, self._slots.to(grouped.device, non_blocking=True)]
 
 
 class Mixed(Units):
