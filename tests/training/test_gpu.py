@@ -80,13 +80,13 @@ def test_the_loss_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, 
 
 
 class NoWaiting(Callback):
-    """From the end of one step to the end of the next, once the step is recorded."""
+    """From the end of one step to the end of the next, which includes copying its batch."""
 
     checked = 0
 
     def on_train_batch_end(self, trainer, model, outputs, batch, index):
-        assert trainer.train_dataloader.sampler.rows.is_cuda
-        watching = model.current_epoch % model.epochs > 1 and not trainer.is_last_batch
+        assert outputs["loss"].is_cuda
+        watching = not trainer.is_last_batch
         torch.cuda.set_sync_debug_mode("error" if watching else "default")
         self.checked += watching
 
