@@ -26,12 +26,15 @@ from lightning_rbm.neighbors.search import nearest
 from lightning_rbm.training.trainer import fit_quietly
 
 GPU: dict[str, Any] = {"accelerator": "gpu", "devices": 1}
+WIDE = 10_000, 5000
 
 
-def _step(rows: np.ndarray, batch_size: int, epochs: int, **trainer: Any) -> tuple[float, PlainRBM]:
+def _step(
+    rows: np.ndarray, batch_size: int, epochs: int, hidden: int = HIDDEN, **trainer: Any
+) -> tuple[float, PlainRBM]:
     """The milliseconds of a step of `RBMTransformer`'s model."""
     options: dict[str, Any] = {"learning_rate": 0.006, "eta": 1.0, "sampling": "discrete"}
-    model = PlainRBM(hidden_sizes=[HIDDEN], epochs=epochs, seed=0, **options)
+    model = PlainRBM(hidden_sizes=[hidden], epochs=epochs, seed=0, **options)
     watch = StepTimes()
     fit_quietly(model, RBMDataModule(rows, batch_size=batch_size), callbacks=watch, **trainer)
     return 1000 * statistics.median(watch.times[1:]), model
@@ -60,8 +63,25 @@ def cd1(_: argparse.Namespace) -> Iterator[Figure]:
     )
 
 
-def cluster(_: argparse.Namespace) -> Iterator[Figure]:
-    rows, labels = clustered_rows(100_000)
+def wide(_: argparse.Namespace) -> Iterator[Figure]:
+    train, held_out = np.split(binary_rows(WIDE[0] + 200, WIDE[1]), [WIDE[0]])
+    fits = {}
+
+    def fit(name: str, **trainer: Any) -> None:
+        fits[name] = _step(train, 1000, EPOCHS, hidden=1000, **trainer)
+
+    times = in_turns({"GPU": partial(fit, "GPU", **GPU), "CPU": partial(fit, "CPU")}, 1)
+    ours, beside = (
+        f"{times[name]:.1f} s, {step:.1f} ms a step, "
+        f"score {layer_likelihood(held_out, model.encoder.views['all'].layers[0]):.0f}"
+        for name, (step, model) in fits.items()
+    )
+    ratios = f"{times['CPU'] / times['GPU']:.1f}x; a step {fits['CPU'][0] / fits['GPU'][0]:.0f}x"
+    yield Figure(f"GPU: CD-1, {WIDE[0]:,} x {WIDE[1]:,}", ours, f"CPU {beside}", ratios)
+
+
+def _cluster(n_rows: int, width: int, spread: float, turns: int) -> Figure:
+    rows, labels = clustered_rows(n_rows, width, spread)
     scores = {}
 
     def fit(name: str, **trainer: Any) -> None:
@@ -69,10 +89,15 @@ def cluster(_: argparse.Namespace) -> Iterator[Figure]:
         fit_quietly(model, RBMDataModule(rows), **trainer)
         scores[name] = normalized_mutual_info_score(labels, model.clusters(model.data.split.train))
 
-    times = in_turns({"GPU": partial(fit, "GPU", **GPU), "CPU": partial(fit, "CPU")}, 3)
+    times = in_turns({"GPU": partial(fit, "GPU", **GPU), "CPU": partial(fit, "CPU")}, turns)
     ours, beside = (f"{times[name]:.1f} s, NMI {scores[name]:.3f}" for name in times)
     ratio = f"{times['CPU'] / times['GPU']:.1f}x"
-    yield Figure("GPU: `cluster`, 100,000 x 20", ours, f"CPU {beside}", ratio)
+    return Figure(f"GPU: `cluster`, {n_rows:,} x {width:,}", ours, f"CPU {beside}", ratio)
+
+
+def cluster(_: argparse.Namespace) -> Iterator[Figure]:
+    yield _cluster(100_000, 20, spread=1, turns=1)
+    yield _cluster(*WIDE, spread=0.2, turns=1)
 
 
 def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
@@ -84,5 +109,6 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cd1, cluster, neighbours)}
+    parts = {part.__name__: part for part in (cd1, wide, cluster, neighbours)}
+    fit_quietly(MCAE(2, epochs=1), RBMDataModule(clustered_rows(500)[0]), **GPU)  # CUDA starts.
     main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")
