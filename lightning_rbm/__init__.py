@@ -1,4 +1,4 @@
-"""Restricted Boltzmann machines for clustering and multi-view classification of tables."""
+"""Restricted Boltzmann machines that cluster, predict from, fill and sample tables."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from lightning_rbm.errors import CollapseWarning, DataWarning, InputError, TrainingError
     from lightning_rbm.estimators import MCAEClusterer, PCRBMClassifier, RBMTransformer
     from lightning_rbm.models import MCAE, PCRBM, ExpPCRBM, McrGRBM, McrRBM
+    from lightning_rbm.models import DensityRBM, RegressionRBM
+    from lightning_rbm.estimators import RBMImputer, RBMOutlierDetector, PCRBMRegressor
     from lightning_rbm.nn.activations import Activations
     from lightning_rbm.nn.smooth import SmoothUnits
     from lightning_rbm.nn.units import Independent
@@ -20,9 +22,14 @@ if TYPE_CHECKING:
     from lightning_rbm.training.module import RBMModule
     from lightning_rbm.training.result import FitResult
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
+    "RBMImputer",
+    "RBMOutlierDetector",
+    "PCRBMRegressor",
+    "DensityRBM",
+    "RegressionRBM",
     "MCAE",
     "PCRBM",
     "Activations",
@@ -53,9 +60,10 @@ __all__ = [
 _HOMES = {
     "Activations": "nn.activations",
     "Batch": "data.dataset",
-    "ColumnType": "schema.column_types",
     "CollapseWarning": "errors",
+    "ColumnType": "schema.column_types",
     "DataWarning": "errors",
+    "DensityRBM": "models",
     "Encoder": "encoder.encoder",
     "ExpPCRBM": "models",
     "FitResult": "training.result",
@@ -67,10 +75,14 @@ _HOMES = {
     "McrRBM": "models",
     "PCRBM": "models",
     "PCRBMClassifier": "estimators",
+    "PCRBMRegressor": "estimators",
     "RBMDataModule": "data.module",
+    "RBMImputer": "estimators",
     "RBMModule": "training.module",
+    "RBMOutlierDetector": "estimators",
     "RBMTransformer": "estimators",
     "Readout": "readouts.base",
+    "RegressionRBM": "models",
     "SmoothUnits": "nn.smooth",
     "TrainingError": "errors",
     "load": "tracking.loading",

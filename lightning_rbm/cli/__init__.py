@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 
 from lightning_rbm import __version__
-from lightning_rbm.cli import commands, compare
+from lightning_rbm.cli import commands, compare, rows
 from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 
@@ -21,6 +21,8 @@ _SUMMARIES = {
     "test": "Score a checkpoint on its test rows, or on another table.",
     "predict": "Write a checkpoint's predictions and codes.",
     "encode": "Write a registered model's predictions and codes.",
+    "impute": "Write a table with its gaps filled by a registered model.",
+    "sample": "Write synthetic rows from a registered model.",
     "register": "Register an encoder that is saved in a folder.",
     "export": "Write a registered model, with its preprocessing, as ONNX.",
     "compare": "Run several methods on several data sets, and test which differ.",
@@ -29,7 +31,9 @@ _SUMMARIES = {
 }
 # The training commands are LightningCLI's. Each of these adds its own options to a parser.
 _COMMANDS = {
-    "encode": commands.encode,
+    "encode": rows.encode,
+    "impute": rows.impute,
+    "sample": rows.sample,
     "register": commands.register,
     "export": commands.export,
     "compare": compare.run,
@@ -50,10 +54,10 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
 
 {summary}
 
-  --config RECIPE        cluster, classify, another name from `lightning recipes`, or a YAML file.
-                         A later config overrides an earlier one, and flags override all.
+  --config RECIPE        cluster, classify, regress, density, another name from `lightning recipes`,
+                         or a YAML file. A later config overrides an earlier one; flags override all.
   --data.path FILE       The table, or sklearn:NAME.
-  --data.label COLUMN    The classes to learn. In clustering they are used only for scores.
+  --data.label COLUMN    The classes or numbers to learn. A clustering is only scored against them.
   --data.views MAPPING   The columns of each view: '{{size: 1..10, rest: ["* error", age]}}'
   --data.ignore COLUMNS  Columns to leave out.
   --model.n_clusters N   The number of clusters. By default it is chosen from the data.
@@ -63,7 +67,7 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
   --ckpt_path FILE       Resume a fit. `last` is the newest checkpoint in ./checkpoints.
 
   --print_config         Print every option's value, and stop.
-  --model.help MODEL     List a model's options: MCAE, McrRBM, McrGRBM, ExpPCRBM or PCRBM.
+  --model.help MODEL     List a model's options: MCAE, ExpPCRBM, RegressionRBM, DensityRBM and more.
   --help_all             List the other options for the data, the run and the Trainer.
 """
 _CHECKPOINT_HELP = """\
@@ -139,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lightning",
         usage="lightning COMMAND [options]",
-        description="Cluster and classify tables with restricted Boltzmann machines.\n\n"
+        description="Cluster, predict and fill tables with restricted Boltzmann machines.\n\n"
         f"commands:\n{listed}",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -97,7 +97,7 @@ def options_to_store(config: str) -> dict[str, Any]:
 
 def needs_label(command: str, checkpoint: Mapping[str, Any]) -> bool:
     """Only an unfinished model needs it to predict: it recognises its table by it."""
-    return command != "predict" or not checkpoints.own_part(checkpoint)["encoder"]["decoder"]
+    return command != "predict" or not checkpoints.is_finalized(checkpoints.own_part(checkpoint))
 
 
 def merge_arguments(command: str, args: Sequence[str]) -> Arguments:

@@ -17,62 +17,12 @@ from lightning_rbm.errors import InputError, notices, require, require_choice
 from lightning_rbm.recipe_files import RECIPES
 from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
 
-_MODEL_HELP = "models:/NAME/VERSION, models:/NAME@ALIAS or a folder"
-
-
-def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
-    """Write each row's prediction, class probabilities and codes, a chunk at a time."""
-    parser.add_argument("model", help=_MODEL_HELP)
-    parser.add_argument("path", nargs="?", help="a table with the columns that the model reads")
-    parser.add_argument(
-        "--output", "-o", help="a .csv, .tsv, .xlsx or .parquet file (default: print)"
-    )
-    add_import_option(parser)
-    reading = parser.add_argument_group("how to read the table, as in fit")
-    for name, kind, hint in (
-        ("id", str, "COLUMN"),
-        ("views", _yaml, "{VIEW: {file: PATH}}"),
-        ("separator", str, "CHARACTER|tab|space"),
-        ("encoding", str, "NAME"),
-        ("header", _boolean, "true|false"),
-        ("skip_lines", _line_numbers, "N|[N,...]"),
-        ("decimal", str, ".|,"),
-        ("sheet", str, "NAME"),
-        ("transpose", _boolean, "true|false"),
-        ("day_first", _boolean, "true|false"),
-    ):
-        reading.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
-    options = parser.parse_args(args)
-
-    from lightning_rbm.io.options import ReadOptions
-    from lightning_rbm.io.reader import TableReader, named_views
-    from lightning_rbm.io.selectors import id_name
-    from lightning_rbm.io.writers import check_output, write_frames
-    from lightning_rbm.tracking.loading import load
-
-    how = ReadOptions(**{name: getattr(options, name) for name in READ_OPTIONS})
-    reader = TableReader(options.path, None, named_views(options.views), how, options.id)
-    check_output(options.output, *reader.files.values())
-    import_modules(options.imports)
-    encoder = load(options.model)
-    reader = encoder.schema.reading(reader)
-
-    def encoded() -> Iterator[Any]:
-        for chunk in reader.chunks():
-            if options.id is not None:
-                id_column = id_name(chunk.table, options.id)
-                encoder.schema = replace(encoder.schema, id_column=id_column)
-            try:
-                yield encoder.encode(chunk.table)
-            except InputError as error:
-                raise InputError(f"{reader.name}: {error}") from None
-
-    write_frames(encoded(), options.output)
+MODEL_HELP = "models:/NAME/VERSION, models:/NAME@ALIAS or a folder"
 
 
 def export(parser: ArgumentParser, args: Sequence[str]) -> None:
     """Write a model as ONNX."""
-    parser.add_argument("model", help=_MODEL_HELP)
+    parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("--output", "-o", required=True, help="the .onnx file")
     add_import_option(parser)
     options = parser.parse_args(args)
@@ -174,20 +124,3 @@ def import_modules(names: Sequence[str]) -> None:
             import_module(name)
         except ImportError as error:
             raise InputError(f"--import {name} failed: {error}.") from None
-
-
-def _yaml(text: str) -> object:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise ArgumentTypeError(f"{text!r} is not YAML or JSON") from None
-
-
-def _boolean(text: str) -> bool:
-    if not isinstance(value := _yaml(text), bool):
-        raise ArgumentTypeError("expected true or false")
-    return value
-
-
-def _line_numbers(text: str) -> list[int]:
-    return [int(number) for number in text.strip("[]").split(",")]

@@ -20,8 +20,11 @@ TRAINING_COMMANDS = ("fit", "validate", "test", "predict")
 READ_OPTIONS = (*FILE_OPTIONS, "day_first")
 
 _REGISTRY = ["registry.name", "registry.alias"]
+_READING = ["output", "ckpt_path", *(f"data.{name}" for name in ("id", "views", *READ_OPTIONS))]
 _OTHER_COMMANDS = {
-    "encode": ["output", "ckpt_path", *(f"data.{name}" for name in ("id", "views", *READ_OPTIONS))],
+    "encode": _READING,
+    "impute": [*_READING, "draws", "seed"],
+    "sample": [*_READING, "rows", "given", "seed"],
     "export": ["output", "ckpt_path"],
     "register": [*_REGISTRY, "ckpt_path"],
     "compare": ["folder", "seeds", "score", "output", "experiment", "fresh"],
@@ -41,7 +44,7 @@ def for_terminal(message: str, command: str) -> str:
     """The message with this command's flags in place of arguments, and no passwords."""
 
     def as_flag(name: str, value: str | None) -> str | None:
-        if command == "encode" and name in ("path", "data.path"):
+        if command in ("encode", "impute") and name in ("path", "data.path"):
             return "PATH"
         if command in TRAINING_COMMANDS and name.startswith(("data.", "model.", "trainer.")):
             option: str | None = name

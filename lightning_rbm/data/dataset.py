@@ -51,6 +51,15 @@ class Batch(NamedTuple):
     n_blocks: int = 1
     weights: Tensor | None = None
 
+    def joined(self) -> tuple[Tensor, Tensor]:
+        """The views' values side by side, with 0 for a missing one, and their mask."""
+        observed = torch.cat(list(self.mask.values()), 1)
+        return torch.cat(list(self.views.values()), 1).where(observed, 0), observed
+
+    def row_weights(self, dtype: torch.dtype) -> Tensor:
+        """Each row's sample weight, in this `dtype`."""
+        return torch.ones_like(self.blocks, dtype=dtype)
+
 
 class BatchIndices(NamedTuple):
     """What a sampler yields: the rows of one batch, and the block of each."""

@@ -13,7 +13,7 @@ from lightning_rbm.neighbors import distance
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
-from lightning_rbm.schema.targets import UNLABELLED, Classes
+from lightning_rbm.schema.targets import UNLABELLED, Classes, has_label
 
 Part = Literal["val", "test"]
 
@@ -79,7 +79,7 @@ class PreparedData:
 
     def labelled(self, rows: np.ndarray) -> np.ndarray:
         """Those of the `rows` that have a label."""
-        return rows[self.rows.labels.numpy()[rows] != UNLABELLED]
+        return rows[has_label(self.rows.labels.numpy()[rows])]
 
     def sample_rows(self, limit: int) -> np.ndarray:
         """The training rows, or a seeded sample of them if there are more than `limit`."""

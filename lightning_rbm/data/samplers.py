@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, pairwise
 from typing import Any
 
@@ -22,6 +23,7 @@ from lightning_rbm.neighbors import partitions
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
 
 BLOCK_ROWS = 100_000
+_LEAST_FOLDS = 8
 
 # Maps a batch to one matrix for each view.
 Embedding = Callable[[Batch], list[Tensor]]
@@ -48,6 +50,17 @@ class Neighbourhoods:
 
 
 @dataclass(frozen=True)
+class Folds:
+    """Batches of random rows, whose blocks are the folds that an ensemble's `members` hold out."""
+
+    members: int
+    steps_per_epoch: int = 25
+
+
+BlockPlan = Neighbourhoods | Partitions | Folds | None
+
+
+@dataclass(frozen=True)
 class DataRequirements:
     """What a model asks of its data.
 
@@ -62,7 +75,7 @@ class DataRequirements:
 
     visible_units: str
     supervised: bool
-    blocks: Neighbourhoods | Partitions | None
+    blocks: BlockPlan
     seed: int
     validation: bool | None = None
 
@@ -247,10 +260,52 @@ class NeighbourBlocks(EpochSampler):
             yield BatchIndices(rows, blocks, self.n_blocks)
 
 
+class FoldedRows(EpochSampler):
+    """A fixed number of batches of random rows, each with its fold as its block."""
+
+    plan: Folds
+    default_batch_size = 128
+
+    def __len__(self) -> int:
+        steps = self.plan.steps_per_epoch
+        return min(steps, math.ceil(len(self.rows) / self.batch_size)) if self.for_validation else steps
+
+    def folds(self, rows: np.ndarray) -> Tensor:
+        """The fold of each of the `rows`."""
+        return torch.from_numpy(self._folds[rows]).long()
+
+    @cached_property
+    def _labelled(self) -> np.ndarray:
+        return self.data.labelled(self.rows) if self.needs.supervised else self.rows
+
+    @cached_property
+    def _folds(self) -> np.ndarray:
+        """Dealt in the order of the labels, so that every fold has its share of each."""
+        order = np.random.default_rng(self.seed).permutation(self.rows)
+        if self.needs.supervised:
+            order = order[np.argsort(self.data.rows.labels.numpy()[order], kind="stable")]
+        folds = np.zeros(len(self.data.rows), np.int16)
+        folds[order] = np.arange(len(order)) % max(self.plan.members, _LEAST_FOLDS)
+        return folds
+
+    def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]:
+        # Half of a batch is sure to have labels, however few rows do.
+        pools = map(torch.from_numpy, (self._labelled, self.rows))
+        sizes = (self.batch_size + 1) // 2, self.batch_size // 2
+        halves = [
+            pool[torch.randint(len(pool), (count, size), generator=generator)]
+            for pool, size in zip(pools, sizes, strict=True)
+        ]
+        for rows in torch.cat(halves, 1):
+            yield BatchIndices(rows, self.folds(rows.numpy()), max(self.plan.members, _LEAST_FOLDS))
+
+
 def sampler_type(needs: DataRequirements) -> type[EpochSampler]:
     """The sampler that gives the blocks which the model `needs`."""
     if isinstance(needs.blocks, Neighbourhoods):
         return NeighbourBlocks
+    if isinstance(needs.blocks, Folds):
+        return FoldedRows
     return ShuffledRows if needs.blocks is None else PartitionedRows
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.extensions import class_path, import_class, resolve_class
 from lightning_rbm.nn.activations import Activations
@@ -176,6 +177,11 @@ class Network(nn.Module):
         readout = self._require_readout()
         inputs = self.fill_views(activations) if readout.needs_all_views else activations
         return readout.decision_rule.reweigh(readout(inputs))
+
+    def build_density(self, shape: Shape) -> Density:
+        """Return an untrained density of this `shape` for the visible units of all views."""
+        n_numbers = sum(len(view.numbers) for view in self.schema.views)
+        return Density(self.schema.width, n_numbers, shape)
 
     def describe(self) -> dict[str, Any]:
         """Return all but the tensors, as values that JSON can store."""

@@ -2,5 +2,7 @@
 
 from lightning_rbm.models.classification import PCRBM, ExpPCRBM
 from lightning_rbm.models.clustering import MCAE, McrGRBM, McrRBM
+from lightning_rbm.models.density import DensityRBM
+from lightning_rbm.models.regression import RegressionRBM
 
-__all__ = ["MCAE", "PCRBM", "ExpPCRBM", "McrGRBM", "McrRBM"]
+__all__ = ["DensityRBM", "RegressionRBM", "MCAE", "PCRBM", "ExpPCRBM", "McrGRBM", "McrRBM"]

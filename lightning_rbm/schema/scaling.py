@@ -18,7 +18,7 @@ from lightning_rbm.io.matrices import (
 from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.view import NumericFeature, View
 
-Scaling = Literal["auto", "range", "clipped", "minmax", "standard", "tfidf", "none"]
+Scaling = Literal["auto", "range", "clipped", "robust", "minmax", "standard", "tfidf", "none"]
 
 _CLIPPED_DEVIATIONS = 3
 _QUANTILE_ROWS = 10_000
@@ -42,7 +42,7 @@ def fit_scaling(
     stats = unclipped = _Statistics.of(numbers)
     if scaling == "auto":
         scaling = _required_scaling(stats, units) or usual
-    if scaling in ("range", "clipped"):
+    if scaling in ("range", "clipped", "robust"):
         stats = stats.without_outliers(numbers)
 
     # A constant column takes whichever type the others have.
@@ -53,7 +53,7 @@ def fit_scaling(
     gain = np.where(binary, stats.varies / stats.span, gain)
     # Where training had no outlier, a new row may lie outside the range.
     had_outliers = (stats.low > unclipped.low) | (stats.high < unclipped.high)
-    clipped = binary | had_outliers | (scaling in ("minmax", "clipped"))
+    clipped = binary | (had_outliers & (scaling != "robust")) | (scaling in ("minmax", "clipped"))
     low, high = stats.low, stats.high
     if scaling == "clipped":
         reach = _CLIPPED_DEVIATIONS * np.sqrt(stats.unit_variance) * stats.span
@@ -156,7 +156,7 @@ def _affine(stats: _Statistics, scaling: Scaling) -> tuple[np.ndarray, np.ndarra
         case "tfidf":
             used = stats.share_nonzero > 0
             return zeros, used * (1 - np.log(np.where(used, stats.share_nonzero, 1)))
-        case "standard" | "clipped":
+        case "standard" | "clipped" | "robust":
             variance = stats.unit_variance
         case _:
             variance = stats.unit_variance.sum() / max(stats.varies.sum(), 1)

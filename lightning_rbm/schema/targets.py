@@ -3,18 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_float_dtype
+from torch import Tensor
 
 from lightning_rbm.errors import InputError, listing, warn
 from lightning_rbm.io.table import require_exact, spellings
 from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS, Vocabulary, usual_spellings
 
 UNLABELLED = -1
+
+Codes = TypeVar("Codes", np.ndarray, Tensor)
+
+
+def has_label(codes: Codes) -> Codes:
+    """Which of a target's `codes` stand for a label: not -1 among classes, nor NaN among numbers."""
+    are_numbers = codes.is_floating_point() if isinstance(codes, Tensor) else codes.dtype.kind == "f"
+    return codes == codes if are_numbers else codes != UNLABELLED
 
 
 class Target(ABC):

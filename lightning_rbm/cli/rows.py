@@ -1,0 +1,184 @@
+"""The commands that write rows from a stored model: `encode`, `impute` and `sample`."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from lightning_rbm.cli.commands import MODEL_HELP, add_import_option, import_modules
+from lightning_rbm.cli.messages import READ_OPTIONS
+from lightning_rbm.errors import InputError, listing, notices, require
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from lightning_rbm.encoder.encoder import Encoder
+    from lightning_rbm.io.reader import TableReader
+    from lightning_rbm.io.table import Table
+
+_SAMPLED_CELLS = 2**22
+
+
+def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Write each row's prediction, class probabilities and codes, a chunk at a time."""
+    _add_model_and_table(parser)
+    parser.add_argument(
+        "--outliers", action="store_true", help="add an outlier score, and the cells responsible"
+    )
+    options = parser.parse_args(args)
+    _write_each_chunk(options, lambda model, table: [model.encode(table, outliers=options.outliers)])
+
+
+def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Write a table with its gaps filled, a chunk at a time."""
+    _add_model_and_table(parser)
+    parser.add_argument(
+        "--draws",
+        type=int,
+        metavar="N",
+        help="write every row N times, with plausible values in place of the best estimates",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="seeds the draws (default: 0)")
+    options = parser.parse_args(args)
+    seeds = _seeds(options.seed)
+
+    def filled(model: "Encoder", table: "Table") -> Iterator["DataFrame"]:
+        if options.draws is None:
+            frames = [model.impute(table)]
+        else:
+            require("draw" not in table.names, "`draws` adds a column 'draw'. Rename the table's.")
+            draws = model.impute_draws(table, options.draws, next(seeds))
+            frames = [frame.assign(draw=number) for number, frame in enumerate(draws, 1)]
+        if len(unfilled := frames[0].columns[frames[0].isna().any()]):
+            notices.info("Gaps remain in %s, which the model does not fill.", listing(unfilled))
+        return iter(frames)
+
+    _write_each_chunk(options, filled)
+
+
+def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Write synthetic rows."""
+    add = parser.add_argument
+    add("model", help=MODEL_HELP)
+    add("--rows", "-n", type=int, default=1000, metavar="N", help="how many (default: 1000)")
+    add("--given", type=_yaml, metavar="{COLUMN: VALUE}", help="cells that every row must have")
+    add("--seed", type=int, default=0, help="seeds the draws (default: 0)")
+    add("--compare", dest="path", metavar="FILE", help="report how near they lie to these rows")
+    _add_output_and_reading(parser)
+    options = parser.parse_args(args)
+    require(options.rows > 0, "`rows` must be 1 or more.")
+
+    from lightning_rbm.io.writers import write_frames
+
+    model, reader = _open(options)
+    size, seeds = max(1, _SAMPLED_CELLS // model.schema.width), _seeds(options.seed)
+
+    def drawn() -> Iterator["DataFrame"]:
+        for start in range(0, options.rows, size):
+            rows = model.sample(min(size, options.rows - start), next(seeds), given=options.given)
+            if start == 0 and (options.path or options.views):
+                _report_nearness(model, rows, reader)
+            yield rows
+
+    write_frames(drawn(), options.output)
+
+
+def _report_nearness(model: "Encoder", samples: "DataFrame", reader: "TableReader") -> None:
+    (chunk,) = reader.chunks(whole=True)
+    found = model.nearness(samples, chunk.table)
+    notices.info(
+        "The nearest row of %s is on average %.3g from a sample, and %.3g from another of its "
+        "rows. %.1f%% of the samples are copies of a row.",
+        reader.name,
+        found["sample_distance"],
+        found["row_distance"],
+        100 * found["copied_share"],
+    )
+
+
+def _seeds(seed: int) -> Iterator[int]:
+    """One for each chunk. The first is the user's own, and no other seed's chunks share the rest."""
+    require(0 <= seed < 2**32, "`seed` must be from 0 to 2**32 - 1.")
+    return (seed + chunk * 1_000_003 for chunk in count())
+
+
+def _add_model_and_table(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=MODEL_HELP)
+    parser.add_argument("path", nargs="?", help="a table with the columns that the model reads")
+    _add_output_and_reading(parser)
+
+
+def _add_output_and_reading(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--output", "-o", help="a .csv, .tsv, .xlsx or .parquet file (default: print)"
+    )
+    add_import_option(parser)
+    reading = parser.add_argument_group("how to read the table, as in fit")
+    for name, kind, hint in (
+        ("id", str, "COLUMN"),
+        ("views", _yaml, "{VIEW: {file: PATH}}"),
+        ("separator", str, "CHARACTER|tab|space"),
+        ("encoding", str, "NAME"),
+        ("header", _boolean, "true|false"),
+        ("skip_lines", _line_numbers, "N|[N,...]"),
+        ("decimal", str, ".|,"),
+        ("sheet", str, "NAME"),
+        ("transpose", _boolean, "true|false"),
+        ("day_first", _boolean, "true|false"),
+    ):
+        reading.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
+
+
+def _open(options: Namespace) -> tuple["Encoder", "TableReader"]:
+    """The model, and a reader of the table that reads as the model's own table was read."""
+    from lightning_rbm.io.options import ReadOptions
+    from lightning_rbm.io.reader import TableReader, named_views
+    from lightning_rbm.io.writers import check_output
+    from lightning_rbm.tracking.loading import load
+
+    how = ReadOptions(**{name: getattr(options, name) for name in READ_OPTIONS})
+    reader = TableReader(options.path, None, named_views(options.views), how, options.id)
+    check_output(options.output, *reader.files.values())
+    import_modules(options.imports)
+    model = load(options.model)
+    return model, model.schema.reading(reader)
+
+
+def _write_each_chunk(
+    options: Namespace, answer: Callable[["Encoder", "Table"], Iterable["DataFrame"]]
+) -> None:
+    from lightning_rbm.io.selectors import id_name
+    from lightning_rbm.io.writers import write_frames
+
+    model, reader = _open(options)
+
+    def answers() -> Iterator[Any]:
+        for chunk in reader.chunks():
+            if options.id is not None:
+                model.schema = replace(model.schema, id_column=id_name(chunk.table, options.id))
+            try:
+                yield from answer(model, chunk.table)
+            except InputError as error:
+                raise InputError(f"{reader.name}: {error}") from None
+
+    write_frames(answers(), options.output)
+
+
+def _yaml(text: str) -> object:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise ArgumentTypeError(f"{text!r} is not YAML or JSON") from None
+
+
+def _boolean(text: str) -> bool:
+    if not isinstance(value := _yaml(text), bool):
+        raise ArgumentTypeError("expected true or false")
+    return value
+
+
+def _line_numbers(text: str) -> list[int]:
+    return [int(number) for number in text.strip("[]").split(",")]

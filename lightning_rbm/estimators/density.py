@@ -1,0 +1,174 @@
+"""The scikit-learn imputer and outlier detector, both on a `DensityRBM`."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import OutlierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+
+from lightning_rbm.errors import listing, require, warn
+from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.io.joins import is_views
+from lightning_rbm.io.matrices import dense
+from lightning_rbm.io.table import Rows, is_frame
+from lightning_rbm.models import DensityRBM
+
+
+class RBMImputer(EncoderEstimator):
+    """Fills missing values from a model of the whole table, as the `density` recipe does.
+
+    A frame comes back as a frame, with its columns, index and types, and an array as an array.
+
+    Attributes:
+        encoder_: The trained `Encoder`, which also draws synthetic rows and scores outliers.
+
+    Args:
+        views: For each view's name, its columns. By default all columns make one view.
+        max_epochs: The most epochs of training. By default 12.
+        model_options: Other arguments of `DensityRBM`, such as `components`.
+        data_options: Other arguments of `RBMDataModule`, such as `categorical` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
+    """
+
+    def __init__(
+        self,
+        views: Options = None,
+        *,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.views = views
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: object = None) -> Self:
+        """Train on the cells of `X` that are there. `y` is ignored."""
+        rows = self._rows(X, reset=True, at_least=2)
+        with self._own_argument_names():
+            self._train(DensityRBM(**self._arguments()), rows, views=self.views)
+        self._constants = {}
+        if not is_views(rows):
+            # The model has nothing to learn of a column with one number, but it is easily filled.
+            numbers = pd.DataFrame(dense(rows)).infer_objects().select_dtypes("number")
+            self._constants = numbers.min()[numbers.min() == numbers.max()].to_dict()
+        return self
+
+    def transform(self, X: Rows) -> Any:
+        """Return `X` with each missing number's conditional mean, and the likeliest categories."""
+        rows = self._rows(X)
+        return self._like(rows, self.encoder_.impute(rows))
+
+    def draw(self, X: Rows, n: int = 5, random_state: int | None = None) -> list[Any]:
+        """Return `n` copies of `X`, each filled with other plausible values (multiple imputation).
+
+        Args:
+            X: The rows.
+            n: The number of copies.
+            random_state: Makes the draws repeatable.
+        """
+        rows = self._rows(X)
+        return [self._like(rows, one) for one in self.encoder_.impute_draws(rows, n, random_state)]
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """Return the training columns' names, which `input_features` must be if it is given."""
+        check_is_fitted(self)
+        return _check_feature_names_in(self, input_features)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64"]
+        return tags
+
+    def _like(self, rows: Any, filled: pd.DataFrame) -> Any:
+        if is_views(rows):
+            return filled
+        columns = rows.columns if is_frame(rows) else range(rows.shape[1])
+        if filled.shape[1] > len(columns):  # A custom column type has added its features.
+            filled = filled[[str(name).strip() for name in columns]]
+        filled = filled.set_axis(columns, axis=1).fillna(self._constants)
+        if len(unfilled := filled.columns[filled.isna().any()]):
+            warn(
+                f"Gaps remain in {listing(unfilled)}. Ids, free text, tick boxes, and columns that "
+                "were empty or ignored in training are not filled."
+            )
+        return filled if is_frame(rows) else filled.to_numpy()
+
+
+class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
+    """Finds the rows that a model of the table makes unlikely, and names the cells responsible.
+
+    It needs no labels, and the training rows may hold outliers.
+
+    Attributes:
+        offset_: The `score_samples` below which a row is an outlier.
+        encoder_: The trained `Encoder`.
+
+    Args:
+        contamination: The share of the training rows to call outliers, up to 0.5.
+        views: For each view's name, its columns. By default all columns make one view.
+        max_epochs: The most epochs of training. By default 12.
+        model_options: Other arguments of `DensityRBM`, such as `components`.
+        data_options: Other arguments of `RBMDataModule`, such as `categorical` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
+    """
+
+    def __init__(
+        self,
+        contamination: float = 0.1,
+        *,
+        views: Options = None,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.contamination = contamination
+        self.views = views
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: object = None) -> Self:
+        """Train on the rows `X`, and set the threshold by their scores. `y` is ignored."""
+        require(
+            isinstance(self.contamination, Real) and 0 < self.contamination <= 0.5,
+            f"`contamination` must be above 0 and at most 0.5, not {self.contamination!r}.",
+        )
+        rows = self._rows(X, reset=True, at_least=2)
+        with self._own_argument_names():
+            self._train(DensityRBM(**self._arguments()), rows, views=self.views)
+        self.offset_ = float(np.quantile(self.encoder_.score_samples(rows), self.contamination))
+        return self
+
+    def score_samples(self, X: Rows) -> np.ndarray:
+        """Return a score for each row of `X` that is lower the more unusual the row is."""
+        rows = self._rows(X)
+        return self.encoder_.score_samples(rows)
+
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Return `score_samples` of `X` less `offset_`, which is negative for an outlier."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Return -1 for each row of `X` that is an outlier, and 1 for the others."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def cell_scores(self, X: Rows) -> pd.DataFrame:
+        """Return how unusual each cell of `X` is, as a z-score; see `Encoder.cell_scores`."""
+        rows = self._rows(X)
+        return self.encoder_.cell_scores(rows)

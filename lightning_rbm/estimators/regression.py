@@ -1,0 +1,87 @@
+"""The scikit-learn regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+from sklearn.utils import column_or_1d
+
+from lightning_rbm.density.intervals import COVERAGE
+from lightning_rbm.errors import require
+from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.io.table import Rows
+from lightning_rbm.models import RegressionRBM
+
+
+class PCRBMRegressor(RegressorMixin, EncoderEstimator):
+    """Predicts a number with `RegressionRBM`, as the `regress` recipe does, but keeps no test rows.
+
+    Attributes:
+        encoder_: The trained `Encoder`.
+
+    Args:
+        views: For each view's name, its columns: names, globs and first..last ranges. An array's
+            columns are 1..n. By default all columns make one view.
+        unlabelled: A value of `y` that means no label, such as NaN. Such rows train the model of
+            the other columns.
+        max_epochs: The most epochs of training. By default 12.
+        model_options: Other arguments of `RegressionRBM`, such as `components`.
+        data_options: Other arguments of `RBMDataModule`, such as `categorical` or `ignore`.
+        random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
+        verbose: Whether to show a progress bar.
+    """
+
+    def __init__(
+        self,
+        views: Options = None,
+        *,
+        unlabelled: float | None = None,
+        max_epochs: int | None = None,
+        model_options: Options = None,
+        data_options: Options = None,
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.views = views
+        self.unlabelled = unlabelled
+        self.max_epochs = max_epochs
+        self.model_options = model_options
+        self.data_options = data_options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Rows, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows `X` and their numbers `y`, weighing each by its `sample_weight`."""
+        rows = self._rows(X, reset=True, at_least=2)
+        require(y is not None, "The regressor requires y to be passed, but the target y is None.")
+        labels = pd.Series(column_or_1d(y, warn=True), y.index if isinstance(y, pd.Series) else None)
+        require(
+            not labels.hasnans or (self.unlabelled is not None and pd.isna(self.unlabelled)),
+            "Input y contains NaN. If that means that a row has no label, set `unlabelled=np.nan`.",
+        )
+        with self._own_argument_names():
+            self._train(
+                RegressionRBM(**self._arguments()),
+                rows,
+                sample_weight=sample_weight,
+                views=self.views,
+                label=labels.mask(labels == self.unlabelled),
+                test_fraction=0,
+            )
+        return self
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Return the expected number for each row of `X`."""
+        rows = self._rows(X)
+        return self.encoder_.predict(rows)
+
+    def predict_interval(self, X: Rows, coverage: float = COVERAGE) -> np.ndarray:
+        """Return a lower and an upper bound for each row of `X`, as (rows, 2).
+
+        Args:
+            X: The rows.
+            coverage: The share of rows, like the training rows, whose number lies between them.
+        """
+        rows = self._rows(X)
+        return self.encoder_.predict_interval(rows, coverage)

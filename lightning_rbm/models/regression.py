@@ -1,0 +1,70 @@
+"""`RegressionRBM`: a density with a numeric label as one more visible unit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rbm.data.prepared import Part
+from lightning_rbm.errors import InputError, number, require
+from lightning_rbm.models.arguments import with_inherited_args
+from lightning_rbm.models.density import DensityRBM
+from lightning_rbm.reporting.metrics import Scores, regression_scores
+from lightning_rbm.schema.targets import Numbers
+from lightning_rbm.training.likelihood import DENSITY_WEIGHT
+from lightning_rbm.training.result import FitResult
+
+
+@with_inherited_args
+class RegressionRBM(DensityRBM):
+    """Predicts a number, with an interval, from a model of the whole table.
+
+    Rows without a label train the model of the other columns. The defaults are the `regress` recipe.
+
+    Args:
+        density_weight: The weight of the other columns' mean log-likelihood, beside the label's.
+    """
+
+    supervised = True
+    target_type = Numbers
+
+    def __init__(
+        self,
+        *,
+        density_weight: float = DENSITY_WEIGHT,
+        hidden_size: int = 4,
+        components: int = 16,
+        members: int = 8,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(hidden_size=hidden_size, components=components, members=members, **kwargs)
+        self.shape = replace(self.shape, label="number")
+        self.density_weight = number("density_weight", density_weight)
+
+    def check_data(self) -> None:
+        super().check_data()
+        data = self.data
+        if data.target is None:
+            raise InputError("A regression needs labels. Name their column in `label`.")
+        labels = data.rows.labels[data.labelled(data.split.train)]
+        require(
+            len(labels.unique()) > 1,
+            "A regression needs two different labels or more among its training rows.",
+        )
+
+    @torch.no_grad()
+    def estimates(self, rows: np.ndarray) -> Tensor:
+        """The prediction and its 90% interval for these `rows` of `self.data`, as (rows, 3)."""
+        return torch.cat([self.encoder.estimates(a).cpu() for a in self.activations(rows)])
+
+    def score(self, part: Part) -> Scores:
+        rows = self.data.rows_to_score(part)
+        scores = regression_scores(self.estimates(rows).numpy(), self.data.rows.labels[rows].numpy())
+        return {"val_" * (part == "val") + name: value for name, value in scores.items()}
+
+    def summarize(self) -> FitResult:
+        scores = self.score("test") if len(self.data.split.test) else {}
+        scores |= self.score("val") if len(self.data.split.val) else {}
+        return FitResult(self.encoder, scores)

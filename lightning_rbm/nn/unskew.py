@@ -1,0 +1,81 @@
+"""A smooth, invertible map of each visible unit that shortens a long tail and standardises it."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+# The arcsinh turns from linear to logarithmic at one of these multiples of a column's deviation.
+_WIDTHS = (0.03, 0.1, 0.3, 1.0)
+# At this many deviations it is the identity, for any purpose.
+_LINEAR = 1e3
+# In nats a row: what an arcsinh must gain over the identity.
+_LEAST_GAIN = 0.02
+# A flag or a category is scaled as if it were on in half the rows, however rare it is.
+_FLAG_DEVIATION = 0.5
+
+
+class Unskew(nn.Module):
+    """z = (arcsinh((value - centre) / width) - mean) / deviation, for each unit.
+
+    Args:
+        size: The number of visible units.
+    """
+
+    constants: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("constants", torch.ones(4, size))
+
+    def fit(self, rows: Tensor, zero: Tensor | None) -> Self:
+        """Choose the map under which each column of `rows`, NaN where missing, is most Gaussian.
+
+        Args:
+            rows: A sample of the visible values.
+            zero: The visible value of a raw 0, around which amounts are often logarithmic. With
+                None, the map is linear.
+        """
+        low = rows.nan_to_num(torch.inf).amin(0).nan_to_num(posinf=0)
+        high = rows.nan_to_num(-torch.inf).amax(0).nan_to_num(neginf=0)
+        is_flag = ((rows == low) | (rows == high) | rows.isnan()).all(0)
+        # Without the extreme 1%, so that one wild value does not flatten its column.
+        limits = rows.nanquantile(rows.new_tensor([0.005, 0.995]), 0, interpolation="nearest")
+        inner = rows.clamp(*limits).where(limits[0] < limits[1], rows)
+        middle, spread = _moments(inner)
+        spread = spread.where(~is_flag, _FLAG_DEVIATION * (high - low).where(high > low, 1))
+        best = torch.stack([middle, _LINEAR * spread, 0 * middle, 0 * middle + 1 / _LINEAR])
+        if zero is not None:
+            median = rows.nanmedian(0).values.nan_to_num()
+            least = (_moments(rows)[1].log() - _LEAST_GAIN).where(~is_flag, -torch.inf)
+            for centre in (zero.where(zero <= low + 1e-6, median), low, median):
+                for width in (share * spread for share in _WIDTHS):
+                    mean, deviation = _moments(((rows - centre) / width).asinh())
+                    loss = deviation.log() + (rows - centre).hypot(width).log().nanmean(0)
+                    best = torch.stack([centre, width, mean, deviation]).where(loss < least, best)
+                    least = least.fmin(loss)
+        self.constants.copy_(best)
+        return self
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Map visible `values` (rows, units)."""
+        centre, width, mean, deviation = self.constants
+        x = (values - centre) / width
+        if torch.compiler.is_exporting():  # ONNX Runtime has no arcsinh in float64.
+            return (x.sign() * (x.abs() + (x * x + 1).sqrt()).log() - mean) / deviation
+        return (x.asinh() - mean) / deviation
+
+    def log_slope(self, values: Tensor) -> Tensor:
+        """The log of the map's derivative at visible `values` (rows, units)."""
+        centre, width, _, deviation = self.constants.to(values)
+        return -((values - centre).hypot(width) * deviation).log()
+
+    def invert(self, z: Tensor) -> Tensor:
+        """The visible values that map to `z`, whose last dimension is the units."""
+        centre, width, mean, deviation = self.constants
+        return centre + width * (z * deviation + mean).sinh()
+
+
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    mean = rows.nanmean(0).nan_to_num()
+    return mean, (rows - mean).square().nanmean(0).nan_to_num().sqrt().clamp(min=1e-12)
