@@ -8,10 +8,23 @@ if TYPE_CHECKING:
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.encoder.encoder import Encoder
     from lightning_rbm.errors import CollapseWarning, DataWarning, InputError, TrainingError
-    from lightning_rbm.estimators import MCAEClusterer, PCRBMClassifier, RBMTransformer
-    from lightning_rbm.models import MCAE, PCRBM, ExpPCRBM, McrGRBM, McrRBM
-    from lightning_rbm.models import DensityRBM, RegressionRBM
-    from lightning_rbm.estimators import RBMImputer, RBMOutlierDetector, PCRBMRegressor
+    from lightning_rbm.estimators import (
+        MCAEClusterer,
+        PCRBMClassifier,
+        PCRBMRegressor,
+        RBMImputer,
+        RBMOutlierDetector,
+        RBMTransformer,
+    )
+    from lightning_rbm.models import (
+        MCAE,
+        PCRBM,
+        DensityRBM,
+        ExpPCRBM,
+        McrGRBM,
+        McrRBM,
+        RegressionRBM,
+    )
     from lightning_rbm.nn.activations import Activations
     from lightning_rbm.nn.smooth import SmoothUnits
     from lightning_rbm.nn.units import Independent
@@ -25,11 +38,6 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 __all__ = [
-    "RBMImputer",
-    "RBMOutlierDetector",
-    "PCRBMRegressor",
-    "DensityRBM",
-    "RegressionRBM",
     "MCAE",
     "PCRBM",
     "Activations",
@@ -37,6 +45,7 @@ __all__ = [
     "CollapseWarning",
     "ColumnType",
     "DataWarning",
+    "DensityRBM",
     "Encoder",
     "ExpPCRBM",
     "FitResult",
@@ -46,10 +55,14 @@ __all__ = [
     "McrGRBM",
     "McrRBM",
     "PCRBMClassifier",
+    "PCRBMRegressor",
     "RBMDataModule",
+    "RBMImputer",
     "RBMModule",
+    "RBMOutlierDetector",
     "RBMTransformer",
     "Readout",
+    "RegressionRBM",
     "SmoothUnits",
     "TrainingError",
     "load",

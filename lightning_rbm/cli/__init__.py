@@ -55,7 +55,7 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
 {summary}
 
   --config RECIPE        cluster, classify, regress, density, another name from `lightning recipes`,
-                         or a YAML file. A later config overrides an earlier one; flags override all.
+                         or a YAML file. A later config overrides an earlier one, and flags win.
   --data.path FILE       The table, or sklearn:NAME.
   --data.label COLUMN    The classes or numbers to learn. A clustering is only scored against them.
   --data.views MAPPING   The columns of each view: '{{size: 1..10, rest: ["* error", age]}}'

@@ -2,17 +2,12 @@
 
 import os
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from argparse import ArgumentParser
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.errors import InputError, notices, require, require_choice
 from lightning_rbm.recipe_files import RECIPES
 from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords

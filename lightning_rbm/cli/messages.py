@@ -22,7 +22,7 @@ READ_OPTIONS = (*FILE_OPTIONS, "day_first")
 _REGISTRY = ["registry.name", "registry.alias"]
 _READING = ["output", "ckpt_path", *(f"data.{name}" for name in ("id", "views", *READ_OPTIONS))]
 _OTHER_COMMANDS = {
-    "encode": _READING,
+    "encode": [*_READING, "coverage"],
     "impute": [*_READING, "draws", "seed"],
     "sample": [*_READING, "rows", "given", "seed"],
     "export": ["output", "ckpt_path"],

@@ -1,7 +1,7 @@
 """The commands that write rows from a stored model: `encode`, `impute` and `sample`."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -28,8 +28,12 @@ def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
     parser.add_argument(
         "--outliers", action="store_true", help="add an outlier score, and the cells responsible"
     )
+    parser.add_argument(
+        "--coverage", type=float, default=0.9, help="of a regression's intervals (default: 0.9)"
+    )
     options = parser.parse_args(args)
-    _write_each_chunk(options, lambda model, table: [model.encode(table, outliers=options.outliers)])
+    asked = {"outliers": options.outliers, "coverage": options.coverage}
+    _write_each_chunk(options, lambda model, table: model.encode(table, **asked))
 
 
 def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
@@ -45,16 +49,16 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
     options = parser.parse_args(args)
     seeds = _seeds(options.seed)
 
-    def filled(model: "Encoder", table: "Table") -> Iterator["DataFrame"]:
+    def filled(model: "Encoder", table: "Table") -> "DataFrame":
+        from lightning_rbm.tracking.serving import numbered
+
         if options.draws is None:
-            frames = [model.impute(table)]
+            frame = model.impute(table)
         else:
-            require("draw" not in table.names, "`draws` adds a column 'draw'. Rename the table's.")
-            draws = model.impute_draws(table, options.draws, next(seeds))
-            frames = [frame.assign(draw=number) for number, frame in enumerate(draws, 1)]
-        if len(unfilled := frames[0].columns[frames[0].isna().any()]):
+            frame = numbered(model.impute_draws(table, options.draws, next(seeds)))
+        if len(unfilled := frame.columns[frame.isna().any()]):
             notices.info("Gaps remain in %s, which the model does not fill.", listing(unfilled))
-        return iter(frames)
+        return frame
 
     _write_each_chunk(options, filled)
 
@@ -100,7 +104,7 @@ def _report_nearness(model: "Encoder", samples: "DataFrame", reader: "TableReade
 
 
 def _seeds(seed: int) -> Iterator[int]:
-    """One for each chunk. The first is the user's own, and no other seed's chunks share the rest."""
+    """One for each chunk. The first is the user's own, and the rest are far from any near it."""
     require(0 <= seed < 2**32, "`seed` must be from 0 to 2**32 - 1.")
     return (seed + chunk * 1_000_003 for chunk in count())
 
@@ -148,7 +152,7 @@ def _open(options: Namespace) -> tuple["Encoder", "TableReader"]:
 
 
 def _write_each_chunk(
-    options: Namespace, answer: Callable[["Encoder", "Table"], Iterable["DataFrame"]]
+    options: Namespace, answer: Callable[["Encoder", "Table"], "DataFrame"]
 ) -> None:
     from lightning_rbm.io.selectors import id_name
     from lightning_rbm.io.writers import write_frames
@@ -160,7 +164,7 @@ def _write_each_chunk(
             if options.id is not None:
                 model.schema = replace(model.schema, id_column=id_name(chunk.table, options.id))
             try:
-                yield from answer(model, chunk.table)
+                yield answer(model, chunk.table)
             except InputError as error:
                 raise InputError(f"{reader.name}: {error}") from None
 

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
+from lightning_rbm.schema.targets import Numbers
 from lightning_rbm.schema.view import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
@@ -24,8 +27,11 @@ def describe_data(data: PreparedData) -> str:
         text += (
             f" ({len(split.train):,} train, {len(split.val):,} validate, {len(split.test):,} test)"
         )
-    if source.target:
-        text += f", {len(source.target.classes):,} classes in the label"
+    if isinstance(data.target, Numbers):
+        labels = data.rows.labels.numpy()
+        text += f", a label from {np.nanmin(labels):,.6g} to {np.nanmax(labels):,.6g}"
+    elif data.target:
+        text += f", {len(data.target.classes):,} classes in the label"
     views = [
         _line("View", _describe_view(view, data.rows.missing[view.name].count))
         for view in data.schema.views

@@ -38,7 +38,8 @@ class Batch(NamedTuple):
             was observed. The models ignore the values elsewhere.
         present: A boolean tensor (views, rows) that tells which views each row has.
         blocks: Each row's block, numbered from 0. It is 0 for all rows in a model without blocks.
-        labels: Each row's position among the classes, or -1 if it has no label.
+        labels: Each row's position among the classes, or -1 if it has no label. In a regression,
+            each row's number, or NaN.
         n_blocks: A number above every value of `blocks`.
         weights: Each row's sample weight, if the table has any. Their mean over the table is 1.
     """
@@ -58,7 +59,7 @@ class Batch(NamedTuple):
 
     def row_weights(self, dtype: torch.dtype) -> Tensor:
         """Each row's sample weight, in this `dtype`."""
-        return torch.ones_like(self.blocks, dtype=dtype)
+        return (torch.ones_like(self.blocks) if self.weights is None else self.weights).to(dtype)
 
 
 class BatchIndices(NamedTuple):

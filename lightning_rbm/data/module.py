@@ -25,7 +25,7 @@ from lightning_rbm.io.selectors import Selector, select
 from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.schema.source import Source, read_source
-from lightning_rbm.schema.targets import UNLABELLED, Classes
+from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers
 from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS
 
 _VAL_FRACTION = 0.1
@@ -52,10 +52,10 @@ class RBMDataModule(LightningDataModule):
         column_types: For a column's name or pattern, your own ColumnType subclass or its path.
         scaling: How numbers are scaled, for all views or by view name.
         batch_size: Rows in a batch. By default 256 with neighbourhood blocks, and otherwise 100.
-        val_fraction: The share of rows held out for validation; of a classifier's, only labelled
-            ones. By default 0.1 if a classifier has test rows or a callback monitors a validation
+        val_fraction: The share of rows held out for validation; of a supervised model's, only
+            labelled ones. By default 0.1 if there are test rows or a callback monitors a validation
             metric, and otherwise 0.
-        test_fraction: The share of labelled rows that a classifier holds out for its scores.
+        test_fraction: The share of labelled rows that a supervised model holds out for its scores.
         seed: Seeds the split. By default it is the model's seed.
         separator: A text file's separator: one character, tab or space.
         encoding: A text file's encoding.
@@ -174,20 +174,24 @@ class RBMDataModule(LightningDataModule):
         return data
 
     def prepare_to_score(
-        self, schema: Schema, trained_on: Provenance, supervised: bool, target: Classes | None
+        self,
+        schema: Schema,
+        trained_on: Provenance,
+        supervised: bool,
+        target: Classes | Numbers | None,
     ) -> PreparedData:
         """Scale the rows for a trained model. The models call this.
 
         Args:
             schema: The model's schema.
             trained_on: The table of its fit, which is split as it was. Any other is scored whole.
-            supervised: Whether the model is a classifier.
-            target: Its classes, once it has a read-out.
+            supervised: Whether the model learns from labels.
+            target: A classifier's classes, once it has a read-out, or a regression's `Numbers`.
         """
         source = self._read_for(schema, trained_on, target)
         everyone, weights = np.arange(source.n_rows), None
         if source.fingerprint == trained_on["fingerprint"]:
-            split = self._split(trained_on, stratified=supervised)
+            split = self._split(trained_on, supervised, isinstance(target, Numbers))
             if self.weights and self.weights.digest == trained_on.get("sample_weight"):
                 weights = self.weights  # A checkpoint may still have to fit its read-out.
         else:
@@ -248,11 +252,12 @@ class RBMDataModule(LightningDataModule):
             if self.weights.column:
                 ignored = select(self.source.table, columns.ignore, "`ignore`")
                 columns = replace(columns, ignore=[*ignored, self.weights.column])
-        split, min_rows = self._split(provenance, needs.supervised), 2 if schema is None else 1
+        split = self._split(provenance, needs.supervised, needs.numeric_label)
+        min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
         if schema is None:
             # Labels can tell which columns matter, so each gets the same variance. Without them, a
             # column whose rows fall far apart within its range is the likelier to show clusters.
-            usual: Scaling = "clipped" if needs.supervised else "range"
+            usual: Scaling = needs.scaling or ("clipped" if needs.supervised else "range")
             # A clustering describes every row, also those that it validates on.
             rows = split.train if needs.supervised else np.arange(self.source.n_rows)
             schema = fit_schema(
@@ -263,26 +268,31 @@ class RBMDataModule(LightningDataModule):
                 usual,
                 column_types=self.column_types,
             )
-        data = _scale(self.source, schema, split, provenance, None, self.weights)
+        data = _scale(self.source, schema, split, provenance, target, self.weights)
         n_rows = len(data.split.train)
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
         )
         return data
 
-    def _split(self, plan: Provenance, stratified: bool) -> Split:
-        labels = self.source.labels if stratified else None
+    def _split(self, plan: Provenance, supervised: bool, numeric_label: bool) -> Split:
+        labels = self.source.labels if supervised else None
+        if labels is not None and numeric_label:
+            labels = np.where(labels == UNLABELLED, UNLABELLED, 0)
         codes = np.zeros(self.source.n_rows, np.int8) if labels is None else labels
         return stratified_split(codes, plan["val_fraction"], plan["test_fraction"], plan["seed"])
 
-    def _read_for(self, schema: Schema, trained_on: Provenance, target: Classes | None) -> Source:
+    def _read_for(
+        self, schema: Schema, trained_on: Provenance, target: Classes | Numbers | None
+    ) -> Source:
         """The table of the fit is read as it was then, and any other as the model has learnt."""
         with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
             if self.source.fingerprint == trained_on["fingerprint"]:
                 return self.source
         reader = schema.reading(self.reader)
         if reader.options.na_is_missing is None:
-            is_missing = target is None or {*DOUBTFUL_MARKERS}.isdisjoint(target.classes)
+            classes = target.classes if isinstance(target, Classes) else ()
+            is_missing = {*DOUBTFUL_MARKERS}.isdisjoint(classes)
             reader = replace(reader, options=replace(reader.options, na_is_missing=is_missing))
         return read_source(reader)
 
@@ -307,12 +317,15 @@ def _scale(
     schema: Schema,
     split: Split,
     provenance: Provenance,
-    target: Classes | None,
+    target: Classes | Numbers | None,
     weights: SampleWeights | None,
 ) -> PreparedData:
     codes = source.labels
-    if target and source.target:  # A trained model numbers the classes in its own way.
-        codes = np.append(target.encode(source.target.classes), UNLABELLED)[codes]
+    if isinstance(target, Numbers):
+        target = Numbers.beside(source.table)
+    # A source has the labels as classes of its own. A model takes their values, or its positions.
+    if target and source.target:
+        codes = np.append(target.encode(source.target.classes), target.unlabelled)[codes]
     if source.is_large:
         rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
     else:

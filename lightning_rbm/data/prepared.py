@@ -8,12 +8,13 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
+from lightning_rbm.errors import require
 from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.neighbors import distance
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
-from lightning_rbm.schema.targets import UNLABELLED, Classes, has_label
+from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers, has_label
 
 Part = Literal["val", "test"]
 
@@ -48,14 +49,14 @@ class PreparedData:
     Attributes:
         source: The table as it was read.
         rows: Its scaled rows and label codes.
-        target: The classes of its label, if it has one.
+        target: What its label means, if it has one: classes, or numbers.
         split: Which rows train, validate and test. Rows without any value are in none.
         provenance: How the split was made.
     """
 
     source: Source
     rows: ScaledRows
-    target: Classes | None
+    target: Classes | Numbers | None
     split: Split
     provenance: Provenance
 
@@ -68,6 +69,12 @@ class PreparedData:
         return self.rows.schema
 
     @property
+    def classes(self) -> Classes:
+        """The `target` of a model that has checked that it has classes."""
+        assert isinstance(self.target, Classes)
+        return self.target
+
+    @property
     def usable_rows(self) -> np.ndarray:
         """The rows that have a value in some view."""
         return np.flatnonzero(self.rows.present.any(0).numpy())
@@ -76,6 +83,16 @@ class PreparedData:
         """The rows held out for this `part`, or all rows if none were, as in clustering."""
         rows = getattr(self.split, part)
         return rows if len(rows) else self.usable_rows
+
+    def rows_to_score(self, part: Part) -> np.ndarray:
+        """The labelled rows that are held out for this `part`. It is an error if there are none."""
+        rows = self.labelled(getattr(self.split, part))
+        require(
+            len(rows) > 0,
+            f"There are no rows to score: the fit had `{part}_fraction=0`, or `label` names no "
+            "labels. To score other rows, give `path`, and `label` too if that is a file.",
+        )
+        return rows
 
     def labelled(self, rows: np.ndarray) -> np.ndarray:
         """Those of the `rows` that have a label."""

@@ -21,6 +21,7 @@ from lightning_rbm.errors import notices
 from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.neighbors import partitions
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
+from lightning_rbm.schema.scaling import Scaling
 
 BLOCK_ROWS = 100_000
 _LEAST_FOLDS = 8
@@ -71,6 +72,8 @@ class DataRequirements:
         seed: The model's seed.
         validation: Whether rows must (True) or must not (False) be held out for validation. With
             None, the DataModule's `val_fraction` decides.
+        numeric_label: Whether its labels are numbers, and not classes.
+        scaling: What the scaling "auto" should be, if the model has its own.
     """
 
     visible_units: str
@@ -78,6 +81,8 @@ class DataRequirements:
     blocks: BlockPlan
     seed: int
     validation: bool | None = None
+    numeric_label: bool = False
+    scaling: Scaling | None = None
 
 
 class EpochSampler(DistributedSampler[BatchIndices]):
@@ -267,8 +272,8 @@ class FoldedRows(EpochSampler):
     default_batch_size = 128
 
     def __len__(self) -> int:
-        steps = self.plan.steps_per_epoch
-        return min(steps, math.ceil(len(self.rows) / self.batch_size)) if self.for_validation else steps
+        steps, one_pass = self.plan.steps_per_epoch, math.ceil(len(self.rows) / self.batch_size)
+        return min(steps, one_pass) if self.for_validation else steps
 
     def folds(self, rows: np.ndarray) -> Tensor:
         """The fold of each of the `rows`."""

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from lightning_rbm.errors import require
 
 COVERAGE = 0.9
+ESTIMATES = ("prediction", "lower", "upper")
 # The held-out rows are predicted again with these shares of their cells hidden.
 HIDDEN_SHARES = (0.0, 0.2, 0.5, 0.9)
 

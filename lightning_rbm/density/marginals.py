@@ -37,6 +37,12 @@ class Marginals(nn.Module):
         self.register_buffer("repeated", torch.zeros(shape, dtype=torch.bool))
         self.register_buffer("decimals", torch.zeros(size, dtype=torch.int64))
 
+    @property
+    def range(self) -> tuple[Tensor, Tensor]:
+        """Each column's least and greatest raw value."""
+        values = self.bits.view(torch.float64)
+        return values[:, 0], values[:, -1]
+
     def fit(self, draws: Tensor, raw: Tensor) -> None:
         """Learn the quantiles of `draws` and of `raw` values, which have NaN where missing."""
         if not len(self.draws):

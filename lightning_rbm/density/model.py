@@ -27,7 +27,9 @@ _SCORE_QUANTILES = 1001
 _CHUNK_VALUES = 2**21
 # Gauss-Hermite nodes and weights, for the mean of a function of a Gaussian.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
-_QUADRATURE = list(zip(_NODES.tolist(), (_NODE_WEIGHTS / _NODE_WEIGHTS.sum()).tolist(), strict=True))
+_QUADRATURE = list(
+    zip(_NODES.tolist(), (_NODE_WEIGHTS / _NODE_WEIGHTS.sum()).tolist(), strict=True)
+)
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,14 @@ class Density(nn.Module):
         core: One RBM of the likelier rows, on the values as `standardise` maps them. A mixture
             learns a group of outliers, and unskewing hides a long tail; this does neither.
         label: A supervised model's label unit.
+        label_share: In a classifier, the label unit's weight beside the heads.
         marginals: Turns draws into values that a column can hold.
         intervals: With a numeric label, its prediction intervals.
         usual_scores: The quantiles of the training rows' outlier scores, in equal steps.
     """
 
     label: LabelUnit | None
+    label_share: Tensor
     limits: Tensor
     usual_scores: Tensor
 
@@ -90,6 +94,7 @@ class Density(nn.Module):
         if shape.label is not None:
             unit = ClassUnit if shape.label == "class" else NumberUnit
             self.label = unit(shape.label_size, hidden, shape.members, shape.components)
+        self.register_buffer("label_share", torch.ones(()))
         self.marginals = Marginals(n_numbers)
         self.intervals = Intervals() if shape.label == "number" else None
         self.register_buffer("limits", torch.zeros(2, width))
@@ -153,11 +158,19 @@ class Density(nn.Module):
         assert label is not None
         return self.in_chunks(lambda *row: label(self.infer(*row)), values.double(), observed)
 
+    def blend(self, probabilities: Tensor, values: Tensor, observed: Tensor) -> Tensor:
+        """The weighted mean of the heads' `probabilities` and the label unit's."""
+        own = self.predict(values, observed).mean(1)
+        return probabilities + self.label_share * (own - probabilities)
+
     def expected(self, values: Tensor, observed: Tensor) -> Tensor:
         """Each visible unit's conditional mean, which is of use where it is not `observed`."""
         posterior = self.infer(values.double(), observed)
         mean, variance = self.mixture.conditional(posterior)
-        mean, deviation = mean.movedim(1, 3), (variance + self.mixture.variance).sqrt().movedim(1, 3)
+        mean, deviation = (
+            mean.movedim(1, 3),
+            (variance + self.mixture.variance).sqrt().movedim(1, 3),
+        )
         by_component = sum(
             weight * self.unskew.invert(mean + node * deviation).clamp(*self.limits)
             for node, weight in _QUADRATURE

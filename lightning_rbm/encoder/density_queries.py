@@ -1,10 +1,12 @@
 """Imputation, sampling and outlier scores from a model's density, on tensors."""
 
+from functools import partial
+
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.density.model import Density
 from lightning_rbm.encoder.generative import Generative
+from lightning_rbm.encoder.given import Given
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.io.matrices import chunks
 
@@ -17,13 +19,12 @@ class DensityQueries(Generative):
     """Implements the `Encoder` methods of a model with a density. `inputs` are unscaled features.
 
     Args:
-        network: The encoder.
-        density: Its density.
+        network: The encoder. It is an error if it has no density.
     """
 
-    def __init__(self, network: Network, density: Density) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__(network)
-        self._density = density
+        self._density = network.require_density()
 
     def reconstruct(self, inputs: Tensor) -> Tensor:
         """Return `inputs` after encoding and decoding."""
@@ -38,16 +39,18 @@ class DensityQueries(Generative):
 
     def draw(self, inputs: Tensor, generator: Generator) -> Tensor:
         """Fill the NaNs of `inputs` with one draw by `generator` from their joint distribution."""
-        return self._keeping_known(inputs, self._drawn(inputs, generator))
+        drawn = self._drawn(inputs, self._network.observed(inputs), generator)
+        return self._keeping_known(inputs, drawn)
 
-    def sample(self, n: int, generator: Generator, given: Tensor | None = None) -> Tensor:
-        """Draw `n` rows with `generator`, which share the features of `given` that are not NaN."""
-        if given is None:
-            given = torch.full((1, len(self._network.schema.features)), torch.nan).double()
-        parts = []
-        for chunk in chunks(n, self._network.schema.width):
-            inputs = given.expand(len(range(n)[chunk]), -1)
-            parts.append(inputs.where(~inputs.isnan(), self._drawn(inputs, generator, free=True)))
+    def sample(self, n: int, generator: Generator, given: Given | None = None) -> Tensor:
+        """Draw `n` rows with `generator`, which all have the features that are `given`."""
+        network, parts = self._network, []
+        unknown = torch.full((1, len(network.schema.features)), torch.nan, dtype=torch.float64)
+        row, is_given = given or (unknown, ~unknown.isnan())
+        for chunk in chunks(n, network.schema.width):
+            inputs = row.expand(len(range(n)[chunk]), -1)
+            observed = is_given[:, network.unit_features].expand(len(inputs), -1)
+            parts.append(inputs.where(is_given, self._drawn(inputs, observed, generator)))
         return torch.cat(parts)
 
     def score(self, inputs: Tensor) -> Tensor:
@@ -89,16 +92,13 @@ class DensityQueries(Generative):
         return self._network.joined(inputs, clip=False)
 
     def _expected(self, inputs: Tensor) -> Tensor:
-        density = self._density
-        return self._unscale(density.in_chunks(density.expected, *self._network.joined(inputs)), inputs)
+        values = self._density.in_chunks(self._density.expected, *self._network.joined(inputs))
+        return self._unscale(values, inputs)
 
-    def _drawn(self, inputs: Tensor, generator: Generator, free: bool = False) -> Tensor:
-        """With `free`, an empty tick box is unknown too, and not a box that nobody ticked."""
+    def _drawn(self, inputs: Tensor, observed: Tensor, generator: Generator) -> Tensor:
         network, density = self._network, self._density
-        values, observed = network.joined(inputs)
-        if free:
-            observed = ~inputs.isnan()[:, network.unit_features].to(values.device)
-        draws = density.in_chunks(lambda *row: density.draw(*row, generator), values, observed)
+        values, observed = network.joined(inputs)[0], observed.to(network.device)
+        draws = density.in_chunks(partial(density.draw, generator=generator), values, observed)
         features, (units, columns) = self._unscale(draws, inputs), network.number_positions
         features[:, columns] = density.marginals(draws[:, units]).cpu()
         return features

@@ -2,9 +2,9 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +13,13 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
+from lightning_rbm.density.intervals import COVERAGE, ESTIMATES
 from lightning_rbm.encoder import storage
+from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.encoder.generative import Generative
+from lightning_rbm.encoder.given import read_given
 from lightning_rbm.encoder.network import Network
+from lightning_rbm.encoder.outliers import by_column, describe_outliers
 from lightning_rbm.errors import require, require_choice
 from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import chunks
@@ -94,20 +98,37 @@ class Encoder(Network):
                 a code is the mean over the views that the row has.
         """
         if view is None:
-            return self._map_activations(rows, lambda activations: activations.codes)
-        require_choice("`view`", view, list(self.views))
-        index = list(self.views).index(view)
-        return self._map_activations(
-            rows, lambda a: a.layers[index][-1].where(a.present[index, :, None], torch.nan)
-        )
+            return self._map(rows, self)
+        require_choice("`view`", view, list(self.scalers))
+        index = list(self.scalers).index(view)
+
+        def codes(inputs: Tensor) -> Tensor:
+            visible, present = self.scale(inputs)
+            own = [torch.full([s[0]], i == index) for i, s in enumerate(self.widths)]
+            observed = self.observed(inputs) & torch.cat(own).to(self.device)
+            layers, present = self.activations(visible, present, observed)
+            return layers[index][-1].where(present[index, :, None], torch.nan)
+
+        return self._map(rows, codes)
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """Return each row's cluster number, or its class as it was spelled in training.
+        """Return each row's cluster, its class as it was spelled in training, or its number.
 
         Args:
             rows: Raw rows.
         """
+        if self.predicts_numbers:
+            return self._map(rows, lambda inputs: self.estimates(*self.read(inputs))[:, 0])
         return self._require_readout().predict(self.predict_proba(rows))
+
+    def predict_interval(self, rows: Rows, coverage: float = COVERAGE) -> np.ndarray:
+        """Return a regression's lower and upper bound for each row, as (rows, 2).
+
+        Args:
+            rows: Raw rows.
+            coverage: The share of rows, like the training rows, whose number lies between them.
+        """
+        return self._map(rows, lambda inputs: self.estimates(*self.read(inputs), coverage)[:, 1:])
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
         """Return each row's probability of each cluster or class, in the order of `classes`.
@@ -116,20 +137,29 @@ class Encoder(Network):
             rows: Raw rows.
         """
         self._require_readout()
-        return self._map_activations(rows, self.probabilities)
+        return self._map(rows, lambda inputs: self.probabilities(*self.read(inputs)))
 
     @torch.no_grad()
-    def encode(self, rows: Rows) -> pd.DataFrame:
+    def encode(
+        self, rows: Rows, *, outliers: bool = False, coverage: float = COVERAGE
+    ) -> pd.DataFrame:
         """Return the frame that the command `encode` writes and that a served model returns.
 
-        Its columns are the id if there is one, `prediction` if there is a read-out, a classifier's
-        `probability_<class>`, and `code_1`, `code_2` and so on.
+        Its columns are the id if there is one, `prediction` if the model makes one, a classifier's
+        `probability_<class>` or a regression's `lower` and `upper`, and the codes from `code_1`.
 
         Args:
             rows: Raw rows. The result has a data frame's index.
+            outliers: Whether to add the columns of `outliers`, before the codes.
+            coverage: That of a regression's intervals.
         """
-        table = joined(rows, self.schema.id_column)
-        frames = [self.to_frame(self.activations(*self.scale(x))) for x in self._inputs(table)]
+        table, frames = joined(rows, self.schema.id_column), []
+        for inputs in self._inputs(table):
+            frame = self.to_frame(*self.read(inputs), coverage)
+            if outliers:
+                answers, codes = frame.iloc[:, : -self.n_codes], frame.iloc[:, -self.n_codes :]
+                frame = pd.concat([answers, describe_outliers(self, inputs), codes], axis=1)
+            frames.append(frame)
         return _indexed(self.with_ids(pd.concat(frames, ignore_index=True), table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
@@ -144,33 +174,68 @@ class Encoder(Network):
     def impute(self, rows: Rows) -> pd.DataFrame:
         """Return the rows with every missing value of the model's columns filled, views included.
 
+        A number gets its conditional mean, and a category is the likeliest one.
+
         Args:
             rows: Raw rows. Their known cells, and the columns that the model does not read, are
                 kept. Free text is not filled.
         """
+        return self._filled(joined(rows, self.schema.id_column), self._generative.impute)
+
+    def impute_draws(self, rows: Rows, n: int = 5, seed: int | None = None) -> list[pd.DataFrame]:
+        """Return several copies of the rows, each filled with a draw of the missing values.
+
+        How much the copies differ shows how uncertain a value is (multiple imputation).
+
+        Args:
+            rows: Raw rows.
+            n: The number of copies.
+            seed: Makes the result repeatable. By default each call gives new values.
+        """
+        require(n > 0, "The number of draws must be 1 or more.")
+        draw = partial(DensityQueries(self).draw, generator=self._generator(seed))
         table = joined(rows, self.schema.id_column)
-        return _indexed(self.schema.fill(table, self._map(table, self._generative.impute)), table)
+        return [self._filled(table, draw) for _ in range(n)]
 
     @torch.no_grad()
-    def sample(self, n: int, seed: int | None = None) -> pd.DataFrame:
-        """Return synthetic rows, in the original units.
+    def sample(
+        self, n: int, seed: int | None = None, *, given: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """Return synthetic rows, in the original units, drawn from the model's density.
 
-        A single RBM is sampled by Gibbs sampling. A model with several layers or views is sampled
-        from a Gaussian mixture that was fitted to the training rows, grouped by their codes.
+        Without a density, a single RBM is sampled by Gibbs sampling, and any other model from a
+        Gaussian mixture that was fitted to the training rows, grouped by their codes.
 
         Args:
             n: The number of rows.
             seed: Makes the result repeatable. By default each call gives new rows.
+            given: A value for some columns. Every row has them, and its others suit them.
         """
         require(n > 0, "The number of samples must be 1 or more.")
-        generator = Generator(self.device)
-        generator.manual_seed(generator.seed() if seed is None else seed)
-        return self.schema.decode(self._generative.sample(n, generator).numpy())
+        generator = self._generator(seed)
+        if given is None:
+            return self.schema.decode(self._generative.sample(n, generator).numpy())
+        features = DensityQueries(self).sample(n, generator, read_given(self, given))
+        return self.schema.decode(features.numpy())
+
+    @torch.no_grad()
+    def nearness(self, samples: Rows, rows: Rows) -> dict[str, float]:
+        """Return how near synthetic rows lie to real ones, in standardised units.
+
+        `sample_distance` is the mean distance from a sample to its nearest real row, and
+        `row_distance` that from a real row to its nearest other. If the first is much the smaller,
+        the samples give real rows away. `copied_share` is the share that equal a real row.
+
+        Args:
+            samples: What `sample` returned. The first 1,000 are compared.
+            rows: Real rows, usually those of the fit.
+        """
+        return DensityQueries(self).nearness(self.cells(samples), self.cells(rows))
 
     def score_samples(self, rows: Rows) -> np.ndarray:
-        """Return a score for each row that is low for outliers.
+        """Return a score for each row that is low for outliers: `outlier_score`, negated.
 
-        For a single RBM it is `log_likelihood`. With several layers or views it is the log-density,
+        Without a density, it is a single RBM's `log_likelihood`, and any other model's log-density,
         up to a constant, under the Gaussian mixture that `sample` draws from.
 
         Args:
@@ -178,10 +243,39 @@ class Encoder(Network):
         """
         return self._map(rows, self._generative.score)
 
-    def log_likelihood(self, rows: Rows) -> np.ndarray:
-        """Return the log-likelihood of each row's scaled values under the first-layer RBMs.
+    @torch.no_grad()
+    def outliers(self, rows: Rows) -> pd.DataFrame:
+        """Return how unusual each row is, and which of its cells make it so.
 
-        It is summed over the views that the row has. It is normalised only if the hidden units are
+        `outlier_score` is a squared Mahalanobis distance for each observed value, so about 1 is
+        usual. `outlier_percentile` is the percentage of the training rows that score lower. From
+        90 on, `outlier_columns` names up to three columns, by their `cell_scores`.
+
+        Args:
+            rows: Raw rows. The result has a data frame's index.
+        """
+        table = joined(rows, self.schema.id_column)
+        frames = [describe_outliers(self, inputs) for inputs in self._inputs(table)]
+        return _indexed(pd.concat(frames, ignore_index=True), table)
+
+    def cell_scores(self, rows: Rows) -> pd.DataFrame:
+        """Return how many standard deviations each cell is from what is expected of it.
+
+        That is the greater of two distances: from its column's mean, and from what the row's other
+        cells imply. A missing cell has NaN.
+
+        Args:
+            rows: Raw rows. The result has a data frame's index, and the model's columns.
+        """
+        table = joined(rows, self.schema.id_column)
+        scores = self._map(table, DensityQueries(self).cell_scores)
+        return _indexed(by_column(self.schema, scores), table)
+
+    def log_likelihood(self, rows: Rows) -> np.ndarray:
+        """Return the log-likelihood of each row's scaled values.
+
+        For `density` and `regress` it is exact. Otherwise it is that of the first-layer RBMs,
+        summed over the views that the row has, and is normalised only if the hidden units are
         Bernoulli: exactly for a small layer, and otherwise by annealed importance sampling.
 
         Args:
@@ -221,11 +315,22 @@ class Encoder(Network):
         return cls.restore(*storage.read(Path(folder)))
 
     @torch.no_grad()
-    def to_frame(self, activations: Activations) -> pd.DataFrame:
-        """Return what `encode` gives for the rows of `activations`, without the id."""
+    def to_frame(
+        self, activations: Activations, observed: Tensor | None = None, coverage: float = COVERAGE
+    ) -> pd.DataFrame:
+        """Return what `encode` gives, without the id.
+
+        Args:
+            activations: Of the rows.
+            observed: Which visible units they have.
+            coverage: That of a regression's intervals.
+        """
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
-            columns = self.readout.columns(self.probabilities(activations).cpu().numpy())
+            columns = self.readout.columns(self.probabilities(activations, observed).cpu().numpy())
+        elif self.predicts_numbers:
+            estimates = self.estimates(activations, observed, coverage).cpu().numpy()
+            columns = dict(zip(ESTIMATES, estimates.T, strict=True))
         codes = activations.codes.float().cpu().numpy()
         return pd.DataFrame(columns | {f"code_{n}": code for n, code in enumerate(codes.T, 1)})
 
@@ -237,25 +342,33 @@ class Encoder(Network):
             frame.insert(0, name, ids, allow_duplicates=True)
         return frame
 
-    @cached_property
+    @property
     def _generative(self) -> Generative:
-        return Generative(self)
+        return Generative(self) if self.density is None else DensityQueries(self)
+
+    def _generator(self, seed: int | None) -> Generator:
+        generator = Generator(self.device)
+        return generator.manual_seed(generator.seed() if seed is None else seed)
+
+    def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:
+        features = self._map(table, fill, allow_empty=self.density is not None)
+        return _indexed(self.schema.fill(table, features), table)
 
     @torch.no_grad()
-    def _map(self, rows: Rows, output: Callable[[Tensor], Tensor]) -> np.ndarray:
-        return torch.cat([output(inputs).cpu() for inputs in self._inputs(rows)]).numpy()
+    def _map(
+        self, rows: Rows, output: Callable[[Tensor], Tensor], allow_empty: bool = False
+    ) -> np.ndarray:
+        return torch.cat([output(x).cpu() for x in self._inputs(rows, allow_empty)]).numpy()
 
-    def _map_activations(self, rows: Rows, output: Callable[[Activations], Tensor]) -> np.ndarray:
-        return self._map(rows, lambda inputs: output(self.activations(*self.scale(inputs))))
-
-    def _inputs(self, rows: Rows) -> Iterator[Tensor]:
+    def _inputs(self, rows: Rows, allow_empty: bool = False) -> Iterator[Tensor]:
         """The input tensor, in chunks of rows."""
         width = max(_READOUT_WIDTH, self.schema.width)
+        allow_empty |= any(view.is_checklist for view in self.schema.views)
         for table in _tables(rows, self.schema.id_column):
             views = self.schema.encode(table).values()
             for chunk in chunks(len(table), width):
                 inputs = torch.cat([input_tensor(view[chunk]) for view in views], 1)
-                if not any(view.is_checklist for view in self.schema.views):
+                if not allow_empty:
                     require_a_view(~inputs.isnan().all(1).numpy(), table, chunk.start)
                 yield inputs
 

@@ -1,4 +1,6 @@
-"""Reconstruction, imputation, sampling and scoring, on tensors."""
+"""Reconstruction, and how a model without a density fills, samples and scores, on tensors."""
+
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Generator, Tensor
@@ -14,6 +16,8 @@ from lightning_rbm.nn.units import Bernoulli
 _IMPUTATION_ROUNDS = 2
 _GIBBS_STEPS = 500
 _DIVERGED = 1e8
+# For a layer: a checksum of its parameters, and its log Z, which takes seconds to estimate.
+_LOG_NORMALISERS: WeakKeyDictionary[RBM, tuple[list[float], float]] = WeakKeyDictionary()
 
 
 class Generative:
@@ -25,19 +29,17 @@ class Generative:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        # For each view: a checksum of the first layer's parameters, and its log Z.
-        self._log_normalisers: dict[str, tuple[list[float], float]] = {}
 
     def reconstruct(self, inputs: Tensor) -> Tensor:
         """Return `inputs` after encoding and decoding."""
         network = self._network
-        return self._unscale(self._decode(network.activations(*network.scale(inputs))), inputs)
+        return self._unscale(self._decode(network.read(inputs)[0]), inputs)
 
     def impute(self, inputs: Tensor) -> Tensor:
         """Fill the NaNs of `inputs` from the mixture, and then from their reconstruction."""
         network = self._network
         visible, present = network.scale(inputs.to(network.device))
-        values, missing = torch.cat(list(visible.values()), 1), self._missing(inputs)
+        values, missing = torch.cat(list(visible.values()), 1), ~network.observed(inputs)
         if network.decoder is not None:
             values = network.decoder.mixture.expected(values, missing).where(missing, values)
         for _ in range(_IMPUTATION_ROUNDS):
@@ -62,9 +64,8 @@ class Generative:
         network = self._network
         if network.decoder is None or self._is_one_rbm:
             return self.log_likelihood(inputs)
-        visible, _ = network.scale(inputs.to(network.device), clip=False)
-        values = torch.cat(list(visible.values()), 1)
-        return network.decoder.mixture.log_density(values, self._missing(inputs))
+        values, observed = network.joined(inputs, clip=False)
+        return network.decoder.mixture.log_density(values, ~observed)
 
     def log_likelihood(self, inputs: Tensor) -> Tensor:
         """Return the log-likelihood of `inputs` under the first layers, summed over views."""
@@ -98,9 +99,9 @@ class Generative:
         if not isinstance(layer.hidden, Bernoulli):
             return 0.0
         checksum = [float(parameter.double().sum()) for parameter in layer.parameters()]
-        if view not in self._log_normalisers or self._log_normalisers[view][0] != checksum:
-            self._log_normalisers[view] = checksum, log_normaliser(layer)
-        return self._log_normalisers[view][1]
+        if layer not in _LOG_NORMALISERS or _LOG_NORMALISERS[layer][0] != checksum:
+            _LOG_NORMALISERS[layer] = checksum, log_normaliser(layer)
+        return _LOG_NORMALISERS[layer][1]
 
     def _decode(self, activations: Activations) -> Tensor:
         if self._network.decoder is not None:
@@ -110,12 +111,7 @@ class Generative:
 
     def _by_view(self, values: Tensor) -> dict[str, Tensor]:
         parts = values.split([widths[0] for widths in self._network.widths], 1)
-        return dict(zip(self._network.views, parts, strict=True))
-
-    def _missing(self, inputs: Tensor) -> Tensor:
-        network = self._network
-        views = zip(network.scalers.values(), network.split_views(inputs), strict=True)
-        return torch.cat([scaler.missing_mask(x) for scaler, x in views], 1).to(network.device)
+        return dict(zip(self._network.scalers, parts, strict=True))
 
     def _unscale(self, values: Tensor, inputs: Tensor) -> Tensor:
         scalers, known = self._network.scalers.values(), self._network.split_views(inputs)

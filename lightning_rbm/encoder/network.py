@@ -1,14 +1,16 @@
-"""The torch side of an encoder: a stack of RBMs for each view, a decoder and a read-out."""
+"""The torch side of an encoder: a stack of RBMs for each view, a read-out and a density."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from itertools import groupby, pairwise
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
 from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rbm.density.intervals import COVERAGE
 from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.extensions import class_path, import_class, resolve_class
@@ -71,7 +73,8 @@ class Network(nn.Module):
 
     Args:
         schema: The fitted columns and views.
-        hidden_sizes: Each layer's width, from the bottom up, or "input" for the view's own.
+        hidden_sizes: Each layer's width, from the bottom up, or "input" for the view's own. With
+            no layers there are no stacks, and the density gives the codes.
         hidden_units: The name or class path of the hidden layers' unit type.
         units: Returns the unit type of a name.
 
@@ -80,8 +83,10 @@ class Network(nn.Module):
         widths: For each view, the width of each layer from the visible one up.
         decoder: Maps hidden means back to visible values. It is fitted after training.
         readout: The clusters or classification heads. It is fitted after training.
+        density: The joint distribution of all views, if the model has one.
     """
 
+    density: Density | None
     decoder: Decoder | None
     readout: Readout | None
 
@@ -101,25 +106,37 @@ class Network(nn.Module):
             [view.width, *(view.width if size == "input" else int(size) for size in hidden_sizes)]
             for view in schema.views
         ]
-        _check_widths(self.widths)
+        if self.has_stacks:
+            _check_widths(self.widths)
         names = {hidden_units, *(number.unit for view in schema.views for number in view.numbers)}
         types = {name: units(name) for name in sorted(names)}
         self._custom_units = {name: class_path(t) for name, t in types.items() if _needs_code(t)}
         self.stacks = nn.ModuleList(
             Stack.build(_visible_units(view, types), types[hidden_units], sizes[1:])
             for view, sizes in zip(schema.views, self.widths, strict=True)
+            if self.has_stacks
         )
-        self.decoder = self.readout = None
+        self.decoder = self.readout = self.density = None
+
+    @property
+    def has_stacks(self) -> bool:
+        """Whether each view has a stack of RBMs. Otherwise the model is its density alone."""
+        return bool(self.hidden_sizes)
+
+    @property
+    def predicts_numbers(self) -> bool:
+        """Whether the model is a regression."""
+        return self.density is not None and self.density.intervals is not None
 
     @property
     def views(self) -> dict[str, Stack]:
         """Each view's stack of RBMs, by the view's name."""
-        return dict(zip(self.scalers, self.stacks, strict=True))  # type: ignore[arg-type]
+        return dict(zip(self.scalers, self.stacks, strict=self.has_stacks))  # type: ignore[arg-type]
 
     @property
     def n_codes(self) -> int:
         """The number of values in a row's code."""
-        return self.widths[0][-1]
+        return self.widths[0][-1] if self.has_stacks else self.require_density().n_codes
 
     @property
     def device(self) -> torch.device:
@@ -136,7 +153,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return the codes, with gradients, of `inputs` as `Encoder.cells` gives them."""
-        return self.activations(*self.scale(inputs)).codes
+        return self.read(inputs)[0].codes
 
     def split_views(self, inputs: Tensor) -> Sequence[Tensor]:
         """Return each view's columns of `inputs`."""
@@ -154,14 +171,41 @@ class Network(nn.Module):
         present = torch.stack([has for _, has in scaled.values()])
         return {name: values for name, (values, _) in scaled.items()}, present
 
-    def activations(self, visible: Mapping[str, Tensor], present: Tensor) -> Activations:
-        """Run every layer on each view's `visible` values. `present` is as `scale` returns it."""
-        layers = []
-        for name, stack in self.views.items():
-            layers.append([visible[name].to(stack.layers[0].weight)])
+    def observed(self, inputs: Tensor) -> Tensor:
+        """Return a mask (rows, units) of the visible units that the unscaled `inputs` have."""
+        views = zip(self.scalers.values(), self.split_views(inputs), strict=True)
+        return ~torch.cat([scaler.missing_mask(part) for scaler, part in views], 1).to(self.device)
+
+    def joined(self, inputs: Tensor, *, clip: bool = True) -> tuple[Tensor, Tensor]:
+        """Return what a density takes: all views' visible values of `inputs`, and `observed`."""
+        visible, _ = self.scale(inputs, clip=clip)
+        return torch.cat(list(visible.values()), 1).to(self.device), self.observed(inputs)
+
+    def read(self, inputs: Tensor) -> tuple[Activations, Tensor | None]:
+        """Return the activations of unscaled `inputs`, and `observed` if a density needs it."""
+        observed = None if self.density is None else self.observed(inputs)
+        return self.activations(*self.scale(inputs), observed), observed
+
+    def activations(
+        self, visible: Mapping[str, Tensor], present: Tensor, observed: Tensor | None = None
+    ) -> Activations:
+        """Run every layer.
+
+        Args:
+            visible: Each view's visible values.
+            present: Which views each row has, as `scale` returns it.
+            observed: Which visible units it has. By default, all those of its views.
+        """
+        layers = [[visible[name].to(self.device)] for name in self.scalers]
+        activations = Activations(layers, present.to(self.device))
+        if not self.has_stacks:
+            codes = self.require_density().codes(*self._density_inputs(activations, observed))
+            return activations._replace(layers=[[*view, codes] for view in layers])
+        for view, stack in zip(layers, self.views.values(), strict=True):
+            view[0] = view[0].to(stack.layers[0].weight)
             for layer in stack.layers:
-                layers[-1].append(layer(layers[-1][-1]))
-        return Activations(layers, present.to(self.device))
+                view.append(layer(view[-1]))
+        return activations
 
     def fill_views(self, activations: Activations) -> Activations:
         """Return `activations` with the layers of missing views decoded from the other views."""
@@ -172,11 +216,55 @@ class Network(nn.Module):
         visible = dict(zip(self.views, self.decoder.fill_views(activations), strict=True))
         return self.activations(visible, activations.present)
 
-    def probabilities(self, activations: Activations) -> Tensor:
-        """Return the read-out's probabilities (rows, classes) for `activations`."""
-        readout = self._require_readout()
+    def probabilities(self, activations: Activations, observed: Tensor | None = None) -> Tensor:
+        """Return probabilities (rows, classes) for `activations` and their `observed` units."""
+        readout, density = self._require_readout(), self.density
         inputs = self.fill_views(activations) if readout.needs_all_views else activations
-        return readout.decision_rule.reweigh(readout(inputs))
+        probabilities = readout(inputs)
+        if density is not None and density.label is not None:
+            probabilities = density.blend(
+                probabilities, *self._density_inputs(activations, observed)
+            )
+        return readout.decision_rule.reweigh(probabilities)
+
+    def estimates(
+        self, activations: Activations, observed: Tensor | None = None, coverage: float = COVERAGE
+    ) -> Tensor:
+        """Return a regression's prediction, lower bound and upper bound, as (rows, 3).
+
+        Args:
+            activations: Of the rows.
+            observed: Which visible units they have.
+            coverage: The share of labels that should lie between the bounds.
+        """
+        density = self.density
+        if density is None or density.intervals is None:
+            raise InputError("Only a regression has intervals. Fit one with the recipe regress.")
+        values, observed = self._density_inputs(activations, observed)
+        return density.intervals(density.predict(values, observed), observed, coverage)
+
+    @cached_property
+    def unit_features(self) -> Tensor:
+        """For each visible unit of all views, the position of its feature among the inputs."""
+        starts = accumulate((len(view.features) for view in self.schema.views), initial=0)
+        views = zip(self.scalers.values(), starts, strict=False)
+        return torch.cat([start + scaler.unit_features for scaler, start in views])
+
+    @cached_property
+    def number_positions(self) -> tuple[Tensor, Tensor]:
+        """The positions of the numbers among the visible units, and among the features."""
+        is_number = [torch.arange(view.width) < len(view.numbers) for view in self.schema.views]
+        units = torch.cat(is_number).nonzero()[:, 0]
+        return units, self.unit_features[units]
+
+    def require_density(self) -> Density:
+        """Return the density, or explain how to get a model that has one."""
+        if self.density is None:
+            raise InputError(
+                "This model has no density: it follows a paper, had `density_epochs=0`, or is from "
+                "before version 0.3. Fit the recipe density, cluster, classify or regress."
+            )
+        return self.density
 
     def build_density(self, shape: Shape) -> Density:
         """Return an untrained density of this `shape` for the visible units of all views."""
@@ -197,6 +285,7 @@ class Network(nn.Module):
             "hidden_units": self.hidden_units,
             "decoder": self.decoder is not None,
             "readout": readout,
+            "density": self.density and self.density.describe(),
             "schema": self.schema.to_dict(),
         } | ({"custom_units": self._custom_units} if self._custom_units else {})
 
@@ -217,8 +306,10 @@ class Network(nn.Module):
 
         schema = Schema.from_dict(description["schema"])
         network = cls(schema, description["hidden_sizes"], description["hidden_units"], units)
+        if shape := description.get("density"):
+            network.density = network.build_density(Shape(**shape))
         if description["decoder"]:
-            network.decoder = Decoder(network.widths)
+            network.decoder = Decoder(network.widths, with_mixture=not shape)
         if stored := description["readout"]:
             kind = stored["kind"]
             readout = READOUTS.get(kind) or resolve_class(kind, Readout)  # type: ignore[type-abstract]
@@ -234,9 +325,19 @@ class Network(nn.Module):
         return network.float()  # The read-out has the dtype that it was saved in.
 
     def _require_readout(self) -> Readout:
+        require(not self.predicts_numbers, "A regression predicts numbers, and has no classes.")
         if self.readout is None:
             raise InputError("This encoder has no clusters or heads, so it gives only codes.")
         return self.readout
+
+    def _density_inputs(
+        self, activations: Activations, observed: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        visible = [view[0] for view in activations.layers]
+        if observed is None:
+            views = zip(activations.present, visible, strict=True)
+            observed = torch.cat([has[:, None].expand_as(values) for has, values in views], 1)
+        return torch.cat(visible, 1), observed.to(self.device)
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

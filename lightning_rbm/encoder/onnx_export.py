@@ -14,6 +14,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from lightning_rbm.density.intervals import ESTIMATES
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing, require
 from lightning_rbm.io.values import EXACT_BELOW, as_number
@@ -31,8 +32,9 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
 
     The graph's inputs are `numbers` (float64) and `categories` (text), where the model has such
     columns. A missing value is NaN or empty text. Its outputs are `codes` and, if there is a
-    read-out, `probabilities` and `prediction`. The metadata lists each input's columns, in order,
-    and the classes. The code of a custom column type is not exported: `numbers` takes its features.
+    read-out, `probabilities` and `prediction`. A regression's are `codes`, `prediction`, and the
+    90% interval's `lower` and `upper`. The metadata lists each input's columns, in order, and the
+    classes. The code of a custom column type is not exported: `numbers` takes its features.
     It takes amounts as plain numbers. A model with dates or free text is refused.
 
     Args:
@@ -46,6 +48,7 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
         "the registered model, or fit one without those columns.",
     )
     outputs = ["codes", "probabilities"][: 1 + (encoder.readout is not None)]
+    outputs += ESTIMATES * encoder.predicts_numbers
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Outputs(encoder).eval(),
@@ -79,12 +82,19 @@ class _Outputs(nn.Module):
         self.encoder = encoder
 
     def forward(self, features: Tensor) -> list[Tensor]:
-        activations = self.encoder.activations(*self.encoder.scale(features))
-        outputs = [activations.codes]
-        if self.encoder.readout is not None:
-            outputs.append(self.encoder.probabilities(activations))
+        activations, observed = self.encoder.read(features)
         # A graph cannot refuse a row that has no view, so it returns NaN for it.
-        return [output.where(activations.present.any(0)[:, None], torch.nan) for output in outputs]
+        known = activations.present.any(0)[:, None]
+        outputs = [activations.codes.where(known, torch.nan)]
+        if self.encoder.readout is not None:
+            outputs.append(
+                self.encoder.probabilities(activations, observed).where(known, torch.nan)
+            )
+        elif self.encoder.predicts_numbers:
+            outputs += (
+                self.encoder.estimates(activations, observed).where(known, torch.nan).unbind(1)
+            )
+        return outputs
 
 
 def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:

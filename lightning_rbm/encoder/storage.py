@@ -13,7 +13,8 @@ from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.atomic import scratch_folder
 
 # Format 2 added the decimal marks, more column types, and the paths of a user's classes.
-FORMAT = 2
+# Format 3 added the density, and a classifier's decision rule.
+FORMAT = 3
 DESCRIPTION = "encoder.json"
 WEIGHTS = "weights.safetensors"
 

@@ -2,8 +2,17 @@
 
 from lightning_rbm.estimators.classification import PCRBMClassifier
 from lightning_rbm.estimators.clustering import MCAEClusterer
-from lightning_rbm.estimators.transformer import PlainRBM, RBMTransformer, fastest_precision
 from lightning_rbm.estimators.density import RBMImputer, RBMOutlierDetector
 from lightning_rbm.estimators.regression import PCRBMRegressor
+from lightning_rbm.estimators.transformer import PlainRBM, RBMTransformer, fastest_precision
 
-__all__ = ["RBMImputer", "RBMOutlierDetector", "PCRBMRegressor", "MCAEClusterer", "PCRBMClassifier", "PlainRBM", "RBMTransformer", "fastest_precision"]
+__all__ = [
+    "MCAEClusterer",
+    "PCRBMClassifier",
+    "PCRBMRegressor",
+    "PlainRBM",
+    "RBMImputer",
+    "RBMOutlierDetector",
+    "RBMTransformer",
+    "fastest_precision",
+]

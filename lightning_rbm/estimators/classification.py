@@ -15,6 +15,7 @@ from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.models.imbalance import ClassWeight
+from lightning_rbm.schema.targets import warn_of_numeric_classes
 
 
 class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
@@ -87,6 +88,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         )
         check_classification_targets(targets)
         self.classes_, positions = np.unique(targets, return_inverse=True)
+        warn_of_numeric_classes(self.classes_.tolist())
         # Positions, so that `y` alone says which labels are equal and which are missing.
         codes = np.full(len(labels), np.nan)
         codes[known] = positions

@@ -55,7 +55,9 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
         """Train on the rows `X` and their numbers `y`, weighing each by its `sample_weight`."""
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The regressor requires y to be passed, but the target y is None.")
-        labels = pd.Series(column_or_1d(y, warn=True), y.index if isinstance(y, pd.Series) else None)
+        labels = pd.Series(
+            column_or_1d(y, warn=True), y.index if isinstance(y, pd.Series) else None
+        )
         require(
             not labels.hasnans or (self.unlabelled is not None and pd.isna(self.unlabelled)),
             "Input y contains NaN. If that means that a row has no label, set `unlabelled=np.nan`.",

@@ -5,4 +5,4 @@ from lightning_rbm.models.clustering import MCAE, McrGRBM, McrRBM
 from lightning_rbm.models.density import DensityRBM
 from lightning_rbm.models.regression import RegressionRBM
 
-__all__ = ["DensityRBM", "RegressionRBM", "MCAE", "PCRBM", "ExpPCRBM", "McrGRBM", "McrRBM"]
+__all__ = ["MCAE", "PCRBM", "DensityRBM", "ExpPCRBM", "McrGRBM", "McrRBM", "RegressionRBM"]

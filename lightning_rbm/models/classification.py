@@ -6,10 +6,12 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import Part, subsample
+from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
@@ -19,9 +21,12 @@ from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import inconsistency
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.readouts.base import Readout
-from lightning_rbm.readouts.heads import MixedHeads, ViewHeads, max_head_rows
+from lightning_rbm.readouts.heads import MixedHeads, ViewHeads, max_head_rows, mixing_shares
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
+from lightning_rbm.schema.targets import warn_of_numeric_classes
+from lightning_rbm.training.calibration import held_out_outputs
+from lightning_rbm.training.likelihood import DENSITY_WEIGHT
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
@@ -30,6 +35,7 @@ ClassifierBlocks = Literal["neighbours", "none"]
 Heads = Literal["mixture", "linear", "kernel", "code", "views"]
 
 MAX_CLASSES = 1000
+_FOR_NUMBERS = "To predict a number, use the recipe regress."
 
 
 @with_inherited_args
@@ -47,6 +53,8 @@ class ExpPCRBM(RBMModule):
         head_shares: The paper's a_k, each view's weight, with heads: views. By default they are
             fitted on the validation rows.
         head_steps: The most L-BFGS steps for a head.
+        density_weight: In the density, the weight of the other columns' mean log-likelihood, beside
+            the label's. With heads: mixture, the label is one more of its visible units.
         class_weight: balanced, or a weight for some classes, as in {fraud: 10}. Each class's
             probability is multiplied by its weight.
         threshold: With two classes, the probability from which the positive one is predicted, or
@@ -57,6 +65,7 @@ class ExpPCRBM(RBMModule):
 
     supervised = True
     takes_sample_weight = True
+    density_pace = 1.5
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -73,6 +82,7 @@ class ExpPCRBM(RBMModule):
         heads: Heads = "mixture",
         head_shares: dict[str, float] | None = None,
         head_steps: int = 20,
+        density_weight: float = DENSITY_WEIGHT,
         class_weight: ClassWeight = None,
         threshold: float | str | None = None,
         positive_class: str | bool | int | float | None = None,
@@ -96,6 +106,7 @@ class ExpPCRBM(RBMModule):
         }
         self.blocks, self.heads, self.head_shares = blocks, heads, head_shares
         self.head_steps = whole_number("head_steps", head_steps)
+        self.density_weight = number("density_weight", density_weight)
         self.imbalance = Imbalance(class_weight, threshold, positive_class)
         if class_weight is not None:
             self.hparams["class_weight"] = self.imbalance.class_weight  # With keys that JSON takes.
@@ -104,7 +115,7 @@ class ExpPCRBM(RBMModule):
         super().check_data()
         if self.data.target is None:
             raise InputError("A classifier needs labels. Name their column in `label`.")
-        classes, n_rows = self.data.target.classes, len(self.data.rows)
+        classes, n_rows = self.data.classes.classes, len(self.data.rows)
         require(
             len(classes) > 1,
             f"A classifier needs two classes or more, but the label has {len(classes)} "
@@ -113,13 +124,14 @@ class ExpPCRBM(RBMModule):
         require(
             len(classes) <= max(20, n_rows / 2),
             f"The label has {len(classes):,} different values in {n_rows:,} rows, like a "
-            "measurement or an id. A classifier needs classes.",
+            f"measurement or an id. A classifier needs classes. {_FOR_NUMBERS}",
         )
         require(
             len(classes) <= MAX_CLASSES,
             f"The label has {len(classes):,} different values, such as {listing(classes[:3])}, "
-            f"and {MAX_CLASSES:,} classes is the limit.",
+            f"and {MAX_CLASSES:,} classes is the limit. {_FOR_NUMBERS}",
         )
+        warn_of_numeric_classes(classes)
         require(
             self.heads != "kernel" or not self.data.rows.is_sparse,
             "`heads='kernel'` would store rows of this sparse table as dense. Use another.",
@@ -152,8 +164,7 @@ class ExpPCRBM(RBMModule):
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
         data = self.data
         assert labels is not None
-        assert data.target is not None
-        classes, options = data.target.classes, {"steps": self.head_steps, "seed": self.seed}
+        classes, options = data.classes.classes, {"steps": self.head_steps, "seed": self.seed}
         weights = data.rows.weights_of(self.readout_rows())
         if self.heads == "views":
             rows = self._head_rows(data.split.val)
@@ -183,16 +194,18 @@ class ExpPCRBM(RBMModule):
             **options,
         )
 
+    def fit_density(self) -> None:
+        if self.heads == "mixture":
+            self.density_shape = Shape(4, 8, 16, "class", len(self.data.classes.classes))
+        super().fit_density()
+
     def adjust_readout(self, readout: Readout) -> None:
+        if (density := self.encoder.density) is not None and density.label is not None:
+            self._share_with_label_unit(readout, density)
         readout.decision_rule = self.imbalance.rule(self.data, self._held_out(readout))
 
     def score(self, part: Part) -> Scores:
-        rows = self.data.labelled(getattr(self.data.split, part))
-        require(
-            len(rows) > 0,
-            f"There are no rows to score: the fit had `{part}_fraction=0`, or `label` names no "
-            "labels. To score other rows, give `path`, and `label` too if that is a file.",
-        )
+        rows = self.data.rows_to_score(part)
         prefix = "val_" if part == "val" else ""
         return self._scores(prefix, self.probabilities(rows), self.data.rows.labels[rows])
 
@@ -212,6 +225,21 @@ class ExpPCRBM(RBMModule):
             chances, labels.cpu().numpy(), rule.choose(chances), rule.positive
         )
         return {prefix + name: value for name, value in scores.items()}
+
+    def _share_with_label_unit(self, readout: Readout, density: Density) -> None:
+        """Weigh the label unit against the heads, on rows that neither has trained on."""
+        if readout.held_out is None or readout.held_out_rows is None:
+            density.label_share.zero_()
+            return
+        rows = self.readout_rows()[readout.held_out_rows.numpy()]
+        of_heads, labels = readout.held_out
+        of_unit = held_out_outputs(density, self.likelihood(density), rows).to(of_heads)
+        both = torch.stack([of_heads, of_unit.where(of_unit.isfinite(), of_heads)])
+        weights = self.data.rows.weights_of(rows)
+        target = F.one_hot(labels, of_heads.shape[1]) * (1 if weights is None else weights[:, None])
+        shares = mixing_shares(both, target.to(both))
+        density.label_share.copy_(shares[1])
+        readout.held_out = torch.einsum("m,mrc->rc", shares, both), labels
 
     def _held_out(self, readout: Readout) -> Iterator[HeldOut]:
         """What may tune a threshold: the cross-validation, or else the validation rows."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import Part, subsample
-from lightning_rbm.data.samplers import NeighbourBlocks, Neighbourhoods, PartitionedRows, Partitions
+from lightning_rbm.data.samplers import BlockPlan, NeighbourBlocks, PartitionedRows, Partitions
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
@@ -85,7 +85,7 @@ class MCAE(RBMModule):
             self.neighbourhoods.max_rows,
         )
 
-    def block_plan(self) -> Neighbourhoods | Partitions | None:
+    def block_plan(self) -> BlockPlan:
         return self.partitions if self.blocks == "partitions" else super().block_plan()
 
     def check_data(self) -> None:

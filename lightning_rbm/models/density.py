@@ -13,6 +13,7 @@ from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.data.samplers import DataRequirements, Folds
 from lightning_rbm.density.model import Density, Shape
+from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import require, whole_number
 from lightning_rbm.nn.activations import Activations
@@ -20,9 +21,7 @@ from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.training import checkpoints
 from lightning_rbm.training.calibration import install, training_features
 from lightning_rbm.training.likelihood import (
-    DENSITY_WEIGHT,
     LEARNING_RATE,
-    Likelihood,
     Progress,
     new_density,
 )
@@ -57,7 +56,6 @@ class DensityRBM(RBMModule):
     """
 
     takes_sample_weight = True
-    density_weight = DENSITY_WEIGHT
     rbm: Density
 
     def __init__(
@@ -73,7 +71,7 @@ class DensityRBM(RBMModule):
         optimizer: Spec = "adam",
         seed: int | None = None,
     ) -> None:
-        self.shape = Shape(
+        self.density_shape = Shape(
             whole_number("hidden_size", hidden_size),
             whole_number("members", members),
             whole_number("components", components),
@@ -87,11 +85,12 @@ class DensityRBM(RBMModule):
             seed=seed,
         )
         # The base class's other arguments are about stacks of RBMs, and this model has none.
-        own = {name for cls in type(self).__mro__ if issubclass(cls, DensityRBM) for name in inspect.signature(cls).parameters}
+        classes = (cls for cls in type(self).__mro__ if issubclass(cls, DensityRBM))
+        own = {name for cls in classes for name in inspect.signature(cls).parameters}
         for name in self.hparams.keys() - own:
-            del self.hparams[name], self._hparams_initial[name]
-        self.hidden_sizes = [self.shape.hidden]
-        self.folds = Folds(self.shape.members, int(steps_per_epoch))
+            del self.hparams[name], vars(self)["_hparams_initial"][name]
+        self.hidden_sizes = [self.density_shape.hidden]
+        self.folds = Folds(self.density_shape.members, int(steps_per_epoch))
         self._progress = Progress()
 
     @property
@@ -103,19 +102,18 @@ class DensityRBM(RBMModule):
 
     def build_encoder(self) -> Encoder:
         encoder = Encoder(self.data.schema, [], "gaussian")
-        self.rbm = new_density(encoder, self.data, self.shape, self.seed)
+        self.rbm = new_density(encoder, self.data, self.density_shape, self.seed)
         return encoder
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         super().prepare_to_fit(data)
         self._progress = Progress()
-        self._likelihood = Likelihood(self.rbm, self.data, self.requirements, self.density_weight)
+        self._likelihood = self.likelihood(self.rbm)
 
     def forward(self, batch: Batch) -> Activations:
         """The visible values and the codes of a `batch`, with gradients."""
-        values, observed = batch.joined()
-        codes = self.rbm.codes(values, observed)
-        return Activations([[view, codes] for view in batch.views.values()], batch.present, observed)
+        codes = self.rbm.codes(*batch.joined())
+        return Activations([[view, codes] for view in batch.views.values()], batch.present)
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
         # A variance can be a thousandth of its column's, which half precision would lose.
@@ -128,7 +126,14 @@ class DensityRBM(RBMModule):
         # Here, and not at the epoch's end, since callbacks save their checkpoints before that.
         if batch_idx + 1 == trainer.num_training_batches and not is_finding_learning_rate(trainer):
             self._progress = self._likelihood.judge(self._progress)
-            self.log("held_out_log_likelihood", self._progress.score, prog_bar=True, on_step=False, on_epoch=True, batch_size=1)
+            self.log(
+                "held_out_log_likelihood",
+                self._progress.score,
+                prog_bar=True,
+                on_step=False,
+                on_epoch=True,
+                batch_size=1,
+            )
             trainer.should_stop |= trainer.strategy.broadcast(self._progress.has_converged)
         return loss
 
@@ -150,8 +155,7 @@ class DensityRBM(RBMModule):
         )
 
     def score(self, part: Part) -> Scores:
-        density, rows = self.encoder.density, self.data.scored_rows(part)
-        assert density is not None
+        density, rows = self.encoder.require_density(), self.data.scored_rows(part)
         by_chunk = [
             density.in_chunks(density.log_likelihood, *(t.to(self.device) for t in batch.joined()))
             for batch in self.data.rows.batches(subsample(rows, _MAX_SCORED_ROWS, self.seed))
@@ -159,11 +163,10 @@ class DensityRBM(RBMModule):
         return {"val_" * (part == "val") + "log_likelihood": float(torch.cat(by_chunk).mean())}
 
     def summarize(self) -> FitResult:
-        encoder = self.encoder
+        queries, rows = DensityQueries(self.encoder), training_features(self.data)
         generator = Generator(self.device).manual_seed(self.seed)
-        samples = encoder.queries.sample(min(_COMPARED_SAMPLES, len(rows := training_features(self.data))), generator)
-        scores = self.score("test") | encoder.queries.nearness(samples, rows)
-        return FitResult(encoder, scores)
+        samples = queries.sample(min(_COMPARED_SAMPLES, len(rows)), generator)
+        return FitResult(self.encoder, self.score("test") | queries.nearness(samples, rows))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -177,7 +180,9 @@ class DensityRBM(RBMModule):
             self.rbm = self.encoder.build_density(Shape(**state["shape"]))
         self._progress = Progress(**state["progress"])
 
+    def fit_density(self) -> None:
+        likelihood = self.likelihood(self.rbm)
+        install(likelihood.best(likelihood.judge(self._progress)), likelihood, self.encoder)
+
     def _fit_decoder_and_readout(self) -> None:
-        likelihood = Likelihood(self.rbm, self.data, self.requirements, self.density_weight)
-        best = likelihood.best(likelihood.judge(self._progress))
-        install(best, likelihood, self.encoder)
+        """The density answers every question."""

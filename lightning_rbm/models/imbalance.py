@@ -60,17 +60,16 @@ class Imbalance:
 
     def untuned_rule(self, data: PreparedData) -> DecisionRule:
         """The rule for `data`, without a threshold that has to be tuned. Misfits are errors."""
-        assert data.target is not None
-        n_classes, positive = len(data.target.classes), None
+        n_classes, positive = len(data.classes.classes), None
         for argument in ("threshold", "positive_class"):
             if getattr(self, argument) is not None:
                 require_two_classes(argument, n_classes)
         if self.positive_class is not None:
-            positive = _position(self.positive_class, data.target, "positive_class")
+            positive = _position(self.positive_class, data.classes, "positive_class")
         elif n_classes == 2:
             positive = rarer_class(data.rows.labels.numpy())
         threshold = None if isinstance(self.threshold, str) else self.threshold
-        return DecisionRule(self._class_weights(data, data.target), positive, threshold)
+        return DecisionRule(self._class_weights(data, data.classes), positive, threshold)
 
     def rule(self, data: PreparedData, held_out: Iterable[HeldOut]) -> DecisionRule:
         """The rule for `data`. The first of `held_out` with both classes tunes its threshold."""
@@ -109,10 +108,9 @@ class Imbalance:
 
 def class_totals(data: PreparedData) -> np.ndarray:
     """Each class's number of training rows, or the sum of their weights."""
-    assert data.target is not None
     rows = data.labelled(data.split.train)
     weights = None if data.rows.weights is None else data.rows.weights.numpy()[rows]
-    return np.bincount(data.rows.labels.numpy()[rows], weights, len(data.target.classes))
+    return np.bincount(data.rows.labels.numpy()[rows], weights, len(data.classes.classes))
 
 
 def best_threshold(

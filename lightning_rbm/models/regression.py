@@ -12,7 +12,6 @@ from lightning_rbm.errors import InputError, number, require
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.density import DensityRBM
 from lightning_rbm.reporting.metrics import Scores, regression_scores
-from lightning_rbm.schema.targets import Numbers
 from lightning_rbm.training.likelihood import DENSITY_WEIGHT
 from lightning_rbm.training.result import FitResult
 
@@ -21,14 +20,14 @@ from lightning_rbm.training.result import FitResult
 class RegressionRBM(DensityRBM):
     """Predicts a number, with an interval, from a model of the whole table.
 
-    Rows without a label train the model of the other columns. The defaults are the `regress` recipe.
+    Rows without a label train the model of the other columns. The defaults are `regress`.
 
     Args:
         density_weight: The weight of the other columns' mean log-likelihood, beside the label's.
     """
 
     supervised = True
-    target_type = Numbers
+    numeric_label = True
 
     def __init__(
         self,
@@ -40,13 +39,13 @@ class RegressionRBM(DensityRBM):
         **kwargs: Any,
     ) -> None:
         super().__init__(hidden_size=hidden_size, components=components, members=members, **kwargs)
-        self.shape = replace(self.shape, label="number")
+        self.density_shape = replace(self.density_shape, label="number")
         self.density_weight = number("density_weight", density_weight)
 
     def check_data(self) -> None:
         super().check_data()
         data = self.data
-        if data.target is None:
+        if data.source.labels is None:
             raise InputError("A regression needs labels. Name their column in `label`.")
         labels = data.rows.labels[data.labelled(data.split.train)]
         require(
@@ -57,11 +56,14 @@ class RegressionRBM(DensityRBM):
     @torch.no_grad()
     def estimates(self, rows: np.ndarray) -> Tensor:
         """The prediction and its 90% interval for these `rows` of `self.data`, as (rows, 3)."""
-        return torch.cat([self.encoder.estimates(a).cpu() for a in self.activations(rows)])
+        chunks = map(self._read, self.data.rows.batches(rows))
+        return torch.cat([self.encoder.estimates(*chunk).cpu() for chunk in chunks])
 
     def score(self, part: Part) -> Scores:
         rows = self.data.rows_to_score(part)
-        scores = regression_scores(self.estimates(rows).numpy(), self.data.rows.labels[rows].numpy())
+        scores = regression_scores(
+            self.estimates(rows).numpy(), self.data.rows.labels[rows].numpy()
+        )
         return {"val_" * (part == "val") + name: value for name, value in scores.items()}
 
     def summarize(self) -> FitResult:

@@ -99,7 +99,8 @@ class MixtureRBM(nn.Module):
         if not torch.compiler.is_exporting() and observed.is_cpu and observed.all():
             mask = mask[:1]
         weight, mean, variance = (
-            tensor.to(values.dtype).flatten(-2) for tensor in (self.weight, self.mean, self.variance)
+            tensor.to(values.dtype).flatten(-2)
+            for tensor in (self.weight, self.mean, self.variance)
         )
         # The squares are expanded, so that every sum over the visible units is a matrix product.
         scaled_mean, scaled_weight = mean / variance, weight / variance

@@ -25,13 +25,14 @@ class Decoder(nn.Module):
 
     Args:
         widths: For each view, the width of each layer from the visible one up.
+        with_mixture: Whether it holds a `Mixture`, as that of a model without a density does.
     """
 
     hidden_mean: Tensor
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, widths: list[list[int]]) -> None:
+    def __init__(self, widths: list[list[int]], with_mixture: bool = True) -> None:
         super().__init__()
         depths = range(1, len(widths[0]))
         small_enough = (d for d in depths if sum(sum(view[d:]) for view in widths) <= _MAX_INPUTS)
@@ -42,7 +43,8 @@ class Decoder(nn.Module):
         self.register_buffer("hidden_mean", torch.zeros(n_hidden))
         self.register_buffer("weight", torch.zeros(n_hidden, n_visible))
         self.register_buffer("bias", torch.zeros(n_visible))
-        self.typical = Mixture(n_visible)  # The name that stored models give it.
+        if with_mixture:
+            self.typical = Mixture(n_visible)  # The name that stored models give it.
 
     @property
     def mixture(self) -> "Mixture":
@@ -51,18 +53,27 @@ class Decoder(nn.Module):
 
     @classmethod
     @torch.no_grad()
-    def fit(cls, chunks: Callable[[], Iterable[Activations]], *, seed: int = 0) -> Self:
+    def fit(
+        cls,
+        chunks: Callable[[], Iterable[Activations]],
+        *,
+        seed: int = 0,
+        with_mixture: bool = True,
+    ) -> Self:
         """Fit the regressions and the mixture.
 
         Args:
             chunks: Yields the activations of the same rows at each call. They are read several
                 times, since the visible values may be too wide to hold.
             seed: Seeds the mixture's k-means.
+            with_mixture: Whether to fit the mixture.
         """
         widths = [[layer.shape[1] for layer in view] for view in next(iter(chunks())).layers]
         hidden = Activations.cat(chunks(), visible=False)
-        self = cls(widths).to(hidden.present.device)
+        self = cls(widths, with_mixture).to(hidden.present.device)
         self._fit_regressions(hidden, ([view[0] for view in chunk.layers] for chunk in chunks()))
+        if not with_mixture:
+            return self
         # Centred, so that the squares of unscaled values do not swamp their variance.
         centred = (torch.cat(self.fill_views(chunk), 1) - self.bias for chunk in chunks())
         self.typical = Mixture.fit(hidden.codes, centred, seed=seed)

@@ -180,15 +180,12 @@ class MixedHeads(Readout):
             held_out.append(probabilities)
 
         by_head = torch.stack(held_out)
-        likelihoods = (by_head * tuning.sign()).sum(2) + 1e-9
-        shares = likelihoods.new_ones(len(names))
-        for _ in range(30):  # Expectation-maximisation.
-            by_row = F.normalize(shares[:, None] * likelihoods, p=1, dim=0)
-            shares = (by_row * tuning.sum(1)).mean(1) / tuning.sum(1).mean()
+        shares = mixing_shares(by_head, tuning)
         weighted = zip(names, shares, strict=True)
         self = cls._of(classes, {name: fitted[name]._replace(share=s) for name, s in weighted})
         mixed = torch.einsum("h,hrc->rc", shares, by_head)
         self.held_out = mixed.cpu(), labels[rows[:_TUNING_ROWS]].cpu()
+        self.held_out_rows = rows[:_TUNING_ROWS]
         self.held_out_weights = tuning.sum(1).cpu()
         return self
 
@@ -214,6 +211,21 @@ class MixedHeads(Readout):
     def _of(cls, classes: Sequence[Any], heads: Mapping[str, Head]) -> Self:
         tensors = {f"{n}_{k}": t for n, head in heads.items() for k, t in head._asdict().items()}
         return cls(classes, **tensors)
+
+
+def mixing_shares(probabilities: Tensor, target: Tensor) -> Tensor:
+    """The weights under which a mean of several models' `probabilities` is likeliest.
+
+    Args:
+        probabilities: For held-out rows, as (models, rows, classes).
+        target: Those rows' one-hot labels, times their weights.
+    """
+    likelihoods = (probabilities * target.sign()).sum(2) + 1e-9
+    shares = likelihoods.new_ones(len(probabilities))
+    for _ in range(30):  # Expectation-maximisation.
+        by_row = F.normalize(shares[:, None] * likelihoods, p=1, dim=0)
+        shares = (by_row * target.sum(1)).mean(1) / target.sum(1).mean()
+    return shares
 
 
 def _labelled(

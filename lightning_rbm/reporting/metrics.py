@@ -13,7 +13,7 @@ from torchmetrics.functional.clustering import fowlkes_mallows_index, normalized
 
 Scores = dict[str, float]
 
-LOWER_IS_BETTER = frozenset({"log_loss", "brier"})
+LOWER_IS_BETTER = frozenset({"log_loss", "brier", "rmse", "mae"})
 
 _MIN_PROBABILITY = 1e-15
 _CALIBRATION_BINS = 10
@@ -97,6 +97,16 @@ def ranking_scores(values: np.ndarray, labels: np.ndarray, positive: int | None 
         "average_precision": metrics.average_precision_score,
     }
     return {name: _one_vs_rest(f, values, labels, positive) for name, f in scorers.items()}
+
+
+def regression_scores(estimates: np.ndarray, labels: np.ndarray) -> Scores:
+    """Score `estimates`, each a prediction with its lower and upper bound, against `labels`."""
+    predicted, lower, upper = estimates.T
+    return ({"r2": float(metrics.r2_score(labels, predicted))} if len(labels) > 1 else {}) | {
+        "rmse": float(metrics.root_mean_squared_error(labels, predicted)),
+        "mae": float(metrics.mean_absolute_error(labels, predicted)),
+        "coverage": float(((lower <= labels) & (labels <= upper)).mean()),
+    }
 
 
 def rarer_class(labels: np.ndarray) -> int:

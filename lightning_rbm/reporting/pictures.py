@@ -24,6 +24,7 @@ _LEGEND: Any = {"frameon": False, "markerscale": 2, "loc": "upper left", "bbox_t
 MAP_ROWS = 800
 _MAX_LABELS = 30
 _UNITS_SHOWN = 12
+_COLUMNS_SHOWN = 16
 
 
 def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int) -> Figure:
@@ -93,6 +94,44 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, title: str, xlabel: str)
     axes = figure.subplots()
     _heat_map(axes, counts, "{:.0f}", cmap="Blues", vmin=0)
     axes.set(ylabel="Label", xlabel=xlabel)
+    return figure
+
+
+def predictions(labels: np.ndarray, estimates: np.ndarray, title: str) -> Figure:
+    """Plot `labels` against `estimates`, each a prediction and its bounds, under a `title`."""
+    figure = _figure(f"{title}, with their 90% intervals", 5.5, 5)
+    axes, (predicted, lower, upper) = figure.subplots(), estimates.T
+    axes.vlines(predicted, lower, upper, color="grey", alpha=0.15)
+    axes.scatter(
+        predicted, labels, s=7, c=np.where((labels < lower) | (labels > upper), "C1", "C0")
+    )
+    axes.axline((predicted.mean(), predicted.mean()), slope=1, color="grey", linestyle=":")
+    axes.set(xlabel="Prediction", ylabel="Label")
+    return figure
+
+
+def marginals(real: pd.DataFrame, samples: pd.DataFrame) -> Figure:
+    """Plot the distribution of the first columns, in `real` rows and in as many `samples`."""
+    names = real.columns[:_COLUMNS_SHOWN]
+    n_rows = -(-len(names) // 4)
+    figure = _figure("Training rows (filled) and samples (outlined)", 12, 0.6 + 2.3 * n_rows)
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(n_rows, 4, index, title=_short(name), yticks=[])
+        both = real[name].dropna(), samples[name].dropna()
+        if pd.api.types.is_numeric_dtype(both[0]):
+            edges = np.histogram_bin_edges(both[0], 25)
+            counts = [np.histogram(cells, edges)[0] for cells in both]
+        else:
+            words = both[0].value_counts().index[:_UNITS_SHOWN]
+            edges = np.arange(len(words) + 1) - 0.5
+            counts = [
+                cells.value_counts().reindex(words, fill_value=0).to_numpy() for cells in both
+            ]
+            axes.set_xticks(
+                range(len(words)), [_short(w, 12) for w in words], rotation=60, ha="right"
+            )
+        axes.stairs(counts[0] / max(1, len(both[0])), edges, fill=True, alpha=0.4)
+        axes.stairs(counts[1] / max(1, len(both[1])), edges, linewidth=1.5)
     return figure
 
 

@@ -56,6 +56,13 @@ class Schema:
         return [feature for name in self.columns for feature in custom.get(name, [name])]
 
     @cached_property
+    def feature_columns(self) -> list[str]:
+        """The raw column of each feature, in the order in which `encode` gives the features."""
+        custom = (kind for view in self.views for kind in view.custom)
+        owners = {feature: kind.name for kind in custom for feature in kind.feature_names}
+        return [owners.get(name, name) for view in self.views for name in view.features]
+
+    @cached_property
     def is_positional(self) -> bool:
         """Whether the training table was one without names, so that its columns are 1..n."""
         return all(name == str(position) for position, name in enumerate(self.inputs, 1))

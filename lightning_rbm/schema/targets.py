@@ -1,9 +1,9 @@
 """What a supervised model predicts: one class for each kind of target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike
 from pandas.api.types import is_float_dtype
 from torch import Tensor
 
-from lightning_rbm.errors import InputError, listing, warn
-from lightning_rbm.io.table import require_exact, spellings
+from lightning_rbm.errors import InputError, listing, require, warn
+from lightning_rbm.io.notation import TypedAmount
+from lightning_rbm.io.table import Table, as_table, require_exact, spellings
+from lightning_rbm.io.values import MAX_MAGNITUDE, as_number
+from lightning_rbm.schema.amounts import Amount
+from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS, Vocabulary, usual_spellings
 
 UNLABELLED = -1
@@ -21,13 +25,16 @@ Codes = TypeVar("Codes", np.ndarray, Tensor)
 
 
 def has_label(codes: Codes) -> Codes:
-    """Which of a target's `codes` stand for a label: not -1 among classes, nor NaN among numbers."""
-    are_numbers = codes.is_floating_point() if isinstance(codes, Tensor) else codes.dtype.kind == "f"
-    return codes == codes if are_numbers else codes != UNLABELLED
+    """Which of a target's `codes` are labels: not -1 among classes, nor NaN among numbers."""
+    are_floats = codes.is_floating_point() if isinstance(codes, Tensor) else codes.dtype.kind == "f"
+    return codes == codes if are_floats else codes != UNLABELLED
 
 
 class Target(ABC):
     """Converts between raw labels, of which some may be missing, and what a model trains on."""
+
+    # The code of a row without a label.
+    unlabelled: ClassVar[float] = UNLABELLED
 
     @classmethod
     @abstractmethod
@@ -81,6 +88,67 @@ class Classes(Target):
         if (codes == UNLABELLED).any() or any(isinstance(name, str) for name in self.classes):
             return np.array([*self.classes, None], dtype=object)[codes]
         return np.array(self.classes)[codes]
+
+
+@dataclass(frozen=True)
+class Numbers(Target):
+    """A regression target. A label's code is its value, or NaN. Amounts such as $1,200 are read.
+
+    Attributes:
+        decimal: The decimal mark of the labels' file, if that is known.
+    """
+
+    unlabelled = np.nan
+    decimal: str | None = None
+
+    @classmethod
+    def fit(cls, labels: ArrayLike) -> Self:
+        """Learn nothing from the `labels`, since the model scales them itself."""
+        return cls()
+
+    @classmethod
+    def beside(cls, table: Table) -> Self:
+        """Read labels with the decimal mark of this `table`."""
+        marks = set((table.marks or {}).values())
+        return cls(table.options.decimal or (marks.pop() if len(marks) == 1 else None))
+
+    def encode(self, labels: ArrayLike) -> np.ndarray:
+        """Return the value of each of the `labels`. One that is no number is an error."""
+        cells = pd.Series(labels)
+        if self.decimal == "," or cells.dtype.kind not in "biuf":
+            table = as_table(pd.DataFrame({"label": cells.astype(str)}))
+            amounts = Amount.restore("label", {"decimal": self.decimal})
+            try:
+                cells = pd.Series(amounts.encode(Column(table, "label"))[:, 0])
+            except InputError:
+                words = (word for word in map(str, cells) if not _is_amount(word))
+                raise InputError(
+                    f"A regression needs a number in `label`, but it has {listing(words)}. Correct "
+                    "or empty those cells. For classes, use the recipe classify."
+                ) from None
+        numbers = cells.to_numpy(float)
+        require(not (abs(numbers) > MAX_MAGNITUDE).any(), "`label` has an infinite or huge number.")
+        return numbers
+
+    def decode(self, codes: ArrayLike) -> np.ndarray:
+        """Return the `codes` as they are."""
+        return np.asarray(codes, float)
+
+
+def warn_of_numeric_classes(classes: Sequence[Any]) -> None:
+    """Warn if the `classes` look like measurements. Codes that count up from 0 or 1 do not."""
+    if len(classes) <= FEW or not all(map(_is_amount, map(str, classes))):
+        return
+    codes = {as_number(str(name)) for name in classes}
+    if not any(codes == set(range(first, first + len(codes))) for first in (0, 1)):
+        warn(
+            f"The label holds {len(classes):,} different numbers, and each counts as a class. To "
+            "predict a number, use the recipe regress, or PCRBMRegressor."
+        )
+
+
+def _is_amount(word: str) -> bool:
+    return abs(as_number(word)) <= MAX_MAGNITUDE or TypedAmount.parse(word) is not None
 
 
 def _as_text(labels: ArrayLike, keep: Collection[str]) -> pd.Categorical:

@@ -15,13 +15,12 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, require
-
-MAX_REQUEST_CELLS = 200_000_000
+from lightning_rbm.errors import InputError
+from lightning_rbm.tracking.serving import answer
 
 
 class EncoderModel(PythonModel):
-    """Serves `Encoder.encode`."""
+    """Serves an `Encoder`: its `encode`, unless the parameter `method` names another answer."""
 
     def load_context(self, context: PythonModelContext) -> None:
         """Import the bundled modules of any custom classes, and load the encoder in `context`."""
@@ -35,19 +34,15 @@ class EncoderModel(PythonModel):
         model_input: pd.DataFrame,
         params: dict[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """Return predictions and codes. A server answers bad input with HTTP 400.
+        """Answer for some rows. A server answers bad input with HTTP 400.
 
         Args:
             context: Not used.
             model_input: Rows, in any form that `Encoder.encode` takes.
-            params: Not used.
+            params: Those in `lightning_rbm.tracking.serving.PARAMS`.
         """
         try:
-            require(
-                getattr(model_input, "size", 0) <= MAX_REQUEST_CELLS,
-                f"A request may have {MAX_REQUEST_CELLS:,} cells. Send the rows in chunks.",
-            )
-            return self.encoder.encode(model_input)
+            return answer(self.encoder, model_input, params or {})
         except InputError as error:
             raise MlflowException(str(error), error_code=BAD_REQUEST) from error
 

@@ -13,18 +13,21 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
+from mlflow.models import Model, ModelSignature
 from mlflow.models.model import ModelInfo
+from mlflow.types import ParamSchema, ParamSpec
 
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.reporting.markdown import escape
 from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.serving import PARAMS
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
 
 _PACKAGE = Path(__file__).parents[1]
 # The model carries this package's code, so it needs only what the encoder imports.
 _REQUIREMENTS = ("mlflow", "numpy", "pandas", "safetensors", "scipy", "torch")
+_PARAM_TYPES = {str: "string", float: "double", int: "long"}
 
 
 @dataclass
@@ -143,6 +146,7 @@ def _log(encoder: Encoder, store: Store, run_id: str) -> ModelInfo:
     model = store.client.create_logged_model(
         run.info.experiment_id, "encoder", run_id, params=run.data.params
     )
+    params = [ParamSpec(name, _PARAM_TYPES[type(value)], value) for name, value in PARAMS.items()]
     with TemporaryDirectory() as scratch:
         encoder.save(Path(scratch, "encoder"))
         return Model.log(
@@ -155,17 +159,21 @@ def _log(encoder: Encoder, store: Store, run_id: str) -> ModelInfo:
             code_paths=code_paths,
             model_config={"imports": modules} if modules else None,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _REQUIREMENTS],
-            # A signature would refuse integers for floats, and arrays; the schema checks instead.
-            signature=False,
+            # Typed inputs would refuse integers for floats, and arrays; the schema checks instead.
+            signature=ModelSignature(params=ParamSchema(params)),
         )
 
 
 def _describe(encoder: Encoder) -> str:
-    """The version's description. It lists the inputs and outputs, as there is no signature."""
+    """The version's description. It lists the inputs and outputs, as the signature has none."""
     reads = f"Reads the columns {listing(encoder.schema.columns, limit=30)}."
     gives = f"Gives {encoder.n_codes} codes"
     if encoder.readout is not None:
         gives += f", and a prediction: one of {listing(encoder.readout.classes, limit=10)}"
+    elif encoder.predicts_numbers:
+        gives += ", and a prediction: a number, with a lower and an upper bound"
+    if encoder.density is not None:
+        gives += ". It also fills gaps, scores outliers and draws samples"
     return escape(f"{reads} {gives}."[:2000])
 
 

@@ -1,6 +1,7 @@
 """What a trained density learns from its rows last: legal values, usual scores and intervals."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -33,7 +34,9 @@ def install(density: Density, likelihood: Likelihood, network: Network) -> None:
     # Each row is drawn again, with its own gaps. Were the gaps filled, a column whose large values
     # tend to be missing would be matched to its small ones.
     rows = torch.arange(max(len(values), sample_size(data)), device=values.device) % len(values)
-    draws = density.in_chunks(lambda *row: density.draw(*row, generator), values[rows], observed[rows])
+    draws = density.in_chunks(
+        partial(density.draw, generator=generator), values[rows], observed[rows]
+    )
     units, columns = network.number_positions
     draws = draws.where(observed[rows], torch.nan)
     density.marginals.fit(draws[:, units], features[:, columns].to(draws))
@@ -75,7 +78,9 @@ def _fit_intervals(
             errors = (means[holds] - batch.labels).abs()
             disagreement = means.std(1, correction=0)
             gaps = 1 - observed.double().mean(1)
-            parts.append(torch.stack([errors / spreads[holds], disagreement / spreads[holds], gaps]))
+            parts.append(
+                torch.stack([errors / spreads[holds], disagreement / spreads[holds], gaps])
+            )
         errors, disagreement, gaps = torch.cat(parts, 1)
         # A member's squared error is the ensemble's plus the members' variance.
         left = 1 - disagreement.square().mean() / errors.square().mean()

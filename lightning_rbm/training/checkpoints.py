@@ -21,7 +21,10 @@ from lightning_rbm.schema.source import Source
 
 KEY = "lightning_rbm"
 # Format 2 added the scheduler's state, and validation rows for clusterings.
-FORMAT = 2
+# Format 3 added the density.
+FORMAT = 3
+# The parts that an encoder gets when its fit ends.
+AFTER_TRAINING = ("decoder", "readout", "density")
 
 
 def read(path: str) -> dict[str, Any]:
@@ -48,6 +51,11 @@ def own_part(checkpoint: Mapping[str, Any], name: str = "The checkpoint") -> dic
     require(ours, f"{name} was not written by a lightning_rbm model.")
     require_known_format(checkpoint[KEY]["format"], FORMAT, name)
     return checkpoint[KEY]
+
+
+def is_finalized(stored: Mapping[str, Any]) -> bool:
+    """Whether the encoder in what this package `stored` has what is fitted after training."""
+    return any(stored["encoder"].get(part) for part in AFTER_TRAINING)
 
 
 def class_path(model: LightningModule) -> str:
@@ -135,7 +143,7 @@ def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
     schema = Schema.from_dict(stored["encoder"]["schema"])
     if found.is_close_to(schema):
         return None
-    if stored["format"] == FORMAT:
+    if stored["format"] > 1:
         _refuse(["the views, the columns or their scaling differ"])
     warn("A new fit would read the columns otherwise. This one goes on as its checkpoint began.")
     return schema

@@ -18,11 +18,12 @@ from lightning_rbm.data.loaders import read_loader, unpack
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import Part, PreparedData, Provenance
 from lightning_rbm.data.samplers import (
+    BlockPlan,
     DataRequirements,
     EpochSampler,
+    Folds,
     Neighbourhoods,
     PartitionedRows,
-    Partitions,
 )
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import with_prefix
@@ -33,7 +34,7 @@ from lightning_rbm.nn.contrastive import where_observed
 from lightning_rbm.readouts.base import Readout
 from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
-from lightning_rbm.schema.targets import Classes
+from lightning_rbm.schema.targets import Classes, Numbers
 from lightning_rbm.training import checkpoints
 from lightning_rbm.training import trainer as trainers
 from lightning_rbm.training.result import FitResult, describe_collapse
@@ -52,6 +53,7 @@ class EncoderModule(LightningModule, ABC):
         encoder: The encoder in training. After a fit it has its decoder and read-out.
         result: The `FitResult` of the last fit, or None before it ends.
         supervised: Whether the read-out learns from labels.
+        numeric_label: Whether those are numbers, and not classes.
         takes_sample_weight: Whether the model uses the rows' weights. If not, it refuses them.
 
     Args:
@@ -59,7 +61,9 @@ class EncoderModule(LightningModule, ABC):
     """
 
     supervised = False
+    numeric_label = False
     takes_sample_weight = False
+    density_epochs: int | None = None
     hidden_sizes: list[Any]
     visible_units: str
     encoder: Encoder
@@ -88,7 +92,7 @@ class EncoderModule(LightningModule, ABC):
         """The number of epochs after which the model stops the Trainer."""
 
     @abstractmethod
-    def block_plan(self) -> Neighbourhoods | Partitions | None:
+    def block_plan(self) -> BlockPlan:
         """The kind of blocks that the batches must have."""
 
     @abstractmethod
@@ -118,6 +122,9 @@ class EncoderModule(LightningModule, ABC):
             labels: For a supervised model, each row's position in `self.data.target.classes`.
         """
         return None
+
+    def fit_density(self) -> None:
+        """Give `self.encoder` its density, if the model has one. The read-out is fitted later."""
 
     def adjust_readout(self, readout: Readout) -> None:
         """Set the `decision_rule` of the `readout` that `fit_readout` has just returned."""
@@ -197,11 +204,15 @@ class EncoderModule(LightningModule, ABC):
             for name, values in batch.views.items()
         }
 
-    @torch.no_grad()
     def activations(self, rows: np.ndarray) -> Iterator[Activations]:
         """The activations of these `rows` of `self.data`, in chunks."""
-        for batch in self.data.rows.batches(rows):
-            yield self.encoder.activations(batch.views, batch.present)
+        return (self._read(batch)[0] for batch in self.data.rows.batches(rows))
+
+    @torch.no_grad()
+    def _read(self, batch: Batch) -> tuple[Activations, Tensor | None]:
+        """What `Encoder.read` gives, for a `batch`."""
+        observed = None if self.encoder.density is None else batch.joined()[1]
+        return self.encoder.activations(batch.views, batch.present, observed), observed
 
     def codes(self, rows: np.ndarray) -> Tensor:
         """The codes of these `rows` of `self.data`, on the CPU."""
@@ -210,7 +221,8 @@ class EncoderModule(LightningModule, ABC):
     @torch.no_grad()
     def probabilities(self, rows: np.ndarray) -> Tensor:
         """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
-        return torch.cat([self.encoder.probabilities(a).cpu() for a in self.activations(rows)])
+        chunks = map(self._read, self.data.rows.batches(rows))
+        return torch.cat([self.encoder.probabilities(*chunk).cpu() for chunk in chunks])
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
@@ -220,7 +232,8 @@ class EncoderModule(LightningModule, ABC):
         self.check_data()
         if not built:
             self.encoder = self.build_encoder()
-        self.encoder.decoder = self.encoder.readout = self.result = self._last_finalized = None
+        self.encoder.decoder = self.encoder.readout = self.encoder.density = None
+        self.result = self._last_finalized = None
 
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
         """Prepare the `data` as the fit that wrote `checkpoint` did, or refuse if it differs."""
@@ -244,7 +257,12 @@ class EncoderModule(LightningModule, ABC):
         if validation is None and self._trainer and trainers.monitors_validation(self.trainer):
             validation = True
         return DataRequirements(
-            self.visible_units, self.supervised, self.block_plan(), self.seed, validation
+            self.visible_units,
+            self.supervised,
+            self.block_plan(),
+            self.seed,
+            validation,
+            self.numeric_label,
         )
 
     # After training.
@@ -255,7 +273,7 @@ class EncoderModule(LightningModule, ABC):
         return self.data.sample_rows(min(_MAX_READOUT_ROWS, affordable))
 
     def finalize(self, data: RBMDataModule | None = None) -> FitResult:
-        """Fit the decoder and the read-out on a copy of the encoder, and score it.
+        """Fit the density, the decoder and the read-out of a copy of the encoder, and score it.
 
         The model itself does not change. A fit calls this at its end, and keeps `self.result`.
 
@@ -284,16 +302,19 @@ class EncoderModule(LightningModule, ABC):
             twin = copy.copy(self)
             twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
             twin.encoder.stacks.load_state_dict(weights)
+            twin.encoder.decoder = twin.encoder.readout = twin.encoder.density = None
             with torch.inference_mode(False), torch.no_grad():
+                twin.fit_density()
                 twin._fit_decoder_and_readout()
                 self._last_finalized = twin.summarize()
         return self._last_finalized
 
     def _fit_decoder_and_readout(self) -> None:
         encoder, data = self.encoder, self.data
-        encoder.decoder = encoder.readout = None
         sample = data.bounded_sample(_MAX_DECODER_ROWS)
-        encoder.decoder = Decoder.fit(lambda: self.activations(sample), seed=self.seed)
+        encoder.decoder = Decoder.fit(
+            lambda: self.activations(sample), seed=self.seed, with_mixture=encoder.density is None
+        )
         rows = self.readout_rows()
         labels = data.rows.labels[rows].to(self.device) if self.supervised else None
         activations = self._readout_inputs(rows)
@@ -313,8 +334,8 @@ class EncoderModule(LightningModule, ABC):
     def _adopt(self, result: FitResult) -> None:
         self.result = result
         self.encoder.float()  # Whatever precision it trained in.
-        self.encoder.decoder = copy.deepcopy(result.encoder.decoder)
-        self.encoder.readout = copy.deepcopy(result.encoder.readout)
+        for part in checkpoints.AFTER_TRAINING:
+            setattr(self.encoder, part, copy.deepcopy(getattr(result.encoder, part)))
 
     # Lightning's hooks.
 
@@ -367,8 +388,7 @@ class EncoderModule(LightningModule, ABC):
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
         """What `Encoder.encode` gives for a `batch`, without ids. `batch_idx` is not used."""
         self._require_readout()
-        batch = self.as_batch(batch)
-        return self.encoder.to_frame(self.encoder.activations(batch.views, batch.present))
+        return self.encoder.to_frame(*self._read(self.as_batch(batch)))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add to the `checkpoint` what rebuilds the encoder. A fit's last one gets its read-out."""
@@ -392,6 +412,7 @@ class EncoderModule(LightningModule, ABC):
             "scores": result.scores if result else {},
             "collapse": result and result.collapse,
             "arithmetic": checkpoints.arithmetic(self.trainer),
+            "density_epochs": self.density_epochs,
             "training": {"count_curve": result.count_scores if result else {}},
         }
 
@@ -399,8 +420,9 @@ class EncoderModule(LightningModule, ABC):
         """Rebuild the encoder from a `checkpoint`, or prepare to resume its fit."""
         stored, state = checkpoints.own_part(checkpoint), checkpoint["state_dict"]
         encoder = Encoder.restore(stored["encoder"], with_prefix(state, "encoder."))
-        result = None
-        if encoder.decoder is not None or encoder.readout is not None:
+        # A fit that began before there were densities ends as it would have then.
+        result, self.density_epochs = None, stored.get("density_epochs", 0)
+        if checkpoints.is_finalized(stored):
             counts = stored["training"].get("count_curve", {})
             result = FitResult(encoder, stored["scores"], None, stored["collapse"], counts)
         if self._trainer is not None and self.trainer.state.fn == "fit":
@@ -422,11 +444,11 @@ class EncoderModule(LightningModule, ABC):
         checkpoints.warn_of_other_arithmetic(stored, self.trainer)
         checkpoints.close_finished_epoch(checkpoint)
         self._first_epoch = stored.get("first_epoch", 0)
-        # Training goes on without the decoder and the read-out.
+        fitted_later = tuple(f"encoder.{part}." for part in checkpoints.AFTER_TRAINING)
         checkpoint["state_dict"] = {
             name: tensor
             for name, tensor in checkpoint["state_dict"].items()
-            if not name.startswith(("encoder.decoder.", "encoder.readout."))
+            if not name.startswith(fitted_later)
         }
 
     def _datamodule(self) -> RBMDataModule:
@@ -440,6 +462,11 @@ class EncoderModule(LightningModule, ABC):
             f"{type(self).__name__} draws its batches from a neighbour graph, which a plain "
             "DataLoader cannot. Give the Trainer RBMDataModule(dataset), or use `blocks='none'`.",
         )
+        require(
+            not (fitting and isinstance(self.block_plan(), Folds)),
+            f"{type(self).__name__} holds out other rows for each member, which a plain "
+            "DataLoader cannot. Give the Trainer RBMDataModule(dataset).",
+        )
         # Lightning offers the loader in public only after `setup`.
         source = getattr(trainer, f"{trainer.state.fn.value}_loop")._data_source
         limit = _MAX_LOADER_VALUES if fitting else np.inf
@@ -450,7 +477,7 @@ class EncoderModule(LightningModule, ABC):
         if self.untrained:
             raise InputError(self.untrained)
         self.samplers, readout = {}, self.encoder.readout
-        target = None
+        target: Classes | Numbers | None = Numbers() if self.numeric_label else None
         if self.supervised and readout is not None:
             target = Classes(readout.classes)
         self._data = data.prepare_to_score(

@@ -19,7 +19,7 @@ from lightning_rbm.encoder.network import Network
 from lightning_rbm.schema.targets import has_label
 
 LEARNING_RATE = 0.03
-DENSITY_WEIGHT = 0.1
+DENSITY_WEIGHT = 0.03
 
 _PATIENCE = 5
 _HELD_OUT_ROWS = 2000
@@ -116,7 +116,9 @@ class Likelihood:
         if (label := density.label) is not None:
             known = has_label(batch.labels)
             likelihood = label.log_likelihood(posterior, batch.labels.where(known, 0))
-            by_member = label.penalty() / self._n_judged - _mean(likelihood, trains * known[:, None])
+            by_member = label.penalty() / self._n_judged - _mean(
+                likelihood, trains * known[:, None]
+            )
             terms["label_loss"] = by_member.mean()
 
         core = density.infer_core(values, observed)
@@ -147,7 +149,10 @@ class Likelihood:
         # In a tiny table a member may hold nothing out, and then its last weights are its best.
         improved = (scores > progress.best_scores.cpu()) | (count == 0)
         return Progress(
-            {n: now[n].where(improved[:, None], best.cpu()) for n, best in progress.weights.items()},
+            {
+                n: now[n].where(improved[:, None], best.cpu())
+                for n, best in progress.weights.items()
+            },
             scores.where(improved, progress.best_scores.cpu()),
             mean,
             0 if improved.any() else progress.stale_epochs + 1,

@@ -14,7 +14,8 @@ from torch import Generator, Tensor, nn
 from torch.optim import Optimizer, lr_scheduler
 
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.samplers import BLOCK_ROWS, Neighbourhoods, Partitions
+from lightning_rbm.data.samplers import BLOCK_ROWS, BlockPlan, Neighbourhoods
+from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width, check_unit_name
 from lightning_rbm.errors import number, require, require_choice, whole_number
@@ -23,7 +24,9 @@ from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
 from lightning_rbm.nn.losses import CODE_SCALE, block_loss
 from lightning_rbm.nn.rbm import RBM, Sampling
 from lightning_rbm.training import checkpoints, optimization
+from lightning_rbm.training.calibration import install
 from lightning_rbm.training.lifecycle import EncoderModule
+from lightning_rbm.training.likelihood import DENSITY_WEIGHT, Likelihood, new_density
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
 from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate
@@ -72,11 +75,18 @@ class RBMModule(EncoderModule):
             together and pushes other neighbourhoods away.
         push: The strength of the block loss's repulsion; 0 leaves only its attraction.
         view_block_weight: The weight of the block loss on the separate codes of several views.
+        density_epochs: The most epochs for the density, which trains after the stacks and then
+            fills, samples and scores rows; 0 for none. With None, a model that has neighbourhood
+            blocks takes a number in proportion to epochs, and any other has no density.
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
     """
 
     blocks: str = "none"
     layerwise = False
+    density_shape = Shape(hidden=6, members=2, components=10)
+    density_weight = DENSITY_WEIGHT
+    # The density's epochs for each of the stacks', unless `density_epochs` is given.
+    density_pace = 0.4
 
     def __init__(
         self,
@@ -104,6 +114,7 @@ class RBMModule(EncoderModule):
         block_weight: float = 10.0,
         push: float = 1.0,
         view_block_weight: float = 2.0,
+        density_epochs: int | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
@@ -148,6 +159,8 @@ class RBMModule(EncoderModule):
         self.block_weight = number("block_weight", block_weight)
         self.push = number("push", push)
         self.view_block_weight = number("view_block_weight", view_block_weight)
+        if density_epochs is not None:
+            self.density_epochs = whole_number("density_epochs", density_epochs, least=0)
         self.contrastive_divergence = ContrastiveDivergence(
             whole_number("cd_steps", cd_steps), persistent, sampling
         )
@@ -287,7 +300,7 @@ class RBMModule(EncoderModule):
         depth = min(self.fit_epoch // self.epochs, len(self.hidden_sizes) - 1)
         return range(depth, depth + 1)
 
-    def block_plan(self) -> Neighbourhoods | Partitions | None:
+    def block_plan(self) -> BlockPlan:
         """The kind of blocks that the batches must have."""
         return self.neighbourhoods if self.blocks == "neighbours" else None
 
@@ -297,6 +310,20 @@ class RBMModule(EncoderModule):
         for depth in range(len(self.hidden_sizes)):
             self._initialise(encoder, depth)
         return encoder
+
+    def fit_density(self) -> None:
+        """Train a density on the visible values, and give it to the encoder."""
+        epochs = self.density_epochs
+        if epochs is None:
+            epochs = math.ceil(self.density_pace * self.epochs) * (self.blocks == "neighbours")
+        if epochs:
+            density = new_density(self.encoder, self.data, self.density_shape, self.seed)
+            likelihood = self.likelihood(density.to(self.device))
+            install(likelihood.train(epochs), likelihood, self.encoder)
+
+    def likelihood(self, density: Density) -> Likelihood:
+        """The loss of a `density` on `self.data`."""
+        return Likelihood(density, self.data, self.requirements, self.density_weight)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Build the `optimizer` and `schedule`. Whatever an override returns is used instead."""

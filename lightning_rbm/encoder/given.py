@@ -1,0 +1,50 @@
+"""The cells that a user fixes in every synthetic row."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_rbm.encoder.network import Network
+from lightning_rbm.errors import DataWarning, InputError, listing, require, require_choice, warn
+from lightning_rbm.io.table import as_table
+from lightning_rbm.schema.scaler import input_tensor
+
+
+class Given(NamedTuple):
+    """One row of unscaled `features`, and a mask of those that are `fixed`."""
+
+    features: Tensor
+    fixed: Tensor
+
+
+def read_given(network: Network, cells: Mapping[str, Any]) -> Given:
+    """Encode the `cells`, by column name, as the `network` reads a row. A misfit is an error."""
+    schema = network.schema
+    require(isinstance(cells, Mapping), "`given` must map columns to values, as in {age: 40}.")
+    empty, row = as_table(pd.DataFrame(columns=schema.columns)), {}
+    for name, value in cells.items():
+        require_choice("A column in `given`", name := empty.find(str(name)) or name, schema.columns)
+        require(pd.api.types.is_scalar(value), f"`given` needs one value for {name!r}.")
+        row[name] = value
+    table = as_table(pd.DataFrame([dict.fromkeys(schema.columns) | row]))
+    try:
+        with warnings.catch_warnings(action="error", category=DataWarning):
+            features = torch.cat([input_tensor(view) for view in schema.encode(table).values()], 1)
+    except DataWarning as warning:
+        raise InputError(f"`given` cannot be met. {warning}") from None
+
+    owners = pd.Index(schema.feature_columns)
+    fixed = torch.from_numpy(owners.isin(list(row)))[None]
+    units = network.unit_features[~network.observed(features)[0].cpu()]
+    lacking = owners[units[fixed[0, units]].numpy()].unique()
+    require(lacking.empty, f"`given` has no value for {listing(lacking)}.")
+
+    positions, (low, high) = network.number_positions[1], network.require_density().marginals.range
+    outside = (features[0, positions] < low.cpu()) | (features[0, positions] > high.cpu())
+    if not (unusual := owners[positions[outside].numpy()].unique()).empty:
+        warn(f"`given` is outside the usual range of {listing(unusual)}, so the rest is a guess.")
+    return Given(features, fixed)

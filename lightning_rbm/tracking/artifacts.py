@@ -1,0 +1,114 @@
+"""The files that a run gets after its fit: cluster profiles, and plots."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from lightning_rbm.data.prepared import subsample
+from lightning_rbm.encoder.density_queries import DensityQueries
+from lightning_rbm.models import MCAE, DensityRBM, ExpPCRBM, RegressionRBM
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.reporting import metrics, pictures, profiles
+from lightning_rbm.training.calibration import training_features
+from lightning_rbm.training.lifecycle import EncoderModule
+
+
+def write_artifacts(model: EncoderModule, folder: Path, with_pictures: bool) -> None:
+    """Write a fitted `model`'s cluster profiles to `folder`, and its plots if `with_pictures`."""
+    found = model.profiles() if isinstance(model, MCAE) else None
+    if found is not None:
+        (folder / "cluster_profiles.md").write_text(profiles.as_markdown(found), encoding="utf-8")
+    if not with_pictures:
+        return
+    with matplotlib.rc_context(pictures.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if found is not None:
+            pictures.cluster_profiles(found).savefig(folder / "cluster_profiles.png")
+        for name, figure in (
+            _density_figures(model) if isinstance(model, DensityRBM) else _figures(model)
+        ):
+            figure.savefig(folder / f"{name}.png")
+
+
+@torch.no_grad()
+def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
+    data, encoder = model.data, model.encoder
+    sample = data.sample_rows(pictures.MAP_ROWS)
+    activations = Activations.cat(model.activations(sample), visible=False)
+    predicted = "Predicted class" if model.supervised else "Cluster"
+
+    colourings = {predicted: _predictions(model, sample)}
+    if data.target:
+        labels = data.rows.labels.numpy()
+        colourings["Label"] = data.target.decode(labels[sample]).astype(object)
+        held_out = len(data.split.test) > 0
+        rows = subsample(data.split.test if held_out else data.split.train, 100_000, model.seed)
+        if len(rows := data.labelled(rows)):
+            title = f"{'Test' if held_out else 'Training'} rows, by label and {predicted.lower()}"
+            truth = data.target.decode(labels[rows]).astype(object)
+            yield (
+                "confusion",
+                pictures.confusion(truth, _predictions(model, rows), title, predicted),
+            )
+    yield "code_map", pictures.code_map(activations.codes.cpu().numpy(), colourings, model.seed)
+
+    if isinstance(model, ExpPCRBM):
+        yield "calibration", _calibration(model)
+    if isinstance(model, MCAE) and model.count_curve:
+        yield "cluster_count", pictures.count_curve(model.count_curve, len(encoder.classes))
+    if len(encoder.views) > 1:
+        codes, present = activations.view_codes.cpu().numpy(), activations.present.cpu().numpy()
+        yield "view_agreement", pictures.view_agreement(codes, present, list(encoder.views))
+
+    layers = {}
+    for view, values in zip(encoder.schema.views, activations.layers, strict=True):
+        weight = encoder.views[view.name].layers[0].weight.detach().cpu().numpy()
+        units = range(1, weight.shape[1] + 1)
+        layers[view.name] = pd.DataFrame(weight, view.unit_names, units), values[1].cpu().numpy()
+    yield "weights", pictures.unit_weights(layers)
+
+
+@torch.no_grad()
+def _density_figures(model: DensityRBM) -> Iterator[tuple[str, Figure]]:
+    data, schema = model.data, model.encoder.schema
+    real, generator = training_features(data), torch.Generator(model.device).manual_seed(model.seed)
+    drawn = DensityQueries(model.encoder).sample(len(real), generator)
+    yield "samples", pictures.marginals(schema.decode(real.numpy()), schema.decode(drawn.numpy()))
+    if isinstance(model, RegressionRBM):
+        name, rows = (
+            ("test", data.split.test) if len(data.split.test) else ("training", data.split.train)
+        )
+        rows = subsample(data.labelled(rows), pictures.MAP_ROWS, model.seed)
+        labels, estimates = data.rows.labels[rows].numpy(), model.estimates(rows).numpy()
+        yield "predictions", pictures.predictions(labels, estimates, f"{len(rows):,} {name} rows")
+
+
+def _predictions(model: EncoderModule, rows: np.ndarray) -> np.ndarray:
+    assert model.encoder.readout is not None
+    return model.encoder.readout.predict(model.probabilities(rows).numpy())
+
+
+def _calibration(model: ExpPCRBM) -> Figure:
+    """On the test rows, or else on the best that the fit has in their place."""
+    data, readout = model.data, model.encoder.readout
+    assert readout is not None
+    rule, split = readout.decision_rule, data.split
+    if not len(split.test) and readout.held_out is not None:
+        name, labels = "cross-validated", readout.held_out[1]
+        probabilities = rule.reweigh(readout.held_out[0])
+    else:
+        parts = {"test": split.test, "validation": split.val, "training": split.train}
+        name = next(name for name, rows in parts.items() if len(rows))
+        rows = subsample(data.labelled(parts[name]), 100_000, model.seed)
+        probabilities, labels = model.probabilities(rows), data.rows.labels[rows]
+    bins = metrics.calibration_bins(
+        probabilities.numpy(force=True), labels.numpy(force=True), rule.positive
+    )
+    panel = f"Probability of {pictures.calibration_subject(model.encoder.positive_class)}"
+    return pictures.calibration(f"Calibration on {len(labels):,} {name} rows", {panel: {"": bins}})

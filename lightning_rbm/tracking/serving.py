@@ -1,0 +1,44 @@
+"""What a served model answers, by the parameters of the request."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from lightning_rbm.density.intervals import COVERAGE
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import require, require_choice
+from lightning_rbm.io.table import Rows
+
+MAX_REQUEST_CELLS = 200_000_000
+METHODS = ("encode", "outliers", "impute", "sample")
+# Each parameter's default. `n` is the number of samples, or of draws; a `seed` of -1 is none.
+PARAMS: dict[str, Any] = {"method": "encode", "coverage": COVERAGE, "n": 0, "seed": -1}
+
+
+def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:
+    """Return what the `encoder` gives for the `rows`, with these `params` in place of `PARAMS`."""
+    method, coverage, n, seed = ({**PARAMS, **params}[name] for name in PARAMS)
+    require_choice("`method`", method, METHODS)
+    seed = None if seed < 0 else int(seed)
+    size = len(encoder.schema.columns) if method == "sample" else getattr(rows, "size", 0)
+    require(
+        size * max(1, n) <= MAX_REQUEST_CELLS,
+        f"A request or its answer may have {MAX_REQUEST_CELLS:,} cells. Send the rows in chunks.",
+    )
+    if method == "sample":
+        frame = pd.DataFrame([rows] if isinstance(rows, Mapping) else rows)
+        require(len(frame) <= 1, "Samples take one row of given cells, or none.")
+        given = {str(name): cells.iloc[0] for name, cells in frame.items() if cells.notna().any()}
+        return encoder.sample(n or 1, seed, given=given or None)
+    if method == "impute":
+        return numbered(encoder.impute_draws(rows, n, seed)) if n else encoder.impute(rows)
+    return encoder.encode(rows, outliers=method == "outliers", coverage=coverage)
+
+
+def numbered(draws: list[pd.DataFrame]) -> pd.DataFrame:
+    """Put several `draws` of a table below each other, with their numbers in a column `draw`."""
+    require(
+        "draw" not in draws[0], "The draws are numbered in a column 'draw'. Rename the table's."
+    )
+    return pd.concat([frame.assign(draw=number) for number, frame in enumerate(draws, 1)])
