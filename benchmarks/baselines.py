@@ -1,9 +1,12 @@
-"""Clusterers that `lightning compare` does not have built in."""
+"""Baselines that neither scikit-learn nor `lightning compare` has built in."""
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy.stats import norm
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 from lightning_rbm import Activations
 from lightning_rbm.readouts.clusters import Clusters
@@ -37,3 +40,26 @@ class GraphReadout(_Clusterer):
             Activations.from_codes(codes), self.n_clusters, inputs=rows, seed=self.random_state
         )
         return readout.assign(codes).numpy()
+
+
+def chained_forest(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Fill each column of `rows` from the others with a forest, in three rounds (MissForest)."""
+    numbers = rows.select_dtypes("number").columns
+    filled = rows.fillna(rows[numbers].mean()).fillna(rows.mode().iloc[0])
+    for name in [*rows.columns[rows.isna().any()]] * 3:
+        forest = ExtraTreesRegressor if name in numbers else ExtraTreesClassifier
+        others, gaps = pd.get_dummies(filled.drop(columns=name)), rows[name].isna()
+        model = forest(50, min_samples_leaf=2, random_state=seed)
+        filled.loc[gaps, name] = model.fit(others[~gaps], rows[name][~gaps]).predict(others[gaps])
+    return filled
+
+
+def copula_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Draw as many rows as `rows` has from a Gaussian copula of its columns' ranks."""
+    rng = np.random.default_rng(seed)
+    order = rows.apply(lambda column: pd.factorize(column, sort=True)[0])
+    scores = norm.ppf(order.rank() / (len(rows) + 1))
+    draws = rng.multivariate_normal(np.zeros(rows.shape[1]), np.corrcoef(scores.T), len(rows))
+    ranks = (norm.cdf(draws) * len(rows)).astype(int).clip(max=len(rows) - 1)
+    columns = zip(rows.items(), ranks.T, strict=True)
+    return pd.DataFrame({name: np.sort(column)[rank] for (name, column), rank in columns})
