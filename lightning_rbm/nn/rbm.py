@@ -42,7 +42,9 @@ class RBM(nn.Module):
         mean = total[None] / count
         # Counts and unscaled values can be far larger than 1.
         spread = max(1.0, (squares / count / self.visible.size) ** 0.5)
-        self.weight.normal_(std=self.visible.size**-0.5 / spread, generator=generator)
+        # Were only the inputs counted, many hidden units on a few columns would add up to a
+        # density that rises away from the data, and a short fit would score outliers highest.
+        self.weight.normal_(std=max(self.weight.shape) ** -0.5 / spread, generator=generator)
         self.hidden_bias.copy_(-(mean @ self.weight)[0])
         from_hidden = self(mean) @ self.weight.T
         self.visible_bias.copy_((self.visible.input_for(mean) - from_hidden)[0])
