@@ -106,7 +106,7 @@ def _outlier_auc(rows: pd.DataFrame, labels: pd.Series, score: Any, seed: int) -
 
 
 def _isolation_forest(rows: pd.DataFrame, seed: int) -> np.ndarray:
-    return IsolationForest(300, random_state=seed).fit(rows).score_samples(rows)
+    return IsolationForest(n_estimators=300, random_state=seed).fit(rows).score_samples(rows)
 
 
 def outliers(options: Options) -> pd.DataFrame:

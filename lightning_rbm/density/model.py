@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from lightning_rbm.density.categories import CategoryChoice
 from lightning_rbm.density.intervals import Intervals
 from lightning_rbm.density.marginals import Marginals
 from lightning_rbm.nn.label import ClassUnit, LabelUnit, NumberUnit
@@ -74,7 +75,8 @@ class Density(nn.Module):
             learns a group of outliers, and unskewing hides a long tail; this does neither.
         label: A supervised model's label unit.
         label_share: In a classifier, the label unit's weight beside the heads.
-        marginals: Turns draws into values that a column can hold.
+        marginals: Turns draws into numbers that a column can hold.
+        choice: Turns them into categories.
         intervals: With a numeric label, its prediction intervals.
         usual_scores: The quantiles of the training rows' outlier scores, in equal steps.
     """
@@ -95,7 +97,7 @@ class Density(nn.Module):
             unit = ClassUnit if shape.label == "class" else NumberUnit
             self.label = unit(shape.label_size, hidden, shape.members, shape.components)
         self.register_buffer("label_share", torch.ones(()))
-        self.marginals = Marginals(n_numbers)
+        self.marginals, self.choice = Marginals(n_numbers), CategoryChoice(width)
         self.intervals = Intervals() if shape.label == "number" else None
         self.register_buffer("limits", torch.zeros(2, width))
         self.register_buffer("usual_scores", torch.zeros(_SCORE_QUANTILES))

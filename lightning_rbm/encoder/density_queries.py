@@ -99,7 +99,8 @@ class DensityQueries(Generative):
         network, density = self._network, self._density
         values, observed = network.joined(inputs)[0], observed.to(network.device)
         draws = density.in_chunks(partial(density.draw, generator=generator), values, observed)
-        features, (units, columns) = self._unscale(draws, inputs), network.number_positions
+        features = self._unscale(density.choice(draws, generator), inputs)
+        units, columns = network.number_positions
         features[:, columns] = density.marginals(draws[:, units]).cpu()
         return features
 

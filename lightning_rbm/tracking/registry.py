@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -147,7 +148,9 @@ def _log(encoder: Encoder, store: Store, run_id: str) -> ModelInfo:
         run.info.experiment_id, "encoder", run_id, params=run.data.params
     )
     params = [ParamSpec(name, _PARAM_TYPES[type(value)], value) for name, value in PARAMS.items()]
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # An example would put a user's row into every copy of the model.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         encoder.save(Path(scratch, "encoder"))
         return Model.log(
             None,

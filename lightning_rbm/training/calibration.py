@@ -1,6 +1,7 @@
 """What a trained density learns from its rows last: legal values, usual scores and intervals."""
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -34,12 +35,13 @@ def install(density: Density, likelihood: Likelihood, network: Network) -> None:
     # Each row is drawn again, with its own gaps. Were the gaps filled, a column whose large values
     # tend to be missing would be matched to its small ones.
     rows = torch.arange(max(len(values), sample_size(data)), device=values.device) % len(values)
-    draws = density.in_chunks(
-        partial(density.draw, generator=generator), values[rows], observed[rows]
-    )
+    draw = partial(density.in_chunks, partial(density.draw, generator=generator), values[rows])
     units, columns = network.number_positions
-    draws = draws.where(observed[rows], torch.nan)
+    draws = draw(observed[rows]).where(observed[rows], torch.nan)
     density.marginals.fit(draws[:, units], features[:, columns].to(draws))
+    if groups := list(_category_units(network)):
+        draws = draw(torch.zeros_like(observed[rows]))
+        density.choice.fit(draws, values.where(observed, torch.nan), groups)
     if density.intervals is not None:
         _fit_intervals(density, likelihood, network, generator)
 
@@ -60,6 +62,14 @@ def held_out_outputs(density: Density, likelihood: Likelihood, rows: np.ndarray)
         outputs = density.predict(*batch.joined())
         parts.append((outputs * holds[:, :, None]).sum(1) / holds.sum(1, keepdim=True))
     return torch.cat(parts)
+
+
+def _category_units(network: Network) -> Iterator[slice]:
+    start = 0
+    for view in network.schema.views:
+        start += len(view.numbers)
+        for column in view.categories:
+            yield slice(start, start := start + len(column.categories))
 
 
 def _fit_intervals(
