@@ -27,7 +27,7 @@ STEPS = {
     "+ one tuned head on the joint code": _PAPER_MODEL | {"heads": "code"},
     "+ block loss in place of consistency": {"heads": "code"},
     "+ mixture of heads (classify)": {},
-    "classify with untrained RBMs": {"learning_rate": 0.0, "epochs": 1},
+    "classify with untrained RBMs": {"learning_rate": 0.0, "epochs": 1, "density_epochs": 0},
 }
 
 

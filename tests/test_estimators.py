@@ -16,7 +16,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lightning_rbm import MCAE, MCAEClusterer, PCRBMClassifier, RBMModule, RBMTransformer, load
+from lightning_rbm import (
+    MCAE,
+    MCAEClusterer,
+    PCRBMClassifier,
+    PCRBMRegressor,
+    RBMImputer,
+    RBMModule,
+    RBMOutlierDetector,
+    RBMTransformer,
+    load,
+)
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
 
@@ -27,6 +37,9 @@ SHORT = {"hidden_sizes": [8], "max_epochs": 1}
         MCAEClusterer(3, **SHORT, model_options={"steps_per_epoch": 10}),
         PCRBMClassifier(**SHORT, model_options={"steps_per_epoch": 2, "head_steps": 2}),
         RBMTransformer(4, max_epochs=1),
+        RBMImputer(max_epochs=1, model_options={"steps_per_epoch": 2}),
+        RBMOutlierDetector(max_epochs=1, model_options={"steps_per_epoch": 2}),
+        PCRBMRegressor(max_epochs=1, model_options={"members": 2, "components": 2}),
     ],
     expected_failed_checks=lambda _: {
         f"check_sample_weight_equivalence_on_{kind}_data": "Repeating a row changes the random "

@@ -17,10 +17,11 @@ def encoder(request, fit, shop_file, shop_views):
     written = read_config(request.param)["model"]
     model_class = pkgutil.resolve_name(written["class_path"])
     arguments = written["init_args"] | {"seed": 0}
-    if "input" in arguments["hidden_sizes"]:
+    if "input" in arguments.get("hidden_sizes", ()):
         return fit(model_class(**arguments), shop_file, label="label", ignore="country").encoder
     arguments["epochs"] = min(arguments["epochs"], 8)
-    return fit(model_class(**arguments), shop_file, label="label", views=shop_views).encoder
+    label = np.arange(150) % 3 if model_class.numeric_label else "label"
+    return fit(model_class(**arguments), shop_file, label=label, views=shop_views).encoder
 
 
 def error(guess, truth):

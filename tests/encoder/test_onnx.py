@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from lightning_rbm import MCAE, PCRBM, ExpPCRBM
+from lightning_rbm import MCAE, PCRBM, DensityRBM, ExpPCRBM, RegressionRBM
 
 
 def run(path, rows):
@@ -47,3 +47,18 @@ def test_onnxruntime_alone_gives_the_encoders_answers(
         np.testing.assert_allclose(probabilities, encoder.predict_proba(rows), atol=1e-4)
         assert list(prediction) == list(encoder.predict(rows))
     assert np.isnan(run("model.onnx", shop[:1].assign(age=None, member=None, region=None))[1]).all()
+
+
+@pytest.mark.parametrize("model", [DensityRBM, RegressionRBM])
+def test_a_density_gives_its_codes_and_intervals(model, fit, lightning, shop, shop_views):
+    views = shop_views | {"money": "visits"}
+    encoder = fit(model(epochs=1), shop, label="spend", views=views).encoder
+    encoder.save("saved")
+    lightning("export", "saved", "--output", "model.onnx")
+
+    shop.loc[0, "visits"], shop.loc[1, ["age", "region"]] = None, None
+    for rows in (shop, shop[:1], shop[2:4]):
+        codes, *estimates = run("model.onnx", rows)
+        expected = encoder.encode(rows).filter(["prediction", "lower", "upper"])
+        np.testing.assert_allclose(codes, encoder.transform(rows), atol=1e-4)
+        np.testing.assert_allclose(np.reshape(estimates, (-1, len(rows))).T, expected, rtol=1e-5)

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from scipy import sparse
 
 import lightning_rbm
-from lightning_rbm import MCAE, PCRBM, ExpPCRBM, McrGRBM, RBMDataModule
+from lightning_rbm import MCAE, PCRBM, DensityRBM, ExpPCRBM, McrGRBM, RBMDataModule, RegressionRBM
 from lightning_rbm.io import matrices
 from lightning_rbm.neighbors import graph, search
 
@@ -112,6 +112,19 @@ def test_every_precision_trains(on_gpu, name, precision, movement):
 
 
 @needs_a_gpu
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("model_class", [DensityRBM, RegressionRBM])
+def test_a_density_learns_what_it_does_on_the_cpu(trainer, shop, model_class, precision):
+    def score(**options):
+        model = model_class(epochs=4, seed=0)
+        trainer(**options).fit(model, RBMDataModule(shop, "spend"))
+        return model.scores.get("r2", model.scores.get("log_likelihood"))
+
+    on_gpu = score(accelerator="gpu", devices=1, precision=precision)
+    assert on_gpu == pytest.approx(score(), rel=0.05)
+
+
+@needs_a_gpu
 def test_a_fit_resumes_on_either_device(on_gpu, trainer, shop, tmp_path):
     saving = ModelCheckpoint(tmp_path, filename="half")
     with pytest.warns(UserWarning, match="1 of 2 layers"):
@@ -154,7 +167,7 @@ def test_sparse_rows_go_over_batch_by_batch(trainer, monkeypatch):
 
 
 @needs_a_gpu
-@pytest.mark.parametrize("recipe", ["cluster", "classify"])
+@pytest.mark.parametrize("recipe", ["cluster", "classify", "density"])
 def test_a_version_trained_on_a_gpu_is_served_without_one(lightning, shop, shop_file, recipe):
     options = ["--data.label=label", "--model.epochs=2", "--registry.name=m"]
     lightning("fit", "-c", recipe, "--data.path", shop_file, *options, "--trainer.accelerator=gpu")

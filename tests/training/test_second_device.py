@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-RECIPES = ["cluster", "classify", "mcae-paper", "pcrbm-paper"]
+RECIPES = ["cluster", "classify", "mcae-paper", "pcrbm-paper", "density", "regress"]
 ON_THE_DEVICE = """
 import sys
 import pandas as pd, pytest, torch
@@ -25,7 +25,8 @@ with Available():
         torch.ones(2, device=AWAY) + torch.ones(2)
     for recipe in sys.argv[1:]:
         main([
-            "fit", "-c", recipe, "--data.path=rows.csv", "--data.label=label",
+            "fit", "-c", recipe, "--data.path=rows.csv",
+            "--data.label=" + ("price" if recipe == "regress" else "label"),
             *([] if recipe == "mcae-paper" else [views]),
             "--model.epochs=1", "--model.steps_per_epoch=5", f"--registry.name={recipe}",
             *(["--model.head_steps=2"] if recipe in ("classify", "pcrbm-paper") else []),
@@ -37,6 +38,10 @@ with Available():
         encoder.encode(rows).to_csv(f"{recipe}.csv", index=False)
         for method in ("transform", "reconstruct", "impute", "score_samples"):
             assert not pd.DataFrame(getattr(encoder, method)(rows)).isna().any(axis=None)
+        if encoder.density is not None:
+            assert encoder.outliers(rows)["outlier_columns"].notna().all()
+            assert not encoder.impute_draws(rows, 1)[0].isna().any(axis=None)
+            assert encoder.nearness(encoder.sample(3, given={"age": 40}), rows)["row_distance"] > 0
         assert encoder(encoder.cells(encoder.sample(3))).device == AWAY
 """
 
@@ -46,6 +51,7 @@ with Available():
     reason="This version of torch cannot define the stand-in device in Python.",
 )
 def test_a_version_trained_on_another_device_is_served_without_it(store, shop):
+    shop["price"] = 2 * shop["spend"]
     shop.loc[:5, ["spend", "visits"]] = None
     shop.to_csv("rows.csv", index=False)
     here = Path(__file__).parent

@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+
+from lightning_rbm import DataWarning, MCAEClusterer, PCRBMClassifier, RBMImputer
+
+
+@pytest.mark.parametrize("column", ["amount", "rate"])
+def test_training_learns_a_long_tail_and_a_curve(encoder, untrained, new_loans, column):
+    def score(model):
+        return r2_score(new_loans[column], model.impute(new_loans.assign(**{column: None}))[column])
+
+    assert score(encoder) > 0.85
+    assert score(untrained) < 0.7
+
+
+def test_a_category_is_the_likeliest_one(encoder, new_loans):
+    assert (encoder.impute(new_loans.assign(job=None))["job"] == new_loans["job"]).mean() > 0.9
+
+
+def test_draws_keep_known_cells_and_cover_the_truth(encoder, new_loans):
+    given = new_loans.assign(amount=None)
+    draws = encoder.impute_draws(given, 40, seed=0)
+    pd.testing.assert_frame_equal(
+        draws[0].drop(columns="amount"), given.drop(columns="amount"), check_dtype=False
+    )
+    low, high = np.quantile([draw["amount"] for draw in draws], [0.05, 0.95], axis=0)
+    assert 0.78 < new_loans["amount"].between(low, high).mean() < 0.97
+    assert np.median(high / low) < 2  # The column's own quantiles differ tenfold.
+    assert draws[0].equals(encoder.impute_draws(given, 1, seed=0)[0])
+
+
+def test_gaps_are_not_trained_on_as_if_they_held_the_mean(loans):
+    gappy = loans[["age", "income", "rate"]].assign(rate=loans["rate"].where(loans.index % 5 == 0))
+    samples = RBMImputer(random_state=0).fit(gappy).encoder_.sample(2000, seed=0)
+    assert np.corrcoef((samples["age"] - 45) ** 2, samples["rate"])[0, 1] > 0.75
+
+
+def test_a_row_without_any_value_gets_typical_ones(encoder, loans):
+    filled = encoder.impute(pd.DataFrame([dict.fromkeys(loans)])).iloc[0]
+    assert filled["age"] == pytest.approx(loans["age"].mean(), abs=2)
+    assert filled["job"] == "clerk"
+
+
+@pytest.mark.parametrize(
+    "model", [MCAEClusterer(2), PCRBMClassifier()], ids=["cluster", "classify"]
+)
+def test_the_other_default_models_fill_from_a_density(model, loans, new_loans):
+    model.set_params(random_state=0, model_options={"steps_per_epoch": 2})
+    filled = model.fit(loans, loans["age"] > 40).encoder_.impute(new_loans.assign(amount=None))
+    assert r2_score(new_loans["amount"], filled["amount"]) > 0.8
+
+
+def test_the_imputer_returns_the_kind_of_table_that_it_was_given(loans):
+    numbers = loans[["age", "income", "amount"]].assign(one=1.0)[:200].set_axis(range(5, 205))
+    gappy = numbers.mask(np.arange(800).reshape(200, 4) % 7 == 0)
+    imputer = RBMImputer(max_epochs=2, random_state=0)
+    frame, array = imputer.fit_transform(gappy), imputer.fit_transform(gappy.to_numpy())
+    pd.testing.assert_frame_equal(frame.where(gappy.notna()), gappy)
+    np.testing.assert_allclose(array, frame, equal_nan=False)
+    assert (frame["one"] == 1).all()
+    assert [draw.shape for draw in imputer.draw(gappy.to_numpy(), 2)] == [(200, 4)] * 2
+    pipeline = make_pipeline(imputer, LinearRegression()).fit(gappy, numbers["amount"])
+    assert pipeline.score(gappy, numbers["amount"]) > 0.8
+
+
+def test_the_imputer_names_the_columns_that_keep_their_gaps(loans):
+    with pytest.warns(DataWarning, match="Gaps remain in 'insured'"):
+        RBMImputer(max_epochs=1).fit_transform(loans[:100])

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from lightning_rbm import InputError, RBMOutlierDetector, RBMTransformer
+
+USUAL = {"age": 45, "income": 20_000, "amount": 6000, "arrears": 0, "term": 36, "rate": 3.0}
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"age": 450}, {"age"}),
+        ({"arrears": 90_000, "income": None}, {"arrears"}),
+        # Each value is usual, but not the pair.
+        ({"income": 8000, "amount": 15_000}, {"income", "amount"}),
+    ],
+)
+def test_an_outliers_cells_are_named(encoder, changes, named):
+    usual = USUAL | {"job": "clerk", "insured": None}
+    plain, odd = encoder.outliers([usual, usual | changes]).to_dict("records")
+    assert (plain["outlier_columns"], set(odd["outlier_columns"].split(", "))) == ("", named)
+    assert plain["outlier_percentile"] < 80 < 97 < odd["outlier_percentile"]
+
+
+def test_percentiles_are_those_of_the_training_rows_with_or_without_gaps(encoder, new_loans):
+    for rows in (new_loans, new_loans.assign(rate=None, term=None)):
+        found = encoder.outliers(rows)
+        assert 0.04 < (found["outlier_percentile"] > 90).mean() < 0.16
+        np.testing.assert_allclose(found["outlier_score"], -encoder.score_samples(rows))
+
+
+def test_a_missing_cell_has_no_score(encoder, new_loans):
+    scores = encoder.cell_scores(new_loans[10:12].assign(age=[None, 30]))
+    assert (list(scores), list(scores.index)) == (list(new_loans), [10, 11])
+    assert scores["age"].isna().tolist() == [True, False]
+
+
+def test_a_tight_group_of_outliers_in_the_training_rows_is_found():
+    rng = np.random.default_rng(0)
+    rows, is_outlier = rng.normal(size=(600, 6)), np.arange(600) < 30
+    rows[is_outlier] = 3.5 + rng.normal(0, 0.2, (30, 6))
+    detector = RBMOutlierDetector(0.05, random_state=0)
+    flagged = detector.fit_predict(rows) == -1
+    assert flagged.sum() == 30
+    assert flagged[is_outlier].mean() > 0.9
+
+
+def test_a_wide_layer_on_a_short_table_scores_outliers_low():
+    """With large first weights, 100 hidden units give a density that rises away from the data."""
+    rng = np.random.default_rng(0)
+    rows = np.concatenate([rng.geometric(0.6, (220, 9)), rng.integers(3, 11, (15, 9))])
+    scores = RBMTransformer(random_state=0).fit(rows).score_samples(rows)
+    assert roc_auc_score(np.arange(235) >= 220, -scores) > 0.9
+
+
+def test_a_model_without_a_density_says_how_to_get_one(loans):
+    encoder = RBMTransformer(4, max_epochs=1).fit(loans).encoder_
+    for method in (encoder.outliers, encoder.cell_scores, encoder.impute_draws):
+        with pytest.raises(InputError, match="no density.*recipe density"):
+            method(loans)
+
+
+@pytest.mark.parametrize("contamination", [0, 0.6, "auto"])
+def test_contamination_is_a_share(contamination):
+    with pytest.raises(InputError, match="contamination"):
+        RBMOutlierDetector(contamination).fit(pd.DataFrame(np.eye(3)))

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from sklearn.metrics import r2_score
+
+import lightning_rbm
+from lightning_rbm import DataWarning, InputError, PCRBMClassifier, PCRBMRegressor
+
+VIEWS = {"person": ["age", "income", "job"], "loan": ["amount", "arrears", "term"]}
+
+
+@pytest.fixture(scope="module")
+def regressor(loans):
+    return PCRBMRegressor(VIEWS, random_state=0).fit(loans.drop(columns="rate"), loans["rate"])
+
+
+@pytest.fixture(scope="module")
+def rows(new_loans):
+    return new_loans.drop(columns="rate")
+
+
+def test_a_curve_is_learnt(regressor, rows, new_loans):
+    assert regressor.score(rows, new_loans["rate"]) > 0.96
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9])
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_intervals_cover_their_share(regressor, rows, new_loans, coverage, missing):
+    rows = rows.mask(np.random.default_rng(0).random(rows.shape) < missing).dropna(how="all")
+    inside = new_loans["rate"][rows.index].between(*regressor.predict_interval(rows, coverage).T)
+    assert inside.mean() == pytest.approx(coverage, abs=0.07)
+
+
+def test_a_row_without_a_view_gets_a_wider_interval(regressor, rows, new_loans):
+    lacking = rows.assign(**dict.fromkeys(VIEWS["loan"]))
+    whole, part = (np.diff(regressor.predict_interval(x)).mean() for x in (rows, lacking))
+    assert part > 1.5 * whole
+    assert regressor.score(lacking, new_loans["rate"]) > 0.6
+
+
+@pytest.mark.parametrize("coverage", [0, 1, 90])
+def test_coverage_is_a_share(regressor, rows, coverage):
+    with pytest.raises(InputError, match="between 0 and 1"):
+        regressor.predict_interval(rows, coverage)
+
+
+def test_unlabelled_rows_are_allowed_but_never_guessed_at(loans, new_loans):
+    columns, labels = ["income", "age"], loans["amount"].where(loans.index < 100)
+    with pytest.raises(InputError, match="unlabelled="):
+        PCRBMRegressor().fit(loans[columns], labels)
+    model = PCRBMRegressor(unlabelled=np.nan, random_state=0).fit(loans[columns], labels)
+    assert model.score(new_loans[columns], new_loans["amount"]) > 0.7
+    assert model.predict_interval(new_loans[columns], 0.99).min() >= 0
+
+
+def test_a_label_far_from_zero_keeps_its_digits_when_saved(loans, tmp_path):
+    rows, labels = loans[["age", "term"]][:300], 1e12 + loans["age"][:300]
+    PCRBMRegressor(max_epochs=3, random_state=0).fit(rows, labels).encoder_.save(tmp_path)
+    assert r2_score(labels, lightning_rbm.load(tmp_path).predict(rows)) > 0.95
+
+
+def test_sample_weights_choose_the_rows_that_count(loans):
+    rows, is_kept = loans[["age", "term"]][:400], np.arange(400) % 2 == 0
+    labels = rows["age"].where(is_kept, -rows["age"])
+    model = PCRBMRegressor(max_epochs=4, random_state=0).fit(rows, labels, is_kept * 1.0)
+    assert model.score(rows, rows["age"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [([3.0] * 20, "two different labels"), (["low", "high"] * 10, "classify")],
+)
+def test_a_label_that_is_no_measurement_is_refused(loans, labels, message):
+    with pytest.raises(InputError, match=message):
+        PCRBMRegressor().fit(loans[:20], labels)
+
+
+def test_a_classifier_of_many_numbers_names_the_recipe(loans):
+    idle = {"steps_per_epoch": 1, "head_steps": 1, "heads": "linear", "density_epochs": 0}
+    with pytest.warns(DataWarning, match="regress"):
+        PCRBMClassifier(max_epochs=1, model_options=idle).fit(loans[["rate"]], loans["age"])
+
+
+def test_only_a_regression_has_intervals_and_it_has_no_classes(encoder, regressor, loans):
+    with pytest.raises(InputError, match="recipe regress"):
+        encoder.predict_interval(loans)
+    with pytest.raises(InputError, match="number"):
+        regressor.encoder_.predict_proba(loans)
