@@ -67,20 +67,32 @@ def describe_decision(encoder: Encoder) -> str | None:
 
 
 def describe_result(
-    run: Run, uri: str, checkpoint: Path | None, data: Mapping[str, Any], imports: list[str]
+    run: Run,
+    uri: str,
+    checkpoint: Path | None,
+    data: Mapping[str, Any],
+    imports: list[str],
+    predicts: bool = True,
 ) -> str:
-    """Where the run and the model are, and a command that encodes the table given in `data`."""
+    """Where the run and the model are, and commands that apply it to the table given in `data`."""
     rows = [] if data["path"] is None else [str(data["path"])]
     if files := {v: o for v, o in (data["views"] or {}).items() if file_of(o)}:
         rows += ["--data.views", json.dumps(files)]
     rows += [f"--data.{name}={data[name]}" for name in READ_OPTIONS if data[name] is not None]
-    encode = ["lightning", "encode", uri, *rows, *imports, "--output", "codes.csv"]
+    uses = [["encode", uri, *rows, *imports, "--output", "codes.csv"]]
+    if not predicts:
+        uses = [
+            ["impute", uri, *rows, *imports, "--output", "filled.csv"],
+            ["encode", uri, *rows, *imports, "--outliers", "--output", "outliers.csv"],
+            ["sample", uri, *imports, "--output", "samples.csv"],
+        ]
+    first, *others = (shlex.join(["lightning", *use]) for use in [*uses, ["ui"]])
     lines = [
         _line("Run", f"{run.name} ({run.id}) in {without_passwords(run.store.uri)}"),
         _line("Model", uri),
         *([_line("Checkpoint", str(checkpoint))] if checkpoint else []),
-        _line("Next", shlex.join(encode)),
-        _line("", "lightning ui"),
+        _line("Next", first),
+        *(_line("", command) for command in others),
     ]
     return "\n".join(lines)
 

@@ -162,7 +162,8 @@ class TrainingCLI(LightningCLI):
             print(decision)
         saved = self._last.path if self._last.path.exists() else None
         data = self._get(self.config, "data")
-        print(summary.describe_result(run, uri, saved, vars(data), self._import_flags()))
+        predicts = self.model.encoder.has_stacks or self.model.supervised
+        print(summary.describe_result(run, uri, saved, vars(data), self._import_flags(), predicts))
 
     def validate(self, **kwargs: Any) -> None:
         """Print the validation scores. `kwargs` go to `Trainer.validate`."""

@@ -18,7 +18,9 @@ from lightning_rbm.nn.unskew import Unskew
 
 # A default model's components have about this many weights in all, however wide the table.
 _WEIGHTS = 200_000
-_CORE_HIDDEN = 8
+# A wide table's core has a hidden unit for every 8 visible ones, as far as a step can afford them.
+_CORE_HIDDEN, _MAX_CORE_HIDDEN, _MAX_CORE_WORK = 8, 64, 2**22
+_MAX_CORE_SHARE = 0.6
 # A variance's floor, as a share of its column's, and of the squared gap between nearby values.
 _FLOOR, _CORE_FLOOR = (1e-3, 0.025), (0.02, 0.1)
 # In deviations. Training and prediction take a value that lies further out as lying here.
@@ -43,6 +45,7 @@ class Shape:
         components: The RBMs in each mixture.
         label: The kind of its label unit, if it has one.
         label_size: The number of classes, or 1.
+        core_hidden: The Gaussian hidden units of the core.
     """
 
     hidden: int
@@ -50,13 +53,17 @@ class Shape:
     components: int
     label: Literal["class", "number"] | None = None
     label_size: int = 1
+    core_hidden: int = _CORE_HIDDEN
 
     def within_budget(self, width: int, n_rows: int) -> Self:
-        """With fewer members, and then fewer components, if the table is wide or short."""
+        """For a wide or short table, with fewer members and components. A wide one's core grows."""
         affordable = _WEIGHTS // (self.hidden * (width + 8 * self.label_size))
         components = max(1, min(self.components, affordable, n_rows // 10))
         members = max(1, min(self.members, affordable // components))
-        return replace(self, members=members, components=components)
+        core = min(width // 8, n_rows // 10, math.isqrt(_MAX_CORE_WORK // width), _MAX_CORE_HIDDEN)
+        return replace(
+            self, members=members, components=components, core_hidden=max(_CORE_HIDDEN, core)
+        )
 
 
 class Density(nn.Module):
@@ -91,7 +98,7 @@ class Density(nn.Module):
         self.shape, hidden = shape, min(shape.hidden, width)
         self.unskew, self.standardise = Unskew(width), Unskew(width)
         self.mixture = MixtureRBM(width, hidden, shape.members, shape.components)
-        self.core = MixtureRBM(width, min(_CORE_HIDDEN, width), 1, 1)
+        self.core = MixtureRBM(width, min(shape.core_hidden, width), 1, 1)
         self.label = None
         if shape.label is not None:
             unit = ClassUnit if shape.label == "class" else NumberUnit
@@ -139,7 +146,8 @@ class Density(nn.Module):
             return method(values, observed)
         hidden, width, members, components = self.mixture.own_weight.shape
         per_component = max(width, hidden**2, hidden * self.shape.label_size)
-        size = max(1, _CHUNK_VALUES // (members * components * per_component))
+        per_row = max(members * components * per_component, self.n_codes**2)
+        size = max(1, _CHUNK_VALUES // per_row)
         return torch.cat(list(map(method, values.split(size), observed.split(size))))
 
     def infer(self, values: Tensor, observed: Tensor) -> Posterior:
@@ -168,16 +176,18 @@ class Density(nn.Module):
     def expected(self, values: Tensor, observed: Tensor) -> Tensor:
         """Each visible unit's conditional mean, which is of use where it is not `observed`."""
         posterior = self.infer(values.double(), observed)
-        mean, variance = self.mixture.conditional(posterior)
-        mean, deviation = (
-            mean.movedim(1, 3),
-            (variance + self.mixture.variance).sqrt().movedim(1, 3),
-        )
+        mean = self.mixture.visible_mean(posterior).movedim(1, 3)
+        deviation = self.mixture.visible_variance(posterior).sqrt().movedim(1, 3)
         by_component = sum(
             weight * self.unskew.invert(mean + node * deviation).clamp(*self.limits)
             for node, weight in _QUADRATURE
         )
-        return (by_component * self.mixture.responsibilities(posterior)[..., None]).sum(2).mean(1)
+        chances = self.mixture.responsibilities(posterior)[..., None]
+        # The components have too few hidden units for all of a wide table's linear relations.
+        core_share = _MAX_CORE_SHARE * (1 - _CORE_HIDDEN / self.shape.core_hidden)
+        linear = self.core.visible_mean(self.infer_core(values.double(), observed))[:, :, 0, 0]
+        linear = self.standardise.invert(linear).clamp(*self.limits)
+        return (by_component * chances).sum(2).mean(1).lerp(linear, core_share)
 
     def draw(self, values: Tensor, observed: Tensor, generator: Generator) -> Tensor:
         """Draw every visible unit afresh with `generator`, given those that are `observed`."""

@@ -12,6 +12,7 @@ from lightning_rbm.io.matrices import chunks
 
 # Scoring a cell takes a pass over its row, so a wide row's most extreme cells alone are scored so.
 _MAX_SCORED_CELLS = 100
+_WILD_Z = 5.0
 _MAX_COMPARED_ROWS = 1000
 
 
@@ -70,6 +71,9 @@ class DensityQueries(Generative):
         alone = density.standardise(values.double()).square().where(observed, 0)
         squares = alone.new_zeros(inputs.shape)
         squares.scatter_reduce_(1, features.expand_as(alone), alone, "amax")
+        # Given a wild cell, every cell that goes with it would look wrong too.
+        is_tame = (squares < _WILD_Z**2)[:, features]
+        observed = observed & is_tame
         distance = density.in_chunks(density.distance, values, observed)
         for left_out in squares.topk(min(_MAX_SCORED_CELLS, squares.shape[1])).indices.split(1, 1):
             without = density.in_chunks(density.distance, values, observed & (features != left_out))

@@ -26,7 +26,6 @@ from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import warn_of_numeric_classes
 from lightning_rbm.training.calibration import held_out_outputs
-from lightning_rbm.training.likelihood import DENSITY_WEIGHT
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
@@ -82,7 +81,7 @@ class ExpPCRBM(RBMModule):
         heads: Heads = "mixture",
         head_shares: dict[str, float] | None = None,
         head_steps: int = 20,
-        density_weight: float = DENSITY_WEIGHT,
+        density_weight: float = 1.0,
         class_weight: ClassWeight = None,
         threshold: float | str | None = None,
         positive_class: str | bool | int | float | None = None,

@@ -12,7 +12,6 @@ from lightning_rbm.errors import InputError, number, require
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.density import DensityRBM
 from lightning_rbm.reporting.metrics import Scores, regression_scores
-from lightning_rbm.training.likelihood import DENSITY_WEIGHT
 from lightning_rbm.training.result import FitResult
 
 
@@ -32,7 +31,7 @@ class RegressionRBM(DensityRBM):
     def __init__(
         self,
         *,
-        density_weight: float = DENSITY_WEIGHT,
+        density_weight: float = 0.03,
         hidden_size: int = 4,
         components: int = 16,
         members: int = 8,

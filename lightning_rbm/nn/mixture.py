@@ -96,8 +96,8 @@ class MixtureRBM(nn.Module):
     def forward(self, values: Tensor, observed: Tensor) -> Posterior:
         """Infer the hidden units from the `values` that are `observed`, in the values' dtype."""
         values, mask = values.where(observed, 0), observed.to(values.dtype)
-        if not torch.compiler.is_exporting() and observed.is_cpu and observed.all():
-            mask = mask[:1]
+        is_complete = not torch.compiler.is_exporting() and observed.is_cpu and observed.all()
+        mask = mask[:1] if is_complete else mask
         weight, mean, variance = (
             tensor.to(values.dtype).flatten(-2)
             for tensor in (self.weight, self.mean, self.variance)
@@ -110,9 +110,12 @@ class MixtureRBM(nn.Module):
             + mask @ (mean * scaled_mean)
         )
         drive = values @ scaled_weight - mask @ (scaled_weight * mean)
+        if is_complete:
+            gram = torch.einsum("gvc,hvc->ghc", scaled_weight, weight)[:, :, None]
+        else:
+            gram = torch.einsum("nv,ghvc->ghnc", mask, scaled_weight[:, None] * weight)
         identity = torch.eye(len(weight), dtype=values.dtype, device=values.device)
-        precision = mask @ (scaled_weight[:, None] * weight) + identity[:, :, None, None]
-        hidden, covariance, log_determinant = _solve(precision, drive)
+        hidden, covariance, log_determinant = _solve(gram + identity[:, :, None, None], drive)
         parts = (
             distance - (hidden * drive).sum(0),
             log_determinant + mask @ (2 * math.pi * variance).log(),
@@ -134,15 +137,16 @@ class MixtureRBM(nn.Module):
         weights = (self.own_weight.square().sum(0) / self.variance.detach()).sum((0, 2))
         return weights + (_VARIANCE_RATE * self.own_log_variance).square().sum((0, 2))
 
-    def conditional(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
-        """Each visible unit's mean in each component, and the variance of that mean.
-
-        Both are (rows, visible, members, components), given the `posterior`'s observed values.
-        """
+    def visible_mean(self, posterior: Posterior) -> Tensor:
+        """A missing unit's mean, given the `posterior`, as (rows, visible, members, components)."""
         weight = self.weight.to(posterior.mean)
-        mean = self.mean + torch.einsum("hnmk,hvmk->nvmk", posterior.mean, weight)
+        return self.mean + torch.einsum("hnmk,hvmk->nvmk", posterior.mean, weight)
+
+    def visible_variance(self, posterior: Posterior) -> Tensor:
+        """A missing unit's variance around `visible_mean`, given the `posterior`."""
+        weight = self.weight.to(posterior.mean)
         pairs = weight[:, None] * weight
-        return mean, torch.einsum("ghnmk,ghvmk->nvmk", posterior.covariance, pairs)
+        return self.variance + torch.einsum("ghnmk,ghvmk->nvmk", posterior.covariance, pairs)
 
     def draw(self, posterior: Posterior, generator: Generator) -> Tensor:
         """Draw the visible units of each of the `posterior`'s rows with `generator`, exactly.

@@ -30,10 +30,17 @@ class RBM(nn.Module):
         self.hidden_bias = nn.Parameter(torch.zeros(hidden.size))
 
     @torch.no_grad()
-    def initialise(self, chunks: Iterable[Tensor], generator: Generator) -> None:
+    def initialise(
+        self, chunks: Iterable[Tensor], generator: Generator, alone: bool = False
+    ) -> None:
         """Draw the weights, and set the biases so that the layer is centred on `chunks` of rows.
 
         Uncentred, the hidden units of a sparse table all saturate while they learn its mean.
+
+        Args:
+            chunks: The layer's input.
+            generator: The source of randomness.
+            alone: Whether the layer is in no stack, so that its own likelihood may score rows.
         """
         count, total, squares = 0, torch.zeros_like(self.visible_bias), 0.0
         for rows in chunks:
@@ -44,7 +51,8 @@ class RBM(nn.Module):
         spread = max(1.0, (squares / count / self.visible.size) ** 0.5)
         # Were only the inputs counted, many hidden units on a few columns would add up to a
         # density that rises away from the data, and a short fit would score outliers highest.
-        self.weight.normal_(std=max(self.weight.shape) ** -0.5 / spread, generator=generator)
+        fan = max(self.weight.shape) if alone else self.visible.size
+        self.weight.normal_(std=fan**-0.5 / spread, generator=generator)
         self.hidden_bias.copy_(-(mean @ self.weight)[0])
         from_hidden = self(mean) @ self.weight.T
         self.visible_bias.copy_((self.visible.input_for(mean) - from_hidden)[0])

@@ -19,7 +19,6 @@ from lightning_rbm.encoder.network import Network
 from lightning_rbm.schema.targets import has_label
 
 LEARNING_RATE = 0.03
-DENSITY_WEIGHT = 0.03
 
 _PATIENCE = 5
 _HELD_OUT_ROWS = 2000

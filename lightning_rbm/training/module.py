@@ -26,7 +26,7 @@ from lightning_rbm.nn.rbm import RBM, Sampling
 from lightning_rbm.training import checkpoints, optimization
 from lightning_rbm.training.calibration import install
 from lightning_rbm.training.lifecycle import EncoderModule
-from lightning_rbm.training.likelihood import DENSITY_WEIGHT, Likelihood, new_density
+from lightning_rbm.training.likelihood import Likelihood, new_density
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
 from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate
@@ -84,7 +84,7 @@ class RBMModule(EncoderModule):
     blocks: str = "none"
     layerwise = False
     density_shape = Shape(hidden=6, members=2, components=10)
-    density_weight = DENSITY_WEIGHT
+    density_weight = 1.0
     # The density's epochs for each of the stacks', unless `density_epochs` is given.
     density_pace = 0.4
 
@@ -543,4 +543,5 @@ class RBMModule(EncoderModule):
             values, layer = self.data.rows.views[name], stack.layers[depth]
             if all(parameter.requires_grad for parameter in layer.parameters()):
                 chunks = (values.take(rows).to(layer.weight) for rows in sample)
-                layer.initialise((stack.input_to(depth, chunk) for chunk in chunks), generator)
+                inputs = (stack.input_to(depth, chunk) for chunk in chunks)
+                layer.initialise(inputs, generator, alone=len(stack.layers) == 1)

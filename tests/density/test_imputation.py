@@ -39,6 +39,17 @@ def test_gaps_are_not_trained_on_as_if_they_held_the_mean(loans):
     assert np.corrcoef((samples["age"] - 45) ** 2, samples["rate"])[0, 1] > 0.75
 
 
+def test_a_whole_view_of_a_wide_table_is_filled_from_the_other():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(700, 20)) @ rng.normal(size=(20, 240)) + rng.normal(size=(700, 240))
+    imputer = RBMImputer({"a": "1..120", "b": "121..240"}, max_epochs=6, random_state=0)
+    with pytest.warns(DataWarning, match="No row has a usable value"):
+        filled = imputer.fit(rows[:500]).transform(
+            np.where(np.arange(240) < 120, rows[500:], np.nan)
+        )
+    assert r2_score(rows[500:, 120:], filled[:, 120:]) > 0.75
+
+
 def test_a_row_without_any_value_gets_typical_ones(encoder, loans):
     filled = encoder.impute(pd.DataFrame([dict.fromkeys(loans)])).iloc[0]
     assert filled["age"] == pytest.approx(loans["age"].mean(), abs=2)

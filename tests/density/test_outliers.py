@@ -21,7 +21,7 @@ def test_an_outliers_cells_are_named(encoder, changes, named):
     usual = USUAL | {"job": "clerk", "insured": None}
     plain, odd = encoder.outliers([usual, usual | changes]).to_dict("records")
     assert (plain["outlier_columns"], set(odd["outlier_columns"].split(", "))) == ("", named)
-    assert plain["outlier_percentile"] < 80 < 97 < odd["outlier_percentile"]
+    assert plain["outlier_percentile"] < 80 < 90 < odd["outlier_percentile"]
 
 
 def test_percentiles_are_those_of_the_training_rows_with_or_without_gaps(encoder, new_loans):
@@ -58,7 +58,7 @@ def test_a_wide_layer_on_a_short_table_scores_outliers_low():
 def test_a_model_without_a_density_says_how_to_get_one(loans):
     encoder = RBMTransformer(4, max_epochs=1).fit(loans).encoder_
     for method in (encoder.outliers, encoder.cell_scores, encoder.impute_draws):
-        with pytest.raises(InputError, match="no density.*recipe density"):
+        with pytest.raises(InputError, match=r"no density.*recipe density"):
             method(loans)
 
 

@@ -70,9 +70,8 @@ def test_conditionals_and_draws_are_the_gaussians(mixture, rows, generator):
     variances = left.diagonal(dim1=2, dim2=3)
 
     posterior = mixture(row[None], has[None])
-    ours, of_mean = (part[0].permute(1, 2, 0) for part in mixture.conditional(posterior))
-    torch.testing.assert_close(ours[..., 2:], means)
-    torch.testing.assert_close((of_mean + mixture.variance.permute(1, 2, 0))[..., 2:], variances)
+    for method, expected in ((mixture.visible_mean, means), (mixture.visible_variance, variances)):
+        torch.testing.assert_close(method(posterior)[0, 2:].permute(1, 2, 0), expected)
 
     shares = mixture.responsibilities(posterior)[0, :, :, None] / MEMBERS
     draws = mixture.draw(mixture(row.expand(40_000, -1), has.expand(40_000, -1)), generator)[:, 2:]
