@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from lightning import Trainer
 
-from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule
+from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule, RegressionRBM
 from lightning_rbm.tracking import run
 from lightning_rbm.training.checkpoints import settings
 
@@ -97,6 +97,7 @@ def test_every_option_is_in_the_reference():
     options = {
         *settings(MCAE()),
         *settings(ExpPCRBM()),
+        *settings(RegressionRBM()),
         *inspect.signature(RBMDataModule).parameters,
     }
     assert [name for name in options if f"`{name}`" not in page] == []
@@ -120,7 +121,7 @@ def benchmarks(monkeypatch):
     return lambda name: importlib.import_module(f"benchmarks.{name}")
 
 
-@pytest.mark.parametrize("module", ["clustering", "classification", "papers"])
+@pytest.mark.parametrize("module", ["clustering", "classification", "density", "prediction", "papers"])
 def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     harness = benchmarks("harness")
     for name, benchmark in benchmarks(module).BENCHMARKS.items():

@@ -26,7 +26,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from scipy import sparse
 
 import lightning_rbm
-from lightning_rbm import MCAEClusterer, PCRBMClassifier, RBMTransformer, SmoothUnits
+from lightning_rbm import MCAEClusterer, PCRBMClassifier, PCRBMRegressor, RBMImputer, RBMTransformer, SmoothUnits
 from lightning_rbm.cli import main
 
 HERE = Path(__file__).absolute().parent
@@ -112,7 +112,7 @@ def record_names():
 
 def _is_internal(name):
     """A model's members can share a name with an Encoder's, yet only `profiles` is documented."""
-    models = r"(MCAE|McrRBM|McrGRBM|ExpPCRBM|PCRBM|RBMDataModule|SmoothUnits)"
+    models = r"(MCAE|Mcr\w+|ExpPCRBM|PCRBM|DensityRBM|RegressionRBM|RBMDataModule|SmoothUnits)"
     return re.match(rf"{models}\.(?!profiles|activation)|Encoder\(\d", name)
 
 
@@ -207,6 +207,7 @@ VIEWS = "--data.views={a: [x, y], b: [flag, word]}"
 RECIPE_FITS = {
     "cluster": ["--model.n_clusters=2", "--model.hidden_sizes=[4,3]", VIEWS],
     "classify": ["--model.hidden_sizes=[4,3]", "--model.hidden_units=arcsinh", VIEWS],
+    "density": ["--model.members=2", VIEWS],
     "mcae-paper": ["--model.n_clusters=2"],
     "mcrrbm": ["--model.n_clusters=2"],
     "mcrgrbm": ["--model.n_clusters=2", "--model.readout=spectral"],
@@ -241,7 +242,11 @@ def estimator_fits(shop):
     numbers = {"ignore": ["customer", "coupon", "region"]}
     tfidf = {"scaling": "tfidf"}
     kmeans = MCAEClusterer(2, hidden_sizes=[4], readout="kmeans", max_epochs=2, data_options=tfidf)
+    small = {"max_epochs": 2, "model_options": {"members": 2, "components": 3}}
     return {
+        "density-mixed": ("shop", RBMImputer(**small, data_options=columns), None),
+        "regress": ("shop", PCRBMRegressor(SHOP_VIEWS, **small), 1e3 * shop.visits + shop.spend),
+        "threshold": ("shop", _classifier("linear").set_params(threshold=0.2), shop.plan == 5),
         "rbm-mixed": ("shop", _rbm(data=columns), None),
         "rbm-typed": ("orders", _rbm(data={"dates": "ordered", "text": "note"}), None),
         # Too wide for the exact partition function.
@@ -297,10 +302,11 @@ def encoder_calls(encoder, rows):
         "classes": lambda: encoder.classes,
         "sample": lambda: encoder.sample(4, seed=7),
         "forward": lambda: encoder(encoder.cells(rows)),
+        "impute_draws": lambda: encoder.impute_draws(rows, 2, seed=7),
     }
     for method in (
         *("transform", "predict", "predict_proba", "encode", "reconstruct", "impute"),
-        *("score_samples", "log_likelihood", "cells"),
+        *("score_samples", "log_likelihood", "cells", "predict_interval", "outliers", "cell_scores"),
     ):
         calls[method] = lambda method=method: getattr(encoder, method)(rows)
     for view in encoder.views:
