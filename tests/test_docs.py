@@ -121,7 +121,9 @@ def benchmarks(monkeypatch):
     return lambda name: importlib.import_module(f"benchmarks.{name}")
 
 
-@pytest.mark.parametrize("module", ["clustering", "classification", "density", "prediction", "papers"])
+@pytest.mark.parametrize(
+    "module", ["clustering", "classification", "density", "prediction", "papers"]
+)
 def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     harness = benchmarks("harness")
     for name, benchmark in benchmarks(module).BENCHMARKS.items():

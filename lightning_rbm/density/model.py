@@ -129,6 +129,13 @@ class Density(nn.Module):
             floor = share + gap_share * _typical_gaps(z).clamp(max=2).square()
             machine.initialise(z.nan_to_num(), floor, generator)
 
+    def freeze(self) -> None:
+        """Turn the weights into buffers, as a read-out's are. Their names stay the same."""
+        for module in self.modules():
+            for name, weights in list(module.named_parameters(recurse=False)):
+                delattr(module, name)
+                module.register_buffer(name, weights.detach())
+
     def describe(self) -> dict[str, Any]:
         """Return the shape as values that JSON can store."""
         return asdict(self.shape)

@@ -177,7 +177,7 @@ class Network(nn.Module):
         return ~torch.cat([scaler.missing_mask(part) for scaler, part in views], 1).to(self.device)
 
     def joined(self, inputs: Tensor, *, clip: bool = True) -> tuple[Tensor, Tensor]:
-        """Return what a density takes: all views' visible values of `inputs`, and `observed`."""
+        """Return all views' values of `inputs`, as `scale` gives with `clip`, and `observed`."""
         visible, _ = self.scale(inputs, clip=clip)
         return torch.cat(list(visible.values()), 1).to(self.device), self.observed(inputs)
 
@@ -271,6 +271,12 @@ class Network(nn.Module):
         n_numbers = sum(len(view.numbers) for view in self.schema.views)
         return Density(self.schema.width, n_numbers, shape)
 
+    def set_density(self, density: Density) -> None:
+        """Take a trained `density`. Beside stacks it adds no parameters: the codes ignore it."""
+        self.density = density
+        if self.has_stacks:
+            density.freeze()
+
     def describe(self) -> dict[str, Any]:
         """Return all but the tensors, as values that JSON can store."""
         readout: dict[str, Any] | None = None
@@ -307,7 +313,7 @@ class Network(nn.Module):
         schema = Schema.from_dict(description["schema"])
         network = cls(schema, description["hidden_sizes"], description["hidden_units"], units)
         if shape := description.get("density"):
-            network.density = network.build_density(Shape(**shape))
+            network.set_density(network.build_density(Shape(**shape)))
         if description["decoder"]:
             network.decoder = Decoder(network.widths, with_mixture=not shape)
         if stored := description["readout"]:

@@ -40,7 +40,7 @@ class RBM(nn.Module):
         Args:
             chunks: The layer's input.
             generator: The source of randomness.
-            alone: Whether the layer is in no stack, so that its own likelihood may score rows.
+            alone: Whether the layer is the whole model, so that its own likelihood scores rows.
         """
         count, total, squares = 0, torch.zeros_like(self.visible_bias), 0.0
         for rows in chunks:

@@ -26,7 +26,7 @@ def install(density: Density, likelihood: Likelihood, network: Network) -> None:
     data = likelihood.data
     generator = Generator(density.limits.device).manual_seed(likelihood.sampler.seed)
     features = training_features(data)
-    network.density = density
+    network.set_density(density)
     values, observed = network.joined(features, clip=False)
     scores = density.in_chunks(density.outlier_score, values, observed)
     levels = torch.linspace(0, 1, len(density.usual_scores)).to(scores)

@@ -16,6 +16,7 @@ from lightning_rbm.data.prepared import PreparedData, subsample
 from lightning_rbm.data.samplers import DataRequirements, FoldedRows, Folds
 from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.encoder.network import Network
+from lightning_rbm.io import matrices
 from lightning_rbm.schema.targets import has_label
 
 LEARNING_RATE = 0.03
@@ -23,7 +24,7 @@ LEARNING_RATE = 0.03
 _PATIENCE = 5
 _HELD_OUT_ROWS = 2000
 _CHUNK_ROWS = 256
-_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 2**20
+_SAMPLE_ROWS, _LEAST_SAMPLE_ROWS = 5000, 32
 # The core learns nothing from this share of each batch, the rows furthest from it.
 _TRIMMED = 0.15
 
@@ -44,7 +45,7 @@ def new_density(network: Network, data: PreparedData, shape: Shape, seed: int) -
 
 def sample_size(data: PreparedData) -> int:
     """How many rows of `data` a density takes its columns' statistics from."""
-    return min(_SAMPLE_ROWS, max(100, _SAMPLE_VALUES // data.schema.width))
+    return min(_SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, matrices.CHUNK_VALUES // data.schema.width))
 
 
 class Progress(NamedTuple):
@@ -170,7 +171,8 @@ class Likelihood:
         By default the rows are a fixed sample of those that some member holds out.
         """
         device, members = self.density.limits.device, torch.arange(self.density.shape.members)
-        for chunk in torch.from_numpy(self._held_out if rows is None else rows).split(_CHUNK_ROWS):
+        size = min(_CHUNK_ROWS, sample_size(self.data))
+        for chunk in torch.from_numpy(self._held_out if rows is None else rows).split(size):
             holds = self.sampler.folds(chunk.numpy())[:, None] == members
             yield move_data_to_device((self.data.rows.batch(chunk), holds), device)
 

@@ -544,4 +544,6 @@ class RBMModule(EncoderModule):
             if all(parameter.requires_grad for parameter in layer.parameters()):
                 chunks = (values.take(rows).to(layer.weight) for rows in sample)
                 inputs = (stack.input_to(depth, chunk) for chunk in chunks)
-                layer.initialise(inputs, generator, alone=len(stack.layers) == 1)
+                layer.initialise(
+                    inputs, generator, alone=len(stack.layers) == 1 and not self.supervised
+                )

@@ -38,7 +38,10 @@ def printed(title, output):
     return re.search(rf"^{title} +(.*)$", output, re.MULTILINE)[1]
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if not name.startswith("compare")])
+# test_density.py runs the other two.
+@pytest.mark.parametrize(
+    "recipe", [name for name in RECIPES if not name.startswith(("compare", "density", "regress"))]
+)
 def test_every_recipe_gives_one_run_and_a_model_that_predicts(recipe, fit_shop, store, shop):
     output = fit_shop(recipe, "--registry.name", "shop", "--registry.alias", "best")
     (run,) = runs(store)

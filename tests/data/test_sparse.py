@@ -65,8 +65,8 @@ def test_no_step_makes_the_table_dense(
         write_artifacts(model, tmp_path, with_pictures=score == "nmi")
         model.encoder.predict(counts)
     assert max(sizes) <= (BATCH + 2) * WIDTH
-    # The decoder's mixture components are the largest.
-    assert BATCH <= dense.most <= len(model.encoder.decoder.mixture.means)
+    # Without a density, the decoder's 128 mixture components are the largest.
+    assert BATCH <= dense.most <= 128
     assert score is None or model.scores[score] > 0.9
     first = model.build_encoder().stacks[0].layers[0].weight
     assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)

@@ -26,7 +26,14 @@ from lightning.pytorch.callbacks import Checkpoint
 from scipy import sparse
 
 import lightning_rbm
-from lightning_rbm import MCAEClusterer, PCRBMClassifier, PCRBMRegressor, RBMImputer, RBMTransformer, SmoothUnits
+from lightning_rbm import (
+    MCAEClusterer,
+    PCRBMClassifier,
+    PCRBMRegressor,
+    RBMImputer,
+    RBMTransformer,
+    SmoothUnits,
+)
 from lightning_rbm.cli import main
 
 HERE = Path(__file__).absolute().parent
@@ -306,7 +313,14 @@ def encoder_calls(encoder, rows):
     }
     for method in (
         *("transform", "predict", "predict_proba", "encode", "reconstruct", "impute"),
-        *("score_samples", "log_likelihood", "cells", "predict_interval", "outliers", "cell_scores"),
+        *(
+            "score_samples",
+            "log_likelihood",
+            "cells",
+            "predict_interval",
+            "outliers",
+            "cell_scores",
+        ),
     ):
         calls[method] = lambda method=method: getattr(encoder, method)(rows)
     for view in encoder.views:

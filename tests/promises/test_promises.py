@@ -5,6 +5,7 @@
 
 import io
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -23,6 +24,7 @@ from sklearn.metrics import adjusted_rand_score
 import lightning_rbm
 
 HERE = Path(__file__).absolute().parent
+TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 record = SimpleNamespace(**runpy.run_path(str(HERE / "record.py")))
 
 
@@ -53,6 +55,10 @@ def differences(actual, expected, where=""):
             yield from differences(*pair, f"{where}[{index}]")
     elif isinstance(expected, float):
         if actual != pytest.approx(expected, abs=1e-4, rel=1e-4):
+            yield f"{where}: {actual!r}, recorded as {expected!r}"
+    elif isinstance(expected, str) and TIME.fullmatch(expected) and TIME.fullmatch(str(actual)):
+        # It is decoded from a float32 that spans years, and processors round that differently.
+        if abs(pd.Timestamp(actual) - pd.Timestamp(expected)) > pd.Timedelta(seconds=30):
             yield f"{where}: {actual!r}, recorded as {expected!r}"
     elif actual != expected or type(actual) is not type(expected):
         yield f"{where}: {actual!r}, recorded as {expected!r}"

@@ -30,7 +30,7 @@ def test_text_is_a_view_of_the_terms_that_rows_share():
         ("note", "tfidf"),
     ]
     found = terms(schema, "LATE delivery, late again")
-    assert (found["late"], found["late delivery"]) == (np.log(3), np.log(2))
+    assert (found["late"], found["late delivery"]) == pytest.approx(np.log([3, 2]), rel=1e-15)
     assert not {"again", "good"} & set(found)
     assert {"[deli]", "[ery ]"} <= set(terms(schema, "delivvery"))
     assert terms(schema, "xyz") == {}

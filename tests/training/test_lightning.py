@@ -134,6 +134,7 @@ def test_a_fit_ends_with_the_averaged_weights_and_their_readout(
     assert not torch.allclose(expected, history[-1], atol=1e-4)
 
     twin = MODELS[name](epochs=1, learning_rate=0)
+    twin.density_pace *= 4  # Its density trains for as long as the model's did.
     twin.prepare_to_fit(data := RBMDataModule(shop, "label"))
     twin.encoder.stacks.load_state_dict(model.encoder.stacks.state_dict())
     trainer().fit(twin, data)
