@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.clustering import MFEAT
 from benchmarks.harness import ALL_SETS, COLUMNS, Benchmark, Options, compare, main
-from lightning_rbm import PCRBMClassifier
+from lightning_rbm import PCRBMClassifier, RBMImputer
 from lightning_rbm.comparison.plan import LabelledData
 from lightning_rbm.recipe_files import read_config
 
@@ -122,7 +122,9 @@ def imputation(options: Options) -> pd.DataFrame:
         "column means": lambda frame: frame.fillna(mean),
     }
     figures = []
-    for name, impute in options.select({"impute": model.encoder_.impute}, baselines).items():
+    density = RBMImputer(views, random_state=0).fit(known)
+    ours = {"classify": model.encoder_.impute, "density": density.encoder_.impute}
+    for name, impute in options.select(ours, baselines).items():
         for view, columns in views.items():
             imputed = impute(new.mask(np.broadcast_to(new.columns.isin(columns), new.shape)))
             error = (((imputed - new) / std)[columns] ** 2).mean(axis=None) ** 0.5

@@ -1,9 +1,12 @@
 """Training and encoding, each compared with other libraries in the same run."""
 
 import argparse
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+from benchmarks import ROOT
 from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
 from lightning_rbm import MCAE, MCAEClusterer, McrRBM, RBMDataModule, RBMTransformer
 from lightning_rbm.estimators import fastest_precision
@@ -24,6 +28,7 @@ from lightning_rbm.recipe_files import read_config
 from lightning_rbm.training.trainer import fit_quietly
 
 ROWS, HIDDEN, BATCH, EPOCHS = 10_000, 500, 100, 10
+FIRST_RELEASE = "edf2973"
 
 
 def pseudo_likelihood(rows: np.ndarray, weight: Any, visible_bias: Any, hidden_bias: Any) -> float:
@@ -169,6 +174,45 @@ def letter(options: argparse.Namespace) -> Iterator[Figure]:
     yield against("ClustPy's IDEC")
 
 
+_DEFAULT_FIT = """
+import resource, sys, time, numpy, lightning_rbm
+rows, labels = numpy.load(sys.argv[2]).values()
+lightning_rbm.MCAEClusterer(2, max_epochs=1).fit(rows[:200])
+model, start = eval(sys.argv[1], vars(lightning_rbm)), time.perf_counter()
+model.fit(rows, labels)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+"""
+
+
+def defaults(_: argparse.Namespace) -> Iterator[Figure]:
+    """Time each default model beside the first release's `cluster`, each in a new process."""
+    rows, labels = clustered_rows(6000)
+    estimators = {
+        "cluster": "MCAEClusterer(20)",
+        "classify": "PCRBMClassifier()",
+        "regress": "PCRBMRegressor()",
+        "density": "RBMImputer()",
+    }
+    with TemporaryDirectory() as first:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=first, check=True)
+        np.savez(table := f"{first}/table.npz", rows, labels % 2)
+
+        def fit(estimator: str, code: object) -> list[float]:
+            command = [sys.executable, "-W", "ignore", "-c", _DEFAULT_FIT, estimator, table]
+            return list(map(float, subprocess.check_output(command, cwd=str(code)).split()))
+
+        fits = [(estimators["cluster"], first), *((one, ROOT) for one in estimators.values())]
+        (before, _memory), *now = np.median([[fit(*one) for one in fits] for _ in range(3)], 0)
+    for recipe, (taken, memory) in zip(estimators, now, strict=True):
+        yield Figure(
+            f"`{recipe}`, 6,000 x 20",
+            f"{taken:.1f} s, {memory:.2f} GB",
+            f"the first release's `cluster` {before:.1f} s",
+            f"{taken / before:.1f}x the time",
+        )
+
+
 def onnx(_: argparse.Namespace) -> Iterator[Figure]:
     import onnxruntime
 
@@ -188,4 +232,4 @@ def onnx(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (cd1, penalty, paper, letter, onnx)})
+    main(__doc__, {part.__name__: part for part in (cd1, penalty, paper, letter, defaults, onnx)})

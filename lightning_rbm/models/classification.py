@@ -64,7 +64,7 @@ class ExpPCRBM(RBMModule):
 
     supervised = True
     takes_sample_weight = True
-    density_pace = 1.5
+    density_pace = 1.75
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -195,7 +195,7 @@ class ExpPCRBM(RBMModule):
 
     def fit_density(self) -> None:
         if self.heads == "mixture":
-            self.density_shape = Shape(4, 8, 16, "class", len(self.data.classes.classes))
+            self.density_shape = Shape(2, 8, 48, "class", len(self.data.classes.classes))
         super().fit_density()
 
     def adjust_readout(self, readout: Readout) -> None:
