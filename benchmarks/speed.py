@@ -178,7 +178,7 @@ _DEFAULT_FIT = """
 import resource, sys, time, numpy, lightning_rbm
 rows, labels = numpy.load(sys.argv[2]).values()
 lightning_rbm.MCAEClusterer(2, max_epochs=1).fit(rows[:200])
-model, start = eval(sys.argv[1], vars(lightning_rbm)), time.perf_counter()
+model, start = eval(f"lightning_rbm.{sys.argv[1]}"), time.perf_counter()
 model.fit(rows, labels)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
 """
