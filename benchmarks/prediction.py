@@ -28,7 +28,7 @@ def _classify(rows: pd.DataFrame, labels: pd.Series, seed: int, **options: Any) 
 
 def _label_unit(rows: pd.DataFrame, labels: pd.Series, seed: int, **options: Any) -> Any:
     """The density does not read the stacks, so they and the heads train as little as they can."""
-    idle = {"epochs": 1, "head_steps": 1, "density_epochs": 14}
+    idle = {"epochs": 1, "head_steps": 1, "density_epochs": 12}
     model = _classify(rows, labels, seed, **idle, **options)
     model.encoder_.density.label_share.fill_(1)
     return model

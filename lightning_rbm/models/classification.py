@@ -64,7 +64,7 @@ class ExpPCRBM(RBMModule):
 
     supervised = True
     takes_sample_weight = True
-    density_pace = 1.75
+    density_pace = 1.5
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -81,7 +81,7 @@ class ExpPCRBM(RBMModule):
         heads: Heads = "mixture",
         head_shares: dict[str, float] | None = None,
         head_steps: int = 20,
-        density_weight: float = 1.0,
+        density_weight: float = 0.1,
         class_weight: ClassWeight = None,
         threshold: float | str | None = None,
         positive_class: str | bool | int | float | None = None,
@@ -195,7 +195,7 @@ class ExpPCRBM(RBMModule):
 
     def fit_density(self) -> None:
         if self.heads == "mixture":
-            self.density_shape = Shape(2, 8, 48, "class", len(self.data.classes.classes))
+            self.density_shape = Shape(3, 8, 32, "class", len(self.data.classes.classes))
         super().fit_density()
 
     def adjust_readout(self, readout: Readout) -> None:
