@@ -4,6 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -47,6 +48,7 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="seeds the draws (default: 0)")
     options = parser.parse_args(args)
+    require(options.draws is None or options.draws > 0, "`draws` must be 1 or more.")
     seeds = _seeds(options.seed)
 
     def filled(model: "Encoder", table: "Table") -> "DataFrame":
@@ -60,7 +62,9 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
             notices.info("Gaps remain in %s, which the model does not fill.", listing(unfilled))
         return frame
 
-    _write_each_chunk(options, filled)
+    # In a text file, a code such as 01234 can stay as it is. Other formats need its type.
+    is_text = not options.output or {".csv", ".tsv", ".txt"} & {*Path(options.output).suffixes}
+    _write_each_chunk(options, filled, others_verbatim=bool(is_text))
 
 
 def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
@@ -68,7 +72,7 @@ def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
     add = parser.add_argument
     add("model", help=MODEL_HELP)
     add("--rows", "-n", type=int, default=1000, metavar="N", help="how many (default: 1000)")
-    add("--given", type=_yaml, metavar="{COLUMN: VALUE}", help="cells that every row must have")
+    add("--given", type=_as_typed, metavar="{COLUMN: VALUE}", help="cells that every row must have")
     add("--seed", type=int, default=0, help="seeds the draws (default: 0)")
     add("--compare", dest="path", metavar="FILE", help="report how near they lie to these rows")
     _add_output_and_reading(parser)
@@ -152,12 +156,17 @@ def _open(options: Namespace) -> tuple["Encoder", "TableReader"]:
 
 
 def _write_each_chunk(
-    options: Namespace, answer: Callable[["Encoder", "Table"], "DataFrame"]
+    options: Namespace,
+    answer: Callable[["Encoder", "Table"], "DataFrame"],
+    others_verbatim: bool = False,
 ) -> None:
     from lightning_rbm.io.selectors import id_name
     from lightning_rbm.io.writers import write_frames
 
     model, reader = _open(options)
+    if others_verbatim:
+        others = set(model.schema.inputs).difference(model.schema.columns)
+        reader = replace(reader, verbatim=[*reader.verbatim, *others])
 
     def answers() -> Iterator[Any]:
         for chunk in reader.chunks():
@@ -171,9 +180,14 @@ def _write_each_chunk(
     write_frames(answers(), options.output)
 
 
-def _yaml(text: str) -> object:
+def _as_typed(text: str) -> object:
+    """Every value stays text, as a cell of a file is. YAML would read 01234 as octal."""
+    return _yaml(text, yaml.BaseLoader)
+
+
+def _yaml(text: str, loader: type[yaml.SafeLoader | yaml.BaseLoader] = yaml.SafeLoader) -> object:
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, loader)
     except yaml.YAMLError:
         raise ArgumentTypeError(f"{text!r} is not YAML or JSON") from None
 

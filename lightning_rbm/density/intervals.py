@@ -55,4 +55,5 @@ class Intervals(nn.Module):
         missing = 1 - observed.to(mean.dtype).mean(1, keepdim=True)
         steps = ((missing - knots[:-1]) / (knots[1:] - knots[:-1] + 1e-6)).clamp(0, 1)
         margin = spread * (ratios[0] + (steps * (ratios[1:] - ratios[:-1])).sum(1))
-        return torch.stack([mean, mean - margin, mean + margin], 1).maximum(self.least.to(mean))
+        mean = mean.maximum(least := self.least.to(mean))  # First, so no interval shrinks to 0.
+        return torch.stack([mean, (mean - margin).maximum(least), mean + margin], 1)

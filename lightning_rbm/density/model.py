@@ -21,8 +21,9 @@ _WEIGHTS = 200_000
 # A wide table's core has a hidden unit for every 8 visible ones, as far as a step can afford them.
 _CORE_HIDDEN, _MAX_CORE_HIDDEN, _MAX_CORE_WORK = 8, 64, 2**22
 _MAX_CORE_SHARE = 0.6
-# A variance's floor, as a share of its column's, and of the squared gap between nearby values.
-_FLOOR, _CORE_FLOOR = (1e-3, 0.025), (0.02, 0.1)
+# A variance's floor, as a share of its column's, of the squared gap between nearby values, and of
+# the squared share of the commonest value: trimming a column of mostly zeros leaves only zeros.
+_FLOOR, _CORE_FLOOR = (1e-3, 0.025, 0.0), (0.02, 0.1, 1.0)
 # In deviations. Training and prediction take a value that lies further out as lying here.
 _REACH = 30.0
 _MIXTURE_SHARE = 0.25
@@ -55,12 +56,14 @@ class Shape:
     label_size: int = 1
     core_hidden: int = _CORE_HIDDEN
 
-    def within_budget(self, width: int, n_rows: int) -> Self:
+    def within_budget(self, width: int, n_modelled: int, n_rows: int) -> Self:
         """For a wide or short table, with fewer members and components. A wide one's core grows."""
         affordable = _WEIGHTS // (self.hidden * (width + 8 * self.label_size))
         components = max(1, min(self.components, affordable, n_rows // 10))
         members = max(1, min(self.members, affordable // components))
-        core = min(width // 8, n_rows // 10, math.isqrt(_MAX_CORE_WORK // width), _MAX_CORE_HIDDEN)
+        core = min(
+            n_modelled // 8, n_rows // 10, math.isqrt(_MAX_CORE_WORK // width), _MAX_CORE_HIDDEN
+        )
         return replace(
             self, members=members, components=components, core_hidden=max(_CORE_HIDDEN, core)
         )
@@ -85,12 +88,14 @@ class Density(nn.Module):
         marginals: Turns draws into numbers that a column can hold.
         choice: Turns them into categories.
         intervals: With a numeric label, its prediction intervals.
+        modelled: Which visible units it reads. The others always count as missing.
         usual_scores: The quantiles of the training rows' outlier scores, in equal steps.
     """
 
     label: LabelUnit | None
     label_share: Tensor
     limits: Tensor
+    modelled: Tensor
     usual_scores: Tensor
 
     def __init__(self, width: int, n_numbers: int, shape: Shape) -> None:
@@ -107,6 +112,7 @@ class Density(nn.Module):
         self.marginals, self.choice = Marginals(n_numbers), CategoryChoice(width)
         self.intervals = Intervals() if shape.label == "number" else None
         self.register_buffer("limits", torch.zeros(2, width))
+        self.register_buffer("modelled", torch.ones(width, dtype=torch.bool))
         self.register_buffer("usual_scores", torch.zeros(_SCORE_QUANTILES))
 
     @torch.no_grad()
@@ -120,13 +126,14 @@ class Density(nn.Module):
         """
         low, high = rows.nan_to_num(torch.inf).amin(0), rows.nan_to_num(-torch.inf).amax(0)
         self.limits.copy_(torch.stack([low, high]).nan_to_num(posinf=0, neginf=0))
-        for machine, mapping, (share, gap_share) in (
+        for machine, mapping, (share, gap_share, mode_share) in (
             (self.mixture, self.unskew.fit(rows, zero), _FLOOR),
             (self.core, self.standardise.fit(rows, None), _CORE_FLOOR),
         ):
             z = mapping(rows).clamp(-_REACH, _REACH)
             # Without a floor, a component would shrink onto a category or a repeated value.
             floor = share + gap_share * _typical_gaps(z).clamp(max=2).square()
+            floor = floor.maximum(mode_share * _modal_shares(z).square())
             machine.initialise(z.nan_to_num(), floor, generator)
 
     def freeze(self) -> None:
@@ -159,11 +166,11 @@ class Density(nn.Module):
 
     def infer(self, values: Tensor, observed: Tensor) -> Posterior:
         """The posterior of the mixtures' hidden units."""
-        return self.mixture(self.unskew(values).clamp(-_REACH, _REACH), observed)
+        return self.mixture(self.unskew(values).clamp(-_REACH, _REACH), observed & self.modelled)
 
     def infer_core(self, values: Tensor, observed: Tensor) -> Posterior:
         """The posterior of the core's hidden units."""
-        return self.core(self.standardise(values).clamp(-_REACH, _REACH), observed)
+        return self.core(self.standardise(values).clamp(-_REACH, _REACH), observed & self.modelled)
 
     def codes(self, values: Tensor, observed: Tensor) -> Tensor:
         """The means of the core's hidden units, as (rows, `n_codes`)."""
@@ -203,14 +210,14 @@ class Density(nn.Module):
 
     def log_likelihood(self, values: Tensor, observed: Tensor) -> Tensor:
         """The ensemble's log-density of the `observed` values."""
-        values = values.double()
+        values, observed = values.double(), observed & self.modelled
         by_member = self.mixture.mix(self.mixture(self.unskew(values), observed).log_density)
         jacobian = self.unskew.log_slope(values).where(observed, 0).sum(1)
         return by_member.logsumexp(1) - math.log(self.shape.members) + jacobian
 
     def distance(self, values: Tensor, observed: Tensor) -> Tensor:
         """The squared Mahalanobis distance from the core, blended with that from the mixtures."""
-        values = values.double()
+        values, observed = values.double(), observed & self.modelled
         of_core = self.core(self.standardise(values), observed).distance[:, 0, 0]
         # As the log-likelihood, but without the reward for a narrow component.
         nearness = -self.mixture(self.unskew(values), observed).distance / 2
@@ -218,7 +225,7 @@ class Density(nn.Module):
 
     def outlier_score(self, values: Tensor, observed: Tensor) -> Tensor:
         """`distance` for each observed unit, so that rows with gaps compare with the others."""
-        return self.distance(values, observed) / observed.sum(1).clamp(min=1)
+        return self.distance(values, observed) / (observed & self.modelled).sum(1).clamp(min=1)
 
 
 def _typical_gaps(z: Tensor) -> Tensor:
@@ -229,3 +236,8 @@ def _typical_gaps(z: Tensor) -> Tensor:
     gaps = torch.stack([ordered.gather(1, above) - ordered, ordered - ordered.gather(1, below)])
     nearest = gaps.where(gaps > 0, torch.inf).amin(0)
     return nearest.where(nearest.isfinite(), torch.nan).nanmean(1).nan_to_num(2)
+
+
+def _modal_shares(z: Tensor) -> Tensor:
+    """The share of each column's values that equal its median, as most of a spike's do."""
+    return (z == z.nanmedian(0).values).sum(0) / (~z.isnan()).sum(0).clamp(min=1)

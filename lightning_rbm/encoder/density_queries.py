@@ -1,6 +1,7 @@
 """Imputation, sampling and outlier scores from a model's density, on tensors."""
 
 from functools import partial
+from itertools import compress
 
 import torch
 from torch import Generator, Tensor
@@ -8,6 +9,7 @@ from torch import Generator, Tensor
 from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.given import Given
 from lightning_rbm.encoder.network import Network
+from lightning_rbm.errors import listing, warn
 from lightning_rbm.io.matrices import chunks
 
 # Scoring a cell takes a pass over its row, so a wide row's most extreme cells alone are scored so.
@@ -56,6 +58,7 @@ class DensityQueries(Generative):
 
     def score(self, inputs: Tensor) -> Tensor:
         """Return the outlier score of `inputs`, negated."""
+        self._warn_of_changed_constants(inputs)
         return -self._density.in_chunks(self._density.outlier_score, *self._visible(inputs))
 
     def log_likelihood(self, inputs: Tensor) -> Tensor:
@@ -67,7 +70,10 @@ class DensityQueries(Generative):
     def cell_scores(self, inputs: Tensor) -> Tensor:
         """Return the size of each feature's z-score in `inputs`: given the others, or alone."""
         density, (values, observed) = self._density, self._visible(inputs)
-        features = self._network.unit_features.to(values.device)
+        features, observed = (
+            self._network.unit_features.to(values.device),
+            observed & density.modelled,
+        )
         alone = density.standardise(values.double()).square().where(observed, 0)
         squares = alone.new_zeros(inputs.shape)
         squares.scatter_reduce_(1, features.expand_as(alone), alone, "amax")
@@ -95,6 +101,23 @@ class DensityQueries(Generative):
     def _visible(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         return self._network.joined(inputs, clip=False)
 
+    def _warn_of_changed_constants(self, inputs: Tensor) -> None:
+        views, names = self._network.schema.views, []
+        for view, part in zip(views, self._network.split_views(inputs), strict=True):
+            plain = set(view.columns)
+            constants = [
+                (i, f) for i, f in enumerate(view.numbers) if not f.gain and f.name in plain
+            ]
+            usual = part.new_tensor([feature.fill for _, feature in constants])
+            changes = (part[:, [i for i, _ in constants]] - usual).abs() > 1e-9 * usual.abs()
+            names += [f.name for _, f in compress(constants, changes.any(0))]
+        if names:
+            warn(
+                "Columns that were constant in training have other values, which the outlier "
+                "score cannot weigh.",
+                listing(names),
+            )
+
     def _expected(self, inputs: Tensor) -> Tensor:
         values = self._density.in_chunks(self._density.expected, *self._network.joined(inputs))
         return self._unscale(values, inputs)
@@ -118,7 +141,7 @@ class DensityQueries(Generative):
         return inputs.where(~inputs.isnan() | torch.tensor(is_tick_box), estimates)
 
     def _points(self, inputs: Tensor) -> Tensor:
-        return self._density.unskew(self._visible(inputs)[0].double())
+        return self._density.unskew(self._visible(inputs)[0].double())[:, self._density.modelled]
 
 
 def _nearest(points: Tensor, rows: Tensor, rank: int) -> Tensor:

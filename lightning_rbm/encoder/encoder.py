@@ -351,8 +351,9 @@ class Encoder(Network):
         return generator.manual_seed(generator.seed() if seed is None else seed)
 
     def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:
-        features = self._map(table, fill, allow_empty=self.density is not None)
-        return _indexed(self.schema.fill(table, features), table)
+        has_density = self.density is not None  # The other models keep their released outputs.
+        features = self._map(table, fill, allow_empty=has_density)
+        return _indexed(self.schema.fill(table, features, keep_booleans=has_density), table)
 
     @torch.no_grad()
     def _map(

@@ -10,18 +10,19 @@ from sklearn.base import OutlierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from lightning_rbm.errors import listing, require, warn
+from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.io.joins import is_views
 from lightning_rbm.io.matrices import dense
-from lightning_rbm.io.table import Rows, is_frame
+from lightning_rbm.io.table import Rows, as_table, is_frame
 from lightning_rbm.models import DensityRBM
 
 
 class RBMImputer(EncoderEstimator):
     """Fills missing values from a model of the whole table, as the `density` recipe does.
 
-    A frame comes back as a frame, with its columns, index and types, and an array as an array.
+    A frame comes back as a frame with its index, and an array as an array. The columns are always
+    those of `fit`, in their order.
 
     Attributes:
         encoder_: The trained `Encoder`, which also draws synthetic rows and scores outliers.
@@ -93,10 +94,16 @@ class RBMImputer(EncoderEstimator):
     def _like(self, rows: Any, filled: pd.DataFrame) -> Any:
         if is_views(rows):
             return filled
-        columns = rows.columns if is_frame(rows) else range(rows.shape[1])
-        if filled.shape[1] > len(columns):  # A custom column type has added its features.
-            filled = filled[[str(name).strip() for name in columns]]
-        filled = filled.set_axis(columns, axis=1).fillna(self._constants)
+        if hasattr(self, "feature_names_in_"):
+            columns = list(self.feature_names_in_)
+        else:
+            columns = list(range(self.n_features_in_))
+        # The encoder has matched the columns by name, and a custom type may have added features.
+        found = as_table(filled.head(0))
+        names = [found.find(name) for name in self.encoder_.schema.inputs]
+        if lacking := [str(c) for c, name in zip(columns, names, strict=True) if name is None]:
+            raise InputError(f"The rows lack {listing(lacking)}, which `fit` was given.")
+        filled = filled[names].set_axis(columns, axis=1).fillna(self._constants)
         if len(unfilled := filled.columns[filled.isna().any()]):
             warn(
                 f"Gaps remain in {listing(unfilled)}. Ids, free text, tick boxes, and columns that "

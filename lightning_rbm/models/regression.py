@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rbm.data.prepared import Part
-from lightning_rbm.errors import InputError, number, require
+from lightning_rbm.data.prepared import Part, subsample
+from lightning_rbm.errors import InputError, number, require, warn
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.density import DensityRBM
 from lightning_rbm.reporting.metrics import Scores, regression_scores
+from lightning_rbm.training.likelihood import counted, sample_size
 from lightning_rbm.training.result import FitResult
 
 
@@ -46,11 +47,19 @@ class RegressionRBM(DensityRBM):
         data = self.data
         if data.source.labels is None:
             raise InputError("A regression needs labels. Name their column in `label`.")
-        labels = data.rows.labels[data.labelled(data.split.train)]
+        rows = counted(data, data.labelled(data.split.train))
         require(
-            len(labels.unique()) > 1,
+            len(data.rows.labels[rows].unique()) > 1,
             "A regression needs two different labels or more among its training rows.",
         )
+        batch = data.rows.batch(torch.from_numpy(subsample(rows, sample_size(data), self.seed)))
+        cells = torch.column_stack([batch.joined()[0], batch.labels])
+        if len(cells.unique(dim=0)) < len(cells) / 2:
+            warn(
+                "Most training rows repeat others, label and all. If they are copies, remove them: "
+                "held-out rows are then not new, so the scores are too good and the intervals too "
+                "narrow."
+            )
 
     @torch.no_grad()
     def estimates(self, rows: np.ndarray) -> Tensor:

@@ -71,7 +71,7 @@ class Date(ColumnType):
 
     def decode(self, features: np.ndarray) -> np.ndarray:
         unit, ticks = ("s", _SECONDS_IN_DAY) if "day" in self.cycles else ("D", 1)
-        dates = (features[:, 0] * ticks).round().astype(np.int64).astype(f"datetime64[{unit}]")
+        dates = (features[:, 0] * ticks).round().astype(f"datetime64[{unit}]")
         return dates.astype(str).astype(object)
 
     def _days(self, column: Column) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.extensions import class_path
@@ -63,6 +64,12 @@ class Schema:
         return [owners.get(name, name) for view in self.views for name in view.features]
 
     @cached_property
+    def is_text(self) -> list[bool]:
+        """For each visible unit of all views, whether it stands for a term of free text."""
+        of_view = (any(isinstance(kind, Text) for kind in view.custom) for view in self.views)
+        return np.repeat(list(of_view), [view.width for view in self.views]).tolist()
+
+    @cached_property
     def is_positional(self) -> bool:
         """Whether the training table was one without names, so that its columns are 1..n."""
         return all(name == str(position) for position, name in enumerate(self.inputs, 1))
@@ -106,8 +113,11 @@ class Schema:
         decoded = self._decoded(features)
         return pd.DataFrame({k: v for name in self.columns for k, v in decoded[name].items()})
 
-    def fill(self, table: Table, features: np.ndarray) -> pd.DataFrame:
-        """Return a `table` as it was given, with its gaps filled from the unscaled `features`."""
+    def fill(self, table: Table, features: np.ndarray, keep_booleans: bool = True) -> pd.DataFrame:
+        """Return a `table` as it was given, with its gaps filled from the unscaled `features`.
+
+        Unless `keep_booleans`, True and False become floats, as other plain numbers do.
+        """
         table, sources = self._locate(table)
         decoded, name_of = self._decoded(features), {found: n for n, found in sources.items()}
         columns: dict[str, Any] = {}
@@ -119,6 +129,8 @@ class Schema:
             elif name in self._types or found in table.text:
                 mark = getattr(self._types.get(name), "decimal", None) or self._decimal or "."
                 own = {name: with_gaps_filled(Column(table, found), own[name], mark)}
+            elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":
+                own = {name: with_gaps_filled(Column(table, found), own[name] >= 0.5, ".")}
             columns |= own
         left_out = {k: v for name in self.columns for k, v in decoded.get(name, {}).items()}
         return pd.DataFrame(columns | left_out)

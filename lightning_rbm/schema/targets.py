@@ -117,9 +117,13 @@ class Numbers(Target):
         cells = pd.Series(labels)
         if self.decimal == "," or cells.dtype.kind not in "biuf":
             table = as_table(pd.DataFrame({"label": cells.astype(str)}))
-            amounts = Amount.restore("label", {"decimal": self.decimal})
+            column, amounts = (
+                Column(table, "label"),
+                Amount.restore("label", {"decimal": self.decimal}),
+            )
+            amounts.fit_units(column)
             try:
-                cells = pd.Series(amounts.encode(Column(table, "label"))[:, 0])
+                cells = pd.Series(amounts.encode(column)[:, 0])
             except InputError:
                 words = (word for word in map(str, cells) if not _is_amount(word))
                 raise InputError(

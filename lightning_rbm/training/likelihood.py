@@ -31,16 +31,27 @@ _TRIMMED = 0.15
 
 def new_density(network: Network, data: PreparedData, shape: Shape, seed: int) -> Density:
     """A density of this `shape` for the `network`, started from the training rows of `data`."""
-    density = network.build_density(shape.within_budget(data.schema.width, len(data.split.train)))
+    # Free text is never filled or sampled, and its many terms would drown the other columns.
+    is_text = torch.tensor(data.schema.is_text)
+    modelled = ~is_text | is_text.all() | (shape.label is not None)
+    shape = shape.within_budget(len(modelled), int(modelled.sum()), len(data.split.train))
+    density = network.build_density(shape)
+    density.modelled.copy_(modelled)
     sample = torch.from_numpy(data.sample_rows(sample_size(data)))
     values, observed = data.rows.batch(sample).joined()
     zeros = torch.zeros(1, len(data.schema.features), dtype=torch.float64)
     zero = torch.cat(list(network.scale(zeros, clip=False)[0].values()), 1)[0]
     density.initialise(values.where(observed, torch.nan), zero, Generator().manual_seed(seed))
     if density.label is not None:
-        labels = data.rows.labels[data.labelled(data.split.train)]
+        labels = data.rows.labels[counted(data, data.labelled(data.split.train))]
         density.label.initialise(labels, len(data.schema.features))
     return density
+
+
+def counted(data: PreparedData, rows: np.ndarray) -> np.ndarray:
+    """Those of the `rows` of `data` that do not have a sample weight of 0."""
+    weights = data.rows.weights_of(rows)
+    return rows if weights is None else rows[weights.numpy() > 0]
 
 
 def sample_size(data: PreparedData) -> int:
@@ -98,7 +109,7 @@ class Likelihood:
             # The terms are means, but stand for sums, to which unlabelled rows add.
             per_column = density_weight / len(data.schema.features)
             self._density_weight = per_column * self._n_rows / self._n_judged
-        rows = rows[self.sampler.folds(rows).numpy() < density.shape.members]
+        rows = counted(data, rows[self.sampler.folds(rows).numpy() < density.shape.members])
         self._held_out = subsample(rows, min(_HELD_OUT_ROWS, sample_size(data)), needs.seed)
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
@@ -122,7 +133,8 @@ class Likelihood:
             terms["label_loss"] = by_member.mean()
 
         core = density.infer_core(values, observed)
-        distance = core.distance[:, :, 0].detach() / observed.sum(1, keepdim=True).clamp(min=1)
+        n_read = (observed & density.modelled).sum(1, keepdim=True)
+        distance = core.distance[:, :, 0].detach() / n_read.clamp(min=1)
         is_kept = distance <= distance.quantile(1 - _TRIMMED, interpolation="higher")
         terms["core_loss"] = -_mean(core.log_density[:, :, 0], weights * is_kept).mean()
         return terms

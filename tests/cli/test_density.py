@@ -103,3 +103,14 @@ def test_a_label_is_read_as_any_column_of_amounts_is(lightning, shop):
 )
 def test_a_regression_needs_a_numeric_label(refused, shop_file, label, message):
     assert message in refused("fit", "-c", "regress", "--data.path", shop_file, *label)
+
+
+def test_codes_keep_their_leading_zeros(lightning, shop):
+    codes = ["01234", "90210"] * 75
+    shop.assign(zip=codes, branch=codes).to_csv("rows.csv", index=False)
+    options = "--data.categorical=zip", "--data.ignore=branch", "--run.pictures=false"
+    lightning("fit", "-c", "density", "--data.path=rows.csv", *options, *SHORT)
+    filled = pd.read_csv(io.StringIO(lightning("impute", URI, "rows.csv")), dtype=str)
+    assert filled["zip"].tolist() == filled["branch"].tolist() == codes
+    samples = frame(lightning("sample", URI, "--given", "{zip: 01234, age: 40}"))
+    assert (set(samples["zip"]), set(samples["age"])) == ({1234}, {40})

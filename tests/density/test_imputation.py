@@ -81,3 +81,29 @@ def test_the_imputer_returns_the_kind_of_table_that_it_was_given(loans):
 def test_the_imputer_names_the_columns_that_keep_their_gaps(loans):
     with pytest.warns(DataWarning, match="Gaps remain in 'insured'"):
         RBMImputer(max_epochs=1).fit_transform(loans[:100])
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_the_imputers_columns_are_those_of_its_fit(loans, output):
+    rows = loans[["age", "income", "job"]][:100]
+    imputer = RBMImputer(max_epochs=1).set_output(transform=output).fit(rows)
+    filled = imputer.transform(rows.iloc[:, ::-1].rename(columns=str.upper).assign(extra=1))
+    pd.testing.assert_frame_equal(filled, rows, check_dtype=False)
+
+
+def test_booleans_stay_booleans(loans):
+    rows = loans[["age", "income"]].assign(old=(loans["age"] > 45).astype("boolean"))[:300]
+    filled = RBMImputer(max_epochs=3, random_state=0).fit_transform(
+        rows.assign(old=rows["old"].mask(rows.index % 5 == 0))
+    )
+    assert filled["old"].dtype == bool
+    assert (filled["old"] == rows["old"]).mean() > 0.97
+
+
+def test_free_text_does_not_drown_the_other_columns(loans):
+    words = np.random.default_rng(0).choice(
+        ["good", "bad", "late", "quick", "very", "broken", "thanks"], (300, 6)
+    )
+    rows = loans[["age", "rate", "term"]][:300].assign(note=list(map(" ".join, words)))
+    encoder = RBMImputer(data_options={"text": "note"}, random_state=0).fit(rows).encoder_
+    assert r2_score(rows["rate"], encoder.impute(rows.assign(rate=None))["rate"]) > 0.85

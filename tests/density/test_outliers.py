@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from lightning_rbm import InputError, RBMOutlierDetector, RBMTransformer
+from lightning_rbm import DataWarning, InputError, RBMOutlierDetector, RBMTransformer
 
 USUAL = {"age": 45, "income": 20_000, "amount": 6000, "arrears": 0, "term": 36, "rate": 3.0}
 
@@ -66,3 +66,14 @@ def test_a_model_without_a_density_says_how_to_get_one(loans):
 def test_contamination_is_a_share(contamination):
     with pytest.raises(InputError, match="contamination"):
         RBMOutlierDetector(contamination).fit(pd.DataFrame(np.eye(3)))
+
+
+def test_a_column_of_mostly_zeros_does_not_take_over():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"]).assign(fee=5.0)
+    rows["refund"] = np.where(rng.random(300) < 0.8, 0, rng.gamma(2, 50, 300))
+    detector = RBMOutlierDetector(0.05, random_state=0).fit(rows)
+    new = pd.DataFrame({"a": [7, 0, 0], "b": 0, "fee": 5.0, "refund": [0, 100, 2000]})
+    assert detector.predict(new).tolist() == [-1, 1, -1]
+    with pytest.warns(DataWarning, match=r"constant in training.*'fee'"):
+        detector.predict(new.assign(fee=5000))

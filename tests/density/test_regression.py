@@ -63,6 +63,25 @@ def test_sample_weights_choose_the_rows_that_count(loans):
     labels = rows["age"].where(is_kept, -rows["age"])
     model = PCRBMRegressor(max_epochs=4, random_state=0).fit(rows, labels, is_kept * 1.0)
     assert model.score(rows, rows["age"]) > 0.9
+    assert np.diff(model.predict_interval(rows)).mean() < 20
+
+
+def test_an_interval_never_shrinks_to_zero(loans):
+    model = PCRBMRegressor(max_epochs=3, random_state=0).fit(loans[["age", "term"]], loans["age"])
+    bounds = model.predict_interval(loans[["age", "term"]][:2].assign(age=[-100, -500]))
+    assert (bounds[:, 0] >= 0).all()
+    assert (bounds[:, 1] > bounds[:, 0]).all()
+
+
+def test_copied_rows_are_a_warning(loans):
+    rows = loans.loc[list(range(40)) * 8]
+    with pytest.warns(DataWarning, match="rows repeat others"):
+        PCRBMRegressor(max_epochs=1).fit(rows[["age", "income"]], rows["amount"])
+
+
+def test_a_label_of_amounts_gives_no_warning(loans, warned):
+    PCRBMRegressor(max_epochs=1).fit(loans[["income"]], loans["amount"].map("${:,.2f}".format))
+    assert warned() == ""
 
 
 @pytest.mark.parametrize(
