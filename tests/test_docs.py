@@ -138,6 +138,11 @@ def test_the_summary_tables_match_the_csv_files(benchmarks, module):
         ("multi-view", ("all", "cluster", "nmi"), ".3f"),
         ("classification", ("all", "classify", "accuracy"), ".1%"),
         ("few-labels", ("mfeat", "classify", "accuracy"), ".1%"),
+        ("mixed-classification", ("all", "classify", "roc_auc"), ".3f"),
+        ("regression", ("all", "regress", "r2"), ".3f"),
+        ("gaps", ("all", "density", "relative_error"), ".3f"),
+        ("outliers", ("all", "density", "roc_auc"), ".3f"),
+        ("samples", ("all", "density", "roc_auc"), ".3f"),
     ],
 )
 def test_the_readme_quotes_the_recorded_figures(name, row, form):
