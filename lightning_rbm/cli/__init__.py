@@ -60,7 +60,8 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
   --data.label COLUMN    The classes or numbers to learn. A clustering is only scored against them.
   --data.views MAPPING   The columns of each view: '{{size: 1..10, rest: ["* error", age]}}'
   --data.ignore COLUMNS  Columns to leave out.
-  --model.n_clusters N   The number of clusters. By default it is chosen from the data.
+  --model.n_clusters N   The number of clusters, or a range such as '[3, 8]'. By default it is
+                         chosen from the data.
   --registry.name NAME   Register the encoder as a new version under this name.
   --registry.alias NAME  Point this alias at the new version.
   --seed_everything N    The random seed (default: 0).

@@ -57,6 +57,12 @@ def describe_scores(scores: Mapping[str, float]) -> str:
     return "\n".join(_line(title, "  ".join(items)) for title, items in lines.items() if items)
 
 
+def describe_counts(scores: Mapping[int, float]) -> str:
+    """The chosen number of clusters and its runners-up, from the `scores` of those tried."""
+    best = sorted(scores, key=scores.__getitem__, reverse=True)[:4]
+    return _line("Best counts", "  ".join(f"{count} ({scores[count]:.3f})" for count in best))
+
+
 def describe_decision(encoder: Encoder) -> str | None:
     """Which of a classifier's two classes is the positive one, and when it is predicted."""
     if encoder.readout is None or encoder.positive_class is None:

@@ -158,6 +158,8 @@ class TrainingCLI(LightningCLI):
         run, uri = self._fit_in_a_run(kwargs)
         if self.model.scores:
             print(summary.describe_scores(self.model.scores))
+        if self.model.result and (counts := self.model.result.count_scores):
+            print(summary.describe_counts(counts))
         if decision := summary.describe_decision(self.model.encoder):
             print(decision)
         saved = self._last.path if self._last.path.exists() else None

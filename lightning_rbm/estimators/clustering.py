@@ -1,7 +1,7 @@
 """The scikit-learn clusterer."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
@@ -10,6 +10,7 @@ from lightning_rbm.encoder.network import Width
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import MCAE
+from lightning_rbm.readouts.clusters import Count
 
 
 class MCAEClusterer(ClusterMixin, EncoderEstimator):
@@ -18,11 +19,12 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
     Attributes:
         labels_: Each training row's cluster, or -1 if it has no value at all.
         n_clusters_: The number of clusters.
+        count_scores_: If the fit chose that number, the score of each one that it tried.
         profiles_: Each cluster's size, and the columns that set it apart.
         encoder_: The trained `Encoder`.
 
     Args:
-        n_clusters: How many clusters, or "auto" to choose from the data.
+        n_clusters: How many clusters, a range such as (3, 8) to choose from, or "auto".
         views: For each view's name, its columns: names, globs and first..last ranges. An array's
             columns are 1..n. By default all columns make one view.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
@@ -36,7 +38,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
 
     def __init__(
         self,
-        n_clusters: int | Literal["auto"] = "auto",
+        n_clusters: Count = "auto",
         *,
         views: Options = None,
         hidden_sizes: Sequence[Width] | None = None,
@@ -66,7 +68,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
             self._train(model, rows, views=self.views)
         self.labels_ = np.full(model.data.source.n_rows, -1)
         self.labels_[model.data.usable_rows] = model.clusters(model.data.usable_rows)
-        self.n_clusters_ = len(self.encoder_.classes)
+        self.n_clusters_, self.count_scores_ = len(self.encoder_.classes), dict(model.count_curve)
         self.profiles_ = model.profiles()
         return self
 

@@ -20,7 +20,7 @@ from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import block_penalty
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.readouts.base import Readout
-from lightning_rbm.readouts.clusters import MAX_CLUSTERS, Clusters, Method
+from lightning_rbm.readouts.clusters import Clusters, Count, Method, checked_count
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import cluster_profiles
@@ -46,7 +46,7 @@ class MCAE(RBMModule):
     This is the MC-AE of Chu et al. The defaults are the `cluster` recipe.
 
     Args:
-        n_clusters: How many clusters to find, or auto to choose from the data.
+        n_clusters: How many clusters to find, a range such as [3, 8] to choose from, or auto.
         readout: How the codes are clustered: by a normalised cut (graph), kmeans or spectral.
         layerwise: Train one layer after another, as the paper does, each on blocks found in its
             own input.
@@ -59,7 +59,7 @@ class MCAE(RBMModule):
 
     def __init__(
         self,
-        n_clusters: int | Literal["auto"] = "auto",
+        n_clusters: Count = "auto",
         *,
         readout: Method = "graph",
         layerwise: bool = False,
@@ -70,9 +70,7 @@ class MCAE(RBMModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if n_clusters != "auto":
-            n_clusters = whole_number("n_clusters", n_clusters)
-            require(n_clusters <= MAX_CLUSTERS, f"`n_clusters` is {MAX_CLUSTERS} at most.")
+        n_clusters = checked_count(n_clusters)
         require_choice("`readout`", readout, get_args(Method))
         require_choice("`blocks`", blocks, get_args(ClusteringBlocks))
         require_choice("`centres`", centres, get_args(Centres))
@@ -92,7 +90,7 @@ class MCAE(RBMModule):
         super().check_data()
         n_rows = len(self.data.split.train)
         require(
-            self.n_clusters == "auto" or self.n_clusters <= n_rows,
+            self.n_clusters == "auto" or bool(np.min(self.n_clusters) <= n_rows),
             f"`n_clusters` is {self.n_clusters}, but there are only {n_rows:,} rows.",
         )
 
@@ -177,7 +175,7 @@ class MCAE(RBMModule):
 
     @property
     def count_curve(self) -> dict[int, float]:
-        """With `n_clusters="auto"`, the score of each number of clusters that was tried."""
+        """If the fit chose the number of clusters, the score of each number that it tried."""
         return self.result.count_scores if self.result else {}
 
     def _profiles(self) -> pd.DataFrame:
@@ -195,7 +193,7 @@ class McrRBM(MCAE):
 
     def __init__(
         self,
-        n_clusters: int | Literal["auto"] = "auto",
+        n_clusters: Count = "auto",
         *,
         hidden_sizes: Sequence[Width] = ("input",),
         visible_units: str = "bernoulli",
@@ -230,7 +228,7 @@ class McrGRBM(McrRBM):
 
     def __init__(
         self,
-        n_clusters: int | Literal["auto"] = "auto",
+        n_clusters: Count = "auto",
         *,
         visible_units: str = "gaussian",
         **kwargs: Any,

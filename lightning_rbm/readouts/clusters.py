@@ -2,22 +2,49 @@
 
 import math
 import warnings
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from lightning_rbm.errors import require, whole_number
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.readouts.base import Readout
 from lightning_rbm.readouts.graph_cut import PrototypeGraph
 
 Method = Literal["graph", "kmeans", "spectral"]
+# A number of clusters, or the least and the greatest to choose from.
+Count = int | tuple[int, int] | Literal["auto"]
 
 MAX_CLUSTERS = 1000
 _MAX_AUTO_CLUSTERS = 30
+_MAX_TRIED_COUNTS = 100
 _N_PROTOTYPES = 500
+
+
+def checked_count(n_clusters: Count | Sequence[int]) -> Count:
+    """Check the argument `n_clusters`, and return it in plain types."""
+    if isinstance(n_clusters, str):
+        require(
+            n_clusters == "auto",
+            f"`n_clusters` must be a number, a range such as [3, 8], or auto, not {n_clusters!r}.",
+        )
+        return "auto"
+    is_range = isinstance(n_clusters, list | tuple)
+    given: Any = n_clusters if is_range else [n_clusters]
+    counts = [whole_number("n_clusters", count, least=1 + is_range) for count in given]
+    require(max(counts, default=0) <= MAX_CLUSTERS, f"`n_clusters` is {MAX_CLUSTERS} at most.")
+    if not is_range:
+        return counts[0]
+    require(
+        len(counts) == 2 and 0 <= counts[1] - counts[0] < _MAX_TRIED_COUNTS,
+        f"A range of `n_clusters` is its least and its greatest, as in [3, 8], and spans "
+        f"{_MAX_TRIED_COUNTS} counts at most. {counts} is not.",
+    )
+    return counts[0], counts[1]
 
 
 class Clusters(Readout):
@@ -27,7 +54,7 @@ class Clusters(Readout):
         prototypes: Points in the space of the codes, as (prototypes, units).
         owners: Each prototype's cluster.
         temperature: The squared distance over which a cluster's probability falls by a factor of e.
-        count_scores: After a fit with `n_clusters="auto"`, the score of each number of clusters
+        count_scores: After a fit that chose the number of clusters, the score of each number
             that was tried: the silhouette times (1 - normalised cut). It is not stored.
     """
 
@@ -41,7 +68,7 @@ class Clusters(Readout):
     def fit(
         cls,
         activations: Activations,
-        n_clusters: int | Literal["auto"] = "auto",
+        n_clusters: Count = "auto",
         *,
         method: Method = "graph",
         inputs: Tensor | np.ndarray | None = None,
@@ -52,7 +79,7 @@ class Clusters(Readout):
 
         Args:
             activations: Of the training rows.
-            n_clusters: How many clusters to find, or "auto" to choose from 2 to 30.
+            n_clusters: How many clusters to find, a range to choose from, or "auto" for 2 to 30.
             method: "graph" cuts a graph of prototypes; "kmeans" and "spectral" are scikit-learn's.
             inputs: For "graph": the rows' scaled columns, which decide between cuts that are about
                 equally good. By default, the visible layers.
@@ -67,15 +94,18 @@ class Clusters(Readout):
         scores: dict[int, float] = {}
         # scikit-learn warns of too few distinct rows, which the check for collapse reports better.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            wanted = _MAX_AUTO_CLUSTERS if n_clusters == "auto" else n_clusters
-            prototypes, nearest = _find_prototypes(codes, max(_N_PROTOTYPES, 2 * wanted), seed)
-            sizes = np.bincount(nearest).astype(float)
             if n_clusters == "auto":
-                most = min(_MAX_AUTO_CLUSTERS, max(2, math.isqrt(len(codes))), len(sizes))
-                if most > 1:
-                    graph = PrototypeGraph(prototypes, sizes, seed)
-                    scores = graph.score_counts(range(2, most + 1))
-                n_clusters = max(scores, key=scores.__getitem__, default=1)
+                n_clusters = 2, min(_MAX_AUTO_CLUSTERS, max(2, math.isqrt(len(codes))))
+                fallback = 1
+            else:
+                fallback = int(np.min(n_clusters))
+            limit = max(_N_PROTOTYPES, 2 * int(np.max(n_clusters)))
+            prototypes, nearest = _find_prototypes(codes, limit, seed)
+            sizes = np.bincount(nearest).astype(float)
+            if isinstance(n_clusters, tuple):
+                if counts := range(n_clusters[0], min(n_clusters[1], len(sizes)) + 1):
+                    scores = PrototypeGraph(prototypes, sizes, seed).score_counts(counts)
+                n_clusters = max(scores, key=scores.__getitem__, default=fallback)
 
             count = min(n_clusters, len(sizes))
             if count in (1, len(sizes)):

@@ -28,7 +28,7 @@ class FitResult:
         profiles: For a clustering, each cluster's size and the columns that set it apart.
             Checkpoints do not store them.
         collapse: What is wrong with the codes or clusters, if anything.
-        count_scores: With `n_clusters="auto"`, the score of each number of clusters tried.
+        count_scores: If the fit chose the number of clusters, the score of each number tried.
     """
 
     encoder: Encoder

@@ -281,3 +281,14 @@ def test_an_emptied_section_of_a_recipe_changes_nothing(lightning, store, shop):
     output = lightning("fit", "-c", "mcrrbm", "-c", "rows.yaml", "-c", "empty.yaml", *options)
     assert printed("View", output).startswith("2020-01-01: 2 columns")
     assert runs(store)[0].data.params["eta"] == "0.1"
+
+
+def test_a_range_of_counts_resumes_and_reports_its_runners_up(fit_shop, lightning, store):
+    fit_shop("cluster", "--model.n_clusters=[4, 6]", "--trainer.max_epochs=1")
+    output = lightning("fit", "--ckpt_path=last")
+    counts = re.findall(r"(\d+) \((.*?)\)", printed("Best counts", output))
+    assert sorted(count for count, _ in counts) == ["4", "5", "6"]
+    assert f"clusters {counts[0][0]}" in printed("Scores", output)
+    assert [score for _, score in counts] == sorted((score for _, score in counts), reverse=True)
+    config = store.client.download_artifacts(runs(store)[0].info.run_id, "config.yaml")
+    assert "Best counts" in lightning("fit", "--config", config)

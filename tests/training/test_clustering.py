@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
-from lightning_rbm import MCAEClusterer
+from lightning_rbm import InputError, MCAEClusterer
 from lightning_rbm.reporting.profiles import as_markdown
 
 
@@ -110,3 +110,21 @@ def test_profiles_are_in_the_original_units(shop):
     assert young.loc["<i>spend", "overall_mean"] == pytest.approx(shop["spend"].mean())
     assert young.loc["region = Île", "mean"] == 1
     assert "<i>" not in as_markdown(model.profiles_)
+
+
+@pytest.mark.parametrize(("counts", "allowed"), [((2, 6), [3]), ([5, 7], [5, 6, 7]), ((2, 2), [2])])
+def test_a_range_bounds_the_number_of_clusters(counts, allowed):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 3)) + 12 * np.eye(3)[np.arange(300) % 3]
+    model = clusterer(counts).fit(rows)
+    assert list(model.count_scores_) == list(range(counts[0], counts[1] + 1))
+    assert model.n_clusters_ == len(set(model.labels_))
+    assert model.n_clusters_ in allowed
+
+
+@pytest.mark.parametrize(
+    "counts", [(8, 3), (1, 4), (3,), (), (2, 3, 4), (2, 500), (2.5, 4), "3-8", (40, 50)]
+)
+def test_a_bad_range_is_refused(counts):
+    with pytest.raises(InputError, match="`n_clusters`"):
+        clusterer(counts).fit(np.random.default_rng(0).normal(size=(30, 2)))
