@@ -20,6 +20,8 @@ class PlainRBM(RBMModule):
         more_to_come: Whether the rows are only the first of many.
     """
 
+    starts_small = True
+
     def __init__(self, *, more_to_come: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.more_to_come = more_to_come

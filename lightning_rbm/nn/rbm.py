@@ -31,7 +31,7 @@ class RBM(nn.Module):
 
     @torch.no_grad()
     def initialise(
-        self, chunks: Iterable[Tensor], generator: Generator, alone: bool = False
+        self, chunks: Iterable[Tensor], generator: Generator, small: bool = False
     ) -> None:
         """Draw the weights, and set the biases so that the layer is centred on `chunks` of rows.
 
@@ -40,7 +40,7 @@ class RBM(nn.Module):
         Args:
             chunks: The layer's input.
             generator: The source of randomness.
-            alone: Whether the layer is the whole model, so that its own likelihood scores rows.
+            small: Whether to scale the weights by the hidden units, if those outnumber the inputs.
         """
         count, total, squares = 0, torch.zeros_like(self.visible_bias), 0.0
         for rows in chunks:
@@ -51,7 +51,7 @@ class RBM(nn.Module):
         spread = max(1.0, (squares / count / self.visible.size) ** 0.5)
         # Were only the inputs counted, many hidden units on a few columns would add up to a
         # density that rises away from the data, and a short fit would score outliers highest.
-        fan = max(self.weight.shape) if alone else self.visible.size
+        fan = max(self.weight.shape) if small else self.visible.size
         self.weight.normal_(std=fan**-0.5 / spread, generator=generator)
         self.hidden_bias.copy_(-(mean @ self.weight)[0])
         from_hidden = self(mean) @ self.weight.T

@@ -83,6 +83,8 @@ class RBMModule(EncoderModule):
 
     blocks: str = "none"
     layerwise = False
+    # For a model that scores rows by its own likelihood after few steps; see `RBM.initialise`.
+    starts_small = False
     density_shape = Shape(hidden=6, members=2, components=10)
     density_weight = 1.0
     # The density's epochs for each of the stacks', unless `density_epochs` is given.
@@ -544,6 +546,4 @@ class RBMModule(EncoderModule):
             if all(parameter.requires_grad for parameter in layer.parameters()):
                 chunks = (values.take(rows).to(layer.weight) for rows in sample)
                 inputs = (stack.input_to(depth, chunk) for chunk in chunks)
-                layer.initialise(
-                    inputs, generator, alone=len(stack.layers) == 1 and not self.supervised
-                )
+                layer.initialise(inputs, generator, self.starts_small)
