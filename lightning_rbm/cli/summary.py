@@ -78,7 +78,7 @@ def describe_result(
     checkpoint: Path | None,
     data: Mapping[str, Any],
     imports: list[str],
-    predicts: bool = True,
+    predicts: bool,
 ) -> str:
     """Where the run and the model are, and commands that apply it to the table given in `data`."""
     rows = [] if data["path"] is None else [str(data["path"])]

@@ -98,6 +98,11 @@ class PreparedData:
         """Those of the `rows` that have a label."""
         return rows[has_label(self.rows.labels.numpy()[rows])]
 
+    def counted(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the `rows` that do not have a sample weight of 0."""
+        weights = self.rows.weights_of(rows)
+        return rows if weights is None else rows[weights.numpy() > 0]
+
     def sample_rows(self, limit: int) -> np.ndarray:
         """The training rows, or a seeded sample of them if there are more than `limit`."""
         return subsample(self.split.train, limit, self.provenance["seed"])

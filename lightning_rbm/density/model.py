@@ -197,11 +197,12 @@ class Density(nn.Module):
             for node, weight in _QUADRATURE
         )
         chances = self.mixture.responsibilities(posterior)[..., None]
+        of_mixtures = (by_component * chances).sum(2).mean(1)
         # The components have too few hidden units for all of a wide table's linear relations.
-        core_share = _MAX_CORE_SHARE * (1 - _CORE_HIDDEN / self.shape.core_hidden)
+        if not (core_share := _MAX_CORE_SHARE * (1 - _CORE_HIDDEN / self.shape.core_hidden)):
+            return of_mixtures
         linear = self.core.visible_mean(self.infer_core(values.double(), observed))[:, :, 0, 0]
-        linear = self.standardise.invert(linear).clamp(*self.limits)
-        return (by_component * chances).sum(2).mean(1).lerp(linear, core_share)
+        return of_mixtures.lerp(self.standardise.invert(linear).clamp(*self.limits), core_share)
 
     def draw(self, values: Tensor, observed: Tensor, generator: Generator) -> Tensor:
         """Draw every visible unit afresh with `generator`, given those that are `observed`."""

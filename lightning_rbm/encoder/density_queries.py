@@ -70,10 +70,8 @@ class DensityQueries(Generative):
     def cell_scores(self, inputs: Tensor) -> Tensor:
         """Return the size of each feature's z-score in `inputs`: given the others, or alone."""
         density, (values, observed) = self._density, self._visible(inputs)
-        features, observed = (
-            self._network.unit_features.to(values.device),
-            observed & density.modelled,
-        )
+        features = self._network.unit_features.to(values.device)
+        observed = observed & density.modelled
         alone = density.standardise(values.double()).square().where(observed, 0)
         squares = alone.new_zeros(inputs.shape)
         squares.scatter_reduce_(1, features.expand_as(alone), alone, "amax")

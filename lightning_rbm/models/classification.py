@@ -26,7 +26,6 @@ from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import warn_of_numeric_classes
 from lightning_rbm.training.calibration import held_out_outputs
-from lightning_rbm.training.likelihood import counted
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
@@ -252,7 +251,7 @@ class ExpPCRBM(RBMModule):
 
     def _head_rows(self, rows: np.ndarray) -> np.ndarray:
         """The labelled ones among the rows, or as many as the heads can hold."""
-        rows = counted(self.data, rows)
+        rows = self.data.counted(rows)
         first_dense = 1 if self.data.rows.is_sparse else 0
         width = sum(sum(widths[first_dense:]) for widths in self.encoder.widths)
         return subsample(self.data.labelled(rows), max_head_rows(width), self.seed)

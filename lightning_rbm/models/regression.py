@@ -12,7 +12,7 @@ from lightning_rbm.errors import InputError, number, require, warn
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.density import DensityRBM
 from lightning_rbm.reporting.metrics import Scores, regression_scores
-from lightning_rbm.training.likelihood import counted, sample_size
+from lightning_rbm.training.likelihood import sample_size
 from lightning_rbm.training.result import FitResult
 
 
@@ -47,7 +47,7 @@ class RegressionRBM(DensityRBM):
         data = self.data
         if data.source.labels is None:
             raise InputError("A regression needs labels. Name their column in `label`.")
-        rows = counted(data, data.labelled(data.split.train))
+        rows = data.counted(data.labelled(data.split.train))
         require(
             len(data.rows.labels[rows].unique()) > 1,
             "A regression needs two different labels or more among its training rows.",

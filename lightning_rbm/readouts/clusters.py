@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ _MAX_TRIED_COUNTS = 100
 _N_PROTOTYPES = 500
 
 
-def checked_count(n_clusters: Count | Sequence[int]) -> Count:
+def checked_count(n_clusters: Count | list[int]) -> Count:
     """Check the argument `n_clusters`, and return it in plain types."""
     if isinstance(n_clusters, str):
         require(
@@ -33,12 +32,9 @@ def checked_count(n_clusters: Count | Sequence[int]) -> Count:
             f"`n_clusters` must be a number, a range such as [3, 8], or auto, not {n_clusters!r}.",
         )
         return "auto"
-    is_range = isinstance(n_clusters, list | tuple)
-    given: Any = n_clusters if is_range else [n_clusters]
-    counts = [whole_number("n_clusters", count, least=1 + is_range) for count in given]
-    require(max(counts, default=0) <= MAX_CLUSTERS, f"`n_clusters` is {MAX_CLUSTERS} at most.")
-    if not is_range:
-        return counts[0]
+    if not isinstance(n_clusters, list | tuple):
+        return _checked_number(n_clusters, least=1)
+    counts = [_checked_number(count, least=2) for count in n_clusters]
     require(
         len(counts) == 2 and 0 <= counts[1] - counts[0] < _MAX_TRIED_COUNTS,
         f"A range of `n_clusters` is its least and its greatest, as in [3, 8], and spans "
@@ -162,6 +158,12 @@ class Clusters(Readout):
         # In double precision, or rounding would let a row's cluster depend on its batch.
         codes, prototypes = codes.double(), self.prototypes.double()
         return torch.addmm(prototypes.square().sum(1), codes, prototypes.T, alpha=-2)
+
+
+def _checked_number(count: int, least: int) -> int:
+    count = whole_number("n_clusters", count, least)
+    require(count <= MAX_CLUSTERS, f"`n_clusters` is {MAX_CLUSTERS} at most.")
+    return count
 
 
 def _nearest(codes: np.ndarray, prototypes: np.ndarray) -> np.ndarray:

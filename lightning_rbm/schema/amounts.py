@@ -46,15 +46,16 @@ class Amount(ColumnType):
         return is_varied and column.table.marks is None and all(amounts)
 
     def fit(self, column: Column) -> None:
-        self.fit_units(column)
-        self.decimal = self._decimal_mark(column, _amounts(column))
+        self.decimal = self._decimal_mark(column, self.fit_units(column))
         self.largest = float(np.nanmax(abs(self.encode(column))))
 
-    def fit_units(self, column: Column) -> None:
-        """Learn the currencies, or the percent sign, of a `column`."""
-        self.units = sorted({amount.unit for amount in _amounts(column).values()} - {""})
+    def fit_units(self, column: Column) -> dict[str, TypedAmount]:
+        """Learn the currencies, or the percent sign, of a `column`, and return its amounts."""
+        amounts = _amounts(column)
+        self.units = sorted({amount.unit for amount in amounts.values()} - {""})
         if len(self.units) > 1:
             warn(f"Column {self.name!r} mixes the units {listing(self.units)}. None is converted.")
+        return amounts
 
     def encode(self, column: Column) -> np.ndarray:
         amounts = _amounts(column)

@@ -113,7 +113,7 @@ class Schema:
         decoded = self._decoded(features)
         return pd.DataFrame({k: v for name in self.columns for k, v in decoded[name].items()})
 
-    def fill(self, table: Table, features: np.ndarray, keep_booleans: bool = True) -> pd.DataFrame:
+    def fill(self, table: Table, features: np.ndarray, keep_booleans: bool) -> pd.DataFrame:
         """Return a `table` as it was given, with its gaps filled from the unscaled `features`.
 
         Unless `keep_booleans`, True and False become floats, as other plain numbers do.

@@ -116,11 +116,8 @@ class Numbers(Target):
         """Return the value of each of the `labels`. One that is no number is an error."""
         cells = pd.Series(labels)
         if self.decimal == "," or cells.dtype.kind not in "biuf":
-            table = as_table(pd.DataFrame({"label": cells.astype(str)}))
-            column, amounts = (
-                Column(table, "label"),
-                Amount.restore("label", {"decimal": self.decimal}),
-            )
+            column = Column(as_table(pd.DataFrame({"label": cells.astype(str)})), "label")
+            amounts = Amount.restore("label", {"decimal": self.decimal})
             amounts.fit_units(column)
             try:
                 cells = pd.Series(amounts.encode(column)[:, 0])

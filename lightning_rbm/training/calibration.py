@@ -14,7 +14,7 @@ from lightning_rbm.density.model import Density
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.schema.scaler import input_tensor
-from lightning_rbm.training.likelihood import Likelihood, counted, sample_size
+from lightning_rbm.training.likelihood import Likelihood, sample_size
 
 # One member errs more than the ensemble, but is never taken to err more than this many times.
 _MAX_ENSEMBLE_GAIN = 1.25
@@ -48,7 +48,7 @@ def install(density: Density, likelihood: Likelihood, network: Network) -> None:
 
 def training_features(data: PreparedData) -> Tensor:
     """The unscaled features of a sample of the training rows. Batches may hold them clipped."""
-    rows = subsample(data.source.held(counted(data, data.split.train)), sample_size(data), 0)
+    rows = subsample(data.source.held(data.counted(data.split.train)), sample_size(data), 0)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
         views = data.schema.encode(data.source.table.take(rows))
     return torch.cat([input_tensor(view) for view in views.values()], 1)
@@ -96,5 +96,5 @@ def _fit_intervals(
         left = 1 - disagreement.square().mean() / errors.square().mean()
         ratios.append(errors * left.nan_to_num(1).clamp(min=_MAX_ENSEMBLE_GAIN**-2).sqrt())
         missing.append(gaps.mean())
-    labels = data.rows.labels[counted(data, data.labelled(data.split.train))]
+    labels = data.rows.labels[data.counted(data.labelled(data.split.train))]
     density.intervals.fit(torch.stack(ratios), torch.stack(missing), labels)

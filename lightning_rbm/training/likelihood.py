@@ -43,15 +43,9 @@ def new_density(network: Network, data: PreparedData, shape: Shape, seed: int) -
     zero = torch.cat(list(network.scale(zeros, clip=False)[0].values()), 1)[0]
     density.initialise(values.where(observed, torch.nan), zero, Generator().manual_seed(seed))
     if density.label is not None:
-        labels = data.rows.labels[counted(data, data.labelled(data.split.train))]
+        labels = data.rows.labels[data.counted(data.labelled(data.split.train))]
         density.label.initialise(labels, len(data.schema.features))
     return density
-
-
-def counted(data: PreparedData, rows: np.ndarray) -> np.ndarray:
-    """Those of the `rows` of `data` that do not have a sample weight of 0."""
-    weights = data.rows.weights_of(rows)
-    return rows if weights is None else rows[weights.numpy() > 0]
 
 
 def sample_size(data: PreparedData) -> int:
@@ -109,7 +103,7 @@ class Likelihood:
             # The terms are means, but stand for sums, to which unlabelled rows add.
             per_column = density_weight / len(data.schema.features)
             self._density_weight = per_column * self._n_rows / self._n_judged
-        rows = counted(data, rows[self.sampler.folds(rows).numpy() < density.shape.members])
+        rows = data.counted(rows[self.sampler.folds(rows).numpy() < density.shape.members])
         self._held_out = subsample(rows, min(_HELD_OUT_ROWS, sample_size(data)), needs.seed)
 
     def loss_terms(self, batch: Batch) -> dict[str, Tensor]:
