@@ -84,6 +84,8 @@ def test_samples_are_rows_that_the_model_can_read(encoder, shop):
     assert abs(rows["spend"].mean() - shop["spend"].mean()) < 1.5 * shop["spend"].std()
     assert rows["spend"].nunique() > 1
     assert len(encoder.encode(rows)) == 200
+    if encoder.has_stacks or encoder.predicts_numbers:  # The recipe density predicts nothing.
+        assert len(encoder.predict(rows)) == 200
     assert rows.equals(encoder.sample(200, seed=0))
 
 
