@@ -4,7 +4,6 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -62,9 +61,10 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
             notices.info("Gaps remain in %s, which the model does not fill.", listing(unfilled))
         return frame
 
+    from lightning_rbm.io.writers import is_delimited
+
     # In a text file, a code such as 01234 can stay as it is. Other formats need its type.
-    is_text = not options.output or {".csv", ".tsv", ".txt"} & {*Path(options.output).suffixes}
-    _write_each_chunk(options, filled, others_verbatim=bool(is_text))
+    _write_each_chunk(options, filled, others_verbatim=is_delimited(options.output))
 
 
 def sample(parser: ArgumentParser, args: Sequence[str]) -> None:

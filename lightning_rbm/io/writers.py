@@ -26,6 +26,7 @@ from lightning_rbm.io.values import as_number
 # Writes frames to a stream as one table, and counts its rows.
 _Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], int]
 
+_SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -34,6 +35,11 @@ def check_output(output: str | None, *inputs: str) -> None:
     if output is not None:
         check_output_path(output, *inputs)
         _writer(Path(output))  # Refuses an unknown suffix.
+
+
+def is_delimited(output: str | None) -> bool:
+    """Whether `write_frames` writes delimited text to this `output`."""
+    return output is None or format_suffix(Path(output)) in _SEPARATORS
 
 
 def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
@@ -59,8 +65,7 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
 def _writer(path: Path) -> _Writer:
     """The writer for the suffix of `path`. Only text may be compressed."""
     text: dict[str, _Writer] = {
-        **dict.fromkeys(("", ".csv", ".txt"), lambda frames, out: _write_text(frames, out, ",")),
-        ".tsv": lambda frames, out: _write_text(frames, out, "\t"),
+        **{suffix: partial(_write_text, separator=s) for suffix, s in _SEPARATORS.items()},
         **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
     }
     # Dictionary encoding only slows the other columns down: their values do not repeat.

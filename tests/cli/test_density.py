@@ -112,5 +112,8 @@ def test_codes_keep_their_leading_zeros(lightning, shop):
     lightning("fit", "-c", "density", "--data.path=rows.csv", *options, *SHORT)
     filled = pd.read_csv(io.StringIO(lightning("impute", URI, "rows.csv")), dtype=str)
     assert filled["zip"].tolist() == filled["branch"].tolist() == codes
+    for name in ("FILLED.CSV", "filled"):
+        lightning("impute", URI, "rows.csv", "--output", name)
+        assert pd.read_csv(name, dtype=str)["branch"].tolist() == codes
     samples = frame(lightning("sample", URI, "--given", "{zip: 01234, age: 40}"))
     assert (set(samples["zip"]), set(samples["age"])) == ({1234}, {40})
