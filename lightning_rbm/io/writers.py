@@ -64,8 +64,11 @@ def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
 
 def _writer(path: Path) -> _Writer:
     """The writer for the suffix of `path`. Only text may be compressed."""
+    suffix = format_suffix(path)
     text: dict[str, _Writer] = {
-        **{suffix: partial(_write_text, separator=s) for suffix, s in _SEPARATORS.items()},
+        **dict.fromkeys(
+            _SEPARATORS, lambda frames, out: _write_text(frames, out, _SEPARATORS[suffix])
+        ),
         **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
     }
     # Dictionary encoding only slows the other columns down: their values do not repeat.
@@ -75,7 +78,7 @@ def _writer(path: Path) -> _Writer:
         **dict.fromkeys((".parquet", ".pq"), partial(_write_arrow, new_parquet)),
         **dict.fromkeys((".feather", ".arrow"), partial(_write_arrow, pa.ipc.new_file)),
     }
-    if writer := text.get(format_suffix(path)) or binary.get(path.suffix.lower()):
+    if writer := text.get(suffix) or binary.get(path.suffix.lower()):
         return writer
     raise InputError(
         f"`output`: {path} does not end in a format that can be written. Use .csv, .tsv or .jsonl "
