@@ -7,7 +7,13 @@ if TYPE_CHECKING:
     from lightning_rbm.data.dataset import Batch
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.encoder.encoder import Encoder
-    from lightning_rbm.errors import CollapseWarning, DataWarning, InputError, TrainingError
+    from lightning_rbm.errors import (
+        CollapseWarning,
+        DataWarning,
+        InputError,
+        NoStructureWarning,
+        TrainingError,
+    )
     from lightning_rbm.estimators import (
         MCAEClusterer,
         PCRBMClassifier,
@@ -54,6 +60,7 @@ __all__ = [
     "MCAEClusterer",
     "McrGRBM",
     "McrRBM",
+    "NoStructureWarning",
     "PCRBMClassifier",
     "PCRBMRegressor",
     "RBMDataModule",
@@ -74,6 +81,7 @@ _HOMES = {
     "Activations": "nn.activations",
     "Batch": "data.dataset",
     "CollapseWarning": "errors",
+    "NoStructureWarning": "errors",
     "ColumnType": "schema.column_types",
     "DataWarning": "errors",
     "DensityRBM": "models",

@@ -37,6 +37,10 @@ class CollapseWarning(UserWarning):
     """A fit ended, but its codes or clusters hardly tell the rows apart."""
 
 
+class NoStructureWarning(UserWarning):
+    """A fit gave clusters, but they are cuts through one group and not groups of their own."""
+
+
 class DataWarning(UserWarning):
     """Some data is left out, or read in a way that changes the answer. The message names it."""
 

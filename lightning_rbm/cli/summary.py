@@ -63,6 +63,13 @@ def describe_counts(scores: Mapping[int, float]) -> str:
     return _line("Best counts", "  ".join(f"{count} ({scores[count]:.3f})" for count in best))
 
 
+def describe_stability(stability: np.ndarray) -> str:
+    """Each cluster's `stability` under resampling, or in a long list the least stable ones'."""
+    shown = np.sort(np.argsort(stability, kind="stable")[:10])
+    text = "  ".join(f"{cluster} ({stability[cluster]:.2f})" for cluster in shown)
+    return _line("Stability", text + "  and the others higher" * (len(shown) < len(stability)))
+
+
 def describe_decision(encoder: Encoder) -> str | None:
     """Which of a classifier's two classes is the positive one, and when it is predicted."""
     if encoder.readout is None or encoder.positive_class is None:

@@ -160,6 +160,8 @@ class TrainingCLI(LightningCLI):
             print(summary.describe_scores(self.model.scores))
         if self.model.result and (counts := self.model.result.count_scores):
             print(summary.describe_counts(counts))
+        if (stability := self.model.encoder.stability) is not None:
+            print(summary.describe_stability(stability))
         if decision := summary.describe_decision(self.model.encoder):
             print(decision)
         saved = self._last.path if self._last.path.exists() else None

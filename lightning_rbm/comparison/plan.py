@@ -35,6 +35,7 @@ _FIT_OPTIONS = (
     "day_first",
     "na_is_missing",
     "column_types",
+    "column_weights",
     "scaling",
     "batch_size",
 )

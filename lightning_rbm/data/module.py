@@ -50,6 +50,8 @@ class RBMDataModule(LightningDataModule):
         dates: Columns of dates, to use as elapsed time and as cycles.
         text: Columns of free text, each to use as a view of word and character n-grams.
         column_types: For a column's name or pattern, your own ColumnType subclass or its path.
+        column_weights: For a column's name or pattern, how much it counts towards the similarity
+            of rows. 1 is a column that carries structure; the others are weighed by the model.
         scaling: How numbers are scaled, for all views or by view name.
         batch_size: Rows in a batch. By default 256 with neighbourhood blocks, and otherwise 100.
         val_fraction: The share of rows held out for validation; of a supervised model's, only
@@ -82,6 +84,7 @@ class RBMDataModule(LightningDataModule):
         dates: Selector | None = None,
         text: Selector | None = None,
         column_types: dict[str, Any] | None = None,
+        column_weights: dict[str, float] | None = None,
         scaling: Scaling | dict[str, Scaling] = "auto",
         batch_size: int | None = None,
         val_fraction: float | None = None,
@@ -109,7 +112,15 @@ class RBMDataModule(LightningDataModule):
         self.path = path
         self.label = label
         self.columns = Columns(
-            named_views(views), id, ignore, numeric, categorical, scaling, dates, text
+            named_views(views),
+            id,
+            ignore,
+            numeric,
+            categorical,
+            scaling,
+            dates,
+            text,
+            column_weights,
         )
         self.column_types = column_types
         self.sample_weight = sample_weight

@@ -1,6 +1,6 @@
 """The immutable description of a table through which a model sees its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
@@ -59,6 +59,7 @@ class PreparedData:
     target: Classes | Numbers | None
     split: Split
     provenance: Provenance
+    _weights: dict[bool, list[distance.Weights]] = field(default_factory=dict, init=False)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # Weight averaging copies the model, which must not copy the table.
@@ -111,29 +112,35 @@ class PreparedData:
         """As `sample_rows`, with fewer than `limit` rows if the table is very wide."""
         return self.sample_rows(min(limit, 1 + _MAX_SAMPLE_VALUES // self.schema.width))
 
-    def points(self, rows: np.ndarray, *, softened: bool, clustering: bool) -> list[Tensor]:
-        """Each view's values of `rows`, weighted for distances; see `distance_weights`."""
-        seed, points = self.provenance["seed"], []
-        generator = Generator().manual_seed(seed)
-        sample = torch.from_numpy(
-            self.sample_rows(min(2000, 2 + CHUNK_VALUES // self.schema.width))
-        )
-        for view in self.schema.views:
-            values = self.rows.views[view.name]
-            weights = distance.distance_weights(
-                view, values.take(sample), softened=softened, clustering=clustering
-            )
-            if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
-                points.append(distance.sparse_points(values.deltas[rows] * weights.numpy(), seed))
-            else:
-                weighted = (values.take(chunk) * weights for chunk in self.rows.chunks(rows))
-                points.append(distance.dense_points(weighted, len(rows), view.width, generator))
-        return points
+    @property
+    def has_column_weights(self) -> bool:
+        """Whether the user said how much some column counts."""
+        return any(view.column_weights for view in self.schema.views)
 
-    def scaled_columns(self, rows: np.ndarray) -> Tensor:
-        """The views of `rows` side by side, with equal weight for each view and each range."""
-        views = self.points(rows, softened=False, clustering=True)
-        return torch.cat(distance.balanced(views, self.rows.present[:, rows]), 1)
+    def distance_weights(self, clustering: bool) -> list[distance.Weights]:
+        """Each view's weights in the distance between rows, for `clustering` or else for labels."""
+        if clustering not in self._weights:
+            rows = self.sample_rows(min(2000, 2 + CHUNK_VALUES // self.schema.width))
+            sample = self.rows.batch(torch.from_numpy(rows)).views
+            self._weights[clustering] = [
+                distance.distance_weights(view, sample[view.name], clustering=clustering)
+                for view in self.schema.views
+            ]
+        return self._weights[clustering]
+
+    def points(self, rows: np.ndarray, *, clustering: bool) -> list[Tensor]:
+        """Each view's values of `rows`, `balanced` and weighted by their `distance_weights`."""
+        seed, points = self.provenance["seed"], []
+        generator, weights = Generator().manual_seed(seed), self.distance_weights(clustering)
+        for view, (units, *_) in zip(self.schema.views, weights, strict=True):
+            values = self.rows.views[view.name]
+            if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
+                points.append(distance.sparse_points(values.deltas[rows] * units.numpy(), seed))
+            else:
+                weighted = (values.take(chunk) * units for chunk in self.rows.chunks(rows))
+                points.append(distance.dense_points(weighted, len(rows), view.width, generator))
+        points = distance.balanced(points, self.rows.present[:, rows])
+        return [view * weight.view for view, weight in zip(points, weights, strict=True)]
 
 
 def subsample(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:

@@ -20,6 +20,7 @@ from lightning_rbm.data.storage import OPEN_PAGES
 from lightning_rbm.errors import notices
 from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.neighbors import partitions
+from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
 from lightning_rbm.schema.scaling import Scaling
 
@@ -48,6 +49,14 @@ class Neighbourhoods:
     steps_per_epoch: int | None
     metric_rounds: int
     max_rows: int = BLOCK_ROWS
+
+    def graph(self, views: list[Tensor], present: Tensor, seed: int, device: torch.device) -> Graph:
+        """The `neighbour_graph` of these `views`, `present` and `seed`, searched on `device`."""
+        # A few rows, such as those for validation, may all lack a view.
+        views = [view.to(device) for view, has in zip(views, present, strict=True) if has.any()]
+        present = present[present.any(1)].to(device)
+        graph = neighbour_graph(views, present, self.neighbours, self.metric_rounds, seed)
+        return graph.to(torch.device("cpu"))
 
 
 @dataclass(frozen=True)
@@ -226,26 +235,16 @@ class NeighbourBlocks(EpochSampler):
 
     def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
         """Build the neighbour graph."""
-        plan = self.plan
+        self.graph_rows = rows = self._sample(self.plan.max_rows)
+        plan, present = self.plan, self.data.rows.present[:, rows]
         if self.for_validation:
             # Among so few rows, as many neighbours as in training would reach much further.
             plan = replace(plan, neighbours=min(plan.neighbours, plan.size - 1), metric_rounds=0)
-        self.graph_rows = rows = self._sample(plan.max_rows)
         if embed:
-            views = self._embedded(rows, embed)
+            views = balanced(self._embedded(rows, embed), present)
         else:
-            # At a number's full range, binary columns would split the graph into components.
-            views = self.data.points(rows, softened=True, clustering=not self.needs.supervised)
-        present = self.data.rows.present[:, rows]
-        # A few validation rows may all lack a view.
-        views = [view.to(device) for view, has in zip(views, present, strict=True) if has.any()]
-        present = present[present.any(1)].to(device)
-        graph = neighbour_graph(views, present, plan.neighbours, plan.metric_rounds, self.seed)
-        self.graph = graph.to(torch.device("cpu"))
-
-    def components(self, rows: np.ndarray) -> np.ndarray | None:
-        """The connected component of each of `rows`, if those are the rows of the graph."""
-        return self.graph.components() if np.array_equal(rows, self.graph_rows) else None
+            views = self.data.points(rows, clustering=not self.needs.supervised)
+        self.graph = plan.graph(views, present, self.seed, device)
 
     @property
     def n_blocks(self) -> int:

@@ -25,7 +25,7 @@ from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import chunks
 from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.readouts import Clusters
+from lightning_rbm.readouts import Clustering
 from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import require_a_view
@@ -75,7 +75,7 @@ class Encoder(Network):
             positive_class: One of `classes`. By default it stays what it is.
         """
         readout = self._require_readout()
-        require(not isinstance(readout, Clusters), "A clustering cannot have a `threshold`.")
+        require(not isinstance(readout, Clustering), "A clustering cannot have a `threshold`.")
         require_two_classes("threshold", len(readout.classes))
         positive = readout.decision_rule.positive
         if positive_class is not None:
@@ -110,6 +110,12 @@ class Encoder(Network):
             return layers[index][-1].where(present[index, :, None], torch.nan)
 
         return self._map(rows, codes)
+
+    @property
+    def stability(self) -> np.ndarray | None:
+        """For each cluster, from 0 to 1, how well resampling found it again, if that was measured."""
+        measured = getattr(self.readout, "stability", None)
+        return None if measured is None else measured.double().numpy(force=True)
 
     def predict(self, rows: Rows) -> np.ndarray:
         """Return each row's cluster, its class as it was spelled in training, or its number.

@@ -14,7 +14,8 @@ from lightning_rbm.io.atomic import scratch_folder
 
 # Format 2 added the decimal marks, more column types, and the paths of a user's classes.
 # Format 3 added the density, and a classifier's decision rule.
-FORMAT = 3
+# Format 4 added unskewed columns, column weights, and clusters as a mixture.
+FORMAT = 4
 DESCRIPTION = "encoder.json"
 WEIGHTS = "weights.safetensors"
 

@@ -20,6 +20,8 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         labels_: Each training row's cluster, or -1 if it has no value at all.
         n_clusters_: The number of clusters.
         count_scores_: If the fit chose that number, the score of each one that it tried.
+        stability_: For each cluster, from 0 to 1, how well resampling finds it again. Below 0.6,
+            do not rely on it. It is None with a `readout` other than the default.
         profiles_: Each cluster's size, and the columns that set it apart.
         encoder_: The trained `Encoder`.
 
@@ -28,7 +30,8 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         views: For each view's name, its columns: names, globs and first..last ranges. An array's
             columns are 1..n. By default all columns make one view.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
-        readout: How the codes are clustered: "graph" (the default), "kmeans" or "spectral".
+        readout: How the rows are clustered: "mixture" (the default), "graph", "kmeans" or "spectral".
+        column_weights: For a column's name or pattern, how much it counts towards similarity.
         max_epochs: The epochs of training. By default 20.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
@@ -43,6 +46,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         views: Options = None,
         hidden_sizes: Sequence[Width] | None = None,
         readout: str | None = None,
+        column_weights: Options = None,
         max_epochs: int | None = None,
         model_options: Options = None,
         data_options: Options = None,
@@ -53,6 +57,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         self.views = views
         self.hidden_sizes = hidden_sizes
         self.readout = readout
+        self.column_weights = column_weights
         self.max_epochs = max_epochs
         self.model_options = model_options
         self.data_options = data_options
@@ -65,14 +70,19 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         arguments = self._arguments(hidden_sizes=self.hidden_sizes, readout=self.readout)
         with self._own_argument_names():
             model = MCAE(self.n_clusters, **arguments)
-            self._train(model, rows, views=self.views)
+            self._train(model, rows, views=self.views, column_weights=self.column_weights)
         self.labels_ = np.full(model.data.source.n_rows, -1)
         self.labels_[model.data.usable_rows] = model.clusters(model.data.usable_rows)
         self.n_clusters_, self.count_scores_ = len(self.encoder_.classes), dict(model.count_curve)
-        self.profiles_ = model.profiles()
+        self.profiles_, self.stability_ = model.profiles(), self.encoder_.stability
         return self
 
     def predict(self, X: Rows) -> np.ndarray:
         """Return the cluster of each row of `X`."""
         rows = self._rows(X)
         return self.encoder_.predict(rows)
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Return the probability that each row of `X` belongs to each cluster."""
+        rows = self._rows(X)
+        return self.encoder_.predict_proba(rows)

@@ -2,37 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from lightning_rbm.clustering.candidates import Sample
+from lightning_rbm.clustering.readout import best_readout
+from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.data.dataset import Batch
+from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import Part, subsample
-from lightning_rbm.data.samplers import BlockPlan, NeighbourBlocks, PartitionedRows, Partitions
+from lightning_rbm.data.samplers import (
+    BlockPlan,
+    DataRequirements,
+    NeighbourBlocks,
+    PartitionedRows,
+    Partitions,
+)
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
+from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import block_penalty
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.readouts.base import Readout
-from lightning_rbm.readouts.clusters import Clusters, Count, Method, checked_count
+from lightning_rbm.readouts.clusters import Clusters, Count, checked_count, tried_counts
+from lightning_rbm.readouts.prototypes import Prototypes
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import cluster_profiles
+from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.targets import UNLABELLED
+from lightning_rbm.training import checkpoints
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
 
 ClusteringBlocks = Literal["neighbours", "partitions", "none"]
+Method = Literal["mixture", "graph", "kmeans", "spectral"]
 Centres = Literal["block", "unit"]
 
 # Past these sizes, a sample of the rows serves.
+_MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
 _MAX_PROFILED_ROWS = 100_000
 _MAX_PROFILED_VALUES = 2**26
 _MAX_SILHOUETTE_ROWS = 3000
@@ -47,7 +63,8 @@ class MCAE(RBMModule):
 
     Args:
         n_clusters: How many clusters to find, a range such as [3, 8] to choose from, or auto.
-        readout: How the codes are clustered: by a normalised cut (graph), kmeans or spectral.
+        readout: How the codes are clustered: by a normalised cut (graph), kmeans or spectral. With
+            mixture, the best of that cut and three mixtures of Gaussian RBMs is kept.
         layerwise: Train one layer after another, as the paper does, each on blocks found in its
             own input.
         blocks: Which rows are drawn together: neighbours for small neighbourhoods and the block
@@ -61,7 +78,7 @@ class MCAE(RBMModule):
         self,
         n_clusters: Count = "auto",
         *,
-        readout: Method = "graph",
+        readout: Method = "mixture",
         layerwise: bool = False,
         blocks: ClusteringBlocks = "neighbours",
         row_groups: int = 16,
@@ -85,6 +102,18 @@ class MCAE(RBMModule):
 
     def block_plan(self) -> BlockPlan:
         return self.partitions if self.blocks == "partitions" else super().block_plan()
+
+    @property
+    def requirements(self) -> DataRequirements:
+        scaling: Scaling | None = "unskewed" if self.blocks == "neighbours" else None
+        return replace(super().requirements, scaling=scaling)
+
+    def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoints.own_part(checkpoint)
+        # The default was graph then, so the program that began this fit need not name it.
+        if stored["format"] < 4 and self.readout_method == "mixture":
+            self.readout_method = self.hparams["readout"] = "graph"
+        super().prepare_to_resume(data, checkpoint)
 
     def check_data(self) -> None:
         super().check_data()
@@ -125,12 +154,9 @@ class MCAE(RBMModule):
         return rows
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
-        inputs = components = None
-        if self.readout_method == "graph":
-            rows, sampler = self.readout_rows(), self.samplers.get("train")
-            inputs = self.data.scaled_columns(rows)
-            if isinstance(sampler, NeighbourBlocks):
-                components = sampler.components(rows)
+        if self.readout_method == "mixture":
+            return best_readout(*self.mixture_inputs(activations.codes), self.n_clusters)
+        inputs, components = self._cut_inputs() if self.readout_method == "graph" else (None, None)
         return Clusters.fit(
             activations,
             self.n_clusters,
@@ -139,6 +165,39 @@ class MCAE(RBMModule):
             components=components,
             seed=self.seed,
         )
+
+    @torch.no_grad()
+    def mixture_inputs(self, codes: Tensor) -> tuple[Sample, Subspace, Graph]:
+        """A sample of the `readout_rows`, whose `codes` these are, with its subspace and graph."""
+        data, rows = self.data, self.readout_rows()
+        limit = min(_MAX_MIXTURE_ROWS, max(100, _MAX_MIXTURE_VALUES // data.schema.width))
+        positions = subsample(np.arange(len(rows)), limit, self.seed)
+        most = max(tried_counts(self.n_clusters, len(rows)))
+        prototypes, rows = Prototypes(codes, *self._cut_inputs(), most, self.seed), rows[positions]
+
+        filled = Activations.cat(map(self.encoder.fill_views, self.activations(rows)))
+        observed = torch.cat([torch.cat([*b.mask.values()], 1) for b in data.rows.batches(rows)])
+        values, weights = [view[0].cpu() for view in filled.layers], data.distance_weights(True)
+        subspace = Subspace.fit(data.schema.views, values, observed, weights, self.seed)
+        codes = codes.cpu()[positions]
+        sample = Sample(subspace.points, subspace.noise, codes, prototypes, positions, self.seed)
+
+        graph = self._trained_graph(rows) or self.neighbourhoods.graph(
+            data.points(rows, clustering=True), data.rows.present[:, rows], self.seed, self.device
+        )
+        return sample, subspace, graph
+
+    def _cut_inputs(self) -> tuple[Tensor, np.ndarray | None]:
+        """The weighted columns of the `readout_rows`, and their connected components if known."""
+        rows = self.readout_rows()
+        graph = self._trained_graph(rows)
+        return torch.cat(self.data.points(rows, clustering=True), 1), graph and graph.components()
+
+    def _trained_graph(self, rows: np.ndarray) -> Graph | None:
+        """The graph that the blocks were drawn from, if it is that of these `rows`."""
+        sampler = self.samplers.get("train")
+        is_same = isinstance(sampler, NeighbourBlocks) and np.array_equal(rows, sampler.graph_rows)
+        return cast(NeighbourBlocks, sampler).graph if is_same else None
 
     def score(self, part: Part) -> Scores:
         rows = subsample(self.data.scored_rows(part), _MAX_SCORED_ROWS, self.seed)
@@ -153,19 +212,7 @@ class MCAE(RBMModule):
         return scores | {"clusters": float(len(np.unique(clusters)))}
 
     def summarize(self) -> FitResult:
-        return replace(
-            super().summarize(),
-            scores=self.score("test"),
-            profiles=self._profiles(),
-            count_scores=getattr(self.encoder.readout, "count_scores", None) or {},
-        )
-
-    def clusters(self, rows: np.ndarray) -> np.ndarray:
-        """The cluster of each of these `rows` of `self.data`."""
-        readout = self.encoder.readout
-        if isinstance(readout, Clusters):
-            return torch.cat([readout.assign(a.codes) for a in self.activations(rows)]).numpy()
-        return self.probabilities(rows).argmax(1).numpy()
+        return replace(super().summarize(), scores=self.score("test"), profiles=self._profiles())
 
     def profiles(self) -> pd.DataFrame:
         """Each cluster's size in the table of the last fit, and the columns that set it apart."""
@@ -184,7 +231,10 @@ class MCAE(RBMModule):
         sample = source.table.take(subsample(source.held(rows), limit, self.seed))
         clusters = self.clusters(np.asarray(sample.row_numbers))
         sizes = np.bincount(clusters if len(sample) == len(rows) else self.clusters(rows))
-        return cluster_profiles(schema, schema.encode(sample), clusters, sizes)
+        profiles = cluster_profiles(schema, schema.encode(sample), clusters, sizes)
+        if (stability := self.encoder.stability) is not None:
+            profiles["stability"] = stability[profiles["cluster"]]
+        return profiles
 
 
 @with_inherited_args

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +11,15 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
+from lightning_rbm.neighbors.relevance import column_relevance
 from lightning_rbm.schema.view import View
 
 # A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
 SEARCH_WIDTH = 256
 _MAX_VALUES = 2**25
-# Relevance is skipped in wider views, where no single binary column can dominate the distance.
-_MAX_RELEVANCE_WIDTH = 200
-_MIN_CORRELATION = 0.15
+# A change of flag or category, as a share of the median range of the numeric columns. At the full
+# range, a few flags would split the rows more cleanly than the real groups do.
+_FLAG_SHARE, _CLUSTERING_FLAG_SHARE = 0.5, 0.25
 
 
 def balanced(views: list[Tensor], present: Tensor) -> list[Tensor]:
@@ -29,39 +31,57 @@ def balanced(views: list[Tensor], present: Tensor) -> list[Tensor]:
     ]
 
 
-def distance_weights(view: View, sample: Tensor, *, softened: bool, clustering: bool) -> Tensor:
-    """Return a weight for each visible unit that puts binary and numeric columns on one scale.
+class Weights(NamedTuple):
+    """How much a view and its visible units count.
+
+    Attributes:
+        units: Each unit's weight within the view.
+        given: The user's weight for each unit, or 1.
+        view: The view's weight once it is `balanced`, which is 1 unless the user gave weights.
+    """
+
+    units: Tensor
+    given: Tensor
+    view: float
+
+
+def distance_weights(view: View, sample: Tensor, *, clustering: bool) -> Weights:
+    """Put binary and numeric columns on one scale, and apply the user's weights.
 
     Args:
         view: The view's schema.
         sample: (rows, units), visible values of some training rows.
-        softened: Count a change of category or binary value as half the median range of the
-            numeric columns. Otherwise each binary unit spans that whole range.
-        clustering: Also multiply by `column_relevance`.
+        clustering: Whether columns without a weight from the user get their `column_relevance`.
     """
     binary = torch.tensor(view.flag_weights())
     ranges = (sample.amax(0) - sample.amin(0))[binary == 0]
     median = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
-    weights = torch.where(binary == 0, 1.0, binary * median / 2 if softened else median)
-    return weights * column_relevance(view, sample) if clustering else weights
+    share = _CLUSTERING_FLAG_SHARE if clustering else _FLAG_SHARE
+    scales = torch.where(binary == 0, 1.0, binary * median * share)
+    relevance = torch.ones(view.width)
+    # Each term of a text is too rare to be predicted, and tf-idf has weighed it already.
+    if clustering and view.row_length is None:
+        columns = torch.from_numpy(np.unique(view.unit_columns, return_inverse=True)[1])
+        relevance = column_relevance(sample, columns, rounding_noise(view, sample))
+    given = torch.tensor([view.column_weights.get(name, torch.nan) for name in view.unit_columns])
+    relevance, given = relevance.where(given.isnan(), 1), given.nan_to_num(1)
+    variances = (sample - sample.mean(0)).square().mean(0) * (scales * relevance) ** 2 + 1e-30
+    of_view = math.sqrt(float((variances * given**2).sum() / variances.sum()))
+    return Weights(scales * relevance * given, given, of_view)
 
 
-def column_relevance(view: View, sample: Tensor) -> Tensor:
-    """Weigh each unit of a `view` from 0.2 to 1, by a `sample` of rows. Numbers always get 1.
+def rounding_noise(view: View, sample: Tensor) -> Tensor:
+    """Return the variance with which each unit of a `view` is blurred so that it has no steps.
 
-    A binary or categorical column gets a low weight if it correlates with no other column beyond
-    chance. At full weight it would split the rows more cleanly than the real clusters do.
+    It is a sixth of the squared median step between the values in the `sample`: what two uniform
+    errors of one step add. With that, a split by a flag or a rating is no likelier than none.
     """
-    is_binary = torch.tensor(view.flag_weights()) > 0
-    if view.width > _MAX_RELEVANCE_WIDTH or is_binary.all() or not is_binary.any():
-        return torch.ones(view.width)
-    sizes = [1] * len(view.numbers) + [len(column.categories) for column in view.categories]
-    column = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-    same_column = column[:, None] == column
-    strongest = (sample.T.corrcoef().nan_to_num().abs() * ~same_column).amax(1)
-    chance = max(_MIN_CORRELATION, math.sqrt(2 * math.log(2 * view.width) / len(sample)))
-    weights = ((same_column * strongest).amax(1) / chance - 1).clamp(0.2, 1)
-    return weights.where(is_binary, 1.0)
+    if view.row_length is not None:
+        return torch.zeros(view.width)
+    steps = sample.sort(0).values.diff(dim=0, append=sample.amax(0, keepdim=True))
+    step = steps.where(steps > 0, torch.nan).nanmedian(0).values.nan_to_num()
+    # A gap in a flag is filled with the mean, which would halve the step.
+    return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
 
 
 def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: Generator) -> Tensor:

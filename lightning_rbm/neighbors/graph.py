@@ -10,7 +10,6 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.search import Space, nearest
 
 # The metric is learnt on this many principal components, from at most this many rows.
@@ -45,6 +44,20 @@ class Graph(NamedTuple):
         edges = sparse.coo_array((np.ones(n_rows * k, dtype=bool), ends), shape=(n_rows, n_rows))
         return connected_components(edges, directed=False)[1][self.identity.cpu().numpy()]
 
+    def cut(self, groups: Tensor, count: int) -> float:
+        """The normalised cut of the rows' `groups`, which are below `count`.
+
+        It is 0 if no edge joins two groups, and about 1 for random groups.
+        """
+        own, k = groups[self.example], self.neighbours.shape[1]
+        # A row's copies are its nearest neighbours, and leave less room for the others.
+        to_copies = (self.copies - 1).clamp(max=k).double()
+        weights = (self.copies * (1 - to_copies / k)).repeat_interleave(k)
+        pairs = (own[:, None] * count + own[self.neighbours]).flatten()
+        edges = pairs.bincount(weights, count**2).view(count, count)
+        edges = edges + edges.T + 2 * own.bincount(self.copies * to_copies, count).diag()
+        return float((1 - edges.diag() / edges.sum(1).clamp(min=1e-12)).sum()) / max(1, count - 1)
+
 
 def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:
     """Find each row's `k` nearest by Euclidean distance, and `k` more by a learnt metric.
@@ -53,13 +66,12 @@ def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, s
     falling apart into small components.
 
     Args:
-        views: One (rows, units) tensor for each view.
+        views: One (rows, units) tensor for each view, `balanced`.
         present: (views, rows), whether each row has each view.
         k: The number of neighbours by each metric.
         rounds: Rounds of metric learning. With 0, or if a row lacks a view, no metric is learnt.
         seed: Seeds the PCA and the approximate search.
     """
-    views = balanced(views, present)
     example, identity, copies = _unique_rows(torch.cat([*views, present.T], 1))
     if len(example) == 1:
         return Graph(identity, example, copies, example.new_zeros(1, 1))

@@ -1,5 +1,6 @@
 """A smooth, invertible map of each visible unit that shortens a long tail and standardises it."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import torch
@@ -47,23 +48,17 @@ class Unskew(nn.Module):
         best = torch.stack([middle, _LINEAR * spread, 0 * middle, 0 * middle + 1 / _LINEAR])
         if zero is not None:
             median = rows.nanmedian(0).values.nan_to_num()
-            least = (_moments(rows)[1].log() - _LEAST_GAIN).where(~is_flag, -torch.inf)
-            for centre in (zero.where(zero <= low + 1e-6, median), low, median):
-                for width in (share * spread for share in _WIDTHS):
-                    mean, deviation = _moments(((rows - centre) / width).asinh())
-                    loss = deviation.log() + (rows - centre).hypot(width).log().nanmean(0)
-                    best = torch.stack([centre, width, mean, deviation]).where(loss < least, best)
-                    least = least.fmin(loss)
+            centres = zero.where(zero <= low + 1e-6, median), low, median
+            candidates = ((centre, share * spread) for centre in centres for share in _WIDTHS)
+            bent = likeliest_arcsinh(rows, candidates, _LEAST_GAIN)
+            best = best.where(is_flag | bent[0].isnan(), bent)
         self.constants.copy_(best)
         return self
 
     def forward(self, values: Tensor) -> Tensor:
         """Map visible `values` (rows, units)."""
         centre, width, mean, deviation = self.constants
-        x = (values - centre) / width
-        if torch.compiler.is_exporting():  # ONNX Runtime has no arcsinh in float64.
-            return (x.sign() * (x.abs() + (x * x + 1).sqrt()).log() - mean) / deviation
-        return (x.asinh() - mean) / deviation
+        return (arcsinh((values - centre) / width) - mean) / deviation
 
     def log_slope(self, values: Tensor) -> Tensor:
         """The log of the map's derivative at visible `values` (rows, units)."""
@@ -74,6 +69,33 @@ class Unskew(nn.Module):
         """The visible values that map to `z`, whose last dimension is the units."""
         centre, width, mean, deviation = self.constants
         return centre + width * (z * deviation + mean).sinh()
+
+
+def likeliest_arcsinh(
+    rows: Tensor, candidates: Iterable[tuple[Tensor, Tensor]], least_gain: float
+) -> Tensor:
+    """Each column's best centre and width, and its mean and deviation under them, as (4, columns).
+
+    Args:
+        rows: The values, with NaN for a missing one.
+        candidates: Pairs of a centre and a width for each column.
+        least_gain: By how many nats a row a candidate must beat a plain Gaussian. A column in
+            which none does gets NaN.
+    """
+    least, best = _moments(rows)[1].log() - least_gain, rows.new_tensor(torch.nan)
+    for centre, width in candidates:
+        mean, deviation = _moments(((rows - centre) / width).asinh())
+        loss = deviation.log() + (rows - centre).hypot(width).log().nanmean(0)
+        best = torch.stack([centre, width, mean, deviation]).where(loss < least, best)
+        least = least.fmin(loss)
+    return best
+
+
+def arcsinh(x: Tensor) -> Tensor:
+    """The arcsinh of `x`, also in an ONNX graph, whose runtime lacks it for float64."""
+    if torch.compiler.is_exporting():
+        return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()
+    return x.asinh()
 
 
 def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:

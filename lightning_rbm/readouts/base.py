@@ -67,3 +67,21 @@ class Readout(nn.Module, ABC):
         return {"prediction": self.predict(probabilities)} | {
             f"probability_{name}": column for name, column in by_class
         }
+
+
+class Clustering(Readout, ABC):
+    """A read-out whose classes are clusters, numbered from the largest down.
+
+    Attributes:
+        count_scores: After a fit that chose the number of clusters, the score of each number
+            that was tried. It is not stored.
+        lacks_structure: After a fit, whether the clusters were found to be mere cuts through one
+            group. It is not stored.
+    """
+
+    count_scores: dict[int, float] | None = None
+    lacks_structure: bool | None = None
+
+    def columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the prediction alone, without a column of `probabilities` for every cluster."""
+        return {"prediction": self.predict(probabilities)}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class PrototypeGraph:
             means: The centred mean input of each prototype's rows.
         """
         starts = [
-            agglomerate(self._affinity, [count])[count],
+            self._merged[count],
             self._kmeans(self._prototypes, count),
             self._kmeans(means, count),
         ]
@@ -58,12 +59,16 @@ class PrototypeGraph:
     def score_counts(self, counts: range) -> dict[int, float]:
         """Return silhouette * (1 - normalised cut) for each number of groups in `counts`."""
         scores = {}
-        for count, merged in sorted(agglomerate(self._affinity, counts).items()):
-            starts = (merged, self._kmeans(self._prototypes, count))
+        for count in counts:
+            starts = (self._merged[count], self._kmeans(self._prototypes, count))
             refined = (refine(self._affinity, s) for s in starts if len(set(s)) == count)
             groups = min(refined, key=self._cut)
             scores[count] = float(self._silhouette(groups) * (1 - self._cut(groups)))
         return scores
+
+    @cached_property
+    def _merged(self) -> dict[int, np.ndarray]:
+        return agglomerate(self._affinity, range(2, len(self._affinity) + 1))
 
     def _cut(self, groups: np.ndarray) -> float:
         """From 0 if no edge is cut to 1 for random groups."""

@@ -80,9 +80,7 @@ def count_curve(curve: Mapping[int, float], chosen: int) -> Figure:
     axes = figure.subplots()
     axes.plot(list(curve), list(curve.values()), marker=".")
     axes.axvline(chosen, color="C1", linestyle=":")
-    axes.set(
-        xlabel="Number of clusters", ylabel="Silhouette x (1 - normalised cut)\nHigher is better"
-    )
+    axes.set(xlabel="Number of clusters", ylabel="Score (higher is better)")
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     return figure
 

@@ -64,6 +64,8 @@ def as_markdown(profiles: pd.DataFrame) -> str:
             }
         ).set_axis(top["column"])
         parts += [f"## Cluster {cluster}: {rows:,} rows ({rows / total:.1%})"]
+        if "stability" in top:
+            parts += [f"Its stability under resampling is {top['stability'].iloc[0]:.2f}."]
         parts += [markdown.table(shown, "Column")]
     return "\n\n".join(parts) + "\n"
 

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -29,6 +30,8 @@ from lightning_rbm.schema.view import NumericFeature, View, encode_numbers
 # For each column name or pattern, a `ColumnType` subclass or its path.
 ColumnTypes = Mapping[str, type[ColumnType] | str]
 
+_MAX_WEIGHT = 100
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -42,10 +45,22 @@ class Columns:
     scaling: Scaling | Mapping[str, Scaling]
     dates: Selector | None = None
     text: Selector | None = None
+    weights: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():
             require_choice("`scaling`", scaling, get_args(Scaling))
+        require(
+            isinstance(self.weights, Mapping | None),
+            "`column_weights` maps columns to numbers, as in {income: 2}.",
+        )
+        for columns, weight in (self.weights or {}).items():
+            require(
+                isinstance(weight, Real) and 1 / _MAX_WEIGHT <= float(weight) <= _MAX_WEIGHT,
+                f"`column_weights`: the weight of {columns!r} must be a number from "
+                f"{1 / _MAX_WEIGHT} to {_MAX_WEIGHT}, not {weight!r}. To leave a column out, name "
+                "it in `ignore`.",
+            )
 
     @property
     def verbatim(self) -> list[str]:
@@ -98,6 +113,8 @@ def fit_schema(
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
         fallback: Scaling = "tfidf" if Text in used.values() else usual
         fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, fallback))
+    if options.weights:
+        fitted = _with_weights(fitted, source.table, options.weights)
     inputs = (name for name in source.table.names if name not in source.label_columns)
     schema = Schema(tuple(fitted), tuple(inputs), source.id_column, dict(table.marks or {}))
     if any(view.custom for view in schema.views):
@@ -149,6 +166,19 @@ def _fit_view(
         features, numbers = [features[i] for i in order], numbers[:, order]
     view = fit_scaling(name, features, numbers, scaling, units, usual)
     return replace(view, categories=categories, custom=custom)
+
+
+def _with_weights(views: list[View], table: Table, given: Mapping[str, float]) -> list[View]:
+    used = {name for view in views for name in view.columns}
+    weights: dict[str, float] = {}
+    for selector, weight in given.items():
+        names = used.intersection(select(table, selector, "`column_weights`"))
+        require(bool(names), f"`column_weights`: the model does not read {selector!r}.")
+        weights |= dict.fromkeys(names, float(weight))
+    return [
+        replace(view, column_weights={n: weights[n] for n in view.columns if n in weights})
+        for view in views
+    ]
 
 
 def _fit_column(kind: type[ColumnType], column: Column) -> ColumnType:

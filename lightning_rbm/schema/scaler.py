@@ -10,10 +10,13 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.io.matrices import Matrix, chunks, dense
+from lightning_rbm.nn.unskew import arcsinh
 from lightning_rbm.schema.view import View
 
 # A new row may lie any distance from the training rows; its codes must still be finite.
 _MAX_VISIBLE = 1e12
+# The argument of an arcsinh, whose square must be finite.
+_MAX_WIDTHS = 1e150
 
 
 class SparseValues(NamedTuple):
@@ -66,8 +69,13 @@ class Scaler:
         self._constants = torch.tensor(constants, dtype=torch.float64).reshape(-1, 6).T.contiguous()
         self._centres = torch.tensor([c.centre for c in view.numbers], dtype=torch.float64)
         _, low, high, shift, gain, binary = self._constants
-        reach = torch.where(gain == 0, 0, _MAX_VISIBLE / gain)
-        finite = torch.stack([shift - reach, shift + reach])
+        bends = [(column.origin, column.width or 1, column.width > 0) for column in view.numbers]
+        self._bends = torch.tensor(bends, dtype=torch.float64).reshape(-1, 3).T.contiguous()
+        origin, width, bent = self._bends
+        self._any_bent = bool(bent.any())
+        reach = torch.where(bent > 0, _MAX_WIDTHS * width, _MAX_VISIBLE / gain).where(gain != 0, 0)
+        middle = origin.where(bent > 0, shift)
+        finite = torch.stack([middle - reach, middle + reach])
         clipped = torch.stack([low, high]).clamp(*finite)
         # The least and the greatest value of each feature, with and without `clip`.
         self._limits = {True: clipped, False: clipped.where(binary > 0, finite)}
@@ -95,7 +103,7 @@ class Scaler:
         """Scale the numbers in `features` as `clip` says, but leave categories as positions."""
         if not self._view.numbers:
             return features.float()
-        numbers = self._affine(features[:, : self._n_numbers], clip)
+        numbers = self._scaled(features[:, : self._n_numbers], clip)
         if self._view.row_length is not None:
             numbers = F.normalize(numbers) * self._view.row_length - self._centres.to(numbers)
         if self._view.categories:
@@ -114,11 +122,11 @@ class Scaler:
     def sparse(self, features: Matrix) -> SparseValues:
         """Return the visible values of `features` in a CSR matrix, without making them dense."""
         numbers = features[:, : self._n_numbers]
-        baseline = self._affine(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
+        baseline = self._scaled(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
         columns = torch.from_numpy(numbers.indices)
         # In a column without zeros, the baseline could be so large that it rounded the rest away.
         baseline[columns.bincount(minlength=self._n_numbers) == features.shape[0]] = 0
-        stored = self._affine(torch.from_numpy(numbers.data), True, columns) - baseline[columns]
+        stored = self._scaled(torch.from_numpy(numbers.data), True, columns) - baseline[columns]
         deltas = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
         if self._view.row_length is not None:
             lengths = np.sqrt(deltas.power(2).sum(1)).clip(min=1e-12)
@@ -148,9 +156,12 @@ class Scaler:
         fill, low, high, shift, gain, _ = self._constants
         numbers = values[:, : self._n_numbers].double()
         if self._view.row_length is not None:
-            length = self._affine(known[:, : self._n_numbers], clip=True).norm(dim=1, keepdim=True)
+            length = self._scaled(known[:, : self._n_numbers], clip=True).norm(dim=1, keepdim=True)
             numbers = (numbers + self._centres).clamp(min=0) * length / self._view.row_length
-        numbers = torch.where(gain == 0, fill, numbers / gain + shift).clamp(low, high)
+        numbers, (origin, width, bent) = numbers / gain + shift, self._bends
+        if self._any_bent:
+            numbers = (origin + width * numbers.sinh()).where(bent > 0, numbers)
+        numbers = torch.where(gain == 0, fill, numbers).clamp(low, high)
         sizes = [len(column.categories) for column in self._view.categories]
         groups = values.split([self._n_numbers, *sizes], 1)[1:]
         positions = [
@@ -159,14 +170,19 @@ class Scaler:
         ]
         return torch.column_stack([numbers, *(column.double() for column in positions)])
 
-    def _affine(self, numbers: Tensor, clip: bool, columns: Tensor | None = None) -> Tensor:
+    def _scaled(self, numbers: Tensor, clip: bool, columns: Tensor | None = None) -> Tensor:
         """`columns` gives each number's column, for the stored values of a sparse matrix."""
         fill, _, _, shift, gain, _ = self._constants.to(numbers.device)
         low, high = self._limits[clip].to(numbers.device)
         if columns is not None:
             fill, low, high, shift, gain = (c[columns] for c in (fill, low, high, shift, gain))
         numbers = torch.where(numbers.isnan(), fill, numbers)
-        return torch.minimum(torch.maximum(numbers, low), high).sub_(shift).mul_(gain)
+        numbers = torch.minimum(torch.maximum(numbers, low), high)
+        if self._any_bent:
+            bends = self._bends.to(numbers.device)
+            origin, width, bent = bends if columns is None else bends[:, columns]
+            numbers = arcsinh((numbers - origin) / width).where(bent > 0, numbers)
+        return numbers.sub_(shift).mul_(gain)
 
     def _one_hot(self, positions: Tensor) -> Tensor:
         column, category, share = self._one_hot_units.to(positions.device)

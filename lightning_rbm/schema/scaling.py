@@ -1,5 +1,6 @@
 """Choosing and fitting the scaling and the unit types of a view's numbers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -15,10 +16,14 @@ from lightning_rbm.io.matrices import (
     dense,
     fits_in_chunk,
 )
+from lightning_rbm.io.values import MAX_MAGNITUDE
 from lightning_rbm.schema.scaler import Scaler, input_tensor
+from lightning_rbm.schema.unskewing import choose_arcsinh, unskewed
 from lightning_rbm.schema.view import NumericFeature, View
 
-Scaling = Literal["auto", "range", "clipped", "robust", "minmax", "standard", "tfidf", "none"]
+Scaling = Literal[
+    "auto", "unskewed", "range", "clipped", "robust", "minmax", "standard", "tfidf", "none"
+]
 
 _CLIPPED_DEVIATIONS = 3
 _QUANTILE_ROWS = 10_000
@@ -41,8 +46,13 @@ def fit_scaling(
     """
     stats = unclipped = _Statistics.of(numbers)
     if scaling == "auto":
-        scaling = _required_scaling(stats, units) or usual
-    if scaling in ("range", "clipped", "robust"):
+        scaling = _required_scaling(stats, units, usual) or usual
+    origins, widths = np.zeros((2, len(names)))
+    if scaling == "unskewed":
+        origins, widths = choose_arcsinh(numbers, stats.graded, stats.low, stats.span)
+        numbers = unskewed(numbers, origins, widths)
+        stats = unclipped = _Statistics.of(numbers) if widths.any() else stats
+    if scaling in ("unskewed", "range", "clipped", "robust"):
         stats = stats.without_outliers(numbers)
 
     # A constant column takes whichever type the others have.
@@ -59,6 +69,8 @@ def fit_scaling(
         reach = _CLIPPED_DEVIATIONS * np.sqrt(stats.unit_variance) * stats.span
         low = np.where(binary, low, stats.mean - reach)
         high = np.where(binary, high, stats.mean + reach)
+    if scaling == "unskewed":  # Clipped further out, so that a small distant group stays apart.
+        low, high = low - stats.span * ~binary, high + stats.span * ~binary
     means = stats.mean
     features = [
         NumericFeature(
@@ -72,9 +84,26 @@ def fit_scaling(
         )
         for i, name in enumerate(names)
     ]
+    features = list(map(_bent, features, origins.tolist(), widths.tolist()))
     if scaling == "tfidf":
         return _centred(View(view, scaling, tuple(features), (), len(names) ** 0.5), numbers)
     return View(view, scaling, tuple(sorted(features, key=lambda feature: feature.unit)), ())
+
+
+def _bent(feature: NumericFeature, origin: float, width: float) -> NumericFeature:
+    """Restate for raw values a `feature` that was fitted to `unskewed` ones."""
+    if not width:
+        return feature
+    zero = math.asinh(-origin / width)
+
+    def raw(value: float) -> float:
+        with np.errstate(over="ignore"):
+            unbent = origin + width * np.sinh(value + zero)
+        return float(unbent.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE))
+
+    low, high = (None if limit is None else raw(limit) for limit in (feature.low, feature.high))
+    fill, shift = raw(feature.fill), feature.shift + zero
+    return replace(feature, fill=fill, shift=shift, low=low, high=high, origin=origin, width=width)
 
 
 @dataclass(frozen=True)
@@ -117,11 +146,15 @@ class _Statistics:
     def varies(self) -> np.ndarray:
         return self.high - self.low > _LEAST_SPAN
 
+    @property
+    def graded(self) -> np.ndarray:
+        """The columns whose central 98% may be more than one value and less than their range."""
+        return np.flatnonzero(~self.two_valued & (self.share_nonzero > 0.005))
+
     def without_outliers(self, numbers: Matrix) -> "_Statistics":
         """With the values clipped that lie further outside the central 98% than its width."""
         low, high = self.low.copy(), self.high.copy()
-        # In any other column, the central 98% is one value or the whole range.
-        suspects = np.flatnonzero(~self.two_valued & (self.share_nonzero > 0.005))
+        suspects = self.graded
         sample = numbers[:: 1 + numbers.shape[0] // _QUANTILE_ROWS]
         for part in chunks(len(suspects), sample.shape[0]):
             columns = suspects[part]
@@ -131,17 +164,21 @@ class _Statistics:
         return self if unchanged else _Statistics.of(numbers, (low, high))
 
 
-def _required_scaling(stats: _Statistics, units: str) -> Scaling | None:
+def _required_scaling(stats: _Statistics, units: str, usual: Scaling) -> Scaling | None:
     if units in ("bernoulli", "softplus"):
         return "minmax"
     if units == "poisson":
         return "none"
-    mostly_zero = stats.low.min() >= 0 and stats.share_nonzero.mean() < 0.2
+    if stats.low.min() < 0 or len(stats.low) < 200:
+        return None
+    if usual == "unskewed":
+        # Without labels, rows of flags need their length evened out too. Pixels, of which more
+        # are nonzero, lose by a weight for rarity.
+        return "tfidf" if stats.share_nonzero.mean() < 0.1 else None
     # In a large vocabulary most words come once in a row at most, and so look binary.
     many_counts = (~stats.two_valued & (stats.share_nonzero < 0.2)).sum() >= 100
     are_counts = many_counts or stats.two_valued.mean() < 0.9
-    like_terms = mostly_zero and len(stats.low) >= 200 and are_counts
-    return "tfidf" if like_terms else None
+    return "tfidf" if are_counts and stats.share_nonzero.mean() < 0.2 else None
 
 
 def _affine(stats: _Statistics, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:

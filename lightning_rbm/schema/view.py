@@ -1,7 +1,7 @@
 """A fitted view: its columns, and the conversion of their raw cells to features and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -40,6 +40,7 @@ class NumericFeature:
         unit: The type of the visible unit.
         fill: What a missing value becomes, before scaling.
         centre: Subtracted last, if the view's rows are normalised.
+        width: Unless it is 0, the clipped value first becomes arcsinh((value - origin) / width).
     """
 
     name: str
@@ -50,6 +51,8 @@ class NumericFeature:
     low: float | None = None
     high: float | None = None
     centre: float = 0.0
+    origin: float = 0.0
+    width: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class View:
         categories: The `Category` columns.
         row_length: If set, each row's scaled numbers are normalised to this length.
         custom: The columns of any other type.
+        column_weights: How much the user said that some columns count towards similarity.
     """
 
     name: str
@@ -70,6 +74,7 @@ class View:
     categories: tuple[Category, ...]
     row_length: float | None = None
     custom: tuple[ColumnType, ...] = ()
+    column_weights: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -108,6 +113,13 @@ class View:
             weights += [1.0 if column.is_tick_box else 0.5**0.5] * len(column.categories)
         return weights
 
+    @cached_property
+    def unit_columns(self) -> list[str]:
+        """The raw column of each visible unit."""
+        owners = {name: kind.name for kind in self.custom for name in kind.feature_names}
+        categories = [column.name for column in self.categories for _ in column.categories]
+        return [owners.get(feature.name, feature.name) for feature in self.numbers] + categories
+
     def encode(self, table: Table, sources: Mapping[str, str], decimal: str | None) -> Matrix:
         """Return the unscaled features of a `table`, whose column names `sources` gives.
 
@@ -145,6 +157,7 @@ class View:
             "numbers": [dict(vars(feature)) for feature in self.numbers],
             "categories": [{"name": c.name, **c.state_dict()} for c in self.categories],
             "row_length": self.row_length,
+            "column_weights": dict(self.column_weights),
         }
         if self.custom:  # Format 1 has no such key.
             stored["custom"] = [
@@ -162,8 +175,8 @@ class View:
             _stored_type(c["class"]).restore(c["name"], c["state"])
             for c in stored.get("custom", ())
         )
-        row_length = stored.get("row_length")
-        return cls(stored["name"], stored["scaling"], numbers, categories, row_length, custom)
+        length, weights = stored.get("row_length"), stored.get("column_weights", {})
+        return cls(stored["name"], stored["scaling"], numbers, categories, length, custom, weights)
 
     @cached_property
     def _number_columns(self) -> list[str]:

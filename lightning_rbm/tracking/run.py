@@ -102,6 +102,8 @@ class Run:
                 client.log_metric(self.id, name, value)
         if model.collapse:
             client.set_tag(self.id, "collapse", model.collapse)
+        if model.result and model.result.lacks_structure:
+            client.set_tag(self.id, "cluster_structure", "none")
         if isinstance(model, ExpPCRBM) and model.encoder.positive_class is not None:
             client.set_tag(self.id, "positive_class", str(model.encoder.positive_class))
             if model.encoder.threshold is not None:
@@ -109,6 +111,8 @@ class Run:
         if isinstance(model, MCAE):
             for count, quality in model.count_curve.items():
                 client.log_metric(self.id, "quality_by_cluster_count", quality, step=count)
+        if (stability := model.encoder.stability) is not None:
+            client.log_metric(self.id, "least_stability", stability.min())
         with TemporaryDirectory() as scratch:
             write_artifacts(model, Path(scratch), options.pictures)
             client.log_artifacts(self.id, scratch)

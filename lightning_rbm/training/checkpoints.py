@@ -22,7 +22,8 @@ from lightning_rbm.schema.source import Source
 KEY = "lightning_rbm"
 # Format 2 added the scheduler's state, and validation rows for clusterings.
 # Format 3 added the density.
-FORMAT = 3
+# Format 4 added what the encoder's did.
+FORMAT = 4
 # The parts that an encoder gets when its fit ends.
 AFTER_TRAINING = ("decoder", "readout", "density")
 
@@ -138,12 +139,19 @@ def require_same_split(stored: Mapping[str, Any], data: PreparedData) -> None:
 def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
     """Refuse to resume if the schema that is `found` now is not the stored one.
 
-    Return the stored one if the difference may be this release's, which detects more column types.
+    Return the stored one if the difference may be this release's, which detects more column types
+    and has another scaling for clustering.
     """
     schema = Schema.from_dict(stored["encoder"]["schema"])
     if found.is_close_to(schema):
         return None
-    if stored["format"] > 1:
+    is_rescaled = (
+        stored["format"] < 4
+        and [{*view.columns} for view in found.views] == [{*view.columns} for view in schema.views]
+        and not any(view.column_weights for view in found.views)
+        and {"unskewed", "tfidf"} & {view.scaling for view in found.views}
+    )
+    if stored["format"] > 1 and not is_rescaled:
         _refuse(["the views, the columns or their scaling differ"])
     warn("A new fit would read the columns otherwise. This one goes on as its checkpoint began.")
     return schema

@@ -27,17 +27,17 @@ from lightning_rbm.data.samplers import (
 )
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import with_prefix
-from lightning_rbm.errors import CollapseWarning, InputError, require
+from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import where_observed
-from lightning_rbm.readouts.base import Readout
+from lightning_rbm.readouts import Clustering, Clusters, Readout
 from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
 from lightning_rbm.training import checkpoints
 from lightning_rbm.training import trainer as trainers
-from lightning_rbm.training.result import FitResult, describe_collapse
+from lightning_rbm.training.result import FitResult, describe_collapse, warn_of_faults
 
 _MAX_READOUT_ROWS = 100_000
 _MAX_READOUT_VALUES = 2**24
@@ -106,6 +106,11 @@ class EncoderModule(LightningModule, ABC):
             f"{type(self).__name__} counts every row the same, so it cannot take `sample_weight`. "
             "To leave a column of weights out, name it in `ignore`.",
         )
+        require(
+            isinstance(self.block_plan(), Neighbourhoods) or not self.data.has_column_weights,
+            f"This {type(self).__name__} does not look for similar rows, so `column_weights` would "
+            "change nothing. They are for the recipes cluster and classify.",
+        )
         present = self.data.rows.present[:, self.data.split.train]
         require(
             len(present) == 1 or bool((present.sum(0) > 1).any()),
@@ -135,8 +140,12 @@ class EncoderModule(LightningModule, ABC):
 
     def summarize(self) -> FitResult:
         """Describe the encoder once its read-out is fitted."""
-        collapse = describe_collapse(self.codes(self.readout_rows()), self.encoder.readout)
-        return FitResult(self.encoder, collapse=collapse)
+        readout, rows = self.encoder.readout, self.readout_rows()
+        if not isinstance(readout, Clustering):
+            return FitResult(self.encoder, collapse=describe_collapse(self.codes(rows)))
+        collapse = describe_collapse(self.codes(rows), readout, np.bincount(self.clusters(rows)))
+        counts, lacks_structure = readout.count_scores or {}, bool(readout.lacks_structure)
+        return FitResult(self.encoder, {}, None, collapse, counts, lacks_structure)
 
     # The model and its data.
 
@@ -223,6 +232,13 @@ class EncoderModule(LightningModule, ABC):
         """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
         chunks = map(self._read, self.data.rows.batches(rows))
         return torch.cat([self.encoder.probabilities(*chunk).cpu() for chunk in chunks])
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        """The cluster of each of these `rows` of `self.data`, or its likeliest class's position."""
+        readout = self.encoder.readout
+        if isinstance(readout, Clusters):
+            return torch.cat([readout.assign(a.codes) for a in self.activations(rows)]).numpy()
+        return self.probabilities(rows).argmax(1).numpy()
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
@@ -364,9 +380,8 @@ class EncoderModule(LightningModule, ABC):
             warnings.warn(self.untrained, stacklevel=1)
             return
         self._validated = None
-        self._adopt(self.finalize())
-        if self.collapse:
-            warnings.warn(self.collapse, CollapseWarning, stacklevel=1)
+        self._adopt(result := self.finalize())
+        warn_of_faults(result)
         for logger in self.loggers:
             # At step 0 the MLflow UI draws a score as a bar, not as a curve of one point.
             logger.log_metrics(self.scores, step=0)
@@ -411,6 +426,7 @@ class EncoderModule(LightningModule, ABC):
             "first_epoch": self._first_epoch,
             "scores": result.scores if result else {},
             "collapse": result and result.collapse,
+            "lacks_structure": bool(result and result.lacks_structure),
             "arithmetic": checkpoints.arithmetic(self.trainer),
             "density_epochs": self.density_epochs,
             "training": {"count_curve": result.count_scores if result else {}},
@@ -424,7 +440,8 @@ class EncoderModule(LightningModule, ABC):
         result, self.density_epochs = None, stored.get("density_epochs", 0)
         if checkpoints.is_finalized(stored):
             counts = stored["training"].get("count_curve", {})
-            result = FitResult(encoder, stored["scores"], None, stored["collapse"], counts)
+            faults = stored["collapse"], counts, stored.get("lacks_structure", False)
+            result = FitResult(encoder, stored["scores"], None, *faults)
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._resume(checkpoint)
             self._last_finalized = result

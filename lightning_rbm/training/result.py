@@ -1,15 +1,16 @@
 """What a fit produces, and the two ways in which it can fail quietly: divergence and collapse."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import TrainingError
-from lightning_rbm.readouts.base import Readout
-from lightning_rbm.readouts.clusters import Clusters
+from lightning_rbm.errors import CollapseWarning, NoStructureWarning, TrainingError
+from lightning_rbm.readouts.base import Clustering
 from lightning_rbm.reporting.metrics import Scores
 
 # Scaled values have a variance near 1, and so has the error of a model that knows nothing.
@@ -29,6 +30,7 @@ class FitResult:
             Checkpoints do not store them.
         collapse: What is wrong with the codes or clusters, if anything.
         count_scores: If the fit chose the number of clusters, the score of each number tried.
+        lacks_structure: Whether the clusters were found to be mere cuts through one group.
     """
 
     encoder: Encoder
@@ -36,6 +38,7 @@ class FitResult:
     profiles: pd.DataFrame | None = None
     collapse: str | None = None
     count_scores: dict[int, float] = field(default_factory=dict)
+    lacks_structure: bool = False
 
 
 def check_divergence(
@@ -52,16 +55,19 @@ def check_divergence(
     )
 
 
-def describe_collapse(codes: Tensor, readout: Readout | None) -> str | None:
-    """What is wrong with the training rows' `codes` or the clusters of `readout`, if anything."""
+def describe_collapse(
+    codes: Tensor, readout: Clustering | None = None, sizes: np.ndarray | None = None
+) -> str | None:
+    """What, if anything, is wrong with the `codes`, or the `sizes` of a `readout`'s clusters."""
     symptoms = []
     if len(codes) > 1 and codes.std(0).max() < _MIN_CODE_STD:
         symptoms.append("the codes are nearly the same for all rows")
-    if isinstance(readout, Clusters) and len(readout.classes) > 1:
-        sizes = readout.assign(codes).bincount()
-        if (found := int(sizes.count_nonzero())) < len(readout.classes):
+    if readout is not None and sizes is not None and len(readout.classes) > 1:
+        # A few rows that lie clearly apart are a cluster, however large the rest is.
+        may_be_arbitrary = readout.lacks_structure is not False
+        if (found := np.count_nonzero(sizes)) < len(readout.classes):
             symptoms.append(f"fewer clusters were found ({found}) than {len(readout.classes)}")
-        elif (share := float(sizes.max() / len(codes))) > _MAX_CLUSTER_SHARE:
+        elif may_be_arbitrary and (share := sizes.max() / sizes.sum()) > _MAX_CLUSTER_SHARE:
             symptoms.append(f"one cluster holds {share:.1%} of the rows")
     if not symptoms:
         return None
@@ -69,3 +75,16 @@ def describe_collapse(codes: Tensor, readout: Readout | None) -> str | None:
         f"The fit has collapsed: {' and '.join(symptoms)}. Either the rows are nearly all alike, "
         "or the penalty or learning rate is too strong for them."
     )
+
+
+def warn_of_faults(result: FitResult) -> None:
+    """Warn if the fit that gave this `result` collapsed, or found no real clusters."""
+    if result.collapse:
+        warnings.warn(result.collapse, CollapseWarning, stacklevel=1)
+    elif result.lacks_structure:
+        message = (
+            f"The table shows no cluster structure: the {len(result.encoder.classes)} clusters "
+            "describe held-out rows no better than one group does. They may serve as segments, "
+            "but their borders are arbitrary. Another number of clusters may fit better."
+        )
+        warnings.warn(message, NoStructureWarning, stacklevel=1)

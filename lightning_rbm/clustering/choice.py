@@ -1,0 +1,78 @@
+"""Choosing among candidates and numbers of clusters without labels.
+
+The weights were fitted on generated tables, by `benchmarks.cluster_choice`.
+"""
+
+import math
+from typing import NamedTuple
+
+from lightning_rbm.clustering.candidates import KINDS, Candidate, Sample
+from lightning_rbm.neighbors.graph import Graph
+
+# In nats a row: differences between gains that are far below this count for little.
+LEAST_GAIN = 0.05
+CUT_WEIGHT = 0.9
+COUNT_CUT_WEIGHT, COUNT_WEIGHT = 3.0, 0.27
+# A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
+_LEAST_ROWS, _MAX_COMPONENTS = 3, 100
+
+
+class Evidence(NamedTuple):
+    """What speaks for a candidate.
+
+    Attributes:
+        candidate: The clusters.
+        count: How many were asked for.
+        gain: By how many nats a row a Gaussian for each cluster beats a single Gaussian.
+        penalty: The BIC's charge for the clusters' means, in nats a row.
+        cut: The normalised cut of the neighbour graph.
+    """
+
+    candidate: Candidate
+    count: int  # type: ignore[assignment]
+    gain: float
+    penalty: float
+    cut: float
+
+    @property
+    def score(self) -> float:
+        """Ranks the candidates for one number of clusters."""
+        return (LEAST_GAIN + max(0, self.gain)) * math.exp(-CUT_WEIGHT * self.cut)
+
+    @property
+    def count_score(self) -> float:
+        """Ranks the best candidates for different numbers of clusters."""
+        gain = LEAST_GAIN + max(0, self.gain - self.penalty)
+        return gain * math.exp(-COUNT_CUT_WEIGHT * self.cut) / self.count**COUNT_WEIGHT
+
+
+def fits_mixture(count: int, n_rows: int) -> bool:
+    """Whether a mixture of `count` components is worth fitting to `n_rows`."""
+    return 1 < count <= min(_MAX_COMPONENTS, n_rows // _LEAST_ROWS)
+
+
+def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]:
+    """Fit every kind of candidate with `count` clusters to a `sample`, whose `graph` this is."""
+    kinds = KINDS if fits_mixture(count, len(sample)) else KINDS[:1]
+    cut, *mixtures = (sample.candidate(kind, count) for kind in kinds)
+    complete = [one for one in mixtures if len(one.clusters.unique()) == count]
+    penalty = count * sample.points.shape[1] * math.log(len(sample)) / (2 * len(sample))
+    return [
+        Evidence(
+            one, count, sample.gain(one.clusters, count), penalty, graph.cut(one.clusters, count)
+        )
+        for one in (cut, *complete)
+    ]
+
+
+def best_by_count(sample: Sample, graph: Graph, counts: range, patience: float) -> list[Evidence]:
+    """The best candidate for each of the `counts`, as `weigh_candidates` has `sample` and `graph`.
+
+    The search ends once `patience` counts in a row have not beaten the best.
+    """
+    found: list[Evidence] = []
+    for count in counts:
+        found.append(max(weigh_candidates(sample, graph, count), key=lambda one: one.score))
+        if count - max(found, key=lambda one: one.count_score).count >= patience:
+            break
+    return found

@@ -1,0 +1,58 @@
+"""The default read-out of a clustering: the best of the candidates, ready to assign new rows."""
+
+import math
+
+import torch
+
+from lightning_rbm.clustering import validation
+from lightning_rbm.clustering.candidates import Sample
+from lightning_rbm.clustering.choice import Evidence, best_by_count
+from lightning_rbm.clustering.subspace import Subspace
+from lightning_rbm.neighbors.graph import Graph
+from lightning_rbm.readouts import Clustering, Clusters, Mixture
+from lightning_rbm.readouts.clusters import Count, tried_counts
+
+# With `auto`, larger counts are tried until this many in a row have not beaten the best.
+_PATIENCE = 7
+
+
+def best_readout(sample: Sample, subspace: Subspace, graph: Graph, n_clusters: Count) -> Clustering:
+    """Choose the clusters of a `sample`, and measure how far they can be trusted.
+
+    Args:
+        sample: The rows.
+        subspace: What gave their points.
+        graph: Their neighbours.
+        n_clusters: How many clusters to find, a range to choose from, or "auto".
+    """
+    counts = tried_counts(n_clusters, len(sample))
+    possible = range(
+        counts.start, max(counts.start + 1, min(counts.stop, len(sample.prototypes) + 1))
+    )
+    if n_clusters == "auto" and len(sample.prototypes) == 1:
+        possible = range(1, 2)
+    found = best_by_count(sample, graph, possible, _PATIENCE if n_clusters == "auto" else math.inf)
+    chosen = max(found, key=lambda one: one.count_score)
+    readout = _as_readout(sample, subspace, chosen)
+    readout.count_scores = {
+        one.count: one.count_score for one in found if not isinstance(n_clusters, int)
+    }
+    readout.lacks_structure = validation.lacks_structure(sample, chosen)
+    return readout
+
+
+def _as_readout(sample: Sample, subspace: Subspace, chosen: Evidence) -> Clustering:
+    (_, clusters, mixture), count = chosen.candidate, chosen.count
+    stability = validation.stability(sample, chosen)
+    if mixture is None:
+        tensors = sample.prototypes.partition(count).tensors
+        return Clusters(range(count), **tensors, stability=stability)
+    order = clusters.bincount().argsort(descending=True, stable=True)
+    return Mixture(
+        range(count),
+        centre=subspace.centre,
+        projection=subspace.projection,
+        **{name: tensor[order].float() for name, tensor in mixture._asdict().items()},
+        temperature=torch.tensor(1.0),
+        stability=stability[order],
+    )

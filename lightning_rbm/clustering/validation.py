@@ -1,0 +1,56 @@
+"""How far to trust clusters: whether resampling finds them again, and whether they are real."""
+
+import numpy as np
+import torch
+from sklearn.metrics.cluster import contingency_matrix
+from torch import Tensor
+
+from lightning_rbm.clustering.candidates import Sample
+from lightning_rbm.clustering.choice import Evidence
+from lightning_rbm.nn.gaussians import Gaussians
+
+_RESAMPLES, _RESAMPLE_ROWS = 5, 1000
+# Rings and other curved groups are no Gaussians, but hardly any edge of the graph joins them.
+_CLEAN_CUT = 0.002
+
+
+def stability(sample: Sample, chosen: Evidence) -> Tensor:
+    """Each `chosen` cluster's mean Jaccard index with its best match in halves of the `sample`.
+
+    Each half is clustered afresh in the chosen way (Hennig, 2007), but the RBMs are not retrained.
+    """
+    clusters, count = chosen.candidate.clusters.numpy(), chosen.count
+    size, rng = min(_RESAMPLE_ROWS, len(sample) // 2), np.random.default_rng(sample.seed)
+    totals, seen = np.zeros((2, count))
+    for _ in range(_RESAMPLES if size >= count else 0):
+        rows = rng.choice(len(sample), size, replace=False)
+        half = sample.take(rows, count, int(rng.integers(2**31)))
+        again = half.candidate(chosen.candidate.kind, count).clusters.numpy()
+        shared, drawn = contingency_matrix(clusters[rows], again), np.unique(clusters[rows])
+        either = shared.sum(1, keepdims=True) + shared.sum(0) - shared
+        totals[drawn] += (shared / either).max(1)
+        seen[drawn] += 1
+    return torch.from_numpy(totals / seen.clip(min=1)).float()
+
+
+def separation(sample: Sample, chosen: Evidence) -> float:
+    """How much likelier, in nats, held-out `sample` rows are in `chosen` clusters than in one.
+
+    The cost of naming the cluster is included. So cuts through one uniform group give about 0,
+    cuts through one Gaussian less, and only gaps or differences of shape give more.
+    """
+    clusters, total = chosen.candidate.clusters, 0.0
+    order = torch.from_numpy(np.random.default_rng(sample.seed).permutation(len(sample)))
+    folds = order.tensor_split(min(5, len(sample)))
+    for index, held_out in enumerate(folds):
+        fitted = torch.cat(folds[:index] + folds[index + 1 :])
+        for groups, count, sign in ((clusters, chosen.count, 1), (0 * clusters, 1, -1)):
+            model = Gaussians.of_groups(sample.points[fitted], sample.noise, groups[fitted], count)
+            joint = model.log_joint(sample.points[held_out])
+            total += sign * float(joint.gather(1, groups[held_out, None]).sum())
+    return total / len(sample)
+
+
+def lacks_structure(sample: Sample, chosen: Evidence) -> bool:
+    """Whether the `chosen` clusters of the `sample` are no better than cuts through one group."""
+    return chosen.cut > _CLEAN_CUT and separation(sample, chosen) <= 0

@@ -1,0 +1,98 @@
+"""A mixture of Gaussians with full covariances, fitted by expectation-maximisation (EM).
+
+A Gaussian RBM with as many Gaussian hidden units as visible ones can have any covariance, so this
+is the mixture of `nn.mixture` at full rank, where EM has a closed form.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_rbm.nn.mixture import drop_negligible
+
+# For each dimension, so many rows with the pooled covariance are added to every component.
+_PRIOR_ROWS = 2
+_MAX_STEPS = 30
+# In nats a row.
+_TOLERANCE = 2e-3
+
+
+class Gaussians(NamedTuple):
+    """The components of a mixture.
+
+    Attributes:
+        whiteners: (components, dimensions, dimensions), the inverse Cholesky factors of the
+            covariances. There is only one if the components share it.
+        means: (components, dimensions), each multiplied by its whitener.
+        offsets: (components,), the log of each one's weight and normalising constant.
+    """
+
+    whiteners: Tensor
+    means: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def estimate(
+        cls, points: Tensor, noise: Tensor, memberships: Tensor, tied: bool = False
+    ) -> "Gaussians":
+        """The M step.
+
+        Args:
+            points: (rows, dimensions), centred.
+            noise: The covariance of noise that every point is taken to have on top of its value.
+                With it, a component gains nothing by shrinking onto a category or a whole number.
+            memberships: (rows, components), how much each row belongs to each.
+            tied: Whether the components share one covariance.
+        """
+        (n_rows, width), sizes = points.shape, memberships.sum(0) + 1e-9
+        means = memberships.T @ points / sizes[:, None]
+        covariances = pooled = (points.T @ points - (means.T * sizes) @ means)[None] / n_rows
+        if not tied:
+            moments = (memberships[:, :, None] * points[:, None]).flatten(1).T @ points
+            squares = sizes[:, None, None] * means[:, :, None] * means[:, None]
+            scatter, prior = moments.unflatten(0, means.shape) - squares, _PRIOR_ROWS * width
+            covariances = (scatter + prior * pooled) / (sizes + prior)[:, None, None]
+        roots = torch.linalg.cholesky(covariances + noise)
+        whiteners = torch.linalg.solve_triangular(roots, torch.eye(width).to(roots), upper=False)
+        # The last term is what the noise adds to a point's expected squared distance.
+        offsets = (
+            (sizes / n_rows).log()
+            - (math.sqrt(2 * math.pi) * roots.diagonal(dim1=1, dim2=2)).log().sum(1)
+            - (whiteners @ noise * whiteners).sum((1, 2)) / 2
+        )
+        return cls(whiteners, (whiteners @ means[:, :, None])[:, :, 0], offsets)
+
+    @classmethod
+    def of_groups(
+        cls, points: Tensor, noise: Tensor, groups: Tensor, count: int, tied: bool = False
+    ) -> "Gaussians":
+        """`estimate` of the `points`, `noise` and `tied`, where `groups` are below `count`."""
+        return cls.estimate(points, noise, F.one_hot(groups, count).to(points), tied)
+
+    def refined(self, points: Tensor, noise: Tensor) -> "Gaussians":
+        """Run EM from these components, with `points` and `noise` as in `estimate`."""
+        mixture, previous, tied = self, -math.inf, len(self.whiteners) < len(self.means)
+        for _ in range(_MAX_STEPS):
+            joint = drop_negligible(mixture.log_joint(points))
+            by_row = joint.logsumexp(1, keepdim=True)
+            if abs((likelihood := float(by_row.mean())) - previous) < _TOLERANCE:
+                break
+            mixture = self.estimate(points, noise, (joint - by_row).exp(), tied)
+            previous = likelihood
+        return mixture
+
+    def log_joint(self, points: Tensor) -> Tensor:
+        """log p(point, component) for each of the `points`, as (rows, components)."""
+        whitened = points @ self.whiteners.flatten(0, 1).T
+        if len(self.whiteners) == 1:
+            norms = whitened.square().sum(1, keepdim=True) + self.means.square().sum(1)
+            return self.offsets - norms / 2 + whitened @ self.means.T
+        differences = whitened.unflatten(1, self.means.shape) - self.means
+        return self.offsets - differences.square().sum(2) / 2
+
+    def log_likelihood(self, points: Tensor) -> float:
+        """The mean log-density of the `points`."""
+        return float(drop_negligible(self.log_joint(points)).logsumexp(1).mean())

@@ -1,0 +1,36 @@
+"""Clusters as the components of a mixture over the visible values."""
+
+import torch
+from torch import Tensor
+
+from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.gaussians import Gaussians
+from lightning_rbm.readouts.base import Clustering
+
+
+class Mixture(Clustering):
+    """Gives a row the posterior probability of each component.
+
+    Attributes:
+        centre: The mean of the visible units of all views.
+        projection: (units, dimensions), from those units to the space of the mixture.
+        whiteners: With `means` and `offsets`, the `Gaussians`.
+        temperature: Divides the log-probabilities, which are overconfident as they are.
+    """
+
+    kind = "mixture"
+    needs_all_views = True
+    centre: Tensor
+    projection: Tensor
+    whiteners: Tensor
+    means: Tensor
+    offsets: Tensor
+    temperature: Tensor
+
+    def forward(self, activations: Activations) -> Tensor:
+        """Return each cluster's probability for the visible layers in `activations`."""
+        # In double precision, or rounding would let a row's cluster depend on its batch.
+        visible = torch.cat([view[0] for view in activations.layers], 1).double()
+        points = (visible - self.centre) @ self.projection.double()
+        mixture = Gaussians(self.whiteners.double(), self.means.double(), self.offsets.double())
+        return (mixture.log_joint(points) / self.temperature).softmax(1)
