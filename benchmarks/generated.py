@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
+from scipy.special import softmax
+from sklearn.metrics import pairwise_distances_argmin
 
 _ROWS, _GROUPS = (100, 1500), (2, 13)
 
@@ -19,7 +21,9 @@ def generated_table(seed: int, n_groups: int | None = None) -> tuple[pd.DataFram
     shape = SHAPES[rng.integers(len(SHAPES))]
     points = shape(rng, sizes, int(_log_uniform(rng, 2, 16)))
     order = rng.permutation(n_rows)
-    table = _as_columns(rng, _measured(rng, points[order]))
+    points = (points[order] - points.mean(0)) / points.std(0).mean()
+    is_text = rng.random() < 0.15
+    table = _as_terms(rng, points) if is_text else _as_columns(rng, _measured(rng, points))
     return table, np.arange(n_groups).repeat(sizes)[order]
 
 
@@ -98,7 +102,6 @@ SHAPES: list[Callable[[Generator, np.ndarray, int], np.ndarray]] = [
 
 def _measured(rng: Generator, points: np.ndarray) -> np.ndarray:
     """The `points` themselves, or more columns that mix them, with noise and perhaps saturation."""
-    points = (points - points.mean(0)) / points.std(0).mean()
     if rng.random() < 0.6:
         inner = points.shape[1]
         width = int(_log_uniform(rng, inner + 1, 200))
@@ -108,6 +111,17 @@ def _measured(rng: Generator, points: np.ndarray) -> np.ndarray:
         level = _log_uniform(rng, 0.02, 0.25) * np.sqrt(width / inner) * points.std(0).mean()
         points = points + rng.normal(0, level, points.shape)
     return (points - points.mean(0)) / points.std(0)
+
+
+def _as_terms(rng: Generator, points: np.ndarray) -> pd.DataFrame:
+    """Term counts of documents of unequal length, some of which are nearly copies of others."""
+    (n_rows, inner), width = points.shape, rng.integers(300, 800)
+    topics = rng.normal(0, rng.uniform(1, 2) / inner**0.5, (inner, width))
+    sources = rng.normal(0, rng.uniform(0, 1.5), (n_rows // 5, width))
+    by_source = sources[pairwise_distances_argmin(points, points[: len(sources)])]
+    rates = softmax(points @ topics + by_source + rng.normal(size=width), axis=1)
+    lengths = rng.lognormal(np.log(rng.uniform(10, 40)), 0.6, (n_rows, 1))
+    return pd.DataFrame(rng.poisson(rates * (3 + lengths))).add_prefix("term")
 
 
 def _as_columns(rng: Generator, values: np.ndarray) -> pd.DataFrame:

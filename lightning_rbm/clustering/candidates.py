@@ -35,6 +35,7 @@ class Sample:
     Attributes:
         points: Their principal components.
         noise: The covariance that is added to each of the `points`.
+        lost: The share of the rows' variance that the `points` leave out.
         codes: Their codes.
         prototypes: A summary of the codes of these rows, or of more.
         positions: Where these rows are among the rows of `prototypes`.
@@ -43,6 +44,7 @@ class Sample:
 
     points: Tensor
     noise: Tensor
+    lost: float
     codes: Tensor
     prototypes: Prototypes
     positions: np.ndarray
@@ -101,4 +103,4 @@ class Sample:
     def _k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
         kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few distinct rows.
-            return torch.from_numpy(kmeans.fit_predict(points.float().numpy())).long()
+            return torch.from_numpy(kmeans.fit_predict(points.numpy())).long()

@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
         gain: By how many nats a row a Gaussian for each cluster beats a single Gaussian.
         penalty: The BIC's charge for the clusters' means, in nats a row.
         cut: The normalised cut of the neighbour graph.
+        lost: The share of the rows' variance that the graph sees, and the Gaussians do not.
     """
 
     candidate: Candidate
@@ -33,6 +34,7 @@ class Evidence(NamedTuple):
     gain: float
     penalty: float
     cut: float
+    lost: float
 
     @property
     def score(self) -> float:
@@ -57,12 +59,12 @@ def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]
     cut, *mixtures = (sample.candidate(kind, count) for kind in kinds)
     complete = [one for one in mixtures if len(one.clusters.unique()) == count]
     penalty = count * sample.points.shape[1] * math.log(len(sample)) / (2 * len(sample))
-    return [
-        Evidence(
-            one, count, sample.gain(one.clusters, count), penalty, graph.cut(one.clusters, count)
-        )
-        for one in (cut, *complete)
-    ]
+
+    def evidence(candidate: Candidate) -> Evidence:
+        gain, cut = sample.gain(candidate.clusters, count), graph.cut(candidate.clusters, count)
+        return Evidence(candidate, count, gain, penalty, cut, sample.lost)
+
+    return list(map(evidence, (cut, *complete)))
 
 
 def best_by_count(sample: Sample, graph: Graph, counts: range, patience: float) -> list[Evidence]:

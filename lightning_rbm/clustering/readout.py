@@ -52,7 +52,7 @@ def _as_readout(sample: Sample, subspace: Subspace, chosen: Evidence) -> Cluster
         range(count),
         centre=subspace.centre,
         projection=subspace.projection,
-        **{name: tensor[order].float() for name, tensor in mixture._asdict().items()},
+        **{name: tensor[order] for name, tensor in mixture._asdict().items()},
         temperature=torch.tensor(1.0),
         stability=stability[order],
     )

@@ -26,12 +26,14 @@ class Subspace(NamedTuple):
         projection: (units, dimensions).
         points: The rows, as (rows, dimensions).
         noise: The covariance that rounding, gaps and low weights add to every point.
+        lost: The share of the weighted variance that lies outside the subspace.
     """
 
     centre: Tensor
     projection: Tensor
     points: Tensor
     noise: Tensor
+    lost: float
 
     @classmethod
     def fit(
@@ -57,8 +59,9 @@ class Subspace(NamedTuple):
         size = max(_LEAST_DIMENSIONS, min(_DIMENSIONS, len(joined) // _ROWS_PER_DIMENSION))
         weighted = joined.sub_(centre).mul_(scales)
         directions = randomized_svd(weighted.numpy(), size, random_state=seed)[2]
-        projection = (scales[:, None] * torch.from_numpy(directions).T).double()
-        points = (weighted @ torch.from_numpy(directions).T).double()
+        projection = scales[:, None] * torch.from_numpy(directions).T
+        points = weighted @ torch.from_numpy(directions).T
+        lost = 1 - float(points.norm() / weighted.norm().clamp(min=1e-12)) ** 2
 
         given = torch.cat([view.given for view in weights])
         # Filled gaps lie closer together than the values that they stand for.
@@ -66,7 +69,7 @@ class Subspace(NamedTuple):
         by_unit = torch.cat(list(map(rounding_noise, views, values))) + shares * variance
         ridge = _RIDGE * float(points.square().mean()) + 1e-12
         noise = (projection.T * by_unit) @ projection + ridge * torch.eye(points.shape[1])
-        return cls(centre, projection.float(), points, noise)
+        return cls(centre, projection, points, noise, max(0, lost))
 
 
 def _unit_scales(values: Tensor, weights: Weights) -> Tensor:

@@ -113,7 +113,7 @@ class Encoder(Network):
 
     @property
     def stability(self) -> np.ndarray | None:
-        """For each cluster, from 0 to 1, how well resampling found it again, if that was measured."""
+        """From 0 to 1, how well resampling found each cluster again, if that was measured."""
         measured = getattr(self.readout, "stability", None)
         return None if measured is None else measured.double().numpy(force=True)
 

@@ -30,7 +30,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         views: For each view's name, its columns: names, globs and first..last ranges. An array's
             columns are 1..n. By default all columns make one view.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
-        readout: How the rows are clustered: "mixture" (the default), "graph", "kmeans" or "spectral".
+        readout: What finds the clusters: "mixture" (the default), "graph", "kmeans" or "spectral".
         column_weights: For a column's name or pattern, how much it counts towards similarity.
         max_epochs: The epochs of training. By default 20.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.

@@ -179,8 +179,9 @@ class MCAE(RBMModule):
         observed = torch.cat([torch.cat([*b.mask.values()], 1) for b in data.rows.batches(rows)])
         values, weights = [view[0].cpu() for view in filled.layers], data.distance_weights(True)
         subspace = Subspace.fit(data.schema.views, values, observed, weights, self.seed)
+        *_, points, noise, lost = subspace
         codes = codes.cpu()[positions]
-        sample = Sample(subspace.points, subspace.noise, codes, prototypes, positions, self.seed)
+        sample = Sample(points, noise, lost, codes, prototypes, positions, self.seed)
 
         graph = self._trained_graph(rows) or self.neighbourhoods.graph(
             data.points(rows, clustering=True), data.rows.present[:, rows], self.seed, self.device

@@ -91,7 +91,7 @@ class Gaussians(NamedTuple):
             norms = whitened.square().sum(1, keepdim=True) + self.means.square().sum(1)
             return self.offsets - norms / 2 + whitened @ self.means.T
         differences = whitened.unflatten(1, self.means.shape) - self.means
-        return self.offsets - differences.square().sum(2) / 2
+        return self.offsets - torch.linalg.vector_norm(differences, dim=2).square() / 2
 
     def log_likelihood(self, points: Tensor) -> float:
         """The mean log-density of the `points`."""

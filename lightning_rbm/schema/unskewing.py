@@ -28,14 +28,17 @@ def choose_arcsinh(
         span: The distance from there to its greatest.
     """
     origins, widths = np.zeros((2, numbers.shape[1]))
-    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // max(1, len(columns)))
+    if not len(columns):
+        return origins, widths
+    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // len(columns))
     sample = numbers[:: 1 + numbers.shape[0] // min(_SAMPLE_ROWS, affordable)]
     for part in (columns[chunk] for chunk in chunks(len(columns), sample.shape[0])):
         # In units of the span, so that no square overflows.
         rows = torch.from_numpy(np.asarray(dense(sample[:, part]), np.float64) / span[part])
         # Without the extreme 1% at each end, or a small distant group would count as a tail.
-        limits = rows.nanquantile(rows.new_tensor([0.01, 0.99]), 0, interpolation="nearest")
-        rows = rows.clamp(*limits).where(limits[0] < limits[1], rows)
+        floor = rows.nanquantile(0.01, 0, interpolation="higher")
+        ceiling = rows.nanquantile(0.99, 0, interpolation="lower")
+        rows = rows.clamp(floor, ceiling).where(floor < ceiling, rows)
         least = torch.from_numpy(low[part] / span[part])
         candidates = [
             (origin, width.clamp(min=_LEAST_WIDTH))
