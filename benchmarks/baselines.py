@@ -2,14 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.stats import norm
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
-
-from lightning_rbm import Activations
-from lightning_rbm.readouts.clusters import Clusters
+from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
 
 
 class _Clusterer(BaseEstimator):
@@ -31,15 +30,22 @@ class UmapKMeans(_Clusterer):
         return means.fit_predict(reducer.fit_transform(rows))
 
 
-class GraphReadout(_Clusterer):
-    """The default read-out, on the scaled columns in place of codes."""
+class PcaMixture(_Clusterer):
+    """scikit-learn's Gaussian mixture, on 20 principal components at most."""
 
     def fit_predict(self, rows: np.ndarray) -> np.ndarray:
-        codes = torch.from_numpy(rows).float()
-        readout = Clusters.fit(
-            Activations.from_codes(codes), self.n_clusters, inputs=rows, seed=self.random_state
-        )
-        return readout.assign(codes).numpy()
+        components = PCA(min(20, *rows.shape), random_state=self.random_state).fit_transform(rows)
+        mixture = GaussianMixture(self.n_clusters, n_init=3, random_state=self.random_state)
+        return mixture.fit_predict(components)
+
+
+class LogKMeans(_Clusterer):
+    """k-means on the standardised logarithms of unscaled columns."""
+
+    def fit_predict(self, rows: np.ndarray) -> np.ndarray:
+        logarithms = scale(np.sign(rows) * np.log1p(abs(rows)))
+        means = KMeans(self.n_clusters, n_init=10, random_state=self.random_state)
+        return means.fit_predict(logarithms)
 
 
 def chained_forest(rows: pd.DataFrame, seed: int) -> pd.DataFrame:

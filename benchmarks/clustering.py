@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import ALL_SETS, CACHE, Benchmark, Options, compare, main, with_means
+from benchmarks.cluster_parts import CHOICES, FITS, scores_of_parts
+from benchmarks.harness import (
+    ALL_SETS,
+    CACHE,
+    COLUMNS,
+    Benchmark,
+    Options,
+    compare,
+    main,
+    with_means,
+)
 from lightning_rbm.comparison.plan import LabelledData
 
 
@@ -37,14 +47,37 @@ MULTI_VIEW = {
     "MSRC": _labelled("MSRC-v5.mat", "y"),
     "BBCSport": _labelled("BBCSport.mat", "y"),
 }
+_NARROW = "crabs credit_approval dry_bean mice_protein page_blocks penguins soybean splice"
+_NARROW += " wholesale wireless zoo"
+_WIDE = "cnae9 har mnist orl_faces srbct"
+NARROW = {name: _labelled(f"wider/clustering/{name}.csv.gz") for name in _NARROW.split()}
+WIDER = NARROW | {name: _labelled(f"wider/clustering/{name}.csv.gz") for name in _WIDE.split()}
+WIDER_MULTI_VIEW = {
+    name: _labelled(f"wider/multi_view/{name}.mat", "Y")
+    for name in ("3Sources", "Cora", "Prokaryotic", "ROSMAP", "WebKB")
+}
 BASELINES = {
     "k-means": "kmeans",
     "spectral": "spectral",
     "UMAP + k-means": {"class_path": "benchmarks.baselines.UmapKMeans"},
+    "Gaussian mixture": {"class_path": "benchmarks.baselines.PcaMixture"},
+    "k-means on logarithms": {"class_path": "benchmarks.baselines.LogKMeans", "scaling": "none"},
     "one cluster": "one_cluster",
 }
 MEAN_SCORES = {
     heading: (ALL_SETS, heading.lower()) for heading in ("NMI", "ARI", "ACC", "Jaccard", "FMI")
+}
+COUNT_SCORES = {
+    "NMI": (ALL_SETS, "nmi"),
+    "ARI": (ALL_SETS, "ari"),
+    "Share exactly right": (ALL_SETS, "exact"),
+    "Share within one": (ALL_SETS, "within_one"),
+    "Mean error of the count": (ALL_SETS, "count_error"),
+}
+ABLATED = {
+    "16 numeric tables": SUITE,
+    "16 varied tables": WIDER,
+    "8 multi-view sets": MULTI_VIEW | WIDER_MULTI_VIEW,
 }
 
 
@@ -81,51 +114,45 @@ def unbalanced(options: Options) -> pd.DataFrame:
 
 def ablation(options: Options) -> pd.DataFrame:
     """Score `cluster` with one part at a time switched off."""
-    variants = {
-        "cluster": _ours(),
-        "no likelihood term": _ours(eta=0.0),
-        "no block loss": _ours(blocks="none"),
-        "no push": _ours(push=0.0),
-        "no learnt distance": _ours(metric_rounds=0),
-        "k-means read-out": _ours(readout="kmeans"),
-        "graph read-out without RBMs": {"class_path": "benchmarks.baselines.GraphReadout"},
-    }
-    suite = _run(options, SUITE, options.select(variants, {}))
-    variants["no per-view block loss"] = _ours(view_block_weight=0.0)
-    views = _run(options, MULTI_VIEW, options.select(variants, {}))
-    return pd.concat([suite, views[views["set"] != ALL_SETS]]).query("score == 'nmi'")
+    methods, figures = options.select({**CHOICES, **FITS}, {}), []
+    for group, data in ABLATED.items():
+        for name, source in data.items():
+            scores = scores_of_parts(LabelledData.read(name, source, options.folder), methods)
+            figures += [(name, method, nmi, group) for method, nmi in scores]
+    by_set = pd.DataFrame(figures, columns=["set", "method", "mean", "group"])
+    means = by_set.groupby(["group", "method"], sort=False, as_index=False)["mean"].mean()
+    every = with_means(by_set.assign(score="nmi"))
+    return pd.concat([every, means.assign(set=means["group"], score="nmi")]).reindex(
+        columns=COLUMNS
+    )
 
 
-def cluster_count(options: Options) -> pd.DataFrame:
-    """Compare the count that `n_clusters="auto"` chooses with the number of classes."""
+def cluster_count(options: Options, data: dict[str, Any], seeds: int) -> pd.DataFrame:
+    """Compare the count that `n_clusters="auto"` chooses with the number of classes in `data`."""
     methods = {"count chosen": _ours(n_clusters="auto"), "count given": _ours()}
-    figures = _run(options, SUITE, options.select(methods, {}))
-    figures = figures[figures["score"].isin(["nmi", "clusters"]) & (figures["set"] != ALL_SETS)]
-    classes = {
-        name: LabelledData.read(name, SUITE[name], options.folder).n_classes for name in SUITE
-    }
-    counts = figures[figures["score"] == "clusters"]
+    recipe = {"task": "clustering", "data": data, "methods": options.select(methods, {})}
+    # One seed at a time, since a mean count could be right where no count is.
+    runs = pd.concat(compare(options, recipe | {"seeds": [seed]}) for seed in options.seeds(seeds))
+    runs = runs[runs["score"].isin(["nmi", "ari", "clusters"]) & (runs["set"] != ALL_SETS)]
+    classes = {name: LabelledData.read(name, data[name], options.folder).n_classes for name in data}
+    counts = runs[runs["score"] == "clusters"]
     error = (counts["mean"] - counts["set"].map(classes)).abs()
     scores = {"count_error": error, "exact": error == 0, "within_one": error <= 1}
     derived = [counts.assign(score=name, mean=1.0 * value) for name, value in scores.items()]
-    return with_means(pd.concat([figures, *derived]))
+    by_set = pd.concat([runs, *derived]).groupby(["set", "method", "score"], sort=False)["mean"]
+    return with_means(by_set.agg(["mean", "std"]).reset_index())
 
 
 BENCHMARKS = {
     "clustering": Benchmark(partial(with_baselines, data=SUITE), MEAN_SCORES),
     "multi-view": Benchmark(partial(with_baselines, data=MULTI_VIEW), MEAN_SCORES),
+    "wider-clustering": Benchmark(partial(with_baselines, data=WIDER), MEAN_SCORES),
+    "wider-multi-view": Benchmark(partial(with_baselines, data=WIDER_MULTI_VIEW), MEAN_SCORES),
     "unbalanced": Benchmark(unbalanced, MEAN_SCORES),
-    "cluster-count": Benchmark(
-        cluster_count,
-        {
-            "NMI": (ALL_SETS, "nmi"),
-            "Share exactly right": (ALL_SETS, "exact"),
-            "Share within one": (ALL_SETS, "within_one"),
-            "Mean error of the count": (ALL_SETS, "count_error"),
-        },
-    ),
+    "cluster-count": Benchmark(partial(cluster_count, data=SUITE, seeds=1), COUNT_SCORES),
+    "wider-cluster-count": Benchmark(partial(cluster_count, data=NARROW, seeds=3), COUNT_SCORES),
     "clustering-ablation": Benchmark(
-        ablation, {"16 tables": (ALL_SETS, "nmi")} | {name: (name, "nmi") for name in MULTI_VIEW}
+        ablation, {group: (group, "nmi") for group in ABLATED} | {"All 40": (ALL_SETS, "nmi")}
     ),
 }
 

@@ -67,7 +67,9 @@ def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]
     return list(map(evidence, (cut, *complete)))
 
 
-def best_by_count(sample: Sample, graph: Graph, counts: range, patience: float) -> list[Evidence]:
+def best_by_count(
+    sample: Sample, graph: Graph, counts: list[int], patience: float
+) -> list[Evidence]:
     """The best candidate for each of the `counts`, as `weigh_candidates` has `sample` and `graph`.
 
     The search ends once `patience` counts in a row have not beaten the best.

@@ -14,6 +14,8 @@ from lightning_rbm.readouts.clusters import Count, tried_counts
 
 # With `auto`, larger counts are tried until this many in a row have not beaten the best.
 _PATIENCE = 7
+# Real groups are not Gaussian, and the more a mixture gains the further it overstates its odds.
+_TEMPERATURE = 0.5
 
 
 def best_readout(sample: Sample, subspace: Subspace, graph: Graph, n_clusters: Count) -> Clustering:
@@ -25,18 +27,15 @@ def best_readout(sample: Sample, subspace: Subspace, graph: Graph, n_clusters: C
         graph: Their neighbours.
         n_clusters: How many clusters to find, a range to choose from, or "auto".
     """
-    counts = tried_counts(n_clusters, len(sample))
-    possible = range(
-        counts.start, max(counts.start + 1, min(counts.stop, len(sample.prototypes) + 1))
-    )
-    if n_clusters == "auto" and len(sample.prototypes) == 1:
-        possible = range(1, 2)
-    found = best_by_count(sample, graph, possible, _PATIENCE if n_clusters == "auto" else math.inf)
+    counts, is_auto = tried_counts(n_clusters, len(sample)), n_clusters == "auto"
+    # With too few distinct rows for any of the counts, the check for collapse speaks.
+    possible = [count for count in counts if count <= len(sample.prototypes)]
+    fallback = [1 if is_auto else counts.start]
+    found = best_by_count(sample, graph, possible or fallback, _PATIENCE if is_auto else math.inf)
     chosen = max(found, key=lambda one: one.count_score)
     readout = _as_readout(sample, subspace, chosen)
-    readout.count_scores = {
-        one.count: one.count_score for one in found if not isinstance(n_clusters, int)
-    }
+    if possible and not isinstance(n_clusters, int):
+        readout.count_scores = {one.count: one.count_score for one in found}
     readout.lacks_structure = validation.lacks_structure(sample, chosen)
     return readout
 
@@ -53,6 +52,6 @@ def _as_readout(sample: Sample, subspace: Subspace, chosen: Evidence) -> Cluster
         centre=subspace.centre,
         projection=subspace.projection,
         **{name: tensor[order] for name, tensor in mixture._asdict().items()},
-        temperature=torch.tensor(1.0),
+        temperature=torch.tensor(1 + _TEMPERATURE * max(0, chosen.gain)),
         stability=stability[order],
     )

@@ -6,7 +6,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from torch import Tensor
 
 from lightning_rbm.clustering.candidates import Sample
-from lightning_rbm.clustering.choice import Evidence
+from lightning_rbm.clustering.choice import LEAST_GAIN, Evidence
 from lightning_rbm.nn.gaussians import Gaussians
 
 _RESAMPLES, _RESAMPLE_ROWS = 5, 1000
@@ -53,4 +53,4 @@ def separation(sample: Sample, chosen: Evidence) -> float:
 
 def lacks_structure(sample: Sample, chosen: Evidence) -> bool:
     """Whether the `chosen` clusters of the `sample` are no better than cuts through one group."""
-    return chosen.cut > _CLEAN_CUT and separation(sample, chosen) <= 0
+    return chosen.count > 1 and chosen.cut > _CLEAN_CUT and separation(sample, chosen) <= LEAST_GAIN

@@ -47,6 +47,8 @@ ClusteringBlocks = Literal["neighbours", "partitions", "none"]
 Method = Literal["mixture", "graph", "kmeans", "spectral"]
 Centres = Literal["block", "unit"]
 
+_EPOCHS = 14
+
 # Past these sizes, a sample of the rows serves.
 _MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
 _MAX_PROFILED_ROWS = 100_000
@@ -84,9 +86,10 @@ class MCAE(RBMModule):
         row_groups: int = 16,
         column_groups: int = 4,
         centres: Centres = "block",
+        epochs: int = _EPOCHS,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(epochs=epochs, **kwargs)
         n_clusters = checked_count(n_clusters)
         require_choice("`readout`", readout, get_args(Method))
         require_choice("`blocks`", blocks, get_args(ClusteringBlocks))
@@ -110,9 +113,12 @@ class MCAE(RBMModule):
 
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
-        # The default was graph then, so the program that began this fit need not name it.
-        if stored["format"] < 4 and self.readout_method == "mixture":
-            self.readout_method = self.hparams["readout"] = "graph"
+        # The program that began an older fit need not name what were the defaults then.
+        if stored["format"] < 4:
+            if self.readout_method == "mixture":
+                self.readout_method = self.hparams["readout"] = "graph"
+            if (self.epochs, stored["settings"]["epochs"]) == (_EPOCHS, 20):
+                self.epochs = self.hparams["epochs"] = 20
         super().prepare_to_resume(data, checkpoint)
 
     def check_data(self) -> None:

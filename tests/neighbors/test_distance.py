@@ -7,6 +7,7 @@ from scipy import sparse
 from lightning_rbm import RBMDataModule
 from lightning_rbm.neighbors import distance
 from lightning_rbm.neighbors.distance import balanced
+from lightning_rbm.neighbors.relevance import column_relevance
 from lightning_rbm.neighbors.search import Space
 from lightning_rbm.schema.fitting import fit_schema
 
@@ -22,24 +23,43 @@ def test_a_view_gains_nothing_by_its_width(generator):
     )
 
 
-def test_a_binary_column_that_correlates_with_nothing_gets_a_low_weight():
-    x, y, noise = np.random.default_rng(0).normal(size=(3, 1000))
-    frame = pd.DataFrame({"x": x, "y": y, "related": x > 0, "unrelated": noise > 0}).astype(float)
-    data = RBMDataModule(frame)
-    (view,) = fit_schema(data.source, data.columns, np.arange(1000), "auto", "range").views
-    names = view.unit_names
-    sample = torch.tensor(frame[names].to_numpy(), dtype=torch.float32)
-    plain, relevant = (
-        distance.distance_weights(view, sample, softened=False, clustering=clustering)
-        for clustering in (False, True)
+def weights_of(frame, clustering, **options):
+    data = RBMDataModule(frame, **options)
+    (view,) = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto", "range").views
+    sample = torch.tensor(frame[view.unit_names].to_numpy(), dtype=torch.float32)
+    weights = distance.distance_weights(view, sample, clustering=clustering)
+    return dict(zip(view.unit_names, weights.units.tolist(), strict=True))
+
+
+def test_a_column_that_depends_on_nothing_gets_a_low_weight():
+    x, y, z, noise = np.random.default_rng(0).uniform(size=(4, 1000))
+    frame = pd.DataFrame({"x": x, "y": y, "related": x > 0.5, "unrelated": noise > 0.5})
+    frame = frame.assign(sum=(x + z) / 2).astype(float)
+    assert weights_of(frame, clustering=False) == pytest.approx(
+        {"x": 1, "y": 1, "sum": 1, "related": 0.5, "unrelated": 0.5}, rel=0.01
     )
-    assert (relevant / plain).tolist() == pytest.approx(
-        [0.2 if n == "unrelated" else 1 for n in names]
+    assert weights_of(frame, clustering=True) == pytest.approx(
+        {"x": 1, "y": 0.15, "sum": 1, "related": 0.25, "unrelated": 0.25 * 0.15}, rel=0.01
     )
-    softened = distance.distance_weights(view, sample, softened=True, clustering=False)
-    assert (softened / plain).tolist() == pytest.approx(
-        [1 if n in ("x", "y") else 0.5 for n in names]
+    given = weights_of(frame, clustering=True, column_weights={"y": 2, "*related": 0.5})
+    assert given == pytest.approx(
+        {"x": 1, "y": 2, "sum": 1, "related": 0.125, "unrelated": 0.125}, rel=0.01
     )
+
+
+def test_independent_columns_all_keep_their_weight():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 6))).add_prefix("x")
+    assert set(weights_of(frame, clustering=True).values()) == {1}
+
+
+def test_the_values_of_one_category_do_not_vouch_for_each_other():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 1))
+    sample = np.hstack([x, x + rng.normal(size=(1000, 1)), np.eye(3)[rng.integers(3, size=1000)]])
+    weights = column_relevance(
+        torch.tensor(sample).float(), torch.tensor([0, 1, 2, 2, 2]), torch.zeros(5)
+    )
+    assert weights.tolist() == pytest.approx([1, 1, 0.15, 0.15, 0.15])
 
 
 def test_a_random_projection_preserves_relative_distances(generator, monkeypatch):

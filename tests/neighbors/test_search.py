@@ -83,3 +83,11 @@ def test_distant_groups_are_separate_components():
     components = graph.components()
     assert (components == components[0]).tolist() == [True, False] * 3 + [True]
     assert len(set(components)) == 2
+
+
+def test_the_cut_counts_the_edges_between_groups_and_takes_copies_as_neighbours():
+    line = torch.cat([torch.arange(20.0) ** 1.1, torch.full((5,), 100.0)])[:, None]
+    graph = neighbour_graph([line], torch.ones(1, 25, dtype=torch.bool), 2, rounds=0, seed=0)
+    assert graph.cut((line[:, 0] == 100).long(), 2) == 0
+    # Rows 9 and 10 point at each other, and every row has two edges out and about two in.
+    assert graph.cut((torch.arange(25) > 9).long(), 2) == pytest.approx(2 / 40 + 2 / 60)

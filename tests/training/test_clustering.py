@@ -27,7 +27,7 @@ def agreement(separation):
     return agreement
 
 
-@pytest.mark.parametrize("readout", ["graph", "kmeans", "spectral"])
+@pytest.mark.parametrize("readout", ["mixture", "graph", "kmeans", "spectral"])
 def test_every_readout_assigns_new_rows_and_repeats_its_labels(readout, separation):
     rows, truth = make_blobs(900, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
     model = clusterer(3, readout=readout).fit(rows[:700])

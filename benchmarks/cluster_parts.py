@@ -1,0 +1,73 @@
+"""The `cluster` recipe with one part at a time switched off."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from sklearn.metrics import normalized_mutual_info_score
+
+from lightning_rbm import MCAE
+from lightning_rbm.clustering.choice import Evidence, weigh_candidates
+from lightning_rbm.comparison.plan import LabelledData
+from lightning_rbm.training.trainer import fit_quietly, quiet_libraries
+
+
+def _replaced(name: str, function: Callable[..., Any]) -> AbstractContextManager[Any]:
+    return patch(f"lightning_rbm.{name}", function)
+
+
+# These need a fit of their own: the model's arguments, and what to replace during it.
+FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
+    "no unskewing": (
+        {},
+        _replaced("schema.scaling.choose_arcsinh", lambda x, *_: np.zeros((2, x.shape[1]))),
+    ),
+    "no column relevance": (
+        {},
+        _replaced("neighbors.distance.column_relevance", lambda x, *_: torch.ones(x.shape[1])),
+    ),
+    "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
+    "no block loss": ({"block_weight": 0, "view_block_weight": 0}, nullcontext()),
+    "no contrastive divergence": ({"eta": 0}, nullcontext()),
+}
+# These choose otherwise among the default fit's candidates: how to rank them, and which may win.
+_Rule = Callable[[Evidence], tuple[bool, float]]
+CHOICES: Mapping[str, _Rule] = {
+    "cluster": lambda one: (True, one.score),
+    "no mixtures": lambda one: (one.candidate.kind == "cut", one.score),
+    "no stack of RBMs": lambda one: ("cut" not in one.candidate.kind, one.score),
+    "no cut as a candidate": lambda one: (one.candidate.kind != "cut", one.score),
+    "no mixture from the cut": lambda one: ("the cut" not in one.candidate.kind, one.score),
+    "no mixture from k-means": lambda one: ("k-means" not in one.candidate.kind, one.score),
+    "no mixture from whitened": lambda one: ("whitened" not in one.candidate.kind, one.score),
+    "chosen by likelihood alone": lambda one: (True, one.gain),
+    "chosen by the cut alone": lambda one: (True, -one.cut),
+}
+
+
+def scores_of_parts(data: LabelledData, methods: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    """Yield the NMI on `data` of each of the `methods`, on the rows that the mixtures see."""
+    if choices := {name: rule for name, rule in CHOICES.items() if name in methods}:
+        found, labels = _candidates(data, {})
+        yield from ((name, _nmi(max(found, key=rule), labels)) for name, rule in choices.items())
+    for name, (arguments, replacement) in FITS.items():
+        if name in methods:
+            with replacement:
+                found, labels = _candidates(data, arguments)
+            yield name, _nmi(max(found, key=CHOICES["cluster"]), labels)
+
+
+def _candidates(data: LabelledData, arguments: dict[str, Any]) -> tuple[list[Evidence], np.ndarray]:
+    model = MCAE(data.n_classes, readout="kmeans", density_epochs=0, seed=0, **arguments)
+    with quiet_libraries():
+        fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
+    rows = model.readout_rows()
+    sample, _, graph = model.mixture_inputs(model.codes(rows))
+    return weigh_candidates(sample, graph, data.n_classes), data.labels[rows][sample.positions]
+
+
+def _nmi(chosen: Evidence, labels: np.ndarray) -> float:
+    return normalized_mutual_info_score(labels, chosen.candidate.clusters)

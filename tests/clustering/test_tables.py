@@ -1,0 +1,102 @@
+"""Kinds of table on which a neighbour graph alone fails."""
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import lightning_rbm
+from lightning_rbm.encoder.onnx_export import to_onnx
+
+pytestmark = [
+    pytest.mark.filterwarnings("error::lightning_rbm.NoStructureWarning"),
+    pytest.mark.filterwarnings("error::lightning_rbm.CollapseWarning"),
+]
+
+
+def long_tails(rng):
+    group = np.repeat([0, 1, 2], [280, 260, 60])
+    centres = np.array([[1, 4, 1], [4, 1, 4], [9, 9, 9]])[group]
+    return np.exp(
+        centres + rng.normal(size=(600, 3)) * np.where(group == 2, 1.2, 0.45)[:, None]
+    ), group
+
+
+def unrelated_flags(rng):
+    group = np.arange(600) % 3
+    rows = pd.DataFrame(
+        rng.normal(size=(600, 3)) + np.array([[0, 5, 0], [9, 9, 9], [5, 0, 5]])[group]
+    )
+    flags = {name: rng.choice(["yes", "no"], 600) for name in ("mail", "app")}
+    return rows.add_prefix("x").assign(**flags), group
+
+
+def noise_columns(rng):
+    group = np.arange(600) % 4
+    centres = np.array([[6, 9, 6, 9], [9, 3, 0, 6], [0, 0, 9, 0], [3, 6, 3, 3]])[group]
+    return np.hstack([centres + rng.normal(size=(600, 4)), rng.random((600, 40))]), group
+
+
+def a_small_distant_group(rng):
+    group = (np.arange(2000) < 16).astype(int)
+    return rng.normal(size=(2000, 5)) + 50 * group[:, None], group
+
+
+def groups_side_by_side(rng):
+    group = np.arange(400) % 2
+    size = rng.normal(0, 10, (400, 1))
+    return size + rng.normal(0, 0.5, (400, 4)) + np.outer(group, [2, -2, 1, -1]), group
+
+
+def a_fifth_missing(rng):
+    group = np.arange(600) % 3
+    rows = rng.normal(size=(600, 9)) + 6 * np.tile(np.eye(3), 3)[group]
+    return np.where(rng.random(rows.shape) < 0.2, np.nan, rows), group
+
+
+@pytest.mark.parametrize("is_given", [True, False], ids=["given", "auto"])
+@pytest.mark.parametrize(
+    ("table", "least"),
+    [
+        (long_tails, 0.95),
+        (unrelated_flags, 0.95),
+        (noise_columns, 0.95),
+        (a_small_distant_group, 1),
+        (groups_side_by_side, 0.95),
+        (a_fifth_missing, 0.95),
+    ],
+)
+def test_the_groups_are_found(clusterer, table, least, is_given):
+    rows, truth = table(np.random.default_rng(0))
+    model = clusterer(int(truth.max()) + 1 if is_given else "auto").fit(rows)
+    assert model.n_clusters_ == truth.max() + 1
+    assert adjusted_rand_score(truth, model.labels_) >= least
+    assert model.stability_.min() > 0.75
+
+
+def test_rows_that_lack_a_view_join_their_group(clusterer):
+    rng, group = np.random.default_rng(0), np.arange(600) % 3
+    rows = rng.normal(size=(600, 6)) + 7 * np.tile(np.eye(3), 2)[group]
+    rows[:150, :3] = rows[150:300, 3:] = np.nan
+    model = clusterer(3, views={"a": "1..3", "b": "4..6"}).fit(rows)
+    assert adjusted_rand_score(group, model.labels_) > 0.95
+
+
+def test_a_mixture_assigns_new_rows_alike_when_stored_and_in_onnx(clusterer, tmp_path):
+    rows, truth = groups_side_by_side(np.random.default_rng(0))
+    rows = np.exp(rows / 8)
+    model = clusterer(2).fit(rows[:300])
+    assert model.encoder_.describe()["readout"]["kind"] == "mixture"
+    assert (model.predict(rows[:300]) == model.labels_).all()
+    assert adjusted_rand_score(truth[300:], model.predict(rows[300:])) > 0.9
+
+    rows[0, 1] = np.nan
+    model.encoder_.save(tmp_path)
+    loaded = lightning_rbm.load(tmp_path)
+    np.testing.assert_array_equal(loaded.predict_proba(rows), model.predict_proba(rows))
+    np.testing.assert_array_equal(loaded.stability, model.stability_)
+    session = onnxruntime.InferenceSession(to_onnx(loaded).SerializeToString())
+    probabilities, clusters = session.run(["probabilities", "prediction"], {"numbers": rows})
+    np.testing.assert_allclose(probabilities, model.predict_proba(rows), atol=1e-4)
+    np.testing.assert_array_equal(clusters, model.predict(rows))

@@ -1,0 +1,73 @@
+"""Probabilities, stability, and the warning for a table without groups."""
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from lightning_rbm import MCAE, NoStructureWarning, RBMDataModule
+
+RNG = np.random.default_rng(0)
+WITHOUT_GROUPS = {
+    "Gaussian": RNG.normal(size=(600, 5)),
+    "uniform": RNG.random((600, 8)),
+    "correlated": RNG.normal(size=(600, 4)) @ RNG.normal(size=(4, 4)),
+    "long tails": RNG.lognormal(size=(600, 4)),
+    "words": pd.DataFrame(RNG.choice([*"abc"], (600, 6))),
+    "mixed": pd.DataFrame(RNG.normal(size=(600, 3))).assign(flag=RNG.random(600) < 0.5),
+}
+
+
+@pytest.mark.parametrize("n_clusters", [3, "auto"])
+@pytest.mark.parametrize("rows", WITHOUT_GROUPS.values(), ids=WITHOUT_GROUPS)
+def test_a_table_without_groups_gets_a_warning(clusterer, rows, n_clusters):
+    with pytest.warns(NoStructureWarning, match="no cluster structure"):
+        clusterer(n_clusters).fit(rows.rename(columns=str) if hasattr(rows, "rename") else rows)
+
+
+def test_probabilities_are_near_the_true_ones_where_groups_overlap(clusterer):
+    rng, side = np.random.default_rng(0), np.where(np.arange(3000) % 3, -1, 1)
+    rows = rng.normal(size=(3000, 4)) + 0.9 * side[:, None]
+    truth = expit(1.8 * rows.sum(1) - np.log(2))
+    found = clusterer(2).fit(rows[:2000]).predict_proba(rows[2000:])[:, 1]
+    unsure = abs(truth[2000:] - 0.5) < 0.4
+    assert unsure.sum() > 50
+    assert abs(found - truth[2000:])[unsure].mean() < 0.1
+
+
+def test_halves_of_one_group_are_less_stable_than_a_group(clusterer):
+    rng = np.random.default_rng(0)
+    rows = np.vstack([rng.normal(size=(900, 4)), rng.normal(8, 1, (100, 4))])
+    model = clusterer(4).fit(rows)
+    real = model.labels_[-1]
+    assert model.stability_[real] > 0.95
+    assert np.delete(model.stability_, real).max() < 0.75
+    by_cluster = model.profiles_.groupby("cluster")["stability"].first()
+    np.testing.assert_array_equal(by_cluster, model.stability_)
+    assert clusterer(4, readout="kmeans").fit(rows).stability_ is None
+
+
+def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
+    from lightning_rbm.cli import main
+
+    pd.DataFrame(WITHOUT_GROUPS["Gaussian"]).add_prefix("x").to_csv("noise.csv", index=False)
+    main(["fit", "--config=cluster", "--data.path=noise.csv", "--model.epochs=1"])
+    printed = capsys.readouterr()
+    assert "Warning: The table shows no cluster structure" in printed.err
+    assert "Stability    0 (0." in printed.out
+    (run,) = mlflow.MlflowClient(store.uri).search_runs(
+        [experiment.experiment_id for experiment in store.client.search_experiments()]
+    )
+    assert run.data.tags["cluster_structure"] == "none"
+    assert 0 < run.data.metrics["least_stability"] < 0.75
+
+
+@pytest.mark.filterwarnings("ignore::lightning_rbm.NoStructureWarning")
+def test_a_checkpoint_keeps_what_the_fit_found(trainer, tmp_path):
+    model, run = MCAE(3, epochs=1, seed=0), trainer()
+    run.fit(model, RBMDataModule(WITHOUT_GROUPS["Gaussian"]))
+    run.save_checkpoint(tmp_path / "last.ckpt")
+    restored = MCAE.load_from_checkpoint(tmp_path / "last.ckpt")
+    assert restored.result.lacks_structure
+    np.testing.assert_array_equal(restored.encoder.stability, model.encoder.stability)
