@@ -1,6 +1,6 @@
 """Fit the weights that choose among candidate clusterings, on generated tables.
 
-Every third table is kept aside. `lightning_rbm.clustering.choice` has the weights, rounded.
+Every third table is kept aside. `lightning_rbm.clustering.choice` has the weights in use.
 """
 
 import argparse
@@ -18,11 +18,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks.generated import generated_table
 from benchmarks.harness import CACHE
 from lightning_rbm import MCAE, RBMDataModule
-from lightning_rbm.clustering.choice import LEAST_GAIN, weigh_candidates
+from lightning_rbm.clustering.choice import LEAST_CUT, LEAST_GAIN, Evidence, weigh_candidates
 from lightning_rbm.training.trainer import fit_quietly
 
 # The tables are small, so a short fit gives nearly the clusters of a full one.
-_EPOCHS = 3
+_SHORT = {"epochs": 3, "steps_per_epoch": 50, "density_epochs": 0}
 _COUNTS = range(2, 16)
 
 
@@ -30,7 +30,7 @@ def measure(seed: int, with_counts: bool) -> pd.DataFrame:
     """The evidence for each candidate of the table of this `seed`, and how good it really is."""
     table, truth = generated_table(seed)
     n_groups = int(truth.max()) + 1
-    model = MCAE(n_groups, readout="kmeans", epochs=_EPOCHS, density_epochs=0, seed=seed)
+    model = MCAE(n_groups, readout="kmeans", seed=seed, **_SHORT)
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         torch.set_num_threads(1)
         fit_quietly(model, RBMDataModule(table))
@@ -79,11 +79,15 @@ def report(rows: pd.DataFrame) -> None:
     """Fit both rules to the candidates in `rows`, and print how they do on the other tables."""
     given = rows[rows["count"] == rows["groups"]]
     terms = pd.DataFrame({"log gain": np.log(LEAST_GAIN + rows["gain"].clip(lower=0))})
-    terms = terms.assign(cut=rows["cut"], lost_cut=rows["lost"] * rows["cut"])
+    terms["log cut"] = np.log(LEAST_CUT + rows["cut"])
+    terms["lost x log cut"] = rows["lost"] * terms["log cut"]
     weights = fit_choice(terms.loc[given.index], given["nmi"], given["table"])
     aside = given[given["table"] % 3 == 0]
     scores = aside.groupby("candidate")["nmi"].mean()
     scores["chosen"] = choose(aside, terms, weights, "table")["nmi"].mean()
+    in_use = [Evidence(*row).score for row in aside[list(Evidence._fields)].to_numpy()]
+    chosen = aside.assign(score=in_use).sort_values("score").groupby("table").last()
+    scores["chosen by the weights in use"] = chosen["nmi"].mean()
     scores["the best, by the labels"] = aside.groupby("table")["nmi"].max().mean()
     print(
         "Among candidates",

@@ -1,6 +1,6 @@
 """Choosing among candidates and numbers of clusters without labels.
 
-The weights were fitted on generated tables, by `benchmarks.cluster_choice`.
+The rules come from `benchmarks.cluster_choice`; docs/methods.md says how their weights were set.
 """
 
 import math
@@ -9,10 +9,11 @@ from typing import NamedTuple
 from lightning_rbm.clustering.candidates import KINDS, Candidate, Sample
 from lightning_rbm.neighbors.graph import Graph
 
-# In nats a row: differences between gains that are far below this count for little.
-LEAST_GAIN = 0.05
-CUT_WEIGHT = 0.9
-COUNT_CUT_WEIGHT, COUNT_WEIGHT = 3.0, 0.27
+# Differences between gains, in nats a row, or between cuts count for little far below these.
+LEAST_GAIN, LEAST_CUT = 0.05, 0.002
+# The cut counts for more where the Gaussians see less of the table than the graph does.
+_CUT_POWER, _LOST_CUT_POWER = 0.18, 0.55
+_COUNT_CUT_WEIGHT, _COUNT_POWER = 3.0, 0.25
 # A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
 _LEAST_ROWS, _MAX_COMPONENTS = 3, 100
 
@@ -39,13 +40,14 @@ class Evidence(NamedTuple):
     @property
     def score(self) -> float:
         """Ranks the candidates for one number of clusters."""
-        return (LEAST_GAIN + max(0, self.gain)) * math.exp(-CUT_WEIGHT * self.cut)
+        power = _CUT_POWER + _LOST_CUT_POWER * self.lost
+        return (LEAST_GAIN + max(0, self.gain)) / (LEAST_CUT + self.cut) ** power
 
     @property
     def count_score(self) -> float:
         """Ranks the best candidates for different numbers of clusters."""
         gain = LEAST_GAIN + max(0, self.gain - self.penalty)
-        return gain * math.exp(-COUNT_CUT_WEIGHT * self.cut) / self.count**COUNT_WEIGHT
+        return gain * math.exp(-_COUNT_CUT_WEIGHT * self.cut) / self.count**_COUNT_POWER
 
 
 def fits_mixture(count: int, n_rows: int) -> bool:

@@ -10,8 +10,9 @@ from lightning_rbm.clustering.choice import LEAST_GAIN, Evidence
 from lightning_rbm.nn.gaussians import Gaussians
 
 _RESAMPLES, _RESAMPLE_ROWS = 5, 1000
-# Rings and other curved groups are no Gaussians, but hardly any edge of the graph joins them.
-_CLEAN_CUT = 0.002
+_GAP_ROWS, _MAX_CROSSING = 2000, 0.002
+# Held-out rows flatter the clusters a little, as those were drawn around them too.
+_PENALTY_SHARE = 0.25
 
 
 def stability(sample: Sample, chosen: Evidence) -> Tensor:
@@ -53,4 +54,17 @@ def separation(sample: Sample, chosen: Evidence) -> float:
 
 def lacks_structure(sample: Sample, chosen: Evidence) -> bool:
     """Whether the `chosen` clusters of the `sample` are no better than cuts through one group."""
-    return chosen.count > 1 and chosen.cut > _CLEAN_CUT and separation(sample, chosen) <= LEAST_GAIN
+    least = max(LEAST_GAIN, _PENALTY_SHARE * chosen.penalty)
+    return (
+        chosen.count > 1 and separation(sample, chosen) <= least and not _has_gaps(sample, chosen)
+    )
+
+
+def _has_gaps(sample: Sample, chosen: Evidence) -> bool:
+    """Rings are no Gaussians, but even with its noise hardly a row is nearest to another ring."""
+    every = slice(None, None, 1 + len(sample) // _GAP_ROWS)
+    points, clusters = sample.points[every], chosen.candidate.clusters[every]
+    draws = torch.randn(points.shape, generator=torch.Generator().manual_seed(sample.seed))
+    points = points + draws @ torch.linalg.cholesky(sample.noise).T
+    nearest = torch.cdist(points, points).fill_diagonal_(torch.inf).argmin(1)
+    return float((clusters != clusters[nearest]).float().mean()) <= _MAX_CROSSING

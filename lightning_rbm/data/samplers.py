@@ -228,7 +228,7 @@ class NeighbourBlocks(EpochSampler):
     graph_rows = np.empty(0, dtype=int)
 
     def __len__(self) -> int:
-        steps = self.plan.steps_per_epoch or (50 if len(self.data.schema.views) == 1 else 25)
+        steps = self.plan.steps_per_epoch or (35 if len(self.data.schema.views) == 1 else 25)
         if self.for_validation:
             return min(steps, math.ceil(len(self.rows) / self.n_blocks))
         return steps

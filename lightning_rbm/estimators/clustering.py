@@ -32,7 +32,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
         readout: What finds the clusters: "mixture" (the default), "graph", "kmeans" or "spectral".
         column_weights: For a column's name or pattern, how much it counts towards similarity.
-        max_epochs: The epochs of training. By default 14.
+        max_epochs: The epochs of training. By default 20.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.

@@ -47,8 +47,6 @@ ClusteringBlocks = Literal["neighbours", "partitions", "none"]
 Method = Literal["mixture", "graph", "kmeans", "spectral"]
 Centres = Literal["block", "unit"]
 
-_EPOCHS = 14
-
 # Past these sizes, a sample of the rows serves.
 _MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
 _MAX_PROFILED_ROWS = 100_000
@@ -86,10 +84,9 @@ class MCAE(RBMModule):
         row_groups: int = 16,
         column_groups: int = 4,
         centres: Centres = "block",
-        epochs: int = _EPOCHS,
         **kwargs: Any,
     ) -> None:
-        super().__init__(epochs=epochs, **kwargs)
+        super().__init__(**kwargs)
         n_clusters = checked_count(n_clusters)
         require_choice("`readout`", readout, get_args(Method))
         require_choice("`blocks`", blocks, get_args(ClusteringBlocks))
@@ -113,12 +110,13 @@ class MCAE(RBMModule):
 
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
-        # The program that began an older fit need not name what were the defaults then.
+        # An older fit goes on with its own defaults, which the program need not have named.
         if stored["format"] < 4:
             if self.readout_method == "mixture":
                 self.readout_method = self.hparams["readout"] = "graph"
-            if (self.epochs, stored["settings"]["epochs"]) == (_EPOCHS, 20):
-                self.epochs = self.hparams["epochs"] = 20
+            plan, n_views = self.neighbourhoods, len(stored["encoder"]["schema"]["views"])
+            if plan.steps_per_epoch is None and n_views == 1:
+                self.neighbourhoods = replace(plan, steps_per_epoch=50)
         super().prepare_to_resume(data, checkpoint)
 
     def check_data(self) -> None:

@@ -69,7 +69,7 @@ class RBMModule(EncoderModule):
         metric_rounds: Rounds of metric learning for the neighbour search; 0 for none.
         block_size: Rows in a neighbourhood block.
         block_rows: Past this many rows, the blocks are found in a sample of this size.
-        steps_per_epoch: Batches in an epoch, with neighbourhood blocks. With None it is 50, or 25
+        steps_per_epoch: Batches in an epoch, with neighbourhood blocks. With None it is 35, or 25
             with several views, where each step teaches more and costs more.
         block_weight: The weight of the block loss, which draws the codes of a neighbourhood
             together and pushes other neighbourhoods away.
@@ -88,7 +88,7 @@ class RBMModule(EncoderModule):
     density_shape = Shape(hidden=6, members=2, components=10)
     density_weight = 1.0
     # The density's epochs for each of the stacks', unless `density_epochs` is given.
-    density_pace = 0.4
+    density_pace = 0.3
 
     def __init__(
         self,

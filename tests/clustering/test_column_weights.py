@@ -80,6 +80,6 @@ def test_a_resume_with_other_weights_is_refused(trainer, tmp_path):
     run = trainer(max_epochs=1)
     run.fit(MCAE(2, seed=0), RBMDataModule(ROWS))
     run.save_checkpoint(path := tmp_path / "last.ckpt")
+    data = RBMDataModule(ROWS, column_weights={"income": 2})
     with pytest.raises(InputError, match="cannot resume"):
-        data = RBMDataModule(ROWS, column_weights={"income": 2})
         trainer().fit(MCAE(2, seed=0), data, ckpt_path=path)

@@ -1,12 +1,12 @@
 """Probabilities, stability, and the warning for a table without groups."""
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 from lightning_rbm import MCAE, NoStructureWarning, RBMDataModule
+from lightning_rbm.cli import main
 
 RNG = np.random.default_rng(0)
 WITHOUT_GROUPS = {
@@ -15,7 +15,9 @@ WITHOUT_GROUPS = {
     "correlated": RNG.normal(size=(600, 4)) @ RNG.normal(size=(4, 4)),
     "long tails": RNG.lognormal(size=(600, 4)),
     "words": pd.DataFrame(RNG.choice([*"abc"], (600, 6))),
-    "mixed": pd.DataFrame(RNG.normal(size=(600, 3))).assign(flag=RNG.random(600) < 0.5),
+    "mixed": pd.DataFrame(RNG.normal(size=(600, 3)), columns=[*"xyz"]).assign(
+        flag=RNG.random(600) < 0.5
+    ),
 }
 
 
@@ -23,7 +25,7 @@ WITHOUT_GROUPS = {
 @pytest.mark.parametrize("rows", WITHOUT_GROUPS.values(), ids=WITHOUT_GROUPS)
 def test_a_table_without_groups_gets_a_warning(clusterer, rows, n_clusters):
     with pytest.warns(NoStructureWarning, match="no cluster structure"):
-        clusterer(n_clusters).fit(rows.rename(columns=str) if hasattr(rows, "rename") else rows)
+        clusterer(n_clusters).fit(rows)
 
 
 def test_probabilities_are_near_the_true_ones_where_groups_overlap(clusterer):
@@ -49,14 +51,12 @@ def test_halves_of_one_group_are_less_stable_than_a_group(clusterer):
 
 
 def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
-    from lightning_rbm.cli import main
-
     pd.DataFrame(WITHOUT_GROUPS["Gaussian"]).add_prefix("x").to_csv("noise.csv", index=False)
     main(["fit", "--config=cluster", "--data.path=noise.csv", "--model.epochs=1"])
     printed = capsys.readouterr()
     assert "Warning: The table shows no cluster structure" in printed.err
     assert "Stability    0 (0." in printed.out
-    (run,) = mlflow.MlflowClient(store.uri).search_runs(
+    (run,) = store.client.search_runs(
         [experiment.experiment_id for experiment in store.client.search_experiments()]
     )
     assert run.data.tags["cluster_structure"] == "none"

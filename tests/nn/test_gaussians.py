@@ -16,7 +16,7 @@ def points(generator):
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_joint_is_that_of_gaussians_shrunk_to_the_pooled_covariance(points, tied):
     groups = (torch.arange(400) >= 100).long()
-    joint = Gaussians.of_groups(points, torch.zeros(3, 3), groups, 2, tied).log_joint(points)
+    joint = Gaussians.of_groups(points, points.new_zeros(3, 3), groups, 2, tied).log_joint(points)
     parts = [points[:100].numpy(), points[100:].numpy()]
     scatters = [len(part) * np.cov(part.T, bias=True) for part in parts]
     pooled = sum(scatters) / 400

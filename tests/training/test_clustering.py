@@ -55,6 +55,7 @@ def test_two_clouds(seed, separation):
     assert nearer_its_own(back)[nearer_its_own(rows)].all()
 
 
+@pytest.mark.filterwarnings("error::lightning_rbm.NoStructureWarning")
 @pytest.mark.parametrize(
     "shapes", [partial(make_circles, factor=0.4), make_moons], ids=["rings", "moons"]
 )
