@@ -16,7 +16,7 @@ from lightning_rbm.readouts.prototypes import Prototypes
 Kind = Literal["cut", "mixture from the cut", "mixture from k-means", "mixture from whitened"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
-_STARTS = 4
+_STARTS, _START_ROWS = 4, 2500
 _RESAMPLE_PROTOTYPES = 200
 
 
@@ -103,4 +103,5 @@ class Sample:
     def _k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
         kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few distinct rows.
-            return torch.from_numpy(kmeans.fit_predict(points.numpy())).long()
+            kmeans.fit(points[:: 1 + len(points) // _START_ROWS].numpy())
+        return torch.from_numpy(kmeans.predict(points.numpy())).long()

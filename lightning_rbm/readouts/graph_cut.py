@@ -77,7 +77,7 @@ class PrototypeGraph:
     def _kmeans(self, points: np.ndarray, count: int) -> np.ndarray:
         from sklearn.cluster import KMeans
 
-        kmeans = KMeans(count, n_init=10, random_state=self._seed)
+        kmeans = KMeans(count, n_init=4, random_state=self._seed)
         return kmeans.fit_predict(points, sample_weight=self._sizes)
 
     def _members(self, groups: np.ndarray) -> np.ndarray:
