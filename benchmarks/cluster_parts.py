@@ -27,7 +27,10 @@ FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     ),
     "no column relevance": (
         {},
-        _replaced("neighbors.distance.column_relevance", lambda x, *_: torch.ones(x.shape[1])),
+        _replaced(
+            "neighbors.distance.column_relevance",
+            lambda views, _: [torch.ones(v.width) for v in views],
+        ),
     ),
     "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
     "no block loss": ({"block_weight": 0, "view_block_weight": 0}, nullcontext()),

@@ -13,7 +13,8 @@ from torch import Tensor
 from lightning_rbm.nn.gaussians import Gaussians
 from lightning_rbm.readouts.prototypes import Prototypes
 
-Kind = Literal["cut", "mixture from the cut", "mixture from k-means", "mixture from whitened"]
+# Of equally good candidates the first is kept, as it rests least on the training.
+Kind = Literal["mixture from k-means", "mixture from the cut", "mixture from whitened", "cut"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _STARTS, _START_ROWS = 4, 2500

@@ -41,7 +41,8 @@ class Evidence(NamedTuple):
     def score(self) -> float:
         """Ranks the candidates for one number of clusters."""
         power = _CUT_POWER + _LOST_CUT_POWER * self.lost
-        return (LEAST_GAIN + max(0, self.gain)) / (LEAST_CUT + self.cut) ** power
+        # Rounded, so that the same clusters in another order tie.
+        return round((LEAST_GAIN + max(0, self.gain)) / (LEAST_CUT + self.cut) ** power, 4)
 
     @property
     def count_score(self) -> float:
@@ -57,8 +58,8 @@ def fits_mixture(count: int, n_rows: int) -> bool:
 
 def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]:
     """Fit every kind of candidate with `count` clusters to a `sample`, whose `graph` this is."""
-    kinds = KINDS if fits_mixture(count, len(sample)) else KINDS[:1]
-    cut, *mixtures = (sample.candidate(kind, count) for kind in kinds)
+    kinds = KINDS if fits_mixture(count, len(sample)) else KINDS[-1:]
+    *mixtures, cut = (sample.candidate(kind, count) for kind in kinds)
     complete = [one for one in mixtures if len(one.clusters.unique()) == count]
     penalty = count * sample.points.shape[1] * math.log(len(sample)) / (2 * len(sample))
 
@@ -66,7 +67,7 @@ def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]
         gain, cut = sample.gain(candidate.clusters, count), graph.cut(candidate.clusters, count)
         return Evidence(candidate, count, gain, penalty, cut, sample.lost)
 
-    return list(map(evidence, (cut, *complete)))
+    return list(map(evidence, (*complete, cut)))
 
 
 def best_by_count(

@@ -1,21 +1,21 @@
 """The principal components of the weighted columns, in which the mixtures are fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from lightning_rbm.neighbors.distance import Weights, rounding_noise
-from lightning_rbm.schema.view import View
+from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.neighbors.distance import Weights
 
 _DIMENSIONS, _LEAST_DIMENSIONS, _ROWS_PER_DIMENSION = 30, 5, 10
 # As a share of the components' mean variance. Any more hides groups that lie side by side.
 _RIDGE = 1e-3
-# A mixture would undo a column's weight by learning its scale. So a column with half the greatest
-# weight gets noise of three times this share of its variance, and one with less gets more.
-_BLUR = 0.1
+# A mixture would undo a column's weight by learning its scale, so a low weight adds noise instead.
+_BLUR_BY_RELEVANCE, _BLUR_BY_USER = 0.5, 0.1
 
 
 class Subspace(NamedTuple):
@@ -36,43 +36,56 @@ class Subspace(NamedTuple):
     lost: float
 
     @classmethod
-    def fit(
-        cls,
-        views: Sequence[View],
-        values: Sequence[Tensor],
-        observed: Tensor,
-        weights: Sequence[Weights],
-        seed: int,
-    ) -> Self:
+    def fit(cls, data: PreparedData, rows: np.ndarray, filled: Iterable[Tensor], seed: int) -> Self:
         """Find the leading components.
 
         Args:
-            views: The schema's views.
-            values: Each one's visible values, with the gaps filled.
-            observed: (rows, units), which values of all views were not gaps.
-            weights: Each view's weights in the distance between rows.
+            data: The table.
+            rows: The rows to use.
+            filled: Their visible values in chunks, with missing views decoded.
             seed: Seeds the SVD.
         """
-        scales = torch.cat(list(map(_unit_scales, values, weights)))
-        joined = torch.cat(list(values), 1)
-        centre, variance = joined.mean(0), joined.var(0, correction=0)
-        size = max(_LEAST_DIMENSIONS, min(_DIMENSIONS, len(joined) // _ROWS_PER_DIMENSION))
-        weighted = joined.sub_(centre).mul_(scales)
-        directions = randomized_svd(weighted.numpy(), size, random_state=seed)[2]
-        projection = scales[:, None] * torch.from_numpy(directions).T
-        points = weighted @ torch.from_numpy(directions).T
-        lost = 1 - float(points.norm() / weighted.norm().clamp(min=1e-12)) ** 2
+        weights = data.distance_weights(clustering=True)
+        scales = torch.cat(list(map(_balanced_scales, weights)))
+        projection = scales[:, None] * _directions(data, rows, scales, seed)
+        parts, sums, squares = [], *torch.zeros(2, len(scales), dtype=torch.float64)
+        for values in filled:
+            parts.append(values.double() @ projection.double())
+            sums, squares = sums + values.sum(0), squares + values.square().sum(0)
+        centre = sums / len(rows)
+        points = (torch.cat(parts) - centre @ projection.double()).float()
+        total = ((squares / len(rows) - centre**2) * scales**2).sum().clamp(min=1e-12)
+        lost = float((1 - points.square().mean(0).sum() / total).clamp(0, 1))
 
-        given = torch.cat([view.given for view in weights])
-        # Filled gaps lie closer together than the values that they stand for.
-        shares = 1 - observed.float().mean(0) + _BLUR * ((given.max() / given) ** 2 - 1)
-        by_unit = torch.cat(list(map(rounding_noise, views, values))) + shares * variance
-        ridge = _RIDGE * float(points.square().mean()) + 1e-12
-        noise = (projection.T * by_unit) @ projection + ridge * torch.eye(points.shape[1])
-        return cls(centre, projection, points, noise, max(0, lost))
+        masks = (torch.cat([*batch.mask.values()], 1) for batch in data.rows.batches(rows))
+        missing = torch.stack([(~mask).sum(0) for mask in masks]).sum(0) / len(rows)
+        ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
+        noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
+        return cls(centre.float(), projection, points, noise, lost)
 
 
-def _unit_scales(values: Tensor, weights: Weights) -> Tensor:
+def _balanced_scales(weights: Weights) -> Tensor:
     """The factors that weigh a view's units and balance it against the other views."""
-    spread = (values.var(0, correction=0) * weights.units**2).sum().sqrt()
-    return weights.units * weights.view / spread.clamp(min=1e-6)
+    spread = (weights.variance * weights.units**2).sum().sqrt()
+    return weights.units * weights.view / spread.where(spread > 0, 1)
+
+
+def _directions(data: PreparedData, rows: np.ndarray, scales: Tensor, seed: int) -> Tensor:
+    if data.rows.is_sparse:  # Not centred, which costs a dimension but keeps it sparse.
+        weighted = data.rows.as_sparse(rows).deltas * scales.numpy()
+    else:
+        values = torch.cat([torch.cat([*b.views.values()], 1) for b in data.rows.batches(rows)])
+        weighted = values.sub_(values.mean(0)).mul_(scales).numpy()
+    size = max(_LEAST_DIMENSIONS, min(_DIMENSIONS, len(rows) // _ROWS_PER_DIMENSION))
+    return torch.from_numpy(randomized_svd(weighted, size, random_state=seed)[2]).T
+
+
+def _unit_noise(weights: list[Weights], missing: Tensor) -> Tensor:
+    relevance, given, variance, rounding = (
+        torch.cat([getattr(view, name) for view in weights])
+        for name in ("relevance", "given", "variance", "rounding")
+    )
+    blur = _BLUR_BY_RELEVANCE * (1 - relevance) ** 2
+    blur += _BLUR_BY_USER * ((given.max() / given) ** 2 - 1)
+    # Filled gaps lie closer together than the values that they stand for.
+    return rounding + (blur + missing) * variance

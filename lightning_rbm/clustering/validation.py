@@ -13,6 +13,8 @@ _RESAMPLES, _RESAMPLE_ROWS = 5, 1000
 _GAP_ROWS, _MAX_CROSSING = 2000, 0.002
 # Held-out rows flatter the clusters a little, as those were drawn around them too.
 _PENALTY_SHARE = 0.25
+# In nats. A mistyped value must not outweigh all other rows.
+_MAX_LOSS = 10
 
 
 def stability(sample: Sample, chosen: Evidence) -> Tensor:
@@ -29,8 +31,9 @@ def stability(sample: Sample, chosen: Evidence) -> Tensor:
         again = half.candidate(chosen.candidate.kind, count).clusters.numpy()
         shared, drawn = contingency_matrix(clusters[rows], again), np.unique(clusters[rows])
         either = shared.sum(1, keepdims=True) + shared.sum(0) - shared
-        totals[drawn] += (shared / either).max(1)
-        seen[drawn] += 1
+        has_pair = shared.sum(1) > 1  # One row alone says nothing of its cluster.
+        totals[drawn] += has_pair * (shared / either).max(1)
+        seen[drawn] += has_pair
     return torch.from_numpy(totals / seen.clip(min=1)).float()
 
 
@@ -45,10 +48,13 @@ def separation(sample: Sample, chosen: Evidence) -> float:
     folds = order.tensor_split(min(5, len(sample)))
     for index, held_out in enumerate(folds):
         fitted = torch.cat(folds[:index] + folds[index + 1 :])
-        for groups, count, sign in ((clusters, chosen.count, 1), (0 * clusters, 1, -1)):
-            model = Gaussians.of_groups(sample.points[fitted], sample.noise, groups[fitted], count)
-            joint = model.log_joint(sample.points[held_out])
-            total += sign * float(joint.gather(1, groups[held_out, None]).sum())
+        own, one = (
+            Gaussians.of_groups(sample.points[fitted], sample.noise, groups[fitted], count)
+            .log_joint(sample.points[held_out])
+            .gather(1, groups[held_out, None])
+            for groups, count in ((clusters, chosen.count), (0 * clusters, 1))
+        )
+        total += float((own - one).clamp(min=-_MAX_LOSS).sum())
     return total / len(sample)
 
 
@@ -63,7 +69,9 @@ def lacks_structure(sample: Sample, chosen: Evidence) -> bool:
 def _has_gaps(sample: Sample, chosen: Evidence) -> bool:
     """Rings are no Gaussians, but even with its noise hardly a row is nearest to another ring."""
     every = slice(None, None, 1 + len(sample) // _GAP_ROWS)
-    points, clusters = sample.points[every], chosen.candidate.clusters[every]
+    # A row's nearest would be its own copy.
+    distinct = np.unique(sample.points[every], axis=0, return_index=True)[1]
+    points, clusters = sample.points[every][distinct], chosen.candidate.clusters[every][distinct]
     draws = torch.randn(points.shape, generator=torch.Generator().manual_seed(sample.seed))
     points = points + draws @ torch.linalg.cholesky(sample.noise).T
     nearest = torch.cdist(points, points).fill_diagonal_(torch.inf).argmin(1)

@@ -121,11 +121,10 @@ class PreparedData:
         """Each view's weights in the distance between rows, for `clustering` or else for labels."""
         if clustering not in self._weights:
             rows = self.sample_rows(min(2000, 2 + CHUNK_VALUES // self.schema.width))
-            sample = self.rows.batch(torch.from_numpy(rows)).views
-            self._weights[clustering] = [
-                distance.distance_weights(view, sample[view.name], clustering=clustering)
-                for view in self.schema.views
-            ]
+            samples = list(self.rows.batch(torch.from_numpy(rows)).views.values())
+            self._weights[clustering] = distance.distance_weights(
+                self.schema.views, samples, clustering=clustering
+            )
         return self._weights[clustering]
 
     def points(self, rows: np.ndarray, *, clustering: bool) -> list[Tensor]:

@@ -49,6 +49,8 @@ class Neighbourhoods:
     steps_per_epoch: int | None
     metric_rounds: int
     max_rows: int = BLOCK_ROWS
+    # Whether a model without labels weighs the columns by their relevance.
+    weighs_columns: bool = True
 
     def graph(self, views: list[Tensor], present: Tensor, seed: int, device: torch.device) -> Graph:
         """The `neighbour_graph` of these `views`, `present` and `seed`, searched on `device`."""
@@ -243,7 +245,8 @@ class NeighbourBlocks(EpochSampler):
         if embed:
             views = balanced(self._embedded(rows, embed), present)
         else:
-            views = self.data.points(rows, clustering=not self.needs.supervised)
+            clustering = plan.weighs_columns and not self.needs.supervised
+            views = self.data.points(rows, clustering=clustering)
         self.graph = plan.graph(views, present, self.seed, device)
 
     @property

@@ -81,8 +81,3 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         """Return the cluster of each row of `X`."""
         rows = self._rows(X)
         return self.encoder_.predict(rows)
-
-    def predict_proba(self, X: Rows) -> np.ndarray:
-        """Return the probability that each row of `X` belongs to each cluster."""
-        rows = self._rows(X)
-        return self.encoder_.predict_proba(rows)

@@ -1,5 +1,6 @@
 """The clustering models: MCAE, McrRBM and McrGRBM."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast, get_args
@@ -114,9 +115,11 @@ class MCAE(RBMModule):
         if stored["format"] < 4:
             if self.readout_method == "mixture":
                 self.readout_method = self.hparams["readout"] = "graph"
-            plan, n_views = self.neighbourhoods, len(stored["encoder"]["schema"]["views"])
-            if plan.steps_per_epoch is None and n_views == 1:
-                self.neighbourhoods = replace(plan, steps_per_epoch=50)
+            steps = 50 if len(stored["encoder"]["schema"]["views"]) == 1 else None
+            steps = self.neighbourhoods.steps_per_epoch or steps
+            self.neighbourhoods = replace(
+                self.neighbourhoods, steps_per_epoch=steps, weighs_columns=False
+            )
         super().prepare_to_resume(data, checkpoint)
 
     def check_data(self) -> None:
@@ -174,15 +177,15 @@ class MCAE(RBMModule):
     def mixture_inputs(self, codes: Tensor) -> tuple[Sample, Subspace, Graph]:
         """A sample of the `readout_rows`, whose `codes` these are, with its subspace and graph."""
         data, rows = self.data, self.readout_rows()
-        limit = min(_MAX_MIXTURE_ROWS, max(100, _MAX_MIXTURE_VALUES // data.schema.width))
+        affordable = math.inf if data.rows.is_sparse else _MAX_MIXTURE_VALUES // data.schema.width
+        limit = int(min(_MAX_MIXTURE_ROWS, max(100, affordable)))
         positions = subsample(np.arange(len(rows)), limit, self.seed)
         most = max(tried_counts(self.n_clusters, len(rows)))
         prototypes, rows = Prototypes(codes, *self._cut_inputs(), most, self.seed), rows[positions]
 
-        filled = Activations.cat(map(self.encoder.fill_views, self.activations(rows)))
-        observed = torch.cat([torch.cat([*b.mask.values()], 1) for b in data.rows.batches(rows)])
-        values, weights = [view[0].cpu() for view in filled.layers], data.distance_weights(True)
-        subspace = Subspace.fit(data.schema.views, values, observed, weights, self.seed)
+        filled = map(self.encoder.fill_views, self.activations(rows))
+        visible = (torch.cat([view[0] for view in chunk.layers], 1).cpu() for chunk in filled)
+        subspace = Subspace.fit(data, rows, visible, self.seed)
         *_, points, noise, lost = subspace
         codes = codes.cpu()[positions]
         sample = Sample(points, noise, lost, codes, prototypes, positions, self.seed)

@@ -1,7 +1,6 @@
 """How much each column and each view counts towards the distance between rows."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
-from lightning_rbm.neighbors.relevance import column_relevance
+from lightning_rbm.neighbors.relevance import column_relevance, rounding_noise
 from lightning_rbm.schema.view import View
 
 # A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
@@ -36,52 +35,54 @@ class Weights(NamedTuple):
 
     Attributes:
         units: Each unit's weight within the view.
-        given: The user's weight for each unit, or 1.
-        view: The view's weight once it is `balanced`, which is 1 unless the user gave weights.
+        view: The view's weight once it is `balanced`.
+        relevance: The model's part of `units`, from 0 to 1.
+        given: The user's part, or 1.
+        variance: Each unit's, before any weight.
+        rounding: Each unit's `rounding_noise`.
     """
 
     units: Tensor
-    given: Tensor
     view: float
+    relevance: Tensor
+    given: Tensor
+    variance: Tensor
+    rounding: Tensor
 
 
-def distance_weights(view: View, sample: Tensor, *, clustering: bool) -> Weights:
+def distance_weights(
+    views: Sequence[View], samples: Sequence[Tensor], *, clustering: bool
+) -> list[Weights]:
     """Put binary and numeric columns on one scale, and apply the user's weights.
 
     Args:
-        view: The view's schema.
-        sample: (rows, units), visible values of some training rows.
+        views: The schema's views.
+        samples: For each, the visible values (rows, units) of some training rows.
         clustering: Whether columns without a weight from the user get their `column_relevance`.
     """
+    share = _CLUSTERING_FLAG_SHARE if clustering else _FLAG_SHARE
+    ones = [torch.ones(view.width) for view in views]
+    relevance = column_relevance(views, samples) if clustering else ones
+    return [_weights(*parts, share) for parts in zip(views, samples, relevance, strict=True)]
+
+
+def _weights(view: View, sample: Tensor, relevance: Tensor, flag_share: float) -> Weights:
     binary = torch.tensor(view.flag_weights())
     ranges = (sample.amax(0) - sample.amin(0))[binary == 0]
     median = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
-    share = _CLUSTERING_FLAG_SHARE if clustering else _FLAG_SHARE
-    scales = torch.where(binary == 0, 1.0, binary * median * share)
-    relevance = torch.ones(view.width)
-    # Each term of a text is too rare to be predicted, and tf-idf has weighed it already.
-    if clustering and view.row_length is None:
-        columns = torch.from_numpy(np.unique(view.unit_columns, return_inverse=True)[1])
-        relevance = column_relevance(sample, columns, rounding_noise(view, sample))
     given = torch.tensor([view.column_weights.get(name, torch.nan) for name in view.unit_columns])
-    relevance, given = relevance.where(given.isnan(), 1), given.nan_to_num(1)
-    variances = (sample - sample.mean(0)).square().mean(0) * (scales * relevance) ** 2 + 1e-30
-    of_view = math.sqrt(float((variances * given**2).sum() / variances.sum()))
-    return Weights(scales * relevance * given, given, of_view)
+    # The user's weight replaces that of the column's most relevant feature.
+    columns = torch.from_numpy(np.unique(view.unit_columns, return_inverse=True)[1])
+    greatest = torch.zeros(view.width).scatter_reduce(0, columns, relevance, "amax")[columns]
+    relevance, given = relevance.where(given.isnan(), relevance / greatest), given.nan_to_num(1)
 
-
-def rounding_noise(view: View, sample: Tensor) -> Tensor:
-    """Return the variance with which each unit of a `view` is blurred so that it has no steps.
-
-    It is a sixth of the squared median step between the values in the `sample`: what two uniform
-    errors of one step add. With that, a split by a flag or a rating is no likelier than none.
-    """
-    if view.row_length is not None:
-        return torch.zeros(view.width)
-    steps = sample.sort(0).values.diff(dim=0, append=sample.amax(0, keepdim=True))
-    step = steps.where(steps > 0, torch.nan).nanmedian(0).values.nan_to_num()
-    # A gap in a flag is filled with the mean, which would halve the step.
-    return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
+    units = relevance * torch.where(binary == 0, 1.0, binary * median * flag_share)
+    variance = sample.var(0, correction=0)
+    weighted = variance * units**2 + 1e-30
+    # Balancing would undo a weight that all of the view's columns share.
+    of_view = relevance.max() * ((weighted * given**2).sum() / weighted.sum()).sqrt()
+    rounding = rounding_noise(view, sample)
+    return Weights(units * given, float(of_view), relevance, given, variance, rounding)
 
 
 def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: Generator) -> Tensor:

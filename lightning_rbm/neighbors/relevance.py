@@ -1,42 +1,79 @@
 """How much structure each column carries: how well a Gaussian RBM predicts it from the others."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
+from lightning_rbm.schema.view import View
+
 _HIDDEN = 8
 _LEAST_VARIANCE = 0.05
 # A column has full weight once the others explain this share of it, or as much as of any column.
-_FULL_SHARE = 0.2
+_FULL_SHARE, _LEAST_SHARE = 0.2, 1e-9
 _LEAST_WEIGHT = 0.15
 
 
-def column_relevance(sample: Tensor, columns: Tensor, noise: Tensor) -> Tensor:
-    """Weigh each visible unit from 0.15 to 1. If no column predicts another, all get 1.
+def column_relevance(views: Sequence[View], samples: Sequence[Tensor]) -> list[Tensor]:
+    """Weigh each visible unit of the `views` from 0.15 to 1, by `samples` of their values.
 
     Groups make columns depend on each other. At full weight, a column that depends on none would
-    blur the groups if it is a number, and split them if it is a flag.
-
-    Args:
-        sample: (rows, units), the visible values of some rows.
-        columns: Each unit's column, numbered from 0. A category has a unit for each value.
-        noise: Each unit's `rounding_noise`.
+    blur the groups if it is a number, and split them if it is a flag. If none does, all get 1.
     """
-    owner, values = columns.numpy(), sample.numpy()
+    weights = [torch.ones(view.width) for view in views]
+    # Each term of a text is too rare to be predicted, and tf-idf has weighed it already.
+    judged = [index for index, view in enumerate(views) if view.row_length is None]
+    if not judged:
+        return weights
+    # Within its view, as a narrow one would be lost among the others, and among all views.
+    shares = np.concatenate([_explained([views[i]], [samples[i]]) for i in judged])
+    if len(judged) > 1:
+        among_all = _explained([views[i] for i in judged], [samples[i] for i in judged])
+        shares = np.maximum(shares, among_all)
+    relevance = np.sqrt(shares / min(_FULL_SHARE, shares.max())).clip(_LEAST_WEIGHT, 1)
+    by_view = torch.from_numpy(relevance).float().split([views[i].width for i in judged])
+    for index, found in zip(judged, by_view, strict=True):
+        weights[index] = found
+    return weights
+
+
+def rounding_noise(view: View, sample: Tensor) -> Tensor:
+    """Return the variance with which each unit of a `view` is blurred so that it has no steps.
+
+    It is a sixth of the squared median step between the values in the `sample`: what two uniform
+    errors of one step add. With that, a split by a flag or a rating is no likelier than none.
+    """
+    if view.row_length is not None:
+        return torch.zeros(view.width)
+    steps = sample.sort(0).values.diff(dim=0, append=sample.amax(0, keepdim=True))
+    step = steps.where(steps > 0, torch.nan).nanmedian(0).values.nan_to_num()
+    # A gap in a flag is filled with the mean, which would halve the step.
+    return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
+
+
+def _explained(views: list[View], samples: list[Tensor]) -> np.ndarray:
+    """For each unit, the share of its feature's variance that other columns explain beyond chance.
+
+    A category is one feature. A date has several, of which only some may matter.
+    """
+    values = torch.cat(samples, 1).numpy()
+    columns = np.unique([name for v in views for name in v.unit_columns], return_inverse=True)[1]
+    sizes = [[1] * len(v.numbers) + [len(c.categories) for c in v.categories] for v in views]
+    features = np.arange(sum(map(len, sizes))).repeat(np.concatenate(sizes))
     hidden = min(_HIDDEN, len(values) - 1, values.shape[1] - 1)
-    deviations = np.sqrt(values.var(0) + noise.numpy())
-    if hidden < 1 or owner.max() == 0 or not deviations.any():
-        return torch.ones(len(owner))
+    if hidden < 1 or columns.max() == 0:
+        return np.full(len(columns), _LEAST_SHARE)
+    noise = torch.cat(list(map(rounding_noise, views, samples))).numpy()
+    deviations = np.sqrt(values.var(0) + noise)
     z = (values - values.mean(0)) / np.where(deviations > 0, deviations, 1)
-    predicted = _from_other_columns(z, owner, hidden)
+    predicted = _from_other_columns(z, columns, hidden)
     covariance, *variances = (
-        np.bincount(owner, product.mean(0)) for product in (predicted * z, predicted**2, z**2)
+        np.bincount(features, product.mean(0)) for product in (predicted * z, predicted**2, z**2)
     )
     share = covariance.clip(min=0) ** 2 / np.multiply(*variances).clip(min=1e-12)
-    beyond_chance = (share - 3 * hidden / len(z)).clip(min=1e-9)
-    weights = np.sqrt(beyond_chance / min(_FULL_SHARE, beyond_chance.max()))
-    return torch.from_numpy(weights.clip(_LEAST_WEIGHT, 1)[owner]).float()
+    return (share - 3 * hidden / len(z)).clip(min=_LEAST_SHARE)[features]
 
 
 def _from_other_columns(z: np.ndarray, owner: np.ndarray, hidden: int) -> np.ndarray:

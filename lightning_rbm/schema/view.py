@@ -157,8 +157,9 @@ class View:
             "numbers": [dict(vars(feature)) for feature in self.numbers],
             "categories": [{"name": c.name, **c.state_dict()} for c in self.categories],
             "row_length": self.row_length,
-            "column_weights": dict(self.column_weights),
         }
+        if self.column_weights:
+            stored["column_weights"] = dict(self.column_weights)
         if self.custom:  # Format 1 has no such key.
             stored["custom"] = [
                 {"name": c.name, "class": _stored_name(type(c)), "state": c.state_dict()}

@@ -85,6 +85,6 @@ def warn_of_faults(result: FitResult) -> None:
         message = (
             f"The table shows no cluster structure: the {len(result.encoder.classes)} clusters "
             "describe held-out rows no better than one group does. They may serve as segments, "
-            "but their borders are arbitrary. Another number of clusters may fit better."
+            "but they are slices of that group. Another number of clusters may fit better."
         )
         warnings.warn(message, NoStructureWarning, stacklevel=1)

@@ -75,6 +75,35 @@ def test_the_groups_are_found(clusterer, table, least, is_given):
     assert model.stability_.min() > 0.75
 
 
+def customers(rng):
+    group = rng.integers(3, size=400)
+    income, age = np.exp(rng.normal(10 + group, 0.25)), rng.normal(30 + 12 * group, 3)
+    return pd.DataFrame({"income": income, "age": age}), group
+
+
+@pytest.mark.parametrize("weights", [None, {"joined": 3}])
+def test_a_date_counts_for_its_year_and_not_for_its_weekday(clusterer, weights):
+    rows, group = customers(rng := np.random.default_rng(1))
+    days = pd.to_timedelta(1461 * group + rng.integers(365, size=400), "D")
+    model = clusterer(3, column_weights=weights, data_options={"dates": "joined"})
+    model.fit(rows.assign(joined=pd.Timestamp("2012-01-01") + days))
+    assert adjusted_rand_score(group, model.labels_) > 0.95
+
+
+@pytest.mark.parametrize("views", [None, {"a": "income..age", "b": "claims..rating"}])
+def test_unrelated_columns_count_for_little_also_as_a_view(clusterer, views):
+    rows, group = customers(rng := np.random.default_rng(1))
+    rows["claims"] = rng.lognormal(6, 1.8, 400) * (rng.random(400) < 0.4)
+    rows["balance"], rows["rating"] = rng.normal(size=400), rng.integers(1, 6, 400)
+    assert adjusted_rand_score(group, clusterer(3, views=views).fit_predict(rows)) > 0.9
+
+
+def test_two_mistyped_values_do_not_hide_the_structure(clusterer):
+    rows, group = customers(np.random.default_rng(1))
+    rows.loc[0, "age"], rows.loc[1, "income"] = 9999, 999_999_999
+    assert adjusted_rand_score(group, clusterer(3).fit_predict(rows)) > 0.9
+
+
 def test_rows_that_lack_a_view_join_their_group(clusterer):
     rng, group = np.random.default_rng(0), np.arange(600) % 3
     rows = rng.normal(size=(600, 6)) + 7 * np.tile(np.eye(3), 2)[group]
@@ -94,9 +123,9 @@ def test_a_mixture_assigns_new_rows_alike_when_stored_and_in_onnx(clusterer, tmp
     rows[0, 1] = np.nan
     model.encoder_.save(tmp_path)
     loaded = lightning_rbm.load(tmp_path)
-    np.testing.assert_array_equal(loaded.predict_proba(rows), model.predict_proba(rows))
+    np.testing.assert_array_equal(loaded.predict_proba(rows), model.encoder_.predict_proba(rows))
     np.testing.assert_array_equal(loaded.stability, model.stability_)
     session = onnxruntime.InferenceSession(to_onnx(loaded).SerializeToString())
     probabilities, clusters = session.run(["probabilities", "prediction"], {"numbers": rows})
-    np.testing.assert_allclose(probabilities, model.predict_proba(rows), atol=1e-4)
+    np.testing.assert_allclose(probabilities, model.encoder_.predict_proba(rows), atol=1e-4)
     np.testing.assert_array_equal(clusters, model.predict(rows))

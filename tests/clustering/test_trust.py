@@ -14,6 +14,7 @@ WITHOUT_GROUPS = {
     "uniform": RNG.random((600, 8)),
     "correlated": RNG.normal(size=(600, 4)) @ RNG.normal(size=(4, 4)),
     "long tails": RNG.lognormal(size=(600, 4)),
+    "every row twice": np.tile(RNG.normal(size=(300, 5)), (2, 1)),
     "words": pd.DataFrame(RNG.choice([*"abc"], (600, 6))),
     "mixed": pd.DataFrame(RNG.normal(size=(600, 3)), columns=[*"xyz"]).assign(
         flag=RNG.random(600) < 0.5
@@ -32,7 +33,7 @@ def test_probabilities_are_near_the_true_ones_where_groups_overlap(clusterer):
     rng, side = np.random.default_rng(0), np.where(np.arange(3000) % 3, -1, 1)
     rows = rng.normal(size=(3000, 4)) + 0.9 * side[:, None]
     truth = expit(1.8 * rows.sum(1) - np.log(2))
-    found = clusterer(2).fit(rows[:2000]).predict_proba(rows[2000:])[:, 1]
+    found = clusterer(2).fit(rows[:2000]).encoder_.predict_proba(rows[2000:])[:, 1]
     unsure = abs(truth[2000:] - 0.5) < 0.4
     assert unsure.sum() > 50
     assert abs(found - truth[2000:])[unsure].mean() < 0.1
@@ -50,6 +51,12 @@ def test_halves_of_one_group_are_less_stable_than_a_group(clusterer):
     assert clusterer(4, readout="kmeans").fit(rows).stability_ is None
 
 
+def test_a_cluster_of_one_row_is_not_called_stable(clusterer):
+    model = clusterer(40).fit(np.random.default_rng(0).normal(size=(100, 3)))
+    assert set(model.stability_[np.bincount(model.labels_) == 1]) == {0}
+
+
+@pytest.mark.filterwarnings("always::lightning_rbm.NoStructureWarning")
 def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
     pd.DataFrame(WITHOUT_GROUPS["Gaussian"]).add_prefix("x").to_csv("noise.csv", index=False)
     main(["fit", "--config=cluster", "--data.path=noise.csv", "--model.epochs=1"])

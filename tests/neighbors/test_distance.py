@@ -7,7 +7,6 @@ from scipy import sparse
 from lightning_rbm import RBMDataModule
 from lightning_rbm.neighbors import distance
 from lightning_rbm.neighbors.distance import balanced
-from lightning_rbm.neighbors.relevance import column_relevance
 from lightning_rbm.neighbors.search import Space
 from lightning_rbm.schema.fitting import fit_schema
 
@@ -25,10 +24,11 @@ def test_a_view_gains_nothing_by_its_width(generator):
 
 def weights_of(frame, clustering, **options):
     data = RBMDataModule(frame, **options)
-    (view,) = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto", "range").views
-    sample = torch.tensor(frame[view.unit_names].to_numpy(), dtype=torch.float32)
-    weights = distance.distance_weights(view, sample, clustering=clustering)
-    return dict(zip(view.unit_names, weights.units.tolist(), strict=True))
+    schema = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto", "range")
+    one_hot = pd.get_dummies(frame, prefix_sep=" = ").astype("float32")
+    samples = [torch.tensor(one_hot[view.unit_names].to_numpy()) for view in schema.views]
+    (weights,) = distance.distance_weights(schema.views, samples, clustering=clustering)
+    return dict(zip(schema.views[0].unit_names, weights.units.tolist(), strict=True))
 
 
 def test_a_column_that_depends_on_nothing_gets_a_low_weight():
@@ -54,12 +54,10 @@ def test_independent_columns_all_keep_their_weight():
 
 def test_the_values_of_one_category_do_not_vouch_for_each_other():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(1000, 1))
-    sample = np.hstack([x, x + rng.normal(size=(1000, 1)), np.eye(3)[rng.integers(3, size=1000)]])
-    weights = column_relevance(
-        torch.tensor(sample).float(), torch.tensor([0, 1, 2, 2, 2]), torch.zeros(5)
-    )
-    assert weights.tolist() == pytest.approx([1, 1, 0.15, 0.15, 0.15])
+    x, y = rng.uniform(size=(2, 1000))
+    frame = pd.DataFrame({"x": x, "y": (x + y) / 2, "word": rng.choice([*"abc"], 1000)})
+    weights, plain = (weights_of(frame, clustering) for clustering in (True, False))
+    assert weights["word = a"] / plain["word = a"] == pytest.approx(0.15 / 2)
 
 
 def test_a_random_projection_preserves_relative_distances(generator, monkeypatch):

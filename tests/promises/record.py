@@ -249,11 +249,13 @@ def estimator_fits(shop):
     numbers = {"ignore": ["customer", "coupon", "region"]}
     tfidf = {"scaling": "tfidf"}
     kmeans = MCAEClusterer(2, hidden_sizes=[4], readout="kmeans", max_epochs=2, data_options=tfidf)
+    weighted = {"column_weights": {"age": 2}, "data_options": columns}
     small = {"max_epochs": 2, "model_options": {"members": 2, "components": 3}}
     return {
         "density-mixed": ("shop", RBMImputer(**small, data_options=columns), None),
         "regress": ("shop", PCRBMRegressor(SHOP_VIEWS, **small), 1e3 * shop.visits + shop.spend),
         "threshold": ("shop", _classifier("linear").set_params(threshold=0.2), shop.plan == 5),
+        "mixture": ("shop", MCAEClusterer(5, hidden_sizes=[4], max_epochs=1, **weighted), None),
         "rbm-mixed": ("shop", _rbm(data=columns), None),
         "rbm-typed": ("orders", _rbm(data={"dates": "ordered", "text": "note"}), None),
         # Too wide for the exact partition function.
