@@ -114,17 +114,17 @@ def unbalanced(options: Options) -> pd.DataFrame:
 
 def ablation(options: Options) -> pd.DataFrame:
     """Score `cluster` with one part at a time switched off."""
-    methods, figures = options.select({**CHOICES, **FITS}, {}), []
+    figures = []
     for group, data in ABLATED.items():
+        # The multi-view sets take longest, so they get only what needs no further fit.
+        methods = options.select({**CHOICES, **(FITS if data in (SUITE, WIDER) else {})}, {})
         for name, source in data.items():
             scores = scores_of_parts(LabelledData.read(name, source, options.folder), methods)
             figures += [(name, method, nmi, group) for method, nmi in scores]
     by_set = pd.DataFrame(figures, columns=["set", "method", "mean", "group"])
     means = by_set.groupby(["group", "method"], sort=False, as_index=False)["mean"].mean()
-    every = with_means(by_set.assign(score="nmi"))
-    return pd.concat([every, means.assign(set=means["group"], score="nmi")]).reindex(
-        columns=COLUMNS
-    )
+    every = pd.concat([by_set, means.assign(set=means["group"])])
+    return every.assign(score="nmi").reindex(columns=COLUMNS)
 
 
 def cluster_count(options: Options, data: dict[str, Any], seeds: int) -> pd.DataFrame:
@@ -151,9 +151,7 @@ BENCHMARKS = {
     "unbalanced": Benchmark(unbalanced, MEAN_SCORES),
     "cluster-count": Benchmark(partial(cluster_count, data=SUITE, seeds=1), COUNT_SCORES),
     "wider-cluster-count": Benchmark(partial(cluster_count, data=NARROW, seeds=3), COUNT_SCORES),
-    "clustering-ablation": Benchmark(
-        ablation, {group: (group, "nmi") for group in ABLATED} | {"All 40": (ALL_SETS, "nmi")}
-    ),
+    "clustering-ablation": Benchmark(ablation, {group: (group, "nmi") for group in ABLATED}),
 }
 
 if __name__ == "__main__":
