@@ -112,7 +112,7 @@ class MCAE(RBMModule):
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
         # An older fit goes on with its own defaults, which the program need not have named.
-        if stored["format"] < 4:
+        if checkpoints.first_format(stored) < 4:
             if self.readout_method == "mixture":
                 self.readout_method = self.hparams["readout"] = "graph"
             steps = 50 if len(stored["encoder"]["schema"]["views"]) == 1 else None

@@ -54,6 +54,11 @@ def own_part(checkpoint: Mapping[str, Any], name: str = "The checkpoint") -> dic
     return checkpoint[KEY]
 
 
+def first_format(stored: Mapping[str, Any]) -> int:
+    """The format of the release that began the fit in what this package `stored`."""
+    return stored.get("first_format", stored["format"])
+
+
 def is_finalized(stored: Mapping[str, Any]) -> bool:
     """Whether the encoder in what this package `stored` has what is fitted after training."""
     return any(stored["encoder"].get(part) for part in AFTER_TRAINING)
@@ -146,12 +151,12 @@ def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
     if found.is_close_to(schema):
         return None
     is_rescaled = (
-        stored["format"] < 4
+        first_format(stored) < 4
         and [{*view.columns} for view in found.views] == [{*view.columns} for view in schema.views]
         and not any(view.column_weights for view in found.views)
         and {"unskewed", "tfidf"} & {view.scaling for view in found.views}
     )
-    if stored["format"] > 1 and not is_rescaled:
+    if first_format(stored) > 1 and not is_rescaled:
         _refuse(["the views, the columns or their scaling differ"])
     warn("A new fit would read the columns otherwise. This one goes on as its checkpoint began.")
     return schema

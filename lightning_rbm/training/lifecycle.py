@@ -83,6 +83,7 @@ class EncoderModule(LightningModule, ABC):
         self._validated: bool | None = None
         # The Trainer's epoch at which this fit began: not 0 if it has fitted another model.
         self._first_epoch = 0
+        self._first_format = checkpoints.FORMAT
 
     # What a subclass defines.
 
@@ -255,6 +256,7 @@ class EncoderModule(LightningModule, ABC):
         """Prepare the `data` as the fit that wrote `checkpoint` did, or refuse if it differs."""
         stored = checkpoints.own_part(checkpoint)
         checkpoints.require_same_model(stored, self, data.source)
+        self._first_format = checkpoints.first_format(stored)
         self._validated = stored["trained_on"]["val_fraction"] > 0
         if self.seed != stored["seed"] and hasattr(self, "encoder"):
             del self.encoder  # Its scaling was fitted to another split.
@@ -417,6 +419,7 @@ class EncoderModule(LightningModule, ABC):
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {**self.hparams, **settings}
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT,
+            "first_format": self._first_format,
             "class_path": checkpoints.class_path(self),
             "settings": settings,
             "seed": self.seed,

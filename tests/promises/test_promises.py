@@ -310,6 +310,19 @@ def test_an_unfinished_fit_resumes_where_it_stopped(path, resume, lightning, tra
     assert adjusted_rand_score(rows.label, encoder.predict(rows)) > 0.9
 
 
+@stored("midway-cluster.ckpt")
+def test_the_program_that_began_a_fit_resumes_it_in_several_steps(path, trainer, tmp_path):
+    checkpoint, rows = torch.load(path, weights_only=True), path.parent / "shop.csv"
+    settings = checkpoint["hyper_parameters"]
+    readout = settings.pop("readout")
+    for limit in (checkpoint["epoch"] + 2, -1):
+        model, run = lightning_rbm.MCAE(**settings), trainer(max_epochs=limit)
+        data = lightning_rbm.RBMDataModule(rows, "label", record.SHOP_VIEWS, id="customer")
+        run.fit(model, data, ckpt_path=path)
+        run.save_checkpoint(path := tmp_path / f"until_{limit}.ckpt")
+    assert (run.current_epoch, model.hparams["readout"]) == (settings["epochs"], readout)
+
+
 @stored("cluster.ckpt")
 def test_a_capped_fit_resumes_where_it_stopped(path, lightning, trainer):
     rows = pd.read_csv(shutil.copy(path.parent / "rows.csv", "."))
