@@ -135,6 +135,7 @@ def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     ("name", "row", "form"),
     [
         ("clustering", ("all", "cluster", "nmi"), ".3f"),
+        ("wider-clustering", ("all", "cluster", "nmi"), ".3f"),
         ("multi-view", ("all", "cluster", "nmi"), ".3f"),
         ("classification", ("all", "classify", "accuracy"), ".1%"),
         ("few-labels", ("mfeat", "classify", "accuracy"), ".1%"),
