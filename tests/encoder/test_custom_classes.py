@@ -13,7 +13,7 @@ import torch
 import lightning_rbm
 from lightning_rbm import MCAE, Encoder, InputError, SmoothUnits
 from lightning_rbm.nn.units import Independent
-from lightning_rbm.readouts import Clusters, Readout
+from lightning_rbm.readouts import Mixture, Readout
 
 
 class NearestMean(Readout):
@@ -56,7 +56,7 @@ class NoiselessTanh(Tanh):
         return mean
 
 
-class ClustersWithConfidence(Clusters):
+class ClustersWithConfidence(Mixture):
     def columns(self, probabilities):
         return super().columns(probabilities) | {"confidence": probabilities.max(1)}
 
