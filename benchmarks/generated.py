@@ -140,13 +140,3 @@ def _as_columns(rng: Generator, values: np.ndarray) -> pd.DataFrame:
     chances = rng.dirichlet(np.full(len(forms), 0.5)) if rng.random() < 0.5 else None
     kinds = [0 if chances is None else rng.choice(len(forms), p=chances) for _ in values.T]
     return pd.DataFrame({f"x{i}": forms[kinds[i]](x) for i, x in enumerate(values.T)})
-
-
-def unstructured_table(seed: int) -> pd.DataFrame:
-    """Return a table of this `seed` that has one group, in columns of any of the usual kinds."""
-    rng = np.random.default_rng(seed)
-    n_rows, width = int(_log_uniform(rng, *_ROWS)), int(_log_uniform(rng, 2, 40))
-    values = rng.normal(size=(n_rows, width)) if seed % 3 else rng.random((n_rows, width))
-    if seed % 3 == 1:
-        values = values @ _stretch(rng, width, 0.5)
-    return _as_columns(rng, (values - values.mean(0)) / values.std(0))

@@ -59,9 +59,7 @@ class Schema:
     @cached_property
     def feature_columns(self) -> list[str]:
         """The raw column of each feature, in the order in which `encode` gives the features."""
-        custom = (kind for view in self.views for kind in view.custom)
-        owners = {feature: kind.name for kind in custom for feature in kind.feature_names}
-        return [owners.get(name, name) for view in self.views for name in view.features]
+        return [name for view in self.views for name in view.feature_columns]
 
     @cached_property
     def is_text(self) -> list[bool]:

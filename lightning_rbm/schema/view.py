@@ -114,11 +114,16 @@ class View:
         return weights
 
     @cached_property
+    def feature_columns(self) -> list[str]:
+        """The raw column of each of the `features`."""
+        owners = {name: kind.name for kind in self.custom for name in kind.feature_names}
+        return [owners.get(name, name) for name in self.features]
+
+    @cached_property
     def unit_columns(self) -> list[str]:
         """The raw column of each visible unit."""
-        owners = {name: kind.name for kind in self.custom for name in kind.feature_names}
         categories = [column.name for column in self.categories for _ in column.categories]
-        return [owners.get(feature.name, feature.name) for feature in self.numbers] + categories
+        return self.feature_columns[: len(self.numbers)] + categories
 
     def encode(self, table: Table, sources: Mapping[str, str], decimal: str | None) -> Matrix:
         """Return the unscaled features of a `table`, whose column names `sources` gives.
@@ -230,8 +235,7 @@ class View:
             return
         cells = features[:, suspects]
         is_empty = (cells != cells).sum(0) == features.shape[0]  # isnan takes no sparse matrix.
-        column_of = {name: kind.name for kind in self.custom for name in kind.feature_names}
-        empty = (column_of.get(self.features[i], self.features[i]) for i in suspects[is_empty])
+        empty = (self.feature_columns[i] for i in suspects[is_empty])
         ticks = {column.name for column in self.categories if column.is_tick_box}
         if names := [name for name in dict.fromkeys(empty) if name not in ticks]:
             warn(f"No row has a usable value in {listing(names)}, so the answers rest on the rest.")
