@@ -124,7 +124,7 @@ def compare(options: Options, recipe: Mapping[str, Any]) -> pd.DataFrame:
         store = Store(f"sqlite:///{CACHE / 'mlflow.db'}")
         comparison = Comparison(store, None, f"{plan.task} at {last_commit()}", fresh=False)
         report = Report(comparison.run(cells_of(plan)), plan.task, plan.ranked_score)
-        comparison.end([], failed=len(report.failures) > 0)
+        comparison.end(failed=len(report.failures) > 0)
     if len(report.failures):
         raise RuntimeError(f"Some fits failed:\n{report.failures.to_string()}")
     figures = [

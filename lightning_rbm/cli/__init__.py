@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 
 from lightning_rbm import __version__
-from lightning_rbm.cli import commands, compare, rows
+from lightning_rbm.cli import commands, compare, decisions, rows, ui
 from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 
@@ -23,6 +23,9 @@ _SUMMARIES = {
     "encode": "Write a registered model's predictions and codes.",
     "impute": "Write a table with its gaps filled by a registered model.",
     "sample": "Write synthetic rows from a registered model.",
+    "report": "Write a page that explains a registered model.",
+    "name": "Name a model's clusters, and register it as the next version.",
+    "drift": "Say how a table differs from a model's training rows.",
     "register": "Register an encoder that is saved in a folder.",
     "export": "Write a registered model, with its preprocessing, as ONNX.",
     "compare": "Run several methods on several data sets, and test which differ.",
@@ -34,10 +37,13 @@ _COMMANDS = {
     "encode": rows.encode,
     "impute": rows.impute,
     "sample": rows.sample,
+    "report": decisions.report,
+    "name": decisions.name,
+    "drift": decisions.drift,
     "register": commands.register,
     "export": commands.export,
     "compare": compare.run,
-    "ui": commands.ui,
+    "ui": ui.run,
     "recipes": commands.recipes,
 }
 
@@ -62,6 +68,7 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
   --data.ignore COLUMNS  Columns to leave out.
   --model.n_clusters N   The number of clusters, or a range such as '[3, 8]'. By default it is
                          chosen from the data.
+  --model.align_to URI   Keep the cluster numbers and names of this earlier model.
   --registry.name NAME   Register the encoder as a new version under this name.
   --registry.alias NAME  Point this alias at the new version.
   --seed_everything N    The random seed (default: 0).

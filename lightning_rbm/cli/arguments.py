@@ -17,7 +17,7 @@ from lightning_rbm.errors import require
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, file_of, relocated
 from lightning_rbm.recipe_files import read_config, recipe_name
-from lightning_rbm.training import checkpoints
+from lightning_rbm.training import checkpoint_files, checkpoints
 
 # The sections of a fit's configuration that its checkpoints store, beside the model's arguments.
 _STORED_SECTIONS = ("seed_everything", "data", "registry", "run")
@@ -162,9 +162,7 @@ def _newest_checkpoint(configs: Sequence[dict[str, Any]], flags: Sequence[str]) 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--trainer.default_root_dir", dest="roots", action="append", default=roots)
     root = next(filter(None, reversed(parser.parse_known_args(flags)[0].roots)), ".")
-    saved = list(Path(root, "checkpoints").glob("*/last.ckpt"))
-    require(bool(saved), f"--ckpt_path last: there is no checkpoint in {root}/checkpoints.")
-    return str(max(saved, key=lambda path: path.stat().st_mtime))
+    return checkpoint_files.newest(str(root))
 
 
 def _resolved(path: Any) -> Path:

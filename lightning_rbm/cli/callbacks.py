@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -11,6 +10,7 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from tqdm import tqdm
 
 from lightning_rbm.errors import TERMINATED
+from lightning_rbm.training.checkpoint_files import open_file_system
 from lightning_rbm.training.checkpoints import fit_is_ending
 
 # Where a checkpoint stores the command's run id and options.
@@ -72,26 +72,31 @@ class LastCheckpoint(Checkpoint):
     """Saves one checkpoint atomically at the end of an epoch, from where a resume is exact.
 
     Attributes:
-        path: The file, which each save replaces.
+        path: The file or URL, which each save replaces.
         record: What to store in it under `COMMAND_KEY`.
     """
 
     def __init__(self) -> None:
-        self.path = Path("last.ckpt")
+        self.path = "last.ckpt"
         self.record: dict[str, Any] = {}
         self._saved_at = -_SECONDS_BETWEEN_CHECKPOINTS
+
+    def exists(self) -> bool:
+        """Whether the checkpoint has been saved."""
+        files, name = open_file_system(self.path)
+        return files.isfile(name)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         due = time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_CHECKPOINTS
         if trainer.strategy.broadcast(due) or fit_is_ending(trainer):
-            partial = self.path.with_suffix(".partial")
+            (files, name), partial = open_file_system(self.path), f"{self.path}.partial"
             try:
                 trainer.save_checkpoint(partial)
                 if trainer.is_global_zero:
-                    partial.replace(self.path)
+                    files.mv(f"{name}.partial", name)
             finally:
-                if trainer.is_global_zero:
-                    partial.unlink(missing_ok=True)
+                if trainer.is_global_zero and files.exists(f"{name}.partial"):
+                    files.rm_file(f"{name}.partial")
             self._saved_at = time.monotonic()
 
     def on_save_checkpoint(

@@ -1,7 +1,5 @@
 """The commands that do not train. Each parses its options before it imports anything slow."""
 
-import os
-import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,7 +8,6 @@ from pathlib import Path
 
 from lightning_rbm.errors import InputError, notices, require, require_choice
 from lightning_rbm.recipe_files import RECIPES
-from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
 
 MODEL_HELP = "models:/NAME/VERSION, models:/NAME@ALIAS or a folder"
 
@@ -49,17 +46,22 @@ def register(parser: ArgumentParser, args: Sequence[str]) -> None:
     add("--registry.name", dest="name", help="the name to register it under")
     add("--registry.alias", dest="alias", help="an alias to point at the new version")
     add("--run.id", dest="run_id", help="the run that trained it (default: a new run)")
+    add("--run.finish", dest="finish", action="store_true", help="then mark that run as finished")
     add_import_option(parser)
     options = parser.parse_args(args)
+    require(bool(options.run_id) or not options.finish, "--run.finish needs --run.id.")
 
     from lightning_rbm.tracking import registry
     from lightning_rbm.tracking.loading import load
+    from lightning_rbm.tracking.store import Store
 
     if options.name is None:
         notices.info("Without --registry.name the model is logged to a run, but not registered.")
     import_modules(options.imports)
     encoder = load(options.folder)
     print(registry.register(encoder, options.name, options.alias, run_id=options.run_id))
+    if options.finish:
+        Store().try_to_end(options.run_id, "FINISHED")
 
 
 def recipes(parser: ArgumentParser, args: Sequence[str]) -> None:
@@ -74,26 +76,6 @@ def recipes(parser: ArgumentParser, args: Sequence[str]) -> None:
         summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
         print(f"{name:20}{summary}")
     print("\nTo edit one: lightning recipes cluster > mine.yaml")
-
-
-def ui(parser: ArgumentParser, args: Sequence[str]) -> None:
-    """Replace this process with MLflow's UI, listening on localhost only."""
-    parser.add_argument("--port", type=int, default=5000, help="on localhost (default: 5000)")
-    port = parser.parse_args(args).port
-    uri = tracking_uri()
-    if uri.startswith(("http://", "https://")):
-        print(f"The store is a server with a UI of its own: {without_passwords(uri)}")
-        return
-    file = database_file(uri)
-    require(file is None or file.exists(), f"There is no store at {file}. Run lightning fit first.")
-    print(f"The UI will be at http://127.0.0.1:{port} in a few seconds. Ctrl+C stops it.")
-    print('There, choose "Model training" at the top left.', flush=True)
-    # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
-    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
-    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    os.execve(
-        sys.executable, [sys.executable, "-m", "mlflow", "ui", *options], os.environ | settings
-    )
 
 
 def add_import_option(parser: ArgumentParser) -> None:

@@ -18,7 +18,7 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
     add("--seeds", type=int, nargs="+", help="the seeds to run (default: the recipe's)")
     add("--score", help="the score to rank by")
     add("--output", help="the report's folder (default: comparisons/RECIPE)")
-    add("--experiment", help="the MLflow experiment")
+    add("--experiment", help="the MLflow experiment (default: lightning_rbm comparisons)")
     add("--fresh", action="store_true", help="run everything again, even what has finished")
     options = parser.parse_args(args)
 
@@ -43,12 +43,14 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
                 f"{done} of {len(cells)} cells are done already; --fresh starts anew.",
                 file=sys.stderr,
             )
-        report = Report(comparison.run(cells), plan.task, plan.ranked_score)
-        comparison.end(report.write(recipe, folder), failed=len(report.failures) > 0)
+        report = Report(comparison.run(cells, plan.ranked_score), plan.task, plan.ranked_score)
+        comparison.log_report(report, report.write(recipe, folder))
+        comparison.end(failed=len(report.failures) > 0)
 
     if plan.ranked_score in report.scores:
         print(markdown.table(report.table(plan.ranked_score), plan.ranked_score), end="\n\n")
     print(report.tests(), end="\n\n")
+    print(report.verdict())
     print(f"Every score is in {folder / 'report.md'}, and in the run {comparison.id}.")
     if len(report.failures):
         first = report.failures.iloc[0]

@@ -25,6 +25,9 @@ _OTHER_COMMANDS = {
     "encode": [*_READING, "coverage"],
     "impute": [*_READING, "draws", "seed"],
     "sample": [*_READING, "rows", "given", "seed"],
+    "drift": _READING,
+    "report": ["output", "ckpt_path"],
+    "name": [*_REGISTRY, "ckpt_path"],
     "export": ["output", "ckpt_path"],
     "register": [*_REGISTRY, "ckpt_path"],
     "compare": ["folder", "seeds", "score", "output", "experiment", "fresh"],
@@ -44,7 +47,7 @@ def for_terminal(message: str, command: str) -> str:
     """The message with this command's flags in place of arguments, and no passwords."""
 
     def as_flag(name: str, value: str | None) -> str | None:
-        if command in ("encode", "impute") and name in ("path", "data.path"):
+        if command in ("encode", "impute", "drift") and name in ("path", "data.path"):
             return "PATH"
         if command in TRAINING_COMMANDS and name.startswith(("data.", "model.", "trainer.")):
             option: str | None = name

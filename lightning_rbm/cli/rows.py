@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import yaml
 
@@ -19,12 +20,15 @@ if TYPE_CHECKING:
     from lightning_rbm.io.reader import TableReader
     from lightning_rbm.io.table import Table
 
+Answer = TypeVar("Answer")
+
 _SAMPLED_CELLS = 2**22
+_OUTPUT_HELP = "a .csv, .tsv, .xlsx or .parquet file (default: print)"
 
 
 def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
     """Write each row's prediction, class probabilities and codes, a chunk at a time."""
-    _add_model_and_table(parser)
+    add_model_and_table(parser)
     parser.add_argument(
         "--outliers", action="store_true", help="add an outlier score, and the cells responsible"
     )
@@ -33,12 +37,21 @@ def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
     )
     options = parser.parse_args(args)
     asked = {"outliers": options.outliers, "coverage": options.coverage}
-    _write_each_chunk(options, lambda model, table: model.encode(table, **asked))
+
+    from lightning_rbm.reporting.drift_text import warn_of_drift
+
+    model, reader = open_model(options)
+    monitor = None if model.reference is None else model.monitor()
+    _write_each_chunk(options, model, reader, partial(model.encode, monitor=monitor, **asked))
+    if monitor is None:
+        notices.info("This model holds no reference to its training rows, so drift is not checked.")
+    else:
+        warn_of_drift(monitor)
 
 
 def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
     """Write a table with its gaps filled, a chunk at a time."""
-    _add_model_and_table(parser)
+    add_model_and_table(parser)
     parser.add_argument(
         "--draws",
         type=int,
@@ -48,9 +61,9 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="seeds the draws (default: 0)")
     options = parser.parse_args(args)
     require(options.draws is None or options.draws > 0, "`draws` must be 1 or more.")
-    seeds = _seeds(options.seed)
+    seeds, (model, reader) = _seeds(options.seed), open_model(options)
 
-    def filled(model: "Encoder", table: "Table") -> "DataFrame":
+    def filled(table: "Table") -> "DataFrame":
         from lightning_rbm.tracking.serving import numbered
 
         if options.draws is None:
@@ -64,7 +77,10 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
     from lightning_rbm.io.writers import is_delimited
 
     # In a text file, a code such as 01234 can stay as it is. Other formats need its type.
-    _write_each_chunk(options, filled, others_verbatim=is_delimited(options.output))
+    if is_delimited(options.output):
+        others = set(model.schema.inputs).difference(model.schema.columns)
+        reader = replace(reader, verbatim=[*reader.verbatim, *others])
+    _write_each_chunk(options, model, reader, filled)
 
 
 def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
@@ -81,7 +97,7 @@ def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
 
     from lightning_rbm.io.writers import write_frames
 
-    model, reader = _open(options)
+    model, reader = open_model(options)
     size, seeds = max(1, _SAMPLED_CELLS // model.schema.width), _seeds(options.seed)
 
     def drawn() -> Iterator["DataFrame"]:
@@ -113,16 +129,15 @@ def _seeds(seed: int) -> Iterator[int]:
     return (seed + chunk * 1_000_003 for chunk in count())
 
 
-def _add_model_and_table(parser: ArgumentParser) -> None:
+def add_model_and_table(parser: ArgumentParser, output_help: str = _OUTPUT_HELP) -> None:
+    """Add the options that `open_model` reads, with this `output_help`."""
     parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("path", nargs="?", help="a table with the columns that the model reads")
-    _add_output_and_reading(parser)
+    _add_output_and_reading(parser, output_help)
 
 
-def _add_output_and_reading(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--output", "-o", help="a .csv, .tsv, .xlsx or .parquet file (default: print)"
-    )
+def _add_output_and_reading(parser: ArgumentParser, output_help: str = _OUTPUT_HELP) -> None:
+    parser.add_argument("--output", "-o", help=output_help)
     add_import_option(parser)
     reading = parser.add_argument_group("how to read the table, as in fit")
     for name, kind, hint in (
@@ -140,7 +155,7 @@ def _add_output_and_reading(parser: ArgumentParser) -> None:
         reading.add_argument(f"--data.{name}", dest=name, type=kind, metavar=hint)
 
 
-def _open(options: Namespace) -> tuple["Encoder", "TableReader"]:
+def open_model(options: Namespace) -> tuple["Encoder", "TableReader"]:
     """The model, and a reader of the table that reads as the model's own table was read."""
     from lightning_rbm.io.options import ReadOptions
     from lightning_rbm.io.reader import TableReader, named_views
@@ -155,29 +170,30 @@ def _open(options: Namespace) -> tuple["Encoder", "TableReader"]:
     return model, model.schema.reading(reader)
 
 
+def each_chunk(reader: "TableReader", answer: Callable[["Table"], Answer]) -> Iterator[Answer]:
+    """Yield the `answer` for each chunk of a `reader`'s table. An error names the table."""
+    for chunk in reader.chunks():
+        try:
+            yield answer(chunk.table)
+        except InputError as error:
+            raise InputError(f"{reader.name}: {error}") from None
+
+
 def _write_each_chunk(
     options: Namespace,
-    answer: Callable[["Encoder", "Table"], "DataFrame"],
-    others_verbatim: bool = False,
+    model: "Encoder",
+    reader: "TableReader",
+    answer: Callable[["Table"], "DataFrame"],
 ) -> None:
     from lightning_rbm.io.selectors import id_name
     from lightning_rbm.io.writers import write_frames
 
-    model, reader = _open(options)
-    if others_verbatim:
-        others = set(model.schema.inputs).difference(model.schema.columns)
-        reader = replace(reader, verbatim=[*reader.verbatim, *others])
+    def with_given_id(table: "Table") -> "DataFrame":
+        if options.id is not None:
+            model.schema = replace(model.schema, id_column=id_name(table, options.id))
+        return answer(table)
 
-    def answers() -> Iterator[Any]:
-        for chunk in reader.chunks():
-            if options.id is not None:
-                model.schema = replace(model.schema, id_column=id_name(chunk.table, options.id))
-            try:
-                yield answer(model, chunk.table)
-            except InputError as error:
-                raise InputError(f"{reader.name}: {error}") from None
-
-    write_frames(answers(), options.output)
+    write_frames(each_chunk(reader, with_given_id), options.output)
 
 
 def _as_typed(text: str) -> object:

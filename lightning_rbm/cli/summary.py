@@ -3,10 +3,10 @@
 import json
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.data.prepared import PreparedData
@@ -63,11 +63,27 @@ def describe_counts(scores: Mapping[int, float]) -> str:
     return _line("Best counts", "  ".join(f"{count} ({scores[count]:.3f})" for count in best))
 
 
-def describe_stability(stability: np.ndarray) -> str:
-    """Each cluster's `stability` under resampling, or in a long list the least stable ones'."""
+def describe_stability(clusters: np.ndarray, stability: np.ndarray) -> str:
+    """The `clusters`' `stability` under resampling, or in a long list the least stable ones'."""
     shown = np.sort(np.argsort(stability, kind="stable")[:10])
-    text = "  ".join(f"{cluster} ({stability[cluster]:.2f})" for cluster in shown)
+    text = "  ".join(f"{clusters[position]} ({stability[position]:.2f})" for position in shown)
     return _line("Stability", text + "  and the others higher" * (len(shown) < len(stability)))
+
+
+def describe_changes(changes: pd.DataFrame) -> str:
+    """Which clusters an aligned fit has kept, and a line for each of its other `changes`."""
+    kept = changes[changes["change"] == "kept"]
+    lines = [f"kept {listing(kept['cluster'].tolist(), 20) or 'no cluster'}"]
+    for row in changes.drop(kept.index).itertuples():
+        earlier = f"{row.earlier} {row.earlier_name!r}" if row.earlier_name else row.earlier
+        words = {
+            "split": f"{row.cluster} has split off from {earlier}",
+            "merged": f"{earlier} has merged into {row.cluster}",
+            "vanished": f"{earlier} has vanished",
+            "new": f"{row.cluster} is new",
+        }
+        lines.append(words[row.change])
+    return "\n".join(_line("" if index else "Aligned", text) for index, text in enumerate(lines))
 
 
 def describe_decision(encoder: Encoder) -> str | None:
@@ -82,7 +98,7 @@ def describe_decision(encoder: Encoder) -> str | None:
 def describe_result(
     run: Run,
     uri: str,
-    checkpoint: Path | None,
+    checkpoint: str | None,
     data: Mapping[str, Any],
     imports: list[str],
     predicts: bool,
@@ -99,11 +115,12 @@ def describe_result(
             ["encode", uri, *rows, *imports, "--outliers", "--output", "outliers.csv"],
             ["sample", uri, *imports, "--output", "samples.csv"],
         ]
+    uses.append(["report", uri, *imports])
     first, *others = (shlex.join(["lightning", *use]) for use in [*uses, ["ui"]])
     lines = [
         _line("Run", f"{run.name} ({run.id}) in {without_passwords(run.store.uri)}"),
         _line("Model", uri),
-        *([_line("Checkpoint", str(checkpoint))] if checkpoint else []),
+        *([_line("Checkpoint", checkpoint)] if checkpoint else []),
         _line("Next", first),
         *(_line("", command) for command in others),
     ]

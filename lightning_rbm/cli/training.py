@@ -32,7 +32,8 @@ from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.schema import source
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
-from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
+from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast, is_active
+from lightning_rbm.training import checkpoint_files
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.trainer import quiet_libraries, usual_stops
 
@@ -143,6 +144,7 @@ class TrainingCLI(LightningCLI):
 
     def fit(self, **kwargs: Any) -> None:
         """Check the data, then train in an MLflow run. `kwargs` go to `Trainer.fit`."""
+        checkpoint_files.open_file_system(self._root)  # For its error, which should come first.
         self.model.trainer = self.trainer  # Its callbacks decide whether rows are held out.
         if checkpoint := self._arguments.checkpoint:
             self.model.prepare_to_resume(self.datamodule, checkpoint)
@@ -161,10 +163,12 @@ class TrainingCLI(LightningCLI):
         if self.model.result and (counts := self.model.result.count_scores):
             print(summary.describe_counts(counts))
         if (stability := self.model.encoder.stability) is not None:
-            print(summary.describe_stability(stability))
+            print(summary.describe_stability(self.model.encoder.classes, stability))
+        if (card := self.model.encoder.card) and card.changes:
+            print(summary.describe_changes(self.model.encoder.changes()))
         if decision := summary.describe_decision(self.model.encoder):
             print(decision)
-        saved = self._last.path if self._last.path.exists() else None
+        saved = self._last.path if self._last.exists() else None
         data = self._get(self.config, "data")
         predicts = self.model.encoder.has_stacks or self.model.supervised
         print(summary.describe_result(run, uri, saved, vars(data), self._import_flags(), predicts))
@@ -219,7 +223,7 @@ class TrainingCLI(LightningCLI):
         reopened = earlier and Run.reopen(store, earlier["run_id"])
         run = reopened or Run.start(store, options, recipe, self.datamodule.source)
         self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **options_to_store(config)})
-        with _marking_failure(run, self._last.path):
+        with _marking_failure(run, self._last):
             if not reopened:
                 run.log_inputs(recipe, self.model, config)
             self.trainer.loggers = [FaultTolerantLogger(store, run.id), *self.trainer.loggers]
@@ -235,10 +239,12 @@ class TrainingCLI(LightningCLI):
             model.on_train_end()
         try:
             run.log_results(model, options)
-            return publish(model.encoder, run.store, run.id, registry)
+            return publish(model.encoder, run.store, run.id, registry, not is_active(run.id))
         except STORE_ERRORS as error:
-            model.encoder.save(folder := self._last.path.parent / "encoder")
-            later = ["lightning", "register", str(folder), f"--run.id={run.id}"]
+            root = self._root if checkpoint_files.is_local(self._root) else "."
+            folder = Path(checkpoint_files.run_folder(root, run.id), "encoder")
+            model.encoder.save(folder)
+            later = ["lightning", "register", str(folder), f"--run.id={run.id}", "--run.finish"]
             later += [f"--registry.{key}={value}" for key, value in vars(registry).items() if value]
             later += self._import_flags()
             raise TrainingError(
@@ -251,25 +257,29 @@ class TrainingCLI(LightningCLI):
 
     def _keep_checkpoints(self, record: dict[str, Any]) -> None:
         """Send every checkpoint to the run's own folder."""
-        root = self._get(self.config, "trainer").default_root_dir or "."
-        folder = Path(root, "checkpoints", record["run_id"])
-        self._last.path, self._last.record = folder / "last.ckpt", record
+        folder = checkpoint_files.run_folder(self._root, record["run_id"])
+        self._last.path, self._last.record = f"{folder}/last.ckpt", record
         for callback in self.trainer.checkpoint_callbacks:
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 # As text: a Path in its state would keep every checkpoint from loading.
-                callback.dirpath = str(folder.absolute())
+                is_local = checkpoint_files.is_local(folder)
+                callback.dirpath = str(Path(folder).absolute()) if is_local else folder
+
+    @property
+    def _root(self) -> str:
+        return str(self._get(self.config, "trainer").default_root_dir or ".")
 
 
 @contextmanager
-def _marking_failure(run: Run, checkpoint: Path) -> Iterator[None]:
+def _marking_failure(run: Run, checkpoint: LastCheckpoint) -> Iterator[None]:
     """On any exception, end the run as killed or failed, and say how to resume it."""
     try:
         yield
     except BaseException as error:
         stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-        run.store.try_to_end(run.id, "KILLED" if stopped else "FAILED")
+        run.store.try_to_end(run.id, *(("KILLED", None) if stopped else ("FAILED", error)))
         if checkpoint.exists() and not isinstance(error, TrainingError | InputError):
-            resume = shlex.join(["lightning", "fit", "--ckpt_path", str(checkpoint)])
+            resume = shlex.join(["lightning", "fit", "--ckpt_path", checkpoint.path])
             print(f"The fit has stopped. To resume it: {resume}", file=sys.stderr)
         raise
 

@@ -1,7 +1,7 @@
 """A comparison's tables, tests and plot."""
 
 import json
-import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_rbm.comparison.plan import CALIBRATION, SCORES, Task
+from lightning_rbm.errors import listing
 from lightning_rbm.io.writers import atomic_write, write_table
 from lightning_rbm.reporting import markdown, pictures, ranks
 from lightning_rbm.reporting.metrics import LOWER_IS_BETTER
@@ -78,8 +79,36 @@ class Report:
         """Mean scores, higher being better, of the methods that have one on every data set."""
         if self.ranked_score not in self.scores:
             return pd.DataFrame()
-        means = self.grid(f"{self.ranked_score}_mean").dropna(axis=1)
+        means = ranks.with_ties(self.grid(f"{self.ranked_score}_mean").dropna(axis=1))
         return -means if self.ranked_score in LOWER_IS_BETTER else means
+
+    @property
+    def winners(self) -> list[str]:
+        """The methods with the best mean of the ranked score. There are several if they tie."""
+        if self.ranked.empty:
+            return []
+        means = ranks.with_ties(self.ranked.mean().to_frame())[0]
+        return means.index[means == means.max()].tolist()
+
+    def verdict(self) -> str:
+        """Name the `winners`, and say whether their lead is beyond chance."""
+        if not (winners := self.winners):
+            return f"No method has a {self.ranked_score} on every data set, so none wins."
+        best = f"The best mean {self.ranked_score} is that of {listing(winners)}."
+        if not self.can_rank or len(winners) == self.ranked.shape[1]:
+            return best
+        mean_ranks = ranks.friedman_test(self.ranked).mean_ranks
+        behind = mean_ranks - mean_ranks[winners[0]] >= ranks.critical_difference(self.ranked)
+        if not behind.any():
+            return f"{best} Its lead is not significant."
+        return f"{best} It ranks significantly better than {listing(behind.index[behind])}."
+
+    def overview(self) -> str:
+        """The `verdict` and the table of the ranked score, as Markdown."""
+        parts = [markdown.escape(self.verdict())]
+        if self.ranked_score in self.scores:
+            parts.append(markdown.table(self.table(self.ranked_score), self.ranked_score))
+        return "\n\n".join(parts)
 
     @property
     def can_rank(self) -> bool:
@@ -105,18 +134,19 @@ class Report:
         shown = mean_ranks.sort_values("Mean rank").map("{:.2f}".format)
         return "\n".join(lines) + "\n\n" + markdown.table(shown, "Method")
 
-    def markdown(self, title: str) -> str:
-        """Return the whole report as a Markdown page with this `title`."""
-        parts = [f"# {markdown.escape(title)}", "Mean ± standard deviation over seeds and folds."]
+    def markdown(self, title: str, plots: Mapping[str, str]) -> str:
+        """Return the whole report as a Markdown page with this `title`, and the `plots`' files."""
+        parts = [f"# {markdown.escape(title)}", markdown.escape(self.verdict())]
+        parts += ["Mean ± standard deviation over seeds and folds."]
         for score in self.scores:
             parts += [f"## {score}", markdown.table(self.table(score), "Set")]
         parts += [f"## Rank tests on {self.ranked_score}", self.tests()]
         if self.can_rank:
             p_values = ranks.nemenyi_p_values(self.ranked).map("{:.3f}".format)
-            parts += ["![Critical differences](critical-difference.png)"]
+            parts += [f"![Critical differences]({plots['critical-difference']})"]
             parts += ["Nemenyi's p-values:", markdown.table(p_values)]
         if CALIBRATION in self.results:
-            parts += ["## Calibration", "![Calibration](calibration.png)"]
+            parts += ["## Calibration", f"![Calibration]({plots['calibration']})"]
         if len(self.failures):
             parts += ["## Failed cells", markdown.table(self.failures.set_index("set"), "set")]
         return "\n\n".join(parts) + "\n"
@@ -149,22 +179,21 @@ class Report:
 
     def write(self, title: str, folder: Path) -> list[Path]:
         """Write the page with this `title`, the tables and the plot to `folder`, and list them."""
-        files = [folder / name for name in ("report.md", "summary.csv", "cells.csv")]
-        with atomic_write(files[0]) as partial:
-            partial.write_text(self.markdown(title), encoding="utf-8")
-        write_table([self.summary], files[1])
-        write_table([self.results.drop(columns=CALIBRATION, errors="ignore")], files[2])
-        if CALIBRATION in self.results:
-            files.append(folder / "calibration.png")
-            with (
-                atomic_write(files[-1]) as partial,
-                matplotlib.rc_context(pictures.STYLE),
-                warnings.catch_warnings(),
-            ):
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                self.calibration_plot().savefig(partial)
-        if self.can_rank:
-            files.append(folder / "critical-difference.png")
-            with atomic_write(files[-1]) as partial:
-                self.plot().savefig(partial, dpi=120)
-        return files
+        contents, plots = {}, {}
+        for name, is_due, draw in (
+            ("calibration", CALIBRATION in self.results, self.calibration_plot),
+            ("critical-difference", self.can_rank, self.plot),
+        ):
+            for suffix in (".png", ".svg"):  # They may be of an earlier plan.
+                (folder / f"{name}{suffix}").unlink(missing_ok=True)
+            if is_due:
+                with matplotlib.rc_context(pictures.STYLE):
+                    suffix, content = pictures.rendered(draw())
+                plots[name], contents[name + suffix] = name + suffix, content
+        contents["report.md"] = self.markdown(title, plots).encode()
+        for name, content in contents.items():
+            with atomic_write(folder / name) as partial:
+                partial.write_bytes(content)
+        write_table([self.summary], folder / "summary.csv")
+        write_table([self.results.drop(columns=CALIBRATION, errors="ignore")], folder / "cells.csv")
+        return [folder / name for name in (*contents, "summary.csv", "cells.csv")]

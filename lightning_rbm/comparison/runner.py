@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,17 +12,25 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pandas as pd
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE
+from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 from tqdm import tqdm
 
 from lightning_rbm import __version__
 from lightning_rbm.comparison.methods import build_method
 from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Plan
+from lightning_rbm.comparison.report import Report
 from lightning_rbm.errors import DataWarning, notices, warn
 from lightning_rbm.tracking.store import Store
+
+# By default, a comparison's many runs are kept apart from the user's own fits.
+EXPERIMENT = "lightning_rbm comparisons"
+# The UI hides tags with this prefix.
+_PLAN, _LINEAGE, _DROPPED = (f"mlflow.lightning_rbm.{n}" for n in ("plan", "lineage", "dropped"))
 
 
 @dataclass(frozen=True)
@@ -60,23 +69,35 @@ def cells_of(plan: Plan) -> list[Cell]:
 class Comparison:
     """The parent MLflow run of a comparison.
 
+    MLflow cannot take a metric or a file out of a run. So an edited plan gets a new run, which
+    adopts the cells that still hold, and the earlier run is deleted with the others.
+
     Args:
         store: The MLflow store.
         experiment: The experiment's name, or None for the default.
         name: The parent run's name.
-        fresh: Start a new run. Otherwise resume the latest one of this name.
+        fresh: Start a new run. Otherwise go on from the latest one of this name.
+
+    Attributes:
+        id: The parent run, once `run` has begun.
     """
+
+    id: str
 
     def __init__(self, store: Store, experiment: str | None, name: str, fresh: bool) -> None:
         self._store, self._client = store, store.client
-        self._experiment = store.experiment_id(experiment)
+        self._experiment, self._name = store.experiment_id(experiment, EXPERIMENT), name
         runs = [] if fresh else self._search(f"tags.comparison = '{_hash(name)}'")
-        if not runs:
-            tags = {"comparison": _hash(name)}
-            runs = [self._client.create_run(self._experiment, run_name=name, tags=tags)]
-        self.id: str = runs[0].info.run_id
-        children = self._search(f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{self.id}'")
-        self._children = {child.data.tags.get("cell"): child for child in children}
+        self._earlier = runs[0] if runs else None
+        # It passes from run to run, so that a cell that was dropped can be found again.
+        self._lineage = (self._earlier and self._earlier.data.tags.get(_LINEAGE)) or uuid4().hex
+        children = self._search(f"tags.`{_LINEAGE}` = '{self._lineage}'", ViewType.ALL)
+        self._children = {
+            child.data.tags["cell"]: child
+            for child in reversed(children)
+            if "cell" in child.data.tags
+            and (child.info.lifecycle_stage == "active" or child.data.tags.get(_DROPPED) == "true")
+        }
         self._warned: set[str] = set()
 
     def finished(self, cell: Cell) -> dict[str, Any] | None:
@@ -86,9 +107,12 @@ class Comparison:
             return None
         return child.data.metrics | {k: v for k, v in child.data.tags.items() if k == CALIBRATION}
 
-    def run(self, cells: list[Cell]) -> pd.DataFrame:
-        """Run the unfinished `cells`. Return a row for each cell, with its scores or its error."""
-        self._client.update_run(self.id, status="RUNNING")
+    def run(self, cells: list[Cell], score: str = "") -> pd.DataFrame:
+        """Run the unfinished `cells`, to be ranked by `score`. Return a row for each cell.
+
+        A row has the cell's scores, or its error.
+        """
+        self._start(cells, score)
         try:
             with tqdm(cells, "Comparing", unit="cell", mininterval=1) as bar:
                 rows = [cell.params | (self.finished(cell) or self._run_cell(cell)) for cell in bar]
@@ -98,11 +122,48 @@ class Comparison:
         results = pd.DataFrame(rows)
         return results if "error" in results else results.assign(error=None)
 
-    def end(self, files: list[Path], failed: bool) -> None:
-        """Log `files` as artifacts and end the parent run, as FAILED if `failed`."""
+    def log_report(self, report: Report, files: list[Path]) -> None:
+        """Give the parent run a `report`'s `files`, its verdict and each method's mean score."""
         for file in files:
             self._client.log_artifact(self.id, str(file))
+        score, now = report.ranked_score, int(time.time() * 1000)
+        means = report.grid(f"{score}_mean")[report.ranked.columns].mean() if report.winners else {}
+        # MLflow allows few characters in a metric's name.
+        scores = {f"{score} of " + re.sub(r"[^\w -]", "_", m)[:200]: means[m] for m in dict(means)}
+        scores |= {f"best_{score}": means[method] for method in report.winners[:1]}
+        tags = {"winner": ", ".join(report.winners), MLFLOW_RUN_NOTE: report.overview()}
+        self._client.log_batch(
+            self.id,
+            [Metric(name, value, now, 0) for name, value in scores.items()],
+            tags=[RunTag(name, text[:MAX_TAG_VAL_LENGTH]) for name, text in tags.items()],
+        )
+
+    def end(self, failed: bool) -> None:
+        """End the parent run, as FAILED if `failed`."""
         self._client.set_terminated(self.id, "FAILED" if failed else "FINISHED")
+
+    def _start(self, cells: list[Cell], score: str) -> None:
+        client, keys = self._client, {cell.key for cell in cells}
+        plan = _hash(json.dumps([sorted(keys), score]))
+        if self._earlier and self._earlier.data.tags.get(_PLAN) == plan:
+            self.id = self._earlier.info.run_id
+            client.update_run(self.id, status="RUNNING")
+        else:
+            tags = {"comparison": _hash(self._name), _PLAN: plan, _LINEAGE: self._lineage}
+            self.id = client.create_run(self._experiment, None, tags, self._name).info.run_id
+            client.log_batch(self.id, params=_parameters(cells, score))
+            if self._earlier:
+                client.delete_run(self._earlier.info.run_id)
+        for key, child in self._children.items():
+            run_id, is_active = child.info.run_id, child.info.lifecycle_stage == "active"
+            if key in keys and child.data.tags[MLFLOW_PARENT_RUN_ID] != self.id:
+                if not is_active:
+                    client.restore_run(run_id)
+                adopted = [RunTag(MLFLOW_PARENT_RUN_ID, self.id), RunTag(_DROPPED, "false")]
+                client.log_batch(run_id, tags=adopted)
+            elif key not in keys and is_active:
+                client.set_tag(run_id, _DROPPED, "true")
+                client.delete_run(run_id)
 
     def _run_cell(self, cell: Cell) -> dict[str, Any]:
         if unfinished := self._children.get(cell.key):
@@ -110,7 +171,7 @@ class Comparison:
         run_id = self._client.create_run(
             self._experiment,
             run_name="{method} on {set}, seed {seed}, fold {fold}".format(**cell.params),
-            tags={MLFLOW_PARENT_RUN_ID: self.id, "cell": cell.key},
+            tags={MLFLOW_PARENT_RUN_ID: self.id, "cell": cell.key, _LINEAGE: self._lineage},
         ).info.run_id
         self._client.log_batch(run_id, params=[Param(k, str(v)) for k, v in cell.params.items()])
         started = time.perf_counter()
@@ -148,8 +209,16 @@ class Comparison:
                     with tqdm.external_write_mode():
                         warn(message)
 
-    def _search(self, condition: str) -> list[Any]:
-        return list(self._client.search_runs([self._experiment], condition, max_results=50_000))
+    def _search(self, condition: str, view: int = ViewType.ACTIVE_ONLY) -> list[Any]:
+        return list(self._client.search_runs([self._experiment], condition, view, 50_000))
+
+
+def _parameters(cells: list[Cell], score: str) -> list[Param]:
+    lists = {
+        f"{name}s": ", ".join(dict.fromkeys(str(cell.params[name]) for cell in cells))
+        for name in ("set", "method", "seed", "fold")
+    }
+    return [Param(k, v[:MAX_PARAM_VAL_LENGTH]) for k, v in (lists | {"score": score}).items()]
 
 
 def _hash(text: str) -> str:

@@ -1,5 +1,6 @@
 """The immutable description of a table through which a model sees its data."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
@@ -8,10 +9,11 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
-from lightning_rbm.errors import require
+from lightning_rbm.errors import DataWarning, require
 from lightning_rbm.io.matrices import CHUNK_VALUES
+from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors import distance
-from lightning_rbm.schema.scaler import SparseValues
+from lightning_rbm.schema.scaler import SparseValues, input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
 from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers, has_label
@@ -111,6 +113,16 @@ class PreparedData:
     def bounded_sample(self, limit: int) -> np.ndarray:
         """As `sample_rows`, with fewer than `limit` rows if the table is very wide."""
         return self.sample_rows(min(limit, 1 + _MAX_SAMPLE_VALUES // self.schema.width))
+
+    def sample_table(self, rows: np.ndarray, limit: int) -> Table:
+        """The raw cells of at most `limit` of the `rows`. A large table holds only some."""
+        return self.source.table.take(subsample(self.source.held(rows), limit, 0))
+
+    def features(self, rows: np.ndarray, limit: int) -> Tensor:
+        """The unscaled features of at most `limit` of the `rows`. Batches may hold them clipped."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
+            views = self.schema.encode(self.sample_table(rows, limit))
+        return torch.cat([input_tensor(view) for view in views.values()], 1)
 
     @property
     def has_column_weights(self) -> bool:

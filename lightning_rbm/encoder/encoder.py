@@ -14,11 +14,13 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.density.intervals import COVERAGE, ESTIMATES
-from lightning_rbm.encoder import storage
+from lightning_rbm.encoder import findings, storage
+from lightning_rbm.encoder.attribution import attributions
 from lightning_rbm.encoder.density_queries import DensityQueries
+from lightning_rbm.encoder.drift import DriftMonitor
 from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.given import read_given
-from lightning_rbm.encoder.network import Network
+from lightning_rbm.encoder.network import READOUT_WIDTH, Network
 from lightning_rbm.encoder.outliers import by_column, describe_outliers
 from lightning_rbm.errors import require, require_choice
 from lightning_rbm.io.joins import joined
@@ -30,8 +32,8 @@ from lightning_rbm.readouts.decision import checked_threshold, require_two_class
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import require_a_view
 
-# Read-outs compare each row with up to this many stored points, which bounds a chunk's rows.
-_READOUT_WIDTH = 2048
+# The scores that a threshold has no say in.
+_WITHOUT_THRESHOLD = ("log_loss", "roc_auc", "average_precision", "brier")
 
 
 class Encoder(Network):
@@ -87,7 +89,93 @@ class Encoder(Network):
         twin = copy.deepcopy(self)
         rule = replace(readout.decision_rule, positive=positive, threshold=threshold)
         twin._require_readout().decision_rule = rule
+        if twin.card and twin.reference and rule != readout.decision_rule:
+            scores = {k: v for k, v in twin.card.scores.items() if k.endswith(_WITHOUT_THRESHOLD)}
+            twin.card = replace(twin.card, scores=scores if positive_class is None else {})
+            twin.reference = twin.reference._replace(prediction_counts=torch.empty(0))
         return twin
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The name of each cluster that has one, by its number."""
+        return dict(self.readout.names) if isinstance(self.readout, Clustering) else {}
+
+    @property
+    def name_column(self) -> str:
+        """What `encode` calls the clusters' names: `name`, unless the id is called so."""
+        return "cluster_name" if self.schema.id_column == "name" else "name"
+
+    def with_names(self, names: Mapping[int, str]) -> Self:
+        """Return a copy of a clustering whose `encode` adds the column `name`.
+
+        Args:
+            names: A name for some clusters, by number. The others keep theirs; "" removes one.
+        """
+        twin = copy.deepcopy(self)
+        readout = findings.clustering_of(twin, "names")
+        readout.names = findings.merged_names(readout, names)
+        return twin
+
+    def profiles(self) -> pd.DataFrame:
+        """Return each cluster's size and rule, with a row for each column that sets it apart."""
+        return findings.profiles(self)
+
+    def importances(self) -> pd.DataFrame:
+        """Return each training column's `importance`, its `view`, and why it is `ignored`, if so.
+
+        An importance is the column's share of what `explain` gives for the training rows.
+        """
+        return findings.importances(self)
+
+    def changes(self) -> pd.DataFrame:
+        """Return which clusters of the model in `align_to` were kept, split, merged or vanished."""
+        return findings.changes(self)
+
+    def explain(self, rows: Rows) -> pd.DataFrame:
+        """Return how much each cell speaks for its row's prediction, or against it.
+
+        For a cluster or class, the values are log-odds against the runner-up, and a row is compared
+        with the runner-up's average row. A regression's are in the label's units, and a row is
+        compared with the average row. A missing cell has 0.
+
+        Args:
+            rows: Raw rows. The result has a data frame's index, and the model's columns.
+        """
+        findings.require_prediction(self)
+        table = joined(rows, self.schema.id_column)
+        frames = [attributions(self, inputs) for inputs in self._inputs(table)]
+        return _indexed(pd.concat(frames, ignore_index=True), table)
+
+    def drift(self, rows: Rows) -> pd.DataFrame:
+        """Return, for each of the model's columns, how it differs from the training rows.
+
+        `score` is the change in the share of rows that are missing, in a category, or beyond a
+        decile. `drifted` says whether that is 0.05 or more and beyond chance, and `change` says it
+        in words.
+
+        Args:
+            rows: Raw rows.
+        """
+        return self.monitor(rows).columns()
+
+    def prediction_shift(self, rows: Rows) -> pd.DataFrame:
+        """Return each prediction's share of the rows, in `training` and `now`.
+
+        Args:
+            rows: Raw rows. A regression's predictions are counted in five ranges.
+        """
+        return self.monitor(rows).predictions()
+
+    def monitor(self, *tables: Rows) -> DriftMonitor:
+        """Return a `DriftMonitor`, for rows that come in parts. `encode` can show it more.
+
+        Args:
+            *tables: The raw rows that it has seen so far.
+        """
+        monitor = DriftMonitor(self)
+        for inputs in (part for rows in tables for part in self._inputs(rows, allow_empty=True)):
+            monitor.update(inputs)
+        return monitor
 
     def transform(self, rows: Rows, view: str | None = None) -> np.ndarray:
         """Return the codes, as float32 of shape (rows, `n_codes`).
@@ -147,20 +235,29 @@ class Encoder(Network):
 
     @torch.no_grad()
     def encode(
-        self, rows: Rows, *, outliers: bool = False, coverage: float = COVERAGE
+        self,
+        rows: Rows,
+        *,
+        outliers: bool = False,
+        coverage: float = COVERAGE,
+        monitor: DriftMonitor | None = None,
     ) -> pd.DataFrame:
         """Return the frame that the command `encode` writes and that a served model returns.
 
         Its columns are the id if there is one, `prediction` if the model makes one, a classifier's
-        `probability_<class>` or a regression's `lower` and `upper`, and the codes from `code_1`.
+        `probability_<class>`, a regression's `lower` and `upper` or a named cluster's `name`, and
+        the codes from `code_1`.
 
         Args:
             rows: Raw rows. The result has a data frame's index.
             outliers: Whether to add the columns of `outliers`, before the codes.
             coverage: That of a regression's intervals.
+            monitor: Is shown the rows.
         """
         table, frames = joined(rows, self.schema.id_column), []
         for inputs in self._inputs(table):
+            if monitor is not None:
+                monitor.update(inputs)
             frame = self.to_frame(*self.read(inputs), coverage)
             if outliers:
                 answers, codes = frame.iloc[:, : -self.n_codes], frame.iloc[:, -self.n_codes :]
@@ -289,7 +386,7 @@ class Encoder(Network):
         """
         return self._map(rows, self._generative.log_likelihood)
 
-    def cells(self, rows: Rows) -> Tensor:
+    def cells(self, rows: Rows, *, allow_empty: bool = False) -> Tensor:
         """Return the input tensor that `forward` takes, to use the encoder inside another model.
 
         It holds the unscaled features in float64, with each category as its position and NaN for a
@@ -297,8 +394,9 @@ class Encoder(Network):
 
         Args:
             rows: Raw rows.
+            allow_empty: Whether a row may be without any value.
         """
-        return torch.cat(list(self._inputs(rows)))
+        return torch.cat(list(self._inputs(rows, allow_empty)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the encoder as JSON and safetensors, for `lightning_rbm.load` to open.
@@ -306,7 +404,7 @@ class Encoder(Network):
         Args:
             folder: Where to write. It is created if need be, and an encoder in it is replaced.
         """
-        description, tensors = self.describe(), self.state_dict()
+        description, tensors = self.describe(), self.state_dict() | self.reference_tensors()
         if self.custom_classes:
             self.restore(description, tensors)  # A class that cannot be loaded should fail now.
         storage.write(Path(folder), description, tensors)
@@ -334,6 +432,9 @@ class Encoder(Network):
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
             columns = self.readout.columns(self.probabilities(activations, observed).cpu().numpy())
+            if isinstance(self.readout, Clustering) and self.readout.names:
+                names = pd.Series(self.readout.all_names, self.readout.classes)
+                columns[self.name_column] = names[columns["prediction"]].to_numpy()
         elif self.predicts_numbers:
             estimates = self.estimates(activations, observed, coverage).cpu().numpy()
             columns = dict(zip(ESTIMATES, estimates.T, strict=True))
@@ -369,8 +470,8 @@ class Encoder(Network):
 
     def _inputs(self, rows: Rows, allow_empty: bool = False) -> Iterator[Tensor]:
         """The input tensor, in chunks of rows."""
-        width = max(_READOUT_WIDTH, self.schema.width)
-        allow_empty |= any(view.is_checklist for view in self.schema.views)
+        width = max(READOUT_WIDTH, self.schema.width)
+        allow_empty |= self.schema.has_checklist
         for table in _tables(rows, self.schema.id_column):
             views = self.schema.encode(table).values()
             for chunk in chunks(len(table), width):

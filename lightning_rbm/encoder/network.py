@@ -12,8 +12,11 @@ from torch import Tensor, nn
 
 from lightning_rbm.density.intervals import COVERAGE
 from lightning_rbm.density.model import Density, Shape
+from lightning_rbm.encoder.card import ModelCard
+from lightning_rbm.encoder.reference import Reference
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.extensions import class_path, import_class, resolve_class
+from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.rbm import Stack
 from lightning_rbm.nn.smooth import Arcsinh, SmoothUnits, Softplus
@@ -26,7 +29,7 @@ from lightning_rbm.nn.units import (
     Poisson,
     Units,
 )
-from lightning_rbm.readouts import READOUTS, Decoder, Readout
+from lightning_rbm.readouts import READOUTS, Clustering, Decoder, Readout
 from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema
@@ -36,6 +39,13 @@ from lightning_rbm.schema.view import View
 Width = int | Literal["input"]
 
 MAX_WEIGHTS = 500_000_000
+# Read-outs compare each row with up to this many stored points, which bounds a chunk's rows.
+READOUT_WIDTH = 2048
+# The parts that an encoder gets when its fit ends.
+AFTER_TRAINING = ("decoder", "readout", "density", "reference", "card")
+
+_REFERENCE = "reference."
+FIT_AGAIN = "It is from before version 0.5, or its fit did not end. Fit it again to get one."
 
 # The bundled unit types, by the names that recipes and stored encoders give them.
 UNIT_TYPES: dict[str, type[Independent]] = {
@@ -84,8 +94,12 @@ class Network(nn.Module):
         decoder: Maps hidden means back to visible values. It is fitted after training.
         readout: The clusters or classification heads. It is fitted after training.
         density: The joint distribution of all views, if the model has one.
+        reference: Summaries of the training rows, if the model is from version 0.5 or later.
+        card: What the fit found, likewise.
     """
 
+    card: ModelCard | None
+    reference: Reference | None
     density: Density | None
     decoder: Decoder | None
     readout: Readout | None
@@ -116,7 +130,17 @@ class Network(nn.Module):
             for view, sizes in zip(schema.views, self.widths, strict=True)
             if self.has_stacks
         )
-        self.decoder = self.readout = self.density = None
+        self.forget_fit()
+
+    def forget_fit(self) -> None:
+        """Drop all that is fitted after training."""
+        for part in AFTER_TRAINING:
+            setattr(self, part, None)
+
+    @property
+    def predicts(self) -> bool:
+        """Whether the model gives a cluster, a class or a number."""
+        return self.readout is not None or self.predicts_numbers
 
     @property
     def has_stacks(self) -> bool:
@@ -243,6 +267,14 @@ class Network(nn.Module):
         values, observed = self._density_inputs(activations, observed)
         return density.intervals(density.predict(values, observed), observed, coverage)
 
+    @torch.no_grad()
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """Return the probabilities of unscaled `inputs`, or a regression's prediction alone."""
+        answer = self.estimates if self.predicts_numbers else self.probabilities
+        parts = chunks(len(inputs), max(READOUT_WIDTH, self.schema.width))
+        outputs = torch.cat([answer(*self.read(inputs[rows])).cpu().double() for rows in parts])
+        return outputs[:, :1] if self.predicts_numbers else outputs
+
     @cached_property
     def unit_features(self) -> Tensor:
         """For each visible unit of all views, the position of its feature among the inputs."""
@@ -266,6 +298,12 @@ class Network(nn.Module):
             )
         return self.density
 
+    def require_reference(self) -> Reference:
+        """Return the reference, or explain how to get a model that has one."""
+        if self.reference is None:
+            raise InputError(f"This model holds no reference to its training rows. {FIT_AGAIN}")
+        return self.reference
+
     def build_density(self, shape: Shape) -> Density:
         """Return an untrained density of this `shape` for the visible units of all views."""
         n_numbers = sum(len(view.numbers) for view in self.schema.views)
@@ -286,6 +324,9 @@ class Network(nn.Module):
             readout = {"kind": kind, "classes": self.readout.classes}
             if self.readout.decision_rule != DecisionRule():
                 readout["decision_rule"] = asdict(self.readout.decision_rule)
+            if isinstance(self.readout, Clustering):
+                readout["names"] = list(self.readout.names.items())
+                readout["next_number"] = self.readout.next_number
         return {
             "hidden_sizes": self.hidden_sizes,
             "hidden_units": self.hidden_units,
@@ -293,7 +334,13 @@ class Network(nn.Module):
             "readout": readout,
             "density": self.density and self.density.describe(),
             "schema": self.schema.to_dict(),
+            "card": self.card and dict(vars(self.card)),
         } | ({"custom_units": self._custom_units} if self._custom_units else {})
+
+    def reference_tensors(self) -> dict[str, Tensor]:
+        """Return the tensors that are stored beside those of `state_dict`."""
+        parts = self.reference._asdict() if self.reference else {}
+        return {f"{_REFERENCE}{name}": tensor for name, tensor in parts.items()}
 
     @classmethod
     def restore(cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
@@ -301,7 +348,7 @@ class Network(nn.Module):
 
         Args:
             description: What `describe` returned.
-            tensors: What `state_dict` returned.
+            tensors: What `state_dict` and `reference_tensors` returned.
         """
 
         def units(name: str) -> type[Independent]:
@@ -327,7 +374,14 @@ class Network(nn.Module):
                     f"which is all that is stored of it: {error}"
                 ) from error
             network.readout.decision_rule = DecisionRule(**stored.get("decision_rule", {}))
-        network.load_state_dict(tensors)
+            if isinstance(network.readout, Clustering) and "names" in stored:
+                network.readout.names = dict(stored["names"])
+                network.readout.next_number = stored["next_number"]
+        if card := description.get("card"):
+            network.card = ModelCard(**card)
+        if reference := with_prefix(tensors, _REFERENCE):
+            network.reference = Reference(**{name: t.cpu() for name, t in reference.items()})
+        network.load_state_dict({n: t for n, t in tensors.items() if not n.startswith(_REFERENCE)})
         return network.float()  # The read-out has the dtype that it was saved in.
 
     def _require_readout(self) -> Readout:

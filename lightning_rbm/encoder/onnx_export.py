@@ -69,6 +69,8 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
     if encoder.readout is not None:
         _add_prediction(model.graph, encoder.classes, encoder.readout.decision_rule)
         metadata["classes"] = list(encoder.readout.classes)
+        if encoder.names:
+            metadata["names"] = encoder.names
         if encoder.threshold is not None:
             metadata |= {"threshold": encoder.threshold, "positive_class": encoder.positive_class}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})

@@ -15,7 +15,8 @@ from lightning_rbm.io.atomic import scratch_folder
 # Format 2 added the decimal marks, more column types, and the paths of a user's classes.
 # Format 3 added the density, and a classifier's decision rule.
 # Format 4 added unskewed columns, column weights, and clusters as a mixture.
-FORMAT = 4
+# Format 5 added the reference, the model card, and the names of clusters.
+FORMAT = 5
 DESCRIPTION = "encoder.json"
 WEIGHTS = "weights.safetensors"
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
+from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.io.table import Rows
@@ -32,6 +33,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
         readout: What finds the clusters: "mixture" (the default), "graph", "kmeans" or "spectral".
         column_weights: For a column's name or pattern, how much it counts towards similarity.
+        align_to: An earlier clustering's URI or `encoder_`, whose numbers and names to keep.
         max_epochs: The epochs of training. By default 20.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
@@ -47,6 +49,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         hidden_sizes: Sequence[Width] | None = None,
         readout: str | None = None,
         column_weights: Options = None,
+        align_to: str | Encoder | None = None,
         max_epochs: int | None = None,
         model_options: Options = None,
         data_options: Options = None,
@@ -58,6 +61,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         self.hidden_sizes = hidden_sizes
         self.readout = readout
         self.column_weights = column_weights
+        self.align_to = align_to
         self.max_epochs = max_epochs
         self.model_options = model_options
         self.data_options = data_options
@@ -67,12 +71,15 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
     def fit(self, X: Rows, y: object = None) -> Self:
         """Train on the rows `X` and cluster them. `y` is ignored."""
         rows = self._rows(X, reset=True, at_least=2)
-        arguments = self._arguments(hidden_sizes=self.hidden_sizes, readout=self.readout)
+        arguments = self._arguments(
+            hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
+        )
         with self._own_argument_names():
             model = MCAE(self.n_clusters, **arguments)
             self._train(model, rows, views=self.views, column_weights=self.column_weights)
         self.labels_ = np.full(model.data.source.n_rows, -1)
-        self.labels_[model.data.usable_rows] = model.clusters(model.data.usable_rows)
+        usable = model.data.usable_rows
+        self.labels_[usable] = self.encoder_.classes[model.clusters(usable)]
         self.n_clusters_, self.count_scores_ = len(self.encoder_.classes), dict(model.count_curve)
         self.profiles_, self.stability_ = model.profiles(), self.encoder_.stability
         return self

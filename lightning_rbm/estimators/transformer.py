@@ -25,6 +25,7 @@ class PlainRBM(RBMModule):
     def __init__(self, *, more_to_come: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.more_to_come = more_to_come
+        self.reference_rows = 0 if more_to_come else 1000
         self.optimizer_state: Any = defaultdict(dict)
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:

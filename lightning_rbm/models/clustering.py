@@ -1,8 +1,12 @@
 """The clustering models: MCAE, McrRBM and McrGRBM."""
 
 import math
+import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
 import numpy as np
@@ -10,6 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lightning_rbm.clustering.alignment import align, check_alignable
 from lightning_rbm.clustering.candidates import Sample
 from lightning_rbm.clustering.readout import best_readout
 from lightning_rbm.clustering.subspace import Subspace
@@ -23,8 +28,9 @@ from lightning_rbm.data.samplers import (
     PartitionedRows,
     Partitions,
 )
+from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
-from lightning_rbm.errors import InputError, require, require_choice, whole_number
+from lightning_rbm.errors import DataWarning, InputError, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.activations import Activations
@@ -36,9 +42,10 @@ from lightning_rbm.readouts.clusters import Clusters, Count, checked_count, trie
 from lightning_rbm.readouts.prototypes import Prototypes
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
-from lightning_rbm.reporting.profiles import cluster_profiles
+from lightning_rbm.reporting.profiles import cluster_profiles, unit_differences
 from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.targets import UNLABELLED
+from lightning_rbm.tracking.loading import load
 from lightning_rbm.training import checkpoints
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
@@ -73,6 +80,8 @@ class MCAE(RBMModule):
         row_groups: The paper's K, the number of groups of rows, with partitions.
         column_groups: The paper's L, the number of groups of columns, with partitions.
         centres: With partitions, one centre for each block (Eq. 9) or each hidden unit (Eq. 18).
+        align_to: An earlier clustering, as a URI, a folder or an Encoder. Clusters that match one
+            of its own take that one's number and name, and the others get numbers that are new.
     """
 
     def __init__(
@@ -85,9 +94,12 @@ class MCAE(RBMModule):
         row_groups: int = 16,
         column_groups: int = 4,
         centres: Centres = "block",
+        align_to: str | Path | Encoder | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Attribute 'align_to'")  # It is replaced below.
+            super().__init__(**kwargs)
         n_clusters = checked_count(n_clusters)
         require_choice("`readout`", readout, get_args(Method))
         require_choice("`blocks`", blocks, get_args(ClusteringBlocks))
@@ -100,6 +112,14 @@ class MCAE(RBMModule):
             whole_number("column_groups", column_groups),
             self.neighbourhoods.max_rows,
         )
+        require(
+            isinstance(align_to, str | os.PathLike | Encoder | None),
+            "`align_to` must be a model's URI or folder, or an Encoder such as `.encoder_`.",
+        )
+        self._earlier = None if align_to is None else EarlierModel(align_to)
+        if "align_to" in self.hparams:  # A checkpoint cannot hold an Encoder.
+            uri = self._earlier and self._earlier.uri
+            self.hparams["align_to"] = vars(self)["_hparams_initial"]["align_to"] = uri
 
     def block_plan(self) -> BlockPlan:
         return self.partitions if self.blocks == "partitions" else super().block_plan()
@@ -129,6 +149,8 @@ class MCAE(RBMModule):
             self.n_clusters == "auto" or bool(np.min(self.n_clusters) <= n_rows),
             f"`n_clusters` is {self.n_clusters}, but there are only {n_rows:,} rows.",
         )
+        if self._earlier:
+            check_alignable(self._earlier.encoder, self.data)
 
     def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
         sampler = self.samplers.get("train")
@@ -220,29 +242,62 @@ class MCAE(RBMModule):
         return scores | {"clusters": float(len(np.unique(clusters)))}
 
     def summarize(self) -> FitResult:
-        return replace(super().summarize(), scores=self.score("test"), profiles=self._profiles())
+        changes = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else []
+        profiles, sizes = self._profiles()
+        found = {"profiles": profiles, "sizes": sizes.tolist(), "changes": changes}
+        return replace(super().summarize(), scores=self.score("test"), **found)
 
     def profiles(self) -> pd.DataFrame:
-        """Each cluster's size in the table of the last fit, and the columns that set it apart."""
+        """What `Encoder.profiles` gives. For a model that lacks them, those of its table."""
         if self.result is None:
             raise InputError("The model has no clusters yet. Fit it first.")
-        return self._profiles() if self.result.profiles is None else self.result.profiles.copy()
+        return self.encoder.profiles() if self.encoder.card else self._profiles()[0]
 
     @property
     def count_curve(self) -> dict[int, float]:
         """If the fit chose the number of clusters, the score of each number that it tried."""
         return self.result.count_scores if self.result else {}
 
-    def _profiles(self) -> pd.DataFrame:
-        schema, source, rows = self.data.schema, self.data.source, self.data.usable_rows
+    def _profiles(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """The clusters' profiles, and their sizes."""
+        data, schema, rows = self.data, self.data.schema, self.data.usable_rows
         limit = min(_MAX_PROFILED_ROWS, max(2000, _MAX_PROFILED_VALUES // schema.width))
-        sample = source.table.take(subsample(source.held(rows), limit, self.seed))
-        clusters = self.clusters(np.asarray(sample.row_numbers))
-        sizes = np.bincount(clusters if len(sample) == len(rows) else self.clusters(rows))
-        profiles = cluster_profiles(schema, schema.encode(sample), clusters, sizes)
+        held = subsample(data.source.held(rows), limit, self.seed)
+        sample = data.source.table.take(held)
+        sampled = np.asarray(sample.row_numbers) if data.source.is_large else held
+        clusters = self.clusters(sampled)
+        everyone = clusters if len(sampled) == len(rows) else self.clusters(rows)
+        sizes = np.bincount(everyone, minlength=len(self.encoder.classes))
+
+        visible = (torch.cat([*batch.views.values()], 1) for batch in data.rows.batches(sampled))
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
+            inputs = schema.encode(sample)
+        profiles = cluster_profiles(schema, inputs, clusters, unit_differences(visible, clusters))
+        positions = profiles["cluster"].to_numpy(int)
+        profiles.insert(1, "rows", sizes[positions])
         if (stability := self.encoder.stability) is not None:
-            profiles["stability"] = stability[profiles["cluster"]]
-        return profiles
+            profiles["stability"] = stability[positions]
+        return profiles.assign(cluster=self.encoder.classes[positions]), sizes
+
+
+class EarlierModel:
+    """The model in `align_to`, which is loaded on first use. It is no part of the new one.
+
+    Args:
+        given: Its URI, its folder, or its encoder.
+    """
+
+    def __init__(self, given: str | Path | Encoder) -> None:
+        self._given = given
+        self.uri = None if isinstance(given, Encoder) else os.fspath(given)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """The earlier encoder. An alias that moves during the fit does not change it."""
+        try:
+            return self._given if isinstance(self._given, Encoder) else load(self._given)
+        except InputError as error:
+            raise InputError(f"`align_to`: {error}") from None
 
 
 @with_inherited_args

@@ -70,9 +70,11 @@ class Readout(nn.Module, ABC):
 
 
 class Clustering(Readout, ABC):
-    """A read-out whose classes are clusters, numbered from the largest down.
+    """A read-out whose classes are clusters, numbered from the largest down or by `renumber`.
 
     Attributes:
+        names: The name of each cluster that has one, by its number.
+        next_number: The first number that no cluster has had, here or in an earlier model.
         count_scores: After a fit that chose the number of clusters, the score of each number
             that was tried. It is not stored.
         lacks_structure: After a fit, whether the clusters were found to be mere cuts through one
@@ -81,6 +83,28 @@ class Clustering(Readout, ABC):
 
     count_scores: dict[int, float] | None = None
     lacks_structure: bool | None = None
+
+    def __init__(self, classes: Iterable[Any], **tensors: Tensor) -> None:
+        super().__init__(classes, **tensors)
+        self.names: dict[int, str] = {}
+        self.next_number = len(self.classes)
+
+    @property
+    def all_names(self) -> list[str]:
+        """What to call each of the `classes`, with or without a name."""
+        return [self.names.get(number, f"Cluster {number}") for number in self.classes]
+
+    def renumber(self, numbers: list[int]) -> None:
+        """Give the clusters these `numbers`, and put them in that order."""
+        order = torch.tensor(numbers).argsort()
+        self.classes = tuple(sorted(numbers))
+        self._reorder(order)
+        if hasattr(self, "stability"):
+            self.stability: Tensor = self.stability[order]
+
+    @abstractmethod
+    def _reorder(self, order: Tensor) -> None:
+        """Make the cluster at the position `order[i]` the i-th."""
 
     def columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         """Return the prediction alone, without a column of `probabilities` for every cluster."""

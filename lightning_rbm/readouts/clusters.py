@@ -106,6 +106,9 @@ class Clusters(Clustering):
         chunks = codes.to(self.prototypes.device).split(512)
         return torch.cat([self.owners[self._distances(c).min(1).indices] for c in chunks]).cpu()
 
+    def _reorder(self, order: Tensor) -> None:
+        self.owners = order.argsort().to(self.owners)[self.owners]
+
     def _distances(self, codes: Tensor) -> Tensor:
         """Squared distances to the prototypes, less a constant for each row."""
         # In double precision, or rounding would let a row's cluster depend on its batch.

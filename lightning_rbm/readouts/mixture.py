@@ -34,3 +34,7 @@ class Mixture(Clustering):
         points = (visible - self.centre) @ self.projection.double()
         mixture = Gaussians(self.whiteners.double(), self.means.double(), self.offsets.double())
         return (mixture.log_joint(points) / self.temperature).softmax(1)
+
+    def _reorder(self, order: Tensor) -> None:
+        for name in Gaussians._fields:
+            setattr(self, name, getattr(self, name)[order])

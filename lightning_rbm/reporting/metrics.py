@@ -102,10 +102,15 @@ def ranking_scores(values: np.ndarray, labels: np.ndarray, positive: int | None 
 def regression_scores(estimates: np.ndarray, labels: np.ndarray) -> Scores:
     """Score `estimates`, each a prediction with its lower and upper bound, against `labels`."""
     predicted, lower, upper = estimates.T
+    coverage = float(((lower <= labels) & (labels <= upper)).mean())
+    return error_scores(predicted, labels) | {"coverage": coverage}
+
+
+def error_scores(predicted: np.ndarray, labels: np.ndarray) -> Scores:
+    """Score `predicted` numbers against `labels`."""
     return ({"r2": float(metrics.r2_score(labels, predicted))} if len(labels) > 1 else {}) | {
         "rmse": float(metrics.root_mean_squared_error(labels, predicted)),
         "mae": float(metrics.mean_absolute_error(labels, predicted)),
-        "coverage": float(((lower <= labels) & (labels <= upper)).mean()),
     }
 
 

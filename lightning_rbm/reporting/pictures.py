@@ -1,6 +1,9 @@
 """The plots that are logged with a run. Each function takes plain arrays and returns a figure."""
 
+import io
+import warnings
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -8,13 +11,13 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.optimize import linear_sum_assignment
 from sklearn.manifold import TSNE
-
-from lightning_rbm.reporting.profiles import readable
 
 # parse_math is off, so that dollar signs in column names and labels are not read as TeX.
 STYLE: Any = {
     "text.parse_math": False,
+    "svg.fonttype": "none",
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -23,8 +26,23 @@ _LEGEND: Any = {"frameon": False, "markerscale": 2, "loc": "upper left", "bbox_t
 
 MAP_ROWS = 800
 _MAX_LABELS = 30
+# A heat map shows every row and column, and names at most so many of each.
+_MAX_TICKS = 60
 _UNITS_SHOWN = 12
 _COLUMNS_SHOWN = 16
+
+
+def rendered(figure: Figure) -> tuple[str, bytes]:
+    """Return a `figure`'s suffix and content: PNG or, if the font lacks a character, SVG.
+
+    The text of an SVG is drawn by the browser, which has fonts for every script.
+    """
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        figure.savefig(content := io.BytesIO(), format="png")
+        if not any(str(warning.message).startswith("Glyph") for warning in caught):
+            return ".png", content.getvalue()
+        figure.savefig(content := io.BytesIO(), format="svg")
+        return ".svg", content.getvalue()
 
 
 def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int) -> Figure:
@@ -44,30 +62,53 @@ def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int)
         points[:, : codes.shape[1]] = codes[:, :2]
     figure = _figure(f"The codes of {len(codes):,} rows, mapped by t-SNE", 5.2 * len(colourings), 5)
     panels = figure.subplots(1, len(colourings), squeeze=False)[0]
-    for axes, (title, groups) in zip(panels, colourings.items(), strict=True):
-        numbers, names = pd.factorize(groups, sort=True)
-        for number in range(len(names)):
-            axes.scatter(*points[numbers == number].T, s=9, color=_colour(number))
-        if 0 < len(names) <= 20:
-            axes.legend(axes.collections, map(_short, names), **_LEGEND)
+    for axes, (title, groups), inks in zip(
+        panels, colourings.items(), shared_colours(*colourings.values()), strict=True
+    ):
+        for name, ink in inks.items():
+            axes.scatter(*points[groups == name].T, s=9, color=_colour(ink))
+        if 0 < len(inks) <= 20:
+            axes.legend(axes.collections, map(_short, inks), **_LEGEND)
         axes.set(title=title, xticks=[], yticks=[])
     return figure
 
 
+def shared_colours(first: np.ndarray, *others: np.ndarray) -> list[dict[Any, int]]:
+    """Number the colours of some groupings of the same rows, alike where the groups are alike.
+
+    A cluster's number is its colour. A group of the `others` takes that of the group in the
+    `first` with its name or, if they have other names, with most of its rows.
+    """
+    names = pd.factorize(first, sort=True)[1].tolist()
+    own = dict(zip(names, names if first.dtype.kind == "i" else range(len(names)), strict=True))
+    found = [own]
+    for groups in others:
+        names = pd.factorize(groups, sort=True)[1].tolist()
+        matched = own
+        if first.dtype.kind == "i" or not own.keys() <= set(names):
+            shared = pd.crosstab(groups, first)
+            pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
+            matched = {shared.index[i]: own[shared.columns[j]] for i, j in pairs}
+        spare = count(max(own.values()) + 1)
+        found.append({name: matched[name] if name in matched else next(spare) for name in names})
+    return found
+
+
 def cluster_profiles(profiles: pd.DataFrame) -> Figure:
     """Plot each cluster's size beside its three most distinctive columns in `profiles`."""
-    clusters = list(profiles.groupby("cluster"))[:_MAX_LABELS]
+    clusters = list(profiles.groupby("cluster"))
     figure = _figure("Cluster sizes, and what sets each apart", 10, 1.2 + 0.62 * len(clusters))
     sizes, notes = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
     for position, (number, rows) in enumerate(clusters):
         bar = sizes.barh(position, rows["rows"].iloc[0], color=_colour(number))
         sizes.bar_label(bar, fmt=" {:,.0f}")
         lines = [
-            f"{_short(row.column, 40)}: {readable(row.mean)} (overall {readable(row.overall_mean)})"
+            f"{_short(row.column, 40)}: {row.typical}; overall {row.overall_typical}"
             for row in rows[:3].itertuples()
         ]
         notes.text(0, position, "\n".join(lines), va="center")
-    sizes.set_yticks(range(len(clusters)), [f"Cluster {number}" for number, _ in clusters])
+    names = [rows["name"].iloc[0] if "name" in rows else f"Cluster {n}" for n, rows in clusters]
+    sizes.set_yticks(range(len(clusters)), map(_short, names))
     sizes.set(xlabel="Rows", ylim=(len(clusters) - 0.5, -0.5))
     sizes.margins(x=0.2)
     notes.axis("off")
@@ -87,8 +128,9 @@ def count_curve(curve: Mapping[int, float], chosen: int) -> Figure:
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, title: str, xlabel: str) -> Figure:
     """Plot the confusion matrix of `truth` and `predicted`, with a `title` and an `xlabel`."""
-    counts = pd.crosstab(truth, predicted).iloc[:_MAX_LABELS, :_MAX_LABELS]
-    figure = _figure(title, 3.5 + 0.4 * counts.shape[1], 2.5 + 0.3 * len(counts))
+    counts = pd.crosstab(truth, predicted)
+    height, width = np.minimum(counts.shape, _MAX_TICKS)
+    figure = _figure(title, 3.5 + 0.4 * width, 2.5 + 0.3 * height)
     axes = figure.subplots()
     _heat_map(axes, counts, "{:.0f}", cmap="Blues", vmin=0)
     axes.set(ylabel="Label", xlabel=xlabel)
@@ -219,8 +261,9 @@ def _heat_map(axes: Axes, table: pd.DataFrame, numbers: str | None, **colours: A
     image = axes.imshow(table, aspect="auto", **colours)
     long = max(len(str(name)) for name in table.columns) > 5
     rotation, align = (40, "right") if long else (0, "center")
-    axes.set_xticks(range(table.shape[1]), map(_short, table.columns), rotation=rotation, ha=align)
-    axes.set_yticks(range(len(table)), map(_short, table.index))
+    rows, columns = (np.arange(0, size, -(-size // _MAX_TICKS)) for size in table.shape)
+    axes.set_xticks(columns, map(_short, table.columns[columns]), rotation=rotation, ha=align)
+    axes.set_yticks(rows, map(_short, table.index[rows]))
     if numbers and table.size <= 400:
         for (row, column), value in np.ndenumerate(table.to_numpy()):
             ink = "white" if value > 0.6 * image.get_clim()[1] else "black"
@@ -239,5 +282,9 @@ def _colour(number: int) -> tuple[float, ...]:
 
 
 def _short(text: object, length: int = 28) -> str:
-    plain = " ".join(str(text).split())
-    return plain if len(plain) <= length else f"{plain[: length - 1]}…"
+    """Shortened in the middle, since the end tells a column's categories or features apart."""
+    name, sign, category = " ".join(str(text).split()).rpartition(" = ")
+    if name:
+        return f"{_short(name, length)}{sign}{_short(category, length)}"
+    half = length // 2
+    return category if len(category) <= length else f"{category[: half - 1]}…{category[-half:]}"

@@ -1,94 +1,90 @@
 """Cluster profiles: the columns that distinguish each cluster, in their original units."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import islice
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
-from lightning_rbm.io.matrices import Matrix, chunks, dense
+from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.reporting import markdown
+from lightning_rbm.reporting.rules import Rule, find_rule
+from lightning_rbm.reporting.traits import Summary, Trait, trait_of
+from lightning_rbm.schema.formatting import as_percent
 from lightning_rbm.schema.schema import Schema
 
-_TOP_COLUMNS = 5
+# A profile shows so many traits, and its rule may use so many.
+_SHOWN_TRAITS, _RULE_TRAITS = 5, 8
+
+
+def unit_differences(visible: Iterable[Tensor], clusters: np.ndarray) -> np.ndarray:
+    """How far each of the `clusters` is from all rows, in deviations of each `visible` unit.
+
+    On the model's scale, a long tail does not hide the differences among the small values.
+    """
+    groups, start = torch.from_numpy(clusters), 0
+    sums, squares = torch.zeros(2, 1, dtype=torch.float64)
+    for chunk in visible:
+        own = groups[start : (start := start + len(chunk))]
+        sums = sums + chunk.new_zeros(clusters.max() + 1, chunk.shape[1]).index_add_(0, own, chunk)
+        squares = squares + chunk.square().sum(0)
+    overall = sums.sum(0) / len(groups)
+    deviation = (squares / len(groups) - overall**2).clamp(min=1e-6).sqrt()
+    return ((sums / groups.bincount().clamp(min=1)[:, None] - overall) / deviation).numpy()
 
 
 def cluster_profiles(
-    schema: Schema, inputs: Mapping[str, Matrix], clusters: np.ndarray, sizes: np.ndarray
+    schema: Schema, inputs: Mapping[str, Matrix], clusters: np.ndarray, differences: np.ndarray
 ) -> pd.DataFrame:
-    """List, for each cluster, the columns whose means differ most from the overall mean.
-
-    A category's mean is its share of the rows. `difference` is in overall standard deviations.
+    """List each cluster's most distinctive traits, each beside the cluster's rule.
 
     Args:
         schema: The fitted schema.
         inputs: For each view, the unscaled numbers and category indices of some or all rows.
-        clusters: The cluster of each of those rows.
-        sizes: The size of each cluster among all rows.
+        clusters: The position of each of those rows' cluster.
+        differences: Their `unit_differences`.
     """
-    names = [name for view in schema.views for name in view.unit_names]
-    by_chunk = [
-        _compare_means(pd.DataFrame(values), clusters) for values in _features(schema, inputs)
-    ]
-    means, overall, differences = (
-        pd.concat(parts, axis=1, ignore_index=True) for parts in zip(*by_chunk, strict=True)
-    )
-    return pd.DataFrame(
-        {
-            "cluster": cluster,
-            "rows": sizes[cluster],
-            "column": names[unit],
-            "mean": means.at[cluster, unit],
-            "overall_mean": overall.at[0, unit],
-            "difference": difference[unit],
-        }
-        for cluster, difference in differences.iterrows()
-        for unit in difference.abs().nlargest(_TOP_COLUMNS).index
-    )
+    units = [(i, feature) for i, view in enumerate(schema.views) for feature in view.unit_features]
+    # A cluster is known by the words that it has. Runs of characters only repeat them.
+    is_text = np.array(schema.is_text)
+    is_run = is_text & [name.endswith("]") for view in schema.views for name in view.unit_names]
+    strengths = np.where(is_text, differences, abs(differences)) - 1e9 * is_run
 
+    @cache
+    def trait(view: int, feature: int) -> Trait:
+        return trait_of(schema.views[view], inputs[schema.views[view].name], feature)
 
-def readable(number: float) -> str:
-    """Format a `number` with about three significant digits."""
-    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number:.3g}"
+    def distinctive(cluster: int) -> Iterator[tuple[Trait, Summary]]:
+        members, seen = np.flatnonzero(clusters == cluster), set()
+        for unit in np.argsort(-strengths[cluster], kind="stable"):
+            found = trait(*units[unit])
+            if (summary := found.summary(members)) and summary.column not in seen:
+                seen.add(summary.column)
+                yield found, summary
+
+    records = []
+    for cluster in np.unique(clusters):
+        top = dict(islice(distinctive(cluster), _RULE_TRAITS))
+        rule = find_rule(list(top), clusters == cluster)
+        records += [(cluster, *one, *rule) for one in islice(top.values(), _SHOWN_TRAITS)]
+    return pd.DataFrame(records, columns=["cluster", *Summary._fields, *Rule._fields])
 
 
 def as_markdown(profiles: pd.DataFrame) -> str:
-    """Format `profiles`, as `cluster_profiles` returns them, as a Markdown page."""
+    """Format `profiles`, as `Encoder.profiles` returns them, as a Markdown page."""
     total = profiles.groupby("cluster")["rows"].first().sum()
     parts = ["# What sets each cluster apart"]
     for (cluster, rows), top in profiles.groupby(["cluster", "rows"]):
-        shown = pd.DataFrame(
-            {
-                "Mean here": top["mean"].map(readable),
-                "Mean of all rows": top["overall_mean"].map(readable),
-                "Standard deviations": top["difference"].map("{:+.1f}".format),
-            }
-        ).set_axis(top["column"])
-        parts += [f"## Cluster {cluster}: {rows:,} rows ({rows / total:.1%})"]
+        first = top.iloc[0]
+        name = f", {markdown.escape(first['name'])}" if "name" in top else ""
+        parts += [f"## Cluster {cluster}{name}: {rows:,} rows ({as_percent(rows / total)})"]
+        if first["rule"]:
+            parts += [f"Its rule is: {markdown.escape(first['rule'])}."]
         if "stability" in top:
-            parts += [f"Its stability under resampling is {top['stability'].iloc[0]:.2f}."]
-        parts += [markdown.table(shown, "Column")]
+            parts += [f"Its stability under resampling is {first['stability']:.2f}."]
+        shown = top.set_index("column")[["typical", "overall_typical"]]
+        parts += [markdown.table(shown.set_axis(["Here", "In all rows"], axis=1), "Column")]
     return "\n\n".join(parts) + "\n"
-
-
-def _compare_means(values: pd.DataFrame, clusters: np.ndarray) -> list[pd.DataFrame]:
-    """The clusters' means, the overall mean, and their differences in standard deviations."""
-    # Scaled down first, since the square of a large number overflows.
-    scale = values.abs().max().clip(lower=1e-300)
-    values = values / scale
-    means, overall = values.groupby(clusters).mean(), values.mean()
-    differences = ((means - overall) / values.std(ddof=0).clip(lower=1e-12)).fillna(0)
-    return [means * scale, (overall * scale).to_frame().T, differences]
-
-
-def _features(schema: Schema, inputs: Mapping[str, Matrix]) -> Iterator[np.ndarray]:
-    """The numeric columns and the one-hot categories, a few columns at a time."""
-    for view in schema.views:
-        numbers = inputs[view.name][:, : len(view.numbers)]
-        for columns in chunks(*numbers.shape[::-1]) if view.numbers else []:
-            yield dense(numbers[:, columns]).astype(np.float64)
-        for index, column in enumerate(view.categories, len(view.numbers)):
-            positions = dense(inputs[view.name][:, [index]])
-            missing = 0.0 if column.is_tick_box else np.nan
-            yield np.where(
-                np.isnan(positions), missing, positions == np.arange(len(column.categories))
-            )

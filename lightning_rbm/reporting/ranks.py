@@ -11,6 +11,8 @@ import pandas as pd
 from scipy import stats
 
 ALPHA = 0.05
+# Scores that lie this close, relative to their size, differ by the rounding of float32.
+_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,18 @@ class RankTest:
     mean_ranks: pd.Series
 
 
+def with_ties(scores: pd.DataFrame) -> pd.DataFrame:
+    """Make the `scores` that differ only by rounding equal, so that they share a rank."""
+    values = scores.to_numpy().ravel()
+    order = np.argsort(values)
+    starts = np.diff(values[order], prepend=-np.inf) > _NOISE * np.maximum(1, abs(values[order]))
+    tied = values[order][starts][starts.cumsum() - 1][np.argsort(order)]
+    return pd.DataFrame(tied.reshape(scores.shape), scores.index, scores.columns)
+
+
 def aligned_ranks_test(scores: pd.DataFrame) -> RankTest:
     """Run Friedman's aligned-ranks test, which centres each row of `scores` and ranks them all."""
-    aligned = scores.sub(scores.mean(axis=1), axis=0).round(12)
+    aligned = with_ties(scores.sub(scores.mean(axis=1), axis=0))
     ranks = stats.rankdata(-aligned.to_numpy()).reshape(scores.shape)
     statistic = aligned_ranks_statistic(ranks.sum(0), ranks.sum(1))
     p_value = float(stats.chi2.sf(statistic, scores.shape[1] - 1))

@@ -115,8 +115,15 @@ def fit_schema(
         fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, fallback))
     if options.weights:
         fitted = _with_weights(fitted, source.table, options.weights)
-    inputs = (name for name in source.table.names if name not in source.label_columns)
-    schema = Schema(tuple(fitted), tuple(inputs), source.id_column, dict(table.marks or {}))
+    inputs = tuple(name for name in source.table.names if name not in source.label_columns)
+    reasons = dict.fromkeys((name for name in inputs if name not in types), "for being in no view")
+    reasons |= dict.fromkeys(select(source.table, options.ignore, "`ignore`"), "on request")
+    reasons |= dict.fromkeys([*source.table.ids, source.id_column or ""], "as the id")
+    reasons |= {
+        n: f"as {kind.description}" for n, kind in types.items() if issubclass(kind, Unused)
+    }
+    left_out = {name: f"left out {reasons[name]}" for name in inputs if name in reasons}
+    schema = Schema(tuple(fitted), inputs, source.id_column, dict(table.marks or {}), left_out)
     if any(view.custom for view in schema.views):
         counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
         repeated = [name for name, count in counts.items() if count > 1]

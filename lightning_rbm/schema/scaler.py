@@ -145,11 +145,10 @@ class Scaler:
         numbers, positions = features.isnan().tensor_split([self._n_numbers], 1)
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
-    @property
+    @cached_property
     def unit_features(self) -> Tensor:
         """For each visible unit, the position of its feature."""
-        of_categories = self._n_numbers + self._one_hot_units[0].long()
-        return torch.cat([torch.arange(self._n_numbers), of_categories])
+        return torch.tensor(self._view.unit_features)
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
         """Unscale visible `values`. The rows' `known` features give a normalised row's length."""

@@ -37,12 +37,14 @@ class Schema:
             rows that come without a header.
         id_column: A column that `Encoder.encode` passes through.
         decimal_marks: The decimal mark of the training files, by their separator.
+        left_out: For each of the `inputs` that the model does not read, the reason.
     """
 
     views: tuple[View, ...]
     inputs: tuple[str, ...]
     id_column: str | None = None
     decimal_marks: Mapping[str, str] = field(default_factory=dict, compare=False)
+    left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -60,6 +62,21 @@ class Schema:
     def feature_columns(self) -> list[str]:
         """The raw column of each feature, in the order in which `encode` gives the features."""
         return [name for view in self.views for name in view.feature_columns]
+
+    @cached_property
+    def encoded_features(self) -> list[str]:
+        """The name of each feature, in the order in which `encode` gives them."""
+        return [name for view in self.views for name in view.features]
+
+    @cached_property
+    def date_features(self) -> set[str]:
+        """The names of the features that are days since 1970."""
+        return {kind.feature_names[0] for kind in self._types.values() if isinstance(kind, Date)}
+
+    @property
+    def has_checklist(self) -> bool:
+        """Whether a row without any value still has a view."""
+        return any(view.is_checklist for view in self.views)
 
     @cached_property
     def is_text(self) -> list[bool]:
@@ -135,9 +152,8 @@ class Schema:
 
     def is_close_to(self, other: "Schema") -> bool:
         """Whether the `other` schema is equal but for rounding, which differs between machines."""
-        return _are_close(
-            self.to_dict(), replace(other, decimal_marks=self.decimal_marks).to_dict()
-        )
+        other = replace(other, decimal_marks=self.decimal_marks, left_out=self.left_out)
+        return _are_close(self.to_dict(), other.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as values that JSON can store."""
@@ -146,15 +162,15 @@ class Schema:
             "inputs": self.inputs,
             "id_column": self.id_column,
             "decimal_marks": dict(self.decimal_marks),
+            "left_out": dict(self.left_out),
         }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild a `stored` schema. The modules of its custom types must already be imported."""
         views = tuple(View.from_dict(view) for view in stored["views"])
-        return cls(
-            views, tuple(stored["inputs"]), stored["id_column"], stored.get("decimal_marks", {})
-        )
+        marks, left_out = stored.get("decimal_marks", {}), stored.get("left_out", {})
+        return cls(views, tuple(stored["inputs"]), stored["id_column"], marks, left_out)
 
     def _decoded(self, features: np.ndarray) -> dict[str, dict[str, Any]]:
         ends = np.cumsum([len(view.features) for view in self.views])

@@ -120,10 +120,15 @@ class View:
         return [owners.get(name, name) for name in self.features]
 
     @cached_property
+    def unit_features(self) -> list[int]:
+        """For each visible unit, the position of its feature."""
+        sizes = [1] * len(self.numbers) + [len(column.categories) for column in self.categories]
+        return np.arange(len(sizes)).repeat(sizes).tolist()
+
+    @cached_property
     def unit_columns(self) -> list[str]:
         """The raw column of each visible unit."""
-        categories = [column.name for column in self.categories for _ in column.categories]
-        return self.feature_columns[: len(self.numbers)] + categories
+        return [self.feature_columns[feature] for feature in self.unit_features]
 
     def encode(self, table: Table, sources: Mapping[str, str], decimal: str | None) -> Matrix:
         """Return the unscaled features of a `table`, whose column names `sources` gives.

@@ -1,6 +1,5 @@
-"""The files that a run gets after its fit: cluster profiles, and plots."""
+"""The files that a run gets after its fit: what a clustering found, and plots."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,9 @@ import torch
 from matplotlib.figure import Figure
 
 from lightning_rbm.data.prepared import subsample
+from lightning_rbm.encoder import findings
 from lightning_rbm.encoder.density_queries import DensityQueries
+from lightning_rbm.io.writers import write_table
 from lightning_rbm.models import MCAE, DensityRBM, ExpPCRBM, RegressionRBM
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.reporting import metrics, pictures, profiles
@@ -19,21 +20,41 @@ from lightning_rbm.training.calibration import training_features
 from lightning_rbm.training.lifecycle import EncoderModule
 
 
-def write_artifacts(model: EncoderModule, folder: Path, with_pictures: bool) -> None:
-    """Write a fitted `model`'s cluster profiles to `folder`, and its plots if `with_pictures`."""
-    found = model.profiles() if isinstance(model, MCAE) else None
-    if found is not None:
-        (folder / "cluster_profiles.md").write_text(profiles.as_markdown(found), encoding="utf-8")
-    if not with_pictures:
-        return
-    with matplotlib.rc_context(pictures.STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        if found is not None:
-            pictures.cluster_profiles(found).savefig(folder / "cluster_profiles.png")
-        for name, figure in (
-            _density_figures(model) if isinstance(model, DensityRBM) else _figures(model)
-        ):
-            figure.savefig(folder / f"{name}.png")
+def write_artifacts(
+    model: EncoderModule, folder: Path, with_pictures: bool, with_members: bool
+) -> None:
+    """Write a fitted `model`'s files to `folder`, `with_pictures` and `with_members` if asked."""
+    if isinstance(model, MCAE) and model.encoder.readout is not None:
+        page = profiles.as_markdown(model.profiles())
+        (folder / "cluster_profiles.md").write_text(page, encoding="utf-8")
+        if model.count_curve:
+            counts = pd.DataFrame(model.count_curve.items(), columns=["clusters", "score"])
+            write_table([counts], folder / "cluster_count.csv")
+        if model.encoder.card and model.encoder.card.changes:
+            write_table([model.encoder.changes()], folder / "changes.csv")
+        if with_members:
+            write_table(_members(model), folder / "members.csv")
+    if with_pictures:
+        with matplotlib.rc_context(pictures.STYLE):
+            figures = _density_figures(model) if isinstance(model, DensityRBM) else _figures(model)
+            for name, figure in figures:
+                suffix, content = pictures.rendered(figure)
+                (folder / f"{name}{suffix}").write_bytes(content)
+
+
+def _members(model: MCAE) -> Iterator[pd.DataFrame]:
+    """Each row's id, or else its position from 1, and its cluster."""
+    data, encoder, start = model.data, model.encoder, 0
+    is_usable = data.rows.present.any(0).numpy()
+    for table in data.source.tables() if data.source.is_large else [data.source.table]:
+        rows = np.arange(start, start := start + len(table))
+        clusters = pd.array([None] * len(rows), "Int64")
+        if (usable := is_usable[rows]).any():
+            clusters[usable] = encoder.classes[model.clusters(rows[usable])]
+        frame = findings.with_names(pd.DataFrame({"cluster": clusters}), encoder)
+        if encoder.schema.id_column is None:
+            frame.insert(0, "row", rows + 1)
+        yield encoder.with_ids(frame, table)
 
 
 @torch.no_grad()
@@ -57,6 +78,8 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
                 pictures.confusion(truth, _predictions(model, rows), title, predicted),
             )
     yield "code_map", pictures.code_map(activations.codes.cpu().numpy(), colourings, model.seed)
+    if isinstance(model, MCAE):
+        yield "cluster_profiles", pictures.cluster_profiles(model.profiles())
 
     if isinstance(model, ExpPCRBM):
         yield "calibration", _calibration(model)

@@ -1,5 +1,6 @@
 """Logging an encoder as an MLflow model, and registering it."""
 
+import json
 import re
 import sys
 import warnings
@@ -14,21 +15,20 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, ModelSignature
+from mlflow.models import Model
 from mlflow.models.model import ModelInfo
-from mlflow.types import ParamSchema, ParamSpec
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, listing, require
-from lightning_rbm.reporting.markdown import escape
+from lightning_rbm.errors import InputError, require
+from lightning_rbm.reporting import page
+from lightning_rbm.tracking import model_page
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.serving import PARAMS
-from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
+from lightning_rbm.tracking.store import STORE_ERRORS, Store, environment, retry_on_conflict
 
 _PACKAGE = Path(__file__).parents[1]
 # The model carries this package's code, so it needs only what the encoder imports.
 _REQUIREMENTS = ("mlflow", "numpy", "pandas", "safetensors", "scipy", "torch")
-_PARAM_TYPES = {str: "string", float: "double", int: "long"}
 
 
 @dataclass
@@ -76,7 +76,8 @@ def register(
         name: The registered model's name. With None, the model is logged but not registered.
         alias: An alias to point at the new version, such as "champion".
         tracking_uri: The MLflow store. By default, the one that MLflow is set to, or `./mlflow.db`.
-        run_id: The run to log the model to. By default, a new one.
+        run_id: The run to log the model to, whose status stays as it is. By default it is MLflow's
+            active run, the one in MLFLOW_RUN_ID, or else a new one.
 
     Returns:
         A URI for `load`, such as `models:/NAME/1`.
@@ -87,26 +88,38 @@ def register(
     )
     registry, store = Registry(name, alias), Store(tracking_uri)
     try:
-        if run_id is not None:
-            return publish(encoder, store, run_id, registry)
-        with _new_run(store) as run_id:
-            return publish(encoder, store, run_id, registry)
+        if run_id := run_id or store.callers_run():
+            return publish(encoder, store, run_id, registry, finish=False)
+        with _new_run(store, encoder, name) as run_id:
+            return publish(encoder, store, run_id, registry, finish=True)
     except MlflowException as error:
         raise InputError(without_passwords(f"MLflow: {error.message}")) from None
 
 
-def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry) -> str:
-    """Log `encoder` to a run of `store`, register it as `registry` says, and return its URI."""
+def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry, finish: bool) -> str:
+    """Log `encoder` to a run of `store`, register it as `registry` says, and return its URI.
+
+    The run gets the model's report, and with `finish` it ends.
+    """
     # Even a client with a store of its own looks a version's model up in the global one.
     with store.as_default():
-        logged = _log(encoder, store, run_id)
+        logged = _log(encoder, store, run_id, registry.name)
         # The version comes last, so that nothing can fail once it is there.
-        if run_id != ((active := mlflow.active_run()) and active.info.run_id):
+        if finish:
             store.client.set_terminated(run_id)
         if registry.name is None:
             return logged.model_uri
-        number = _add_version(store, registry.name, registry.alias, logged, _describe(encoder))
+        number = _add_version(store, registry.name, registry.alias, logged, encoder)
     return f"models:/{registry.name}/{number}"
+
+
+def source_run(uri: str) -> str | None:
+    """Return the run that logged the model at a `uri`, if the default store still has it."""
+    store = Store()
+    with suppress(*STORE_ERRORS), store.as_default():
+        run = store.client.get_run(mlflow.models.get_model_info(uri).run_id)
+        return run.info.run_id if run.info.lifecycle_stage == "active" else None
+    return None
 
 
 def custom_modules(encoder: Encoder) -> list[str]:
@@ -130,28 +143,38 @@ def _code_paths(modules: list[str]) -> list[str]:
 
 
 @contextmanager
-def _new_run(store: Store) -> Iterator[str]:
-    run_id = store.client.create_run(store.experiment_id()).info.run_id
+def _new_run(store: Store, encoder: Encoder, name: str | None) -> Iterator[str]:
+    run_id = store.create_run(store.experiment_id(), f"register {name or 'a model'}")
     try:
+        for score, value in (encoder.card.scores if encoder.card else {}).items():
+            store.client.log_metric(run_id, score, value)
         yield run_id
-    except BaseException:
-        store.try_to_end(run_id, "FAILED")
+    except BaseException as error:
+        store.try_to_end(run_id, "FAILED", error)
         raise
 
 
-def _log(encoder: Encoder, store: Store, run_id: str) -> ModelInfo:
+def _log(encoder: Encoder, store: Store, run_id: str, name: str | None) -> ModelInfo:
     """Log the model without `start_run`, which refuses a run outside the active experiment."""
-    modules = custom_modules(encoder)
-    code_paths = _code_paths(modules)
-    run = store.client.get_run(run_id)
-    model = store.client.create_logged_model(
-        run.info.experiment_id, "encoder", run_id, params=run.data.params
-    )
-    params = [ParamSpec(name, _PARAM_TYPES[type(value)], value) for name, value in PARAMS.items()]
-    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+    modules, client = custom_modules(encoder), store.client
+    code_paths, run = _code_paths(modules), client.get_run(run_id)
+    # MLflow refuses these characters in the name of a logged model.
+    name = re.sub(r"[/:.%\"']", "_", name or run.info.run_name or "model")[:250]
+    model = client.create_logged_model(run.info.experiment_id, name, run_id, params=run.data.params)
+    with (
+        TemporaryDirectory() as scratch,
+        warnings.catch_warnings(),
+        # The working folder's uv.lock is another project's, and would replace the requirements.
+        environment({"MLFLOW_UV_AUTO_DETECT": "false"}),
+    ):
         # An example would put a user's row into every copy of the model.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         encoder.save(Path(scratch, "encoder"))
+        if encoder.card is not None:
+            report = Path(scratch, page.FILE_NAME)
+            report.write_text(page.render_report(encoder), encoding="utf-8")
+            client.log_artifact(run_id, str(report))
+            client.log_model_artifact(model.model_id, str(report))
         return Model.log(
             None,
             mlflow.pyfunc,
@@ -162,37 +185,28 @@ def _log(encoder: Encoder, store: Store, run_id: str) -> ModelInfo:
             code_paths=code_paths,
             model_config={"imports": modules} if modules else None,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _REQUIREMENTS],
-            # Typed inputs would refuse integers for floats, and arrays; the schema checks instead.
-            signature=ModelSignature(params=ParamSchema(params)),
+            signature=model_page.signature(encoder),
         )
 
 
-def _describe(encoder: Encoder) -> str:
-    """The version's description. It lists the inputs and outputs, as the signature has none."""
-    reads = f"Reads the columns {listing(encoder.schema.columns, limit=30)}."
-    gives = f"Gives {encoder.n_codes} codes"
-    if encoder.readout is not None:
-        gives += f", and a prediction: one of {listing(encoder.readout.classes, limit=10)}"
-    elif encoder.predicts_numbers:
-        gives += ", and a prediction: a number, with a lower and an upper bound"
-    if encoder.density is not None:
-        gives += ". It also fills gaps, scores outliers and draws samples"
-    return escape(f"{reads} {gives}."[:2000])
-
-
 def _add_version(
-    store: Store, name: str, alias: str | None, logged: ModelInfo, description: str
+    store: Store, name: str, alias: str | None, logged: ModelInfo, encoder: Encoder
 ) -> str:
     """Add a version together with its alias, or not at all, and return its number."""
     client, source = store.client, logged.model_uri
+    tags = model_page.tags(encoder, logged.params or {})
+    description = model_page.description(encoder)
     with store.lock():
         aliases = _registered_model(client, name).aliases
         try:
             number = client.create_model_version(
-                name, source, logged.run_id, description=description, model_id=logged.model_id
+                name, source, logged.run_id, tags, description=description, model_id=logged.model_id
             ).version
             if alias is not None:
                 retry_on_conflict(lambda: client.set_registered_model_alias(name, alias, number))
+            # Without this tag, the UI shows the run's model as not registered.
+            versions = json.dumps([{"name": name, "version": number}])
+            client.set_logged_model_tags(logged.model_id, {MLFLOW_MODEL_VERSIONS: versions})
         except BaseException:
             with suppress(*STORE_ERRORS):
                 _roll_back(client, name, source, aliases)

@@ -9,16 +9,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning.pytorch.loggers import MLFlowLogger
-from mlflow.entities import Dataset, DatasetInput, Param
+from mlflow.entities import Dataset, DatasetInput, Param, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
-from lightning_rbm.models import MCAE, ExpPCRBM
+from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.schema.source import Source
 from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
+from lightning_rbm.tracking.store import ERROR_TAG, STORE_ERRORS, Store, retry_on_conflict
 from lightning_rbm.training.checkpoints import settings
 from lightning_rbm.training.lifecycle import EncoderModule
 
@@ -28,15 +29,18 @@ class RunOptions:
     """The MLflow run.
 
     Args:
-        name: The run's name. By default, the names of the recipe and the data.
-        experiment: The experiment to file it under. By default MLFLOW_EXPERIMENT_NAME, or
+        name: The run's name. By default, the names of the recipe and the data, with a number from
+            the second such run on.
+        experiment: The experiment to file it under. By default the one that MLflow is set to, or
             lightning_rbm.
         pictures: Whether to draw the run's pictures, which takes a few seconds.
+        members: Whether a clustering logs members.csv, which holds every row's id and cluster.
     """
 
     name: str | None = None
     experiment: str | None = None
     pictures: bool = True
+    members: bool = True
 
 
 class Run:
@@ -54,22 +58,34 @@ class Run:
 
     @classmethod
     def start(cls, store: Store, options: RunOptions, recipe: str, source: Source) -> "Run":
-        """Create a run in `store`, named as `options` say, or after `recipe` and `source`."""
-        run = store.client.create_run(
-            store.experiment_id(options.experiment),
-            run_name=options.name or f"{recipe} on {_short_name(source)}",
-            tags={"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__},
-        )
-        return cls(store, run.info.run_id)
+        """Take the caller's run in `store`, or create one for a fit of a `recipe` to a `source`."""
+        client = store.client
+        tags = {"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__}
+        callers = None if options.experiment else store.callers_run()
+        if callers is None:
+            experiment = store.experiment_id(options.experiment)
+        elif "data_fingerprint" in (run := client.get_run(callers)).data.tags:
+            # A run cannot hold the parameters of two fits.
+            experiment, tags[MLFLOW_PARENT_RUN_ID] = run.info.experiment_id, callers
+        else:
+            client.update_run(callers, "RUNNING", options.name)
+            client.log_batch(callers, tags=[RunTag(*tag) for tag in tags.items()])
+            return cls(store, callers)
+        if options.name:
+            return cls(store, client.create_run(experiment, None, tags, options.name).info.run_id)
+        return cls(store, store.create_run(experiment, f"{recipe} on {_short_name(source)}", tags))
 
     @classmethod
     def reopen(cls, store: Store, run_id: str) -> "Run | None":
         """Mark `run_id` as running again. Returns None if it is not in `store`, or is deleted."""
         try:
-            if store.client.get_run(run_id).info.lifecycle_stage != "active":
-                return None
+            run = store.client.get_run(run_id)
         except MlflowException:
             return None
+        if run.info.lifecycle_stage != "active":
+            return None
+        if ERROR_TAG in run.data.tags:
+            store.client.delete_tag(run_id, ERROR_TAG)
         store.client.update_run(run_id, status="RUNNING")
         return cls(store, run_id)
 
@@ -83,7 +99,9 @@ class Run:
         """
         client, source = self.store.client, model.data.source
         client.log_text(self.id, without_passwords(config), "config.yaml")
-        client.log_batch(self.id, params=_parameters(recipe, model))
+        taken = client.get_run(self.id).data.params  # The caller's own cannot be changed.
+        params = [param for param in _parameters(recipe, model) if param.key not in taken]
+        client.log_batch(self.id, params=params)
         dataset = Dataset(
             name=_short_name(source),
             digest=source.fingerprint,
@@ -108,13 +126,10 @@ class Run:
             client.set_tag(self.id, "positive_class", str(model.encoder.positive_class))
             if model.encoder.threshold is not None:
                 client.log_metric(self.id, "threshold", model.encoder.threshold)
-        if isinstance(model, MCAE):
-            for count, quality in model.count_curve.items():
-                client.log_metric(self.id, "quality_by_cluster_count", quality, step=count)
         if (stability := model.encoder.stability) is not None:
             client.log_metric(self.id, "least_stability", stability.min())
         with TemporaryDirectory() as scratch:
-            write_artifacts(model, Path(scratch), options.pictures)
+            write_artifacts(model, Path(scratch), options.pictures, options.members)
             client.log_artifacts(self.id, scratch)
 
 

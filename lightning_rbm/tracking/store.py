@@ -4,7 +4,8 @@ import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -13,8 +14,9 @@ from typing import Any, TypeVar
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
 from sqlalchemy import NullPool, create_engine
 
 from lightning_rbm.errors import InputError, TrainingError, require
@@ -24,11 +26,15 @@ from lightning_rbm.tracking.location import (
     tracking_uri,
     without_passwords,
 )
+from lightning_rbm.tracking.relocation import ARTIFACTS, Location, mend_locations
 
 STORE_ERRORS = (MlflowException, OSError)
+ERROR_TAG = "error"
 
 Result = TypeVar("Result")
 
+# The UI hides tags with this prefix.
+_NAME_TAG = "mlflow.lightning_rbm.name"
 _GLOBAL_STORE = threading.RLock()
 # How MLflow reports an insert that another process made first.
 _CONFLICTS = ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST")
@@ -55,10 +61,11 @@ class Store:
 
     def __init__(self, uri: str | None = None, *, create: bool = True) -> None:
         with _GLOBAL_STORE:  # Another thread may have made its own store the default for a while.
-            if uri is None and mlflow.is_tracking_uri_set():
-                uri = mlflow.get_tracking_uri()
-            self.uri = tracking_uri(uri)
+            default = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+            self.uri = tracking_uri(uri or default)
+            self._is_default = uri is None or self.uri == tracking_uri(default)
         self._file = database_file(self.uri)
+        self._is_server = self.uri.startswith(("http://", "https://"))
         if self._file and not self._file.exists():
             require(
                 create,
@@ -67,13 +74,15 @@ class Store:
             )
             self._file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with _GLOBAL_STORE, self.lock() if create else nullcontext(), _environment(_PROBE):
+            with _GLOBAL_STORE, self.lock() if create else nullcontext(), environment(_PROBE):
                 if self._file and not self._file.exists():
                     _create_atomically(self._file)
                 elif self.uri.startswith(_DATABASE_SERVERS):
                     create_engine(self.uri, poolclass=NullPool).connect().close()
                 self.client = MlflowClient(self.uri)
                 self.client.search_registered_models(max_results=1)
+                if self._file:
+                    mend_locations(self._file)
         except Exception as error:  # Each kind of store has errors of its own.
             message = f"The MLflow store {self.uri} cannot be opened: {str(error).splitlines()[0]}"
             raise InputError(without_passwords(message)) from None
@@ -82,37 +91,80 @@ class Store:
         """Return the lock to hold while creating tables or model versions in a database."""
         if self._file:
             return FileLock(f"{self._file}.lock")
-        if self.uri.startswith(("http://", "https://")):
+        if self._is_server:
             return nullcontext()
         # One lock for each user, since a user could not open another's lock file.
         key = f"{os.path.expanduser('~')} {without_passwords(self.uri)}"  # noqa: PTH111
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         return FileLock(Path(gettempdir(), f"lightning_rbm-{digest}.lock"))
 
-    def experiment_id(self, name: str | None = None) -> str:
+    def experiment_id(self, name: str | None = None, default: str = "lightning_rbm") -> str:
         """Find or create an experiment, and return its id.
 
         Args:
-            name: By default MLFLOW_EXPERIMENT_NAME, or "lightning_rbm".
+            name: By default, that of `mlflow.set_experiment`, MLFLOW_EXPERIMENT_ID or
+                MLFLOW_EXPERIMENT_NAME.
+            default: The name if none of these gives one.
         """
-        name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning_rbm"
-        experiment = retry_on_conflict(lambda: self._experiment(name))
+        name = name or self._callers_experiment() or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        experiment = retry_on_conflict(lambda: self._experiment(name or default))
         require(
             experiment.lifecycle_stage == "active",
-            f"The experiment {name!r} is deleted, but keeps its name. Give another in "
+            f"The experiment {experiment.name!r} is deleted, but keeps its name. Give another in "
             f"`experiment`, or run: mlflow experiments restore -x {experiment.experiment_id}",
         )
+        self._require_reachable(Location.parse(experiment.artifact_location or ""))
         return experiment.experiment_id
 
-    def try_to_end(self, run_id: str, status: str) -> None:
-        """End the run `run_id` with `status`. Never raises, so it hides no earlier error."""
+    def callers_run(self) -> str | None:
+        """Return MLflow's active run, or the one in MLFLOW_RUN_ID, if this store has it."""
+        active = mlflow.active_run()
+        if run_id := active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID"):
+            with suppress(MlflowException):
+                if self.client.get_run(run_id).info.lifecycle_stage == "active":
+                    return run_id
+            if self._is_default:
+                warnings.warn(f"The store has no run {run_id}, so a new one is made.", stacklevel=1)
+        return None
+
+    def create_run(
+        self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None
+    ) -> str:
+        """Create a run with these `tags`, and return its id. A taken `name` gets a number."""
+        key = hashlib.sha256(name.encode()).hexdigest()[:16]
+        tags = {**(tags or {}), _NAME_TAG: key}
+        run_id = self.client.create_run(experiment_id, run_name=name, tags=tags).info.run_id
+        # Counted afterwards, so that fits which start together agree on their order.
+        namesakes = self.client.search_runs(
+            [experiment_id], f"tags.`{_NAME_TAG}` = '{key}'", ViewType.ALL, max_results=50_000
+        )
+        if earlier := [run.info.run_id for run in reversed(namesakes)].index(run_id):
+            self.client.update_run(run_id, name=f"{name} #{earlier + 1}")
+        return run_id
+
+    def try_to_end(self, run_id: str, status: str, error: BaseException | None = None) -> None:
+        """End a run with a `status`, and the `error` as its reason. It hides no earlier error.
+
+        MLflow's active run stays open, since it is the caller's to end.
+        """
         with suppress(*STORE_ERRORS):
-            self.client.set_terminated(run_id, status)
+            if not is_active(run_id):
+                self.client.set_terminated(run_id, status)
+            if error is not None:
+                reason = without_passwords(f"{type(error).__name__}: {error}")[:2000]
+                self.client.set_tag(run_id, ERROR_TAG, reason)
+            elif ERROR_TAG in self.client.get_run(run_id).data.tags:
+                self.client.delete_tag(run_id, ERROR_TAG)
 
     def download(self, uri: str, folder: str) -> str:
         """Download the model at `uri` into `folder`, and return its local path."""
         with self.as_default():
-            return mlflow.artifacts.download_artifacts(uri, dst_path=folder)
+            try:
+                return mlflow.artifacts.download_artifacts(uri, dst_path=folder)
+            except STORE_ERRORS:
+                if (moved := self._moved_files(uri)) is None:
+                    raise
+            return mlflow.artifacts.download_artifacts(moved, dst_path=folder)
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
@@ -128,11 +180,47 @@ class Store:
                 if from_environment is not None:
                     os.environ["MLFLOW_TRACKING_URI"] = from_environment
 
+    def _callers_experiment(self) -> str | None:
+        """`mlflow.set_experiment` sets this variable too. An id means nothing in another store."""
+        if not self._is_default or not (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            return None
+        try:
+            return self.client.get_experiment(number).name
+        except MlflowException:
+            message = f"The store has no experiment {number}, so MLFLOW_EXPERIMENT_ID is not used."
+            warnings.warn(message, stacklevel=1)
+            return None
+
+    def _require_reachable(self, location: Location | None) -> None:
+        if location and self._is_server and not location.folder.exists():
+            raise InputError(
+                f"The server says to keep this experiment's files in {location.folder}, which is "
+                "not on this machine. Start it with lightning ui, which sends files over HTTP, or "
+                "give a new `experiment`."
+            )
+
+    def _moved_files(self, uri: str) -> str | None:
+        """Where a model's files are if the store is read-only, or served by MLflow alone."""
+        if not uri.startswith("models:/"):
+            return None
+        location = Location.parse(ModelsArtifactRepository.get_underlying_uri(uri))
+        if location and self._file:
+            return (self._file.parent / location.within).as_uri()
+        if location and self._is_server and location.within.parts[0] == ARTIFACTS:
+            return f"mlflow-artifacts:/{'/'.join(location.within.parts[1:])}"
+        return None
+
     def _experiment(self, name: str) -> Experiment:
         if experiment := self.client.get_experiment_by_name(name):
             return experiment
-        folder = (self._file.parent / "mlartifacts").as_uri() if self._file else None
+        folder = (self._file.parent / ARTIFACTS).as_uri() if self._file else None
         return self.client.get_experiment(self.client.create_experiment(name, folder))
+
+
+def is_active(run_id: str) -> bool:
+    """Whether `run_id` is the run of a `mlflow.start_run` in this process."""
+    active = mlflow.active_run()
+    return active is not None and active.info.run_id == run_id
 
 
 def _create_atomically(file: Path) -> None:
@@ -158,14 +246,14 @@ def failing_fast() -> Iterator[None]:
     """Limit MLflow's retries, which take minutes, and turn its errors into `TrainingError`."""
     retries = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
     try:
-        with _environment({retries: os.environ.get(retries, "2")}):
+        with environment({retries: os.environ.get(retries, "2")}):
             yield
     except MlflowException as error:
         raise TrainingError(f"MLflow: {error.message}") from None
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
     """Set environment variables for a while. MLflow reads its timeouts only from there."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)

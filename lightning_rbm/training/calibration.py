@@ -1,6 +1,5 @@
 """What a trained density learns from its rows last: legal values, usual scores and intervals."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,12 +7,10 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.density.intervals import HIDDEN_SHARES
 from lightning_rbm.density.model import Density
 from lightning_rbm.encoder.network import Network
-from lightning_rbm.errors import DataWarning
-from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.training.likelihood import Likelihood, sample_size
 
 # One member errs more than the ensemble, but is never taken to err more than this many times.
@@ -47,11 +44,8 @@ def install(density: Density, likelihood: Likelihood, network: Network) -> None:
 
 
 def training_features(data: PreparedData) -> Tensor:
-    """The unscaled features of a sample of the training rows. Batches may hold them clipped."""
-    rows = subsample(data.source.held(data.counted(data.split.train)), sample_size(data), 0)
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
-        views = data.schema.encode(data.source.table.take(rows))
-    return torch.cat([input_tensor(view) for view in views.values()], 1)
+    """The unscaled features of a sample of the training rows."""
+    return data.features(data.counted(data.split.train), sample_size(data))
 
 
 @torch.no_grad()

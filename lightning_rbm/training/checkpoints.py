@@ -7,34 +7,37 @@ import warnings
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 
 from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.encoder.network import AFTER_TRAINING
 from lightning_rbm.encoder.storage import require_known_format
 from lightning_rbm.errors import InputError, require, warn
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
+from lightning_rbm.schema.view import View
+from lightning_rbm.training.checkpoint_files import open_file_system
 
 KEY = "lightning_rbm"
 # Format 2 added the scheduler's state, and validation rows for clusterings.
 # Format 3 added the density.
-# Format 4 added what the encoder's did.
-FORMAT = 4
-# The parts that an encoder gets when its fit ends.
-AFTER_TRAINING = ("decoder", "readout", "density")
+# Formats 4 and 5 added what the encoder's did.
+FORMAT = 5
 
 
 def read(path: str) -> dict[str, Any]:
     """Load a checkpoint of this package, without running any code that it may hold."""
-    require(Path(path).is_file(), f"There is no checkpoint {path}.")
+    files, name = open_file_system(path)
+    require(files.isfile(name), f"There is no checkpoint {path}.")
     try:
-        with zipfile.ZipFile(path) as archive:  # torch does not check the checksums it writes.
-            require(archive.testzip() is None, "A checksum is wrong.")
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with files.open(name) as file:
+            with zipfile.ZipFile(file) as archive:  # torch does not check the checksums it writes.
+                require(archive.testzip() is None, "A checksum is wrong.")
+            file.seek(0)
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(
             f"{path} is not opened, as it holds objects that could run code. A callback's state "
@@ -150,16 +153,27 @@ def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
     schema = Schema.from_dict(stored["encoder"]["schema"])
     if found.is_close_to(schema):
         return None
-    is_rescaled = (
-        first_format(stored) < 4
-        and [{*view.columns} for view in found.views] == [{*view.columns} for view in schema.views]
-        and not any(view.column_weights for view in found.views)
-        and {"unskewed", "tfidf"} & {view.scaling for view in found.views}
+    is_rescaled = first_format(stored) < 5 and _differ_in_scaling(
+        found, schema, by_name=first_format(stored) < 4
     )
     if first_format(stored) > 1 and not is_rescaled:
         _refuse(["the views, the columns or their scaling differ"])
     warn("A new fit would read the columns otherwise. This one goes on as its checkpoint began.")
     return schema
+
+
+def _differ_in_scaling(found: Schema, stored: Schema, by_name: bool) -> bool:
+    """Whether only a clustering's default scaling differs: in its constants, or `by_name` too."""
+
+    def as_asked(view: View) -> tuple[Any, ...]:
+        kinds = view.name, {*view.features}, view.categories, view.custom
+        return *kinds, dict(view.column_weights)
+
+    return len(found.views) == len(stored.views) and all(
+        as_asked(new) == as_asked(old)
+        and (new.scaling == old.scaling or (by_name and new.scaling in ("unskewed", "tfidf")))
+        for new, old in zip(found.views, stored.views, strict=True)
+    )
 
 
 def arithmetic(trainer: Trainer) -> dict[str, Any]:

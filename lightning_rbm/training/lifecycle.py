@@ -26,7 +26,7 @@ from lightning_rbm.data.samplers import (
     PartitionedRows,
 )
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.network import with_prefix
+from lightning_rbm.encoder.network import AFTER_TRAINING, with_prefix
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
 from lightning_rbm.nn.activations import Activations
@@ -37,6 +37,7 @@ from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
 from lightning_rbm.training import checkpoints
 from lightning_rbm.training import trainer as trainers
+from lightning_rbm.training.describing import describe_fit
 from lightning_rbm.training.result import FitResult, describe_collapse, warn_of_faults
 
 _MAX_READOUT_ROWS = 100_000
@@ -55,6 +56,7 @@ class EncoderModule(LightningModule, ABC):
         supervised: Whether the read-out learns from labels.
         numeric_label: Whether those are numbers, and not classes.
         takes_sample_weight: Whether the model uses the rows' weights. If not, it refuses them.
+        reference_rows: The most rows that the encoder's reference is taken from; 0 for none.
 
     Args:
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
@@ -63,6 +65,7 @@ class EncoderModule(LightningModule, ABC):
     supervised = False
     numeric_label = False
     takes_sample_weight = False
+    reference_rows = 10_000
     density_epochs: int | None = None
     hidden_sizes: list[Any]
     visible_units: str
@@ -235,7 +238,7 @@ class EncoderModule(LightningModule, ABC):
         return torch.cat([self.encoder.probabilities(*chunk).cpu() for chunk in chunks])
 
     def clusters(self, rows: np.ndarray) -> np.ndarray:
-        """The cluster of each of these `rows` of `self.data`, or its likeliest class's position."""
+        """For each of these `rows` of `self.data`, the position of its likeliest class."""
         readout = self.encoder.readout
         if isinstance(readout, Clusters):
             return torch.cat([readout.assign(a.codes) for a in self.activations(rows)]).numpy()
@@ -249,7 +252,7 @@ class EncoderModule(LightningModule, ABC):
         self.check_data()
         if not built:
             self.encoder = self.build_encoder()
-        self.encoder.decoder = self.encoder.readout = self.encoder.density = None
+        self.encoder.forget_fit()
         self.result = self._last_finalized = None
 
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
@@ -320,11 +323,14 @@ class EncoderModule(LightningModule, ABC):
             twin = copy.copy(self)
             twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
             twin.encoder.stacks.load_state_dict(weights)
-            twin.encoder.decoder = twin.encoder.readout = twin.encoder.density = None
+            twin.encoder.forget_fit()
             with torch.inference_mode(False), torch.no_grad():
                 twin.fit_density()
                 twin._fit_decoder_and_readout()
-                self._last_finalized = twin.summarize()
+                self._last_finalized = result = twin.summarize()
+                if self.reference_rows:
+                    name = type(self).__name__
+                    describe_fit(result, self.data, name, self.supervised, self.reference_rows)
         return self._last_finalized
 
     def _fit_decoder_and_readout(self) -> None:
@@ -352,7 +358,7 @@ class EncoderModule(LightningModule, ABC):
     def _adopt(self, result: FitResult) -> None:
         self.result = result
         self.encoder.float()  # Whatever precision it trained in.
-        for part in checkpoints.AFTER_TRAINING:
+        for part in AFTER_TRAINING:
             setattr(self.encoder, part, copy.deepcopy(getattr(result.encoder, part)))
 
     # Lightning's hooks.
@@ -424,6 +430,7 @@ class EncoderModule(LightningModule, ABC):
             "settings": settings,
             "seed": self.seed,
             "encoder": encoder.describe(),
+            "reference": encoder.reference_tensors(),
             "trained_on": self.trained_on,
             "trained_layers": self.trained_layers,
             "first_epoch": self._first_epoch,
@@ -438,7 +445,8 @@ class EncoderModule(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Rebuild the encoder from a `checkpoint`, or prepare to resume its fit."""
         stored, state = checkpoints.own_part(checkpoint), checkpoint["state_dict"]
-        encoder = Encoder.restore(stored["encoder"], with_prefix(state, "encoder."))
+        tensors = with_prefix(state, "encoder.") | stored.get("reference", {})
+        encoder = Encoder.restore(stored["encoder"], tensors)
         # A fit that began before there were densities ends as it would have then.
         result, self.density_epochs = None, stored.get("density_epochs", 0)
         if checkpoints.is_finalized(stored):
@@ -464,7 +472,7 @@ class EncoderModule(LightningModule, ABC):
         checkpoints.warn_of_other_arithmetic(stored, self.trainer)
         checkpoints.close_finished_epoch(checkpoint)
         self._first_epoch = stored.get("first_epoch", 0)
-        fitted_later = tuple(f"encoder.{part}." for part in checkpoints.AFTER_TRAINING)
+        fitted_later = tuple(f"encoder.{part}." for part in AFTER_TRAINING)
         checkpoint["state_dict"] = {
             name: tensor
             for name, tensor in checkpoint["state_dict"].items()

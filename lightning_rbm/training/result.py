@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,10 +28,11 @@ class FitResult:
         encoder: A float32 copy of the trained encoder, with its decoder and read-out.
         scores: A clustering's scores on its table, or a classifier's on held-out rows.
         profiles: For a clustering, each cluster's size and the columns that set it apart.
-            Checkpoints do not store them.
         collapse: What is wrong with the codes or clusters, if anything.
         count_scores: If the fit chose the number of clusters, the score of each number tried.
         lacks_structure: Whether the clusters were found to be mere cuts through one group.
+        sizes: How many rows of the table each cluster has.
+        changes: With `align_to`, what became of the earlier model's clusters.
     """
 
     encoder: Encoder
@@ -39,6 +41,8 @@ class FitResult:
     collapse: str | None = None
     count_scores: dict[int, float] = field(default_factory=dict)
     lacks_structure: bool = False
+    sizes: list[int] = field(default_factory=list)
+    changes: list[dict[str, Any]] = field(default_factory=list)
 
 
 def check_divergence(
@@ -77,14 +81,19 @@ def describe_collapse(
     )
 
 
+def describe_fault(result: FitResult) -> str | None:
+    """Say so if the fit that gave this `result` collapsed, or found no real clusters."""
+    if result.collapse or not result.lacks_structure:
+        return result.collapse
+    return (
+        f"The table shows no cluster structure: the {len(result.encoder.classes)} clusters "
+        "describe held-out rows no better than one group does. They may serve as segments, "
+        "but they are slices of that group. Another number of clusters may fit better."
+    )
+
+
 def warn_of_faults(result: FitResult) -> None:
-    """Warn if the fit that gave this `result` collapsed, or found no real clusters."""
-    if result.collapse:
-        warnings.warn(result.collapse, CollapseWarning, stacklevel=1)
-    elif result.lacks_structure:
-        message = (
-            f"The table shows no cluster structure: the {len(result.encoder.classes)} clusters "
-            "describe held-out rows no better than one group does. They may serve as segments, "
-            "but they are slices of that group. Another number of clusters may fit better."
-        )
-        warnings.warn(message, NoStructureWarning, stacklevel=1)
+    """Give the warning that `describe_fault` has for this `result`, if any."""
+    if message := describe_fault(result):
+        category = CollapseWarning if result.collapse else NoStructureWarning
+        warnings.warn(message, category, stacklevel=1)

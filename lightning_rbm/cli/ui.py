@@ -1,0 +1,64 @@
+"""`lightning ui`: MLflow's UI and tracking server, on the store that fit writes to."""
+
+import os
+import socket
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from lightning_rbm.errors import InputError, require, warn
+from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
+from lightning_rbm.tracking.relocation import ARTIFACTS
+
+_THIS_MACHINE = "127.0.0.1"
+
+
+def run(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Replace this process with MLflow's server, which listens on localhost unless told to."""
+    parser.add_argument("--port", type=int, default=5000, help="the port (default: 5000)")
+    parser.add_argument(
+        "--host", default=_THIS_MACHINE, help="0.0.0.0 serves the store to other machines too"
+    )
+    options, uri = parser.parse_args(args), tracking_uri()
+    host, port = options.host, options.port
+    if uri.startswith(("http://", "https://")):
+        print(f"The store is a server with a UI of its own: {without_passwords(uri)}")
+        return
+    file = database_file(uri)
+    require(file is None or file.exists(), f"There is no store at {file}. Run lightning fit first.")
+    _require_free(host, port)
+    if host not in (_THIS_MACHINE, "localhost"):
+        warn("The server asks for no password: whoever can reach it can read and change the store.")
+
+    page = f"/#/experiments/{_latest_experiment(uri)}/runs?workflowType=machine_learning"
+    print(f"The runs will be at http://{host.replace('0.0.0.0', _THIS_MACHINE)}:{port}{page}")
+    print("The server takes a few seconds to start. Ctrl+C stops it.", flush=True)
+    # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    command = [sys.executable, "-m", "mlflow", "ui", "--host", host, "--port", str(port)]
+    command += ["--workers", "1"]
+    if file:
+        folder = (file.parent / ARTIFACTS).as_uri()
+        command += ["--app-name", "lightning-rbm", "--artifacts-destination", folder]
+        command += ["--default-artifact-root", folder]
+    os.execve(sys.executable, command, os.environ | settings)
+
+
+def _require_free(host: str, port: int) -> None:
+    require(0 < port < 2**16, "--port must be from 1 to 65535.")
+    try:
+        socket.create_server((host, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port} of {host} cannot be used: {os.strerror(error.errno or 0)}. If a UI that "
+            f"you started earlier has it, open or stop that. Or try --port {port % 65535 + 1}."
+        ) from None
+
+
+def _latest_experiment(uri: str) -> str:
+    from lightning_rbm.tracking.store import Store
+
+    client = Store(uri, create=False).client
+    ids = [experiment.experiment_id for experiment in client.search_experiments()]
+    runs = client.search_runs(ids, max_results=1) if ids else []
+    return runs[0].info.experiment_id if runs else "0"

@@ -1,0 +1,133 @@
+"""Giving a refit's clusters the numbers and names of an earlier model's."""
+
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.encoder import drift
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import DataWarning, InputError, require
+from lightning_rbm.io.table import Rows
+from lightning_rbm.readouts import Clustering
+
+# Two clusters are one if each has this share of the other, and one of them has half.
+_MATCHED_SHARE = 0.25
+# A cluster has split or merged if two parts each have this share.
+_PART_SHARE = 0.2
+_SAMPLES = 3000
+
+
+class Overlap(NamedTuple):
+    """How earlier and new clusters share rows. The shares are (earlier, new).
+
+    Attributes:
+        of_earlier: The share of an earlier cluster's kind of rows that a new cluster takes.
+        of_new: The share of a new cluster's rows that the earlier model puts in each of its own.
+        remains: Whether each earlier cluster still has a fair part of its share of the table.
+    """
+
+    of_earlier: np.ndarray
+    of_new: np.ndarray
+    remains: np.ndarray
+
+
+def check_alignable(earlier: Encoder, data: PreparedData) -> None:
+    """Refuse an `earlier` model that is no clustering, or cannot read the `data`."""
+    require(isinstance(earlier.readout, Clustering), "`align_to` must be a clustering model.")
+    try:
+        _clusters(earlier, data.sample_table(data.split.train, drift.sample_size(earlier.schema)))
+    except InputError as error:
+        raise InputError(f"The model in `align_to` cannot read this table. {error}") from None
+
+
+def align(encoder: Encoder, earlier: Encoder, data: PreparedData) -> list[dict[str, Any]]:
+    """Renumber an `encoder` of the `data` after an `earlier` one, and list the `changes`."""
+    old, new = earlier.readout, encoder.readout
+    require(isinstance(new, Clustering), "`align_to` cannot renumber a read-out of your own.")
+    assert isinstance(old, Clustering)
+    assert isinstance(new, Clustering)
+    overlap = _overlap(encoder, earlier, data)
+    numbers = {position: old.classes[match] for match, position in _matches(overlap)}
+    unmatched = [position for position in range(len(new.classes)) if position not in numbers]
+    numbers |= {position: old.next_number + i for i, position in enumerate(unmatched)}
+    in_order = [numbers[position] for position in range(len(new.classes))]
+    new.renumber(in_order)
+    new.names = {number: name for number, name in old.names.items() if number in in_order}
+    new.next_number = old.next_number + len(unmatched)
+    return _changes(overlap, old, in_order)
+
+
+def _overlap(encoder: Encoder, earlier: Encoder, data: PreparedData) -> Overlap:
+    """Rows of both times count, since a model must put even a group that it never saw somewhere."""
+
+    def counts(rows: Rows) -> np.ndarray:
+        (old, has_old), (new, has_new) = _clusters(earlier, rows), _clusters(encoder, rows)
+        table = np.zeros((len(earlier.classes), len(encoder.classes)))
+        np.add.at(table, (old, new), has_old & has_new)
+        return table
+
+    limit = min(drift.sample_size(model.schema) for model in (encoder, earlier))
+    now = then = counts(data.sample_table(data.split.train, limit))
+    if not any(earlier.schema.is_text):  # Text is not sampled.
+        samples = earlier.sample(min(limit, _SAMPLES), seed=0)
+        with suppress(InputError):  # A column may now have another type.
+            names = dict.fromkeys([*samples, *encoder.schema.columns])
+            then = counts(samples.reindex(columns=list(names)))
+    remains = now.sum(1) * then.sum() > _PART_SHARE * then.sum(1) * now.sum()
+    then = np.where(then.any(1, keepdims=True), then, now)
+    of_earlier = then / then.sum(1, keepdims=True).clip(min=1)
+    return Overlap(of_earlier, now / now.sum(0).clip(min=1), remains)
+
+
+def _clusters(encoder: Encoder, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The position of each row's cluster, and whether the row has anything to go by."""
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        inputs = encoder.cells(rows, allow_empty=True)
+    has_a_view = encoder.scale(inputs)[1].any(0)
+    return encoder.outputs(inputs).argmax(1).numpy(), has_a_view.numpy()
+
+
+def _matches(overlap: Overlap) -> list[tuple[int, int]]:
+    less, more = np.sort([overlap.of_earlier, overlap.of_new], 0)
+    fit = less * more * ((less >= _MATCHED_SHARE) & (more >= 0.5))
+    pairs = zip(*linear_sum_assignment(fit, maximize=True), strict=True)
+    return [(int(old), int(new)) for old, new in pairs if fit[old, new]]
+
+
+def _changes(overlap: Overlap, old: Clustering, numbers: list[int]) -> list[dict[str, Any]]:
+    """A record for each pair of clusters that share rows, and for each cluster in no pair."""
+    is_kept = np.equal.outer(old.classes, numbers)
+    takes, draws_on = overlap.of_earlier >= _PART_SHARE, overlap.of_new >= _PART_SHARE
+    linked = is_kept | (takes & draws_on)
+    # A small cluster that joins a large one is all in it, and still has rows in the table.
+    is_absorbed = (overlap.of_earlier >= 0.5) & overlap.remains[:, None]
+    linked |= ~linked.any(1, keepdims=True) & is_absorbed
+    records = []
+
+    def record(change: str, before: int | None, after: int | None) -> None:
+        is_pair = before is not None and after is not None
+        records.append(
+            {
+                "change": change,
+                "earlier": None if before is None else old.classes[before],
+                "earlier_name": "" if before is None else old.names.get(old.classes[before], ""),
+                "cluster": None if after is None else numbers[after],
+                "share_of_earlier": float(overlap.of_earlier[before, after]) if is_pair else None,
+                "share_of_cluster": float(overlap.of_new[before, after]) if is_pair else None,
+            }
+        )
+
+    for before, parts in enumerate(linked):
+        for after in np.flatnonzero(parts).tolist():
+            merged = linked[:, after].sum() > 1
+            change = "kept" if is_kept[before, after] else "merged" if merged else "split"
+            record(change, before, after)
+        if not parts.any():
+            record("vanished", before, None)
+    for after in np.flatnonzero(~linked.any(0)).tolist():
+        record("new", None, after)
+    return records

@@ -1,0 +1,78 @@
+"""How much each column adds to a row's prediction: integrated gradients (Sundararajan, 2017)."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lightning_rbm.encoder.network import Network
+from lightning_rbm.errors import InputError
+
+STEPS = 24
+# Autograd keeps every component's values for every row of a chunk.
+_CHUNK_ROWS, _CHUNK_VALUES = 256, 2**16
+
+
+def attributions(network: Network, inputs: Tensor, steps: int = STEPS) -> pd.DataFrame:
+    """Return what `Encoder.explain` does, for a `network` and its unscaled features `inputs`.
+
+    The gradient is taken at `steps` points between each row and the row that it is compared with.
+    """
+    schema = network.schema
+    units = [name for view in schema.views for name in view.unit_columns]
+    columns = torch.from_numpy(pd.Index(schema.columns).get_indexer(units))
+    sums = torch.zeros(len(inputs), len(schema.columns), dtype=torch.float64)
+    size = int(np.clip(_CHUNK_VALUES // schema.width, 1, _CHUNK_ROWS))
+    for start in range(0, len(inputs), size):
+        rows = slice(start, start + size)
+        sums[rows].index_add_(1, columns, _by_unit(network, inputs[rows], steps).cpu().double())
+    return pd.DataFrame(sums.numpy(), columns=schema.columns)
+
+
+@torch.inference_mode(False)
+def _by_unit(network: Network, inputs: Tensor, steps: int) -> Tensor:
+    (values, observed), present = network.joined(inputs), network.scale(inputs)[1]
+    centres = network.require_reference().centres.to(values)
+
+    def outputs(visible: Tensor) -> Tensor:
+        views = visible.split([view.width for view in network.schema.views], 1)
+        by_name = dict(zip(network.scalers, views, strict=True))
+        activations = network.activations(by_name, present, observed)
+        if network.predicts_numbers:
+            return network.estimates(activations, observed)[:, :1]
+        return network.probabilities(activations, observed)
+
+    if network.readout is None:
+        score, start = outputs, centres
+    else:
+        with torch.no_grad():
+            pairs = _own_and_runner_up(network, outputs(values))
+        start = centres[pairs[:, 1]]
+
+        def score(visible: Tensor) -> Tensor:
+            chances = outputs(visible).gather(1, pairs)
+            return -chances.clamp(min=torch.finfo(chances.dtype).tiny).log().diff()
+
+    # A missing cell stays as it is along the path, and so gets nothing.
+    path = (values - start).where(observed, 0)
+    points = (values - (step + 0.5) / steps * path for step in range(steps))
+    return path * sum(_gradient(score, point) for point in points) / steps
+
+
+def _own_and_runner_up(network: Network, probabilities: Tensor) -> Tensor:
+    assert network.readout is not None
+    chosen = network.readout.decision_rule.choose(probabilities.cpu().numpy())
+    own = torch.from_numpy(chosen).to(probabilities.device, torch.long)[:, None]
+    return torch.cat([own, probabilities.scatter(1, own, -1).argmax(1, keepdim=True)], 1)
+
+
+@torch.enable_grad()
+def _gradient(score: Callable[[Tensor], Tensor], point: Tensor) -> Tensor:
+    try:
+        return torch.autograd.grad(score(point.requires_grad_()).sum(), point)[0].nan_to_num()
+    except RuntimeError as error:
+        if "grad" not in str(error):
+            raise
+        raise InputError("This model's read-out has no gradient to explain it by.") from error

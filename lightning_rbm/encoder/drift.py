@@ -1,0 +1,185 @@
+"""Whether new rows differ from the training rows: a two-sample test for each column."""
+
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import rel_entr
+from torch import Tensor
+
+from lightning_rbm.encoder.network import Network
+from lightning_rbm.errors import require
+from lightning_rbm.io.matrices import CHUNK_VALUES
+from lightning_rbm.readouts import Clustering
+from lightning_rbm.schema.formatting import as_date, as_percent, readable
+from lightning_rbm.schema.schema import Schema
+
+# The chance of any false alarm in a table is below this.
+_ALPHA = 0.05
+# A smaller change in a share of the rows is no alarm, however many rows make it certain.
+LEAST_SCORE = 0.05
+_MAX_ROWS, _LEAST_ROWS = 20_000, 200
+# A value that has passed through float32 still equals its decile.
+_TOLERANCE = 1e-6
+
+
+def sample_size(schema: Schema) -> int:
+    """The most rows of a table with this `schema` that are compared."""
+    return int(np.clip(CHUNK_VALUES // len(schema.features), _LEAST_ROWS, _MAX_ROWS))
+
+
+def deciles_of(network: Network, inputs: Tensor) -> Tensor:
+    """The deciles of a `network`'s numeric features in `inputs`, with the least and greatest."""
+    numbers = torch.from_numpy(np.sort(inputs[:, network.number_positions[1]].numpy(), 0))
+    last = ((~numbers.isnan()).sum(0) - 1).clamp(min=0)
+    return numbers.gather(0, (torch.linspace(0, 1, 11)[:, None] * last).round().long()).nan_to_num()
+
+
+class Events:
+    """What is counted in a table: missing cells, numbers below and above a decile, and categories.
+
+    Args:
+        network: The encoder.
+        deciles: Those of its numeric features in the training rows.
+
+    Attributes:
+        features: The position of each event's feature.
+    """
+
+    def __init__(self, network: Network, deciles: Tensor) -> None:
+        self._schema, self._deciles = network.schema, deciles.numpy()
+        self._numbers = network.number_positions[1].numpy()
+        every = np.arange(len(self._schema.features))
+        kinds = [kind for view in self._schema.views for kind in view.categories]
+        self._categories = dict(zip(np.setdiff1d(every, self._numbers), kinds, strict=True))
+        of_words = [[feature] * len(kind.categories) for feature, kind in self._categories.items()]
+        self.features = np.concatenate([every, *[self._numbers] * 2 * len(deciles), *of_words])
+
+    def count(self, inputs: Tensor) -> Tensor:
+        """How many rows of `inputs` have each event, and how many could have, as (2, events)."""
+        values = inputs.numpy()
+        numbers, missing = values[:, self._numbers], np.isnan(values).sum(0)
+        slack = _TOLERANCE * abs(self._deciles)
+        hits = [missing]
+        hits += [(numbers < edges).sum(0) for edges in self._deciles - slack]
+        hits += [(numbers > edges).sum(0) for edges in self._deciles + slack]
+        for feature, kind in self._categories.items():
+            known = values[~np.isnan(values[:, feature]), feature].astype(int)
+            hits.append(np.bincount(known, minlength=len(kind.categories)))
+        trials = len(values) - missing[self.features]
+        trials[: len(missing)] = len(values)
+        return torch.from_numpy(np.stack([np.concatenate(hits), trials])).int()
+
+    def describe(self, event: int) -> str:
+        """The words for an `event`."""
+        feature, position = self.features[event], event - len(self._schema.features)
+        if (kind := self._categories.get(feature)) is not None:
+            if position < 0:
+                return "empty" if kind.is_tick_box else "missing or unknown"
+            return repr(kind.categories[(self.features[:event] == feature).sum() - 1])
+        if position < 0:
+            return "missing"
+        side, decile, number = np.unravel_index(position, (2, *self._deciles.shape))
+        name, edge = self._schema.encoded_features[feature], self._deciles[decile, number]
+        words, column = ("below", "above")[side], self._schema.feature_columns[feature]
+        if name in self._schema.date_features:
+            return f"{('before', 'after')[side]} {as_date(edge)}"
+        part = "" if name == column else f"{name.removeprefix(f'{column}:')!r} "
+        return f"{part}{words} {readable(edge, np.ptp(self._deciles[:, number]) / 1000)}"
+
+
+class DriftMonitor:
+    """Keeps a uniform sample of the rows that pass by, and compares it with the training rows.
+
+    A sorted file differs from them in every chunk, so only the whole of it can be judged.
+
+    Args:
+        network: An encoder that has a reference.
+
+    Attributes:
+        n_rows: How many rows have passed.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._reference = network, network.require_reference()
+        self._rng, self._keys, self.n_rows = np.random.default_rng(0), np.empty(0), 0
+        self._sample = torch.empty(0, len(network.schema.features), dtype=torch.float64)
+
+    def update(self, inputs: Tensor) -> None:
+        """Take in the unscaled features `inputs`. The rows with the least random keys are kept."""
+        inputs = inputs[~inputs.isnan().all(1) | self._network.schema.has_checklist]
+        size, keys = sample_size(self._network.schema), self._rng.random(len(inputs))
+        self.n_rows += len(inputs)
+        enters = np.flatnonzero(keys < (self._keys.max() if len(self._keys) == size else 1))
+        if len(enters):
+            keys = np.concatenate([self._keys, keys[enters]])
+            kept = np.argsort(keys)[:size]
+            self._keys, self._sample = keys[kept], torch.cat([self._sample, inputs[enters]])[kept]
+
+    def columns(self) -> pd.DataFrame:
+        """Return what `Encoder.drift` does."""
+        require(self.n_rows > 0, "There is no row with a value, so there is nothing to compare.")
+        schema, events = self._network.schema, Events(self._network, self._reference.deciles)
+        before, now = self._reference.counts.numpy(), events.count(self._sample).numpy()
+        shares = [hits / trials.clip(min=1) for hits, trials in (before, now)]
+        change = abs(shares[1] - shares[0]) * (before[1] > 0) * (now[1] > 0)
+        columns = pd.Index(schema.columns).get_indexer(schema.feature_columns)[events.features]
+        # Bonferroni's correction, over the columns and over each one's events.
+        tests = len(schema.columns) * np.bincount(columns)[columns]
+        drifted = (_surprise(before, now) > np.log(tests / _ALPHA)) & (change >= LEAST_SCORE)
+        worst = pd.Series(change + drifted).groupby(columns).idxmax().to_numpy()
+        changes = [
+            f"{events.describe(event)} in {as_percent(shares[1][event])} of the rows, against "
+            f"{as_percent(shares[0][event])} in training"
+            if drifted[event]
+            else ""
+            for event in worst
+        ]
+        found = {"score": change[worst], "drifted": drifted[worst], "change": changes}
+        return pd.DataFrame(found, pd.Index(schema.columns, name="column"))
+
+    @property
+    def has_predictions(self) -> bool:
+        """Whether the reference says what the model predicted in training."""
+        return len(self._reference.prediction_counts) > 0
+
+    def predictions(self) -> pd.DataFrame:
+        """Return what `Encoder.prediction_shift` does."""
+        network, (*_, edges, before) = self._network, self._reference
+        require(
+            self.has_predictions,
+            "This model holds no reference for its predictions: it makes none, or its threshold "
+            "was changed after the fit.",
+        )
+        require(self.n_rows > 0, "There is no row with a value, so there is nothing to compare.")
+        now = count_predictions(network, network.outputs(self._sample), edges)
+        shares = {"training": before / before.sum(), "now": now / now.sum()}
+        names = _ranges(edges.tolist()) if network.readout is None else network.readout.classes
+        index = pd.Index(names, name="prediction")
+        frame = pd.DataFrame({name: part.double().numpy() for name, part in shares.items()}, index)
+        is_named = isinstance(readout := network.readout, Clustering) and readout.names
+        return frame.assign(name=cast(Clustering, readout).all_names) if is_named else frame
+
+
+def count_predictions(network: Network, outputs: Tensor, edges: Tensor) -> Tensor:
+    """Count a `network`'s `outputs` by their cluster or class, or between a regression's edges."""
+    if network.readout is None:
+        return torch.bucketize(outputs[:, 0].contiguous(), edges).bincount(minlength=len(edges) + 1)
+    chosen = network.readout.decision_rule.choose(outputs.numpy())
+    return torch.from_numpy(np.bincount(chosen, minlength=outputs.shape[1]))
+
+
+def _surprise(*samples: np.ndarray) -> np.ndarray:
+    """Half the G statistic of each event. Its p-value is below exp(-surprise) or about that."""
+    hits, trials = np.sum(samples, 0)
+    pooled = hits / trials.clip(min=1)
+    parts = [rel_entr(k, n * pooled) + rel_entr(n - k, n * (1 - pooled)) for k, n in samples]
+    return np.sum(parts, 0)
+
+
+def _ranges(edges: list[float]) -> list[str]:
+    words = [readable(edge, np.diff(edges).min(initial=abs(edge) or 1) / 10) for edge in edges]
+    between = [f"{low} to {high}" for low, high in pairwise(words)]
+    return [f"up to {words[0]}", *between, f"above {words[-1]}"]

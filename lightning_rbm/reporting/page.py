@@ -1,0 +1,120 @@
+"""The report: one HTML page about a stored model, for a reader who has not seen its table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from lightning_rbm.encoder import findings
+from lightning_rbm.encoder.card import ModelCard
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.readouts import Clustering
+from lightning_rbm.schema.formatting import as_percent, readable
+
+FILE_NAME = "report.html"
+
+_SHOWN_COLUMNS = 25
+# Each score's title, and what it means.
+_SCORES = {
+    "accuracy": ("Accuracy", "The share of rows with the right class."),
+    "macro_f1": ("Macro F1", "From 0 to 1, with every class counting the same."),
+    "roc_auc": ("ROC AUC", "How well rows are ranked: 0.5 is chance, and 1 is perfect."),
+    "average_precision": ("Average precision", "How pure the top of that ranking is, up to 1."),
+    "log_loss": ("Log loss", "The error of the probabilities. Lower is better."),
+    "brier": ("Brier score", "The squared error of the probabilities. Lower is better."),
+    "r2": ("R²", "The share of the variation that is explained. 1 is perfect."),
+    "rmse": ("RMSE", "The typical error, with large errors counting more. Lower is better."),
+    "mae": ("Mean error", "The average size of an error. Lower is better."),
+    "coverage": ("Coverage", "The share of rows that lie in their 90% interval."),
+    "nmi": ("NMI", "How well the clusters agree with the label, from 0 to 1."),
+    "ari": ("ARI", "The same agreement, where 0 is chance and 1 is perfect."),
+    "log_likelihood": ("Log-likelihood", "How well the model fits the rows. Higher is better."),
+    "copied_share": ("Copied share", "The share of synthetic rows that equal a real one."),
+}
+
+
+def render_report(encoder: Encoder) -> str:
+    """Return the report of an `encoder`. It has no script, and loads nothing."""
+    card = findings.card_of(encoder)
+    environment = Environment(
+        loader=PackageLoader("lightning_rbm.reporting", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": as_percent, "count": "{:,}".format}
+    clusters = list(_clusters(encoder, card))
+    return environment.get_template("report.html.jinja").render(
+        card=card,
+        title=_title(encoder),
+        n_columns=len(encoder.schema.columns),
+        clusters=clusters,
+        by_number={cluster["number"]: cluster for cluster in clusters},
+        scores=list(_scores(card)),
+        has_other_scores=bool(card.scores) and not clusters,
+        ignored=_ignored(encoder),
+        **_importances(encoder, card),
+    )
+
+
+def _title(encoder: Encoder) -> str:
+    if isinstance(encoder.readout, Clustering):
+        return f"{len(encoder.classes):,} cluster{'s' * (len(encoder.classes) > 1)} in"
+    if encoder.predicts:
+        return f"Predicting a {'number' if encoder.predicts_numbers else 'class'} from"
+    return "A model of"
+
+
+def _clusters(encoder: Encoder, card: ModelCard) -> Iterator[dict[str, Any]]:
+    if not isinstance(readout := encoder.readout, Clustering):
+        return
+    stability = encoder.stability
+    for position, size in enumerate(card.sizes):
+        number = readout.classes[position]
+        yield {
+            "number": number,
+            "name": readout.all_names[position],
+            "is_named": number in readout.names,
+            "size": size,
+            "share": size / max(1, sum(card.sizes)),
+            "stability": None if stability is None else stability[position],
+            "traits": [trait for trait in card.profiles if trait["cluster"] == number],
+            # By the golden angle, so that a cluster keeps its colour after an aligned refit.
+            "hue": round(210 + 137.5 * number) % 360,
+        }
+
+
+def _scores(card: ModelCard) -> Iterator[list[str]]:
+    """For each score: its title, its meaning, and its value for the model and each baseline."""
+    for name, words in _SCORES.items():
+        if name in card.scores:
+            values = [scores.get(name) for scores in (card.scores, *card.baselines.values())]
+            yield [*words, *("" if value is None else _as_score(name, value) for value in values)]
+
+
+def _as_score(name: str, value: float) -> str:
+    return readable(value, value / 1000) if name in ("rmse", "mae") else f"{value:.3f}"
+
+
+def _importances(encoder: Encoder, card: ModelCard) -> dict[str, Any]:
+    if not card.importances:
+        return {"columns": [], "other_columns": [], "views": []}
+    used = (frame := encoder.importances())[frame["ignored"] == ""]
+    shares = used["importance"]
+    views = shares.groupby(used["view"]).sum().sort_values(ascending=False)
+    return {
+        "columns": list(shares[:_SHOWN_COLUMNS].items()),
+        "other_columns": shares[_SHOWN_COLUMNS:].tolist(),
+        "views": list(views.items()) if len(views) > 1 else [],
+    }
+
+
+def _ignored(encoder: Encoder) -> list[tuple[str, list[str], int]]:
+    """For each reason: the first columns, and how many more there are."""
+    reasons = pd.Series(findings.ignored_columns(encoder), dtype=object)
+    return [
+        (reason, list(names.index[:_SHOWN_COLUMNS]), max(0, len(names) - _SHOWN_COLUMNS))
+        for reason, names in reasons.groupby(reasons, sort=False)
+    ]

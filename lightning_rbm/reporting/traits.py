@@ -1,0 +1,191 @@
+"""A column as a person sees it: a quantity or a choice, which can be summarised and tested."""
+
+import calendar
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_rbm.io.matrices import Matrix, dense
+from lightning_rbm.schema.dates import Date
+from lightning_rbm.schema.formatting import as_date, as_percent, readable
+from lightning_rbm.schema.text import Text
+from lightning_rbm.schema.view import View
+
+# A bound in a rule leaves out about one of these shares of the cluster.
+_TAILS = np.array([0, 0.01, 0.03, 0.1, 0.2])
+_MAX_LEVELS = 3
+
+
+class Condition(NamedTuple):
+    """A part of a rule: its words, and the test of a trait's values."""
+
+    text: str
+    holds: Callable[[np.ndarray], np.ndarray]
+
+
+class Summary(NamedTuple):
+    """A trait in a cluster and in all rows. The fields are columns of `Encoder.profiles`."""
+
+    column: str
+    mean: float
+    overall_mean: float
+    difference: float
+    typical: str
+    overall_typical: str
+
+
+@dataclass(eq=False)
+class Quantity:
+    """A number or a date, whose `values` are NaN where missing, and which `show` formats."""
+
+    name: str
+    values: np.ndarray
+    show: Callable[[float, float], str] = readable
+
+    def summary(self, members: np.ndarray) -> Summary | None:
+        """Compare the rows at the positions `members` with all, unless none has a value."""
+        if not len(own := _known(self.values[members])):
+            return None
+        quartiles, overall = _quantiles(own, [0.25, 0.5, 0.75]), self._quartiles
+        scale, overall_mean, deviation = self._moments
+        mean = scale * (own / scale).mean()
+        if np.array_equal(quartiles, overall):  # As in a column of mostly zeros.
+            step = abs(mean - overall_mean) / 10
+            words = [f"{self.show(value, step)} on average" for value in (mean, overall_mean)]
+        else:
+            step = min(filter(None, [self._spread, abs(quartiles[1] - overall[1])])) / 20
+            words = [self._middle_half(part, step) for part in (quartiles, overall)]
+        difference = (mean - overall_mean) / deviation
+        return Summary(self.name, float(mean), float(overall_mean), float(difference), *words)
+
+    def conditions(self, members: np.ndarray) -> Iterator[Condition]:
+        """Round bounds that most of the `members` lie within, the roundest first."""
+        own = _known(self.values[members])
+        lows, highs = _quantiles(own, [_TAILS, 1 - _TAILS])
+        spread = min(filter(None, [self._spread, highs[-1] - lows[-1]]))
+        at_least, at_most = ("from", "until") if self.show is as_date else ("at least", "at most")
+        for finer in (0, 1):
+            power = math.floor(math.log10(spread)) - finer
+            step = 10.0**power
+            for low, high in zip(np.floor(lows / step), np.ceil(highs / step), strict=True):
+                low, high = float(f"{low:.0f}e{power}"), float(f"{high:.0f}e{power}")
+                first, last = self.show(low, step), self.show(high, step)
+                between = first if low == high else f"from {first} to {last}"
+                for text, bounds in (
+                    (f"{at_least} {first}", (low, math.inf)),
+                    (f"{at_most} {last}", (-math.inf, high)),
+                    (between, (low, high)),
+                ):
+                    yield Condition(f"{self.name} is {text}", partial(_within, *bounds))
+
+    def _middle_half(self, quartiles: np.ndarray, step: float) -> str:
+        low, median, high = (self.show(value, step) for value in quartiles)
+        return median if low == high else f"{median} ({low} to {high})"
+
+    @cached_property
+    def _quartiles(self) -> np.ndarray:
+        return _quantiles(_known(self.values), [0.25, 0.5, 0.75])
+
+    @cached_property
+    def _spread(self) -> float:
+        return float(np.ptp(self._quartiles)) or self._moments[2]
+
+    @cached_property
+    def _moments(self) -> tuple[float, float, float]:
+        """The greatest size, the mean and the deviation. The square of a large number overflows."""
+        known = _known(self.values)
+        scale = max(abs(known).max(), 1e-300)
+        return scale, scale * (known / scale).mean(), scale * max((known / scale).std(), 1e-12)
+
+
+@dataclass(eq=False)
+class Choice:
+    """One of some `levels` in each row. `values` are their positions, or NaN where missing."""
+
+    name: str
+    values: np.ndarray
+    levels: Sequence[str]
+    verb: str = "is"
+
+    def summary(self, members: np.ndarray) -> Summary | None:
+        """Compare the `members` with all rows, in the level that they have most in excess."""
+        if not (shares := self._shares(members)).any():
+            return None
+        level = (shares - self._overall).argmax()
+        share, overall = float(shares[level]), float(self._overall[level])
+        difference = (share - overall) / max(math.sqrt(overall * (1 - overall)), 1e-12)
+        name = f"{self.name} {'=' if self.verb == 'is' else self.verb} {self.levels[level]}"
+        return Summary(name, share, overall, difference, as_percent(share), as_percent(overall))
+
+    def conditions(self, members: np.ndarray) -> Iterator[Condition]:
+        """The levels that the `members` have most in excess, and the one that they most lack."""
+        order = np.argsort(self._overall - self._shares(members), kind="stable")
+        for count in range(1, 1 + min(_MAX_LEVELS, max(1, len(order) - 2))):
+            words = " or ".join(self.levels[level] for level in np.sort(order[:count]))
+            text = f"{self.name} {self.verb} {words}"
+            yield Condition(text, partial(np.isin, test_elements=order[:count]))
+        if len(order) > 2:
+            text = f"{self.name} {self.verb} not {self.levels[order[-1]]}"
+            yield Condition(text, partial(np.isin, test_elements=order[:-1]))
+
+    def _shares(self, rows: np.ndarray | slice) -> np.ndarray:
+        known = _known(self.values[rows]).astype(int)
+        return np.bincount(known, minlength=len(self.levels)) / max(1, len(known))
+
+    @cached_property
+    def _overall(self) -> np.ndarray:
+        return self._shares(slice(None))
+
+
+Trait = Quantity | Choice
+
+
+def trait_of(view: View, features: Matrix, position: int) -> Trait:
+    """The trait that stands for the feature at a `position` among a `view`'s `features`."""
+
+    def cells(index: int) -> np.ndarray:
+        return dense(features[:, [index]])[:, 0].astype(np.float64)
+
+    name, column, values = view.features[position], view.feature_columns[position], cells(position)
+    if position >= len(view.numbers):
+        kind = view.categories[position - len(view.numbers)]
+        if kind.is_tick_box:
+            return Choice(name, np.nan_to_num(values, nan=1), [*kind.categories, "empty"])
+        return Choice(name, values, kind.categories)
+    owner = next((kind for kind in view.custom if kind.name == column), None)
+    part = name.removeprefix(f"{column}:")
+    if isinstance(owner, Text):
+        return Choice(column, np.sign(values), [f'no "{part}"', f'"{part}"'], "has")
+    if isinstance(owner, Date):
+        return _of_date(column, part, cells(view.features.index(f"{column}:days")))
+    if len(distinct := np.unique(_known(values))) == 2:
+        levels = [readable(value, np.ptp(distinct) / 1e6) for value in distinct]
+        return Choice(name, np.sign(values - distinct[0]), levels)
+    return Quantity(name, values)
+
+
+def _of_date(column: str, part: str, days: np.ndarray) -> Trait:
+    if part.startswith("day_"):
+        return Quantity(f"the hour of {column}", np.floor(days % 1 * 24 + 1e-6))
+    if part.startswith("week_"):  # The first day of 1970 was a Thursday.
+        return Choice(f"the weekday of {column}", (np.floor(days) + 3) % 7, [*calendar.day_name])
+    if part.startswith("year_"):
+        months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
+        return Choice(f"the month of {column}", months + 0 * days, calendar.month_name[1:])
+    return Quantity(column, days, as_date)
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
+def _quantiles(values: np.ndarray, levels: list) -> np.ndarray:
+    return np.quantile(values, levels, method="nearest")
+
+
+def _within(low: float, high: float, values: np.ndarray) -> np.ndarray:
+    return (low <= values) & (values <= high)
