@@ -29,11 +29,17 @@ FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
         {},
         _replaced(
             "neighbors.distance.column_relevance",
-            lambda views, _: [torch.ones(v.width) for v in views],
+            lambda views, *_: [torch.ones(v.width) for v in views],
         ),
+    ),
+    "no rounding noise": (
+        {},
+        _replaced("neighbors.distance.rounding_noise", lambda view, _: torch.zeros(view.width)),
     ),
     "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
     "no block loss": ({"block_weight": 0, "view_block_weight": 0}, nullcontext()),
+    "no push": ({"push": 0}, nullcontext()),
+    "no block loss for each view": ({"view_block_weight": 0}, nullcontext()),
     "no contrastive divergence": ({"eta": 0}, nullcontext()),
 }
 # These choose otherwise among the default fit's candidates: how to rank them, and which may win.

@@ -1,6 +1,5 @@
 """Four ways to cluster the same rows, each of which suits other tables."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self, get_args
@@ -11,7 +10,7 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 from lightning_rbm.nn.gaussians import Gaussians
-from lightning_rbm.readouts.prototypes import Prototypes
+from lightning_rbm.readouts.prototypes import Prototypes, few_distinct_rows
 
 # Of equally good candidates the first is kept, as it rests least on the training.
 Kind = Literal["mixture from k-means", "mixture from the cut", "mixture from whitened", "cut"]
@@ -103,6 +102,6 @@ class Sample:
     @staticmethod
     def _k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
         kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Few distinct rows.
+        with few_distinct_rows():
             kmeans.fit(points[:: 1 + len(points) // _START_ROWS].numpy())
         return torch.from_numpy(kmeans.predict(points.numpy())).long()

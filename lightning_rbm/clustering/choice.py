@@ -16,6 +16,8 @@ _CUT_POWER, _LOST_CUT_POWER = 0.18, 0.55
 _COUNT_CUT_WEIGHT, _COUNT_POWER = 3.0, 0.25
 # A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
 _LEAST_ROWS, _MAX_COMPONENTS = 3, 100
+# Where the components leave out more of the variance, the last ones are noise, not to be whitened.
+_MAX_WHITENED_LOSS = 0.5
 
 
 class Evidence(NamedTuple):
@@ -59,6 +61,8 @@ def fits_mixture(count: int, n_rows: int) -> bool:
 def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]:
     """Fit every kind of candidate with `count` clusters to a `sample`, whose `graph` this is."""
     kinds = KINDS if fits_mixture(count, len(sample)) else KINDS[-1:]
+    if sample.lost > _MAX_WHITENED_LOSS:
+        kinds = tuple(kind for kind in kinds if kind != "mixture from whitened")
     *mixtures, cut = (sample.candidate(kind, count) for kind in kinds)
     complete = [one for one in mixtures if len(one.clusters.unique()) == count]
     penalty = count * sample.points.shape[1] * math.log(len(sample)) / (2 * len(sample))

@@ -39,7 +39,7 @@ class Weights(NamedTuple):
         relevance: The model's part of `units`, from 0 to 1.
         given: The user's part, or 1.
         variance: Each unit's, before any weight.
-        rounding: Each unit's `rounding_noise`.
+        rounding: Each unit's `rounding_noise`, in a clustering.
     """
 
     units: Tensor
@@ -60,13 +60,19 @@ def distance_weights(
         samples: For each, the visible values (rows, units) of some training rows.
         clustering: Whether columns without a weight from the user get their `column_relevance`.
     """
-    share = _CLUSTERING_FLAG_SHARE if clustering else _FLAG_SHARE
-    ones = [torch.ones(view.width) for view in views]
-    relevance = column_relevance(views, samples) if clustering else ones
-    return [_weights(*parts, share) for parts in zip(views, samples, relevance, strict=True)]
+    share, relevance = _FLAG_SHARE, [torch.ones(view.width) for view in views]
+    noises = [torch.zeros(view.width) for view in views]
+    if clustering:
+        share, noises = _CLUSTERING_FLAG_SHARE, list(map(rounding_noise, views, samples))
+        relevance = column_relevance(views, samples, noises)
+    return [
+        _weights(*parts, share) for parts in zip(views, samples, relevance, noises, strict=True)
+    ]
 
 
-def _weights(view: View, sample: Tensor, relevance: Tensor, flag_share: float) -> Weights:
+def _weights(
+    view: View, sample: Tensor, relevance: Tensor, rounding: Tensor, flag_share: float
+) -> Weights:
     binary = torch.tensor(view.flag_weights())
     ranges = (sample.amax(0) - sample.amin(0))[binary == 0]
     median = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
@@ -81,7 +87,6 @@ def _weights(view: View, sample: Tensor, relevance: Tensor, flag_share: float) -
     weighted = variance * units**2 + 1e-30
     # Balancing would undo a weight that all of the view's columns share.
     of_view = relevance.max() * ((weighted * given**2).sum() / weighted.sum()).sqrt()
-    rounding = rounding_noise(view, sample)
     return Weights(units * given, float(of_view), relevance, given, variance, rounding)
 
 

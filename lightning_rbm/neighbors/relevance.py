@@ -16,8 +16,10 @@ _FULL_SHARE, _LEAST_SHARE = 0.2, 1e-9
 _LEAST_WEIGHT = 0.15
 
 
-def column_relevance(views: Sequence[View], samples: Sequence[Tensor]) -> list[Tensor]:
-    """Weigh each visible unit of the `views` from 0.15 to 1, by `samples` of their values.
+def column_relevance(
+    views: Sequence[View], samples: Sequence[Tensor], noises: Sequence[Tensor]
+) -> list[Tensor]:
+    """Weigh each unit of the `views` from 0.15 to 1, by `samples` and their rounding `noises`.
 
     Groups make columns depend on each other. At full weight, a column that depends on none would
     blur the groups if it is a number, and split them if it is a flag. If none does, all get 1.
@@ -27,11 +29,11 @@ def column_relevance(views: Sequence[View], samples: Sequence[Tensor]) -> list[T
     judged = [index for index, view in enumerate(views) if view.row_length is None]
     if not judged:
         return weights
+    parts = [(views[index], samples[index], noises[index]) for index in judged]
     # Within its view, as a narrow one would be lost among the others, and among all views.
-    shares = np.concatenate([_explained([views[i]], [samples[i]]) for i in judged])
+    shares = np.concatenate([_explained(part) for part in parts])
     if len(judged) > 1:
-        among_all = _explained([views[i] for i in judged], [samples[i] for i in judged])
-        shares = np.maximum(shares, among_all)
+        shares = np.maximum(shares, _explained(*parts))
     relevance = np.sqrt(shares / min(_FULL_SHARE, shares.max())).clip(_LEAST_WEIGHT, 1)
     by_view = torch.from_numpy(relevance).float().split([views[i].width for i in judged])
     for index, found in zip(judged, by_view, strict=True):
@@ -53,20 +55,20 @@ def rounding_noise(view: View, sample: Tensor) -> Tensor:
     return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
 
 
-def _explained(views: list[View], samples: list[Tensor]) -> np.ndarray:
+def _explained(*parts: tuple[View, Tensor, Tensor]) -> np.ndarray:
     """For each unit, the share of its feature's variance that other columns explain beyond chance.
 
     A category is one feature. A date has several, of which only some may matter.
     """
+    views, samples, noises = zip(*parts, strict=True)
     values = torch.cat(samples, 1).numpy()
     columns = np.unique([name for v in views for name in v.unit_columns], return_inverse=True)[1]
-    sizes = [[1] * len(v.numbers) + [len(c.categories) for c in v.categories] for v in views]
-    features = np.arange(sum(map(len, sizes))).repeat(np.concatenate(sizes))
+    starts = np.cumsum([0, *(len(view.features) for view in views[:-1])])
+    features = np.concatenate([s + v.unit_features for s, v in zip(starts, views, strict=True)])
     hidden = min(_HIDDEN, len(values) - 1, values.shape[1] - 1)
     if hidden < 1 or columns.max() == 0:
         return np.full(len(columns), _LEAST_SHARE)
-    noise = torch.cat(list(map(rounding_noise, views, samples))).numpy()
-    deviations = np.sqrt(values.var(0) + noise)
+    deviations = np.sqrt(values.var(0) + torch.cat(noises).numpy())
     z = (values - values.mean(0)) / np.where(deviations > 0, deviations, 1)
     predicted = _from_other_columns(z, columns, hidden)
     covariance, *variances = (

@@ -55,7 +55,7 @@ class Prototypes:
     def score_counts(self, counts: range) -> dict[int, float]:
         """Return silhouette * (1 - normalised cut) for those of the `counts` that are possible."""
         possible = range(counts.start, min(counts.stop, len(self) + 1))
-        with _few_distinct_rows():
+        with few_distinct_rows():
             return self._graph.score_counts(possible) if possible else {}
 
     def partition(self, count: int, method: Method = "graph") -> Partition:
@@ -65,7 +65,7 @@ class Prototypes:
         return self._partitions[count, method]
 
     def _partition(self, count: int, method: Method) -> Partition:
-        with _few_distinct_rows():
+        with few_distinct_rows():
             points, owners = self._owned(min(count, len(self)), method)
         codes = self._codes
         clusters = owners[self._nearest if points is self._points else _nearest(codes, points)]
@@ -109,7 +109,7 @@ class Prototypes:
         return _input_means(torch.as_tensor(self._inputs).numpy(force=True), self._nearest)
 
 
-def _few_distinct_rows() -> warnings.catch_warnings:
+def few_distinct_rows() -> warnings.catch_warnings:
     """Silences scikit-learn's warning of them: the check for collapse reports them better."""
     return warnings.catch_warnings(action="ignore", category=UserWarning)
 
@@ -127,7 +127,7 @@ def _find_prototypes(codes: np.ndarray, limit: int, seed: int) -> tuple[np.ndarr
     prototypes = np.unique(codes.round(5), axis=0)
     if len(prototypes) > limit:
         kmeans = KMeans(limit, init="random", n_init=1, max_iter=5, random_state=seed)
-        with _few_distinct_rows():
+        with few_distinct_rows():
             prototypes = kmeans.fit(prototypes).cluster_centers_
     used, nearest = np.unique(_nearest(codes, prototypes), return_inverse=True)
     return prototypes[used], nearest

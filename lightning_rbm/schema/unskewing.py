@@ -8,8 +8,8 @@ from lightning_rbm.io.matrices import Matrix, chunks, dense
 from lightning_rbm.nn.unskew import likeliest_arcsinh
 
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 2000, 200, 2**20
-# In nats a row. A mild skew is left alone, as it may come from groups of unequal size.
-_LEAST_GAIN = 0.1
+# In nats a row. A mild skew is left alone, as it may come from unequal groups or from ties.
+_LEAST_GAIN = 0.35
 # The arcsinh turns from linear to logarithmic at one of these quantiles of the values.
 _QUANTILES = (0.1, 0.5, 0.9)
 # Keeps every value's distance from the origin, in widths, far from overflowing.
