@@ -12,6 +12,7 @@ class ModelCard:
         model: The name of the model's class.
         data: The name of the table, without its folder.
         n_rows: The number of training rows.
+        label: The column that a supervised model predicts, if it has a name.
         scores: Those of `FitResult`.
         baselines: For a supervised model, each plain baseline's scores on the same test rows.
         importances: Each column's share of the attributions, if the model predicts anything.
@@ -24,6 +25,7 @@ class ModelCard:
     model: str
     data: str
     n_rows: int
+    label: str | None = None
     scores: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
     importances: dict[str, float] = field(default_factory=dict)

@@ -42,7 +42,7 @@ from lightning_rbm.readouts.clusters import Clusters, Count, checked_count, trie
 from lightning_rbm.readouts.prototypes import Prototypes
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
-from lightning_rbm.reporting.profiles import cluster_profiles, unit_differences
+from lightning_rbm.reporting.profiles import cluster_profiles, unit_strengths
 from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.targets import UNLABELLED
 from lightning_rbm.tracking.loading import load
@@ -272,7 +272,9 @@ class MCAE(RBMModule):
         visible = (torch.cat([*batch.views.values()], 1) for batch in data.rows.batches(sampled))
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
             inputs = schema.encode(sample)
-        profiles = cluster_profiles(schema, inputs, clusters, unit_differences(visible, clusters))
+        profiles = cluster_profiles(
+            schema, inputs, clusters, unit_strengths(schema, visible, clusters)
+        )
         positions = profiles["cluster"].to_numpy(int)
         profiles.insert(1, "rows", sizes[positions])
         if (stability := self.encoder.stability) is not None:

@@ -29,7 +29,7 @@ def baseline_scores(data: PreparedData, positive: int | None) -> dict[str, Score
     limit = _MAX_ROWS if data.rows.is_sparse else min(_MAX_ROWS, _MAX_VALUES // data.schema.width)
     sample = subsample(train, max(100, limit), data.provenance["seed"])
     labels, weights = data.rows.labels.numpy(), data.rows.weights_of(sample)
-    models = {"Class shares": DummyClassifier(), "Logistic regression": LogisticRegression()}
+    models = {"The commonest class": DummyClassifier(), "Logistic regression": LogisticRegression()}
     if isinstance(data.target, Numbers):
         models = {"The mean": DummyRegressor(), "Ridge regression": Ridge()}
     elif len(np.unique(labels[sample])) < 2:

@@ -48,7 +48,7 @@ def render_report(encoder: Encoder) -> str:
     clusters = list(_clusters(encoder, card))
     return environment.get_template("report.html.jinja").render(
         card=card,
-        title=_title(encoder),
+        title=_title(encoder, card),
         n_columns=len(encoder.schema.columns),
         clusters=clusters,
         by_number={cluster["number"]: cluster for cluster in clusters},
@@ -59,11 +59,12 @@ def render_report(encoder: Encoder) -> str:
     )
 
 
-def _title(encoder: Encoder) -> str:
+def _title(encoder: Encoder, card: ModelCard) -> str:
     if isinstance(encoder.readout, Clustering):
         return f"{len(encoder.classes):,} cluster{'s' * (len(encoder.classes) > 1)} in"
     if encoder.predicts:
-        return f"Predicting a {'number' if encoder.predicts_numbers else 'class'} from"
+        subject = card.label or ("a number" if encoder.predicts_numbers else "a class")
+        return f"Predicting {subject} from"
     return "A model of"
 
 

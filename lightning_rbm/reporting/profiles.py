@@ -18,26 +18,35 @@ from lightning_rbm.schema.schema import Schema
 
 # A profile shows so many traits, and its rule may use so many.
 _SHOWN_TRAITS, _RULE_TRAITS = 5, 8
+_LEAST_STRENGTH = 0.15
 
 
-def unit_differences(visible: Iterable[Tensor], clusters: np.ndarray) -> np.ndarray:
-    """How far each of the `clusters` is from all rows, in deviations of each `visible` unit.
+def unit_strengths(schema: Schema, visible: Iterable[Tensor], clusters: np.ndarray) -> np.ndarray:
+    """How much each of a `schema`'s `visible` units sets each of the `clusters` apart.
 
-    On the model's scale, a long tail does not hide the differences among the small values.
+    It is the difference in deviations, on the model's scale, where a long tail hides nothing. A
+    cluster in the middle differs too, if it is narrow.
     """
     groups, start = torch.from_numpy(clusters), 0
-    sums, squares = torch.zeros(2, 1, dtype=torch.float64)
-    for chunk in visible:
+    sums = torch.zeros(2, clusters.max() + 1, schema.width, dtype=torch.float64)
+    for chunk in map(Tensor.double, visible):
         own = groups[start : (start := start + len(chunk))]
-        sums = sums + chunk.new_zeros(clusters.max() + 1, chunk.shape[1]).index_add_(0, own, chunk)
-        squares = squares + chunk.square().sum(0)
-    overall = sums.sum(0) / len(groups)
-    deviation = (squares / len(groups) - overall**2).clamp(min=1e-6).sqrt()
-    return ((sums / groups.bincount().clamp(min=1)[:, None] - overall) / deviation).numpy()
+        sums[0].index_add_(0, own, chunk)
+        sums[1].index_add_(0, own, chunk.square())
+    mean, square = sums.sum(1).numpy() / len(groups)
+    means, squares = (sums / groups.bincount().clamp(min=1)[:, None]).numpy()
+    deviation = np.sqrt((square - mean**2).clip(min=1e-12))
+    difference = (means - mean) / deviation
+    narrowing = (1 - np.sqrt((squares - means**2).clip(min=0)) / deviation).clip(min=0)
+    is_graded = np.array([not flag for view in schema.views for flag in view.flag_weights()])
+    strengths = abs(difference) + narrowing / 2 * (is_graded & (deviation > 1e-5))
+    # A cluster is known by the words that it has. Runs of characters only repeat them.
+    is_run = [name.endswith("]") for view in schema.views for name in view.unit_names]
+    return np.where(schema.is_text, np.where(is_run, -np.inf, difference), strengths)
 
 
 def cluster_profiles(
-    schema: Schema, inputs: Mapping[str, Matrix], clusters: np.ndarray, differences: np.ndarray
+    schema: Schema, inputs: Mapping[str, Matrix], clusters: np.ndarray, strengths: np.ndarray
 ) -> pd.DataFrame:
     """List each cluster's most distinctive traits, each beside the cluster's rule.
 
@@ -45,13 +54,9 @@ def cluster_profiles(
         schema: The fitted schema.
         inputs: For each view, the unscaled numbers and category indices of some or all rows.
         clusters: The position of each of those rows' cluster.
-        differences: Their `unit_differences`.
+        strengths: Their `unit_strengths`.
     """
     units = [(i, feature) for i, view in enumerate(schema.views) for feature in view.unit_features]
-    # A cluster is known by the words that it has. Runs of characters only repeat them.
-    is_text = np.array(schema.is_text)
-    is_run = is_text & [name.endswith("]") for view in schema.views for name in view.unit_names]
-    strengths = np.where(is_text, differences, abs(differences)) - 1e9 * is_run
 
     @cache
     def trait(view: int, feature: int) -> Trait:
@@ -60,6 +65,8 @@ def cluster_profiles(
     def distinctive(cluster: int) -> Iterator[tuple[Trait, Summary]]:
         members, seen = np.flatnonzero(clusters == cluster), set()
         for unit in np.argsort(-strengths[cluster], kind="stable"):
+            if seen and strengths[cluster, unit] < _LEAST_STRENGTH:
+                return
             found = trait(*units[unit])
             if (summary := found.summary(members)) and summary.column not in seen:
                 seen.add(summary.column)

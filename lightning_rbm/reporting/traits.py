@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rbm.io.matrices import Matrix, dense
+from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
 from lightning_rbm.schema.text import Text
@@ -162,10 +163,18 @@ def trait_of(view: View, features: Matrix, position: int) -> Trait:
         return Choice(column, np.sign(values), [f'no "{part}"', f'"{part}"'], "has")
     if isinstance(owner, Date):
         return _of_date(column, part, cells(view.features.index(f"{column}:days")))
+    units = list(owner.units) if isinstance(owner, Amount) else []
+    show = partial(_with_unit, *units) if len(units) == 1 else readable
     if len(distinct := np.unique(_known(values))) == 2:
-        levels = [readable(value, np.ptp(distinct) / 1e6) for value in distinct]
+        levels = [show(value, np.ptp(distinct) / 1e6) for value in distinct]
         return Choice(name, np.sign(values - distinct[0]), levels)
-    return Quantity(name, values)
+    return Quantity(name, values, show)
+
+
+def _with_unit(unit: str, number: float, resolution: float) -> str:
+    if unit in ("$", "£", "¥", "₹"):
+        return f"{'-' * bool(number < 0)}{unit}{readable(abs(number), resolution)}"
+    return f"{readable(number, resolution)}{' ' * (unit != '%')}{unit}"
 
 
 def _of_date(column: str, part: str, days: np.ndarray) -> Trait:

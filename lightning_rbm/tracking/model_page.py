@@ -15,7 +15,7 @@ from lightning_rbm.tracking.serving import PARAMS
 _PARAM_TYPES = {str: "string", float: "double", int: "long"}
 _COLUMN_TYPES = {"bool": "boolean", "int64": "long", "float32": "float", "float64": "double"}
 _MAIN_SCORES = (
-    *("nmi", "ari", "clusters", "accuracy", "macro_f1", "roc_auc", "log_loss"),
+    *("nmi", "ari", "clusters", "silhouette", "accuracy", "macro_f1", "roc_auc", "log_loss"),
     *("r2", "rmse", "mae", "coverage", "log_likelihood"),
 )
 

@@ -19,7 +19,7 @@ from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.schema.source import Source
 from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.store import ERROR_TAG, STORE_ERRORS, Store, retry_on_conflict
+from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
 from lightning_rbm.training.checkpoints import settings
 from lightning_rbm.training.lifecycle import EncoderModule
 
@@ -79,13 +79,11 @@ class Run:
     def reopen(cls, store: Store, run_id: str) -> "Run | None":
         """Mark `run_id` as running again. Returns None if it is not in `store`, or is deleted."""
         try:
-            run = store.client.get_run(run_id)
+            if store.client.get_run(run_id).info.lifecycle_stage != "active":
+                return None
         except MlflowException:
             return None
-        if run.info.lifecycle_stage != "active":
-            return None
-        if ERROR_TAG in run.data.tags:
-            store.client.delete_tag(run_id, ERROR_TAG)
+        store.set_error(run_id, None)
         store.client.update_run(run_id, status="RUNNING")
         return cls(store, run_id)
 

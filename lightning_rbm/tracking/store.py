@@ -17,9 +17,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 from sqlalchemy import NullPool, create_engine
 
 from lightning_rbm.errors import InputError, TrainingError, require
+from lightning_rbm.reporting.markdown import escape
 from lightning_rbm.tracking.location import (
     database_file,
     sqlite_uri,
@@ -29,12 +31,14 @@ from lightning_rbm.tracking.location import (
 from lightning_rbm.tracking.relocation import ARTIFACTS, Location, mend_locations
 
 STORE_ERRORS = (MlflowException, OSError)
-ERROR_TAG = "error"
 
 Result = TypeVar("Result")
 
+_ERROR_TAG = "error"
 # The UI hides tags with this prefix.
 _NAME_TAG = "mlflow.lightning_rbm.name"
+# Without this tag, the UI opens an experiment on its pages for generative AI.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 _GLOBAL_STORE = threading.RLock()
 # How MLflow reports an insert that another process made first.
 _CONFLICTS = ("RESOURCE_ALREADY_EXISTS", "BAD_REQUEST")
@@ -150,11 +154,21 @@ class Store:
         with suppress(*STORE_ERRORS):
             if not is_active(run_id):
                 self.client.set_terminated(run_id, status)
-            if error is not None:
-                reason = without_passwords(f"{type(error).__name__}: {error}")[:2000]
-                self.client.set_tag(run_id, ERROR_TAG, reason)
-            elif ERROR_TAG in self.client.get_run(run_id).data.tags:
-                self.client.delete_tag(run_id, ERROR_TAG)
+            self.set_error(run_id, error)
+
+    def set_error(self, run_id: str, error: BaseException | None) -> None:
+        """Show an `error` in a run's tag and description, or remove an earlier one."""
+        client, tags = self.client, self.client.get_run(run_id).data.tags
+        # A description that the user wrote stays.
+        earlier = escape(tags.get(_ERROR_TAG, ""))
+        keys = [_ERROR_TAG, *[MLFLOW_RUN_NOTE] * (tags.get(MLFLOW_RUN_NOTE, earlier) == earlier)]
+        if error is None:
+            for key in tags.keys() & keys if earlier else ():
+                client.delete_tag(run_id, key)
+            return
+        reason = without_passwords(f"{type(error).__name__}: {error}")[:1500]
+        for key, text in zip(keys, (reason, escape(reason)), strict=False):
+            client.set_tag(run_id, key, text)
 
     def download(self, uri: str, folder: str) -> str:
         """Download the model at `uri` into `folder`, and return its local path."""
@@ -214,7 +228,7 @@ class Store:
         if experiment := self.client.get_experiment_by_name(name):
             return experiment
         folder = (self._file.parent / ARTIFACTS).as_uri() if self._file else None
-        return self.client.get_experiment(self.client.create_experiment(name, folder))
+        return self.client.get_experiment(self.client.create_experiment(name, folder, _KIND))
 
 
 def is_active(run_id: str) -> bool:

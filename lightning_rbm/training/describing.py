@@ -43,6 +43,7 @@ def describe_fit(
         model=model,
         data=Path(data.source.name).name,
         n_rows=len(data.split.train),
+        label=next(iter(data.source.label_columns), None) if supervised else None,
         scores={name: float(value) for name, value in result.scores.items()},
         baselines=baseline_scores(data, positive) if supervised and encoder.predicts else {},
         importances=_importances(encoder, inputs),
