@@ -63,7 +63,7 @@ def cluster_profiles(
         return trait_of(schema.views[view], inputs[schema.views[view].name], feature)
 
     def distinctive(cluster: int) -> Iterator[tuple[Trait, Summary]]:
-        members, seen = np.flatnonzero(clusters == cluster), set()
+        members, seen = np.flatnonzero(clusters == cluster), set[str]()
         for unit in np.argsort(-strengths[cluster], kind="stable"):
             if seen and strengths[cluster, unit] < _LEAST_STRENGTH:
                 return

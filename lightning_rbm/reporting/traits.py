@@ -164,7 +164,7 @@ def trait_of(view: View, features: Matrix, position: int) -> Trait:
     if isinstance(owner, Date):
         return _of_date(column, part, cells(view.features.index(f"{column}:days")))
     units = list(owner.units) if isinstance(owner, Amount) else []
-    show = partial(_with_unit, *units) if len(units) == 1 else readable
+    show = partial(_with_unit, units[0]) if len(units) == 1 else readable
     if len(distinct := np.unique(_known(values))) == 2:
         levels = [show(value, np.ptp(distinct) / 1e6) for value in distinct]
         return Choice(name, np.sign(values - distinct[0]), levels)
