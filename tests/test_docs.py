@@ -13,12 +13,14 @@ import pandas as pd
 import pytest
 from lightning import Trainer
 
-from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule, RegressionRBM
+from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule, RegressionRBM, load
+from lightning_rbm.cli import main
 from lightning_rbm.tracking import run
 from lightning_rbm.training.checkpoints import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 # A block of code, and the output that the page shows right after it, if any.
 BLOCK = re.compile(r"```(sh|python|yaml)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 # A block that starts with a comment such as "# mine.yaml" is a file for the reader to save.
@@ -53,7 +55,9 @@ def wording(output):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text()) and page != TUTORIAL],
+    ids=lambda page: page.name,
 )
 def test_a_page_runs(page, short_fits, lightning, capsys, monkeypatch, request):
     shutil.copy(ROOT / "examples/customers.csv", ".")
@@ -75,6 +79,31 @@ def test_a_page_runs(page, short_fits, lightning, capsys, monkeypatch, request):
             assert len(capsys.readouterr().out.splitlines()) == len(shown.splitlines())
 
 
+@pytest.mark.filterwarnings("always::lightning_rbm.DataWarning")
+def test_the_tutorial_goes_as_it_says(store, capsys):
+    """Its fits run in full, since its names and its alarm depend on what they find."""
+    runpy.run_path(str(ROOT / "examples/make_subscribers.py"))
+    names, alarms = {}, []
+    for language, code, shown in BLOCK.findall(TUTORIAL.read_text()):
+        capsys.readouterr()
+        for command in commands(code) if language == "sh" else []:
+            main(command)
+        if language == "python":
+            exec(code, names)
+        printed = capsys.readouterr()
+        assert wording(shown) <= wording(printed.out)
+        alarms += re.findall(r"(\w+)_segments.csv.\nWarning: These rows differ", printed.err)
+    assert alarms == ["march"]
+
+    march = pd.read_csv("march.csv")
+    segments = load("models:/segments@champion").encode(march)
+    march["spend"] = march["spend"].str.replace(r"[$,]", "", regex=True).astype(float)
+    medians = march[["spend", "age"]].groupby([segments["prediction"], segments["name"]]).median()
+    expected = [(0, "Occasional"), (3, "Students"), (1, "Regulars"), (2, "Big spenders")]
+    assert list(medians.sort_values("spend").index) == expected
+    assert "spend is at least $" in Path("report.html").read_text(encoding="utf-8")
+
+
 def test_make_run_and_the_examples(short_fits, lightning, capsys):
     for command in commands((ROOT / "Makefile").read_text()):
         lightning(*command)
@@ -82,6 +111,7 @@ def test_make_run_and_the_examples(short_fits, lightning, capsys):
     expected = {
         "backbone": r"fine-tuned: accuracy 0\.9",
         "load_from_registry": r"digits: 10 clusters(?s:.*)tumours: accuracy (0\.9|1)",
+        "make_subscribers": r"Wrote january",
         "mlflow_only": r"cluster: \d",
         "run_onnx": r"onnx: \[0, 1, 1\]",
         "scikit_learn": r"accuracy from 9 labels: 0\.[7-9]",
@@ -158,6 +188,6 @@ def test_a_benchmark_replaces_only_the_methods_that_it_measured(benchmarks, tmp_
     assert merged.to_numpy().tolist() == [["ours", 0.3, "02"], ["k-means", 0.2, "01"]]
 
 
-@pytest.mark.parametrize("module", ["speed", "scale", "gpu", "baselines"])
+@pytest.mark.parametrize("module", ["speed", "scale", "gpu", "baselines", "monitoring"])
 def test_the_other_benchmarks_can_be_imported(benchmarks, module):
     benchmarks(module)
