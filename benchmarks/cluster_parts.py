@@ -39,9 +39,9 @@ FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
     "no block loss": ({"block_weight": 0, "view_block_weight": 0}, nullcontext()),
     "no push": ({"push": 0}, nullcontext()),
-    "no block loss for each view": ({"view_block_weight": 0}, nullcontext()),
     "no contrastive divergence": ({"eta": 0}, nullcontext()),
 }
+VIEW_FITS = {"no block loss for each view": ({"view_block_weight": 0}, nullcontext())}
 # These choose otherwise among the default fit's candidates: how to rank them, and which may win.
 _Rule = Callable[[Evidence], tuple[bool, float]]
 CHOICES: Mapping[str, _Rule] = {
@@ -62,7 +62,7 @@ def scores_of_parts(data: LabelledData, methods: Mapping[str, Any]) -> Iterator[
     if choices := {name: rule for name, rule in CHOICES.items() if name in methods}:
         found, labels = _candidates(data, {})
         yield from ((name, _nmi(max(found, key=rule), labels)) for name, rule in choices.items())
-    for name, (arguments, replacement) in FITS.items():
+    for name, (arguments, replacement) in {**FITS, **VIEW_FITS}.items():
         if name in methods:
             with replacement:
                 found, labels = _candidates(data, arguments)
@@ -71,6 +71,7 @@ def scores_of_parts(data: LabelledData, methods: Mapping[str, Any]) -> Iterator[
 
 def _candidates(data: LabelledData, arguments: dict[str, Any]) -> tuple[list[Evidence], np.ndarray]:
     model = MCAE(data.n_classes, readout="kmeans", density_epochs=0, seed=0, **arguments)
+    model.reference_rows = 0
     with quiet_libraries():
         fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
     rows = model.readout_rows()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.cluster_parts import CHOICES, FITS, scores_of_parts
+from benchmarks.cluster_parts import CHOICES, FITS, VIEW_FITS, scores_of_parts
 from benchmarks.harness import (
     ALL_SETS,
     CACHE,
@@ -116,8 +116,8 @@ def ablation(options: Options) -> pd.DataFrame:
     """Score `cluster` with one part at a time switched off."""
     figures = []
     for group, data in ABLATED.items():
-        # The multi-view sets take longest, so they get only what needs no further fit.
-        methods = options.select({**CHOICES, **(FITS if data in (SUITE, WIDER) else {})}, {})
+        parts = {**CHOICES, **FITS, **(VIEW_FITS if data not in (SUITE, WIDER) else {})}
+        methods = options.select(parts, {})
         for name, source in data.items():
             scores = scores_of_parts(LabelledData.read(name, source, options.folder), methods)
             figures += [(name, method, nmi, group) for method, nmi in scores]

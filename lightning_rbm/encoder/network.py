@@ -343,6 +343,7 @@ class Network(nn.Module):
         return {f"{_REFERENCE}{name}": tensor for name, tensor in parts.items()}
 
     @classmethod
+    @torch.inference_mode(False)  # `explain` needs autograd.
     def restore(cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         """Rebuild a network without importing anything.
 
@@ -380,7 +381,9 @@ class Network(nn.Module):
         if card := description.get("card"):
             network.card = ModelCard(**card)
         if reference := with_prefix(tensors, _REFERENCE):
-            network.reference = Reference(**{name: t.cpu() for name, t in reference.items()})
+            network.reference = Reference(
+                **{name: t.cpu().clone() for name, t in reference.items()}
+            )
         network.load_state_dict({n: t for n, t in tensors.items() if not n.startswith(_REFERENCE)})
         return network.float()  # The read-out has the dtype that it was saved in.
 

@@ -8,7 +8,7 @@ from lightning_rbm.errors import InputError, require
 _ENCODER_FILES = ("encoder.json", "weights.safetensors")
 _MLFLOW_MODEL_FILES = (
     *("MLmodel", "artifacts", "code", "pyfunc.py", "registered_model_meta"),
-    *("conda.yaml", "python_env.yaml", "requirements.txt"),
+    *("conda.yaml", "python_env.yaml", "requirements.txt", "report.html"),
 )
 _SQLITE_HEADER = b"SQLite format 3\0"
 

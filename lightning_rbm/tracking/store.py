@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import mlflow
 from filelock import FileLock
@@ -173,12 +174,21 @@ class Store:
     def download(self, uri: str, folder: str) -> str:
         """Download the model at `uri` into `folder`, and return its local path."""
         with self.as_default():
-            try:
-                return mlflow.artifacts.download_artifacts(uri, dst_path=folder)
-            except STORE_ERRORS:
-                if (moved := self._moved_files(uri)) is None:
-                    raise
-            return mlflow.artifacts.download_artifacts(moved, dst_path=folder)
+            local = mlflow.artifacts.download_artifacts(uri, dst_path=folder)
+            # MLflow takes a folder that does not exist for an empty one.
+            if uri.startswith("models:/") and not Path(local, "MLmodel").exists():
+                recorded = ModelsArtifactRepository.get_underlying_uri(uri)
+                if moved := self._moved_files(Location.parse(recorded)):
+                    with suppress(*STORE_ERRORS):
+                        local = mlflow.artifacts.download_artifacts(moved, dst_path=folder)
+                require(
+                    Path(local, "MLmodel").exists(),
+                    without_passwords(
+                        f"The store has {uri}, but its files are not at {unquote(recorded)}. To "
+                        f"move a project, move {ARTIFACTS} together with mlflow.db."
+                    ),
+                )
+            return local
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
@@ -213,11 +223,8 @@ class Store:
                 "give a new `experiment`."
             )
 
-    def _moved_files(self, uri: str) -> str | None:
-        """Where a model's files are if the store is read-only, or served by MLflow alone."""
-        if not uri.startswith("models:/"):
-            return None
-        location = Location.parse(ModelsArtifactRepository.get_underlying_uri(uri))
+    def _moved_files(self, location: Location | None) -> str | None:
+        """Where a `location` is now, if the store is read-only or served by MLflow alone."""
         if location and self._file:
             return (self._file.parent / location.within).as_uri()
         if location and self._is_server and location.within.parts[0] == ARTIFACTS:

@@ -17,19 +17,26 @@ def artifacts(lightning, store):
     return artifacts
 
 
-def test_a_clustering_explains_itself(artifacts, shop, store):
+def test_a_clustering_explains_itself(artifacts, shop):
     run, files = artifacts(
         shop.rename(columns={"spend": r"<b>$\spend$"}), "-c", "cluster", "--data.label=label"
     )
     pictures = {"cluster_count", "cluster_profiles", "code_map", "confusion", "weights"}
     assert set(files) == {
         "config.yaml",
+        "cluster_count.csv",
         "cluster_profiles.md",
+        "members.csv",
+        "report.html",
         *(f"{name}.png" for name in pictures),
     }
     assert "&lt;b>" in files["cluster_profiles.md"].read_text()
-    curve = store.client.get_metric_history(run.info.run_id, "quality_by_cluster_count")
-    assert max(curve, key=lambda point: point.value).step == run.data.metrics["clusters"] == 3
+    curve = pd.read_csv(files["cluster_count.csv"], index_col="clusters")["score"]
+    assert curve.idxmax() == run.data.metrics["clusters"] == 3
+    assert "quality_by_cluster_count" not in run.data.metrics
+    members = pd.read_csv(files["members.csv"])
+    assert members["row"].tolist() == list(range(1, 151))
+    assert members.groupby(shop["label"])["cluster"].nunique().tolist() == [1, 1, 1]
     assert "collapse" not in run.data.tags
 
 
@@ -43,6 +50,7 @@ def test_a_classifier_shows_its_mistakes_and_its_views(artifacts, shop, shop_vie
         "calibration.png",
         "code_map.png",
         "confusion.png",
+        "report.html",
         "view_agreement.png",
         "weights.png",
     }

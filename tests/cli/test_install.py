@@ -52,7 +52,9 @@ def test_the_wheel_alone_runs_a_recipe_as_any_other_process_does(lightning, tmp_
 def test_the_ui_listens_on_this_machine_only(lightning, store, monkeypatch):
     started = []
     monkeypatch.setattr(os, "execve", lambda *call: started.extend(call))
-    assert "http://127.0.0.1:5001" in lightning("ui", "--port", 5001)
+    store.client.create_run(experiment := store.experiment_id())
+    page = f"http://127.0.0.1:5001/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    assert page in lightning("ui", "--port", 5001)
     assert "mlflow ui --host 127.0.0.1 --port 5001" in " ".join(started[1])
     assert started[2]["MLFLOW_BACKEND_STORE_URI"] == store.uri
 

@@ -12,7 +12,8 @@ from mlflow import MlflowClient, MlflowException
 from lightning_rbm import DataWarning, InputError
 from lightning_rbm.comparison.methods import EstimatorMethod, build_method
 from lightning_rbm.comparison.plan import LabelledData, Plan
-from lightning_rbm.comparison.runner import Cell, Comparison, cells_of
+from lightning_rbm.comparison.report import Report
+from lightning_rbm.comparison.runner import EXPERIMENT, Cell, Comparison, cells_of
 from lightning_rbm.recipe_files import RECIPES, read_config
 from lightning_rbm.reporting import pictures
 from lightning_rbm.training.module import RBMModule
@@ -37,7 +38,7 @@ def recipe(store, shop_file, shop_views):
 
 
 def runs(store):
-    found = store.client.search_runs([store.experiment_id()])
+    found = store.client.search_runs([store.experiment_id(EXPERIMENT)])
     (parent,) = [run for run in found if "comparison" in run.data.tags]
     children = [r for r in found if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
     assert len(children) == len(found) - 1
@@ -76,6 +77,40 @@ def test_a_clustering_comparison(recipe, lightning, store):
     assert "<b>" not in report
     artifacts = {file.path for file in store.client.list_artifacts(parent.info.run_id)}
     assert artifacts == {"report.md", "summary.csv", "cells.csv", "critical-difference.png"}
+
+
+def test_an_edited_comparison_keeps_nothing_stale(recipe, lightning, store, monkeypatch):
+    methods = {"k/means": "kmeans", "one": "one_cluster", "spectral": "spectral"}
+    lightning(*recipe("clustering", methods))
+    assert not store.client.search_runs([store.experiment_id()])
+    monkeypatch.setattr(EstimatorMethod, "score", None)  # Nothing needs to run again.
+
+    output = lightning(*recipe("clustering", {"k/means": "kmeans", "one": "one_cluster"}))
+    parent, children = runs(store)
+    assert "The best mean nmi is that of 'k/means'." in output
+    assert (parent.data.tags["winner"], parent.data.params["methods"]) == (
+        "k/means",
+        "k/means, one",
+    )
+    assert "| iris |" in parent.data.tags["mlflow.note.content"]
+    best = pytest.approx(summary().xs("k/means", level=1)["nmi_mean"].mean())
+    assert parent.data.metrics == {"best_nmi": best, "nmi of k_means": best, "nmi of one": 0}
+    assert {child.data.params["method"] for child in children} == {"k/means", "one"}
+    files = {"report.md", "summary.csv", "cells.csv"}
+    assert {file.path for file in store.client.list_artifacts(parent.info.run_id)} == files
+    assert {path.name for path in Path("comparisons/mine").iterdir()} == files
+
+    lightning(*recipe("clustering", methods))
+    assert len(runs(store)[1]) == 6
+
+
+def test_rounding_breaks_no_tie():
+    noisy = {"a": [0.7, 0.9], "b": np.float32([0.7, 0.9]).tolist(), "c": [0.1, 0.2]}
+    cells = [(n, method, score) for method in noisy for n, score in enumerate(noisy[method])]
+    results = pd.DataFrame(cells, columns=["set", "method", "nmi"]).assign(error=None)
+    report = Report(results, "clustering", "nmi")
+    assert report.winners == ["a", "b"]
+    assert "| a | 1.50 | 2.50 |\n| b | 1.50 | 2.50 |" in report.tests()
 
 
 def test_a_classification_comparison(recipe, lightning):
@@ -202,7 +237,7 @@ def test_a_cell_does_not_report_the_label_or_other_views_as_left_out(notices, re
 )
 def test_a_wrong_method_is_refused_before_any_cell_runs(recipe, refused, store, method, message):
     assert message in refused(*recipe("clustering", {"good": "kmeans", "bad": method}))
-    assert not store.client.search_runs([store.experiment_id()])
+    assert not store.client.search_runs([store.experiment_id(EXPERIMENT)])
 
 
 def test_three_folds_train_and_two_test(shop_file):

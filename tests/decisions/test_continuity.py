@@ -147,7 +147,7 @@ def test_splits_and_merges(segments, loans, segment):
 def test_what_cannot_be_aligned_to_is_refused_before_training(segments, loans, fit, monkeypatch):
     rows = loans(1)[0]
     classifier = PCRBMClassifier(max_epochs=1).fit(rows[["income"]], rows["home"]).encoder_
-    monkeypatch.setattr(MCAE, "training_step", None)
+    monkeypatch.setattr(MCAE, "loss_terms", None)
     for earlier, table, message in (
         (classifier, rows, "must be a clustering"),
         (segments, rows.drop(columns="debt"), "`align_to` cannot read.*'debt'"),

@@ -89,10 +89,10 @@ def saved_format(encoder, folder):
     return json.loads((folder / "encoder.json").read_text())["format"]
 
 
-def test_a_custom_readout_predicts_and_is_saved_in_format_4(nearest_mean, shop, tmp_path):
+def test_a_custom_readout_predicts_and_is_saved_in_format_5(nearest_mean, shop, tmp_path):
     assert (nearest_mean.predict(shop) == shop["label"]).mean() > 0.95
     assert nearest_mean.custom_classes == [f"{__name__}.NearestMean"]
-    assert saved_format(nearest_mean, tmp_path) == 4
+    assert saved_format(nearest_mean, tmp_path) == 5
     frame = lightning_rbm.load(tmp_path).encode(shop)
     assert "probability_loyal" in frame
     pd.testing.assert_frame_equal(frame, nearest_mean.encode(shop))
@@ -125,11 +125,11 @@ def test_a_readout_that_could_not_be_loaded_is_not_saved(encoder, tmp_path):
 
 
 @pytest.mark.parametrize("side", ["hidden_units", "visible_units"])
-def test_a_custom_unit_type_trains_and_is_saved_in_format_4(side, fit, shop, tmp_path):
+def test_a_custom_unit_type_trains_and_is_saved_in_format_5(side, fit, shop, tmp_path):
     model = MCAE(3, epochs=2, seed=0, **{side: f"{__name__}.Spin"})
     encoder = fit(model, shop, label="label").encoder
     assert pd.crosstab(encoder.predict(shop), shop["label"]).max().sum() > 0.95 * len(shop)
-    assert saved_format(encoder, tmp_path) == 4
+    assert saved_format(encoder, tmp_path) == 5
     loaded = lightning_rbm.load(tmp_path)
     assert loaded.custom_classes == [f"{__name__}.Spin"]
     pd.testing.assert_frame_equal(loaded.encode(shop), encoder.encode(shop))

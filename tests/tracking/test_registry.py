@@ -68,7 +68,7 @@ def test_threads_keep_to_their_own_stores(encoder, store, other_store):
     assert not mlflow.is_tracking_uri_set()
 
 
-def test_the_callers_experiment_and_run_are_left_as_they_are(encoder, store, monkeypatch):
+def test_the_callers_experiment_and_run_are_used_and_left_as_they_are(encoder, store, monkeypatch):
     # What `set_experiment` changes, so that it is restored.
     monkeypatch.setattr(fluent, "_active_experiment_id", None)
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
@@ -79,7 +79,9 @@ def test_the_callers_experiment_and_run_are_left_as_they_are(encoder, store, mon
             lightning_rbm.register(encoder, "m", run_id=mine.info.run_id)
             assert mlflow.active_run().info.run_id == mine.info.run_id
             assert store.client.get_run(mine.info.run_id).info.status == "RUNNING"
-    for number, run in enumerate([only_run(store), mine], 1):
+        lightning_rbm.register(encoder, "m")
+    new, _ = store.client.search_runs([mine.info.experiment_id])
+    for number, run in enumerate([mine, mine, new], 1):
         version = store.client.get_model_version("m", number)
         model = store.client.get_logged_model(version.source.removeprefix("models:/"))
         assert (version.run_id, model.source_run_id) == (run.info.run_id,) * 2

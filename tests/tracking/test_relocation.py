@@ -66,6 +66,9 @@ def test_files_that_are_kept_elsewhere_stay_there(project, monkeypatch):
     (alone := project.with_name("alone")).mkdir()
     monkeypatch.chdir(Path(shutil.move("mlflow.db", alone)).parent)
     assert all(lightning_rbm.load(f"models:/m/{version}") for version in (1, 3))
+    (project / "mlartifacts").rename(project / "lost")
+    with pytest.raises(lightning_rbm.InputError, match=r"its files are not at .*my project é"):
+        lightning_rbm.load("models:/m/3")
 
 
 def test_a_moved_store_that_cannot_be_written_still_loads(project, monkeypatch):

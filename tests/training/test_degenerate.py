@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrGRBM, McrRBM, RBMDataModule
@@ -75,6 +76,7 @@ def test_many_threads_get_the_same_answers(fit, shop, shop_views):
     encoder = fit(MODELS["classify"](), shop, label="label", views=shop_views).encoder
     chunks = [shop[start::16] for start in range(16)]
     for method in (encoder.encode, encoder.impute):
-        with ThreadPoolExecutor(8) as pool:
+        # A new thread starts with the default number of threads, which rounds otherwise.
+        with ThreadPoolExecutor(8, initializer=torch.set_num_threads, initargs=[1]) as pool:
             for chunk, answer in zip(chunks, list(pool.map(method, chunks)), strict=True):
                 pd.testing.assert_frame_equal(answer, method(chunk), check_exact=True)
