@@ -83,7 +83,7 @@ def test_an_edited_comparison_keeps_nothing_stale(recipe, lightning, store, monk
     methods = {"k/means": "kmeans", "one": "one_cluster", "spectral": "spectral"}
     lightning(*recipe("clustering", methods))
     assert not store.client.search_runs([store.experiment_id()])
-    monkeypatch.setattr(EstimatorMethod, "score", None)  # Nothing needs to run again.
+    monkeypatch.setattr(EstimatorMethod, "score", lambda *_: 1 / 0)  # Nothing needs to run again.
 
     output = lightning(*recipe("clustering", {"k/means": "kmeans", "one": "one_cluster"}))
     parent, children = runs(store)
