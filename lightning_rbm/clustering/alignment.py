@@ -1,17 +1,20 @@
 """Giving a refit's clusters the numbers and names of an earlier model's."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
 
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder import drift
+from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import DataWarning, InputError, require
-from lightning_rbm.io.table import Rows
+from lightning_rbm.errors import DataWarning, InputError, listing, require
+from lightning_rbm.io.table import Rows, Table, as_table
 from lightning_rbm.readouts import Clustering
 
 # Two clusters are one if each has this share of the other, and one of them has half.
@@ -19,6 +22,8 @@ _MATCHED_SHARE = 0.25
 # A cluster has split or merged if two parts each have this share.
 _PART_SHARE = 0.2
 _SAMPLES = 3000
+# A column with this score of drift would put all rows in one cluster.
+_REPLACED_SCORE = 0.9
 
 
 class Overlap(NamedTuple):
@@ -44,13 +49,22 @@ def check_alignable(earlier: Encoder, data: PreparedData) -> None:
         raise InputError(f"The model in `align_to` cannot read this table. {error}") from None
 
 
-def align(encoder: Encoder, earlier: Encoder, data: PreparedData) -> list[dict[str, Any]]:
-    """Renumber an `encoder` of the `data` after an `earlier` one, and list the `changes`."""
+def align(
+    encoder: Encoder, earlier: Encoder, data: PreparedData
+) -> tuple[list[dict[str, Any]], str | None]:
+    """Renumber an `encoder` of the `data` after an `earlier` one.
+
+    Returns:
+        The rows of `Encoder.changes`, and why they are in doubt, if they are.
+    """
     old, new = earlier.readout, encoder.readout
     require(isinstance(new, Clustering), "`align_to` cannot renumber a read-out of your own.")
     assert isinstance(old, Clustering)
     assert isinstance(new, Clustering)
-    overlap = _overlap(encoder, earlier, data)
+    limit = min(drift.sample_size(model.schema) for model in (encoder, earlier))
+    table = data.sample_table(data.split.train, limit)
+    replaced = _replaced_columns(earlier, table)
+    overlap = _overlap(encoder, earlier, table, replaced)
     numbers = {position: old.classes[match] for match, position in _matches(overlap)}
     unmatched = [position for position in range(len(new.classes)) if position not in numbers]
     numbers |= {position: old.next_number + i for i, position in enumerate(unmatched)}
@@ -58,36 +72,56 @@ def align(encoder: Encoder, earlier: Encoder, data: PreparedData) -> list[dict[s
     new.renumber(in_order)
     new.names = {number: name for number, name in old.names.items() if number in in_order}
     new.next_number = old.next_number + len(unmatched)
-    return _changes(overlap, old, in_order)
+    caveat = (
+        f"Nearly all values of {listing(replaced)} differ from those that the earlier model saw, "
+        "as after a change of units. The clusters were matched by the other columns, if any."
+    )
+    return _changes(overlap, old, in_order), caveat if replaced else None
 
 
-def _overlap(encoder: Encoder, earlier: Encoder, data: PreparedData) -> Overlap:
+def _replaced_columns(earlier: Encoder, table: Table) -> list[str]:
+    if earlier.reference is None:
+        return []
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        found = earlier.drift(table)
+    return found.index[found["drifted"] & (found["score"] >= _REPLACED_SCORE)].tolist()
+
+
+def _overlap(encoder: Encoder, earlier: Encoder, table: Table, ignored: list[str]) -> Overlap:
     """Rows of both times count, since a model must put even a group that it never saw somewhere."""
 
-    def counts(rows: Rows) -> np.ndarray:
-        (old, has_old), (new, has_new) = _clusters(earlier, rows), _clusters(encoder, rows)
-        table = np.zeros((len(earlier.classes), len(encoder.classes)))
-        np.add.at(table, (old, new), has_old & has_new)
-        return table
+    def counts(rows: Rows, by_earlier: list[str], by_new: list[str]) -> np.ndarray:
+        old, has_old = _clusters(earlier, rows, by_earlier)
+        new, has_new = _clusters(encoder, rows, by_new)
+        shared = np.zeros((len(earlier.classes), len(encoder.classes)))
+        np.add.at(shared, (old, new), has_old & has_new)
+        return shared
 
-    limit = min(drift.sample_size(model.schema) for model in (encoder, earlier))
-    now = then = counts(data.sample_table(data.split.train, limit))
+    # A model is not shown a column in the units of the other's time.
+    now = then = counts(table, ignored, [])
     if not any(earlier.schema.is_text):  # Text is not sampled.
-        samples = earlier.sample(min(limit, _SAMPLES), seed=0)
+        samples = earlier.sample(min(drift.sample_size(earlier.schema), _SAMPLES), seed=0)
+        known = as_table(samples)
+        added = [name for name in encoder.schema.columns if not known.find(name)]
         with suppress(InputError):  # A column may now have another type.
-            names = dict.fromkeys([*samples, *encoder.schema.columns])
-            then = counts(samples.reindex(columns=list(names)))
+            then = counts(samples.reindex(columns=[*samples, *added]), [], ignored)
     remains = now.sum(1) * then.sum() > _PART_SHARE * then.sum(1) * now.sum()
     then = np.where(then.any(1, keepdims=True), then, now)
     of_earlier = then / then.sum(1, keepdims=True).clip(min=1)
     return Overlap(of_earlier, now / now.sum(0).clip(min=1), remains)
 
 
-def _clusters(encoder: Encoder, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _clusters(
+    encoder: Encoder, rows: Rows, ignored: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """The position of each row's cluster, and whether the row has anything to go by."""
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         inputs = encoder.cells(rows, allow_empty=True)
+    inputs[:, [name in ignored for name in encoder.schema.feature_columns]] = np.nan
     has_a_view = encoder.scale(inputs)[1].any(0)
+    if ignored and encoder.density is not None:
+        with torch.no_grad():
+            inputs = DensityQueries(encoder).impute(inputs)
     return encoder.outputs(inputs).argmax(1).numpy(), has_a_view.numpy()
 
 

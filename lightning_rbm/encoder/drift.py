@@ -13,16 +13,19 @@ from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import require
 from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.readouts import Clustering
+from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.text import Text
 
 # The chance of any false alarm in a table is below this.
 _ALPHA = 0.05
 # A smaller change in a share of the rows is no alarm, however many rows make it certain.
 LEAST_SCORE = 0.05
+_DAYS_WITHOUT_TIME = 100
 _MAX_ROWS, _LEAST_ROWS = 20_000, 200
-# A value that has passed through float32 still equals its decile.
-_TOLERANCE = 1e-6
+# A value that has passed through float32 still equals its decile, within a share of its range.
+_TOLERANCE, _RANGE_TOLERANCE = 1e-6, 1e-4
 
 
 def sample_size(schema: Schema) -> int:
@@ -61,7 +64,9 @@ class Events:
         """How many rows of `inputs` have each event, and how many could have, as (2, events)."""
         values = inputs.numpy()
         numbers, missing = values[:, self._numbers], np.isnan(values).sum(0)
-        slack = _TOLERANCE * abs(self._deciles)
+        ranges = np.ptp(self._deciles, axis=0)
+        most = np.where(ranges > 0, _RANGE_TOLERANCE * ranges, np.inf)
+        slack = np.minimum(_TOLERANCE * abs(self._deciles), most)
         hits = [missing]
         hits += [(numbers < edges).sum(0) for edges in self._deciles - slack]
         hits += [(numbers > edges).sum(0) for edges in self._deciles + slack]
@@ -72,22 +77,33 @@ class Events:
         trials[: len(missing)] = len(values)
         return torch.from_numpy(np.stack([np.concatenate(hits), trials])).int()
 
-    def describe(self, event: int) -> str:
-        """The words for an `event`."""
-        feature, position = self.features[event], event - len(self._schema.features)
-        if (kind := self._categories.get(feature)) is not None:
-            if position < 0:
-                return "empty" if kind.is_tick_box else "missing or unknown"
-            return repr(kind.categories[(self.features[:event] == feature).sum() - 1])
+    def describe(self, event: int, before: float, now: float) -> str:
+        """Say that the share of the rows with an `event` was `before`, and is `now`."""
+        schema, feature = self._schema, self.features[event]
+        name, column = schema.encoded_features[feature], schema.feature_columns[feature]
+        shares = f"in {as_percent(now)} of the rows, against {as_percent(before)} in training"
+        position, kind = event - len(schema.features), self._categories.get(feature)
         if position < 0:
-            return "missing"
+            words = (
+                "missing" if kind is None else "empty" if kind.is_tick_box else "missing or unknown"
+            )
+            return f"{words} {shares}"
+        if kind is not None:
+            return f"{kind.categories[(self.features[:event] == feature).sum() - 1]!r} {shares}"
+
         side, decile, number = np.unravel_index(position, (2, *self._deciles.shape))
-        name, edge = self._schema.encoded_features[feature], self._deciles[decile, number]
-        words, column = ("below", "above")[side], self._schema.feature_columns[feature]
-        if name in self._schema.date_features:
-            return f"{('before', 'after')[side]} {as_date(edge)}"
-        part = "" if name == column else f"{name.removeprefix(f'{column}:')!r} "
-        return f"{part}{words} {readable(edge, np.ptp(self._deciles[:, number]) / 1000)}"
+        edge, span = self._deciles[decile, number], np.ptp(self._deciles[:, number])
+        part, owner = name.removeprefix(f"{column}:"), schema.types.get(column)
+        differs = f"differs in {as_percent(abs(now - before))} of the rows"
+        if isinstance(owner, Text):
+            return f"the use of {part.strip('[]')!r} {differs}"
+        if isinstance(owner, Date):
+            if part != "days":
+                return f"the time of the {part.partition('_')[0]} {differs}"
+            is_whole = edge.is_integer() or span > _DAYS_WITHOUT_TIME
+            return f"{('before', 'after')[side]} {as_date(edge, is_whole)} {shares}"
+        subject = "" if name == column else f"{part!r} "
+        return f"{subject}{('below', 'above')[side]} {readable(edge, span / 1000)} {shares}"
 
 
 class DriftMonitor:
@@ -131,10 +147,7 @@ class DriftMonitor:
         drifted = (_surprise(before, now) > np.log(tests / _ALPHA)) & (change >= LEAST_SCORE)
         worst = pd.Series(change + drifted).groupby(columns).idxmax().to_numpy()
         changes = [
-            f"{events.describe(event)} in {as_percent(shares[1][event])} of the rows, against "
-            f"{as_percent(shares[0][event])} in training"
-            if drifted[event]
-            else ""
+            events.describe(event, shares[0][event], shares[1][event]) if drifted[event] else ""
             for event in worst
         ]
         found = {"score": change[worst], "drifted": drifted[worst], "change": changes}
@@ -159,6 +172,8 @@ class DriftMonitor:
         names = _ranges(edges.tolist()) if network.readout is None else network.readout.classes
         index = pd.Index(names, name="prediction")
         frame = pd.DataFrame({name: part.double().numpy() for name, part in shares.items()}, index)
+        counts = (np.stack(np.broadcast_arrays(part, part.sum())) for part in (before, now))
+        frame["significant"] = _surprise(*counts) > np.log(len(before) / _ALPHA)
         is_named = isinstance(readout := network.readout, Clustering) and readout.names
         return frame.assign(name=cast(Clustering, readout).all_names) if is_named else frame
 

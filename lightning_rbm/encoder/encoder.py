@@ -161,6 +161,8 @@ class Encoder(Network):
     def prediction_shift(self, rows: Rows) -> pd.DataFrame:
         """Return each prediction's share of the rows, in `training` and `now`.
 
+        `significant` says whether the two differ beyond chance.
+
         Args:
             rows: Raw rows. A regression's predictions are counted in five ranges.
         """

@@ -242,10 +242,11 @@ class MCAE(RBMModule):
         return scores | {"clusters": float(len(np.unique(clusters)))}
 
     def summarize(self) -> FitResult:
-        changes = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else []
+        aligned = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else None
+        result = replace(super().summarize(), scores=self.score("test"))
         profiles, sizes = self._profiles()
-        found = {"profiles": profiles, "sizes": sizes.tolist(), "changes": changes}
-        return replace(super().summarize(), scores=self.score("test"), **found)
+        result = replace(result, profiles=profiles, sizes=sizes.tolist())
+        return replace(result, changes=aligned[0], caveat=aligned[1]) if aligned else result
 
     def profiles(self) -> pd.DataFrame:
         """What `Encoder.profiles` gives. For a model that lacks them, those of its table."""
@@ -269,12 +270,10 @@ class MCAE(RBMModule):
         everyone = clusters if len(sampled) == len(rows) else self.clusters(rows)
         sizes = np.bincount(everyone, minlength=len(self.encoder.classes))
 
-        visible = (torch.cat([*batch.views.values()], 1) for batch in data.rows.batches(sampled))
+        strengths = unit_strengths(schema, data.rows.batches(sampled), clusters)
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
             inputs = schema.encode(sample)
-        profiles = cluster_profiles(
-            schema, inputs, clusters, unit_strengths(schema, visible, clusters)
-        )
+        profiles = cluster_profiles(schema, inputs, clusters, strengths)
         positions = profiles["cluster"].to_numpy(int)
         profiles.insert(1, "rows", sizes[positions])
         if (stability := self.encoder.stability) is not None:

@@ -19,7 +19,7 @@ def describe_drift(monitor: DriftMonitor, columns: pd.DataFrame) -> str:
     lines += [f"  and {len(drifted) - _SHOWN:,} more"] * (len(drifted) > _SHOWN)
     if monitor.has_predictions:
         shares = monitor.predictions()
-        lines += ["", f"The predictions have shifted by {as_percent(_shift(shares))} of the rows."]
+        lines += ["", f"The predictions have {_shift(shares)}."]
         largest = (shares["now"] - shares["training"]).abs().nlargest(_SHOWN).index
         lines += [
             f"  {_label(row)}: {as_percent(row['now'])} now, {as_percent(row['training'])} before"
@@ -34,8 +34,7 @@ def warn_of_drift(monitor: DriftMonitor) -> None:
         return
     message = f"These rows differ from the training rows in {listing(drifted.index)}"
     if monitor.has_predictions:
-        shift = as_percent(_shift(monitor.predictions()))
-        message += f", and the predictions have shifted by {shift} of the rows"
+        message += f", and the predictions have {_shift(monitor.predictions())}"
     example = f"{drifted.index[0]!r}: {drifted['change'].iloc[0]}"
     warn(f"{message}. lightning drift shows more.", example)
 
@@ -44,9 +43,11 @@ def _drifted(columns: pd.DataFrame) -> pd.DataFrame:
     return columns[columns["drifted"]].sort_values("score", ascending=False, kind="stable")
 
 
-def _shift(shares: pd.DataFrame) -> float:
-    """The total variation distance."""
-    return float((shares["now"] - shares["training"]).abs().sum() / 2)
+def _shift(shares: pd.DataFrame) -> str:
+    if not shares["significant"].any():
+        return "shifted by no more than chance"
+    total_variation = (shares["now"] - shares["training"]).abs().sum() / 2
+    return f"shifted by {as_percent(total_variation)} of the rows"
 
 
 def _label(row: pd.Series) -> str:

@@ -10,6 +10,7 @@ from lightning_rbm.encoder import findings
 from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.readouts import Clustering
+from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_percent, readable
 
 FILE_NAME = "report.html"
@@ -54,6 +55,7 @@ def render_report(encoder: Encoder) -> str:
         by_number={cluster["number"]: cluster for cluster in clusters},
         scores=list(_scores(card)),
         has_other_scores=bool(card.scores) and not clusters,
+        has_dates=any(isinstance(kind, Date) for kind in encoder.schema.types.values()),
         ignored=_ignored(encoder),
         **_importances(encoder, card),
     )
@@ -100,7 +102,7 @@ def _as_score(name: str, value: float) -> str:
 
 
 def _importances(encoder: Encoder, card: ModelCard) -> dict[str, Any]:
-    if not card.importances:
+    if not any(card.importances.values()):
         return {"columns": [], "other_columns": [], "views": []}
     used = (frame := encoder.importances())[frame["ignored"] == ""]
     shares = used["importance"]

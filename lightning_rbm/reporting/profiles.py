@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
+from lightning_rbm.data.dataset import Batch
 from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.reporting import markdown
 from lightning_rbm.reporting.rules import Rule, find_rule
@@ -21,25 +21,27 @@ _SHOWN_TRAITS, _RULE_TRAITS = 5, 8
 _LEAST_STRENGTH = 0.15
 
 
-def unit_strengths(schema: Schema, visible: Iterable[Tensor], clusters: np.ndarray) -> np.ndarray:
-    """How much each of a `schema`'s `visible` units sets each of the `clusters` apart.
+def unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarray) -> np.ndarray:
+    """How much each of a `schema`'s visible units sets each of the `batches`' `clusters` apart.
 
     It is the difference in deviations, on the model's scale, where a long tail hides nothing. A
-    cluster in the middle differs too, if it is narrow.
+    cluster differs too if it is narrow, or often lacks the value.
     """
     groups, start = torch.from_numpy(clusters), 0
-    sums = torch.zeros(2, clusters.max() + 1, schema.width, dtype=torch.float64)
-    for chunk in map(Tensor.double, visible):
-        own = groups[start : (start := start + len(chunk))]
-        sums[0].index_add_(0, own, chunk)
-        sums[1].index_add_(0, own, chunk.square())
-    mean, square = sums.sum(1).numpy() / len(groups)
-    means, squares = (sums / groups.bincount().clamp(min=1)[:, None]).numpy()
+    sums = torch.zeros(3, clusters.max() + 1, schema.width, dtype=torch.float64)
+    for batch in batches:
+        values, observed = (torch.cat([*of.values()], 1).double() for of in batch[:2])
+        own = groups[start : (start := start + len(values))]
+        for total, part in zip(sums, (values, values.square(), observed), strict=True):
+            total.index_add_(0, own, part)
+    mean, square, known = sums.sum(1).numpy() / len(groups)
+    means, squares, knowns = (sums / groups.bincount().clamp(min=1)[:, None]).numpy()
     deviation = np.sqrt((square - mean**2).clip(min=1e-12))
     difference = (means - mean) / deviation
     narrowing = (1 - np.sqrt((squares - means**2).clip(min=0)) / deviation).clip(min=0)
     is_graded = np.array([not flag for view in schema.views for flag in view.flag_weights()])
     strengths = abs(difference) + narrowing / 2 * (is_graded & (deviation > 1e-5))
+    strengths += (known - knowns).clip(min=0)
     # A cluster is known by the words that it has. Runs of characters only repeat them.
     is_run = [name.endswith("]") for view in schema.views for name in view.unit_names]
     return np.where(schema.is_text, np.where(is_run, -np.inf, difference), strengths)
@@ -68,7 +70,7 @@ def cluster_profiles(
             if seen and strengths[cluster, unit] < _LEAST_STRENGTH:
                 return
             found = trait(*units[unit])
-            if (summary := found.summary(members)) and summary.column not in seen:
+            if (summary := found.summary(members)).column not in seen:
                 seen.add(summary.column)
                 yield found, summary
 

@@ -19,6 +19,9 @@ from lightning_rbm.schema.view import View
 # A bound in a rule leaves out about one of these shares of the cluster.
 _TAILS = np.array([0, 0.01, 0.03, 0.1, 0.2])
 _MAX_LEVELS = 3
+# From this share on, a number is shown with how often it is missing.
+_NOTED_MISSING = 0.1
+_MISSING = "missing"
 
 
 class Condition(NamedTuple):
@@ -47,10 +50,12 @@ class Quantity:
     values: np.ndarray
     show: Callable[[float, float], str] = readable
 
-    def summary(self, members: np.ndarray) -> Summary | None:
-        """Compare the rows at the positions `members` with all, unless none has a value."""
-        if not len(own := _known(self.values[members])):
-            return None
+    def summary(self, members: np.ndarray) -> Summary:
+        """Compare the rows at the positions `members` with all."""
+        own = _known(self.values[members])
+        missing = [1 - len(own) / len(members), self._missing]
+        if missing[0] > max(0.5, missing[1] + _NOTED_MISSING) or not len(own):
+            return _of_share(f"{self.name} = {_MISSING}", *missing)
         quartiles, overall = _quantiles(own, [0.25, 0.5, 0.75]), self._quartiles
         scale, overall_mean, deviation = self._moments
         mean = scale * (own / scale).mean()
@@ -60,14 +65,23 @@ class Quantity:
         else:
             step = min(filter(None, [self._spread, abs(quartiles[1] - overall[1])])) / 20
             words = [self._middle_half(part, step) for part in (quartiles, overall)]
+        if max(missing) >= _NOTED_MISSING:
+            words = [
+                f"{w}; {as_percent(m)} {_MISSING}" for w, m in zip(words, missing, strict=True)
+            ]
         difference = (mean - overall_mean) / deviation
         return Summary(self.name, float(mean), float(overall_mean), float(difference), *words)
 
     def conditions(self, members: np.ndarray) -> Iterator[Condition]:
         """Round bounds that most of the `members` lie within, the roundest first."""
-        own = _known(self.values[members])
+        yield Condition(f"{self.name} is {_MISSING}", np.isnan)
+        if not len(own := _known(self.values[members])):
+            return
         lows, highs = _quantiles(own, [_TAILS, 1 - _TAILS])
         spread = min(filter(None, [self._spread, highs[-1] - lows[-1]]))
+        # What tells a cluster may be that many of its rows are not at the usual end, such as 0.
+        lows = np.append(lows, own.min(where=own > lows[0], initial=highs[0]))
+        highs = np.append(highs, own.max(where=own < highs[0], initial=lows[0]))
         at_least, at_most = ("from", "until") if self.show is as_date else ("at least", "at most")
         for finer in (0, 1):
             power = math.floor(math.log10(spread)) - finer
@@ -75,17 +89,24 @@ class Quantity:
             for low, high in zip(np.floor(lows / step), np.ceil(highs / step), strict=True):
                 low, high = float(f"{low:.0f}e{power}"), float(f"{high:.0f}e{power}")
                 first, last = self.show(low, step), self.show(high, step)
-                between = first if low == high else f"from {first} to {last}"
-                for text, bounds in (
-                    (f"{at_least} {first}", (low, math.inf)),
-                    (f"{at_most} {last}", (-math.inf, high)),
-                    (between, (low, high)),
-                ):
-                    yield Condition(f"{self.name} is {text}", partial(_within, *bounds))
+                options = [
+                    (f"{at_least} {first}", low, math.inf),
+                    (f"{at_most} {last}", -math.inf, high),
+                ]
+                if low == high:
+                    options.insert(0, (first, low, high))
+                elif low < high:
+                    options.append((f"from {first} to {last}", low, high))
+                for text, least, most in options:
+                    yield Condition(f"{self.name} is {text}", partial(_within, least, most))
 
     def _middle_half(self, quartiles: np.ndarray, step: float) -> str:
         low, median, high = (self.show(value, step) for value in quartiles)
         return median if low == high else f"{median} ({low} to {high})"
+
+    @cached_property
+    def _missing(self) -> float:
+        return float(np.isnan(self.values).mean())
 
     @cached_property
     def _quartiles(self) -> np.ndarray:
@@ -103,43 +124,43 @@ class Quantity:
         return scale, scale * (known / scale).mean(), scale * max((known / scale).std(), 1e-12)
 
 
-@dataclass(eq=False)
 class Choice:
-    """One of some `levels` in each row. `values` are their positions, or NaN where missing."""
+    """One of some `levels` in each row, whose positions are the `values`. NaN is one more level.
 
-    name: str
-    values: np.ndarray
-    levels: Sequence[str]
-    verb: str = "is"
+    Its words are the `name`, the `verb` and a level.
+    """
 
-    def summary(self, members: np.ndarray) -> Summary | None:
+    def __init__(
+        self, name: str, values: np.ndarray, levels: Sequence[str], verb: str = "is"
+    ) -> None:
+        self.name, self.levels, self.verb = name, [*levels], verb
+        self.values = np.nan_to_num(values, nan=len(levels)).astype(int)
+        if np.isnan(values).any():
+            self.levels.append(_MISSING if verb == "is" else "no text")
+        self._overall = self._shares(slice(None))
+
+    def summary(self, members: np.ndarray) -> Summary:
         """Compare the `members` with all rows, in the level that they have most in excess."""
-        if not (shares := self._shares(members)).any():
-            return None
-        level = (shares - self._overall).argmax()
-        share, overall = float(shares[level]), float(self._overall[level])
-        difference = (share - overall) / max(math.sqrt(overall * (1 - overall)), 1e-12)
+        level = ((shares := self._shares(members)) - self._overall).argmax()
         name = f"{self.name} {'=' if self.verb == 'is' else self.verb} {self.levels[level]}"
-        return Summary(name, share, overall, difference, as_percent(share), as_percent(overall))
+        return _of_share(name, float(shares[level]), float(self._overall[level]))
 
     def conditions(self, members: np.ndarray) -> Iterator[Condition]:
         """The levels that the `members` have most in excess, and the one that they most lack."""
         order = np.argsort(self._overall - self._shares(members), kind="stable")
-        for count in range(1, 1 + min(_MAX_LEVELS, max(1, len(order) - 2))):
+        for count in range(1, 1 + min(_MAX_LEVELS, len(order) - 1)):
+            if count == len(order) - 1 > 1 and self.verb == "is":
+                break  # The last condition says that more briefly.
             words = " or ".join(self.levels[level] for level in np.sort(order[:count]))
             text = f"{self.name} {self.verb} {words}"
             yield Condition(text, partial(np.isin, test_elements=order[:count]))
-        if len(order) > 2:
-            text = f"{self.name} {self.verb} not {self.levels[order[-1]]}"
-            yield Condition(text, partial(np.isin, test_elements=order[:-1]))
+        if len(order) > 2 and self.verb == "is":
+            text = f"{self.name} is not {self.levels[order[-1]]}"
+            yield Condition(text, partial(np.not_equal, order[-1]))
 
     def _shares(self, rows: np.ndarray | slice) -> np.ndarray:
-        known = _known(self.values[rows]).astype(int)
-        return np.bincount(known, minlength=len(self.levels)) / max(1, len(known))
-
-    @cached_property
-    def _overall(self) -> np.ndarray:
-        return self._shares(slice(None))
+        counts = np.bincount(self.values[rows], minlength=len(self.levels))
+        return counts / counts.sum()
 
 
 Trait = Quantity | Choice
@@ -152,11 +173,16 @@ def trait_of(view: View, features: Matrix, position: int) -> Trait:
         return dense(features[:, [index]])[:, 0].astype(np.float64)
 
     name, column, values = view.features[position], view.feature_columns[position], cells(position)
+    name = f"column {name}" if name.isdecimal() else name
     if position >= len(view.numbers):
         kind = view.categories[position - len(view.numbers)]
-        if kind.is_tick_box:
-            return Choice(name, np.nan_to_num(values, nan=1), [*kind.categories, "empty"])
-        return Choice(name, values, kind.categories)
+        if not kind.is_tick_box:
+            return Choice(name, values, kind.categories)
+        # isnan takes no sparse matrix.
+        has_view = ((features != features).sum(1) < features.shape[1]) | view.is_checklist
+        return Choice(
+            name, np.where(np.isnan(values) & has_view, 1, values), [*kind.categories, "empty"]
+        )
     owner = next((kind for kind in view.custom if kind.name == column), None)
     part = name.removeprefix(f"{column}:")
     if isinstance(owner, Text):
@@ -179,13 +205,19 @@ def _with_unit(unit: str, number: float, resolution: float) -> str:
 
 def _of_date(column: str, part: str, days: np.ndarray) -> Trait:
     if part.startswith("day_"):
-        return Quantity(f"the hour of {column}", np.floor(days % 1 * 24 + 1e-6))
+        hours = [f"{hour}:00 to {hour + 2}:59" for hour in range(0, 24, 3)]
+        return Choice(f"the time of {column}", np.floor(days * 8 + 1e-6) % 8, hours)
     if part.startswith("week_"):  # The first day of 1970 was a Thursday.
         return Choice(f"the weekday of {column}", (np.floor(days) + 3) % 7, [*calendar.day_name])
     if part.startswith("year_"):
         months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
         return Choice(f"the month of {column}", months + 0 * days, calendar.month_name[1:])
     return Quantity(column, days, as_date)
+
+
+def _of_share(name: str, share: float, overall: float) -> Summary:
+    difference = (share - overall) / max(math.sqrt(overall * (1 - overall)), 1e-12)
+    return Summary(name, share, overall, difference, as_percent(share), as_percent(overall))
 
 
 def _known(values: np.ndarray) -> np.ndarray:

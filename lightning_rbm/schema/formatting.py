@@ -23,7 +23,7 @@ def as_percent(share: float) -> str:
     """Format a `share`. Only none is 0%, and only all is 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "under 0.1%" if share < 0.5 else "over 99.9%"
-    return f"{share:.{int(0 < share < 0.01 or 0.99 < share < 1)}%}"
+    return f"{share:.{int(0 < share < 0.0095 or 0.9905 < share < 1)}%}"
 
 
 def as_date(days: float, resolution: float = 1) -> str:

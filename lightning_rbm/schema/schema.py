@@ -68,11 +68,6 @@ class Schema:
         """The name of each feature, in the order in which `encode` gives them."""
         return [name for view in self.views for name in view.features]
 
-    @cached_property
-    def date_features(self) -> set[str]:
-        """The names of the features that are days since 1970."""
-        return {kind.feature_names[0] for kind in self._types.values() if isinstance(kind, Date)}
-
     @property
     def has_checklist(self) -> bool:
         """Whether a row without any value still has a view."""
@@ -102,7 +97,7 @@ class Schema:
 
     def reading(self, reader: "TableReader") -> "TableReader":
         """Return the `reader`, set to read its files as the training files were read."""
-        spelled = [n for n, kind in self._types.items() if isinstance(kind, Category | Date | Text)]
+        spelled = [n for n, kind in self.types.items() if isinstance(kind, Category | Date | Text)]
         numbers = _with_bare_names(set(self.columns).difference(spelled))
         return replace(
             reader,
@@ -141,8 +136,8 @@ class Schema:
             own = decoded.pop(name) if found in name_of else {}
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: table.as_given(found)} | own
-            elif name in self._types or found in table.text:
-                mark = getattr(self._types.get(name), "decimal", None) or self._decimal or "."
+            elif name in self.types or found in table.text:
+                mark = getattr(self.types.get(name), "decimal", None) or self._decimal or "."
                 own = {name: with_gaps_filled(Column(table, found), own[name], mark)}
             elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":
                 own = {name: with_gaps_filled(Column(table, found), own[name] >= 0.5, ".")}
@@ -241,7 +236,7 @@ class Schema:
         return numbered and first.rpartition("/")[2] == "1" and first not in table.positions
 
     @cached_property
-    def _types(self) -> dict[str, ColumnType]:
+    def types(self) -> dict[str, ColumnType]:
         """The fitted type of each column that is not plain numbers."""
         return {kind.name: kind for view in self.views for kind in (*view.categories, *view.custom)}
 

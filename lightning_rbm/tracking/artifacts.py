@@ -52,6 +52,8 @@ def _members(model: MCAE) -> Iterator[pd.DataFrame]:
         if (usable := is_usable[rows]).any():
             clusters[usable] = encoder.classes[model.clusters(rows[usable])]
         frame = findings.with_names(pd.DataFrame({"cluster": clusters}), encoder)
+        # An id keeps its name.
+        frame = frame.rename(columns={encoder.schema.id_column: f"{encoder.schema.id_column}_2"})
         if encoder.schema.id_column is None:
             frame.insert(0, "row", rows + 1)
         yield encoder.with_ids(frame, table)

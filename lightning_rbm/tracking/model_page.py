@@ -48,13 +48,11 @@ def tags(encoder: Encoder, params: Mapping[str, str]) -> dict[str, str]:
 
 def description(encoder: Encoder) -> str:
     """The columns that the model reads and what it gives, in Markdown."""
-    words = {kind.name for view in encoder.schema.views for kind in view.categories}
-    kinds = {
-        kind.name: type(kind).__name__ for view in encoder.schema.views for kind in view.custom
-    }
     by_kind: dict[str, list[str]] = {}
     for name in encoder.schema.columns:
-        kind = "Category" if name in words else kinds.get(name, "Number")
+        kind = (
+            type(encoder.schema.types[name]).__name__ if name in encoder.schema.types else "Number"
+        )
         by_kind.setdefault(kind, []).append(name)
     lines = [f"{kind} columns: {listing(names, limit=30)}." for kind, names in by_kind.items()]
     gives = f"Gives {encoder.n_codes} codes"

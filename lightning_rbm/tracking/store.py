@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, TypeVar
@@ -143,7 +144,7 @@ class Store:
         namesakes = self.client.search_runs(
             [experiment_id], f"tags.`{_NAME_TAG}` = '{key}'", ViewType.ALL, max_results=50_000
         )
-        if earlier := [run.info.run_id for run in reversed(namesakes)].index(run_id):
+        if earlier := len([*takewhile(lambda run: run.info.run_id != run_id, namesakes[::-1])]):
             self.client.update_run(run_id, name=f"{name} #{earlier + 1}")
         return run_id
 

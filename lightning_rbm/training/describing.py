@@ -50,7 +50,7 @@ def describe_fit(
         sizes=result.sizes,
         profiles=[] if result.profiles is None else result.profiles.to_dict("records"),
         changes=result.changes,
-        warnings=list(filter(None, [describe_fault(result)])),
+        warnings=list(filter(None, [describe_fault(result), result.caveat])),
     )
 
 

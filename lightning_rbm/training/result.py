@@ -10,7 +10,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import CollapseWarning, NoStructureWarning, TrainingError
+from lightning_rbm.errors import CollapseWarning, NoStructureWarning, TrainingError, warn
 from lightning_rbm.readouts.base import Clustering
 from lightning_rbm.reporting.metrics import Scores
 
@@ -33,6 +33,7 @@ class FitResult:
         lacks_structure: Whether the clusters were found to be mere cuts through one group.
         sizes: How many rows of the table each cluster has.
         changes: With `align_to`, what became of the earlier model's clusters.
+        caveat: Why those `changes` are in doubt, if they are.
     """
 
     encoder: Encoder
@@ -43,6 +44,7 @@ class FitResult:
     lacks_structure: bool = False
     sizes: list[int] = field(default_factory=list)
     changes: list[dict[str, Any]] = field(default_factory=list)
+    caveat: str | None = None
 
 
 def check_divergence(
@@ -93,7 +95,9 @@ def describe_fault(result: FitResult) -> str | None:
 
 
 def warn_of_faults(result: FitResult) -> None:
-    """Give the warning that `describe_fault` has for this `result`, if any."""
+    """Give the warning that `describe_fault` has for this `result`, if any, and its caveat."""
+    if result.caveat:
+        warn(result.caveat)
     if message := describe_fault(result):
         category = CollapseWarning if result.collapse else NoStructureWarning
         warnings.warn(message, category, stacklevel=1)

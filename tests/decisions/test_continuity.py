@@ -135,6 +135,21 @@ def test_a_number_that_has_vanished_is_not_used_again(segments, loans, segment):
     assert columns["names"] == {"0": "Low", "1": "Middle"}
 
 
+def test_a_change_of_units_is_left_out_of_the_match(segments, loans, segment, warned):
+    rows, kinds = loans(1, low=100, middle=150, high=300)
+    model = segment(rows.assign(income=1000 * rows["income"]), align_to=segments)
+    assert numbers_by_kind(model, kinds) == {"low": 0, "middle": 1, "high": 2}
+    assert "Nearly all values of 'income' differ" in warned()
+    assert "'income'" in model.encoder_.card.warnings[0]
+
+    numbers = rows[["loan_id", "income", "debt"]]
+    earlier = segment(numbers).encoder_
+    model = segment(
+        numbers.assign(income=-rows["income"], debt=rows["debt"] + 99), align_to=earlier
+    )
+    assert {change for change, *_ in changes(model)} == {"new", "vanished"}
+
+
 def test_splits_and_merges(segments, loans, segment):
     rows = loans(1)[0]
     two = segment(rows, 2, align_to=segments)

@@ -58,6 +58,26 @@ def test_the_way_that_rows_are_stored_is_no_drift(segment):
     assert not drifted(segment(rows, 2, {"id": None}).encoder_, rows.astype("float32"))
 
 
+def test_large_numbers_times_and_text_drift_in_plain_words(segment):
+    rng = np.random.default_rng(0)
+    when = pd.Timestamp("2024-03-01 08:00") + pd.to_timedelta(rng.integers(0, 120, 300), "m")
+    sold = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 70, 300), "D")
+    notes = rng.choice(["ab refund", "ab"], 300)
+    rows = pd.DataFrame(
+        {"big": 1e9 + rng.normal(0, 9, 300), "when": when, "sold": sold, "note": notes}
+    )
+    encoder = segment(rows, 2, {"dates": ["when", "sold"], "text": "note"}).encoder_
+    mondays = sold - pd.to_timedelta(sold.weekday, "D")
+    later = rows.assign(big=rows["big"] + 500, when=when + pd.Timedelta(hours=3), sold=mondays)
+    found = drifted(encoder, later.assign(note="ab"))
+    assert found["big"].startswith(
+        f"above {rows['big'].max():,.2f} in 100% of the rows, against 0%"
+    )
+    assert found["when"].startswith("after 2024-03-01 09:59:00 in 100%")
+    assert found["sold"].startswith("the time of the week differs in ")
+    assert found["note"].startswith("the use of ")
+
+
 def test_a_long_sorted_table_is_judged_as_a_whole(segments, loans):
     rows = loans(1, low=30_000, middle=20_000, high=10_000)[0].sort_values("income")
     assert drifted(segments, rows[:30_000])
@@ -72,6 +92,8 @@ def test_the_shift_in_the_predictions(segments, loans):
     assert shift["training"].tolist() == pytest.approx([3 / 6, 2 / 6, 1 / 6])
     assert shift["now"].tolist() == pytest.approx([0.25, 0.25, 0.5])
     assert shift.loc[2, "name"] == "Rich"
+    assert shift["significant"][[0, 2]].all()
+    assert not segments.prediction_shift(loans(1)[0][:200])["significant"].any()
 
     table = loans(0)[0][["income", "debt"]]
     regression = PCRBMRegressor(max_epochs=3, random_state=0).fit(table, table["income"]).encoder_

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import torch
 import lightning_rbm
 from lightning_rbm import MCAE, InputError, PCRBMClassifier, PCRBMRegressor, RBMImputer, Readout
 from lightning_rbm.reporting.rules import find_rule
-from lightning_rbm.reporting.traits import Choice, Quantity
+from lightning_rbm.reporting.traits import Choice, Quantity, trait_of
+from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.formatting import as_percent, readable
 
 
@@ -48,6 +50,35 @@ def test_a_rule_joins_conditions_only_where_one_is_not_enough():
     both = find_rule(traits, (x >= 70) & (words < 2))
     assert both == ("x is at least 70 and word is a or b", 1, 1)
     assert find_rule(traits, rng.random(2000) < 0.5).rule == ""
+
+
+def test_a_rule_says_what_a_cluster_has_even_if_half_of_it_has_not():
+    rng, is_member = np.random.default_rng(0), np.arange(900) < 200
+    bought = (rng.random(900) < np.where(is_member, 0.55, 0.02)) * rng.integers(1, 5, 900)
+    assert find_rule([Quantity("p", 1.0 * bought)], is_member).rule == "p is at least 1"
+    assert find_rule([Quantity("p", 3.0 * ~is_member * (1 + bought))], is_member).rule == "p is 0"
+
+
+def test_a_share_is_of_all_rows_and_missing_cells_are_a_finding(loans, segment):
+    rows, kinds = loans(0)
+    is_low, is_rare = kinds == "low", rows.index % 20 == 0
+    rows["plan"] = np.where(is_low, np.where(is_rare, "gold", None), np.where(is_rare, "a", "b"))
+    rows["debt"] = rows["debt"].mask(is_low & ~is_rare)
+    rows["income"] = rows["income"].mask(rows.index % 5 == 0)
+    model = segment(rows)
+    low = model.profiles_.query("cluster == 0").set_index("column")
+    for name in ("plan", "debt"):
+        share = rows[name][model.labels_ == 0].isna().mean()
+        assert low.loc[f"{name} = missing", "mean"] == pytest.approx(share)
+    assert low.loc["income", "overall_typical"].endswith("; 20% missing")
+
+
+def test_a_row_without_the_view_has_not_left_a_box_empty(segments):
+    tick = Category.restore("tick", {"categories": ["x"], "shares": [0.0]})
+    view = replace(segments.schema.views[0], numbers=segments.schema.views[0].numbers[:1])
+    features = np.array([[1, 0], [1, np.nan], [np.nan, np.nan]])
+    trait = trait_of(replace(view, categories=(tick,)), features, 1)
+    assert [trait.levels[level] for level in trait.values] == ["x", "empty", "missing"]
 
 
 def test_a_profile_names_a_column_once_and_only_if_it_differs(segments):
