@@ -17,6 +17,7 @@ from lightning.fabric.utilities.enums import LightningEnum
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from lightning_rbm import models  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.cli import summary
@@ -58,7 +59,7 @@ def run(command: str, args: Sequence[str]) -> None:
     except (ArgumentError, MisconfigurationException) as error:
         raise InputError(shorten_parser_error(str(error))) from None
     except RuntimeError as error:
-        if not str(error).startswith("Early stopping conditioned"):
+        if not str(error).startswith(("Early stopping conditioned", "You set `--ntasks")):
             raise
         raise InputError(str(error)) from None
 
@@ -137,6 +138,11 @@ class TrainingCLI(LightningCLI):
             callbacks.append(StopTogether())
         else:
             kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False, "devices": 1}
+        plugins = _as_list(options.plugins)
+        is_alone = not fitting or (options.devices in (1, "1") and options.num_nodes == 1)
+        if is_alone and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+            # Under SLURM, Lightning would take this process for one of the job's tasks.
+            kwargs["plugins"] = [*plugins, LightningEnvironment()]
         loggers = [logger for logger in _as_list(options.logger) if not isinstance(logger, bool)]
         return super().instantiate_trainer(
             callbacks=callbacks, logger=loggers, enable_autolog_hparams=False, **kwargs

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from scipy import sparse
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -20,6 +21,7 @@ from lightning_rbm.data.storage import (
 )
 from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, fits_in_chunk
 from lightning_rbm.io.table import Table
+from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.targets import UNLABELLED
@@ -56,6 +58,16 @@ class Batch(NamedTuple):
         """The views' values side by side, with 0 for a missing one, and their mask."""
         observed = torch.cat(list(self.mask.values()), 1)
         return torch.cat(list(self.views.values()), 1).where(observed, 0), observed
+
+    def to(self, device: torch.device) -> "Batch":
+        """The batch on a `device`. Numeric labels stay on the CPU if it has no float64."""
+        labels = self.labels
+        home = float64_device(device) if labels.dtype is torch.float64 else device
+        views, mask, present, blocks, weights = move_data_to_device(
+            (self.views, self.mask, self.present, self.blocks, self.weights), device
+        )
+        labels = move_data_to_device(labels, home)
+        return Batch(views, mask, present, blocks, labels, self.n_blocks, weights)
 
     def row_weights(self, dtype: torch.dtype) -> Tensor:
         """Each row's sample weight, in this `dtype`."""

@@ -22,6 +22,7 @@ from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.neighbors import partitions
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
+from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.schema.scaling import Scaling
 
 BLOCK_ROWS = 100_000
@@ -54,6 +55,7 @@ class Neighbourhoods:
 
     def graph(self, views: list[Tensor], present: Tensor, seed: int, device: torch.device) -> Graph:
         """The `neighbour_graph` of these `views`, `present` and `seed`, searched on `device`."""
+        device = float64_device(device)
         # A few rows, such as those for validation, may all lack a view.
         views = [view.to(device) for view, has in zip(views, present, strict=True) if has.any()]
         present = present[present.any(1)].to(device)

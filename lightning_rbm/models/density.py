@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import RBMDataModule
@@ -183,6 +183,9 @@ class DensityRBM(RBMModule):
     def fit_density(self) -> None:
         likelihood = self.likelihood(self.rbm)
         install(likelihood.best(likelihood.judge(self._progress)), likelihood, self.encoder)
+
+    def _idle_parameters(self) -> list[nn.Parameter]:
+        return [self.rbm.core.logits]  # The core has one component.
 
     def _fit_decoder_and_readout(self) -> None:
         """The density answers every question."""

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from lightning_rbm.nn.devices import as_float64
 from lightning_rbm.nn.mixture import Posterior, drop_negligible
 
 _RATE = 3.0
@@ -101,9 +102,9 @@ class NumberUnit(LabelUnit):
         return torch.stack([centre + deviation * mean, deviation * spread], 2)
 
     def log_likelihood(self, posterior: Posterior, labels: Tensor) -> Tensor:
-        centre, deviation = self.moments.double().sum(0)
+        centre, deviation = as_float64(self.moments).sum(0)
         mean, spread = self._standardised(posterior)
-        error = mean - ((labels - centre) / deviation).to(mean)[:, None]
+        error = mean - ((labels - centre) / deviation).to(mean.dtype).to(mean.device)[:, None]
         # The spread learns from the errors. It adds no value, or it would steer early stopping.
         of_spread = error.detach().abs() / spread + spread.log()
         log_variance = self.log_variance.T

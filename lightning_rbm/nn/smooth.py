@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from lightning_rbm.nn.devices import as_float64
 from lightning_rbm.nn.units import Independent
 
 # Knots are evenly spaced in asinh(x): close together near 0, and out to this input.
@@ -60,13 +61,13 @@ class SmoothUnits(Independent):
         return mean + self.variance(mean).sqrt() * noise
 
     def log_partition(self, x: Tensor) -> Tensor:
-        heights = self.heights.double()
+        heights = as_float64(self.heights)
         areas = F.pad(
-            (self.knots.double().diff() * (heights[1:] + heights[:-1]) / 2).cumsum(0), (1, 0)
+            (as_float64(self.knots).diff() * (heights[1:] + heights[:-1]) / 2).cumsum(0), (1, 0)
         )
         interval = self._interval_at(x)
         start, height, slope = self._segment(interval, x)
-        from_zero = (areas - areas[_INTERVALS // 2]).to(x.dtype)[interval]
+        from_zero = (areas - areas[_INTERVALS // 2]).to(x.dtype).to(x.device)[interval]
         return (from_zero + (x - start) * (height + slope * (x - start) / 2)).sum(1)
 
     def input_for(self, mean: Tensor) -> Tensor:
@@ -95,10 +96,10 @@ class SmoothUnits(Independent):
 
     def _segment(self, interval: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Where each interval starts, the activation there, and its slope."""
-        knots, heights = self.knots.double(), self.heights.double()
+        knots, heights = as_float64(self.knots), as_float64(self.heights)
         slopes = (heights[1:] - heights[:-1]) / (knots[1:] - knots[:-1])
         start, height, slope = (
-            table.to(like.dtype)[interval] for table in (knots, heights, slopes)
+            table.to(like.dtype).to(like.device)[interval] for table in (knots, heights, slopes)
         )
         return start, height, slope
 

@@ -31,6 +31,7 @@ from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import where_observed
+from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.readouts import Clustering, Clusters, Readout
 from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
@@ -87,6 +88,7 @@ class EncoderModule(LightningModule, ABC):
         # The Trainer's epoch at which this fit began: not 0 if it has fitted another model.
         self._first_epoch = 0
         self._first_format = checkpoints.FORMAT
+        self._is_worker = False
 
     # What a subclass defines.
 
@@ -198,7 +200,7 @@ class EncoderModule(LightningModule, ABC):
     def as_batch(self, batch: Any) -> Batch:
         """Scale a `batch` of a plain DataLoader. One from an RBMDataModule is ready as it is."""
         if isinstance(batch, Batch):
-            return batch
+            return batch if batch.present.device == self.device else batch.to(self.device)
         (features, labels), codes = unpack(batch), None
         if labels is not None and self.supervised and self.result is None:
             assert self.data.target is not None
@@ -324,6 +326,10 @@ class EncoderModule(LightningModule, ABC):
             twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
             twin.encoder.stacks.load_state_dict(weights)
             twin.encoder.forget_fit()
+            if (device := float64_device(self.device)) != self.device:
+                for name in ("_modules", "_parameters", "_buffers"):
+                    setattr(twin, name, copy.deepcopy(getattr(twin, name)))
+                twin.to(device)
             with torch.inference_mode(False), torch.no_grad():
                 twin.fit_density()
                 twin._fit_decoder_and_readout()
@@ -373,6 +379,7 @@ class EncoderModule(LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         """Prepare the Trainer's data for this `stage`."""
+        self._is_worker = stage == "fit" and trainers.uses_workers(self.trainer)
         if stage == "fit":
             if not self.trained_layers or self.current_epoch < self._first_epoch:
                 self._first_epoch = self.current_epoch
@@ -393,6 +400,19 @@ class EncoderModule(LightningModule, ABC):
         for logger in self.loggers:
             # At step 0 the MLflow UI draws a score as a bar, not as a curve of one point.
             logger.log_metrics(self.scores, step=0)
+
+    def on_validation_start(self) -> None:
+        """Outside a fit, score on a device that has float64."""
+        if self.trainer.state.fn != "fit":
+            self._move_to_float64()
+
+    def on_test_start(self) -> None:
+        """Score on a device that has float64."""
+        self._move_to_float64()
+
+    def on_predict_start(self) -> None:
+        """Predict on a device that has float64."""
+        self._move_to_float64()
 
     def on_validation_epoch_end(self) -> None:
         """Log the read-out's scores, under `trainer.validate`."""
@@ -452,7 +472,8 @@ class EncoderModule(LightningModule, ABC):
         if checkpoints.is_finalized(stored):
             counts = stored["training"].get("count_curve", {})
             faults = stored["collapse"], counts, stored.get("lacks_structure", False)
-            result = FitResult(encoder, stored["scores"], None, *faults)
+            profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
+            result = FitResult(encoder, stored["scores"], profiles, *faults)
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._resume(checkpoint)
             self._last_finalized = result
@@ -462,6 +483,29 @@ class EncoderModule(LightningModule, ABC):
         self.trained_layers = stored["trained_layers"]
         if self._trainer is not None and self.trainer.state.fn != "fit":
             self._prepare_to_score(self._datamodule())
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """The weights. In a worker of ddp_spawn or ddp_notebook, at the end, all of the fit.
+
+        The state dict is all that Lightning copies back to the process that called `fit`.
+        """
+        state = super().state_dict(*args, **kwargs)
+        if self._is_worker and self.trainer.state.finished:
+            checkpoint = {"state_dict": dict(state)}
+            self.on_save_checkpoint(checkpoint)
+            state[checkpoints.KEY] = checkpoint[checkpoints.KEY]
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Load the weights in a `state_dict`, and the fit that a worker has added to it."""
+        state = dict(state_dict) if checkpoints.KEY in state_dict else state_dict
+        if isinstance(state, dict) and (stored := state.pop(checkpoints.KEY, None)):
+            trainer, self._trainer = self._trainer, None  # With it, this would be a resume.
+            try:
+                self.on_load_checkpoint({"state_dict": state, checkpoints.KEY: stored})
+            finally:
+                self._trainer = trainer
+        return super().load_state_dict(state, *args, **kwargs)
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
@@ -511,6 +555,10 @@ class EncoderModule(LightningModule, ABC):
         self._data = data.prepare_to_score(
             self.encoder.schema, self.trained_on, self.supervised, target
         )
+
+    @torch.inference_mode(False)  # Or the moved weights could never train again.
+    def _move_to_float64(self) -> None:
+        self.to(float64_device(self.device))
 
     def _require_readout(self) -> None:
         if self.result is None:

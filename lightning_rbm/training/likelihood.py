@@ -122,7 +122,7 @@ class Likelihood:
             known = has_label(batch.labels)
             likelihood = label.log_likelihood(posterior, batch.labels.where(known, 0))
             by_member = label.penalty() / self._n_judged - _mean(
-                likelihood, trains * known[:, None]
+                likelihood, trains * known.to(trains.device)[:, None]
             )
             terms["label_loss"] = by_member.mean()
 

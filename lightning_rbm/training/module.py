@@ -436,6 +436,7 @@ class RBMModule(EncoderModule):
 
     def on_validation_start(self) -> None:
         """Find the blocks already for the sanity check, which comes before training starts."""
+        super().on_validation_start()
         if self.trainer.sanity_checking:
             self._find_blocks()
 

@@ -11,6 +11,8 @@ from typing import Any
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import callbacks
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rbm.errors import TERMINATED, require
@@ -42,6 +44,11 @@ def monitors_validation(trainer: Any) -> bool:
 def is_finding_learning_rate(trainer: Any) -> bool:
     """Whether this is the trial run of Lightning's finder, which gives no public sign of it."""
     return any(type(callback).__name__ == "_LRCallback" for callback in trainer.callbacks)
+
+
+def uses_workers(trainer: Trainer) -> bool:
+    """Whether the `trainer` fits in other processes alone, as ddp_spawn and ddp_notebook do."""
+    return isinstance(trainer.strategy.launcher, _MultiProcessingLauncher)
 
 
 def refuse_unsupported(trainer: Any, planned_epochs: int) -> None:
@@ -108,5 +115,7 @@ def fit_quietly(model: LightningModule, data: LightningDataModule, **options: An
     """Fit on the CPU with no logger, checkpoint or output, unless the Trainer `options` say so."""
     off = ("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar")
     defaults: dict[str, Any] = {"accelerator": "cpu", "max_epochs": -1} | dict.fromkeys(off, False)
+    # Under SLURM, Lightning would take this fit for one of the job's tasks.
+    defaults["plugins"] = [LightningEnvironment()]
     with quiet_libraries(), usual_stops():
         Trainer(**defaults | options).fit(model, data)

@@ -5,6 +5,8 @@ import sys
 import pytest
 import torch
 
+from lightning_rbm import RBMTransformer
+
 WITNESS = """
 import lightning, torch
 class Witness(lightning.Callback):
@@ -88,3 +90,63 @@ def test_sigterm_stops_every_process_at_once(store, shop_file, tmp_path):
     assert "Traceback" not in done.stderr
     (run,) = store.client.search_runs([store.experiment_id()])
     assert run.info.status == "KILLED"
+
+
+IN_WORKERS = """
+import sys
+import pandas as pd
+from lightning import Trainer
+from lightning_rbm import MCAE, RBMDataModule, RegressionRBM
+
+if __name__ == "__main__":
+    rows = pd.read_csv(sys.argv[2])
+    fits = [(MCAE(3, epochs=1), "label", "nmi"), (RegressionRBM(epochs=3), "spend", "r2")]
+    for model, label, score in fits:
+        trainer = Trainer(accelerator="cpu", devices=2, strategy=sys.argv[1], logger=False)
+        trainer.fit(model, RBMDataModule(rows, label))
+        assert model.scores[score] > 0.9
+        saved = type(model).load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+        pd.testing.assert_frame_equal(model.encoder.encode(rows), saved.encoder.encode(rows))
+        assert model.state_dict().keys() == saved.state_dict().keys()
+        assert len(model.encoder.importances())
+"""
+
+
+@pytest.mark.parametrize("strategy", ["ddp_notebook", "ddp_spawn"])
+def test_a_fit_in_worker_processes_comes_back(store, shop_file, tmp_path, strategy):
+    (tmp_path / "program.py").write_text(IN_WORKERS)
+    run_together([["program.py", strategy, shop_file]])
+
+
+def test_the_command_fits_in_spawned_processes(store, shop_file):
+    options = (
+        "-c cluster --data.label=label --model.epochs=1 --registry.name=m --run.pictures=false"
+    )
+    spawning = "--trainer.devices=2", "--trainer.strategy=ddp_spawn", f"--data.path={shop_file}"
+    run_together([["-m", "lightning_rbm", "fit", *options.split(), *spawning]])
+    (run,) = store.client.search_runs([store.experiment_id()])
+    assert (run.info.status, run.data.metrics["nmi"] > 0.9) == ("FINISHED", True)
+    assert "loss" in run.data.metrics
+    assert len(store.client.search_model_versions()) == 1
+
+
+def test_one_task_of_a_slurm_job_fits_alone(
+    lightning, refused, store, shop, shop_file, monkeypatch
+):
+    job = {"NTASKS": "4", "PROCID": "2", "LOCALID": "2", "NODEID": "0", "JOB_NAME": "job"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert len(RBMTransformer(2, max_epochs=1).fit_transform(shop)) == len(shop)
+    fit = (
+        "fit",
+        "-c",
+        "mcrgrbm",
+        "--data.path",
+        shop_file,
+        "--model.epochs=1",
+        "--run.pictures=false",
+    )
+    assert "models:/m/1" in lightning(*fit, "--registry.name=m")
+    assert "silhouette" in lightning("test", "--ckpt_path=last")
+    assert "loss" in store.client.search_runs([store.experiment_id()])[0].data.metrics
+    assert "ntasks-per-node" in refused(*fit, "--trainer.devices=2")

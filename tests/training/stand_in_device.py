@@ -2,8 +2,10 @@
 
 It computes on the CPU but, like a GPU, refuses to mix its tensors with the CPU's or to hand them to
 NumPy. So it finds a tensor on the wrong device, and says nothing of CUDA's kernels or graphs.
+With AWAY_LACKS_FLOAT64 in the environment, it refuses float64 as Apple's MPS does.
 """
 
+import os
 import sys
 
 import torch
@@ -27,6 +29,10 @@ class AwayTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, held):
+        if held.dtype is torch.float64 and os.environ.get("AWAY_LACKS_FLOAT64"):
+            raise TypeError(
+                "Cannot convert a tensor to float64, as this device doesn't support it."
+            )
         with torch.inference_mode(held.is_inference()):
             tensor = cls._make_wrapper_subclass(
                 cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=AWAY

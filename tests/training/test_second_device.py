@@ -42,21 +42,63 @@ with Available():
             assert encoder.outliers(rows)["outlier_columns"].notna().all()
             assert not encoder.impute_draws(rows, 1)[0].isna().any(axis=None)
             assert encoder.nearness(encoder.sample(3, given={"age": 40}), rows)["row_distance"] > 0
+        assert not encoder.drift(rows)["drifted"].any()
+        if encoder.predicts:
+            assert encoder.explain(rows[:9]).notna().all(axis=None)
         assert encoder(encoder.cells(encoder.sample(3))).device == AWAY
 """
+WITHOUT_FLOAT64 = """
+import pandas as pd, pytest, torch
+from lightning import Callback, Trainer
+from stand_in_device import AWAY, Available, AwayStrategy
+from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, RBMDataModule, RegressionRBM
 
+class Witness(Callback):
+    def on_train_batch_end(self, trainer, model, loss, *_):
+        assert loss["loss"].device == AWAY
 
-@pytest.mark.skipif(
+rows = pd.read_csv("rows.csv")
+short = {"epochs": 1, "steps_per_epoch": 3}
+with Available():
+    with pytest.raises(TypeError, match="float64"):
+        torch.ones(2, device=AWAY).double()
+    for model, label in [
+        (MCAE(3, **short), "label"),
+        (ExpPCRBM(**short, head_steps=2, hidden_units="softplus"), "label"),
+        (DensityRBM(**short), "label"),
+        (RegressionRBM(**short), "spend"),
+    ]:
+        trainer = Trainer(strategy=AwayStrategy(), callbacks=Witness(), logger=False, max_epochs=-1)
+        data = RBMDataModule(rows, label)
+        trainer.fit(model, data)
+        expected, saved = model.encoder.encode(rows), trainer.checkpoint_callback.best_model_path
+        assert trainer.test(model, data) and trainer.validate(model, data)
+        predicted = pd.concat(trainer.predict(model, data, ckpt_path=saved))
+        pd.testing.assert_frame_equal(predicted, expected, atol=1e-4)
+"""
+
+pytestmark = pytest.mark.skipif(
     not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
     reason="This version of torch cannot define the stand-in device in Python.",
 )
+
+
+def run(program, *arguments, **settings):
+    here = Path(__file__).parent
+    environment = os.environ | {"PYTHONPATH": f"{here}{os.pathsep}{here.parents[1]}"} | settings
+    subprocess.run([sys.executable, "-c", program, *arguments], env=environment, check=True)
+
+
+def test_a_device_without_float64_trains_and_leaves_the_rest_to_the_cpu(store, shop):
+    shop.to_csv("rows.csv", index=False)
+    run(WITHOUT_FLOAT64, AWAY_LACKS_FLOAT64="1")
+
+
 def test_a_version_trained_on_another_device_is_served_without_it(store, shop):
     shop["price"] = 2 * shop["spend"]
     shop.loc[:5, ["spend", "visits"]] = None
     shop.to_csv("rows.csv", index=False)
-    here = Path(__file__).parent
-    environment = os.environ | {"PYTHONPATH": f"{here}{os.pathsep}{here.parents[1]}"}
-    subprocess.run([sys.executable, "-c", ON_THE_DEVICE, *RECIPES], env=environment, check=True)
+    run(ON_THE_DEVICE, *RECIPES)
     checkpoints = [torch.load(path) for path in Path("checkpoints").glob("*/last.ckpt")]
     devices = [saved["lightning_rbm"]["arithmetic"]["the device"] for saved in checkpoints]
     assert devices == ["away"] * len(RECIPES)
