@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -214,10 +215,16 @@ def concat_tables(tables: Sequence[Table]) -> Table:
 def spellings(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
     """Return a column as trimmed text. Markers of a missing value, but those to `keep`, are NA."""
     # Among objects, 1, 1.0 and True would count as one value.
-    codes, values = (column.astype("string") if column.dtype == object else column).factorize()
-    text = pd.Categorical(pd.Series(values).astype("string").str.strip())
-    text = text.remove_categories([w for w in text.categories if is_missing(w) and w not in keep])
-    return text.take(codes, allow_fill=True)
+    cells = column.astype("string") if column.dtype == object else column
+    codes, values = cells.array.factorize()
+    if not isinstance(values.dtype, pd.StringDtype):
+        values = pd.Series(values).astype("string").array
+    # In plain Python, since each of pandas' own steps costs more than a short column does.
+    words = [word.strip() if isinstance(word, str) else "" for word in np.asarray(values, object)]
+    kept = sorted(word for word in set(words) if word in keep or not is_missing(word))
+    positions = {word: position for position, word in enumerate(kept)}
+    codes = np.array([*(positions.get(word, -1) for word in words), -1])[codes]
+    return pd.Categorical.from_codes(codes, pd.Index(kept, dtype="string"), validate=False)
 
 
 def as_text(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
@@ -310,19 +317,20 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
         repeated = [name for name, count in Counter(names).items() if count > 1]
         require(not repeated, f"More than one column is called {listing(repeated)}. Rename them.")
 
-    real = np.array([is_numeric_dtype(t) and not is_complex_dtype(t) for t in frame.dtypes], bool)
-    numbers = np.empty(frame.shape, order="F")
-    numbers[:, real] = frame.iloc[:, real].to_numpy(np.float64, na_value=np.nan)
-    text = {}
-    for position in np.flatnonzero(~real):
-        column = spellings(frame.iloc[:, position])
-        values = np.array([as_number(word) for word in column.categories], dtype=np.float64)
-        numbers[:, position] = np.append(values, np.nan)[column.codes]
-        words = column.categories[np.isnan(values)]
-        if not all(is_missing(word, among_numbers=True) for word in words):
-            text[names[position]] = column
-    columns = zip(names, frame.items(), strict=True)
-    given = {name: column.array for name, (_, column) in columns if column.dtype != np.float64}
+    numbers, text, given = np.empty(frame.shape, order="F"), {}, {}
+    for position, (name, (_, cells)) in enumerate(zip(names, frame.items(), strict=True)):
+        if cells.dtype == np.float64:
+            numbers[:, position] = cells.to_numpy()
+            continue
+        given[name] = cells.array
+        if is_numeric_dtype(cells.dtype) and not is_complex_dtype(cells.dtype):
+            numbers[:, position] = cells.to_numpy(np.float64, na_value=np.nan)
+            continue
+        words = (column := spellings(cells)).categories.tolist()
+        values = np.array([*map(as_number, words), np.nan])
+        numbers[:, position] = values[column.codes]
+        if not all(is_missing(w, among_numbers=True) for w in compress(words, np.isnan(values))):
+            text[name] = column
     marks = frame.attrs.get(MARKS)
     arrays = frozenset() if has_header or marks is not None else _MAIN
     return Table(names, numbers, text, has_header, given=given, arrays=arrays, marks=marks)
