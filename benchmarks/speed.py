@@ -14,14 +14,16 @@ import pandas as pd
 import torch
 from lightning import Callback
 from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from benchmarks import ROOT
 from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
-from lightning_rbm import MCAE, MCAEClusterer, McrRBM, RBMDataModule, RBMTransformer
+from lightning_rbm import MCAE, MCAEClusterer, McrRBM, PCRBMClassifier, RBMDataModule, RBMTransformer
 from lightning_rbm.estimators import fastest_precision
 from lightning_rbm.nn.rbm import RBM
 from lightning_rbm.recipe_files import read_config
@@ -231,5 +233,31 @@ def onnx(_: argparse.Namespace) -> Iterator[Figure]:
     yield Figure("One row through ONNX", f"{ours:.0f} µs", beside, f"{theirs / ours:.1f}x")
 
 
+def one_row(_: argparse.Namespace) -> Iterator[Figure]:
+    numbers, labels = clustered_rows(2000)
+    table, words = pd.DataFrame(numbers, dtype=float).add_prefix("x"), [f"x{i}" for i in range(6)]
+    for name in words:
+        table[name] = pd.qcut(table[name], 5, list("abcde")).astype(str)
+    coding = make_column_transformer((OneHotEncoder(), words), remainder="passthrough")
+    models = {
+        "theirs": make_pipeline(coding, HistGradientBoostingClassifier()).fit(table, labels % 2),
+        "cluster": MCAEClusterer(20, random_state=0).fit(table).encoder_,
+        "classify": PCRBMClassifier(random_state=0).fit(table, labels % 2).encoder_,
+    }
+    rows = [table.iloc[[row]] for row in range(200)]
+
+    def predict_each(model: Any) -> None:
+        for row in rows:
+            model.predict(row)
+
+    times = in_turns({name: partial(predict_each, model) for name, model in models.items()}, 5)
+    theirs, *ours = (1e3 * taken / len(rows) for taken in times.values())
+    for recipe, taken in zip(("cluster", "classify"), ours, strict=True):
+        beside = f"one-hot coding + boosting {theirs:.1f} ms"
+        work = f"One raw row through `{recipe}`'s `predict`"
+        yield Figure(work, f"{taken:.1f} ms", beside, f"{theirs / taken:.1f}x")
+
+
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (cd1, penalty, paper, letter, defaults, onnx)})
+    parts = cd1, penalty, paper, letter, defaults, onnx, one_row
+    main(__doc__, {part.__name__: part for part in parts})
