@@ -23,7 +23,14 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from benchmarks import ROOT
 from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
-from lightning_rbm import MCAE, MCAEClusterer, McrRBM, PCRBMClassifier, RBMDataModule, RBMTransformer
+from lightning_rbm import (
+    MCAE,
+    MCAEClusterer,
+    McrRBM,
+    PCRBMClassifier,
+    RBMDataModule,
+    RBMTransformer,
+)
 from lightning_rbm.estimators import fastest_precision
 from lightning_rbm.nn.rbm import RBM
 from lightning_rbm.recipe_files import read_config

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import require
-from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
@@ -23,21 +22,30 @@ _ALPHA = 0.05
 # A smaller change in a share of the rows is no alarm, however many rows make it certain.
 LEAST_SCORE = 0.05
 _DAYS_WITHOUT_TIME = 100
-_MAX_ROWS, _LEAST_ROWS = 20_000, 200
+# The rows are dense, so a wide table has fewer.
+_MAX_ROWS, _LEAST_ROWS, _MAX_VALUES = 20_000, 20, 2**22
 # A value that has passed through float32 still equals its decile, within a share of its range.
 _TOLERANCE, _RANGE_TOLERANCE = 1e-6, 1e-4
 
 
 def sample_size(schema: Schema) -> int:
     """The most rows of a table with this `schema` that are compared."""
-    return int(np.clip(CHUNK_VALUES // len(schema.features), _LEAST_ROWS, _MAX_ROWS))
+    return int(np.clip(_MAX_VALUES // len(schema.features), _LEAST_ROWS, _MAX_ROWS))
 
 
 def deciles_of(network: Network, inputs: Tensor) -> Tensor:
-    """The deciles of a `network`'s numeric features in `inputs`, with the least and greatest."""
-    numbers = torch.from_numpy(np.sort(inputs[:, network.number_positions[1]].numpy(), 0))
-    last = ((~numbers.isnan()).sum(0) - 1).clamp(min=0)
-    return numbers.gather(0, (torch.linspace(0, 1, 11)[:, None] * last).round().long()).nan_to_num()
+    """The distinct deciles of a `network`'s numeric features in `inputs`, from least to greatest.
+
+    A feature with fewer than the others repeats its greatest.
+    """
+    numbers = inputs.numpy()[:, network.number_positions[1].numpy()]
+    numbers.sort(0)
+    last = ((~np.isnan(numbers)).sum(0) - 1).clip(min=0)
+    ranks = (np.linspace(0, 1, 11)[:, None] * last).round().astype(int)
+    deciles = np.nan_to_num(np.take_along_axis(numbers, ranks, 0))
+    is_new = np.diff(deciles, axis=0, prepend=np.nan) != 0
+    distinct = np.sort(np.where(is_new, deciles, deciles[-1]), 0)
+    return torch.from_numpy(distinct[: is_new.sum(0).max(initial=1)].copy())
 
 
 class Events:

@@ -300,7 +300,12 @@ def record_encoders(folder):
             rows = read_table(folder, table)
             rows = rows.drop(columns="label") if table == "shop" else rows
             estimator.set_params(random_state=0).fit(rows, labels).encoder_.save(folder / name)
-    return dict.fromkeys(RECIPE_FITS, "rows") | {name: fit[0] for name, fit in fits.items()}
+    if not (folder / "aligned").exists():
+        earlier = lightning_rbm.load(folder / "mixture").with_names({0: "First", 4: "Île"})
+        refit = fits["mixture"][1].set_params(n_clusters=3, align_to=earlier)
+        refit.fit(read_table(folder, "shop").drop(columns="label")).encoder_.save(folder / "aligned")
+    tables = {name: fit[0] for name, fit in fits.items()}
+    return dict.fromkeys(RECIPE_FITS, "rows") | tables | {"aligned": "shop"}
 
 
 def encoder_calls(encoder, rows):
@@ -312,6 +317,10 @@ def encoder_calls(encoder, rows):
         "sample": lambda: encoder.sample(4, seed=7),
         "forward": lambda: encoder(encoder.cells(rows)),
         "impute_draws": lambda: encoder.impute_draws(rows, 2, seed=7),
+        "names": lambda: list(map(list, encoder.names.items())),
+        "profiles": encoder.profiles,
+        "importances": lambda: encoder.importances().reset_index(),
+        "changes": lambda: encoder.changes().astype(str).fillna(""),
     }
     for method in (
         *("transform", "predict", "predict_proba", "encode", "reconstruct", "impute"),
@@ -322,6 +331,8 @@ def encoder_calls(encoder, rows):
             "predict_interval",
             "outliers",
             "cell_scores",
+            "drift",
+            "prediction_shift",
         ),
     ):
         calls[method] = lambda method=method: getattr(encoder, method)(rows)
