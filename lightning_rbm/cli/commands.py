@@ -53,6 +53,7 @@ def register(parser: ArgumentParser, args: Sequence[str]) -> None:
 
     from lightning_rbm.tracking import registry
     from lightning_rbm.tracking.loading import load
+    from lightning_rbm.tracking.run_state import try_to_end
     from lightning_rbm.tracking.store import Store
 
     if options.name is None:
@@ -61,7 +62,7 @@ def register(parser: ArgumentParser, args: Sequence[str]) -> None:
     encoder = load(options.folder)
     print(registry.register(encoder, options.name, options.alias, run_id=options.run_id))
     if options.finish:
-        Store().try_to_end(options.run_id, "FINISHED")
+        try_to_end(Store(), options.run_id, "FINISHED")
 
 
 def recipes(parser: ArgumentParser, args: Sequence[str]) -> None:

@@ -33,7 +33,11 @@ from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.schema import source
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
-from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast, is_active
+from lightning_rbm.tracking.run_state import (
+    is_active,
+    try_to_end,
+)
+from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
 from lightning_rbm.training import checkpoint_files
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.trainer import quiet_libraries, usual_stops
@@ -283,7 +287,7 @@ def _marking_failure(run: Run, checkpoint: LastCheckpoint) -> Iterator[None]:
         yield
     except BaseException as error:
         stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-        run.store.try_to_end(run.id, *(("KILLED", None) if stopped else ("FAILED", error)))
+        try_to_end(run.store, run.id, *(("KILLED", None) if stopped else ("FAILED", error)))
         if checkpoint.exists() and not isinstance(error, TrainingError | InputError):
             resume = shlex.join(["lightning", "fit", "--ckpt_path", checkpoint.path])
             print(f"The fit has stopped. To resume it: {resume}", file=sys.stderr)

@@ -25,6 +25,9 @@ from lightning_rbm.comparison.methods import build_method
 from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Plan
 from lightning_rbm.comparison.report import Report
 from lightning_rbm.errors import DataWarning, notices, warn
+from lightning_rbm.tracking.run_state import (
+    try_to_end,
+)
 from lightning_rbm.tracking.store import Store
 
 # By default, a comparison's many runs are kept apart from the user's own fits.
@@ -117,7 +120,7 @@ class Comparison:
             with tqdm(cells, "Comparing", unit="cell", mininterval=1) as bar:
                 rows = [cell.params | (self.finished(cell) or self._run_cell(cell)) for cell in bar]
         except (KeyboardInterrupt, SystemExit):
-            self._store.try_to_end(self.id, "KILLED")
+            try_to_end(self._store, self.id, "KILLED")
             raise
         results = pd.DataFrame(rows)
         return results if "error" in results else results.assign(error=None)
@@ -184,7 +187,7 @@ class Comparison:
             self._client.set_terminated(run_id, "FAILED")
             return {"error": message}
         except BaseException:
-            self._store.try_to_end(run_id, "KILLED")
+            try_to_end(self._store, run_id, "KILLED")
             raise
         now = int(time.time() * 1000)
         metrics = [Metric(k, v, now, 0) for k, v in scores.items() if k != CALIBRATION]

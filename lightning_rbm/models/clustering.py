@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
@@ -30,8 +29,9 @@ from lightning_rbm.data.samplers import (
 )
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
-from lightning_rbm.errors import DataWarning, InputError, require, require_choice, whole_number
+from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
+from lightning_rbm.models.earlier import EarlierModel
 from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
@@ -42,10 +42,9 @@ from lightning_rbm.readouts.clusters import Clusters, Count, checked_count, trie
 from lightning_rbm.readouts.prototypes import Prototypes
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
-from lightning_rbm.reporting.profiles import cluster_profiles, unit_strengths
+from lightning_rbm.reporting.profiles import profile_table
 from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.targets import UNLABELLED
-from lightning_rbm.tracking.loading import load
 from lightning_rbm.training import checkpoints
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
@@ -57,8 +56,6 @@ Centres = Literal["block", "unit"]
 
 # Past these sizes, a sample of the rows serves.
 _MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
-_MAX_PROFILED_ROWS = 100_000
-_MAX_PROFILED_VALUES = 2**26
 _MAX_SILHOUETTE_ROWS = 3000
 _MAX_SCORED_ROWS = 1_000_000
 
@@ -260,45 +257,7 @@ class MCAE(RBMModule):
         return self.result.count_scores if self.result else {}
 
     def _profiles(self) -> tuple[pd.DataFrame, np.ndarray]:
-        """The clusters' profiles, and their sizes."""
-        data, schema, rows = self.data, self.data.schema, self.data.usable_rows
-        limit = min(_MAX_PROFILED_ROWS, max(2000, _MAX_PROFILED_VALUES // schema.width))
-        held = subsample(data.source.held(rows), limit, self.seed)
-        sample = data.source.table.take(held)
-        sampled = np.asarray(sample.row_numbers) if data.source.is_large else held
-        clusters = self.clusters(sampled)
-        everyone = clusters if len(sampled) == len(rows) else self.clusters(rows)
-        sizes = np.bincount(everyone, minlength=len(self.encoder.classes))
-
-        strengths = unit_strengths(schema, data.rows.batches(sampled), clusters)
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
-            inputs = schema.encode(sample)
-        profiles = cluster_profiles(schema, inputs, clusters, strengths)
-        positions = profiles["cluster"].to_numpy(int)
-        profiles.insert(1, "rows", sizes[positions])
-        if (stability := self.encoder.stability) is not None:
-            profiles["stability"] = stability[positions]
-        return profiles.assign(cluster=self.encoder.classes[positions]), sizes
-
-
-class EarlierModel:
-    """The model in `align_to`, which is loaded on first use. It is no part of the new one.
-
-    Args:
-        given: Its URI, its folder, or its encoder.
-    """
-
-    def __init__(self, given: str | Path | Encoder) -> None:
-        self._given = given
-        self.uri = None if isinstance(given, Encoder) else os.fspath(given)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        """The earlier encoder. An alias that moves during the fit does not change it."""
-        try:
-            return self._given if isinstance(self._given, Encoder) else load(self._given)
-        except InputError as error:
-            raise InputError(f"`align_to`: {error}") from None
+        return profile_table(self.data, self.encoder, self.clusters, self.seed)
 
 
 @with_inherited_args

@@ -1,6 +1,7 @@
 """Cluster profiles: the columns that distinguish each cluster, in their original units."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 
@@ -9,6 +10,9 @@ import pandas as pd
 import torch
 
 from lightning_rbm.data.dataset import Batch
+from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.errors import DataWarning
 from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.reporting import markdown
 from lightning_rbm.reporting.rules import Rule, find_rule
@@ -19,9 +23,36 @@ from lightning_rbm.schema.schema import Schema
 # A profile shows so many traits, and its rule may use so many.
 _SHOWN_TRAITS, _RULE_TRAITS = 5, 8
 _LEAST_STRENGTH = 0.15
+_MAX_ROWS, _LEAST_ROWS, _MAX_VALUES = 100_000, 2000, 2**26
 
 
-def unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarray) -> np.ndarray:
+def profile_table(
+    data: PreparedData, encoder: Encoder, assign: Callable[[np.ndarray], np.ndarray], seed: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return the profiles of an `encoder`'s clusters in the `data`, and their sizes.
+
+    `assign` gives the position of each row's cluster. A large table is sampled from `seed`.
+    """
+    schema, source, rows = data.schema, data.source, data.usable_rows
+    limit = int(np.clip(_MAX_VALUES // schema.width, _LEAST_ROWS, _MAX_ROWS))
+    held = subsample(source.held(rows), limit, seed)
+    sample = source.table.take(held)
+    sampled = np.asarray(sample.row_numbers) if source.is_large else held
+    clusters = assign(sampled)
+    everyone = clusters if len(sampled) == len(rows) else assign(rows)
+    sizes = np.bincount(everyone, minlength=len(encoder.classes))
+
+    strengths = _unit_strengths(schema, data.rows.batches(sampled), clusters)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
+        profiles = _cluster_profiles(schema, schema.encode(sample), clusters, strengths)
+    positions = profiles["cluster"].to_numpy(int)
+    profiles.insert(1, "rows", sizes[positions])
+    if (stability := encoder.stability) is not None:
+        profiles["stability"] = stability[positions]
+    return profiles.assign(cluster=encoder.classes[positions]), sizes
+
+
+def _unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarray) -> np.ndarray:
     """How much each of a `schema`'s visible units sets each of the `batches`' `clusters` apart.
 
     It is the difference in deviations, on the model's scale, where a long tail hides nothing. A
@@ -47,7 +78,7 @@ def unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarra
     return np.where(schema.is_text, np.where(is_run, -np.inf, difference), strengths)
 
 
-def cluster_profiles(
+def _cluster_profiles(
     schema: Schema, inputs: Mapping[str, Matrix], clusters: np.ndarray, strengths: np.ndarray
 ) -> pd.DataFrame:
     """List each cluster's most distinctive traits, each beside the cluster's rule.
@@ -56,7 +87,7 @@ def cluster_profiles(
         schema: The fitted schema.
         inputs: For each view, the unscaled numbers and category indices of some or all rows.
         clusters: The position of each of those rows' cluster.
-        strengths: Their `unit_strengths`.
+        strengths: Their `_unit_strengths`.
     """
     units = [(i, feature) for i, view in enumerate(schema.views) for feature in view.unit_features]
 

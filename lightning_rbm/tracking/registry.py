@@ -24,6 +24,11 @@ from lightning_rbm.errors import InputError, require
 from lightning_rbm.reporting import page
 from lightning_rbm.tracking import model_page
 from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.run_state import (
+    callers_run,
+    create_run,
+    try_to_end,
+)
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, environment, retry_on_conflict
 
 _PACKAGE = Path(__file__).parents[1]
@@ -88,7 +93,7 @@ def register(
     )
     registry, store = Registry(name, alias), Store(tracking_uri)
     try:
-        if run_id := run_id or store.callers_run():
+        if run_id := run_id or callers_run(store):
             return publish(encoder, store, run_id, registry, finish=False)
         with _new_run(store, encoder, name) as run_id:
             return publish(encoder, store, run_id, registry, finish=True)
@@ -144,13 +149,13 @@ def _code_paths(modules: list[str]) -> list[str]:
 
 @contextmanager
 def _new_run(store: Store, encoder: Encoder, name: str | None) -> Iterator[str]:
-    run_id = store.create_run(store.experiment_id(), f"register {name or 'a model'}")
+    run_id = create_run(store, store.experiment_id(), f"register {name or 'a model'}", {})
     try:
         for score, value in (encoder.card.scores if encoder.card else {}).items():
             store.client.log_metric(run_id, score, value)
         yield run_id
     except BaseException as error:
-        store.try_to_end(run_id, "FAILED", error)
+        try_to_end(store, run_id, "FAILED", error)
         raise
 
 

@@ -63,7 +63,8 @@ def mend_locations(database: Path) -> None:
                         _replace(connection, text, (here / old.within).as_uri())
                 except sqlite3.OperationalError:  # A read-only store can still be loaded from.
                     return
-                notices.info("The store has moved to %s, and now uses the files there.", here)
+                if (here / old.within).exists():
+                    notices.info("The store has moved to %s, and now uses the files there.", here)
 
 
 def _has_moved(

@@ -19,6 +19,11 @@ from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.schema.source import Source
 from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.run_state import (
+    callers_run,
+    clear_error,
+    create_run,
+)
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
 from lightning_rbm.training.checkpoints import settings
 from lightning_rbm.training.lifecycle import EncoderModule
@@ -61,7 +66,7 @@ class Run:
         """Take the caller's run in `store`, or create one for a fit of a `recipe` to a `source`."""
         client = store.client
         tags = {"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__}
-        callers = None if options.experiment else store.callers_run()
+        callers = None if options.experiment else callers_run(store)
         if callers is None:
             experiment = store.experiment_id(options.experiment)
         elif "data_fingerprint" in (run := client.get_run(callers)).data.tags:
@@ -73,7 +78,7 @@ class Run:
             return cls(store, callers)
         if options.name:
             return cls(store, client.create_run(experiment, None, tags, options.name).info.run_id)
-        return cls(store, store.create_run(experiment, f"{recipe} on {_short_name(source)}", tags))
+        return cls(store, create_run(store, experiment, f"{recipe} on {_short_name(source)}", tags))
 
     @classmethod
     def reopen(cls, store: Store, run_id: str) -> "Run | None":
@@ -83,7 +88,7 @@ class Run:
                 return None
         except MlflowException:
             return None
-        store.set_error(run_id, None)
+        clear_error(store, run_id)
         store.client.update_run(run_id, status="RUNNING")
         return cls(store, run_id)
 

@@ -5,9 +5,8 @@ import os
 import shutil
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any, TypeVar
@@ -16,14 +15,12 @@ from urllib.parse import unquote
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, ViewType
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
-from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 from sqlalchemy import NullPool, create_engine
 
 from lightning_rbm.errors import InputError, TrainingError, require
-from lightning_rbm.reporting.markdown import escape
 from lightning_rbm.tracking.location import (
     database_file,
     sqlite_uri,
@@ -36,9 +33,6 @@ STORE_ERRORS = (MlflowException, OSError)
 
 Result = TypeVar("Result")
 
-_ERROR_TAG = "error"
-# The UI hides tags with this prefix.
-_NAME_TAG = "mlflow.lightning_rbm.name"
 # Without this tag, the UI opens an experiment on its pages for generative AI.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
 _GLOBAL_STORE = threading.RLock()
@@ -63,13 +57,14 @@ class Store:
     Attributes:
         uri: The resolved tracking URI.
         client: An `MlflowClient` of the store.
+        is_default: Whether it is the store that MLflow is set to.
     """
 
     def __init__(self, uri: str | None = None, *, create: bool = True) -> None:
         with _GLOBAL_STORE:  # Another thread may have made its own store the default for a while.
             default = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
             self.uri = tracking_uri(uri or default)
-            self._is_default = uri is None or self.uri == tracking_uri(default)
+            self.is_default = uri is None or self.uri == tracking_uri(default)
         self._file = database_file(self.uri)
         self._is_server = self.uri.startswith(("http://", "https://"))
         if self._file and not self._file.exists():
@@ -122,56 +117,6 @@ class Store:
         self._require_reachable(Location.parse(experiment.artifact_location or ""))
         return experiment.experiment_id
 
-    def callers_run(self) -> str | None:
-        """Return MLflow's active run, or the one in MLFLOW_RUN_ID, if this store has it."""
-        active = mlflow.active_run()
-        if run_id := active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID"):
-            with suppress(MlflowException):
-                if self.client.get_run(run_id).info.lifecycle_stage == "active":
-                    return run_id
-            if self._is_default:
-                warnings.warn(f"The store has no run {run_id}, so a new one is made.", stacklevel=1)
-        return None
-
-    def create_run(
-        self, experiment_id: str, name: str, tags: Mapping[str, str] | None = None
-    ) -> str:
-        """Create a run with these `tags`, and return its id. A taken `name` gets a number."""
-        key = hashlib.sha256(name.encode()).hexdigest()[:16]
-        tags = {**(tags or {}), _NAME_TAG: key}
-        run_id = self.client.create_run(experiment_id, run_name=name, tags=tags).info.run_id
-        # Counted afterwards, so that fits which start together agree on their order.
-        namesakes = self.client.search_runs(
-            [experiment_id], f"tags.`{_NAME_TAG}` = '{key}'", ViewType.ALL, max_results=50_000
-        )
-        if earlier := len([*takewhile(lambda run: run.info.run_id != run_id, namesakes[::-1])]):
-            self.client.update_run(run_id, name=f"{name} #{earlier + 1}")
-        return run_id
-
-    def try_to_end(self, run_id: str, status: str, error: BaseException | None = None) -> None:
-        """End a run with a `status`, and the `error` as its reason. It hides no earlier error.
-
-        MLflow's active run stays open, since it is the caller's to end.
-        """
-        with suppress(*STORE_ERRORS):
-            if not is_active(run_id):
-                self.client.set_terminated(run_id, status)
-            self.set_error(run_id, error)
-
-    def set_error(self, run_id: str, error: BaseException | None) -> None:
-        """Show an `error` in a run's tag and description, or remove an earlier one."""
-        client, tags = self.client, self.client.get_run(run_id).data.tags
-        # A description that the user wrote stays.
-        earlier = escape(tags.get(_ERROR_TAG, ""))
-        keys = [_ERROR_TAG, *[MLFLOW_RUN_NOTE] * (tags.get(MLFLOW_RUN_NOTE, earlier) == earlier)]
-        if error is None:
-            for key in tags.keys() & keys if earlier else ():
-                client.delete_tag(run_id, key)
-            return
-        reason = without_passwords(f"{type(error).__name__}: {error}")[:1500]
-        for key, text in zip(keys, (reason, escape(reason)), strict=False):
-            client.set_tag(run_id, key, text)
-
     def download(self, uri: str, folder: str) -> str:
         """Download the model at `uri` into `folder`, and return its local path."""
         with self.as_default():
@@ -207,7 +152,7 @@ class Store:
 
     def _callers_experiment(self) -> str | None:
         """`mlflow.set_experiment` sets this variable too. An id means nothing in another store."""
-        if not self._is_default or not (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+        if not self.is_default or not (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             return None
         try:
             return self.client.get_experiment(number).name
@@ -237,12 +182,6 @@ class Store:
             return experiment
         folder = (self._file.parent / ARTIFACTS).as_uri() if self._file else None
         return self.client.get_experiment(self.client.create_experiment(name, folder, _KIND))
-
-
-def is_active(run_id: str) -> bool:
-    """Whether `run_id` is the run of a `mlflow.start_run` in this process."""
-    active = mlflow.active_run()
-    return active is not None and active.info.run_id == run_id
 
 
 def _create_atomically(file: Path) -> None:

@@ -13,6 +13,7 @@ from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
 from mlflow.tracking import fluent
 
 import lightning_rbm
+from lightning_rbm.tracking.run import Run
 
 
 @pytest.fixture
@@ -65,6 +66,8 @@ def test_a_failed_run_says_why(command, refused, store):
     assert run.info.status == "FAILED"
     assert "The fit diverged" in run.data.tags["error"]
     assert "The fit diverged" in run.data.tags["mlflow.note.content"]
+    Run.reopen(store, run.info.run_id)
+    assert not {"error", "mlflow.note.content"} & set(runs(store)[0].data.tags)
 
 
 @pytest.mark.parametrize("status", ["FAILED", "RUNNING", "KILLED"])

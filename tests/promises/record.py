@@ -303,7 +303,9 @@ def record_encoders(folder):
     if not (folder / "aligned").exists():
         earlier = lightning_rbm.load(folder / "mixture").with_names({0: "First", 4: "Île"})
         refit = fits["mixture"][1].set_params(n_clusters=3, align_to=earlier)
-        refit.fit(read_table(folder, "shop").drop(columns="label")).encoder_.save(folder / "aligned")
+        refit.fit(read_table(folder, "shop").drop(columns="label")).encoder_.save(
+            folder / "aligned"
+        )
     tables = {name: fit[0] for name, fit in fits.items()}
     return dict.fromkeys(RECIPE_FITS, "rows") | tables | {"aligned": "shop"}
 
