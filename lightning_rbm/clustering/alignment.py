@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
+from torch import Generator
 
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder import drift
@@ -120,8 +121,9 @@ def _clusters(
     inputs[:, [name in ignored for name in encoder.schema.feature_columns]] = np.nan
     has_a_view = encoder.scale(inputs)[1].any(0)
     if ignored and encoder.density is not None:
+        # Drawn, since no real row has a flag's or a category's mean.
         with torch.no_grad():
-            inputs = DensityQueries(encoder).impute(inputs)
+            inputs = DensityQueries(encoder).draw(inputs, Generator(encoder.device).manual_seed(0))
     return encoder.outputs(inputs).argmax(1).numpy(), has_a_view.numpy()
 
 
