@@ -75,6 +75,19 @@ def choose(rows: pd.DataFrame, terms: pd.DataFrame, weights: pd.Series, *by: str
     return rows.loc[(terms.loc[rows.index] @ weights).groupby([rows[key] for key in by]).idxmax()]
 
 
+def chosen_nmi(rows: pd.DataFrame) -> pd.Series:
+    """Each table's NMI, if the weights in use choose among its candidates in `rows`."""
+    in_use = [Evidence(*row).score for row in rows[list(Evidence._fields)].to_numpy()]
+    return rows.assign(score=in_use).sort_values("score").groupby("table")["nmi"].last()
+
+
+def without_each(rows: pd.DataFrame) -> pd.DataFrame:
+    """The mean change in NMI, and its standard error, if a candidate in `rows` is left out."""
+    kinds = rows["candidate"]
+    changes = {kind: chosen_nmi(rows[kinds != kind]) - chosen_nmi(rows) for kind in kinds.unique()}
+    return pd.DataFrame(changes).agg(["mean", "sem"]).T
+
+
 def report(rows: pd.DataFrame) -> None:
     """Fit both rules to the candidates in `rows`, and print how they do on the other tables."""
     given = rows[rows["count"] == rows["groups"]]
@@ -85,9 +98,7 @@ def report(rows: pd.DataFrame) -> None:
     aside = given[given["table"] % 3 == 0]
     scores = aside.groupby("candidate")["nmi"].mean()
     scores["chosen"] = choose(aside, terms, weights, "table")["nmi"].mean()
-    in_use = [Evidence(*row).score for row in aside[list(Evidence._fields)].to_numpy()]
-    chosen = aside.assign(score=in_use).sort_values("score").groupby("table").last()
-    scores["chosen by the weights in use"] = chosen["nmi"].mean()
+    scores["chosen by the weights in use"] = chosen_nmi(aside).mean()
     scores["the best, by the labels"] = aside.groupby("table")["nmi"].max().mean()
     print(
         "Among candidates",
@@ -96,6 +107,8 @@ def report(rows: pd.DataFrame) -> None:
         scores.round(3).to_string(),
         sep="\n",
     )
+
+    print("\nWithout each candidate, on all tables", without_each(given).round(4), sep="\n")
 
     best = choose(rows[rows["with_counts"]], terms, weights, "table", "count")
     terms = pd.DataFrame(

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from sklearn.metrics import normalized_mutual_info_score
 
-from lightning_rbm import MCAE
+from lightning_rbm import MCAE, MCAEClusterer
 from lightning_rbm.clustering.choice import Evidence, weigh_candidates
 from lightning_rbm.comparison.plan import LabelledData
+from lightning_rbm.io.matrices import dense
 from lightning_rbm.training.trainer import fit_quietly, quiet_libraries
 
 
@@ -67,6 +68,19 @@ def scores_of_parts(data: LabelledData, methods: Mapping[str, Any]) -> Iterator[
             with replacement:
                 found, labels = _candidates(data, arguments)
             yield name, _nmi(max(found, key=CHOICES["cluster"]), labels)
+
+
+def nmi_without_views(data: LabelledData, arguments: dict[str, Any]) -> float:
+    """Fit the complete `data` with these `arguments`, and assign its rows by half the views."""
+    views = {view: dense(data.table.matrix(names)) for view, names in data.views.items()}
+    options = {"density_epochs": 0, **arguments}
+    model = MCAEClusterer(data.n_classes, model_options=options, random_state=0).fit(views)
+    chances = np.random.default_rng(0).random((len(views), len(data.labels), 1))
+    is_kept = chances > np.median(chances, 0)
+    fewer = {
+        name: np.where(kept, views[name], np.nan) for name, kept in zip(views, is_kept, strict=True)
+    }
+    return normalized_mutual_info_score(data.labels, model.predict(fewer))
 
 
 def _candidates(data: LabelledData, arguments: dict[str, Any]) -> tuple[list[Evidence], np.ndarray]:

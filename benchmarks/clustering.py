@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.cluster_parts import CHOICES, FITS, VIEW_FITS, scores_of_parts
+from benchmarks.cluster_parts import CHOICES, FITS, VIEW_FITS, nmi_without_views, scores_of_parts
 from benchmarks.harness import (
     ALL_SETS,
     CACHE,
@@ -127,6 +127,18 @@ def ablation(options: Options) -> pd.DataFrame:
     return every.assign(score="nmi").reindex(columns=COLUMNS)
 
 
+def without_views(options: Options) -> pd.DataFrame:
+    """Score new rows that lack half of their views, with and without the loss for each view."""
+    methods = options.select({"cluster": {}} | {n: fit[0] for n, fit in VIEW_FITS.items()}, {})
+    figures = [
+        (name, method, nmi_without_views(LabelledData.read(name, source, options.folder), given))
+        for name, source in MULTI_VIEW.items()
+        for method, given in methods.items()
+    ]
+    by_set = pd.DataFrame(figures, columns=["set", "method", "mean"]).assign(score="nmi")
+    return with_means(by_set.reindex(columns=COLUMNS))
+
+
 def cluster_count(options: Options, data: dict[str, Any], seeds: int) -> pd.DataFrame:
     """Compare the count that `n_clusters="auto"` chooses with the number of classes in `data`."""
     methods = {"count chosen": _ours(n_clusters="auto"), "count given": _ours()}
@@ -152,6 +164,9 @@ BENCHMARKS = {
     "cluster-count": Benchmark(partial(cluster_count, data=SUITE, seeds=1), COUNT_SCORES),
     "wider-cluster-count": Benchmark(partial(cluster_count, data=NARROW, seeds=3), COUNT_SCORES),
     "clustering-ablation": Benchmark(ablation, {group: (group, "nmi") for group in ABLATED}),
+    "clustering-without-views": Benchmark(
+        without_views, {name: (name, "nmi") for name in MULTI_VIEW}
+    ),
 }
 
 if __name__ == "__main__":
