@@ -95,6 +95,10 @@ class Comparison:
         # It passes from run to run, so that a cell that was dropped can be found again.
         self._lineage = (self._earlier and self._earlier.data.tags.get(_LINEAGE)) or uuid4().hex
         children = self._search(f"tags.`{_LINEAGE}` = '{self._lineage}'", ViewType.ALL)
+        if self._earlier and _LINEAGE not in self._earlier.data.tags:  # From before version 0.5.
+            children = self._search(
+                f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{self._earlier.info.run_id}'"
+            )
         self._children = {
             child.data.tags["cell"]: child
             for child in reversed(children)

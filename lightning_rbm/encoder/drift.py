@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import require
+from lightning_rbm.io import matrices
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
@@ -23,14 +24,14 @@ _ALPHA = 0.05
 LEAST_SCORE = 0.05
 _DAYS_WITHOUT_TIME = 100
 # The rows are dense, so a wide table has fewer.
-_MAX_ROWS, _LEAST_ROWS, _MAX_VALUES = 20_000, 20, 2**22
+_MAX_ROWS, _LEAST_ROWS = 20_000, 20
 # A value that has passed through float32 still equals its decile, within a share of its range.
 _TOLERANCE, _RANGE_TOLERANCE = 1e-6, 1e-4
 
 
 def sample_size(schema: Schema) -> int:
     """The most rows of a table with this `schema` that are compared."""
-    return int(np.clip(_MAX_VALUES // len(schema.features), _LEAST_ROWS, _MAX_ROWS))
+    return int(np.clip(matrices.CHUNK_VALUES // len(schema.features), _LEAST_ROWS, _MAX_ROWS))
 
 
 def deciles_of(network: Network, inputs: Tensor) -> Tensor:

@@ -488,6 +488,7 @@ class EncoderModule(LightningModule, ABC):
         """The weights. In a worker of ddp_spawn or ddp_notebook, at the end, all of the fit.
 
         The state dict is all that Lightning copies back to the process that called `fit`.
+        `args` and `kwargs` are torch's.
         """
         state = super().state_dict(*args, **kwargs)
         if self._is_worker and self.trainer.state.finished:
@@ -497,7 +498,7 @@ class EncoderModule(LightningModule, ABC):
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Load the weights in a `state_dict`, and the fit that a worker has added to it."""
+        """Load a `state_dict` as torch does with `args` and `kwargs`, and a worker's fit in it."""
         state = dict(state_dict) if checkpoints.KEY in state_dict else state_dict
         if isinstance(state, dict) and (stored := state.pop(checkpoints.KEY, None)):
             trainer, self._trainer = self._trainer, None  # With it, this would be a resume.

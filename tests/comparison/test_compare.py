@@ -1,3 +1,4 @@
+import hashlib
 import os
 import signal
 import warnings
@@ -102,6 +103,15 @@ def test_an_edited_comparison_keeps_nothing_stale(recipe, lightning, store, monk
 
     lightning(*recipe("clustering", methods))
     assert len(runs(store)[1]) == 6
+
+
+def test_an_earlier_releases_comparison_is_replaced_with_its_cells(recipe, lightning, store):
+    experiment = store.experiment_id(EXPERIMENT)
+    name = hashlib.sha256(b"mine").hexdigest()[:16]
+    old = store.client.create_run(experiment, tags={"comparison": name}).info.run_id
+    store.client.create_run(experiment, tags={"mlflow.parentRunId": old, "cell": "stale"})
+    lightning(*recipe("clustering", {"k": "kmeans"}))
+    assert len(runs(store)[1]) == 2
 
 
 def test_rounding_breaks_no_tie():

@@ -62,7 +62,7 @@ def test_no_step_makes_the_table_dense(
     monkeypatch.setattr(sparse.csr_array, "toarray", toarray)
     with DenseRows() as dense:
         model = fit(model(), counts, label=TOPICS, batch_size=BATCH)
-        write_artifacts(model, tmp_path, with_pictures=score == "nmi")
+        write_artifacts(model, tmp_path, with_pictures=score == "nmi", with_members=True)
         model.encoder.predict(counts)
     assert max(sizes) <= (BATCH + 2) * WIDTH
     # Without a density, the decoder's 128 mixture components are the largest.
