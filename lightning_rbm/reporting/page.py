@@ -73,15 +73,15 @@ def _title(encoder: Encoder, card: ModelCard) -> str:
 def _clusters(encoder: Encoder, card: ModelCard) -> Iterator[dict[str, Any]]:
     if not isinstance(readout := encoder.readout, Clustering):
         return
-    stability = encoder.stability
+    names, stability, rows = readout.all_names, encoder.stability, max(1, sum(card.sizes))
     for position, size in enumerate(card.sizes):
         number = readout.classes[position]
         yield {
             "number": number,
-            "name": readout.all_names[position],
+            "name": names[position],
             "is_named": number in readout.names,
             "size": size,
-            "share": size / max(1, sum(card.sizes)),
+            "share": size / rows,
             "stability": None if stability is None else stability[position],
             "traits": [trait for trait in card.profiles if trait["cluster"] == number],
             # By the golden angle, so that a cluster keeps its colour after an aligned refit.

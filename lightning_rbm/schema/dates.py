@@ -40,7 +40,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXCEL_EPOCH = 25_569
-_SECONDS_IN_DAY = 86_400
+SECONDS_IN_DAY = 86_400
 # The magnitudes at which a number is Unix time, by the ticks in a second.
 _UNIX_TIMES = {1: (1e8, 5e9), 1e3: (1e10, 1e13), 1e6: (1e13, 1e16), 1e9: (1e16, 1e19)}
 _OFFSETS = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
@@ -70,7 +70,7 @@ class Date(ColumnType):
         return np.column_stack([days, *(wave(a) for a in angles for wave in (np.sin, np.cos))])
 
     def decode(self, features: np.ndarray) -> np.ndarray:
-        unit, ticks = ("s", _SECONDS_IN_DAY) if "day" in self.cycles else ("D", 1)
+        unit, ticks = ("s", SECONDS_IN_DAY) if "day" in self.cycles else ("D", 1)
         dates = (features[:, 0] * ticks).round().astype(f"datetime64[{unit}]")
         return dates.astype(str).astype(object)
 
@@ -154,7 +154,7 @@ def _days_of(word: str, day_first: bool) -> float:
         return number - _EXCEL_EPOCH
     for ticks, (low, high) in _UNIX_TIMES.items():
         if low <= abs(number) < high and not _DIGITS.fullmatch(word):
-            return number / ticks / _SECONDS_IN_DAY
+            return number / ticks / SECONDS_IN_DAY
     if not any(form.fullmatch(word) for form in (DATE, _MONTH_OF_YEAR, _DIGITS)):
         return math.nan
     word = word.ljust(14, "0") if _DIGITS.fullmatch(word) else word

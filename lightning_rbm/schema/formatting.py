@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-_SECONDS_IN_DAY = 86_400
+from lightning_rbm.schema.dates import SECONDS_IN_DAY
 
 
 def readable(number: float, resolution: float = 0) -> str:
@@ -28,5 +28,5 @@ def as_percent(share: float) -> str:
 
 def as_date(days: float, resolution: float = 1) -> str:
     """Format `days` since 1970, with the time if the `resolution` is less than a day."""
-    moment = np.datetime64(round(days * _SECONDS_IN_DAY), "s")
+    moment = np.datetime64(round(days * SECONDS_IN_DAY), "s")
     return str(moment.astype("datetime64[D]") if resolution >= 1 else moment).replace("T", " ")

@@ -499,14 +499,15 @@ class EncoderModule(LightningModule, ABC):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Load a `state_dict` as torch does with `args` and `kwargs`, and a worker's fit in it."""
-        state = dict(state_dict) if checkpoints.KEY in state_dict else state_dict
-        if isinstance(state, dict) and (stored := state.pop(checkpoints.KEY, None)):
+        if checkpoints.KEY in state_dict:
+            state_dict = dict(state_dict)
+            stored = state_dict.pop(checkpoints.KEY)
             trainer, self._trainer = self._trainer, None  # With it, this would be a resume.
             try:
-                self.on_load_checkpoint({"state_dict": state, checkpoints.KEY: stored})
+                self.on_load_checkpoint({"state_dict": state_dict, checkpoints.KEY: stored})
             finally:
                 self._trainer = trainer
-        return super().load_state_dict(state, *args, **kwargs)
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
