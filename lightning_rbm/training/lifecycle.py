@@ -387,6 +387,12 @@ class EncoderModule(LightningModule, ABC):
         elif hasattr(self, "encoder"):
             self._prepare_to_score(self._datamodule())
 
+    def teardown(self, stage: str) -> None:
+        """Free the gradients after any `stage`, and let several processes end cleanly."""
+        self.zero_grad()
+        if self.trainer.world_size > 1:
+            trainers.close_process_group_at_exit()
+
     def on_train_end(self) -> None:
         """Finalize the fit, and log its scores."""
         if trainers.is_finding_learning_rate(self.trainer):

@@ -479,10 +479,6 @@ class RBMModule(EncoderModule):
             trainer.lr_scheduler_configs, "epoch", self.fit_epoch + 1, loss
         )
 
-    def teardown(self, stage: str) -> None:
-        """Free the gradients after any `stage`."""
-        self.zero_grad()
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add the random state to the `checkpoint`, so that a resume is exact."""
         super().on_save_checkpoint(checkpoint)

@@ -1,13 +1,17 @@
 """Checking a user's Trainer, and running one quietly for callers who never see it."""
 
+import atexit
+import gc
 import logging
 import signal
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
+import torch.distributed as dist
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import callbacks
@@ -49,6 +53,20 @@ def is_finding_learning_rate(trainer: Any) -> bool:
 def uses_workers(trainer: Trainer) -> bool:
     """Whether the `trainer` fits in other processes alone, as ddp_spawn and ddp_notebook do."""
     return isinstance(trainer.strategy.launcher, _MultiProcessingLauncher)
+
+
+@cache
+def close_process_group_at_exit() -> None:
+    """Stop Gloo's threads before Python ends, as Lightning does only for NCCL.
+
+    A thread that frees its last tensor while the interpreter shuts down aborts the process.
+    """
+
+    @atexit.register
+    def close() -> None:
+        if dist.is_initialized() and dist.get_backend() == "gloo":
+            dist.destroy_process_group()
+            gc.collect()  # The threads last as long as the discarded DDP wrapper does.
 
 
 def refuse_unsupported(trainer: Any, planned_epochs: int) -> None:

@@ -93,10 +93,15 @@ def test_sigterm_stops_every_process_at_once(store, shop_file, tmp_path):
 
 
 IN_WORKERS = """
-import sys
+import atexit, os, pathlib, sys
 import pandas as pd
 from lightning import Trainer
 from lightning_rbm import MCAE, RBMDataModule, RegressionRBM
+
+@atexit.register
+def refuse_threads_that_could_abort_the_exit():
+    if any("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")):
+        os._exit(3)
 
 if __name__ == "__main__":
     rows = pd.read_csv(sys.argv[2])
