@@ -118,6 +118,8 @@ def test_make_run_and_the_examples(short_fits, lightning, capsys):
         "serve_over_http": r"served: \[0, 1, 1\]",
     }
     for example in sorted((ROOT / "examples").glob("*.py")):
+        if example.stem == "score_on_spark":
+            continue  # It needs Java, and tracking/test_spark.py runs it.
         runpy.run_path(str(example))
         assert re.search(expected[example.stem], capsys.readouterr().out)
 
