@@ -6,7 +6,7 @@ import sys
 
 import mlflow
 from pyspark.sql import SparkSession
-from pyspark.sql.functions import struct
+from pyspark.sql.functions import col, struct
 
 import lightning_rbm
 from lightning_rbm.tracking.model_page import signature
@@ -32,8 +32,6 @@ read_as_encode_does = {
     "spark.sql.parquet.mergeSchema": "true",
     # Otherwise the folder branch=007 gives the number 7.
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
-    # Otherwise integers with a null become floats, which hold only 15 digits.
-    "spark.sql.execution.pythonUDF.pandas.preferIntExtensionDtype": "true",
 }
 spark = SparkSession.builder.config(map=on_this_machine | read_as_encode_does).getOrCreate()
 
@@ -46,7 +44,14 @@ encode = mlflow.pyfunc.spark_udf(spark, args.model, result_type=outputs, env_man
 # Spark does not keep the rows' order, so an answer needs its id, or else its whole row.
 key = f"`{encoder.schema.id_column}`" if encoder.schema.id_column else "*"
 
+# Long integers go as text. Beside a null they would become floats, which hold only 15 digits.
+rows = spark.read.parquet(args.rows)
+cells = [
+    col(f"`{name}`").cast("string").alias(name) if kind == "bigint" else col(f"`{name}`")
+    for name, kind in rows.dtypes
+]
+
 # One struct carries the columns' names to the model. Separate arguments would lose them.
-scored = spark.read.parquet(args.rows).select(key, encode(struct("*")).alias("_answer"))
+scored = rows.select(key, encode(struct(*cells)).alias("_answer"))
 scored.select("*", "_answer.*").drop("_answer").write.parquet(args.output)
 print(f"Wrote {spark.read.parquet(args.output).count():,} rows to {args.output}.")

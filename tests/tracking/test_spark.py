@@ -19,6 +19,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 
 EXAMPLE = Path(__file__).parents[2] / "examples/score_on_spark.py"
 ID = "customer no."
+DATA = {"id": ID, "dates": ["seen", "born"], "categorical": ["branch"]}
 
 
 @pytest.fixture(scope="module")
@@ -84,20 +85,23 @@ def assert_as_encode(encoder, folder, score, lightning, key):
 
 
 def test_a_named_clustering(folder, fit, score, lightning):
-    encoder = fit(McrGRBM(3, epochs=2, seed=0), folder, id=ID).encoder
+    encoder = fit(McrGRBM(3, epochs=2, seed=0), folder, **DATA).encoder
     named = encoder.with_names({0: "Regulars", 1: "Big spenders"})
     scored = assert_as_encode(named, folder, score, lightning, [ID])
     assert {"Regulars", "Big spenders"} < set(scored["name"])
 
 
 def test_a_classifier_of_words(folder, fit, score, lightning):
-    encoder = fit(ExpPCRBM(epochs=2, seed=0), folder, id=ID, label="segment").encoder
+    encoder = fit(ExpPCRBM(epochs=2, seed=0), folder, label="segment", **DATA).encoder
     scored = assert_as_encode(encoder, folder, score, lightning, [ID])
     assert set(scored["prediction"]) == {"no. 1", "big spender", "other"}
 
 
 def test_a_regression_without_an_id_keeps_the_rows(folder, fit, score, lightning):
-    encoder = fit(RegressionRBM(seed=0), folder, label="value", ignore=[ID]).encoder
-    columns = [ID, "net spend", "visits.web", "tariff", "member", "fee", "seen", "born"]
-    columns += ["segment", "value", "region", "branch"]
-    assert_as_encode(encoder, folder, score, lightning, columns)
+    # Spark takes another way to pandas, which can round integers, if no column holds text.
+    columns, numbers = [ID, "net spend", "visits.web", "tariff", "value"], Path("numbers").resolve()
+    numbers.mkdir()
+    for part in folder.iterdir():
+        pd.read_parquet(part, columns=columns).to_parquet(numbers / f"{part.name}.parquet")
+    encoder = fit(RegressionRBM(seed=0), numbers, label="value", ignore=[ID]).encoder
+    assert_as_encode(encoder, numbers, score, lightning, columns)
