@@ -40,6 +40,7 @@ class Sample:
         prototypes: A summary of the codes of these rows, or of more.
         positions: Where these rows are among the rows of `prototypes`.
         seed: Seeds k-means.
+        are_counts: Whether all columns are term counts.
     """
 
     points: Tensor
@@ -49,6 +50,7 @@ class Sample:
     prototypes: Prototypes
     positions: np.ndarray
     seed: int
+    are_counts: bool = False
 
     def __len__(self) -> int:
         return len(self.points)
@@ -56,7 +58,7 @@ class Sample:
     def candidate(self, kind: Kind, count: int) -> Candidate:
         """Find `count` clusters in the way that `kind` names."""
         if kind == "mixture from k-means":
-            start = self._k_means(self.points, count, _STARTS, self.seed)
+            start = k_means(self.points, count, _STARTS, self.seed)
         elif kind == "mixture from whitened":
             start = self._whitened_start(count)
         else:
@@ -92,16 +94,17 @@ class Sample:
     def _whitened_start(self, count: int) -> Tensor:
         """Finds groups that are stretched alike and lie side by side, which k-means cuts across."""
         whitened = self.points / (self.points.square().mean(0) + self.noise.diagonal()).sqrt()
-        starts = (self._k_means(whitened, count, 1, self.seed + i) for i in range(_STARTS))
+        starts = (k_means(whitened, count, 1, self.seed + i) for i in range(_STARTS))
         fits = [
             self.gaussians(s, count, tied=True).refined(self.points, self.noise) for s in starts
         ]
         best = max(fits, key=lambda mixture: mixture.log_likelihood(self.points))
         return best.log_joint(self.points).argmax(1)
 
-    @staticmethod
-    def _k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
-        kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
-        with few_distinct_rows():
-            kmeans.fit(points[:: 1 + len(points) // _START_ROWS].numpy())
-        return torch.from_numpy(kmeans.predict(points.numpy())).long()
+
+def k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
+    """The `points`' cluster among `count`, in the best of so many `starts` from `seed`."""
+    kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
+    with few_distinct_rows():
+        kmeans.fit(points[:: 1 + len(points) // _START_ROWS].numpy())
+    return torch.from_numpy(kmeans.predict(points.numpy())).long()

@@ -18,6 +18,8 @@ _COUNT_CUT_WEIGHT, _COUNT_POWER = 3.0, 0.25
 _LEAST_ROWS, _MAX_COMPONENTS = 3, 100
 # Where the components leave out more of the variance, the last ones are noise, not to be whitened.
 _MAX_WHITENED_LOSS = 0.5
+# Of term counts, such components are the commonest terms, and a mixture splits rows by having one.
+_MAX_LOSS_OF_COUNTS = 0.9
 
 
 class Evidence(NamedTuple):
@@ -60,7 +62,8 @@ def fits_mixture(count: int, n_rows: int) -> bool:
 
 def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]:
     """Fit every kind of candidate with `count` clusters to a `sample`, whose `graph` this is."""
-    kinds = KINDS if fits_mixture(count, len(sample)) else KINDS[-1:]
+    misleads = sample.are_counts and sample.lost > _MAX_LOSS_OF_COUNTS
+    kinds = KINDS if fits_mixture(count, len(sample)) and not misleads else KINDS[-1:]
     if sample.lost > _MAX_WHITENED_LOSS:
         kinds = tuple(kind for kind in kinds if kind != "mixture from whitened")
     *mixtures, cut = (sample.candidate(kind, count) for kind in kinds)

@@ -8,7 +8,7 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.data.prepared import MAX_SVD_ROWS, PreparedData
 from lightning_rbm.neighbors.distance import Weights
 
 _DIMENSIONS, _LEAST_DIMENSIONS, _ROWS_PER_DIMENSION = 30, 5, 10
@@ -57,11 +57,15 @@ class Subspace(NamedTuple):
         total = ((squares / len(rows) - centre**2) * scales**2).sum().clamp(min=1e-12)
         lost = float((1 - points.square().mean(0).sum() / total).clamp(0, 1))
 
-        masks = (torch.cat([*batch.mask.values()], 1) for batch in data.rows.batches(rows))
-        missing = torch.stack([(~mask).sum(0) for mask in masks]).sum(0) / len(rows)
+        known = (batch.observed.sum(0) for batch in data.rows.batches(rows, stay_sparse=True))
+        missing = (len(rows) - sum(known, torch.zeros(len(scales)))) / len(rows)
         ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
         noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
         return cls(centre.float(), projection, points, noise, lost)
+
+    def project(self, values: Tensor) -> Tensor:
+        """The points of visible `values`."""
+        return (values - self.centre) @ self.projection
 
 
 def _balanced_scales(weights: Weights) -> Tensor:
@@ -72,7 +76,7 @@ def _balanced_scales(weights: Weights) -> Tensor:
 
 def _directions(data: PreparedData, rows: np.ndarray, scales: Tensor, seed: int) -> Tensor:
     if data.rows.is_sparse:  # Not centred, which costs a dimension but keeps it sparse.
-        weighted = data.rows.as_sparse(rows).deltas * scales.numpy()
+        weighted = data.rows.as_sparse(data.sample_rows(MAX_SVD_ROWS)).deltas * scales.numpy()
     else:
         values = torch.cat([torch.cat([*b.views.values()], 1) for b in data.rows.batches(rows)])
         weighted = values.sub_(values.mean(0)).mul_(scales).numpy()

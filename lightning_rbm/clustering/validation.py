@@ -9,7 +9,7 @@ from lightning_rbm.clustering.candidates import Sample
 from lightning_rbm.clustering.choice import LEAST_GAIN, Evidence
 from lightning_rbm.nn.gaussians import Gaussians
 
-_RESAMPLES, _RESAMPLE_ROWS = 5, 1000
+RESAMPLES, _RESAMPLE_ROWS = 5, 1000
 _GAP_ROWS, _MAX_CROSSING = 2000, 0.002
 # Held-out rows flatter the clusters a little, as those were drawn around them too.
 _PENALTY_SHARE = 0.25
@@ -25,7 +25,7 @@ def stability(sample: Sample, chosen: Evidence) -> Tensor:
     clusters, count = chosen.candidate.clusters.numpy(), chosen.count
     size, rng = min(_RESAMPLE_ROWS, len(sample) // 2), np.random.default_rng(sample.seed)
     totals, seen = np.zeros((2, count))
-    for _ in range(_RESAMPLES if size >= count else 0):
+    for _ in range(RESAMPLES if size >= count else 0):
         rows = rng.choice(len(sample), size, replace=False)
         half = sample.take(rows, count, int(rng.integers(2**31)))
         again = half.candidate(chosen.candidate.kind, count).clusters.numpy()

@@ -19,10 +19,11 @@ from lightning_rbm.data.storage import (
     ScratchFile,
     StoredValues,
 )
-from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, fits_in_chunk
+from lightning_rbm.io.matrices import CACHED_VALUES, SPARSE_SAVING, Matrix, chunks, fits_in_chunk
 from lightning_rbm.io.table import Table
 from lightning_rbm.nn.devices import float64_device
-from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor
+from lightning_rbm.nn.sparse import side_by_side, where_observed
+from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor, is_mostly_zeros
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.targets import UNLABELLED
 from lightning_rbm.schema.view import View
@@ -56,8 +57,13 @@ class Batch(NamedTuple):
 
     def joined(self) -> tuple[Tensor, Tensor]:
         """The views' values side by side, with 0 for a missing one, and their mask."""
-        observed = torch.cat(list(self.mask.values()), 1)
-        return torch.cat(list(self.views.values()), 1).where(observed, 0), observed
+        observed = self.observed
+        return where_observed(observed, side_by_side(list(self.views.values())), 0), observed
+
+    @property
+    def observed(self) -> Tensor:
+        """The views' masks side by side."""
+        return side_by_side(list(self.mask.values()))
 
     def to(self, device: torch.device) -> "Batch":
         """The batch on a `device`. Numeric labels stay on the CPU if it has no float64."""
@@ -155,14 +161,21 @@ class ScaledRows(Dataset[Batch]):
         """These `rows` as one batch without blocks."""
         return self[BatchIndices(rows, torch.zeros_like(rows))]
 
-    def chunks(self, rows: np.ndarray) -> Sequence[Tensor]:
-        """Split `rows`, in order, into chunks whose activations take bounded memory."""
-        width = max(self.schema.width, 1024)  # Narrow rows still have wide hidden layers.
+    def chunks(self, rows: np.ndarray, *, stay_sparse: bool = False) -> Sequence[Tensor]:
+        """Split `rows`, in order, into chunks whose activations take bounded memory.
+
+        They are longer if the caller lets sparse rows `stay_sparse`.
+        """
+        width = sum(
+            view.width // (SPARSE_SAVING if stay_sparse and self._stays_sparse(view.name) else 1)
+            for view in self.schema.views
+        )
+        width = max(width, 1024)  # Narrow rows still have wide hidden layers.
         return [torch.from_numpy(rows[chunk]) for chunk in chunks(len(rows), width)]
 
-    def batches(self, rows: np.ndarray) -> Iterator[Batch]:
-        """These `rows`, in order, as a batch for each chunk."""
-        return map(self.batch, self.chunks(rows))
+    def batches(self, rows: np.ndarray, *, stay_sparse: bool = False) -> Iterator[Batch]:
+        """These `rows`, in order, as a batch for each of their `chunks`, given `stay_sparse`."""
+        return map(self.batch, self.chunks(rows, stay_sparse=stay_sparse))
 
     def as_sparse(self, rows: np.ndarray) -> SparseValues:
         """The views of these `rows` side by side, as one sparse matrix."""
@@ -174,6 +187,12 @@ class ScaledRows(Dataset[Batch]):
         ]
         deltas, baselines = zip(*parts, strict=True)
         return SparseValues(sparse.hstack(deltas, format="csr"), torch.cat(baselines))
+
+    def _stays_sparse(self, view: str) -> bool:
+        """A missing value needs a dense mask, and a missing view is decoded."""
+        values = self.views[view]
+        has_gaps = any(cells.count for cells in self.missing.values())
+        return isinstance(values, SparseValues) and is_mostly_zeros(values.deltas) and not has_gaps
 
 
 def _store(view: View, scaler: Scaler, features: Matrix) -> StoredValues:

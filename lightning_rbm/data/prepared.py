@@ -22,6 +22,8 @@ Part = Literal["val", "test"]
 
 # What is learnt from a sample reads no more visible values than this.
 _MAX_SAMPLE_VALUES = 2**28
+# Fewer sparse rows share too few columns to show how those go together.
+MAX_SVD_ROWS = 100_000
 
 
 class Split(NamedTuple):
@@ -62,6 +64,7 @@ class PreparedData:
     split: Split
     provenance: Provenance
     _weights: dict[bool, list[distance.Weights]] = field(default_factory=dict, init=False)
+    _directions: dict[tuple[str, bool], Tensor] = field(default_factory=dict, init=False)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # Weight averaging copies the model, which must not copy the table.
@@ -146,7 +149,11 @@ class PreparedData:
         for view, (units, *_) in zip(self.schema.views, weights, strict=True):
             values = self.rows.views[view.name]
             if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
-                points.append(distance.sparse_points(values.deltas[rows] * units.numpy(), seed))
+                if (key := (view.name, clustering)) not in self._directions:
+                    most = values.deltas[self.sample_rows(MAX_SVD_ROWS)] * units.numpy()
+                    self._directions[key] = distance.sparse_directions(most.tocsr(), seed)
+                own = (values.deltas[rows] * units.numpy()).tocsr()
+                points.append(distance.sparse_points(own, self._directions[key]))
             else:
                 weighted = (values.take(chunk) * units for chunk in self.rows.chunks(rows))
                 points.append(distance.dense_points(weighted, len(rows), view.width, generator))

@@ -27,6 +27,12 @@ from lightning_rbm.schema.scaling import Scaling
 
 BLOCK_ROWS = 100_000
 _LEAST_FOLDS = 8
+# A table with more columns than rows is learnt in few steps: one an epoch for so many rows.
+_ROWS_PER_STEP = 8
+# Neither that nor more processes make an epoch shorter than this.
+_LEAST_STEPS = 8
+# A density meets every row of a long table within so many epochs, in batches up to this size.
+_EPOCHS_PER_PASS, _LONG_BATCH = 6, 512
 
 # Maps a batch to one matrix for each view.
 Embedding = Callable[[Batch], list[Tensor]]
@@ -68,7 +74,7 @@ class Folds:
     """Batches of random rows, whose blocks are the folds that an ensemble's `members` hold out."""
 
     members: int
-    steps_per_epoch: int = 25
+    steps_per_epoch: int | None = None
 
 
 BlockPlan = Neighbourhoods | Partitions | Folds | None
@@ -87,6 +93,8 @@ class DataRequirements:
             None, the DataModule's `val_fraction` decides.
         numeric_label: Whether its labels are numbers, and not classes.
         scaling: What the scaling "auto" should be, if the model has its own.
+        fixed_epochs: Whether an epoch's steps ignore the table's size and the number of processes,
+            as in a fit that began before checkpoint format 6.
     """
 
     visible_units: str
@@ -96,6 +104,7 @@ class DataRequirements:
     validation: bool | None = None
     numeric_label: bool = False
     scaling: Scaling | None = None
+    fixed_epochs: bool = False
 
 
 class EpochSampler(DistributedSampler[BatchIndices]):
@@ -137,6 +146,32 @@ class EpochSampler(DistributedSampler[BatchIndices]):
     @abstractmethod
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]: ...
 
+    def _usual_steps(self, steps: int) -> int:
+        """The `steps` of an epoch, or fewer if the table has few rows and more columns."""
+        if self.needs.fixed_epochs or len(self.rows) >= self.data.schema.width:
+            return steps
+        return min(steps, max(_LEAST_STEPS, len(self.rows) // _ROWS_PER_STEP))
+
+    def _steps_of_process(self, batches: int) -> int:
+        """The processes share an epoch's `batches`, as they do a pass over the rows."""
+        if self.needs.fixed_epochs:
+            return batches
+        return max(min(batches, _LEAST_STEPS), math.ceil(batches / self.num_replicas))
+
+    def _order(self, generator: Generator) -> Tensor:
+        """On disk, rows are shuffled among a few random pages at a time."""
+        n_rows, per_page = len(self.rows), self.data.rows.rows_per_page
+        if per_page is None:
+            return torch.randperm(n_rows, generator=generator)
+        order, done = torch.empty(n_rows, dtype=torch.long), 0
+        starts = per_page * torch.randperm(math.ceil(n_rows / per_page), generator=generator)
+        for some in starts.split(OPEN_PAGES):
+            rows = (some[:, None] + torch.arange(per_page)).flatten()
+            rows = rows[rows < n_rows]
+            order[done : done + len(rows)] = rows[torch.randperm(len(rows), generator=generator)]
+            done += len(rows)
+        return order
+
     def _sample(self, limit: int) -> np.ndarray:
         if len(self.rows) > limit and not self.for_validation:
             counts = f"{limit:,}", f"{len(self.rows):,}"
@@ -165,20 +200,6 @@ class ShuffledRows(EpochSampler):
 
     def _blocks(self, positions: Tensor) -> Tensor:
         return torch.zeros_like(positions)
-
-    def _order(self, generator: Generator) -> Tensor:
-        """On disk, rows are shuffled among a few random pages at a time."""
-        n_rows, per_page = len(self.rows), self.data.rows.rows_per_page
-        if per_page is None:
-            return torch.randperm(n_rows, generator=generator)
-        order, done = torch.empty(n_rows, dtype=torch.long), 0
-        starts = per_page * torch.randperm(math.ceil(n_rows / per_page), generator=generator)
-        for some in starts.split(OPEN_PAGES):
-            rows = (some[:, None] + torch.arange(per_page)).flatten()
-            rows = rows[rows < n_rows]
-            order[done : done + len(rows)] = rows[torch.randperm(len(rows), generator=generator)]
-            done += len(rows)
-        return order
 
 
 class PartitionedRows(ShuffledRows):
@@ -220,7 +241,7 @@ class PartitionedRows(ShuffledRows):
 
 
 class NeighbourBlocks(EpochSampler):
-    """A fixed number of batches, each of blocks drawn anew from the neighbour graph.
+    """Batches of blocks that are drawn anew from the neighbour graph.
 
     Attributes:
         graph: The neighbours of `graph_rows`, which are all the rows or a sample of them.
@@ -232,10 +253,11 @@ class NeighbourBlocks(EpochSampler):
     graph_rows = np.empty(0, dtype=int)
 
     def __len__(self) -> int:
-        steps = self.plan.steps_per_epoch or (35 if len(self.data.schema.views) == 1 else 25)
+        usual = self._usual_steps(35 if len(self.data.schema.views) == 1 else 25)
+        steps = self.plan.steps_per_epoch or usual
         if self.for_validation:
             return min(steps, math.ceil(len(self.rows) / self.n_blocks))
-        return steps
+        return self._steps_of_process(steps)
 
     def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
         """Build the neighbour graph."""
@@ -270,14 +292,34 @@ class NeighbourBlocks(EpochSampler):
 
 
 class FoldedRows(EpochSampler):
-    """A fixed number of batches of random rows, each with its fold as its block."""
+    """Batches of random rows, each with its fold as its block.
+
+    A table that is too long for the usual steps to cover is read in one shuffled order, from where
+    the last epoch stopped, in longer epochs and batches.
+    """
 
     plan: Folds
     default_batch_size = 128
+    _USUAL_STEPS = 25
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        steps, share = self._usual_steps(self._USUAL_STEPS), len(self.rows) / _EPOCHS_PER_PASS
+        is_free = not (self.plan.steps_per_epoch or self.needs.fixed_epochs or self.for_validation)
+        self._streams = is_free and share > self._USUAL_STEPS * self.default_batch_size
+        if is_free and not self.data.provenance["batch_size"]:
+            most = len(self.data.rows.chunks(self.rows[:_LONG_BATCH], stay_sparse=True)[0])
+            self.batch_size = max(self.batch_size, min(most, math.ceil(share / steps)))
+            if steps < self._USUAL_STEPS:
+                self.batch_size //= 2
+        if self._streams:
+            steps = max(steps, math.ceil(share / self._streamed_size))
+        self._steps = self.plan.steps_per_epoch or steps
 
     def __len__(self) -> int:
-        steps, one_pass = self.plan.steps_per_epoch, math.ceil(len(self.rows) / self.batch_size)
-        return min(steps, one_pass) if self.for_validation else steps
+        if self.for_validation:
+            return min(self._steps, math.ceil(len(self.rows) / self.batch_size))
+        return self._steps_of_process(self._steps)
 
     def folds(self, rows: np.ndarray) -> Tensor:
         """The fold of each of the `rows`."""
@@ -297,15 +339,30 @@ class FoldedRows(EpochSampler):
         folds[order] = np.arange(len(order)) % max(self.plan.members, _LEAST_FOLDS)
         return folds
 
+    @cached_property
+    def _streamed_size(self) -> int:
+        """The rows of a batch that may be any. The others are drawn from those with a label."""
+        all_count = len(self._labelled) == len(self.rows)
+        return self.batch_size if all_count else max(1, self.batch_size // 2)
+
+    @cached_property
+    def _stream(self) -> Tensor:
+        return torch.from_numpy(self.rows)[self._order(Generator().manual_seed(self.seed))]
+
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]:
+        def drawn(pool: np.ndarray, size: int) -> Tensor:
+            picks = torch.randint(len(pool), (count, size), generator=generator)
+            return torch.from_numpy(pool)[picks]
+
         # Half of a batch is sure to have labels, however few rows do.
-        pools = map(torch.from_numpy, (self._labelled, self.rows))
-        sizes = (self.batch_size + 1) // 2, self.batch_size // 2
-        halves = [
-            pool[torch.randint(len(pool), (count, size), generator=generator)]
-            for pool, size in zip(pools, sizes, strict=True)
-        ]
-        for rows in torch.cat(halves, 1):
+        size = self._streamed_size if self._streams else self.batch_size // 2
+        labelled = drawn(self._labelled, self.batch_size - size)
+        if self._streams:
+            positions = self.epoch * count * size + torch.arange(count * size).view(count, size)
+            others = self._stream[positions % len(self.rows)]
+        else:
+            others = drawn(self.rows, size)
+        for rows in torch.cat([labelled, others], 1):
             yield BatchIndices(rows, self.folds(rows.numpy()), max(self.plan.members, _LEAST_FOLDS))
 
 

@@ -12,8 +12,9 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.errors import InputError
-from lightning_rbm.io.matrices import Matrix, chunks, dense
-from lightning_rbm.schema.scaler import Scaler, SparseValues
+from lightning_rbm.io.matrices import Matrix, chunks, dense, fits_in_chunk
+from lightning_rbm.nn.sparse import SparseRows
+from lightning_rbm.schema.scaler import Scaler, SparseValues, is_mostly_zeros
 from lightning_rbm.schema.view import View
 
 # A scratch file is read in pages of this many bytes, of which so many are in use at a time.
@@ -86,12 +87,14 @@ class MissingCells:
     def __init__(self, view: View, scaler: Scaler, n_rows: int) -> None:
         self._view, self._scaler = view, scaler
         self._bits: np.ndarray | None = None
+        self._is_sparse = False
         self.count = 0
         # Whether each row has any of the view's cells.
         self.present = np.full(n_rows, True)
 
     def record(self, features: Matrix, start: int = 0) -> None:
         """Note the NaNs in `features`, which are the table's rows from `start` on."""
+        self._is_sparse = is_mostly_zeros(features) and not fits_in_chunk(*features.shape)
         if sparse.issparse(features) and not np.isnan(features.data).any():
             return
         for rows in chunks(*features.shape):
@@ -108,6 +111,8 @@ class MissingCells:
 
     def mask(self, rows: Tensor) -> Tensor:
         """For each of `rows` and each visible unit, whether it was observed."""
+        if self._bits is None and self._is_sparse:
+            return SparseRows.repeating(torch.ones(self._view.width, dtype=torch.bool), len(rows))
         if self._bits is None:
             return torch.ones(len(rows), self._view.width, dtype=torch.bool)
         n_features = len(self._view.features)

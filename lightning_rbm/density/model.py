@@ -12,6 +12,7 @@ from torch import Generator, Tensor, nn
 from lightning_rbm.density.categories import CategoryChoice
 from lightning_rbm.density.intervals import Intervals
 from lightning_rbm.density.marginals import Marginals
+from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.label import ClassUnit, LabelUnit, NumberUnit
 from lightning_rbm.nn.mixture import MixtureRBM, Posterior
 from lightning_rbm.nn.unskew import Unskew
@@ -161,8 +162,8 @@ class Density(nn.Module):
         hidden, width, members, components = self.mixture.own_weight.shape
         per_component = max(width, hidden**2, hidden * self.shape.label_size)
         per_row = max(members * components * per_component, self.n_codes**2)
-        size = max(1, _CHUNK_VALUES // per_row)
-        return torch.cat(list(map(method, values.split(size), observed.split(size))))
+        parts = chunks(len(values), per_row, _CHUNK_VALUES)
+        return torch.cat([method(values[rows], observed[rows]) for rows in parts])
 
     def infer(self, values: Tensor, observed: Tensor) -> Posterior:
         """The posterior of the mixtures' hidden units."""

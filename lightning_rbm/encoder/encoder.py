@@ -24,12 +24,12 @@ from lightning_rbm.encoder.network import READOUT_WIDTH, Network
 from lightning_rbm.encoder.outliers import by_column, describe_outliers
 from lightning_rbm.errors import require, require_choice
 from lightning_rbm.io.joins import joined
-from lightning_rbm.io.matrices import chunks
+from lightning_rbm.io.matrices import SPARSE_SAVING, chunks
 from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
-from lightning_rbm.schema.scaler import input_tensor
+from lightning_rbm.schema.scaler import input_tensor, sparse_rows
 from lightning_rbm.schema.schema import require_a_view
 
 # The scores that a threshold has no say in.
@@ -188,7 +188,7 @@ class Encoder(Network):
                 a code is the mean over the views that the row has.
         """
         if view is None:
-            return self._map(rows, self)
+            return self._map(rows, self, stay_sparse=True)
         require_choice("`view`", view, list(self.scalers))
         index = list(self.scalers).index(view)
 
@@ -233,7 +233,7 @@ class Encoder(Network):
             rows: Raw rows.
         """
         self._require_readout()
-        return self._map(rows, lambda inputs: self.probabilities(*self.read(inputs)))
+        return self._map(rows, lambda x: self.probabilities(*self.read(x)), stay_sparse=True)
 
     @torch.no_grad()
     def encode(
@@ -257,7 +257,7 @@ class Encoder(Network):
             monitor: Is shown the rows.
         """
         table, frames = joined(rows, self.schema.id_column), []
-        for inputs in self._inputs(table):
+        for inputs in self._inputs(table, stay_sparse=monitor is None and not outliers):
             if monitor is not None:
                 monitor.update(inputs)
             frame = self.to_frame(*self.read(inputs), coverage)
@@ -465,19 +465,25 @@ class Encoder(Network):
         return _indexed(self.schema.fill(table, features, keep_booleans=has_density), table)
 
     @torch.no_grad()
-    def _map(
-        self, rows: Rows, output: Callable[[Tensor], Tensor], allow_empty: bool = False
-    ) -> np.ndarray:
-        return torch.cat([output(x).cpu() for x in self._inputs(rows, allow_empty)]).numpy()
+    def _map(self, rows: Rows, output: Callable[[Tensor], Tensor], **how: bool) -> np.ndarray:
+        return torch.cat([output(x).cpu() for x in self._inputs(rows, **how)]).numpy()
 
-    def _inputs(self, rows: Rows, allow_empty: bool = False) -> Iterator[Tensor]:
-        """The input tensor, in chunks of rows."""
-        width = max(READOUT_WIDTH, self.schema.width)
+    def _inputs(
+        self, rows: Rows, allow_empty: bool = False, stay_sparse: bool = False
+    ) -> Iterator[Tensor]:
+        """The input tensor, in chunks of rows. If it may `stay_sparse`, those are longer."""
+        width = self.schema.width
         allow_empty |= self.schema.has_checklist
         for table in _tables(rows, self.schema.id_column):
-            views = self.schema.encode(table).values()
-            for chunk in chunks(len(table), width):
-                inputs = torch.cat([input_tensor(view[chunk]) for view in views], 1)
+            views = self.schema.encode(table)
+            (name, first), *others = views.items()
+            if stay_sparse and not others and self.scalers[name].keeps_sparse(first):
+                zeros = torch.zeros(width, dtype=torch.float64)
+                parts = chunks(len(table), max(READOUT_WIDTH, width // SPARSE_SAVING))
+                yield from (sparse_rows(first[chunk], zeros) for chunk in parts)
+                continue
+            for chunk in chunks(len(table), max(READOUT_WIDTH, width)):
+                inputs = torch.cat([input_tensor(view[chunk]) for view in views.values()], 1)
                 if not allow_empty:
                     require_a_view(~inputs.isnan().all(1).numpy(), table, chunk.start)
                 yield inputs

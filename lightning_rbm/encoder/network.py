@@ -20,6 +20,7 @@ from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.rbm import Stack
 from lightning_rbm.nn.smooth import Arcsinh, SmoothUnits, Softplus
+from lightning_rbm.nn.sparse import SparseRows, is_sparse, side_by_side
 from lightning_rbm.nn.units import (
     Bernoulli,
     Categorical,
@@ -181,7 +182,8 @@ class Network(nn.Module):
 
     def split_views(self, inputs: Tensor) -> Sequence[Tensor]:
         """Return each view's columns of `inputs`."""
-        return inputs.split([len(view.features) for view in self.schema.views], 1)
+        sizes = [len(view.features) for view in self.schema.views]
+        return inputs.split(sizes, 1) if len(sizes) > 1 else [inputs]
 
     def scale(self, inputs: Tensor, *, clip: bool = True) -> tuple[dict[str, Tensor], Tensor]:
         """Return each view's visible values, and a mask (views, rows) of the views present.
@@ -197,6 +199,9 @@ class Network(nn.Module):
 
     def observed(self, inputs: Tensor) -> Tensor:
         """Return a mask (rows, units) of the visible units that the unscaled `inputs` have."""
+        if is_sparse(inputs):
+            everything = torch.ones(self.schema.width, dtype=torch.bool)
+            return SparseRows.repeating(everything, len(inputs)).to(self.device)
         views = zip(self.scalers.values(), self.split_views(inputs), strict=True)
         return ~torch.cat([scaler.missing_mask(part) for scaler, part in views], 1).to(self.device)
 
@@ -400,7 +405,7 @@ class Network(nn.Module):
         if observed is None:
             views = zip(activations.present, visible, strict=True)
             observed = torch.cat([has[:, None].expand_as(values) for has, values in views], 1)
-        return torch.cat(visible, 1), observed.to(self.device)
+        return side_by_side(visible), observed.to(self.device)
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -10,6 +10,8 @@ from scipy import sparse
 CHUNK_VALUES = 2**22
 # For cheap sums, chunks that fit in a CPU's cache are several times faster.
 CACHED_VALUES = 2**17
+# Chunks that stay sparse are so many times as long, and no more: a user's code may make one dense.
+SPARSE_SAVING = 8
 
 # A two-dimensional NumPy array or SciPy sparse array.
 Matrix = Any

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from lightning_rbm.clustering.alignment import align, check_alignable
 from lightning_rbm.clustering.candidates import Sample
+from lightning_rbm.clustering.rare_groups import WholeTable
 from lightning_rbm.clustering.readout import best_readout
 from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.data.dataset import Batch
@@ -37,6 +38,7 @@ from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import block_penalty
 from lightning_rbm.nn.rbm import Sampling
+from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.readouts.base import Readout
 from lightning_rbm.readouts.clusters import Clusters, Count, checked_count, tried_counts
 from lightning_rbm.readouts.prototypes import Prototypes
@@ -181,7 +183,11 @@ class MCAE(RBMModule):
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
         if self.readout_method == "mixture":
-            return best_readout(*self.mixture_inputs(activations.codes), self.n_clusters)
+            sample, subspace, graph = self.mixture_inputs(activations.codes)
+            table = (
+                self._whole_table(subspace) if len(self.data.split.train) > len(sample) else None
+            )
+            return best_readout(sample, subspace, graph, self.n_clusters, table)
         inputs, components = self._cut_inputs() if self.readout_method == "graph" else (None, None)
         return Clusters.fit(
             activations,
@@ -202,17 +208,25 @@ class MCAE(RBMModule):
         most = max(tried_counts(self.n_clusters, len(rows)))
         prototypes, rows = Prototypes(codes, *self._cut_inputs(), most, self.seed), rows[positions]
 
-        filled = map(self.encoder.fill_views, self.activations(rows))
-        visible = (torch.cat([view[0] for view in chunk.layers], 1).cpu() for chunk in filled)
-        subspace = Subspace.fit(data, rows, visible, self.seed)
+        subspace = Subspace.fit(data, rows, self._filled_values(rows), self.seed)
         *_, points, noise, lost = subspace
         codes = codes.cpu()[positions]
-        sample = Sample(points, noise, lost, codes, prototypes, positions, self.seed)
+        are_counts = all(view.row_length is not None for view in data.schema.views)
+        sample = Sample(points, noise, lost, codes, prototypes, positions, self.seed, are_counts)
 
         graph = self._trained_graph(rows) or self.neighbourhoods.graph(
             data.points(rows, clustering=True), data.rows.present[:, rows], self.seed, self.device
         )
         return sample, subspace, graph
+
+    def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
+        """The visible values of these `rows`, in chunks, with missing views decoded."""
+        for chunk in map(self.encoder.fill_views, self.activations(rows)):
+            yield side_by_side([view[0] for view in chunk.layers]).to("cpu")
+
+    def _whole_table(self, subspace: Subspace) -> WholeTable:
+        rows = self.data.split.train
+        return WholeTable(lambda: map(subspace.project, self._filled_values(rows)), len(rows))
 
     def _cut_inputs(self) -> tuple[Tensor, np.ndarray | None]:
         """The weighted columns of the `readout_rows`, and their connected components if known."""

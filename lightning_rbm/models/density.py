@@ -48,7 +48,8 @@ class DensityRBM(RBMModule):
         members: The mixtures in the ensemble. Each holds out other rows, and keeps the weights
             that were best on them. A wide table gets fewer.
         epochs: The most epochs. The fit stops sooner once no member has improved for five.
-        steps_per_epoch: Batches in an epoch.
+        steps_per_epoch: Batches in an epoch. With None it is 25, or as many as show a long table's
+            rows once in six epochs.
         learning_rate: The learning rate at the start, unless optimizer is given its own lr.
         schedule: How the learning rate changes: cosine, constant, or any torch scheduler.
         optimizer: adam, sgd, or any torch optimiser.
@@ -65,7 +66,7 @@ class DensityRBM(RBMModule):
         components: int = 10,
         members: int = 4,
         epochs: int = 12,
-        steps_per_epoch: int = 25,
+        steps_per_epoch: int | None = None,
         learning_rate: float = LEARNING_RATE,
         schedule: Spec = "cosine",
         optimizer: Spec = "adam",
@@ -90,7 +91,7 @@ class DensityRBM(RBMModule):
         for name in self.hparams.keys() - own:
             del self.hparams[name], vars(self)["_hparams_initial"][name]
         self.hidden_sizes = [self.density_shape.hidden]
-        self.folds = Folds(self.density_shape.members, int(steps_per_epoch))
+        self.folds = Folds(self.density_shape.members, self.neighbourhoods.steps_per_epoch)
         self._progress = Progress()
 
     @property
@@ -109,6 +110,14 @@ class DensityRBM(RBMModule):
         super().prepare_to_fit(data)
         self._progress = Progress()
         self._likelihood = self.likelihood(self.rbm)
+
+    def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoints.own_part(checkpoint)
+        # An older fit stored its default, which the program need not have named.
+        was_default = stored["settings"].get("steps_per_epoch") == 25
+        if checkpoints.first_format(stored) < 6 and was_default and not self.folds.steps_per_epoch:
+            self.hparams["steps_per_epoch"] = 25
+        super().prepare_to_resume(data, checkpoint)
 
     def forward(self, batch: Batch) -> Activations:
         """The visible values and the codes of a `batch`, with gradients."""

@@ -13,8 +13,8 @@ from torch import Generator, Tensor
 from lightning_rbm.neighbors.relevance import column_relevance, rounding_noise
 from lightning_rbm.schema.view import View
 
-# A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
-SEARCH_WIDTH = 256
+# A wide view is searched in so many dimensions if it has over _MAX_VALUES values, or is sparse.
+SEARCH_WIDTH, _SPARSE_WIDTH = 256, 128
 _MAX_VALUES = 2**25
 # A change of flag or category, as a share of the median range of the numeric columns. At the full
 # range, a few flags would split the rows more cleanly than the real groups do.
@@ -98,14 +98,17 @@ def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: G
     return torch.cat([chunk @ projection for chunk in chunks])
 
 
-def sparse_points(values: sparse.sparray, seed: int) -> Tensor:
-    """Reduce sparse `values` to `SEARCH_WIDTH` dense columns by a truncated SVD from `seed`.
+def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:
+    """The leading right singular vectors of sparse `values`, as columns, by an SVD from `seed`.
 
     Sparse rows are nearly orthogonal, so the noise of a random projection would hide their overlap.
     """
-    values = values.tocsr()
-    used = values[:, np.union1d(values.indices, [0])]
-    left, singular_values, _ = randomized_svd(used, SEARCH_WIDTH, n_iter=2, random_state=seed)
-    points = torch.from_numpy(np.ascontiguousarray(left * singular_values))
+    directions = randomized_svd(values, _SPARSE_WIDTH, n_iter=2, random_state=seed)[2]
+    return torch.from_numpy(np.ascontiguousarray(directions.T))
+
+
+def sparse_points(values: sparse.sparray, directions: Tensor) -> Tensor:
+    """Project sparse `values` on their `sparse_directions`, which are the `directions`."""
+    points = torch.from_numpy(values @ directions.numpy())
     # Restore each row's norm, or the rows that shrank most would be everyone's neighbours.
-    return F.normalize(points) * torch.from_numpy(used.power(2).sum(1)).sqrt()[:, None]
+    return F.normalize(points) * torch.from_numpy(values.power(2).sum(1)).sqrt()[:, None]

@@ -41,8 +41,13 @@ class Activations(NamedTuple):
             chunks: The activations of consecutive rows.
             visible: If false, the visible layers keep no columns, which saves memory.
         """
+
+        def first_layer(values: Tensor) -> Tensor:
+            empty = torch.empty(len(values), 0, dtype=values.dtype, device=values.device)
+            return values if visible else empty
+
         kept = [
-            cls([[v if visible else v.new_empty(len(v), 0), *above] for v, *above in layers], has)
+            cls([[first_layer(first), *above] for first, *above in layers], has)
             for layers, has in chunks
         ]
         views = zip(*(chunk.layers for chunk in kept), strict=True)

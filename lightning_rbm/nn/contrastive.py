@@ -9,15 +9,9 @@ from torch import Generator, Tensor
 
 from lightning_rbm.nn.products import matmul
 from lightning_rbm.nn.rbm import RBM, Sampling
+from lightning_rbm.nn.sparse import is_sparse, where_observed
 
 _PERSISTENT_CHAINS = 100
-
-
-def where_observed(mask: Tensor, values: Tensor, other: Tensor) -> Tensor:
-    """`torch.where`. It is skipped for a full `mask` on a CPU, where checking costs no wait."""
-    if mask.is_cpu and mask.numpy().all():
-        return values
-    return torch.where(mask, values, other.to(values, non_blocking=True))
 
 
 class Phases(NamedTuple):
@@ -26,7 +20,8 @@ class Phases(NamedTuple):
     Attributes:
         layer: The RBM.
         hidden: The hidden means of the data, with gradients.
-        reconstruction: The visible values after the Gibbs steps from the data.
+        reconstruction: The visible values after the Gibbs steps from the data. In blockwise CD,
+            only those of the units that were sampled.
         negative: The model's samples: the reconstruction itself, or the persistent chains.
         loss: Its value is the mean squared reconstruction error. Its gradient is CD's: that of the
             mean free energy of the data less that of the samples. It does not pass down a stack.
@@ -82,8 +77,7 @@ class ContrastiveDivergence:
                 if observed is not None:
                     reconstruction = where_observed(observed, reconstruction, visible)
                 start = layer(reconstruction)
-            weights = present.to(hidden.dtype)
-            weights = weights / weights.sum().clamp(min=1)
+            weights = _row_weights(present, hidden.dtype)
             error = weights.dot(F.mse_loss(reconstruction, visible, reduction="none").mean(1))
 
             negative, negative_hidden, negative_weights = reconstruction, start, weights
@@ -100,6 +94,38 @@ class ContrastiveDivergence:
         loss = _FreeEnergyGap.apply(*parameters, *both_phases, error)
         return Phases(layer, hidden, reconstruction, negative, loss)
 
+    def blockwise(
+        self,
+        layer: RBM,
+        visible: Tensor,
+        present: Tensor,
+        generator: Generator,
+        observed: Tensor,
+        units: Tensor,
+    ) -> Phases:
+        """CD of a few visible `units` given all the others, at a cost that follows their number.
+
+        The `layer`'s visible units must be independent. Its loss stands for all of them. `visible`,
+        `present`, `generator` and `observed` are as in a call.
+        """
+        data, known = visible.index_select(1, units), observed.index_select(1, units)
+        bias, from_data = layer.visible_bias[units], layer.hidden_input(visible)
+        # Its sparse gradient is added to the dense one that comes through `from_data`.
+        weight = F.embedding(units, layer.weight, sparse=is_sparse(visible))
+        hidden, from_model = layer.hidden.mean(from_data), from_data
+        for _ in range(self.steps):
+            with torch.no_grad():
+                drawn = layer.hidden.draw(layer.hidden.mean(from_model), generator)
+                means = layer.visible.mean(matmul(drawn, weight.T, bias).to(data))
+                reconstruction = layer.sample_visible(means, generator, self.sampling)
+                change = where_observed(known, reconstruction, data) - data
+            from_model = from_data + change @ weight
+        gap = layer.hidden.log_partition(from_model) - layer.hidden.log_partition(from_data)
+        weights = _row_weights(present, hidden.dtype)
+        gap = layer.visible.size / len(units) * (weights * (gap + change @ bias)).sum()
+        loss = weights.dot(change.square().mean(1)) + (gap - gap.detach())
+        return Phases(layer, hidden, reconstruction, reconstruction, loss)
+
     def _advance_chains(self, key: str, layer: RBM, generator: Generator) -> Tensor:
         if key in self.chains:
             start = layer(self.chains[key].to(layer.weight))
@@ -108,6 +134,11 @@ class ContrastiveDivergence:
         # Chains explore the model only if every unit is sampled.
         self.chains[key] = layer.gibbs(start, self.steps, generator, "all")
         return self.chains[key]
+
+
+def _row_weights(present: Tensor, dtype: torch.dtype) -> Tensor:
+    weights = present.to(dtype)
+    return weights / weights.sum().clamp(min=1)
 
 
 class _FreeEnergyGap(torch.autograd.Function):

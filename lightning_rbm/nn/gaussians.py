@@ -5,6 +5,7 @@ is the mixture of `nn.mixture` at full rank, where EM has a closed form.
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -47,19 +48,34 @@ class Gaussians(NamedTuple):
             memberships: (rows, components), how much each row belongs to each.
             tied: Whether the components share one covariance.
         """
-        (n_rows, width), sizes = points.shape, memberships.sum(0) + 1e-9
+        n_rows, sizes = len(points), memberships.sum(0) + 1e-9
         means = memberships.T @ points / sizes[:, None]
         covariances = pooled = (points.T @ points - (means.T * sizes) @ means)[None] / n_rows
         if not tied:
-            moments = (memberships[:, :, None] * points[:, None]).flatten(1).T @ points
-            squares = sizes[:, None, None] * means[:, :, None] * means[:, None]
-            scatter, prior = moments.unflatten(0, means.shape) - squares, _PRIOR_ROWS * width
-            covariances = (scatter + prior * pooled) / (sizes + prior)[:, None, None]
+            scatter = _moments(points, memberships) - _outer(sizes, means)
+            covariances = _shrunk(scatter, sizes, pooled)
+        return cls._of(sizes / n_rows, means, covariances, noise)
+
+    @classmethod
+    def of_few(cls, points: Tensor, noise: Tensor, pooled: Tensor, n_rows: int) -> "Gaussians":
+        """One component for some `points` of `n_rows`, with `noise`, shrunk towards `pooled`."""
+        size, mean = points.new_tensor([len(points)]), points.mean(0, keepdim=True)
+        scatter = (points - mean).T @ (points - mean)
+        return cls._of(size / n_rows, mean, _shrunk(scatter[None], size, pooled), noise)
+
+    @classmethod
+    def cat(cls, mixtures: Sequence["Gaussians"]) -> "Gaussians":
+        """The components of all the `mixtures`, with the weights that they have there."""
+        return cls(*map(torch.cat, zip(*mixtures, strict=True)))
+
+    @classmethod
+    def _of(cls, shares: Tensor, means: Tensor, covariances: Tensor, noise: Tensor) -> "Gaussians":
         roots = torch.linalg.cholesky(covariances + noise)
-        whiteners = torch.linalg.solve_triangular(roots, torch.eye(width).to(roots), upper=False)
+        identity = torch.eye(len(noise)).to(roots)
+        whiteners = torch.linalg.solve_triangular(roots, identity, upper=False)
         # The last term is what the noise adds to a point's expected squared distance.
         offsets = (
-            (sizes / n_rows).log()
+            shares.log()
             - (math.sqrt(2 * math.pi) * roots.diagonal(dim1=1, dim2=2)).log().sum(1)
             - (whiteners @ noise * whiteners).sum((1, 2)) / 2
         )
@@ -84,6 +100,34 @@ class Gaussians(NamedTuple):
             previous = likelihood
         return mixture
 
+    def after_pass(self, chunks: Iterable[Tensor], noise: Tensor) -> "Gaussians":
+        """One step of EM over `chunks` of points that need not fit in memory, with `noise`."""
+        sizes, sums, moments = torch.tensor([1e-9, 0, 0], dtype=torch.float64)
+        for points in chunks:
+            memberships = drop_negligible(self.log_joint(points)).softmax(1).double()
+            points = points.double()
+            sizes, sums = sizes + memberships.sum(0), sums + memberships.T @ points
+            moments = moments + _moments(points, memberships)
+        means = sums / sizes[:, None]
+        scatter = moments - _outer(sizes, means)
+        covariances = _shrunk(scatter, sizes, scatter.sum(0) / sizes.sum())
+        shares = sizes / sizes.sum()
+        return self._of(shares.to(noise), means.to(noise), covariances.to(noise), noise)
+
+    def centres(self) -> Tensor:
+        """The components' means, as points."""
+        centres = torch.linalg.solve_triangular(self.whiteners, self.means[..., None], upper=False)
+        return centres[..., 0]
+
+    def pooled_covariance(self) -> Tensor:
+        """The mean of the components' covariances."""
+        roots = self.whiteners.inverse()
+        return (roots @ roots.mT).mean(0)
+
+    def distances(self, points: Tensor) -> Tensor:
+        """The Mahalanobis distances of the `points` from the components, as (rows, components)."""
+        return (2 * (self.offsets - self.log_joint(points))).clamp(min=0).sqrt()
+
     def log_joint(self, points: Tensor) -> Tensor:
         """log p(point, component) for each of the `points`, as (rows, components)."""
         whitened = points @ self.whiteners.flatten(0, 1).T
@@ -93,6 +137,25 @@ class Gaussians(NamedTuple):
         differences = whitened.unflatten(1, self.means.shape) - self.means
         return self.offsets - torch.linalg.vector_norm(differences, dim=2).square() / 2
 
+    def log_density(self, points: Tensor) -> Tensor:
+        """log p(point) for each of the `points`."""
+        return drop_negligible(self.log_joint(points)).logsumexp(1)
+
     def log_likelihood(self, points: Tensor) -> float:
         """The mean log-density of the `points`."""
-        return float(drop_negligible(self.log_joint(points)).logsumexp(1).mean())
+        return float(self.log_density(points).mean())
+
+
+def _moments(points: Tensor, memberships: Tensor) -> Tensor:
+    """Each component's sum of its points' outer products."""
+    moments = (memberships[:, :, None] * points[:, None]).flatten(1).T @ points
+    return moments.unflatten(0, (memberships.shape[1], points.shape[1]))
+
+
+def _outer(sizes: Tensor, means: Tensor) -> Tensor:
+    return sizes[:, None, None] * means[:, :, None] * means[:, None]
+
+
+def _shrunk(scatter: Tensor, sizes: Tensor, pooled: Tensor) -> Tensor:
+    prior = _PRIOR_ROWS * scatter.shape[-1]
+    return (scatter + prior * pooled) / (sizes + prior)[:, None, None]

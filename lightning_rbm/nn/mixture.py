@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
+from lightning_rbm.nn.sparse import is_complete
+
 # Log-variances have further to go than the other parameters, so their steps count for more.
 _VARIANCE_RATE = 3.0
 # Gradients scaled by less than exp(-30) become subnormal floats, on which a CPU is very slow.
@@ -95,9 +97,10 @@ class MixtureRBM(nn.Module):
 
     def forward(self, values: Tensor, observed: Tensor) -> Posterior:
         """Infer the hidden units from the `values` that are `observed`, in the values' dtype."""
-        values, mask = values.where(observed, 0), observed.to(values.dtype)
-        is_complete = not torch.compiler.is_exporting() and observed.is_cpu and observed.all()
-        mask = mask[:1] if is_complete else mask
+        if complete := is_complete(observed):
+            mask = torch.ones(1, values.shape[1], dtype=values.dtype)
+        else:
+            values, mask = values.where(observed, 0), observed.to(values.dtype)
         weight, mean, variance = (
             tensor.to(values.dtype).flatten(-2)
             for tensor in (self.weight, self.mean, self.variance)
@@ -106,11 +109,11 @@ class MixtureRBM(nn.Module):
         scaled_mean, scaled_weight = mean / variance, weight / variance
         distance = (
             values.square() @ variance.reciprocal()
-            - 2 * values @ scaled_mean
+            - values @ (2 * scaled_mean)
             + mask @ (mean * scaled_mean)
         )
         drive = values @ scaled_weight - mask @ (scaled_weight * mean)
-        if is_complete:
+        if complete:
             gram = torch.einsum("gvc,hvc->ghc", scaled_weight, weight)[:, :, None]
         else:
             gram = torch.einsum("nv,ghvc->ghnc", mask, scaled_weight[:, None] * weight)

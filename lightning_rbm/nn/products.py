@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lightning_rbm.nn.sparse import is_sparse
+
 # An older torch does not name the processor.
 _PROCESSOR = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 _PREFER_ONEDNN = (
@@ -18,6 +20,8 @@ _MIN_TRANSPOSED_WIDTH = 256
 
 def matmul(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows @ matrix + bias`, by oneDNN where that is faster and no gradient is needed."""
+    if is_sparse(rows):
+        return rows @ matrix if bias is None else rows @ matrix + bias
     if (
         _PREFER_ONEDNN
         and rows.is_cpu

@@ -44,8 +44,8 @@ class RBM(nn.Module):
         """
         count, total, squares = 0, torch.zeros_like(self.visible_bias), 0.0
         for rows in chunks:
-            count, total = count + len(rows), total + rows.sum(0)
-            squares += float((rows - rows.mean(0)).square().sum())
+            count, total = count + len(rows), total + (sums := rows.sum(0))
+            squares += float((rows - sums / len(rows)).square().sum(0).sum())
         mean = total[None] / count
         # Counts and unscaled values can be far larger than 1.
         spread = max(1.0, (squares / count / self.visible.size) ** 0.5)
@@ -91,14 +91,18 @@ class RBM(nn.Module):
             sampling: Which visible units are sampled; the others take their mean.
         """
         for step in range(1, steps + 1):
-            visible = self.visible_mean(self.hidden.draw(hidden_mean, generator))
-            if sampling == "all":
-                visible = self.visible.draw(visible, generator)
-            elif sampling == "discrete":
-                visible = self.visible.draw_discrete(visible, generator)
+            means = self.visible_mean(self.hidden.draw(hidden_mean, generator))
+            visible = self.sample_visible(means, generator, sampling)
             if step < steps:
                 hidden_mean = self(visible)
         return visible
+
+    def sample_visible(self, means: Tensor, generator: Generator, sampling: Sampling) -> Tensor:
+        """Draw the visible units that `sampling` names from their `means`, with `generator`."""
+        if sampling == "none":
+            return means
+        draw = self.visible.draw if sampling == "all" else self.visible.draw_discrete
+        return draw(means, generator)
 
 
 class Stack(nn.Sequential):

@@ -227,7 +227,7 @@ def _chunked_products(lefts: list[Tensor], chunks: Iterable[list[Tensor]]) -> li
         pairs = list(zip(lefts, rights, strict=True))
         totals = totals or [left.new_zeros(left.shape[1], right.shape[1]) for left, right in pairs]
         for total, (left, right) in zip(totals, pairs, strict=True):
-            total.addmm_(left[rows].T, right)
+            total += left[rows].T @ right
     return totals
 
 

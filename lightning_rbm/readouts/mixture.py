@@ -1,10 +1,10 @@
 """Clusters as the components of a mixture over the visible values."""
 
-import torch
 from torch import Tensor
 
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.gaussians import Gaussians
+from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.readouts.base import Clustering
 
 
@@ -30,7 +30,7 @@ class Mixture(Clustering):
     def forward(self, activations: Activations) -> Tensor:
         """Return each cluster's probability for the visible layers in `activations`."""
         # In double precision, or rounding would let a row's cluster depend on its batch.
-        visible = torch.cat([view[0] for view in activations.layers], 1).double()
+        visible = side_by_side([view[0] for view in activations.layers]).double()
         points = (visible - self.centre) @ self.projection.double()
         mixture = Gaussians(self.whiteners.double(), self.means.double(), self.offsets.double())
         return (mixture.log_joint(points) / self.temperature).softmax(1)

@@ -1,5 +1,6 @@
 """From a view's features to its visible values and back, in torch, one batch at a time."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.io.matrices import Matrix, chunks, dense
+from lightning_rbm.nn.sparse import SparseRows, is_sparse
 from lightning_rbm.nn.unskew import arcsinh
 from lightning_rbm.schema.view import View
 
@@ -17,6 +19,10 @@ from lightning_rbm.schema.view import View
 _MAX_VISIBLE = 1e12
 # The argument of an arcsinh, whose square must be finite.
 _MAX_WIDTHS = 1e150
+# With a greater share of stored values, dense products are the quicker.
+_MAX_STORED_SHARE = 0.05
+# A sparse product subtracts the scaled zero from each value, and a larger one would round it.
+_MAX_SCALED_ZERO = 100
 
 
 class SparseValues(NamedTuple):
@@ -36,8 +42,11 @@ class SparseValues(NamedTuple):
         return cls(sparse.csr_array(values.numpy()), torch.zeros(values.shape[1]))
 
     def take(self, rows: Tensor) -> Tensor:
-        """Return the dense visible values at the positions `rows`."""
-        return torch.from_numpy(self.deltas[rows.numpy()].toarray()).add_(self.baseline)
+        """Return the visible values at the positions `rows`."""
+        deltas = self.deltas[rows.numpy()]
+        if is_mostly_zeros(self.deltas):
+            return sparse_rows(deltas, self.baseline)
+        return torch.from_numpy(deltas.toarray()).add_(self.baseline)
 
 
 class Scaler:
@@ -91,6 +100,8 @@ class Scaler:
 
         Without `clip`, only binary units are clipped to their training range.
         """
+        if isinstance(features, SparseRows) and is_sparse(features):
+            return self._scale_sparse(features, clip), torch.ones(len(features), dtype=torch.bool)
         has_a_value = (~features.isnan()).any(1)
         return self.expand(self.compact(features, clip=clip)), has_a_value | self._view.is_checklist
 
@@ -139,6 +150,17 @@ class Scaler:
         baseline = F.pad(baseline - self._centres, (0, self._view.width - self._n_numbers))
         return SparseValues(deltas.astype(np.float32), baseline.float())
 
+    def keeps_sparse(self, features: Matrix) -> bool:
+        """Whether a call can take these `features` as `sparse_rows`, which is the quicker."""
+        return (
+            is_mostly_zeros(features)
+            and not self._view.categories
+            and not np.isnan(features.data).any()
+            and bool(
+                self._scaled(torch.zeros_like(self._centres), False).abs().max() < _MAX_SCALED_ZERO
+            )
+        )
+
     def missing_mask(self, features: Tensor) -> Tensor:
         """Return which visible units are missing in `features`. An empty tick box is not."""
         column, _, share = self._one_hot_units.to(features.device)
@@ -169,6 +191,16 @@ class Scaler:
         ]
         return torch.column_stack([numbers, *(column.double() for column in positions)])
 
+    def _scale_sparse(self, features: SparseRows, clip: bool) -> Tensor:
+        baseline = self._scaled(features.baseline, clip)
+        cells = self._scaled(features.cells, clip, features.columns)
+        if self._view.row_length is not None:  # By tf-idf, which leaves the zeros as they are.
+            rows = features.row_of_cells
+            lengths = cells.new_zeros(len(features)).index_add_(0, rows, cells.square()).sqrt()
+            cells = cells / lengths.clamp(min=1e-12)[rows] * self._view.row_length
+        scaled = SparseRows(baseline, features.offsets, features.columns, cells)
+        return (scaled - self._centres).to(torch.float32)
+
     def _scaled(self, numbers: Tensor, clip: bool, columns: Tensor | None = None) -> Tensor:
         """`columns` gives each number's column, for the stored values of a sparse matrix."""
         fill, _, _, shift, gain, _ = self._constants.to(numbers.device)
@@ -189,6 +221,17 @@ class Scaler:
         return torch.where(
             positions.isnan(), share.float(), (positions == category.to(positions)).float()
         )
+
+
+def is_mostly_zeros(matrix: Matrix) -> bool:
+    """Whether a `matrix` is sparse, and so much so that its products should be sparse too."""
+    return sparse.issparse(matrix) and matrix.nnz < _MAX_STORED_SHARE * math.prod(matrix.shape)
+
+
+def sparse_rows(deltas: Matrix, baseline: Tensor) -> SparseRows:
+    """The sum of a CSR matrix of `deltas` and a `baseline` row."""
+    offsets, columns = (torch.from_numpy(a).long() for a in (deltas.indptr, deltas.indices))
+    return SparseRows(baseline, offsets, columns, torch.from_numpy(deltas.data) + baseline[columns])
 
 
 def input_tensor(features: Matrix) -> Tensor:

@@ -15,6 +15,7 @@ from lightning_rbm.training.likelihood import Likelihood, sample_size
 
 # One member errs more than the ensemble, but is never taken to err more than this many times.
 _MAX_ENSEMBLE_GAIN = 1.25
+_DRAWS_PER_QUANTILE = 20
 
 
 @torch.no_grad()
@@ -31,7 +32,8 @@ def install(density: Density, likelihood: Likelihood, network: Network) -> None:
 
     # Each row is drawn again, with its own gaps. Were the gaps filled, a column whose large values
     # tend to be missing would be matched to its small ones.
-    rows = torch.arange(max(len(values), sample_size(data)), device=values.device) % len(values)
+    enough = min(sample_size(data), _DRAWS_PER_QUANTILE * density.marginals.draws.shape[1])
+    rows = torch.arange(max(len(values), enough), device=values.device) % len(values)
     draw = partial(density.in_chunks, partial(density.draw, generator=generator), values[rows])
     units, columns = network.number_positions
     draws = draw(observed[rows]).where(observed[rows], torch.nan)

@@ -25,7 +25,8 @@ KEY = "lightning_rbm"
 # Format 2 added the scheduler's state, and validation rows for clusterings.
 # Format 3 added the density.
 # Formats 4 and 5 added what the encoder's did.
-FORMAT = 5
+# Format 6 has epochs whose length follows the table and the number of processes.
+FORMAT = 6
 
 
 def read(path: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ from lightning_rbm.encoder.network import AFTER_TRAINING, with_prefix
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.nn.contrastive import where_observed
 from lightning_rbm.nn.devices import float64_device
+from lightning_rbm.nn.sparse import where_observed
 from lightning_rbm.readouts import Clustering, Clusters, Readout
 from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
@@ -219,14 +220,15 @@ class EncoderModule(LightningModule, ABC):
             for name, values in batch.views.items()
         }
 
-    def activations(self, rows: np.ndarray) -> Iterator[Activations]:
-        """The activations of these `rows` of `self.data`, in chunks."""
-        return (self._read(batch)[0] for batch in self.data.rows.batches(rows))
+    def activations(self, rows: np.ndarray, *, stay_sparse: bool = True) -> Iterator[Activations]:
+        """The activations of these `rows` of `self.data`, in its `chunks`, given `stay_sparse`."""
+        batches = self.data.rows.batches(rows, stay_sparse=stay_sparse)
+        return (self._read(batch)[0] for batch in batches)
 
     @torch.no_grad()
     def _read(self, batch: Batch) -> tuple[Activations, Tensor | None]:
         """What `Encoder.read` gives, for a `batch`."""
-        observed = None if self.encoder.density is None else batch.joined()[1]
+        observed = None if self.encoder.density is None else batch.observed
         return self.encoder.activations(batch.views, batch.present, observed), observed
 
     def codes(self, rows: np.ndarray) -> Tensor:
@@ -236,7 +238,7 @@ class EncoderModule(LightningModule, ABC):
     @torch.no_grad()
     def probabilities(self, rows: np.ndarray) -> Tensor:
         """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
-        chunks = map(self._read, self.data.rows.batches(rows))
+        chunks = map(self._read, self.data.rows.batches(rows, stay_sparse=True))
         return torch.cat([self.encoder.probabilities(*chunk).cpu() for chunk in chunks])
 
     def clusters(self, rows: np.ndarray) -> np.ndarray:
@@ -286,6 +288,7 @@ class EncoderModule(LightningModule, ABC):
             self.seed,
             validation,
             self.numeric_label,
+            fixed_epochs=self._first_format < 6,
         )
 
     # After training.
@@ -341,10 +344,9 @@ class EncoderModule(LightningModule, ABC):
 
     def _fit_decoder_and_readout(self) -> None:
         encoder, data = self.encoder, self.data
-        sample = data.bounded_sample(_MAX_DECODER_ROWS)
-        encoder.decoder = Decoder.fit(
-            lambda: self.activations(sample), seed=self.seed, with_mixture=encoder.density is None
-        )
+        sample, with_mixture = data.bounded_sample(_MAX_DECODER_ROWS), encoder.density is None
+        chunks = partial(self.activations, sample, stay_sparse=not with_mixture)
+        encoder.decoder = Decoder.fit(chunks, seed=self.seed, with_mixture=with_mixture)
         rows = self.readout_rows()
         labels = data.rows.labels[rows].to(self.device) if self.supervised else None
         activations = self._readout_inputs(rows)

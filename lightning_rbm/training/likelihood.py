@@ -127,7 +127,7 @@ class Likelihood:
             terms["label_loss"] = by_member.mean()
 
         core = density.infer_core(values, observed)
-        n_read = (observed & density.modelled).sum(1, keepdim=True)
+        n_read = (observed & density.modelled).sum(1)[:, None]
         distance = core.distance[:, :, 0].detach() / n_read.clamp(min=1)
         is_kept = distance <= distance.quantile(1 - _TRIMMED, interpolation="higher")
         terms["core_loss"] = -_mean(core.log_density[:, :, 0], weights * is_kept).mean()

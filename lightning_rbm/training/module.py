@@ -23,6 +23,7 @@ from lightning_rbm.nn.activations import mean_over_views
 from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
 from lightning_rbm.nn.losses import CODE_SCALE, block_loss
 from lightning_rbm.nn.rbm import RBM, Sampling
+from lightning_rbm.nn.units import Independent
 from lightning_rbm.training import checkpoints, optimization
 from lightning_rbm.training.calibration import install
 from lightning_rbm.training.lifecycle import EncoderModule
@@ -36,6 +37,8 @@ Clipping = Literal["norm", "value"]
 _MOMENTUM = 0.9
 # The likelihood is a sum over units. Beside the block loss, wider layers count as this wide.
 _MAX_EFFECTIVE_WIDTH = 50
+# Beside the block loss, a step reconstructs only a sample of a wider first layer.
+_MAX_RECONSTRUCTED, _SAMPLED_UNITS = 2000, 256
 
 
 class RBMModule(EncoderModule):
@@ -70,7 +73,7 @@ class RBMModule(EncoderModule):
         block_size: Rows in a neighbourhood block.
         block_rows: Past this many rows, the blocks are found in a sample of this size.
         steps_per_epoch: Batches in an epoch, with neighbourhood blocks. With None it is 35, or 25
-            with several views, where each step teaches more and costs more.
+            with several views, or fewer for a table of few rows and more columns.
         block_weight: The weight of the block loss, which draws the codes of a neighbourhood
             together and pushes other neighbourhoods away.
         push: The strength of the block loss's repulsion; 0 leaves only its attraction.
@@ -241,13 +244,27 @@ class RBMModule(EncoderModule):
                 visible = stack.input_to(depths.start, values[name].to(layers[0].weight))
             of_view = []
             for depth in depths:
-                observed, key = None if depth else batch.mask[name], f"{view}.{depth}"
-                of_view.append(
-                    divergence(layers[depth], visible, present, generator, observed, key)
-                )
+                inputs, observed = (layers[depth], visible, present, generator), batch.mask[name]
+                if depth == 0 and (units := self._sampled_units(layers[0], generator)) is not None:
+                    of_view.append(divergence.blockwise(*inputs, observed, units))
+                else:
+                    key = f"{view}.{depth}"
+                    of_view.append(divergence(*inputs, None if depth else observed, key))
                 visible = of_view[-1].hidden
             phases.append(of_view)
         return phases
+
+    def _sampled_units(self, layer: RBM, generator: Generator) -> Tensor | None:
+        """The visible units that a step reconstructs, if a first `layer` has too many for all."""
+        size = layer.visible.size
+        if (
+            self.blocks != "neighbours"
+            or self.contrastive_divergence.persistent
+            or not isinstance(layer.visible, Independent)
+            or size <= _MAX_RECONSTRUCTED
+        ):
+            return None
+        return torch.randperm(size, generator=generator, device=generator.device)[:_SAMPLED_UNITS]
 
     def _cd_weight(self, layer: RBM) -> float:
         if self.blocks != "neighbours":

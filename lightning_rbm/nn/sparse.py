@@ -1,0 +1,235 @@
+"""Rows that are mostly one baseline, as a tensor whose products cost only their other values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, wraps
+from itertools import accumulate
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_METADATA = {
+    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cpu")),
+    Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
+    Tensor.__len__,
+}
+
+
+def _while_sparse(method: Callable[..., Any]) -> Any:
+    """Use the dense tensor's method where this one gives NotImplemented, or once that exists.
+
+    The dense tensor may have been changed in place since.
+    """
+
+    @wraps(method)
+    def either(rows: "SparseRows", *args: Any, **kwargs: Any) -> Any:
+        result = NotImplemented if "dense" in vars(rows) else method(rows, *args, **kwargs)
+        if result is NotImplemented:
+            return getattr(rows.dense, method.__name__)(*args, **kwargs)
+        return result
+
+    return either
+
+
+def _elementwise(function: Callable[..., Tensor]) -> Any:
+    """The `function`, with operands that are the same for all rows."""
+
+    @wraps(function)
+    def method(rows: "SparseRows", *args: Any, **kwargs: Any) -> Any:
+        tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
+        if any(kwargs or tensor.shape != rows.baseline.shape for tensor in tensors):
+            return NotImplemented
+        of_cells = (arg[rows.columns] if isinstance(arg, Tensor) else arg for arg in args)
+        cells = function(rows.cells, *of_cells, **kwargs)
+        baseline = function(rows.baseline, *args, **kwargs)
+        return SparseRows(baseline, rows.offsets, rows.columns, cells)
+
+    return _while_sparse(method)
+
+
+class SparseRows(Tensor):
+    """A matrix in compressed sparse rows, whose other values are those of a `baseline` row.
+
+    Scaling moves a table's zeros, so torch's own sparse tensors cannot hold it. The methods below
+    keep it sparse. Any other operation sees the dense matrix, so a user's code need not know.
+
+    Args:
+        baseline: (columns,), the values of a row that stores none.
+        offsets: (rows + 1,), where each row's stored values begin.
+        columns: The column of each stored value.
+        cells: The stored values.
+    """
+
+    baseline: Tensor
+    offsets: Tensor
+    columns: Tensor
+    cells: Tensor
+
+    def __new__(cls, baseline: Tensor, offsets: Tensor, columns: Tensor, cells: Tensor) -> Any:
+        shape = len(offsets) - 1, len(baseline)
+        rows = Tensor._make_wrapper_subclass(cls, shape, dtype=baseline.dtype)
+        rows.baseline, rows.offsets, rows.columns, rows.cells = baseline, offsets, columns, cells
+        return rows
+
+    @classmethod
+    def repeating(cls, baseline: Tensor, n_rows: int) -> "SparseRows":
+        """So many rows that all equal the `baseline`."""
+        offsets = torch.zeros(n_rows + 1, dtype=torch.long)
+        return cls(baseline, offsets, offsets[:0], baseline[:0])
+
+    @classmethod
+    def of(cls, values: Tensor) -> "SparseRows":
+        """Any `values`. Of dense ones, all are stored."""
+        if is_sparse(values):
+            return values  # type: ignore[return-value]
+        n_rows, width = values.shape
+        offsets, columns = width * torch.arange(n_rows + 1), torch.arange(width).repeat(n_rows)
+        return cls(values.new_ones(width), offsets, columns, values.flatten())
+
+    @cached_property
+    def dense(self) -> Tensor:
+        """The same values in an ordinary tensor."""
+        values = self.baseline.repeat(len(self), 1)
+        return values.index_put_((self.row_of_cells, self.columns), self.cells)
+
+    @cached_property
+    def row_of_cells(self) -> Tensor:
+        """The row of each stored value."""
+        return torch.repeat_interleave(self.offsets.diff())
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in _METADATA:
+            return super().__torch_function__(function, types, args, kwargs)
+        return function(*_densified(args), **_densified(kwargs or {}))
+
+    __torch_dispatch__ = __torch_function__  # type: ignore[assignment]
+
+    __sub__ = _elementwise(Tensor.__sub__)
+    __truediv__ = _elementwise(Tensor.__truediv__)
+    __and__ = _elementwise(Tensor.__and__)
+    asinh = _elementwise(Tensor.asinh)
+    clamp = _elementwise(Tensor.clamp)
+    square = _elementwise(Tensor.square)
+    double = _elementwise(Tensor.double)
+
+    @_while_sparse
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        """As torch's, with `args` and `kwargs`. A GPU gets the dense matrix."""
+        baseline = self.baseline.to(*args, **kwargs)
+        if not baseline.is_cpu or type(baseline) is not Tensor:
+            return NotImplemented
+        return SparseRows(baseline, self.offsets, self.columns, self.cells.to(baseline.dtype))
+
+    @_while_sparse
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice) or not (rows := range(len(self))[index]) or rows.step != 1:
+            return NotImplemented
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        stored = slice(int(offsets[0]), int(offsets[-1]))
+        offsets = offsets - stored.start
+        return SparseRows(self.baseline, offsets, self.columns[stored], self.cells[stored])
+
+    @_while_sparse
+    def index_select(self, dim: int, index: Tensor) -> Any:
+        """As torch's. For the columns (`dim` 1) in `index`, no others become dense."""
+        if dim != 1:
+            return NotImplemented
+        wanted, order = index.unique(return_inverse=True)
+        positions = torch.full_like(self.baseline, -1, dtype=torch.long)
+        positions = positions.index_copy_(0, wanted, torch.arange(len(wanted)))[self.columns]
+        values, kept = self.baseline[wanted].repeat(len(self), 1), positions >= 0
+        values.index_put_((self.row_of_cells[kept], positions[kept]), self.cells[kept])
+        return values.index_select(1, order)
+
+    @_while_sparse
+    def sum(self, *args: Any, **kwargs: Any) -> Any:
+        """As torch's, with `args` and `kwargs`. Over one dimension, it stays sparse."""
+        if kwargs or args not in ((0,), (1,)):
+            return NotImplemented
+        deltas = self._deltas
+        if args == (0,):
+            return (len(self) * self.baseline).to(deltas).index_add_(0, self.columns, deltas)
+        return self.baseline.sum().repeat(len(self)).index_add_(0, self.row_of_cells, deltas)
+
+    @_while_sparse
+    def __matmul__(self, matrix: Tensor) -> Any:
+        if matrix.ndim == 3:
+            product = self @ matrix.transpose(0, 1).flatten(1)
+            return product.unflatten(1, matrix.shape[::2]).transpose(0, 1)
+        if matrix.ndim != 2:
+            return NotImplemented
+        # This comes first, so that autograd sums a weight's sparse gradients before its dense one.
+        with torch.autocast("cpu", enabled=False):  # Converting the matrix would cost more.
+            of_baseline = self.baseline @ matrix
+        return of_baseline + F.embedding_bag(
+            self.columns,
+            matrix.contiguous(),
+            self.offsets,
+            mode="sum",
+            sparse=matrix.is_leaf,
+            per_sample_weights=self._deltas,
+            include_last_offset=True,
+        )
+
+    @_while_sparse
+    def __rmatmul__(self, matrix: Tensor) -> Any:
+        if matrix.ndim != 2:
+            return NotImplemented
+        indices = torch.stack([self.columns, self.row_of_cells])
+        stored = torch.sparse_coo_tensor(
+            indices, self._deltas, self.shape[::-1], check_invariants=False
+        )
+        return torch.outer(self.baseline, matrix.sum(1)).addmm_(stored, matrix.T.contiguous()).T
+
+    @property
+    def _deltas(self) -> Tensor:
+        cells = self.cells if self.cells.is_floating_point() else self.cells.long()
+        return cells - self.baseline[self.columns].to(cells)
+
+
+def is_sparse(values: Tensor) -> bool:
+    """Whether the `values` are `SparseRows` that nothing has made dense."""
+    return isinstance(values, SparseRows) and "dense" not in vars(values)
+
+
+def is_complete(mask: Tensor) -> bool:
+    """Whether a `mask` is known to be all True. On a GPU it is not, as asking would mean a wait."""
+    if isinstance(mask, SparseRows) and is_sparse(mask):
+        return bool(mask.baseline.all() and mask.cells.all())
+    return mask.is_cpu and not torch.compiler.is_exporting() and bool(mask.numpy().all())
+
+
+def where_observed(mask: Tensor, values: Tensor, other: Tensor | float) -> Tensor:
+    """`torch.where`, which is skipped for a `mask` that `is_complete`."""
+    if is_complete(mask):
+        return values
+    return values.where(mask, torch.as_tensor(other).to(values, non_blocking=True))
+
+
+def side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    """`torch.cat(parts, 1)`, which is sparse if any of the `parts` is. One part is not copied."""
+    if len(parts) == 1:
+        return parts[0]
+    if not any(map(is_sparse, parts)):
+        return torch.cat(list(parts), 1)
+    rows = list(map(SparseRows.of, parts))
+    starts = accumulate((part.shape[1] for part in rows), initial=0)
+    order = torch.cat([part.row_of_cells for part in rows]).argsort(stable=True)
+    return SparseRows(
+        torch.cat([part.baseline for part in rows]),
+        torch.stack([part.offsets for part in rows]).sum(0),
+        torch.cat([part.columns + start for part, start in zip(rows, starts, strict=False)])[order],
+        torch.cat([part.cells for part in rows])[order],
+    )
+
+
+def _densified(value: Any) -> Any:
+    if isinstance(value, SparseRows):
+        return value.dense
+    if type(value) in (list, tuple):
+        return type(value)(map(_densified, value))
+    return {k: _densified(v) for k, v in value.items()} if isinstance(value, Mapping) else value
