@@ -27,8 +27,8 @@ from lightning_rbm.schema.scaling import Scaling
 
 BLOCK_ROWS = 100_000
 _LEAST_FOLDS = 8
-# A table with more columns than rows is learnt in few steps: one an epoch for so many rows.
-_ROWS_PER_STEP = 8
+# Past this width, steps are costly, and a short table needs only one an epoch for so many rows.
+_WIDE, _ROWS_PER_STEP = 800, 8
 # Neither that nor more processes make an epoch shorter than this.
 _LEAST_STEPS = 8
 # A density meets every row of a long table within so many epochs, in batches up to this size.
@@ -147,10 +147,11 @@ class EpochSampler(DistributedSampler[BatchIndices]):
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]: ...
 
     def _usual_steps(self, steps: int) -> int:
-        """The `steps` of an epoch, or fewer if the table has few rows and more columns."""
-        if self.needs.fixed_epochs or len(self.rows) >= self.data.schema.width:
+        """The `steps` of an epoch, or fewer if the table is both short and wide."""
+        if self.needs.fixed_epochs:
             return steps
-        return min(steps, max(_LEAST_STEPS, len(self.rows) // _ROWS_PER_STEP))
+        affordable = steps * _WIDE // self.data.schema.width
+        return min(steps, max(_LEAST_STEPS, affordable, len(self.rows) // _ROWS_PER_STEP))
 
     def _steps_of_process(self, batches: int) -> int:
         """The processes share an epoch's `batches`, as they do a pass over the rows."""
@@ -304,17 +305,23 @@ class FoldedRows(EpochSampler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        steps, share = self._usual_steps(self._USUAL_STEPS), len(self.rows) / _EPOCHS_PER_PASS
-        is_free = not (self.plan.steps_per_epoch or self.needs.fixed_epochs or self.for_validation)
-        self._streams = is_free and share > self._USUAL_STEPS * self.default_batch_size
-        if is_free and not self.data.provenance["batch_size"]:
-            most = len(self.data.rows.chunks(self.rows[:_LONG_BATCH], stay_sparse=True)[0])
-            self.batch_size = max(self.batch_size, min(most, math.ceil(share / steps)))
-            if steps < self._USUAL_STEPS:
-                self.batch_size //= 2
+        self._steps = self.plan.steps_per_epoch or self._usual_steps(self._USUAL_STEPS)
+        self._streams = False
+        if not (self.plan.steps_per_epoch or self.needs.fixed_epochs or self.for_validation):
+            self._follow_rows()
+
+    def _follow_rows(self) -> None:
+        of_epoch = len(self.rows) / _EPOCHS_PER_PASS
+        self._streams = of_epoch > self._USUAL_STEPS * self.default_batch_size
+        size = self.default_batch_size
         if self._streams:
-            steps = max(steps, math.ceil(share / self._streamed_size))
-        self._steps = self.plan.steps_per_epoch or steps
+            most = len(self.data.rows.chunks(self.rows[:_LONG_BATCH], stay_sparse=True)[0])
+            size = max(size, min(most, math.ceil(of_epoch / self._steps)))
+        elif self._steps < self._USUAL_STEPS:
+            size = min(size, len(self.rows))
+        self.batch_size = self.data.provenance["batch_size"] or size
+        if self._streams:
+            self._steps = max(self._steps, math.ceil(of_epoch / self._streamed_size))
 
     def __len__(self) -> int:
         if self.for_validation:

@@ -73,7 +73,7 @@ class RBMModule(EncoderModule):
         block_size: Rows in a neighbourhood block.
         block_rows: Past this many rows, the blocks are found in a sample of this size.
         steps_per_epoch: Batches in an epoch, with neighbourhood blocks. With None it is 35, or 25
-            with several views, or fewer for a table of few rows and more columns.
+            with several views, or fewer for a table that is short and wide.
         block_weight: The weight of the block loss, which draws the codes of a neighbourhood
             together and pushes other neighbourhoods away.
         push: The strength of the block loss's repulsion; 0 leaves only its attraction.
