@@ -99,6 +99,11 @@ class TrainingCLI(LightningCLI):
             load_from_checkpoint_support=False,
         )
 
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the command that runs, since each one's parser is slow to build."""
+        command = self._arguments.ordered[0]
+        return {command: super().subcommands()[command]}
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_class_arguments(Registry, "registry")
         parser.add_class_arguments(RunOptions, "run")
