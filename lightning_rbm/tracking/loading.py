@@ -9,6 +9,8 @@ from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.tracking.location import without_passwords
 
+_ENCODER = "artifacts/encoder"
+
 
 def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encoder:
     """Load an encoder from the MLflow registry or from a folder.
@@ -42,7 +44,9 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
     store = Store(tracking_uri, create=False)
     with TemporaryDirectory() as scratch:
         try:
-            folder = _encoder_folder(Path(store.download(uri, scratch)))
+            # Nearly all of a model's files are its copy of the code, which is not needed here.
+            local = store.download_part(uri, _ENCODER, scratch) or store.download(uri, scratch)
+            folder = _encoder_folder(Path(local))
         except STORE_ERRORS as error:
             reason = str(error).replace(scratch, "<temporary folder>")
             raise InputError(without_passwords(f"{uri} cannot be loaded: {reason}")) from None
@@ -54,4 +58,4 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
 
 def _encoder_folder(folder: Path) -> Path:
     is_mlflow_model = (folder / "MLmodel").exists()
-    return folder / "artifacts" / "encoder" if is_mlflow_model else folder
+    return folder / _ENCODER if is_mlflow_model else folder

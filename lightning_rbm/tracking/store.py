@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import threading
 import warnings
@@ -135,6 +136,14 @@ class Store:
                     ),
                 )
             return local
+
+    def download_part(self, uri: str, part: str, folder: str) -> str | None:
+        """Download only the subfolder `part` of a `models:/` `uri`. Returns None if it has none."""
+        if not re.fullmatch(r"models:/[^/@]+([/@][^/]+)?", uri):
+            return None
+        with self.as_default():
+            files = ModelsArtifactRepository(uri)
+            return files.download_artifacts(part, folder) if files.list_artifacts(part) else None
 
     @contextmanager
     def as_default(self) -> Iterator[None]:
