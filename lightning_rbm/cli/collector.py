@@ -9,7 +9,7 @@ _BUFFERED_FILES = frozenset({TextIOWrapper, BufferedWriter, BufferedRandom})
 
 
 def collect_less() -> None:
-    """Make full collections rare, and skip those at exit. Only for a process that is ours."""
+    """Make full collections rare, and make only one at exit. Only for a process that is ours."""
     # The imports would start several, and free nothing. Young garbage goes as soon as before.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     # Registered before the libraries' handlers, so it runs after them.
@@ -17,7 +17,8 @@ def collect_less() -> None:
 
 
 def _freeze() -> None:
-    # A frozen file is never closed, and a user's callback may have left one open.
+    # Nothing frozen is ever closed, and a user's callback may have left a file open.
+    gc.collect()
     for file in [found for found in gc.get_objects() if type(found) in _BUFFERED_FILES]:
         with suppress(OSError, ValueError):
             file.flush()
