@@ -50,6 +50,6 @@ def read_h5ad(file: Path, wanted: Collection[str], require_size: Callable[[int],
         table,
         names=table.names + notes.names,
         numbers=hstack([table.numbers, notes.numbers]),
-        text={**table.text, **notes.text},
+        words={**table.words, **notes.words},
         given={**table.given, **notes.given},
     )

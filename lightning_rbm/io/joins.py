@@ -171,7 +171,7 @@ def _side_by_side(parts: Tables) -> Table:
     return Table(
         names=tuple(name for table in tables for name in table.names),
         numbers=hstack([table.numbers for table in tables]),
-        text={name: text for table in tables for name, text in table.text.items()},
+        words={name: words for table in tables for name, words in table.words.items()},
         parts={view: t.names for view, t in zip(parts, tables, strict=True) if view != PATH},
         given={name: values for table in tables for name, values in table.given.items()},
         may_be_positional=all(table.may_be_positional for table in tables),

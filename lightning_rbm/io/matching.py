@@ -96,7 +96,7 @@ def require_one_order(tables: Tables) -> None:
             continue
         shared = [name for name in table.names if other.find(name)] if table.has_header else []
         if len(shared) > _MAX_COMPARED:
-            shared = [name for name in shared if name in table.text or _KEY_NAME.search(name)]
+            shared = [name for name in shared if name in table.words or _KEY_NAME.search(name)]
         pairs = [(name, other.find(name)) for name in shared]
         for column, twin in dict.fromkeys([*pairs, (table.names[0], other.names[0])]):
             if twin and (row := _first_mismatch(table, column, other, twin)) is not None:
@@ -116,15 +116,15 @@ def _possible_ids(table: Table, name: str) -> list[str]:
     numbers = pd.Series(dense(table.matrix([first]))[:, 0]).dropna()
     is_counter = first != name and (numbers.diff()[1:] == 1).all()
     is_possible = numbers.is_unique and not is_counter and (numbers.abs() < EXACT_BELOW).all()
-    return [first] * bool(is_possible) + list(table.text)[:_MAX_COMPARED]
+    return [first] * bool(is_possible) + list(table.words)[:_MAX_COMPARED]
 
 
 def _first_mismatch(table: Table, column: str, other: Table, twin: str) -> int | None:
     """The first row in which two columns differ, if they seem to hold ids of the same samples."""
     is_shared = table.has_header and other.find(column) == twin
-    is_text = column in table.text and twin in other.text
+    is_text = column in table.words and twin in other.words
     is_named = is_shared and bool(_KEY_NAME.search(column))
-    is_whole = is_shared and column not in table.text and _are_whole(table.column(column))
+    is_whole = is_shared and column not in table.words and _are_whole(table.column(column))
     if not (is_named or is_text or is_whole):
         return None
     one, two = (pd.Index(t.as_text(c), dtype="string") for t, c in ((table, column), (other, twin)))
@@ -215,7 +215,7 @@ def _take_or_blank(table: Table, rows: np.ndarray) -> Table:
     return replace(
         table,
         numbers=numbers[rows],
-        text={name: text.take(rows, allow_fill=True) for name, text in table.text.items()},
+        words={n: replace(w, codes=np.append(w.codes, -1)[rows]) for n, w in table.words.items()},
         given={name: values.take(rows, allow_fill=True) for name, values in given.items()},
         row_numbers=None,
     )

@@ -16,6 +16,7 @@ from lightning_rbm.errors import InputError, listing, require
 from lightning_rbm.io.matrices import Matrix, dense
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.values import EXACT_BELOW, as_number, is_missing, normalize_text
+from lightning_rbm.io.words import Words
 
 MAX_COLUMNS = 1_000_000
 MAX_ROWS = 200_000_000
@@ -36,7 +37,7 @@ class Table:
     Args:
         names: The column names.
         numbers: A dense or sparse matrix of all columns, with NaN for text and missing values.
-        text: The cells as text, for each column that holds more than numbers.
+        words: The cells as text, for each column that holds more than numbers.
         has_header: False if the names are only the positions 1..n.
         parts: For a table joined from one source per view, the columns that each contributed.
         given: A data frame's columns in their original spelling and dtype, unless float64.
@@ -53,7 +54,7 @@ class Table:
 
     names: tuple[str, ...]
     numbers: Matrix
-    text: Mapping[str, pd.Categorical] = field(default_factory=dict)
+    words: Mapping[str, Words] = field(default_factory=dict)
     has_header: bool = True
     parts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     given: Mapping[str, Any] = field(default_factory=dict)
@@ -82,6 +83,11 @@ class Table:
         """Each column's position, by name."""
         return {name: position for position, name in enumerate(self.names)}
 
+    @cached_property
+    def text(self) -> dict[str, pd.Categorical]:
+        """`words`, as pandas' categoricals."""
+        return {name: words.categorical for name, words in self.words.items()}
+
     def row_name(self, row: int) -> str:
         """Return the number that a message gives `row`: counted from 1, in the whole table."""
         return f"{1 + (row if self.row_numbers is None else self.row_numbers[row]):,}"
@@ -100,8 +106,8 @@ class Table:
 
     def column(self, name: str) -> pd.Categorical:
         """Return the column `name` as categories, whether it holds text or numbers."""
-        if name in self.text:
-            return self.text[name]
+        if name in self.words:
+            return self.words[name].categorical
         return pd.Categorical(dense(self.matrix([name]))[:, 0])
 
     def as_given(self, name: str) -> pd.Series:
@@ -109,10 +115,14 @@ class Table:
         values = self.given[name] if name in self.given else dense(self.matrix([name]))[:, 0]
         return pd.Series(values)
 
+    def as_words(self, name: str, keep: Collection[str] = ()) -> Words:
+        """Return the column `name` as `Words.of` does. The float 7.0 is "7"."""
+        is_ready = name in self.words and not keep
+        return self.words[name] if is_ready else _as_words(self.as_given(name), keep)
+
     def as_text(self, name: str, keep: Collection[str] = ()) -> pd.Categorical:
-        """Return the column `name` as `spellings` does. The float 7.0 is "7"."""
-        is_ready = name in self.text and not keep
-        return self.text[name] if is_ready else as_text(self.as_given(name), keep)
+        """Return `as_words` as a categorical."""
+        return self.as_words(name, keep).categorical
 
     def merged(self, names: Sequence[str]) -> pd.Series:
         """Return the first of the columns `names` as given, with its gaps filled from the rest."""
@@ -132,7 +142,7 @@ class Table:
         return replace(
             self,
             numbers=self.numbers[rows],
-            text={name: text[rows].remove_unused_categories() for name, text in self.text.items()},
+            words={name: words.take(rows) for name, words in self.words.items()},
             given={name: values[rows] for name, values in self.given.items()},
             row_numbers=rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows],
             index=None,
@@ -140,9 +150,11 @@ class Table:
 
     def renamed(self, names: Sequence[str]) -> "Table":
         """Return the same rows under the column names `names`."""
-        text = {names[self.positions[name]]: values for name, values in self.text.items()}
+        words = {names[self.positions[name]]: values for name, values in self.words.items()}
         given = {names[self.positions[name]]: values for name, values in self.given.items()}
-        return replace(self, names=tuple(names), text=text, given=given, has_header=True, parts={})
+        return replace(
+            self, names=tuple(names), words=words, given=given, has_header=True, parts={}
+        )
 
     @cached_property
     def _by_normal_name(self) -> dict[str, str | None]:
@@ -195,9 +207,9 @@ def transposed(rows: Rows) -> Rows:
 
 def concat_tables(tables: Sequence[Table]) -> Table:
     """Put chunks of one table below each other."""
-    first, text, given = tables[0], {}, {}
+    first, words, given = tables[0], {}, {}
     # A column may hold text in only some of the chunks.
-    with_text = {name for table in tables for name in table.text}
+    with_text = {name for table in tables for name in table.words}
     for name in first.names:
         if name in with_text or name in first.given:
             column = pd.concat([table.as_given(name) for table in tables], ignore_index=True)
@@ -205,33 +217,21 @@ def concat_tables(tables: Sequence[Table]) -> Table:
             is_categorical = isinstance(first.given.get(name), pd.Categorical)
             given[name] = pd.Categorical(column) if is_categorical else column.array
             if name in with_text:
-                text[name] = spellings(column)
+                words[name] = Words.of(column.array)
     numbers = np.vstack([dense(table.numbers) for table in tables])
     row_numbers = np.concatenate([np.asarray(table.row_numbers) for table in tables])
     # A file's decimal mark may show only in a later chunk.
-    return replace(tables[-1], numbers=numbers, text=text, given=given, row_numbers=row_numbers)
+    return replace(tables[-1], numbers=numbers, words=words, given=given, row_numbers=row_numbers)
 
 
 def spellings(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
     """Return a column as trimmed text. Markers of a missing value, but those to `keep`, are NA."""
-    # Among objects, 1, 1.0 and True would count as one value.
-    cells = column.astype("string") if column.dtype == object else column
-    codes, values = cells.array.factorize()
-    if not isinstance(values.dtype, pd.StringDtype):
-        values = pd.Series(values).astype("string").array
-    # In plain Python, since each of pandas' own steps costs more than a short column does.
-    words = [word.strip() if isinstance(word, str) else "" for word in np.asarray(values, object)]
-    kept = sorted(word for word in set(words) if word in keep or not is_missing(word))
-    positions = {word: position for position, word in enumerate(kept)}
-    codes = np.array([*(positions.get(word, -1) for word in words), -1])[codes]
-    return pd.Categorical.from_codes(codes, pd.Index(kept, dtype="string"), validate=False)
+    return Words.of(column.array, keep).categorical
 
 
 def as_text(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
     """Return the `spellings` of a column, without the .0 that floats add to whole numbers."""
-    text = spellings(column, keep)
-    is_float = is_float_dtype(getattr(column.dtype, "categories", column))
-    return text.rename_categories(text.categories.str.removesuffix(".0")) if is_float else text
+    return _as_words(column, keep).categorical
 
 
 def require_exact(column: pd.Series, subject: str) -> None:
@@ -295,6 +295,13 @@ def require_length(n_rows: int) -> None:
     require(n_rows <= MAX_ROWS, f"There are {n_rows:,} rows, and {MAX_ROWS:,} is the limit.")
 
 
+def _as_words(column: pd.Series, keep: Collection[str]) -> Words:
+    words = Words.of(column.array, keep)
+    if is_float_dtype(getattr(column.dtype, "categories", column)):
+        return Words([word.removesuffix(".0") for word in words.distinct], words.codes)
+    return words
+
+
 def _position_names(width: int) -> tuple[str, ...]:
     require_width(width)
     return tuple(str(position) for position in range(1, width + 1))
@@ -311,26 +318,30 @@ def _unrounded(frame: pd.DataFrame, as_objects: Callable[[], pd.DataFrame]) -> p
 
 
 def _from_pandas(frame: pd.DataFrame) -> Table:
-    names = _position_names(frame.shape[1])
-    if has_header := not frame.columns.equals(pd.RangeIndex(frame.shape[1])):
-        names = tuple(str(name).strip() for name in frame.columns)
+    names, labels = _position_names(frame.shape[1]), list(frame.columns)
+    is_named = any(isinstance(label, str) for label in labels)  # pandas is slow to compare text.
+    if has_header := is_named or not frame.columns.equals(pd.RangeIndex(len(labels))):
+        names = tuple(str(label).strip() for label in labels)
         repeated = [name for name, count in Counter(names).items() if count > 1]
         require(not repeated, f"More than one column is called {listing(repeated)}. Rename them.")
 
-    numbers, text, given = np.empty(frame.shape, order="F"), {}, {}
-    for position, (name, (_, cells)) in enumerate(zip(names, frame.items(), strict=True)):
+    numbers, words, given = np.empty(frame.shape, order="F"), {}, {}
+    # A private method: `items` makes a Series of each column, which costs more than a few rows do.
+    for position, (name, cells) in enumerate(zip(names, frame._iter_column_arrays(), strict=True)):
         if cells.dtype == np.float64:
-            numbers[:, position] = cells.to_numpy()
+            numbers[:, position] = cells
             continue
-        given[name] = cells.array
+        is_numpy = isinstance(cells, np.ndarray)
+        given[name] = pd.arrays.NumpyExtensionArray(cells) if is_numpy else cells
         if is_numeric_dtype(cells.dtype) and not is_complex_dtype(cells.dtype):
-            numbers[:, position] = cells.to_numpy(np.float64, na_value=np.nan)
+            numbers[:, position] = cells if is_numpy else cells.to_numpy(float, na_value=np.nan)
             continue
-        words = (column := spellings(cells)).categories.tolist()
-        values = np.array([*map(as_number, words), np.nan])
+        column = Words.of(given[name])
+        values = np.array([*map(as_number, column.distinct), np.nan])
         numbers[:, position] = values[column.codes]
-        if not all(is_missing(w, among_numbers=True) for w in compress(words, np.isnan(values))):
-            text[name] = column
+        others = compress(column.distinct, np.isnan(values))
+        if not all(is_missing(word, among_numbers=True) for word in others):
+            words[name] = column
     marks = frame.attrs.get(MARKS)
     arrays = frozenset() if has_header or marks is not None else _MAIN
-    return Table(names, numbers, text, has_header, given=given, arrays=arrays, marks=marks)
+    return Table(names, numbers, words, has_header, given=given, arrays=arrays, marks=marks)

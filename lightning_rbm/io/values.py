@@ -59,12 +59,12 @@ def category_key(cell: object) -> str:
 def checked_numbers(table: "Table", names: list[str]) -> Matrix:
     """Return the named columns as a matrix. Text or an infinite value in one is an error."""
     for name in names:
-        if (text := table.text.get(name)) is not None:
-            is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (text.codes >= 0)
+        if (words := table.words.get(name)) is not None:
+            is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0)
             if len(rows := np.flatnonzero(is_text)):
                 raise InputError(
                     f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
-                    f"{text[rows[0]]!r}. Correct that cell, or empty it."
+                    f"{words.categorical[rows[0]]!r}. Correct that cell, or empty it."
                 )
     numbers = table.matrix(names)
     if 0 in numbers.shape:

@@ -67,10 +67,10 @@ class Category(ColumnType):
             self.shares = (0.0,)
 
     def encode(self, column: Column) -> np.ndarray:
-        words = column.table.as_text(column.name, {*DOUBTFUL_MARKERS} & {*self.categories})
+        words = column.table.as_words(column.name, {*DOUBTFUL_MARKERS} & {*self.categories})
         if not column.has_text:
             self._check_numbers(column)
-        positions = {word: self.position(word) for word in words.categories}
+        positions = {word: self.position(word) for word in words.distinct}
         if unknown := [word for word, position in positions.items() if position is None]:
             warn(
                 f"Column {self.name!r} has categories that the model has not learnt, which count "

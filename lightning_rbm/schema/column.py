@@ -62,7 +62,7 @@ class Column:
     @property
     def has_text(self) -> bool:
         """Whether the column was read as text, because some cell is not a number."""
-        return self.name in self.table.text and len(self.table.text[self.name].categories) > 0
+        return self.name in self.table.words and bool(self.table.words[self.name].distinct)
 
     @cached_property
     def counts(self) -> pd.Series:

@@ -136,7 +136,7 @@ class Schema:
             own = decoded.pop(name) if found in name_of else {}
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: table.as_given(found)} | own
-            elif name in self.types or found in table.text:
+            elif name in self.types or found in table.words:
                 mark = getattr(self.types.get(name), "decimal", None) or self._decimal or "."
                 own = {name: with_gaps_filled(Column(table, found), own[name], mark)}
             elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":

@@ -143,7 +143,7 @@ class Source:
             is_suspect = (
                 name in used and _FEATURE_NAMES.search(name) and not table.options.transpose
             )
-            if is_suspect and name in table.text and len(table.text[name].categories) == len(table):
+            if is_suspect and name in table.words and len(table.words[name].distinct) == len(table):
                 warn(
                     f"Column {name!r} seems to name features, but each row is taken as a sample. "
                     "If the samples are the columns, give `transpose=True`."

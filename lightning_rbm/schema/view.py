@@ -201,7 +201,7 @@ class View:
         # Read as Python would, the text 4.500 is not what it was in a file with decimal commas.
         unparsed = table.given if decimal == "," and table.marks is None else {}
         spelled = {
-            *table.text,
+            *table.words,
             *(n for n, cells in unparsed.items() if not is_numeric_dtype(cells)),
         }
         names = {name for name in self._number_columns if sources[name] in spelled}

@@ -108,5 +108,5 @@ def _keys(word: str) -> Iterable[str]:
 
 
 def _marks_missing_numbers(table: Table, markers: list[str]) -> bool:
-    numeric = (name for name in table.given if name not in table.text)
+    numeric = (name for name in table.given if name not in table.words)
     return any(table.as_text(name, markers).categories.isin(markers).any() for name in numeric)
