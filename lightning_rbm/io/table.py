@@ -1,9 +1,10 @@
 """`Table`, the one form that raw rows take, and conversion to it from frames, arrays and lists."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any
 
@@ -79,9 +80,9 @@ class Table:
         return self.numbers.shape
 
     @cached_property
-    def positions(self) -> dict[str, int]:
+    def positions(self) -> Mapping[str, int]:
         """Each column's position, by name."""
-        return {name: position for position, name in enumerate(self.names)}
+        return _positions(self.names)
 
     @cached_property
     def text(self) -> dict[str, pd.Categorical]:
@@ -98,11 +99,11 @@ class Table:
 
     def matrix(self, names: Sequence[str]) -> Matrix:
         """Return the numbers in the columns `names`, in that order."""
-        positions = [self.positions[name] for name in names]
-        if positions and positions == list(range(positions[0], positions[-1] + 1)):
+        start = self.positions[names[0]] if names else 0
+        if names and tuple(names) == self.names[start : start + len(names)]:
             # A slice copies nothing, so a memory-mapped table stays on disk.
-            return self.numbers[:, positions[0] : positions[-1] + 1]
-        return self.numbers[:, positions]
+            return self.numbers[:, start : start + len(names)]
+        return self.numbers[:, np.fromiter(map(self.positions.__getitem__, names), np.intp)]
 
     def column(self, name: str) -> pd.Categorical:
         """Return the column `name` as categories, whether it holds text or numbers."""
@@ -302,6 +303,13 @@ def _as_words(column: pd.Series, keep: Collection[str]) -> Words:
     return words
 
 
+# Successive tables mostly have the same columns, and may have 100,000 of them and a single row.
+@lru_cache(maxsize=2)
+def _positions(names: tuple[str, ...]) -> Mapping[str, int]:
+    return {name: position for position, name in enumerate(names)}
+
+
+@lru_cache(maxsize=2)
 def _position_names(width: int) -> tuple[str, ...]:
     require_width(width)
     return tuple(str(position) for position in range(1, width + 1))
@@ -337,9 +345,9 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
             numbers[:, position] = cells if is_numpy else cells.to_numpy(float, na_value=np.nan)
             continue
         column = Words.of(given[name])
-        values = np.array([*map(as_number, column.distinct), np.nan])
-        numbers[:, position] = values[column.codes]
-        others = compress(column.distinct, np.isnan(values))
+        values = [as_number(word) for word in column.distinct]
+        numbers[:, position] = np.array([*values, np.nan])[column.codes]
+        others = compress(column.distinct, map(math.isnan, values))
         if not all(is_missing(word, among_numbers=True) for word in others):
             words[name] = column
     marks = frame.attrs.get(MARKS)

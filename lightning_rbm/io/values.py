@@ -58,14 +58,14 @@ def category_key(cell: object) -> str:
 
 def checked_numbers(table: "Table", names: list[str]) -> Matrix:
     """Return the named columns as a matrix. Text or an infinite value in one is an error."""
-    for name in names:
-        if (words := table.words.get(name)) is not None:
-            is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0)
-            if len(rows := np.flatnonzero(is_text)):
-                raise InputError(
-                    f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
-                    f"{words.categorical[rows[0]]!r}. Correct that cell, or empty it."
-                )
+    for name in filter(table.words.__contains__, names):
+        words = table.words[name]
+        is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0)
+        if len(rows := np.flatnonzero(is_text)):
+            raise InputError(
+                f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
+                f"{words.categorical[rows[0]]!r}. Correct that cell, or empty it."
+            )
     numbers = table.matrix(names)
     if 0 in numbers.shape:
         return numbers

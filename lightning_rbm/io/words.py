@@ -28,15 +28,12 @@ class Words:
     @classmethod
     def of(cls, cells: ExtensionArray, keep: Collection[str] = ()) -> Self:
         """Read `cells` as trimmed text. Markers of a gap, but those to `keep`, are no words."""
-        # Among objects, 1, 1.0 and True would count as one value.
-        codes, values = (
-            cells.astype("string") if cells.dtype.name == "object" else cells
-        ).factorize()
+        if cells.dtype.name == "object":  # As objects, 1, 1.0 and True would count as one value.
+            cells = cells.astype("string")
+        codes, values = cells.factorize()
         if not isinstance(values.dtype, pd.StringDtype):
             values = pd.Series(values).astype("string").array
-        words = [
-            word.strip() if isinstance(word, str) else "" for word in np.asarray(values, object)
-        ]
+        words = [w.strip() if isinstance(w, str) else "" for w in np.asarray(values, object)]
         kept = sorted(word for word in set(words) if word in keep or not is_missing(word))
         positions = {word: position for position, word in enumerate(kept)}
         recoded = [*(positions.get(word, -1) for word in words), -1]

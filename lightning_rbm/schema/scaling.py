@@ -211,7 +211,11 @@ def _centred(view: View, numbers: Matrix) -> View:
         parts = (scaler.compact(input_tensor(numbers[rows])) for rows in chunks(*numbers.shape))
         sums = sum(part.numpy().sum(0, dtype=np.float64) for part in parts)
     means = (sums / numbers.shape[0]).tolist()
-    centred = (replace(c, centre=mean) for c, mean in zip(view.numbers, means, strict=True))
+    # Not by `replace`, which is slow for a large vocabulary. No feature of this scaling is bent.
+    centred = (
+        NumericFeature(f.name, f.unit, f.fill, f.shift, f.gain, f.low, f.high, centre=mean)
+        for f, mean in zip(view.numbers, means, strict=True)
+    )
     return replace(view, numbers=tuple(centred))
 
 

@@ -172,23 +172,16 @@ class Schema:
         parts = zip(self.views, np.split(features, ends[:-1], 1), strict=True)
         return {name: values for view, part in parts for name, values in view.decode(part).items()}
 
-    def _locate(self, table: Table) -> tuple[Table, dict[str, str]]:
+    def _locate(self, table: Table) -> tuple[Table, Mapping[str, str]]:
         """The table with a header, and its name for each column that the model reads."""
         if not table.has_header or (table.may_be_positional and self._lacks_names_of(table)):
             table = self._with_header(table)
         elif "0" in table.positions and self._is_reordered_default(table):
             table = table.renamed([str(int(name) + 1) for name in table.names])
-        sources = {
-            name: found
-            for view in self.views
-            for name in view.columns
-            if (found := self._find(table, view.name, name))
-        }
+        sources, absent = self._as_trained if table.names == self.inputs else self._sources(table)
         left_out = self._views_left_out(table, sources)
         excused = {name for view in left_out for name in view.columns}
-        if missing := [
-            name for name in self.columns if name not in sources and name not in excused
-        ]:
+        if missing := [name for name in absent if name not in excused]:
             raise InputError(
                 f"The rows lack the column{'s' * (len(missing) > 1)} {listing(missing)}, which "
                 f"the model was trained on. They have {listing(table.names) or 'no columns'}."
@@ -196,6 +189,21 @@ class Schema:
         if names := [view.name for view in left_out]:
             warn(f"The rows lack the view {listing(names)}, so the answers rest on the others.")
         return table, sources
+
+    def _sources(self, table: Table) -> tuple[Mapping[str, str], list[str]]:
+        """The table's name for each of the `columns` that it has, and those that it lacks."""
+        sources = {
+            name: found
+            for view in self.views
+            for name in view.columns
+            if (found := self._find(table, view.name, name))
+        }
+        return sources, [name for name in self.columns if name not in sources]
+
+    @cached_property
+    def _as_trained(self) -> tuple[Mapping[str, str], list[str]]:
+        """The `_sources` under the training table's header, which most later rows have."""
+        return self._sources(Table(self.inputs, np.empty((0, len(self.inputs)))))
 
     def _views_left_out(self, table: Table, sources: Mapping[str, str]) -> list[View]:
         """None if the mapping has a part that is not read, since that may be a misspelt view."""
@@ -231,9 +239,10 @@ class Schema:
 
     def _lacks_names_of(self, table: Table) -> bool:
         """Whether the training columns were known only by position, and the table's are not."""
-        numbered = all(name.rpartition("/")[2].isdecimal() for name in self.inputs)
         first = self.inputs[0]
-        return numbered and first.rpartition("/")[2] == "1" and first not in table.positions
+        if first in table.positions or first.rpartition("/")[2] != "1":
+            return False
+        return all(name.rpartition("/")[2].isdecimal() for name in self.inputs)
 
     @cached_property
     def types(self) -> dict[str, ColumnType]:

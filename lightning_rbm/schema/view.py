@@ -1,6 +1,6 @@
 """A fitted view: its columns, and the conversion of their raw cells to features and back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -92,7 +92,7 @@ class View:
         categories = [f"{c.name} = {word}" for c in self.categories for word in c.categories]
         return [feature.name for feature in self.numbers] + categories
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of visible units."""
         return len(self.numbers) + sum(len(column.categories) for column in self.categories)
@@ -135,13 +135,19 @@ class View:
 
         Numbers that come as text are read with the training file's `decimal` mark.
         """
-        typed = self._typed_numbers(table, sources, decimal)
-        plain = [name for name in self._number_columns if name not in typed]
+        plain = self._number_columns
+        found = [sources[name] for name in plain]
+        spelled, typed = _spelled_columns(table, decimal), {}
+        if not spelled.isdisjoint(found):
+            typed = self._as_amounts({name for name in plain if sources[name] in spelled}, decimal)
+            plain = [name for name in plain if name not in typed]
+            found = [sources[name] for name in plain]
         others = [(k, Column(table, sources[k.name])) for k in (*self.custom, *typed.values())]
-        numbers = encode_numbers(table, [sources[name] for name in plain], others)
+        numbers = encode_numbers(table, found, others)
         if others:
             names = plain + [name for kind, _ in others for name in kind.feature_names]
-            numbers = numbers[:, pd.Index(names).get_indexer(self.features[: len(names)])]
+            order = {name: position for position, name in enumerate(names)}
+            numbers = numbers[:, [order[feature.name] for feature in self.numbers]]
         self._check_unit_ranges(numbers)
         self._warn_of_other_flags(numbers)
         positions = [kind.encode(Column(table, sources[kind.name])) for kind in self.categories]
@@ -194,17 +200,8 @@ class View:
         derived = {name for kind in self.custom for name in kind.feature_names}
         return [feature.name for feature in self.numbers if feature.name not in derived]
 
-    def _typed_numbers(
-        self, table: Table, sources: Mapping[str, str], decimal: str | None
-    ) -> dict[str, Amount]:
+    def _as_amounts(self, names: Collection[str], decimal: str | None) -> dict[str, Amount]:
         """A type for each column of plain numbers that now comes as amounts, or as yes and no."""
-        # Read as Python would, the text 4.500 is not what it was in a file with decimal commas.
-        unparsed = table.given if decimal == "," and table.marks is None else {}
-        spelled = {
-            *table.words,
-            *(n for n, cells in unparsed.items() if not is_numeric_dtype(cells)),
-        }
-        names = {name for name in self._number_columns if sources[name] in spelled}
         return {
             f.name: Amount.restore(f.name, {"decimal": decimal, "largest": f.high or 0})
             for f in self.numbers
@@ -212,19 +209,18 @@ class View:
         }
 
     @cached_property
-    def _flags(self) -> tuple[list[int], np.ndarray]:
+    def _flags(self) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the columns that had two values in training, and those values."""
         is_flag = self.scaling not in ("minmax", "none", "tfidf")
         flags = [
             i for i, f in enumerate(self.numbers) if is_flag and f.unit == "bernoulli" and f.gain
         ]
-        return flags, np.array(
-            [(self.numbers[i].low, self.numbers[i].high) for i in flags], float
-        ).T
+        values = [(self.numbers[i].low, self.numbers[i].high) for i in flags]
+        return np.array(flags), np.array(values, float).T
 
     def _warn_of_other_flags(self, numbers: Matrix) -> None:
         positions, trained = self._flags
-        if not positions or numbers.shape[0] == 0:
+        if len(positions) == 0 or numbers.shape[0] == 0:
             return
         lowest, highest = column_range(numbers[:, positions])
         if len(other := np.flatnonzero((lowest < trained[0]) | (highest > trained[1]))):
@@ -245,25 +241,30 @@ class View:
         if names := [name for name in dict.fromkeys(empty) if name not in ticks]:
             warn(f"No row has a usable value in {listing(names)}, so the answers rest on the rest.")
 
+    @cached_property
+    def _unclipped(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the numbers that may leave their unit's range; shift, gain and top."""
+        constants = {
+            position: (f.shift, f.gain, _UNIT_RANGES[f.unit][0])
+            for position, f in enumerate(self.numbers)
+            if f.unit in _UNIT_RANGES and f.high is None
+        }
+        return np.array(list(constants)), np.array(list(constants.values())).T
+
     def _check_unit_ranges(self, numbers: Matrix) -> None:
-        unclipped = [
-            (position, feature)
-            for position, feature in enumerate(self.numbers)
-            if feature.unit in _UNIT_RANGES and feature.high is None
-        ]
-        if not unclipped or numbers.shape[0] == 0:
+        positions, constants = self._unclipped
+        if len(positions) == 0 or numbers.shape[0] == 0:
             return
-        lowest, highest = column_range(numbers)
-        for position, feature in unclipped:
-            low, high = lowest[position], highest[position]
-            top, needed = _UNIT_RANGES[feature.unit]
-            shift, gain = feature.shift, feature.gain
-            if (low - shift) * gain < 0 or (high - shift) * gain > top:
-                raise InputError(
-                    f"Column {feature.name!r} runs from {low:g} to {high:g}, which the scaling "
-                    f"{self.scaling!r} leaves outside {needed}. Train with `scaling='minmax'`, "
-                    "or with a model that has Gaussian units."
-                )
+        low, high = (ends[positions] for ends in column_range(numbers))
+        shift, gain, top = constants
+        if (is_outside := ((low - shift) * gain < 0) | ((high - shift) * gain > top)).any():
+            first = is_outside.argmax()
+            feature = self.numbers[positions[first]]
+            raise InputError(
+                f"Column {feature.name!r} runs from {low[first]:g} to {high[first]:g}, which the "
+                f"scaling {self.scaling!r} leaves outside {_UNIT_RANGES[feature.unit][1]}. Train "
+                "with `scaling='minmax'`, or with a model that has Gaussian units."
+            )
 
 
 def encode_numbers(
@@ -272,6 +273,13 @@ def encode_numbers(
     """The `Number` columns `names` of a `table`, and beside them the `custom` columns' features."""
     numbers = checked_numbers(table, names)
     return hstack([numbers, *(_checked_features(*pair) for pair in custom)]) if custom else numbers
+
+
+def _spelled_columns(table: Table, decimal: str | None) -> set[str]:
+    """The columns of a `table` whose numbers, if they have any, must be read from their text."""
+    # Read as Python would, the text 4.500 is not what it was in a file with decimal commas.
+    unparsed = table.given if decimal == "," and table.marks is None else {}
+    return {*table.words, *(n for n, cells in unparsed.items() if not is_numeric_dtype(cells))}
 
 
 def _stored_name(kind: type[ColumnType]) -> str:

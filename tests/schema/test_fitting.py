@@ -95,6 +95,24 @@ def test_binary_units_keep_the_training_scale_or_name_the_column():
         visible(schema_of(rows, "none", "bernoulli"), rows)
 
 
+def test_the_first_column_outside_its_units_range_is_named():
+    rows = pd.DataFrame({"a": [0, 0.5, 1], "b": [1, 0.2, 0], "c": [0.3, 1, 0]})
+    schema = schema_of(rows, "none", "bernoulli")
+    assert visible(schema, rows.assign(a=np.nan)).shape == (3, 3)
+    with pytest.raises(InputError, match="'b' runs from 0 to 2, which the scaling 'none'"):
+        visible(schema, rows.assign(b=2 * rows.b, c=-1))
+
+
+def test_rows_with_the_training_header_and_with_another_may_alternate():
+    rows = pd.DataFrame({"a": [0, 0.5, 3], "b": [7, 0.2, 0], "c": ["x", "y", "x"]})
+    schema = schema_of(rows)
+    expected = visible(schema, rows)
+    for other in (rows[["c", "b", "a"]], rows.rename(columns=str.upper), rows.to_numpy(), rows):
+        np.testing.assert_array_equal(visible(schema, other), expected)
+    with pytest.raises(InputError, match="lack the column 'b'"):
+        visible(schema, rows.rename(columns={"b": "d"}))
+
+
 def test_categories_match_in_any_case_and_any_spelling_of_a_number(warned):
     schema = schema_of(pd.DataFrame({"c": ["Red", "red", "007", "blue"]}), categorical=["c"])
     assert schema.views[0].categories[0].categories == ("007", "blue", "Red")
