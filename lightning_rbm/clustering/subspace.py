@@ -48,12 +48,15 @@ class Subspace(NamedTuple):
         weights = data.distance_weights(clustering=True)
         scales = torch.cat(list(map(_balanced_scales, weights)))
         projection = scales[:, None] * _directions(data, rows, scales, seed)
-        parts, sums, squares = [], *torch.zeros(2, len(scales), dtype=torch.float64)
+        sums, squares = torch.zeros(2, len(scales), dtype=torch.float64)
+        projected, start = torch.empty(len(rows), projection.shape[1], dtype=torch.float64), 0
         for values in filled:
-            parts.append(values.double() @ projection.double())
+            projected[start : (start := start + len(values))] = (
+                values.double() @ projection.double()
+            )
             sums, squares = sums + values.sum(0), squares + values.square().sum(0)
         centre = sums / len(rows)
-        points = (torch.cat(parts) - centre @ projection.double()).float()
+        points = (projected - centre @ projection.double()).float()
         total = ((squares / len(rows) - centre**2) * scales**2).sum().clamp(min=1e-12)
         lost = float((1 - points.square().mean(0).sum() / total).clamp(0, 1))
 

@@ -18,7 +18,7 @@ from lightning_rbm.data.dataset import Batch, BatchIndices
 from lightning_rbm.data.prepared import PreparedData, subsample
 from lightning_rbm.data.storage import OPEN_PAGES
 from lightning_rbm.errors import notices
-from lightning_rbm.io.matrices import CHUNK_VALUES
+from lightning_rbm.io.matrices import CHUNK_VALUES, concatenated
 from lightning_rbm.neighbors import partitions
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
@@ -230,7 +230,8 @@ class PartitionedRows(ShuffledRows):
         sums = points.new_zeros(len(sizes), points.shape[1]).index_add_(0, groups, points)
         self._means = sums / sizes[:, None]
         if len(sample) < len(self.rows):
-            groups = torch.cat([self.assign(b).int() for b in self.data.rows.batches(self.rows)])
+            assigned = (self.assign(batch).int() for batch in self.data.rows.batches(self.rows))
+            groups = concatenated(assigned, torch.cat)
         self._groups, self.n_blocks = groups, len(sizes)
 
     def assign(self, batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from lightning_rbm.encoder.network import READOUT_WIDTH, Network
 from lightning_rbm.encoder.outliers import by_column, describe_outliers
 from lightning_rbm.errors import require, require_choice
 from lightning_rbm.io.joins import joined
-from lightning_rbm.io.matrices import SPARSE_SAVING, chunks
+from lightning_rbm.io.matrices import SPARSE_SAVING, chunks, concatenated
 from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.readouts import Clustering
@@ -143,8 +143,7 @@ class Encoder(Network):
         """
         findings.require_prediction(self)
         table = joined(rows, self.schema.id_column)
-        frames = [attributions(self, inputs) for inputs in self._inputs(table)]
-        return _indexed(pd.concat(frames, ignore_index=True), table)
+        return _indexed(_stacked(attributions(self, x) for x in self._inputs(table)), table)
 
     def drift(self, rows: Rows) -> pd.DataFrame:
         """Return, for each of the model's columns, how it differs from the training rows.
@@ -256,16 +255,19 @@ class Encoder(Network):
             coverage: That of a regression's intervals.
             monitor: Is shown the rows.
         """
-        table, frames = joined(rows, self.schema.id_column), []
-        for inputs in self._inputs(table, stay_sparse=monitor is None and not outliers):
+
+        def encoded(inputs: Tensor) -> pd.DataFrame:
             if monitor is not None:
                 monitor.update(inputs)
             frame = self.to_frame(*self.read(inputs), coverage)
             if outliers:
                 answers, codes = frame.iloc[:, : -self.n_codes], frame.iloc[:, -self.n_codes :]
                 frame = pd.concat([answers, describe_outliers(self, inputs), codes], axis=1)
-            frames.append(frame)
-        return _indexed(self.with_ids(pd.concat(frames, ignore_index=True), table), table)
+            return frame
+
+        table = joined(rows, self.schema.id_column)
+        parts = self._inputs(table, stay_sparse=monitor is None and not outliers)
+        return _indexed(self.with_ids(_stacked(map(encoded, parts)), table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
         """Encode and decode each row, and return the model's columns in their original units.
@@ -360,8 +362,7 @@ class Encoder(Network):
             rows: Raw rows. The result has a data frame's index.
         """
         table = joined(rows, self.schema.id_column)
-        frames = [describe_outliers(self, inputs) for inputs in self._inputs(table)]
-        return _indexed(pd.concat(frames, ignore_index=True), table)
+        return _indexed(_stacked(describe_outliers(self, x) for x in self._inputs(table)), table)
 
     def cell_scores(self, rows: Rows) -> pd.DataFrame:
         """Return how many standard deviations each cell is from what is expected of it.
@@ -466,7 +467,7 @@ class Encoder(Network):
 
     @torch.no_grad()
     def _map(self, rows: Rows, output: Callable[[Tensor], Tensor], **how: bool) -> np.ndarray:
-        return torch.cat([output(x).cpu() for x in self._inputs(rows, **how)]).numpy()
+        return concatenated((output(x).cpu() for x in self._inputs(rows, **how)), torch.cat).numpy()
 
     def _inputs(
         self, rows: Rows, allow_empty: bool = False, stay_sparse: bool = False
@@ -496,6 +497,10 @@ def _tables(rows: Rows, id_column: str | None) -> Iterator[Table]:
         return
     for chunk in chunks(*rows.shape):
         yield replace(as_table(rows[chunk]), row_numbers=range(len(rows))[chunk])
+
+
+def _stacked(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return concatenated(frames, partial(pd.concat, ignore_index=True))
 
 
 def _indexed(frame: pd.DataFrame, table: Table) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from io import BytesIO
 from typing import IO, Any
 
 import pandas as pd
-from xlsxwriter import Workbook
 
 from lightning_rbm.errors import require
 
@@ -18,6 +17,8 @@ LONG_INTEGER = 10**15
 
 def write_sheet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
     """Write `frames` to `stream` as a workbook of one sheet, and count its rows."""
+    from xlsxwriter import Workbook  # Slow to import, and most commands never need it.
+
     # Built in memory: on a full disk, XlsxWriter would leave open and temporary files behind.
     options = {"in_memory": True, "use_zip64": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
     book = Workbook(packed := BytesIO(), options)

@@ -1,7 +1,7 @@
 """Operations on dense and sparse matrices alike, and splitting their rows into chunks."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ SPARSE_SAVING = 8
 
 # A two-dimensional NumPy array or SciPy sparse array.
 Matrix = Any
+Part = TypeVar("Part")
 
 
 def dense(matrix: Matrix) -> np.ndarray:
@@ -26,6 +27,20 @@ def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice
     """Slice `n_rows` of this `width` into chunks of at most `values`; no rows give one slice."""
     size = max(1, (values or CHUNK_VALUES) // max(width, 1))
     return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
+
+
+def concatenated(parts: Iterable[Part], join: Callable[[list[Part]], Part]) -> Part:
+    """What `join` makes of all the `parts`, which are joined in fours as they come.
+
+    Each small result that is kept pins the memory of the large chunk that was freed beside it, so
+    a plain list of them can take as much memory as the whole table would if dense.
+    """
+    kept: list[Part] = []
+    for count, part in enumerate(parts, 1):
+        kept.append(part)
+        while count % 4 == 0:
+            kept[-4:], count = [join(kept[-4:])], count // 4
+    return join(kept)
 
 
 def fits_in_chunk(n_rows: int, width: int) -> bool:

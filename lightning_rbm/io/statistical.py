@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyreadstat
 
 
 def read_statistical(file: Path, require_size: Callable[[int], None]) -> pd.DataFrame:
     """Read a .dta, .sav or .zsav file. Missing codes and user-missing values are missing."""
+    import pyreadstat  # Slow to import, and most commands never need it.
+
     # pandas' own Stata reader refuses a variable that gives two codes the same label.
     read: Any = pyreadstat.read_dta if file.suffix.lower() == ".dta" else pyreadstat.read_sav
     try:

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
+from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.neighbors.relevance import column_relevance, rounding_noise
 from lightning_rbm.schema.view import View
 
@@ -95,7 +96,7 @@ def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: G
     if width <= SEARCH_WIDTH or n_rows * width <= _MAX_VALUES:
         return torch.cat(list(chunks))
     projection = torch.randn(width, SEARCH_WIDTH, generator=generator)
-    return torch.cat([chunk @ projection for chunk in chunks])
+    return concatenated((chunk @ projection for chunk in chunks), torch.cat)
 
 
 def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:

@@ -17,6 +17,8 @@ from lightning_rbm.nn.sparse import is_complete
 _VARIANCE_RATE = 3.0
 # Gradients scaled by less than exp(-30) become subnormal floats, on which a CPU is very slow.
 _NEGLIGIBLE = 30.0
+# With so few hidden units, a product for each component is slower than one for all.
+_FEW_HIDDEN = 3
 
 
 class Posterior(NamedTuple):
@@ -113,7 +115,7 @@ class MixtureRBM(nn.Module):
             + mask @ (mean * scaled_mean)
         )
         drive = values @ scaled_weight - mask @ (scaled_weight * mean)
-        if complete:
+        if complete and len(weight) > _FEW_HIDDEN:
             gram = torch.einsum("gvc,hvc->ghc", scaled_weight, weight)[:, :, None]
         else:
             gram = torch.einsum("nv,ghvc->ghnc", mask, scaled_weight[:, None] * weight)

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.nn.activations import Activations
 
 # The decoder reads as many layers, from the top down, as stay within this many units.
@@ -69,7 +71,7 @@ class Decoder(nn.Module):
             with_mixture: Whether to fit the mixture.
         """
         widths = [[layer.shape[1] for layer in view] for view in next(iter(chunks())).layers]
-        hidden = Activations.cat(chunks(), visible=False)
+        hidden = concatenated(chunks(), partial(Activations.cat, visible=False))
         self = cls(widths, with_mixture).to(hidden.present.device)
         self._fit_regressions(hidden, ([view[0] for view in chunk.layers] for chunk in chunks()))
         if not with_mixture:

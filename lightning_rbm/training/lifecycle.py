@@ -30,6 +30,7 @@ from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import AFTER_TRAINING, with_prefix
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
+from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.sparse import where_observed
@@ -233,20 +234,27 @@ class EncoderModule(LightningModule, ABC):
 
     def codes(self, rows: np.ndarray) -> Tensor:
         """The codes of these `rows` of `self.data`, on the CPU."""
-        return torch.cat([chunk.codes.float().cpu() for chunk in self.activations(rows)])
+        return concatenated((a.codes.float().cpu() for a in self.activations(rows)), torch.cat)
 
     @torch.no_grad()
     def probabilities(self, rows: np.ndarray) -> Tensor:
         """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
         chunks = map(self._read, self.data.rows.batches(rows, stay_sparse=True))
-        return torch.cat([self.encoder.probabilities(*chunk).cpu() for chunk in chunks])
+        return concatenated((self.encoder.probabilities(*c).cpu() for c in chunks), torch.cat)
 
+    @torch.no_grad()
     def clusters(self, rows: np.ndarray) -> np.ndarray:
         """For each of these `rows` of `self.data`, the position of its likeliest class."""
         readout = self.encoder.readout
-        if isinstance(readout, Clusters):
-            return torch.cat([readout.assign(a.codes) for a in self.activations(rows)]).numpy()
-        return self.probabilities(rows).argmax(1).numpy()
+
+        def assign(batch: Batch) -> Tensor:
+            activations, observed = self._read(batch)
+            if isinstance(readout, Clusters):
+                return readout.assign(activations.codes)
+            return self.encoder.probabilities(activations, observed).argmax(1).cpu()
+
+        batches = self.data.rows.batches(rows, stay_sparse=True)
+        return concatenated(map(assign, batches), torch.cat).numpy()
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
@@ -361,7 +369,8 @@ class EncoderModule(LightningModule, ABC):
         chunks = self.activations(rows)
         if self.supervised:
             chunks = map(self.encoder.fill_views, chunks)
-        return Activations.cat(chunks, visible=self.supervised and not self.data.rows.is_sparse)
+        visible = self.supervised and not self.data.rows.is_sparse
+        return concatenated(chunks, partial(Activations.cat, visible=visible))
 
     def _adopt(self, result: FitResult) -> None:
         self.result = result
