@@ -1,14 +1,18 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
+import pytest
 import torch
 
 from lightning_rbm import RBMDataModule
 from lightning_rbm.data.samplers import (
     DataRequirements,
+    Folds,
     NeighbourBlocks,
     Neighbourhoods,
     ShuffledRows,
+    sampler_type,
 )
 from lightning_rbm.neighbors.graph import Graph
 
@@ -53,3 +57,47 @@ def test_rows_on_disk_are_shuffled_a_few_pages_at_a_time(monkeypatch):
     assert sorted(torch.cat(batches).tolist()) == list(range(1003))
     assert 3 <= max(len((rows // 10).unique()) for rows in batches) <= 8
     assert max(rows.max() - rows.min() for rows in batches) > 500
+
+
+def sampler_of(plan, n_rows, width=2, processes=1, **needs):
+    rows = np.random.default_rng(0).random((n_rows, width))
+    needs = replace(NO_BLOCKS, blocks=plan, **needs)
+    sampler = sampler_type(needs)(
+        RBMDataModule(rows).prepare_to_fit(needs), np.arange(n_rows), needs
+    )
+    sampler.num_replicas = processes
+    return sampler
+
+
+NEIGHBOURS = Neighbourhoods(5, size=4, steps_per_epoch=None, metric_rounds=0)
+
+
+@pytest.mark.parametrize(
+    ("plan", "table", "steps", "steps_of_an_older_fit"),
+    [
+        (NEIGHBOURS, (40, 2), 35, 35),
+        (NEIGHBOURS, (40, 2000), 14, 35),
+        (NEIGHBOURS, (80, 7000), 10, 35),
+        (NEIGHBOURS, (300, 2000), 35, 35),
+        (NEIGHBOURS, (300, 2, 2), 18, 35),
+        (NEIGHBOURS, (300, 2, 16), 8, 35),
+        (replace(NEIGHBOURS, steps_per_epoch=50), (40, 2000), 50, 50),
+        (Folds(2), (40, 2000), 10, 25),
+        (Folds(2), (300_000, 2), 98, 25),
+        (Folds(2), (300_000, 2, 2), 49, 25),
+        (Folds(2, steps_per_epoch=3), (300_000, 2), 3, 3),
+    ],
+)
+def test_an_epoch_follows_the_table_and_the_processes(plan, table, steps, steps_of_an_older_fit):
+    assert len(sampler_of(plan, *table)) == steps
+    assert len(sampler_of(plan, *table, fixed_epochs=True)) == steps_of_an_older_fit
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_density_meets_every_row_of_a_long_table_in_six_epochs(processes):
+    sampler, seen = sampler_of(Folds(2), 100_003, processes=processes), []
+    for sampler.epoch, sampler.rank in product(range(6), range(processes)):
+        seen += [batch.rows for batch in sampler]
+    counts = torch.cat(seen).bincount(minlength=100_003)
+    assert (counts.min(), counts.max()) == (1, 2)
+    assert counts.sum() < 105_000

@@ -1,15 +1,17 @@
 """Sparse tables stay sparse. The chunk size is lowered until a small one exceeds it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
 from torch.overrides import TorchFunctionMode
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule
+from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule, RBMTransformer
 from lightning_rbm.data import prepared, samplers
 from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.io import matrices
+from lightning_rbm.nn.sparse import SparseRows, is_sparse
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.tracking.run import write_artifacts
 
@@ -98,3 +100,68 @@ def test_the_sparse_linear_head_is_the_dense_one(small_chunks, fit, counts):
 def test_the_kernel_head_is_refused(small_chunks, fit, counts):
     with pytest.raises(InputError, match="heads='kernel'"):
         fit(ExpPCRBM(heads="kernel"), counts, label=TOPICS)
+
+
+@pytest.fixture(scope="module")
+def documents():
+    """Wide enough for blockwise CD, and too large for one chunk."""
+    rng, shape = np.random.default_rng(0), (1500, 40)
+    topics = np.arange(shape[0])[:, None] % 3
+    topics = np.where(rng.random(shape) < 0.5, topics, rng.integers(3, size=shape))
+    words = 3 * (2000 * rng.random(shape) ** 3).astype(int) + topics
+    cells = np.ones(words.size), (np.arange(shape[0]).repeat(shape[1]), words.ravel())
+    return sparse.csr_array(cells, (shape[0], 6000))
+
+
+@pytest.fixture(scope="module")
+def of_documents(fit, documents):
+    """A clustering of them, and for each step whether its values and its mask became dense."""
+    made_dense = []
+
+    class Watch(MCAE):
+        def training_step(self, batch, batch_idx):
+            loss = super().training_step(batch, batch_idx)
+            made_dense.extend(not is_sparse(part["all"]) for part in (batch.views, batch.mask))
+            return loss
+
+    return fit(Watch(3, epochs=3, seed=0), documents, label=np.arange(1500) % 3), made_dense
+
+
+def test_a_step_on_a_wide_table_makes_nothing_dense(of_documents):
+    model, made_dense = of_documents
+    assert made_dense == [False] * 2 * 105
+    assert model.scores["nmi"] > 0.8
+
+
+def test_sparse_rows_get_the_answers_of_dense_ones(of_documents, documents, monkeypatch):
+    encoder, rows = of_documents[0].encoder, documents[:50].copy()
+    rows.data[: rows.indptr[1]] = 0  # An empty document has no length to be divided by.
+    expected = encoder.encode(rows.toarray())
+    monkeypatch.setattr(SparseRows, "dense", None)
+    monkeypatch.setattr("lightning_rbm.encoder.encoder.input_tensor", None)
+    pd.testing.assert_frame_equal(encoder.encode(rows), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "unskewed", "minmax", "none"])
+@pytest.mark.parametrize("cell", [3, np.nan, "far from 0"])
+def test_every_scaling_gives_sparse_rows_the_dense_codes(counts, scaling, cell):
+    cells = counts[:100].toarray()
+    cells[:, 30] = 1e9 + TOPICS[:100] if cell == "far from 0" else np.where(TOPICS[:100], 0, cell)
+    model = RBMTransformer(4, max_epochs=1, data_options={"scaling": scaling}).fit(cells)
+    cells[0, 30] = 0
+    found = model.transform(sparse.csr_array(cells))
+    np.testing.assert_allclose(found, model.transform(cells), atol=1e-4)
+
+
+def test_a_density_gives_sparse_rows_the_dense_losses(of_documents):
+    model = of_documents[0]
+    likelihood, batch = (
+        model.likelihood(model.encoder.density),
+        model.data.rows.batch(torch.arange(40)),
+    )
+    losses = likelihood.loss_terms(batch)
+    assert is_sparse(batch.views["all"])
+    as_dense = batch._replace(
+        views={"all": batch.views["all"].clone()}, mask={"all": batch.mask["all"].clone()}
+    )
+    torch.testing.assert_close(losses, likelihood.loss_terms(as_dense), rtol=1e-4, atol=1e-3)

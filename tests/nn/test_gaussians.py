@@ -49,3 +49,11 @@ def test_with_rounding_noise_a_split_by_a_flag_gains_nothing():
 
     assert gain(1e-6) > 5
     assert gain(1 / 6) <= 0
+
+
+def test_a_pass_over_chunks_is_a_step_of_em(generator):
+    points, noise = torch.randn(300, 3, generator=generator), 0.1 * torch.eye(3)
+    start = Gaussians.of_groups(points, noise, (points[:, 0] > 0.5).long(), 2)
+    expected = Gaussians.estimate(points, noise, start.log_joint(points).softmax(1))
+    found = start.after_pass(points.split(70), noise)
+    torch.testing.assert_close(tuple(found), tuple(expected), atol=1e-4, rtol=1e-4)
