@@ -14,8 +14,8 @@ from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.neighbors.relevance import column_relevance, rounding_noise
 from lightning_rbm.schema.view import View
 
-# A wide view is searched in so many dimensions if it has over _MAX_VALUES values, or is sparse.
-SEARCH_WIDTH, _SPARSE_WIDTH = 256, 128
+# A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
+SEARCH_WIDTH = 256
 _MAX_VALUES = 2**25
 # A change of flag or category, as a share of the median range of the numeric columns. At the full
 # range, a few flags would split the rows more cleanly than the real groups do.
@@ -104,7 +104,7 @@ def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:
 
     Sparse rows are nearly orthogonal, so the noise of a random projection would hide their overlap.
     """
-    directions = randomized_svd(values, _SPARSE_WIDTH, n_iter=2, random_state=seed)[2]
+    directions = randomized_svd(values, SEARCH_WIDTH, n_iter=2, random_state=seed)[2]
     return torch.from_numpy(np.ascontiguousarray(directions.T))
 
 

@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from lightning_rbm.nn.sparse import is_sparse
+
 # The arcsinh turns from linear to logarithmic at one of these multiples of a column's deviation.
 _WIDTHS = (0.03, 0.1, 0.3, 1.0)
 # At this many deviations it is the identity, for any purpose.
@@ -84,7 +86,7 @@ def likeliest_arcsinh(
     """
     least, best = _moments(rows)[1].log() - least_gain, rows.new_tensor(torch.nan)
     for centre, width in candidates:
-        mean, deviation = _moments(((rows - centre) / width).asinh())
+        mean, deviation = _moments(arcsinh((rows - centre) / width))
         loss = deviation.log() + (rows - centre).hypot(width).log().nanmean(0)
         best = torch.stack([centre, width, mean, deviation]).where(loss < least, best)
         least = least.fmin(loss)
@@ -95,7 +97,11 @@ def arcsinh(x: Tensor) -> Tensor:
     """The arcsinh of `x`, also in an ONNX graph, whose runtime lacks it for float64."""
     if torch.compiler.is_exporting():
         return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()
-    return x.asinh()
+    if x.dtype is not torch.float32 or x.requires_grad or is_sparse(x):
+        return x.asinh()
+    # Five times as fast on a CPU, where torch's own took most of a wide density's step.
+    size = x.abs()
+    return (size + size * (size / (1 + size.hypot(x.new_ones(()))))).log1p().copysign(x)
 
 
 def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:

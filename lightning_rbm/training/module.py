@@ -38,7 +38,7 @@ _MOMENTUM = 0.9
 # The likelihood is a sum over units. Beside the block loss, wider layers count as this wide.
 _MAX_EFFECTIVE_WIDTH = 50
 # Beside the block loss, a step reconstructs only a sample of a wider first layer.
-_MAX_RECONSTRUCTED, _SAMPLED_UNITS = 2000, 256
+_MAX_RECONSTRUCTED, _SAMPLED_UNITS = 2000, 1024
 
 
 class RBMModule(EncoderModule):

@@ -7,16 +7,27 @@ import torch
 from scipy import sparse
 from torch.overrides import TorchFunctionMode
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, McrRBM, RBMDataModule, RBMTransformer
+from lightning_rbm import (
+    MCAE,
+    DensityRBM,
+    ExpPCRBM,
+    InputError,
+    McrRBM,
+    RBMDataModule,
+    RBMTransformer,
+    RegressionRBM,
+)
 from lightning_rbm.data import prepared, samplers
 from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.io import matrices
+from lightning_rbm.io.matrices import dense
 from lightning_rbm.nn.sparse import SparseRows, is_sparse
 from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.tracking.run import write_artifacts
 
 ROWS, WIDTH, BATCH = 600, 1500, 64
 TOPICS = np.arange(ROWS) % 3
+BRIEF = {"epochs": 1, "steps_per_epoch": 2, "hidden_sizes": [8, 4], "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +73,13 @@ def test_no_step_makes_the_table_dense(
         return to_dense(self, *args, **kwargs)
 
     monkeypatch.setattr(sparse.csr_array, "toarray", toarray)
-    with DenseRows() as dense:
+    with DenseRows() as watch:
         model = fit(model(), counts, label=TOPICS, batch_size=BATCH)
         write_artifacts(model, tmp_path, with_pictures=score == "nmi", with_members=True)
         model.encoder.predict(counts)
     assert max(sizes) <= (BATCH + 2) * WIDTH
     # Without a density, the decoder's 128 mixture components are the largest.
-    assert BATCH <= dense.most <= 128
+    assert BATCH <= watch.most <= 128
     assert score is None or model.scores[score] > 0.9
     first = model.build_encoder().stacks[0].layers[0].weight
     assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)
@@ -165,3 +176,30 @@ def test_a_density_gives_sparse_rows_the_dense_losses(of_documents):
         views={"all": batch.views["all"].clone()}, mask={"all": batch.mask["all"].clone()}
     )
     torch.testing.assert_close(losses, likelihood.loss_terms(as_dense), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (lambda: MCAE(3, **BRIEF), {"precision": "bf16-mixed"}),
+        (lambda: MCAE(3, **BRIEF), {"precision": "bf16-true"}),
+        (lambda: MCAE(3, **BRIEF), {"precision": "64-true"}),
+        (lambda: MCAE(3, layerwise=True, gradient_clip_val=1, cd_steps=2, **BRIEF), {}),
+        (lambda: MCAE(3, persistent=True, optimizer="sgd", weight_decay=0.1, **BRIEF), {}),
+        (lambda: ExpPCRBM(hidden_units="softplus", **BRIEF), {}),
+        (lambda: DensityRBM(epochs=1, steps_per_epoch=2), {}),
+        (lambda: RegressionRBM(epochs=1, steps_per_epoch=2), {}),
+    ],
+    ids=["mixed", "half", "double", "layerwise", "persistent", "classify", "density", "regress"],
+)
+@pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside a view with gaps"])
+def test_every_kind_of_fit_takes_sparse_rows(trainer, documents, model, options, beside):
+    rows, numbers = {"words": documents[:800]}, np.random.default_rng(0).random((800, 3))
+    if beside:
+        rows["numbers"] = np.where(numbers < 0.3, np.nan, numbers)
+    model, labels = model(), np.arange(800) % 3
+    trainer(**options).fit(model, RBMDataModule(rows, labels, val_fraction=0.05))
+    assert isinstance(model.data.rows.views["words"], SparseValues)
+    found = model.codes(np.arange(20))
+    rows = {name: dense(view[:20]) for name, view in rows.items()}
+    np.testing.assert_allclose(found, model.encoder.transform(rows), atol=1e-3, equal_nan=False)

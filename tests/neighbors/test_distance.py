@@ -72,5 +72,5 @@ def test_a_random_projection_preserves_relative_distances(generator, monkeypatch
 def test_reduced_sparse_rows_keep_their_norms():
     rows = sparse.random_array((400, 900), density=0.02, dtype=np.float32, rng=0)
     points = distance.sparse_points(rows, distance.sparse_directions(rows, seed=0))
-    assert points.shape == (400, 128)
+    assert points.shape == (400, distance.SEARCH_WIDTH)
     np.testing.assert_allclose(points.norm(dim=1), np.linalg.norm(rows.toarray(), axis=1), 1e-4)
