@@ -15,6 +15,7 @@ import torch
 from lightning import Callback
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_digits
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.neural_network import BernoulliRBM
@@ -149,7 +150,6 @@ def paper(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 def letter(options: argparse.Namespace) -> Iterator[Figure]:
-    from clustpy.deep import IDEC
     from umap import UMAP
 
     table = pd.read_csv(options.folder / "extra" / "letter.csv.gz")
@@ -163,24 +163,31 @@ def letter(options: argparse.Namespace) -> Iterator[Figure]:
         steps = MinMaxScaler(), UMAP(n_components=10, min_dist=0), KMeans(26, n_init=10)
         found["UMAP + k-means"] = make_pipeline(*steps).fit_predict(rows)
 
-    def idec(rows: pd.DataFrame) -> None:
-        scaled = StandardScaler().fit_transform(rows).astype(np.float32)
-        found["ClustPy's IDEC"] = IDEC(26, random_state=0).fit(scaled).labels_
-
-    def against(peer: str) -> Figure:
-        shown = [
-            f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, found[name]):.3f}"
-            for name in ("ours", peer)
-        ]
-        ratio = f"{times[peer] / times['ours']:.1f}x"
-        return Figure(f"`cluster` on letter, against {peer}", *shown, ratio)
-
     works = {"ours": partial(ours, table), "UMAP + k-means": partial(umap, table)}
     in_turns(works, 1)  # numba compiles.
     times = in_turns(works, 3)
-    yield against("UMAP + k-means")
-    times["ClustPy's IDEC"] = seconds(partial(idec, table))
-    yield against("ClustPy's IDEC")
+    ours_shown, theirs = (
+        f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, found[name]):.3f}"
+        for name in works
+    )
+    ratio = f"{times['UMAP + k-means'] / times['ours']:.1f}x"
+    yield Figure("`cluster` on letter", ours_shown, f"UMAP + k-means {theirs}", ratio)
+
+
+def short_and_wide(_: argparse.Namespace) -> Iterator[Figure]:
+    digits = load_digits(as_frame=True).data
+    works = {"digits": partial(MCAEClusterer(10, random_state=0).fit, digits)}
+    for shape in ((99, 2000), (99, 7000)):
+        rows = pd.DataFrame(clustered_rows(*shape, spread=0.3)[0]).add_prefix("gene")
+        works["{} x {:,}".format(*shape)] = partial(MCAEClusterer(4, random_state=0).fit, rows)
+    times = in_turns(works, 3)
+    usual = times.pop("digits")
+    yield Figure(
+        f"`cluster`, {' and '.join(times)}",
+        " and ".join(f"{taken:.1f} s" for taken in times.values()),
+        f"our fit of digits {usual:.1f} s",
+        " and ".join(f"{taken / usual:.1f}x" for taken in times.values()) + " the time",
+    )
 
 
 _DEFAULT_FIT = """
@@ -266,5 +273,5 @@ def one_row(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    parts = cd1, penalty, paper, letter, defaults, onnx, one_row
+    parts = cd1, penalty, paper, letter, short_and_wide, defaults, onnx, one_row
     main(__doc__, {part.__name__: part for part in parts})
