@@ -26,7 +26,15 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.figures import Figure, binary_rows, clustered_rows, main, seconds
 from benchmarks.speed import layer_likelihood
-from lightning_rbm import MCAE, DensityRBM, MCAEClusterer, RBMDataModule, RBMTransformer
+from lightning_rbm import (
+    MCAE,
+    DensityRBM,
+    Encoder,
+    MCAEClusterer,
+    RBMDataModule,
+    RBMImputer,
+    RBMTransformer,
+)
 from lightning_rbm.estimators import PlainRBM
 from lightning_rbm.neighbors.search import Space, exact_neighbours, nearest
 from lightning_rbm.training.trainer import fit_quietly
@@ -60,14 +68,24 @@ def long_table(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_long(n_rows: int) -> None:
-    """Print the seconds, the rare group's Jaccard index, and the error in new rows' gaps."""
+    """Print the seconds, the rare group's Jaccard index, and the `gap_errors`."""
     (table, groups), model = long_table(n_rows, 0), MCAEClusterer(9, random_state=0)
     taken, rare = seconds(lambda: model.fit(table)), groups == 8
     found = model.labels_ == np.bincount(model.labels_[rare]).argmax()
-    new = long_table(20_000, 1)[0]
+    print(taken, jaccard_score(rare, found), *gap_errors(model.encoder_))
+
+
+def fit_long_density(n_rows: int) -> None:
+    table, model = long_table(n_rows, 0)[0], RBMImputer(random_state=0)
+    print(seconds(lambda: model.fit(table)), *gap_errors(model.encoder_))
+
+
+def gap_errors(encoder: Encoder) -> list[float]:
+    """The RMSE in a fifth of the cells of new rows: of all, and of those in the rare group."""
+    new, groups = long_table(100_000, 1)
     gaps = np.random.default_rng(0).random(new.shape) < 0.2
-    errors = (model.encoder_.impute(np.where(gaps, np.nan, new)).to_numpy() - new)[gaps]
-    print(taken, jaccard_score(rare, found), np.sqrt(np.square(errors).mean()))
+    errors = np.square(encoder.impute(np.where(gaps, np.nan, new)).to_numpy() - new)
+    return [np.sqrt(errors[cells].mean()) for cells in (gaps, gaps & (groups == 8)[:, None])]
 
 
 def documents(n_rows: int, width: int) -> tuple[csr_array, np.ndarray]:
@@ -121,7 +139,7 @@ def _pseudo_likelihood(model: Any) -> float:
 def fit_in_processes(work: str, count: int) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # For the workers.
     if work == "cluster":
-        model, data = MCAE(20, seed=0), RBMDataModule(*clustered_rows(10_000, 1500, spread=0.15))
+        model, data = MCAE(20, seed=0), RBMDataModule(*clustered_rows(10_000, 1500, spread=0.3))
         score: Callable[[Any], float] = partial(_own_score, "nmi")
     elif work == "density":
         model, data = DensityRBM(seed=0), RBMDataModule(long_table(1_000_000, 0)[0])
@@ -156,18 +174,20 @@ def run(*command: object, folder: str | None = None) -> Finished:
 
 
 def rows(_: argparse.Namespace) -> Iterator[Figure]:
-    shown, figures = [], []
-    for count in (1_000_000, 100_000):
-        finished = in_a_new_process(f"fit_long({count})")
-        fit, jaccard, error = map(float, finished.printed.split())
-        shown.append(
-            f"{count:,} rows {fit:.1f} s, {finished.gigabytes:.2f} GB, "
-            f"rare group {jaccard:.2f}, error in gaps {error:.3f}"
-        )
-        figures.append((fit, finished.gigabytes))
-    slower, larger = np.divide(*figures)
-    result = f"{slower:.1f}x the time, {larger:.1f}x the memory"
-    yield Figure("`cluster`, ten times the rows", *shown, result)
+    for recipe, call in (("cluster", "fit_long"), ("density", "fit_long_density")):
+        shown, figures = [], []
+        for count in (1_000_000, 100_000):
+            finished = in_a_new_process(f"{call}({count})")
+            fit, *jaccard, error, of_rare = map(float, finished.printed.split())
+            shown.append(
+                f"{count:,} rows {fit:.0f} s, {finished.gigabytes:.2f} GB, "
+                + "".join(f"rare group {index:.2f}, " for index in jaccard)
+                + f"gaps {error:.3f} and {of_rare:.2f}"
+            )
+            figures.append((fit, finished.gigabytes))
+        slower, larger = np.divide(*figures)
+        result = f"{slower:.1f}x the time, {larger:.1f}x the memory"
+        yield Figure(f"`{recipe}`, ten times the rows", *shown, result)
 
 
 def space_of(points: np.ndarray, device: str = "cpu") -> Space:

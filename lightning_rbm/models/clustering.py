@@ -60,6 +60,8 @@ Centres = Literal["block", "unit"]
 _MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
 _MAX_SILHOUETTE_ROWS = 3000
 _MAX_SCORED_ROWS = 1_000_000
+# Between these numbers of rows, the density's components double.
+_COMPONENT_GROWTH = (100_000, 1_000_000), (1, 2)
 
 
 @with_inherited_args
@@ -180,6 +182,13 @@ class MCAE(RBMModule):
         if self.blocks == "neighbours" and len(rows) > self.neighbourhoods.max_rows:
             return self.data.sample_rows(self.neighbourhoods.max_rows)
         return rows
+
+    def fit_density(self) -> None:
+        # More rows support more components, and spare ones keep two groups from sharing one.
+        growth = float(np.interp(len(self.data.split.train), *_COMPONENT_GROWTH))
+        components = round(growth * self.density_shape.components)
+        self.density_shape = replace(self.density_shape, components=components)
+        super().fit_density()
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
         if self.readout_method == "mixture":

@@ -193,7 +193,11 @@ def test_a_density_gives_sparse_rows_the_dense_losses(of_documents):
     ids=["mixed", "half", "double", "layerwise", "persistent", "classify", "density", "regress"],
 )
 @pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside a view with gaps"])
-def test_every_kind_of_fit_takes_sparse_rows(trainer, documents, model, options, beside):
+def test_every_kind_of_fit_takes_sparse_rows(
+    trainer, documents, model, options, beside, monkeypatch
+):
+    monkeypatch.setattr(samplers.FoldedRows, "_USUAL_STEPS", 2)
+    monkeypatch.setattr(samplers, "_EPOCHS_PER_PASS", 100)
     rows, numbers = {"words": documents[:800]}, np.random.default_rng(0).random((800, 3))
     if beside:
         rows["numbers"] = np.where(numbers < 0.3, np.nan, numbers)
