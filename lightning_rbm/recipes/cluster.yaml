@@ -13,7 +13,7 @@ model:
     neighbours: 10           # more gives broader clusters
     block_weight: 10.0       # weight of the loss that keeps neighbours together
     eta: 0.03                # weight of the likelihood
-    epochs: 20               # an epoch is a fixed number of steps, whatever the table's size
+    epochs: 20               # an epoch is at most 35 steps, however long the table is
     learning_rate: 0.02
 # data:
 #   path: table.csv

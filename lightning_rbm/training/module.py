@@ -17,13 +17,12 @@ from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.samplers import BLOCK_ROWS, BlockPlan, Neighbourhoods
 from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.network import Width, check_unit_name
+from lightning_rbm.encoder.network import UNIT_TYPES, Width, check_unit_name
 from lightning_rbm.errors import number, require, require_choice, whole_number
 from lightning_rbm.nn.activations import mean_over_views
 from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
 from lightning_rbm.nn.losses import CODE_SCALE, block_loss
 from lightning_rbm.nn.rbm import RBM, Sampling
-from lightning_rbm.nn.units import Independent
 from lightning_rbm.training import checkpoints, optimization
 from lightning_rbm.training.calibration import install
 from lightning_rbm.training.lifecycle import EncoderModule
@@ -260,7 +259,7 @@ class RBMModule(EncoderModule):
         if (
             self.blocks != "neighbours"
             or self.contrastive_divergence.persistent
-            or not isinstance(layer.visible, Independent)
+            or type(layer.visible) not in UNIT_TYPES.values()  # Others may need all their units.
             or size <= _MAX_RECONSTRUCTED
         ):
             return None
