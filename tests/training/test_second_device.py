@@ -50,6 +50,7 @@ with Available():
 WITHOUT_FLOAT64 = """
 import pandas as pd, pytest, torch
 from lightning import Callback, Trainer
+from scipy import sparse
 from stand_in_device import AWAY, Available, AwayStrategy
 from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, RBMDataModule, RegressionRBM
 
@@ -75,6 +76,12 @@ with Available():
         assert trainer.test(model, data) and trainer.validate(model, data)
         predicted = pd.concat(trainer.predict(model, data, ckpt_path=saved))
         pd.testing.assert_frame_equal(predicted, expected, atol=1e-4)
+
+    counts = sparse.random_array((900, 5000), density=0.01, format="csr", rng=0)
+    model = MCAE(3, **short, hidden_sizes=[8, 4], density_epochs=0)
+    trainer = Trainer(strategy=AwayStrategy(), callbacks=Witness(), logger=False, max_epochs=-1)
+    trainer.fit(model, RBMDataModule(counts))
+    assert len(set(model.encoder.predict(counts))) == 3
 """
 
 pytestmark = pytest.mark.skipif(
