@@ -24,10 +24,18 @@ _DOUBTFUL_LOG_ODDS, _MAX_DOUBTFUL_SHARE = 2.2, 0.25
 
 
 class WholeTable(NamedTuple):
-    """All `n_rows` training rows. Each call of `points` yields them in chunks, in the subspace."""
+    """A table of which the sample has only some rows.
 
-    points: Callable[[], Iterable[Tensor]]
-    n_rows: int
+    Attributes:
+        points: Yields the points of some rows, in chunks.
+        rows: All training rows.
+        searched: Those that lack no more cells than the median row. With means in their gaps, the
+            others would lie apart from their clusters.
+    """
+
+    points: Callable[[np.ndarray], Iterable[Tensor]]
+    rows: np.ndarray
+    searched: np.ndarray
 
 
 class RareGroup(NamedTuple):
@@ -36,6 +44,12 @@ class RareGroup(NamedTuple):
     component: Gaussians
     size: int
     stability: float
+
+    def has_a_cluster(self, sample: Sample, mixture: Gaussians) -> bool:
+        """Whether the `mixture` spends a component on the group's few rows in the `sample`."""
+        own = mixture.log_joint(self.component.centres()).argmax()
+        share = (mixture.log_joint(sample.points).argmax(1) == own).float().mean()
+        return bool(share < _UNLIKELY_SHARE)
 
 
 class _Unlikely(NamedTuple):
@@ -48,8 +62,8 @@ class _Unlikely(NamedTuple):
 
 def find_rare_groups(sample: Sample, mixture: Gaussians, table: WholeTable) -> list[RareGroup]:
     """The groups in a `table`, largest first, that lie apart from the `mixture` of its `sample`."""
-    least = max(_LEAST_ROWS, _LEAST_SHARE * table.n_rows)
-    count = min(_MAX_UNLIKELY, int(_UNLIKELY_SHARE * table.n_rows))
+    least = max(_LEAST_ROWS, _LEAST_SHARE * len(table.searched))
+    count = min(_MAX_UNLIKELY, int(_UNLIKELY_SHARE * len(table.searched)))
     if count < least:
         return []
     unlikely = _least_likely(mixture, table, count)
@@ -57,7 +71,7 @@ def find_rare_groups(sample: Sample, mixture: Gaussians, table: WholeTable) -> l
         return []
     components = Gaussians.cat([component for component, _ in proposed])
     sizes, doubtful = torch.zeros(2, len(proposed))
-    for points in table.points():
+    for points in table.points(table.searched):
         log_odds = components.log_joint(points) - mixture.log_density(points)[:, None]
         sizes += (log_odds > 0).sum(0)
         doubtful += (log_odds.abs() < _DOUBTFUL_LOG_ODDS).sum(0)
@@ -71,11 +85,11 @@ def find_rare_groups(sample: Sample, mixture: Gaussians, table: WholeTable) -> l
 
 def _least_likely(mixture: Gaussians, table: WholeTable, count: int) -> _Unlikely:
     kept, scores = torch.empty(0), torch.empty(0)
-    for points in table.points():
+    for points in table.points(table.searched):
         scores = torch.cat([scores, mixture.log_density(points)])
         scores, positions = scores.topk(min(count, len(scores)), largest=False)
         kept = torch.cat([kept, points])[positions]
-    return _Unlikely(kept, scores, table.n_rows)
+    return _Unlikely(kept, scores, len(table.searched))
 
 
 def _proposals(

@@ -43,47 +43,59 @@ def best_readout(
     possible = [count for count in counts if count <= len(sample.prototypes)]
     fallback = [1 if is_auto else counts.start]
     found = best_by_count(sample, graph, possible or fallback, _PATIENCE if is_auto else math.inf)
-    chosen = max(found, key=lambda one: one.count_score)
-    rare: list[RareGroup] = []
-    if table is not None:
+    chosen = _best(found)
+    rare = [] if table is None else _rare_groups(sample, chosen, table)
+    if rare:
         most = math.inf if is_auto else max(counts)
-        chosen, rare = _with_rare_groups(sample, graph, table, chosen, most)
+        found, rare = _beside_rare_groups(sample, graph, found, rare, most)
+        chosen = _best(found)
     readout = _as_readout(sample, subspace, chosen, rare, table)
     if possible and not isinstance(n_clusters, int):
-        scores = {one.count + len(rare): one.count_score for one in (*found, chosen)}
-        readout.count_scores = {n: scores[n] for n in sorted(scores) if is_auto or n in counts}
+        readout.count_scores = {one.count + len(rare): one.count_score for one in found}
     readout.lacks_structure = validation.lacks_structure(sample, chosen)
     return readout
 
 
-def _with_rare_groups(
-    sample: Sample, graph: Graph, table: WholeTable, chosen: Evidence, most: float
-) -> tuple[Evidence, list[RareGroup]]:
-    """Add the `table`'s rare groups to the `chosen` clusters, or to fewer that are as good."""
+def _best(found: list[Evidence]) -> Evidence:
+    return max(found, key=lambda one: one.count_score)
+
+
+def _rare_groups(sample: Sample, chosen: Evidence, table: WholeTable) -> list[RareGroup]:
+    if chosen.count > 1 and not fits_mixture(chosen.count, len(sample)):
+        return []
     mixture = _mixture_of(sample, chosen)
-    groups = [] if mixture is None else find_rare_groups(sample, mixture, table)
-    for added in range(int(min(len(groups), most - 1)), 0, -1):
-        if chosen.count + added <= most:
-            return chosen, groups[:added]
-        (fewer,) = best_by_count(sample, graph, [int(most) - added], math.inf)
-        if fewer.count_score >= chosen.count_score and _mixture_of(sample, fewer) is not None:
-            return fewer, groups[:added]
-    if groups:
-        notices.info(
-            "A small group of %s rows lies apart. With more `n_clusters` it would be a cluster.",
-            f"{groups[0].size:,}",
-        )
-    return chosen, []
+    groups = find_rare_groups(sample, mixture, table)
+    return [group for group in groups if not group.has_a_cluster(sample, mixture)]
 
 
-def _mixture_of(sample: Sample, chosen: Evidence) -> Gaussians | None:
-    """A mixture that assigns the rows as `chosen` does. Curved clusters have none."""
+def _beside_rare_groups(
+    sample: Sample, graph: Graph, found: list[Evidence], groups: list[RareGroup], most: float
+) -> tuple[list[Evidence], list[RareGroup]]:
+    """The counts of large clusters that leave room for some `groups`, and those groups.
+
+    There are no groups if those counts are worse than the best that was `found`.
+    """
+    least = found[0].count
+    fewer = best_by_count(sample, graph, [*range(max(1, least - len(groups)), least)], math.inf)
+    for added in range(len(groups), 0, -1):
+        options = [one for one in (*fewer, *found) if least <= one.count + added <= most]
+        if options and (best := _best(options)).count_score >= _best(found).count_score:
+            mixture = _mixture_of(sample, best)
+            # Curved clusters cannot be a mixture's components.
+            agrees = mixture.log_joint(sample.points).argmax(1) == best.candidate.clusters
+            is_twice = any(group.has_a_cluster(sample, mixture) for group in groups[:added])
+            if agrees.float().mean() >= _LEAST_AGREEMENT and not is_twice:
+                return options, groups[:added]
+    notices.info(
+        "A small group of %s rows lies apart, but has no cluster. Try more `n_clusters`.",
+        f"{groups[0].size:,}",
+    )
+    return found, []
+
+
+def _mixture_of(sample: Sample, chosen: Evidence) -> Gaussians:
     _, clusters, mixture = chosen.candidate
-    if mixture is not None or not (chosen.count == 1 or fits_mixture(chosen.count, len(sample))):
-        return mixture
-    mixture = sample.gaussians(clusters, chosen.count)
-    agreement = (mixture.log_joint(sample.points).argmax(1) == clusters).float().mean()
-    return mixture if agreement >= _LEAST_AGREEMENT else None
+    return sample.gaussians(clusters, chosen.count) if mixture is None else mixture
 
 
 def _as_readout(
@@ -102,7 +114,7 @@ def _as_readout(
     mixture = Gaussians(*(tensor[order] for tensor in mixture))
     mixture = Gaussians.cat([mixture, *(group.component for group in rare)])
     if table is not None:
-        mixture = mixture.after_pass(table.points(), sample.noise)
+        mixture = mixture.after_pass(table.points(table.rows), sample.noise)
     return Mixture(
         range(count + len(rare)),
         centre=subspace.centre,

@@ -109,6 +109,12 @@ class MissingCells:
             self.present[place] = ~missing.all(1) | self._view.is_checklist
             self.count += int(missing.sum())
 
+    def by_row(self) -> np.ndarray:
+        """How many cells each row lacks."""
+        if self._bits is None:
+            return np.zeros(len(self.present), np.int32)
+        return np.bitwise_count(self._bits).sum(1, dtype=np.int32)
+
     def mask(self, rows: Tensor) -> Tensor:
         """For each of `rows` and each visible unit, whether it was observed."""
         if self._bits is None and self._is_sparse:

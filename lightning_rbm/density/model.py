@@ -15,6 +15,7 @@ from lightning_rbm.density.marginals import Marginals
 from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.label import ClassUnit, LabelUnit, NumberUnit
 from lightning_rbm.nn.mixture import MixtureRBM, Posterior
+from lightning_rbm.nn.sparse import some_rows
 from lightning_rbm.nn.unskew import Unskew
 
 # A default model's components have about this many weights in all, however wide the table.
@@ -163,7 +164,7 @@ class Density(nn.Module):
         per_component = max(width, hidden**2, hidden * self.shape.label_size)
         per_row = max(members * components * per_component, self.n_codes**2)
         parts = chunks(len(values), per_row, _CHUNK_VALUES)
-        return torch.cat([method(values[rows], observed[rows]) for rows in parts])
+        return torch.cat([method(some_rows(values, p), some_rows(observed, p)) for p in parts])
 
     def infer(self, values: Tensor, observed: Tensor) -> Posterior:
         """The posterior of the mixtures' hidden units."""

@@ -178,6 +178,7 @@ def as_table(rows: Rows) -> Table:
     if isinstance(rows, Table):
         return rows
     if sparse.issparse(rows):
+        require(rows.ndim == 2, "A sparse row needs two dimensions. Take it as matrix[[row]].")
         require_length(rows.shape[0])
         names, matrix = _position_names(rows.shape[1]), sparse.csr_array(rows, dtype=np.float64)
         if not matrix.has_canonical_format:

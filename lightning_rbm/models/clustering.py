@@ -235,7 +235,12 @@ class MCAE(RBMModule):
 
     def _whole_table(self, subspace: Subspace) -> WholeTable:
         rows = self.data.split.train
-        return WholeTable(lambda: map(subspace.project, self._filled_values(rows)), len(rows))
+        gaps = np.sum([cells.by_row()[rows] for cells in self.data.rows.missing.values()], 0)
+
+        def points(some: np.ndarray) -> Iterator[Tensor]:
+            return map(subspace.project, self._filled_values(some))
+
+        return WholeTable(points, rows, rows[gaps <= np.median(gaps)])
 
     def _cut_inputs(self) -> tuple[Tensor, np.ndarray | None]:
         """The weighted columns of the `readout_rows`, and their connected components if known."""
@@ -263,9 +268,10 @@ class MCAE(RBMModule):
 
     def summarize(self) -> FitResult:
         aligned = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else None
-        result = replace(super().summarize(), scores=self.score("test"))
-        profiles, sizes = self._profiles()
-        result = replace(result, profiles=profiles, sizes=sizes.tolist())
+        (profiles, sizes), scores = self._profiles(), self.score("test")
+        result = replace(
+            self._summary(sizes), scores=scores, profiles=profiles, sizes=sizes.tolist()
+        )
         return replace(result, changes=aligned[0], caveat=aligned[1]) if aligned else result
 
     def profiles(self) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, wraps
 from itertools import accumulate
+from numbers import Real
 from typing import Any
 
 import torch
@@ -33,12 +34,13 @@ def _while_sparse(method: Callable[..., Any]) -> Any:
 
 
 def _elementwise(function: Callable[..., Tensor]) -> Any:
-    """The `function`, with operands that are the same for all rows."""
+    """The `function`, whose other operands are numbers, or vectors with a value for each column."""
 
     @wraps(function)
     def method(rows: "SparseRows", *args: Any, **kwargs: Any) -> Any:
-        tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
-        if any(kwargs or tensor.shape != rows.baseline.shape for tensor in tensors):
+        by_column = (a for a in args if getattr(a, "shape", None) == rows.baseline.shape)
+        n_vectors = sum(isinstance(arg, Tensor) for arg in by_column)
+        if n_vectors != sum(not isinstance(a, Real) for a in (*args, *kwargs.values())):
             return NotImplemented
         of_cells = (arg[rows.columns] if isinstance(arg, Tensor) else arg for arg in args)
         cells = function(rows.cells, *of_cells, **kwargs)
@@ -102,7 +104,7 @@ class SparseRows(Tensor):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in _METADATA:
+        if function in _METADATA and is_sparse(args[0]):
             return super().__torch_function__(function, types, args, kwargs)
         return function(*_densified(args), **_densified(kwargs or {}))
 
@@ -120,25 +122,18 @@ class SparseRows(Tensor):
     def to(self, *args: Any, **kwargs: Any) -> Any:
         """As torch's, with `args` and `kwargs`. A GPU gets the dense matrix."""
         baseline = self.baseline.to(*args, **kwargs)
-        if not baseline.is_cpu or type(baseline) is not Tensor:
+        if baseline is self.baseline:
+            return self
+        if not baseline.is_cpu:
             return NotImplemented
         return SparseRows(baseline, self.offsets, self.columns, self.cells.to(baseline.dtype))
-
-    @_while_sparse
-    def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, slice) or not (rows := range(len(self))[index]) or rows.step != 1:
-            return NotImplemented
-        offsets = self.offsets[rows.start : rows.stop + 1]
-        stored = slice(int(offsets[0]), int(offsets[-1]))
-        offsets = offsets - stored.start
-        return SparseRows(self.baseline, offsets, self.columns[stored], self.cells[stored])
 
     @_while_sparse
     def index_select(self, dim: int, index: Tensor) -> Any:
         """As torch's. For the columns (`dim` 1) in `index`, no others become dense."""
         if dim != 1:
             return NotImplemented
-        wanted, order = index.unique(return_inverse=True)
+        wanted, order = index.long().unique(return_inverse=True)
         positions = torch.full_like(self.baseline, -1, dtype=torch.long)
         positions = positions.index_copy_(0, wanted, torch.arange(len(wanted)))[self.columns]
         values, kept = self.baseline[wanted].repeat(len(self), 1), positions >= 0
@@ -208,6 +203,17 @@ def where_observed(mask: Tensor, values: Tensor, other: Tensor | float) -> Tenso
     if is_complete(mask):
         return values
     return values.where(mask, torch.as_tensor(other).to(values, non_blocking=True))
+
+
+def some_rows(values: Tensor, rows: slice) -> Tensor:
+    """`values[rows]` for consecutive rows, which stay sparse and so need not share memory."""
+    if not (isinstance(values, SparseRows) and is_sparse(values)):
+        return values[rows]
+    start, stop, _ = rows.indices(len(values))
+    offsets = values.offsets[start : stop + 1]
+    stored = slice(int(offsets[0]), int(offsets[-1]))
+    columns, cells = values.columns[stored], values.cells[stored]
+    return SparseRows(values.baseline, offsets - stored.start, columns, cells)
 
 
 def side_by_side(parts: Sequence[Tensor]) -> Tensor:

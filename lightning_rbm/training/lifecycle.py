@@ -148,10 +148,15 @@ class EncoderModule(LightningModule, ABC):
 
     def summarize(self) -> FitResult:
         """Describe the encoder once its read-out is fitted."""
+        return self._summary()
+
+    def _summary(self, sizes: np.ndarray | None = None) -> FitResult:
+        """The clusters' `sizes` are by default those among the `readout_rows`."""
         readout, rows = self.encoder.readout, self.readout_rows()
         if not isinstance(readout, Clustering):
             return FitResult(self.encoder, collapse=describe_collapse(self.codes(rows)))
-        collapse = describe_collapse(self.codes(rows), readout, np.bincount(self.clusters(rows)))
+        sizes = np.bincount(self.clusters(rows)) if sizes is None else sizes
+        collapse = describe_collapse(self.codes(rows), readout, sizes)
         counts, lacks_structure = readout.count_scores or {}, bool(readout.lacks_structure)
         return FitResult(self.encoder, {}, None, collapse, counts, lacks_structure)
 

@@ -7,6 +7,9 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from lightning_rbm import MCAEClusterer
+from lightning_rbm.data.prepared import subsample
+
+pytestmark = pytest.mark.filterwarnings("error::lightning_rbm.CollapseWarning")
 
 ROWS, RARE = 60_000, 60
 SHORT = {"max_epochs": 2, "model_options": {"block_rows": 2000, "density_epochs": 0}}
@@ -21,7 +24,7 @@ def table(noise="normal", rare=RARE):
     return centres[groups] + getattr(rng, noise)(size=(ROWS, 6)), groups
 
 
-@pytest.mark.parametrize("n_clusters", [4, (2, 4), "auto"])
+@pytest.mark.parametrize("n_clusters", [4, (2, 4), (4, 6), "auto"])
 def test_a_rare_group_becomes_a_cluster(n_clusters):
     rows, groups = table()
     model = MCAEClusterer(n_clusters, random_state=0, **SHORT).fit(rows)
@@ -45,3 +48,30 @@ def test_it_never_takes_the_place_of_a_large_one(caplog):
 def test_a_long_tail_is_no_group():
     rows, _ = table("laplace", rare=0)
     assert MCAEClusterer((3, 4), random_state=0, **SHORT).fit(rows).n_clusters_ == 3
+
+
+def test_it_may_be_absent_from_every_sample():
+    rows, groups = table(rare=0)
+    unseen = np.setdiff1d(np.arange(ROWS), subsample(np.arange(ROWS), 2000, 0))[:RARE]
+    rows[unseen] -= 20
+    rows[unseen] = rows[unseen[0]] + np.random.default_rng(1).normal(size=(RARE, 6))
+    groups[unseen] = 3
+    clusters = MCAEClusterer(4, random_state=0, **SHORT).fit_predict(rows)
+    np.testing.assert_array_equal(clusters == 3, groups == 3)
+
+
+@pytest.mark.parametrize(("n_clusters", "width"), [(2, 3), ("auto", 3), ("auto", 6)])
+def test_beside_one_gaussian_it_is_one_cluster_and_none_is_empty(n_clusters, width):
+    rows = np.random.default_rng(0).normal(size=(ROWS, width))
+    rows[:RARE] += 30
+    model = MCAEClusterer(n_clusters, random_state=1, **SHORT).fit(rows)
+    np.testing.assert_array_equal(model.labels_ == model.labels_[0], np.arange(ROWS) < RARE)
+    assert len(set(model.labels_)) == model.n_clusters_
+
+
+def test_rows_with_a_gap_are_no_group():
+    rows, groups = table()
+    rows[:, 1] += 40 * (groups % 3 > 0)
+    rows[np.flatnonzero(groups == 0)[:150], 1] = np.nan
+    clusters = MCAEClusterer(4, random_state=0, **SHORT).fit_predict(rows)
+    np.testing.assert_array_equal(clusters == 3, groups == 3)

@@ -207,3 +207,8 @@ def test_every_kind_of_fit_takes_sparse_rows(
     found = model.codes(np.arange(20))
     rows = {name: dense(view[:20]) for name, view in rows.items()}
     np.testing.assert_allclose(found, model.encoder.transform(rows), atol=1e-3, equal_nan=False)
+
+
+def test_a_sparse_row_of_one_dimension_is_refused(of_documents, documents):
+    with pytest.raises(InputError, match="two dimensions"):
+        of_documents[0].encoder.transform(documents[1])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_rbm.nn.sparse import SparseRows, is_complete, is_sparse, side_by_side
+from lightning_rbm.nn.sparse import SparseRows, is_complete, is_sparse, side_by_side, some_rows
 
 GENERATOR = torch.Generator().manual_seed(0)
 BASELINE, VECTOR = torch.randn(2, 6, generator=GENERATOR)
@@ -30,12 +30,13 @@ STAYING_SPARSE = {
     "elementwise": lambda x: ((x - VECTOR) / 2).asinh().clamp(-1, max=1).square(),
     "double": lambda x: x.double() - VECTOR,
     "to": lambda x: x.to(MATRIX.double()),
-    "rows": lambda x: x[1:9],
-    "columns": lambda x: x.index_select(1, torch.tensor([4, 3, 4, 0])),
+    "rows": lambda x: some_rows(x, slice(1, 9)),
+    "columns": lambda x: x.index_select(1, torch.tensor([4, 3, 4, 0]).int()),
     "side by side": lambda x: side_by_side([LEFT.T, x, x]),
 }
 OTHERS = {
     "by rows": lambda x: x - LEFT[0, :, None],
+    "array": lambda x: x - VECTOR.numpy(),
     "bounds by name": lambda x: x.clamp(min=VECTOR),
     "function": lambda x: torch.cat([x, x]).mean(),
     "layer": lambda x: torch.nn.functional.linear(x, weight=MATRIX.T),
@@ -68,9 +69,10 @@ def test_a_product_has_the_dense_gradient():
 
 def test_a_change_in_place_is_seen_by_later_products():
     sparse = rows()
-    sparse[:, 2] = 9
+    sparse.to(torch.float32)[:2].zero_()
     sparse.mul_(2)
-    expected = 2 * DENSE.index_fill(1, torch.tensor([2]), 9)
+    expected = 2 * DENSE.index_fill(0, torch.tensor([0, 1]), 0)
+    assert sparse.requires_grad_().requires_grad
     torch.testing.assert_close(sparse @ MATRIX, expected @ MATRIX)
 
 
