@@ -190,6 +190,6 @@ def test_a_benchmark_replaces_only_the_methods_that_it_measured(benchmarks, tmp_
     assert merged.to_numpy().tolist() == [["ours", 0.3, "02"], ["k-means", 0.2, "01"]]
 
 
-@pytest.mark.parametrize("module", ["speed", "scale", "gpu", "baselines", "monitoring"])
+@pytest.mark.parametrize("module", ["speed", "scale", "startup", "gpu", "baselines", "monitoring"])
 def test_the_other_benchmarks_can_be_imported(benchmarks, module):
     benchmarks(module)
