@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pandas as pd
 import yaml
@@ -49,6 +50,9 @@ _TRAINER_DEFAULTS = {
     "max_epochs": -1,
     "enable_model_summary": False,
 }
+
+# It lists every installed file, to confirm versions that were just read from the same packages.
+_REQUIREMENTS_CHECK = "mlflow.utils.environment.warn_dependency_requirement_mismatches"
 
 # Lightning's Timer has an enum as a default. Without this, config.yaml could not be written.
 yaml.SafeDumper.add_multi_representer(LightningEnum, lambda out, v: out.represent_str(v.value))
@@ -254,7 +258,8 @@ class TrainingCLI(LightningCLI):
             model.on_train_end()
         try:
             run.log_results(model, options)
-            return publish(model.encoder, run.store, run.id, registry, not is_active(run.id))
+            with patch(_REQUIREMENTS_CHECK, create=True):
+                return publish(model.encoder, run.store, run.id, registry, not is_active(run.id))
         except STORE_ERRORS as error:
             root = self._root if checkpoint_files.is_local(self._root) else "."
             folder = Path(checkpoint_files.run_folder(root, run.id), "encoder")

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+from mlflow.utils import requirements_utils
 
-from lightning_rbm import load
+from lightning_rbm import load, register
 
 FIT = ("fit", "-c", "cluster", "--data.path=sklearn:iris", "--model.n_clusters=3")
 QUICK = ("--model.epochs=1", "--run.pictures=false")
@@ -54,3 +55,12 @@ def test_loading_fetches_the_encoder_alone(lightning, store, monkeypatch):
         assert len(load(uri).classes) == 3
         assert sorted(fetched) == ["encoder.json", "weights.safetensors"]
     assert len(load("models:/m/1/").classes) == 3
+
+
+def test_a_fit_does_not_list_the_installed_packages(lightning, store, monkeypatch):
+    checked = []
+    monkeypatch.setattr(requirements_utils, "_check_requirement_satisfied", checked.append)
+    lightning(*FIT, *QUICK, "--registry.name=m")
+    assert not checked
+    register(load("models:/m/1"), "again")  # In a program, MLflow is left as it is.
+    assert checked
