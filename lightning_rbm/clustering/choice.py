@@ -55,6 +55,11 @@ class Evidence(NamedTuple):
         return gain * math.exp(-_COUNT_CUT_WEIGHT * self.cut) / self.count**_COUNT_POWER
 
 
+def best_count(found: list[Evidence]) -> Evidence:
+    """The best of what was `found` for different numbers of clusters."""
+    return max(found, key=lambda one: one.count_score)
+
+
 def fits_mixture(count: int, n_rows: int) -> bool:
     """Whether a mixture of `count` components is worth fitting to `n_rows`."""
     return 1 < count <= min(_MAX_COMPONENTS, n_rows // _LEAST_ROWS)
@@ -87,6 +92,6 @@ def best_by_count(
     found: list[Evidence] = []
     for count in counts:
         found.append(max(weigh_candidates(sample, graph, count), key=lambda one: one.score))
-        if count - max(found, key=lambda one: one.count_score).count >= patience:
+        if count - best_count(found).count >= patience:
             break
     return found

@@ -6,7 +6,7 @@ import torch
 
 from lightning_rbm.clustering import validation
 from lightning_rbm.clustering.candidates import Sample
-from lightning_rbm.clustering.choice import Evidence, best_by_count, fits_mixture
+from lightning_rbm.clustering.choice import Evidence, best_by_count, best_count, fits_mixture
 from lightning_rbm.clustering.rare_groups import RareGroup, WholeTable, find_rare_groups
 from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.errors import notices
@@ -43,21 +43,17 @@ def best_readout(
     possible = [count for count in counts if count <= len(sample.prototypes)]
     fallback = [1 if is_auto else counts.start]
     found = best_by_count(sample, graph, possible or fallback, _PATIENCE if is_auto else math.inf)
-    chosen = _best(found)
+    chosen = best_count(found)
     rare = [] if table is None else _rare_groups(sample, chosen, table)
     if rare:
         most = math.inf if is_auto else max(counts)
         found, rare = _beside_rare_groups(sample, graph, found, rare, most)
-        chosen = _best(found)
+        chosen = best_count(found)
     readout = _as_readout(sample, subspace, chosen, rare, table)
     if possible and not isinstance(n_clusters, int):
         readout.count_scores = {one.count + len(rare): one.count_score for one in found}
     readout.lacks_structure = validation.lacks_structure(sample, chosen)
     return readout
-
-
-def _best(found: list[Evidence]) -> Evidence:
-    return max(found, key=lambda one: one.count_score)
 
 
 def _rare_groups(sample: Sample, chosen: Evidence, table: WholeTable) -> list[RareGroup]:
@@ -79,7 +75,7 @@ def _beside_rare_groups(
     fewer = best_by_count(sample, graph, [*range(max(1, least - len(groups)), least)], math.inf)
     for added in range(len(groups), 0, -1):
         options = [one for one in (*fewer, *found) if least <= one.count + added <= most]
-        if options and (best := _best(options)).count_score >= _best(found).count_score:
+        if options and (best := best_count(options)).count_score >= best_count(found).count_score:
             mixture = _mixture_of(sample, best)
             # Curved clusters cannot be a mixture's components.
             agrees = mixture.log_joint(sample.points).argmax(1) == best.candidate.clusters

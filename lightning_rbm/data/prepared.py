@@ -151,7 +151,7 @@ class PreparedData:
             if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
                 if (key := (view.name, clustering)) not in self._directions:
                     most = values.deltas[self.sample_rows(MAX_SVD_ROWS)] * units.numpy()
-                    self._directions[key] = distance.sparse_directions(most.tocsr(), seed)
+                    self._directions[key] = distance.sparse_directions(most, seed)
                 own = (values.deltas[rows] * units.numpy()).tocsr()
                 points.append(distance.sparse_points(own, self._directions[key]))
             else:

@@ -12,7 +12,7 @@ from lightning_rbm.errors import InputError
 
 STEPS = 24
 # Autograd keeps every component's values for every row of a chunk.
-_CHUNK_ROWS, _CHUNK_VALUES = 256, 2**16
+_CHUNK_ROWS, _CHUNK_VALUES = 256, 2**20
 
 
 def attributions(network: Network, inputs: Tensor, steps: int = STEPS) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.errors import InputError, number, require, warn
+from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.density import DensityRBM
 from lightning_rbm.reporting.metrics import Scores, regression_scores
@@ -65,7 +66,7 @@ class RegressionRBM(DensityRBM):
     def estimates(self, rows: np.ndarray) -> Tensor:
         """The prediction and its 90% interval for these `rows` of `self.data`, as (rows, 3)."""
         chunks = map(self._read, self.data.rows.batches(rows))
-        return torch.cat([self.encoder.estimates(*chunk).cpu() for chunk in chunks])
+        return concatenated((self.encoder.estimates(*chunk).cpu() for chunk in chunks), torch.cat)
 
     def score(self, part: Part) -> Scores:
         rows = self.data.rows_to_score(part)

@@ -7,16 +7,17 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.neighbors.relevance import column_relevance, rounding_noise
+from lightning_rbm.schema.scaler import sparse_rows
 from lightning_rbm.schema.view import View
 
 # A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
 SEARCH_WIDTH = 256
 _MAX_VALUES = 2**25
+_POWER_STEPS = 2
 # A change of flag or category, as a share of the median range of the numeric columns. At the full
 # range, a few flags would split the rows more cleanly than the real groups do.
 _FLAG_SHARE, _CLUSTERING_FLAG_SHARE = 0.5, 0.25
@@ -100,16 +101,30 @@ def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: G
 
 
 def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:
-    """The leading right singular vectors of sparse `values`, as columns, by an SVD from `seed`.
+    """Orthonormal columns that about span the leading right singular vectors of sparse `values`.
 
     Sparse rows are nearly orthogonal, so the noise of a random projection would hide their overlap.
+    This is the range finder of a randomised SVD, from `seed`. Distances need no more than that.
     """
-    directions = randomized_svd(values, SEARCH_WIDTH, n_iter=2, random_state=seed)[2]
-    return torch.from_numpy(np.ascontiguousarray(directions.T))
+    by_column = values.T.tocsr()
+    used = np.flatnonzero(np.diff(by_column.indptr))
+    rows, columns = _as_tensor(by_column[used].T), _as_tensor(by_column[used])
+    basis = columns @ torch.randn(len(rows), SEARCH_WIDTH, generator=Generator().manual_seed(seed))
+    for _ in range(_POWER_STEPS):
+        basis = columns @ (rows @ F.normalize(basis, dim=0))
+    basis = torch.linalg.qr(basis).Q
+    directions = torch.zeros(values.shape[1], SEARCH_WIDTH)
+    directions[used, : basis.shape[1]] = basis
+    return directions
 
 
 def sparse_points(values: sparse.sparray, directions: Tensor) -> Tensor:
     """Project sparse `values` on their `sparse_directions`, which are the `directions`."""
-    points = torch.from_numpy(values @ directions.numpy())
+    points = _as_tensor(values) @ directions
     # Restore each row's norm, or the rows that shrank most would be everyone's neighbours.
     return F.normalize(points) * torch.from_numpy(values.power(2).sum(1)).sqrt()[:, None]
+
+
+def _as_tensor(values: sparse.sparray) -> Tensor:
+    """Its products use every thread, and SciPy's only one."""
+    return sparse_rows(values.tocsr(), torch.zeros(values.shape[1]))

@@ -182,12 +182,20 @@ def drop_negligible(logits: Tensor) -> Tensor:
 def _solve(matrix: Tensor, vector: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The solution, inverse and log-determinant of many small systems, in the first dimensions."""
     inverse, log_determinant = _invert(matrix.detach())
-    solution = (inverse * vector.detach()).sum(1)
+    solution = _times(inverse, vector.detach())
     if matrix.requires_grad:
         # Both corrections are zero. They carry the exact gradients, past the elimination.
-        solution = solution + (inverse * (vector - (matrix * solution).sum(1))).sum(1)
+        solution = solution + _times(inverse, vector - _times(matrix, solution))
         log_determinant = log_determinant + (inverse * (matrix - matrix.detach())).sum((0, 1))
     return solution, inverse, log_determinant
+
+
+def _times(matrix: Tensor, vector: Tensor) -> Tensor:
+    """Many small products. Rows that share their matrices need only one for each component."""
+    if torch.compiler.is_exporting() or matrix.shape[2] > 1:
+        return (matrix * vector).sum(1)
+    shared, vectors = (part.permute(2, 0, 1).contiguous() for part in (matrix[:, :, 0], vector))
+    return shared.bmm(vectors).permute(1, 2, 0).contiguous()
 
 
 def _invert(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -133,12 +133,13 @@ class SparseRows(Tensor):
         """As torch's. For the columns (`dim` 1) in `index`, no others become dense."""
         if dim != 1:
             return NotImplemented
-        wanted, order = index.long().unique(return_inverse=True)
+        distinct, order = index.unique(return_inverse=True)
+        if len(distinct) < len(index):
+            return self.index_select(1, distinct).index_select(1, order)
         positions = torch.full_like(self.baseline, -1, dtype=torch.long)
-        positions = positions.index_copy_(0, wanted, torch.arange(len(wanted)))[self.columns]
-        values, kept = self.baseline[wanted].repeat(len(self), 1), positions >= 0
-        values.index_put_((self.row_of_cells[kept], positions[kept]), self.cells[kept])
-        return values.index_select(1, order)
+        positions = positions.index_copy_(0, index.long(), torch.arange(len(index)))[self.columns]
+        values, kept = self.baseline[index].repeat(len(self), 1), positions >= 0
+        return values.index_put_((self.row_of_cells[kept], positions[kept]), self.cells[kept])
 
     @_while_sparse
     def sum(self, *args: Any, **kwargs: Any) -> Any:

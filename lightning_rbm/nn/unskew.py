@@ -49,11 +49,12 @@ class Unskew(nn.Module):
         spread = spread.where(~is_flag, _FLAG_DEVIATION * (high - low).where(high > low, 1))
         best = torch.stack([middle, _LINEAR * spread, 0 * middle, 0 * middle + 1 / _LINEAR])
         if zero is not None:
-            median = rows.nanmedian(0).values.nan_to_num()
+            graded, zero, low, spread = (t[..., ~is_flag] for t in (rows, zero, low, spread))
+            median = graded.nanmedian(0).values.nan_to_num()
             centres = zero.where(zero <= low + 1e-6, median), low, median
             candidates = ((centre, share * spread) for centre in centres for share in _WIDTHS)
-            bent = likeliest_arcsinh(rows, candidates, _LEAST_GAIN)
-            best = best.where(is_flag | bent[0].isnan(), bent)
+            bent = likeliest_arcsinh(graded, candidates, _LEAST_GAIN)
+            best[:, ~is_flag] = best[:, ~is_flag].where(bent[0].isnan(), bent)
         self.constants.copy_(best)
         return self
 

@@ -74,3 +74,22 @@ def test_reduced_sparse_rows_keep_their_norms():
     points = distance.sparse_points(rows, distance.sparse_directions(rows, seed=0))
     assert points.shape == (400, distance.SEARCH_WIDTH)
     np.testing.assert_allclose(points.norm(dim=1), np.linalg.norm(rows.toarray(), axis=1), 1e-4)
+
+
+def test_sparse_rows_of_few_used_columns_keep_their_distances():
+    narrow = sparse.random_array((400, 100), density=0.1, dtype=np.float32, rng=0)
+    rows = sparse.hstack([sparse.csr_array((400, 900), dtype=np.float32), narrow])
+    directions = distance.sparse_directions(rows, seed=0)
+    assert not directions[:900].any()
+    points = distance.sparse_points(rows, directions)
+    torch.testing.assert_close(
+        torch.pdist(points), torch.pdist(torch.from_numpy(narrow.toarray())), atol=1e-4, rtol=0
+    )
+
+
+def test_sparse_directions_hold_nearly_as_much_as_the_singular_vectors():
+    rows = sparse.random_array((600, 900), density=0.02, dtype=np.float32, rng=0)
+    rows = rows * np.geomspace(1, 0.01, 900, dtype=np.float32)
+    held = np.square(rows @ distance.sparse_directions(rows, seed=0).numpy()).sum()
+    most = np.square(np.linalg.svdvals(rows.toarray())[: distance.SEARCH_WIDTH]).sum()
+    assert held == pytest.approx(most, rel=0.02)
