@@ -23,6 +23,7 @@ from lightning_rbm.neighbors import partitions
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
 from lightning_rbm.nn.devices import float64_device
+from lightning_rbm.nn.processes import ALONE, Processes
 from lightning_rbm.schema.scaling import Scaling
 
 BLOCK_ROWS = 100_000
@@ -59,13 +60,22 @@ class Neighbourhoods:
     # Whether a model without labels weighs the columns by their relevance.
     weighs_columns: bool = True
 
-    def graph(self, views: list[Tensor], present: Tensor, seed: int, device: torch.device) -> Graph:
-        """The `neighbour_graph` of these `views`, `present` and `seed`, searched on `device`."""
+    def graph(
+        self,
+        views: list[Tensor],
+        present: Tensor,
+        seed: int,
+        device: torch.device,
+        processes: Processes = ALONE,
+    ) -> Graph:
+        """The `neighbour_graph` of `views`, `present`, `seed` and `processes`, on `device`."""
         device = float64_device(device)
         # A few rows, such as those for validation, may all lack a view.
         views = [view.to(device) for view, has in zip(views, present, strict=True) if has.any()]
         present = present[present.any(1)].to(device)
-        graph = neighbour_graph(views, present, self.neighbours, self.metric_rounds, seed)
+        graph = neighbour_graph(
+            views, present, self.neighbours, self.metric_rounds, seed, processes
+        )
         return graph.to(torch.device("cpu"))
 
 
@@ -140,8 +150,13 @@ class EpochSampler(DistributedSampler[BatchIndices]):
         batches = self._batches(len(self) * self.num_replicas, Generator().manual_seed(seed))
         yield from islice(batches, self.rank, None, self.num_replicas)
 
-    def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
-        """Find the blocks in the visible values, or in what `embed` makes of them, on `device`."""
+    def find_blocks(
+        self, embed: Embedding | None, device: torch.device, processes: Processes = ALONE
+    ) -> None:
+        """Find the blocks in the visible values, or in what `embed` makes of them, on `device`.
+
+        The `processes` may share the work.
+        """
 
     @abstractmethod
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]: ...
@@ -213,7 +228,9 @@ class PartitionedRows(ShuffledRows):
     plan: Partitions
     column_groups: list[Tensor]
 
-    def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
+    def find_blocks(
+        self, embed: Embedding | None, device: torch.device, processes: Processes = ALONE
+    ) -> None:
         """Hash a sample. If that is not all rows, each joins the group with the nearest mean."""
         plan, self._embed = self.plan, embed or _visible_values
         # MinHash takes microseconds for each cell.
@@ -261,7 +278,9 @@ class NeighbourBlocks(EpochSampler):
             return min(steps, math.ceil(len(self.rows) / self.n_blocks))
         return self._steps_of_process(steps)
 
-    def find_blocks(self, embed: Embedding | None, device: torch.device) -> None:
+    def find_blocks(
+        self, embed: Embedding | None, device: torch.device, processes: Processes = ALONE
+    ) -> None:
         """Build the neighbour graph."""
         self.graph_rows = rows = self._sample(self.plan.max_rows)
         plan, present = self.plan, self.data.rows.present[:, rows]
@@ -273,7 +292,7 @@ class NeighbourBlocks(EpochSampler):
         else:
             clustering = plan.weighs_columns and not self.needs.supervised
             views = self.data.points(rows, clustering=clustering)
-        self.graph = plan.graph(views, present, self.seed, device)
+        self.graph = plan.graph(views, present, self.seed, device, processes)
 
     @property
     def n_blocks(self) -> int:

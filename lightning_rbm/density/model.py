@@ -20,6 +20,8 @@ from lightning_rbm.nn.unskew import Unskew
 
 # A default model's components have about this many weights in all, however wide the table.
 _WEIGHTS = 200_000
+# Between these numbers of rows, a default model's components double.
+_COMPONENT_GROWTH = (100_000, 1_000_000), (1, 2)
 # A wide table's core has a hidden unit for every 8 visible ones, as far as a step can afford them.
 _CORE_HIDDEN, _MAX_CORE_HIDDEN, _MAX_CORE_WORK = 8, 64, 2**22
 _MAX_CORE_SHARE = 0.6
@@ -57,6 +59,15 @@ class Shape:
     label: Literal["class", "number"] | None = None
     label_size: int = 1
     core_hidden: int = _CORE_HIDDEN
+
+    def grown(self, n_rows: int) -> Self:
+        """For a table of very many rows, with more components in fewer members, but two at least.
+
+        Spare components keep two groups from sharing one, and an ensemble has less noise to cancel.
+        """
+        growth = float(np.interp(n_rows, *_COMPONENT_GROWTH))
+        members = max(min(2, self.members), round(self.members / growth))
+        return replace(self, members=members, components=round(growth * self.components))
 
     def within_budget(self, width: int, n_modelled: int, n_rows: int) -> Self:
         """For a wide or short table, with fewer members and components. A wide one's core grows."""

@@ -28,6 +28,7 @@ from lightning_rbm.data.samplers import (
     PartitionedRows,
     Partitions,
 )
+from lightning_rbm.density.model import Shape
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
@@ -60,8 +61,6 @@ Centres = Literal["block", "unit"]
 _MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
 _MAX_SILHOUETTE_ROWS = 3000
 _MAX_SCORED_ROWS = 1_000_000
-# Between these numbers of rows, the density's components double.
-_COMPONENT_GROWTH = (100_000, 1_000_000), (1, 2)
 
 
 @with_inherited_args
@@ -183,12 +182,8 @@ class MCAE(RBMModule):
             return self.data.sample_rows(self.neighbourhoods.max_rows)
         return rows
 
-    def fit_density(self) -> None:
-        # More rows support more components, and spare ones keep two groups from sharing one.
-        growth = float(np.interp(len(self.data.split.train), *_COMPONENT_GROWTH))
-        components = round(growth * self.density_shape.components)
-        self.density_shape = replace(self.density_shape, components=components)
-        super().fit_density()
+    def sized_density(self) -> Shape:
+        return self.density_shape.grown(len(self.data.split.train))
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
         if self.readout_method == "mixture":
@@ -230,8 +225,11 @@ class MCAE(RBMModule):
 
     def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
         """The visible values of these `rows`, in chunks, with missing views decoded."""
-        for chunk in map(self.encoder.fill_views, self.activations(rows)):
-            yield side_by_side([view[0] for view in chunk.layers]).to("cpu")
+        for batch in self.data.rows.batches(rows, stay_sparse=True):
+            views = list(batch.views.values())
+            if not batch.present.all():
+                views = [view[0] for view in self.encoder.fill_views(self._read(batch)[0]).layers]
+            yield side_by_side(views).to("cpu")
 
     def _whole_table(self, subspace: Subspace) -> WholeTable:
         rows = self.data.split.train

@@ -30,6 +30,7 @@ from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
 from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate
 
+_COMPONENTS = 10
 _MAX_SCORED_ROWS = 100_000
 _COMPARED_SAMPLES = 1000
 
@@ -44,7 +45,8 @@ class DensityRBM(RBMModule):
 
     Args:
         hidden_size: The Gaussian hidden units of each component.
-        components: The RBMs in each mixture. A very short or very wide table gets fewer.
+        components: The RBMs in each mixture. With None it is 10, and a very long table gets up to
+            twice as many in half the members. A very short or very wide table gets fewer.
         members: The mixtures in the ensemble. Each holds out other rows, and keeps the weights
             that were best on them. A wide table gets fewer.
         epochs: The most epochs. The fit stops sooner once no member has improved for five.
@@ -63,7 +65,7 @@ class DensityRBM(RBMModule):
         self,
         *,
         hidden_size: int = 8,
-        components: int = 10,
+        components: int | None = None,
         members: int = 4,
         epochs: int = 12,
         steps_per_epoch: int | None = None,
@@ -75,8 +77,9 @@ class DensityRBM(RBMModule):
         self.density_shape = Shape(
             whole_number("hidden_size", hidden_size),
             whole_number("members", members),
-            whole_number("components", components),
+            _COMPONENTS if components is None else whole_number("components", components),
         )
+        self._grows = components is None
         super().__init__(
             epochs=epochs,
             steps_per_epoch=steps_per_epoch,
@@ -103,8 +106,12 @@ class DensityRBM(RBMModule):
 
     def build_encoder(self) -> Encoder:
         encoder = Encoder(self.data.schema, [], "gaussian")
-        self.rbm = new_density(encoder, self.data, self.density_shape, self.seed)
+        self.rbm = new_density(encoder, self.data, self.sized_density(), self.seed)
         return encoder
+
+    def sized_density(self) -> Shape:
+        shape = self.density_shape
+        return shape.grown(len(self.data.split.train)) if self._grows else shape
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         super().prepare_to_fit(data)
@@ -113,10 +120,14 @@ class DensityRBM(RBMModule):
 
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
         stored = checkpoints.own_part(checkpoint)
-        # An older fit stored its default, which the program need not have named.
+        # An older fit stored its defaults, which the program need not have named.
         was_default = stored["settings"].get("steps_per_epoch") == 25
         if checkpoints.first_format(stored) < 6 and was_default and not self.folds.steps_per_epoch:
             self.hparams["steps_per_epoch"] = 25
+        if self._grows and stored["settings"].get("components") == _COMPONENTS:
+            self._grows, self.hparams["components"] = False, _COMPONENTS
+            if hasattr(self, "encoder"):
+                del self.encoder  # Its density may have grown.
         super().prepare_to_resume(data, checkpoint)
 
     def forward(self, batch: Batch) -> Activations:

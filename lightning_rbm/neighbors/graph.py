@@ -1,5 +1,6 @@
 """The nearest-neighbour graph that blocks are drawn from."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from lightning_rbm.neighbors.search import Space, nearest
+from lightning_rbm.nn.processes import ALONE, Processes
 
 # The metric is learnt on this many principal components, from at most this many rows.
 _COMPONENTS = 128
@@ -59,7 +61,14 @@ class Graph(NamedTuple):
         return float((1 - edges.diag() / edges.sum(1).clamp(min=1e-12)).sum()) / max(1, count - 1)
 
 
-def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, seed: int) -> Graph:
+def neighbour_graph(
+    views: list[Tensor],
+    present: Tensor,
+    k: int,
+    rounds: int,
+    seed: int,
+    processes: Processes = ALONE,
+) -> Graph:
     """Find each row's `k` nearest by Euclidean distance, and `k` more by a learnt metric.
 
     The learnt neighbours more often share the row's class. The Euclidean ones keep the graph from
@@ -71,42 +80,43 @@ def neighbour_graph(views: list[Tensor], present: Tensor, k: int, rounds: int, s
         k: The number of neighbours by each metric.
         rounds: Rounds of metric learning. With 0, or if a row lacks a view, no metric is learnt.
         seed: Seeds the PCA and the approximate search.
+        processes: Those that share the search.
     """
-    example, identity, copies = _unique_rows(torch.cat([*views, present.T], 1))
+    distinct = processes.first(_unique_rows(torch.cat([*views, present.T], 1)))
+    example, identity, copies = (torch.from_numpy(part).to(present.device) for part in distinct)
     if len(example) == 1:
         return Graph(identity, example, copies, example.new_zeros(1, 1))
     space = Space([view[example] for view in views], present[:, example])
-    euclidean = learnt = nearest(space, k, seed)
+    euclidean = processes.by_rows(partial(nearest, space, k, seed), space.indices)
     # One linear map cannot serve rows that have different views.
     if rounds == 0 or not present.all():
         return Graph(identity, example, copies, euclidean)
-    points = _principal_components(space.points, seed)
-    for _ in range(rounds):
-        mapped = points @ _learn_metric(points, learnt)
-        learnt = nearest(Space([mapped], present[:1, example]), k, seed)
+    sample = space.indices[:: 1 + len(space) // _METRIC_ROWS]
+    points, learnt = _principal_components(space.points, sample, seed), euclidean[sample]
+    # The next round reads only the sample's neighbours.
+    for rows in [sample] * (rounds - 1) + [space.indices]:
+        mapped = Space([points @ _learn_metric(points, sample, learnt)], present[:1, example])
+        learnt = processes.by_rows(partial(nearest, mapped, k, seed), rows)
     return Graph(identity, example, copies, torch.cat([euclidean, learnt], 1))
 
 
-def _unique_rows(points: Tensor) -> list[Tensor]:
+def _unique_rows(points: Tensor) -> tuple[np.ndarray, ...]:
     # Adding 0.0 turns -0.0 into 0.0, so that equal rows have equal bytes.
     as_bytes = (points + 0.0).cpu().numpy().view(f"V{4 * points.shape[1]}")[:, 0]
-    found = np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)
-    return [torch.from_numpy(part).to(points.device) for part in found[1:]]
+    return np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
-def _principal_components(points: Tensor, seed: int) -> Tensor:
+def _principal_components(points: Tensor, sample: Tensor, seed: int) -> Tensor:
     points = points - points.mean(0)
     if points.shape[1] <= _COMPONENTS:
         return points
-    sample = points[:: 1 + len(points) // _METRIC_ROWS].cpu().numpy()
-    components = randomized_svd(sample, _COMPONENTS, random_state=seed)[2]
+    components = randomized_svd(points[sample].cpu().numpy(), _COMPONENTS, random_state=seed)[2]
     return points @ torch.from_numpy(components).to(points).T
 
 
-def _learn_metric(points: Tensor, neighbours: Tensor) -> Tensor:
+def _learn_metric(points: Tensor, sample: Tensor, near: Tensor) -> Tensor:
     """A linear map that whitens the differences between neighbours and shrinks noisy directions."""
-    sample = slice(None, None, 1 + len(points) // _METRIC_ROWS)
-    rows, near = points[sample].double(), neighbours[sample]
+    rows = points[sample].double()
     differences = (rows - points[column] for column in near.T)
     scatter = sum((d.T @ d for d in differences), start=rows.new_zeros(()))
     noise = (scatter / (2 * near.numel())).cpu().numpy()

@@ -53,15 +53,15 @@ class Space:
         return torch.where(shared > 0, total / shared, _FAR)
 
 
-def nearest(space: Space, k: int, seed: int) -> Tensor:
-    """Return the indices of each row's `k` nearest other rows in `space`, nearest first.
+def nearest(space: Space, k: int, seed: int, rows: Tensor | None = None) -> Tensor:
+    """Return the `k` nearest other rows in `space`, nearest first, for `rows` or else for all.
 
     Above `EXACT_ROWS` rows the search is approximate, and repeatable from its `seed`.
     """
-    k = min(k, len(space) - 1)
+    k, rows = min(k, len(space) - 1), space.indices if rows is None else rows
     if len(space) <= max(EXACT_ROWS, 4 * k * k):
-        return exact_neighbours(space, k)
-    return _approximate_neighbours(space, k, Generator(space.points.device).manual_seed(seed))
+        return exact_neighbours(space, k, rows)
+    return _approximate_neighbours(space, k, rows, Generator(rows.device).manual_seed(seed))
 
 
 def exact_neighbours(space: Space, k: int, rows: Tensor | None = None) -> Tensor:
@@ -73,7 +73,7 @@ def exact_neighbours(space: Space, k: int, rows: Tensor | None = None) -> Tensor
     return torch.cat(found)
 
 
-def _approximate_neighbours(space: Space, k: int, generator: Generator) -> Tensor:
+def _approximate_neighbours(space: Space, k: int, rows: Tensor, generator: Generator) -> Tensor:
     """Put each row in the bucket of its nearest centroid, and search a row's nearest buckets."""
     centroids = _k_means(space, generator)
     buckets = _nearest_centroids(space, space.indices, centroids, 1)[:, 0]
@@ -84,7 +84,7 @@ def _approximate_neighbours(space: Space, k: int, generator: Generator) -> Tenso
     ranked = _nearest_centroids(space, sample, centroids, min(_MAX_PROBES, len(centroids)))
     hits = (ranked[:, None] == buckets[exact_neighbours(space, k, sample)][:, :, None]).sum((0, 1))
     n_probes = min(len(hits), 1 + int((hits.cumsum(0) < _RECALL * k * len(sample)).sum()))
-    probes = _nearest_centroids(space, space.indices, centroids, n_probes)
+    probes = _nearest_centroids(space, rows, centroids, n_probes)
 
     found = buckets.new_zeros(len(space), k)
     best = space.points.new_full(found.shape, torch.inf)
@@ -92,13 +92,13 @@ def _approximate_neighbours(space: Space, k: int, generator: Generator) -> Tenso
     # The nearest buckets go first, so that few rows find anything closer in the others.
     for some in filter(torch.numel, (probes[:, :1], *probes[:, 1:].split(8, 1))):
         queries = _rows_by_bucket(some, len(centroids))
-        for members, rows in zip(members_by_bucket, queries, strict=True):
-            for chunk in filter(len, _chunks(rows, len(members))):
+        for members, positions in zip(members_by_bucket, queries, strict=True):
+            for chunk in filter(len, _chunks(_take(rows, positions), len(members))):
                 _update(space, chunk, members, found, best)
     # Rows whose buckets held fewer than k others.
-    if len(short := best[:, -1].isinf().nonzero()[:, 0]):
+    if len(short := rows[best[rows, -1].isinf()]):
         found[short] = exact_neighbours(space, k, short)
-    return found
+    return found[rows]
 
 
 def _update(space: Space, rows: Tensor, members: Tensor, found: Tensor, best: Tensor) -> None:

@@ -9,9 +9,9 @@ model:
   class_path: lightning_rbm.DensityRBM
   init_args:
     hidden_size: 8   # Gaussian hidden units in each component
-    components: 10   # RBMs in each mixture
+    components: null # RBMs in each mixture: 10, or more on a very long table
     members: 4       # mixtures in the ensemble
-    epochs: 12       # at most; an epoch is 25 steps, whatever the table's size
+    epochs: 12       # at most; an epoch is 25 steps, or more on a long table
 # registry:
 #   name: customers
 #   alias: champion

@@ -85,14 +85,6 @@ def settings(model: LightningModule) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if not name.startswith("_")}
 
 
-def from_every_process(own: dict[str, Any], trainer: Trainer) -> list[dict[str, Any]]:
-    """Gather each process's `own` state, by rank. Every process makes the checkpoint."""
-    states = [own] * trainer.world_size
-    if len(states) > 1 and torch.distributed.is_initialized():
-        torch.distributed.all_gather_object(states, own)
-    return states
-
-
 def fit_is_ending(trainer: Trainer) -> bool:
     """Whether the trainer has made the last step of its fit."""
     if trainer.state.fn != "fit" or trainer.state.status != "running":

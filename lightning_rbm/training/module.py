@@ -29,7 +29,7 @@ from lightning_rbm.training.lifecycle import EncoderModule
 from lightning_rbm.training.likelihood import Likelihood, new_density
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
-from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate
+from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate, processes
 
 Clipping = Literal["norm", "value"]
 
@@ -335,9 +335,13 @@ class RBMModule(EncoderModule):
         if epochs is None:
             epochs = math.ceil(self.density_pace * self.epochs) * (self.blocks == "neighbours")
         if epochs:
-            density = new_density(self.encoder, self.data, self.density_shape, self.seed)
+            density = new_density(self.encoder, self.data, self.sized_density(), self.seed)
             likelihood = self.likelihood(density.to(self.device))
-            install(likelihood.train(epochs), likelihood, self.encoder)
+            install(likelihood.train(epochs, self._finalizers), likelihood, self.encoder)
+
+    def sized_density(self) -> Shape:
+        """The density's shape for `self.data`, before a short or wide table cuts it down."""
+        return self.density_shape
 
     def likelihood(self, density: Density) -> Likelihood:
         """The loss of a `density` on `self.data`."""
@@ -501,7 +505,7 @@ class RBMModule(EncoderModule):
         if self._generator is not None:
             chains = {key: c.cpu() for key, c in self.contrastive_divergence.chains.items()}
             own = {"generator": self._generator.get_state(), "chains": chains}
-            first, *others = checkpoints.from_every_process(own, self.trainer)
+            first, *others = processes(self.trainer).gather(own)
             checkpoint[checkpoints.KEY]["training"] |= first | {"other_processes": others}
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
@@ -539,7 +543,9 @@ class RBMModule(EncoderModule):
             return [layers[depth].float().cpu() for layers in activations.layers]
 
         for sampler in self.samplers.values():
-            sampler.find_blocks(layer_inputs if depth else None, self.device)
+            sampler.find_blocks(
+                layer_inputs if depth else None, self.device, processes(self.trainer)
+            )
         self._blocks_depth = depth
 
     def _idle_parameters(self) -> list[nn.Parameter]:

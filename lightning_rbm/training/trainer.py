@@ -20,6 +20,7 @@ from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rbm.errors import TERMINATED, require
+from lightning_rbm.nn.processes import ALONE, Processes
 
 # These callbacks copy or freeze the weights in `setup`, which runs before the model's own.
 _NEED_WEIGHTS_EARLY = (
@@ -53,6 +54,12 @@ def is_finding_learning_rate(trainer: Any) -> bool:
 def uses_workers(trainer: Trainer) -> bool:
     """Whether the `trainer` fits in other processes alone, as ddp_spawn and ddp_notebook do."""
     return isinstance(trainer.strategy.launcher, _MultiProcessingLauncher)
+
+
+def processes(trainer: Trainer) -> Processes:
+    """The `trainer`'s processes. The one that spawned them has no contact with them."""
+    is_connected = trainer.world_size > 1 and dist.is_initialized()
+    return Processes(trainer.global_rank, trainer.world_size) if is_connected else ALONE
 
 
 @cache

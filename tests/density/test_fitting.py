@@ -99,3 +99,34 @@ def test_a_fit_from_checkpoint_format_5_resumes_with_its_25_steps(trainer, tmp_p
     resumed = DensityRBM(epochs=2, seed=0)
     trainer().fit(resumed, RBMDataModule(rows), ckpt_path=path)
     torch.testing.assert_close(resumed.encoder.state_dict(), unbroken.encoder.state_dict())
+
+
+@pytest.fixture
+def long_rows(monkeypatch):
+    monkeypatch.setattr("lightning_rbm.density.model._COMPONENT_GROWTH", ((100, 500), (1, 2)))
+    return np.random.default_rng(0).normal(size=(500, 2))
+
+
+@pytest.mark.parametrize(
+    ("model", "members", "components"),
+    [
+        (DensityRBM(epochs=1), 2, 20),
+        (DensityRBM(epochs=1, components=10), 4, 10),
+        (MCAE(2, epochs=1, steps_per_epoch=2), 2, 20),
+    ],
+)
+def test_a_very_long_table_gets_more_components_unless_their_number_is_given(
+    fit, long_rows, model, members, components
+):
+    shape = fit(model, long_rows).encoder.density.shape
+    assert (shape.members, shape.components) == (members, components)
+
+
+def test_a_fit_that_stored_10_components_resumes_with_them(trainer, tmp_path, long_rows):
+    saving = ModelCheckpoint(tmp_path, filename="{epoch}", save_top_k=-1)
+    unbroken = DensityRBM(epochs=2, components=10, seed=0)  # Older fits stored this default.
+    trainer(enable_checkpointing=True, callbacks=saving).fit(unbroken, RBMDataModule(long_rows))
+
+    resumed = DensityRBM(epochs=2, seed=0)
+    trainer().fit(resumed, RBMDataModule(long_rows), ckpt_path=tmp_path / "epoch=0.ckpt")
+    torch.testing.assert_close(resumed.encoder.state_dict(), unbroken.encoder.state_dict())

@@ -91,3 +91,10 @@ def test_the_cut_counts_the_edges_between_groups_and_takes_copies_as_neighbours(
     assert graph.cut((line[:, 0] == 100).long(), 2) == 0
     # Rows 9 and 10 point at each other, and every row has two edges out and about two in.
     assert graph.cut((torch.arange(25) > 9).long(), 2) == pytest.approx(2 / 40 + 2 / 60)
+
+
+@pytest.mark.parametrize("exact_rows", [1000, 10_000])
+def test_some_rows_get_the_neighbours_that_they_have_among_all(generator, monkeypatch, exact_rows):
+    space, rows = whole(torch.randn(3000, 3, generator=generator)), torch.arange(2999, 0, -7)
+    monkeypatch.setattr(search, "EXACT_ROWS", exact_rows)
+    assert (nearest(space, 10, 0, rows) == nearest(space, 10, 0)[rows]).float().mean() > 0.999
