@@ -183,7 +183,7 @@ def _solve(matrix: Tensor, vector: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The solution, inverse and log-determinant of many small systems, in the first dimensions."""
     inverse, log_determinant = _invert(matrix.detach())
     solution = _times(inverse, vector.detach())
-    if matrix.requires_grad:
+    if matrix.requires_grad or vector.requires_grad:
         # Both corrections are zero. They carry the exact gradients, past the elimination.
         solution = solution + _times(inverse, vector - _times(matrix, solution))
         log_determinant = log_determinant + (inverse * (matrix - matrix.detach())).sum((0, 1))
@@ -195,7 +195,7 @@ def _times(matrix: Tensor, vector: Tensor) -> Tensor:
     if torch.compiler.is_exporting() or matrix.shape[2] > 1:
         return (matrix * vector).sum(1)
     shared, vectors = (part.permute(2, 0, 1).contiguous() for part in (matrix[:, :, 0], vector))
-    return shared.bmm(vectors).permute(1, 2, 0).contiguous()
+    return shared.bmm(vectors).permute(1, 2, 0)
 
 
 def _invert(matrix: Tensor) -> tuple[Tensor, Tensor]:

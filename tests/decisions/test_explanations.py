@@ -190,6 +190,15 @@ def test_a_classifier_is_explained_by_the_column_that_decides(numbers, heads):
     assert (explained["c"] > 0).mean() > 0.95
 
 
+def test_a_class_units_explanation_adds_up_to_the_log_odds(numbers):
+    label = numbers["a"] - numbers["b"] + np.random.default_rng(1).normal(size=len(numbers)) > 0
+    encoder = PCRBMClassifier(random_state=0, max_epochs=6).fit(numbers, label).encoder_
+    encoder.density.label_share.fill_(1)
+    rows = numbers[encoder.predict(numbers).astype(bool)]
+    log_odds = np.diff(np.log(encoder.predict_proba(rows)))[:, 0]
+    assert (log_odds - encoder.explain(rows).sum(axis=1)).std() < 0.02 * log_odds.std()
+
+
 @pytest.mark.parametrize("readout", ["mixture", "graph"])
 def test_a_rows_explanation_is_its_own(loans, segment, readout, tmp_path):
     rows = loans(0)[0]

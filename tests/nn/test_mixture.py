@@ -93,6 +93,18 @@ def test_the_class_unit_passes_exact_gradients_to_the_weights(mixture, rows, gen
     assert torch.autograd.gradcheck(log_likelihood, mixture.shared_weight)
 
 
+@pytest.mark.parametrize("is_complete", [False, True])
+def test_a_frozen_mixture_passes_exact_gradients_to_the_values(mixture, rows, is_complete):
+    values, observed = rows[0].nan_to_num().requires_grad_(), rows[1] | is_complete
+    mixture.requires_grad_(False)
+
+    def outputs(values):
+        posterior = mixture(values, observed)
+        return posterior.log_density + posterior.mean
+
+    assert torch.autograd.gradcheck(outputs, values)
+
+
 def test_unskew_shortens_a_tail_and_leaves_other_columns_linear(generator):
     normal = torch.randn(2000, 3, dtype=torch.float64, generator=generator)
     rows = torch.stack([(2 * normal[:, 0]).exp(), normal[:, 1], (normal[:, 2] > 1.5).double()], 1)
