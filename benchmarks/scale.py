@@ -141,6 +141,9 @@ def fit_in_processes(work: str, count: int) -> None:
     if work == "cluster":
         model, data = MCAE(20, seed=0), RBMDataModule(*clustered_rows(10_000, 1500, spread=0.3))
         score: Callable[[Any], float] = partial(_own_score, "nmi")
+    elif work == "long":
+        model, data = MCAE(9, seed=0), RBMDataModule(*long_table(1_000_000, 0))
+        score = partial(_own_score, "nmi")
     elif work == "density":
         model, data = DensityRBM(seed=0), RBMDataModule(long_table(1_000_000, 0)[0])
         score = partial(_own_score, "log_likelihood")
@@ -286,6 +289,7 @@ def processes(_: argparse.Namespace) -> Iterator[Figure]:
     works = {
         "plain": ("One RBM, 50,000 x 784", "score"),
         "density": ("`density`, 1,000,000 x 20", "log-likelihood"),
+        "long": ("`cluster`, 1,000,000 x 20", "NMI"),
         "cluster": ("`cluster`, 10,000 x 1,500", "NMI"),
     }
     for work, (name, score) in works.items():

@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import require
 from lightning_rbm.io import matrices
+from lightning_rbm.nn.sparse import is_sparse
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
@@ -134,14 +135,16 @@ class DriftMonitor:
 
     def update(self, inputs: Tensor) -> None:
         """Take in the unscaled features `inputs`. The rows with the least random keys are kept."""
-        inputs = inputs[~inputs.isnan().all(1) | self._network.schema.has_checklist]
+        if not is_sparse(inputs):  # Sparse rows have no gaps.
+            inputs = inputs[~inputs.isnan().all(1) | self._network.schema.has_checklist]
         size, keys = sample_size(self._network.schema), self._rng.random(len(inputs))
         self.n_rows += len(inputs)
         enters = np.flatnonzero(keys < (self._keys.max() if len(self._keys) == size else 1))
         if len(enters):
             keys = np.concatenate([self._keys, keys[enters]])
             kept = np.argsort(keys)[:size]
-            self._keys, self._sample = keys[kept], torch.cat([self._sample, inputs[enters]])[kept]
+            entering = inputs.index_select(0, torch.from_numpy(enters))
+            self._keys, self._sample = keys[kept], torch.cat([self._sample, entering])[kept]
 
     def columns(self) -> pd.DataFrame:
         """Return what `Encoder.drift` does."""

@@ -174,8 +174,9 @@ class Encoder(Network):
             *tables: The raw rows that it has seen so far.
         """
         monitor = DriftMonitor(self)
-        for inputs in (part for rows in tables for part in self._inputs(rows, allow_empty=True)):
-            monitor.update(inputs)
+        for rows in tables:
+            for inputs in self._inputs(rows, allow_empty=True, stay_sparse=True):
+                monitor.update(inputs)
         return monitor
 
     def transform(self, rows: Rows, view: str | None = None) -> np.ndarray:
@@ -266,7 +267,7 @@ class Encoder(Network):
             return frame
 
         table = joined(rows, self.schema.id_column)
-        parts = self._inputs(table, stay_sparse=monitor is None and not outliers)
+        parts = self._inputs(table, stay_sparse=not outliers)
         return _indexed(self.with_ids(_stacked(map(encoded, parts)), table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:

@@ -130,16 +130,20 @@ class SparseRows(Tensor):
 
     @_while_sparse
     def index_select(self, dim: int, index: Tensor) -> Any:
-        """As torch's. For the columns (`dim` 1) in `index`, no others become dense."""
-        if dim != 1:
+        """As torch's. Only the rows (`dim` 0) or the columns (1) in `index` become dense."""
+        if dim not in (0, 1):
             return NotImplemented
         distinct, order = index.unique(return_inverse=True)
         if len(distinct) < len(index):
-            return self.index_select(1, distinct).index_select(1, order)
-        positions = torch.full_like(self.baseline, -1, dtype=torch.long)
-        positions = positions.index_copy_(0, index.long(), torch.arange(len(index)))[self.columns]
-        values, kept = self.baseline[index].repeat(len(self), 1), positions >= 0
-        return values.index_put_((self.row_of_cells[kept], positions[kept]), self.cells[kept])
+            return self.index_select(dim, distinct).index_select(dim, order)
+        positions = torch.full([self.shape[dim]], -1)
+        positions.index_copy_(0, index.long(), torch.arange(len(index)))
+        places = [self.row_of_cells, self.columns]
+        places[dim] = positions[places[dim]]
+        baseline, n_rows = (self.baseline[index], len(self)) if dim else (self.baseline, len(index))
+        values = baseline.repeat(n_rows, 1)
+        kept = places[dim] >= 0
+        return values.index_put_((places[0][kept], places[1][kept]), self.cells[kept])
 
     @_while_sparse
     def sum(self, *args: Any, **kwargs: Any) -> Any:

@@ -209,6 +209,16 @@ def test_every_kind_of_fit_takes_sparse_rows(
     np.testing.assert_allclose(found, model.encoder.transform(rows), atol=1e-3, equal_nan=False)
 
 
+def test_a_drift_check_leaves_sparse_rows_sparse(of_documents, documents, monkeypatch):
+    encoder = of_documents[0].encoder
+    monkeypatch.setattr("lightning_rbm.encoder.drift._MAX_ROWS", 50)
+    expected, monitor = encoder.monitor(documents.toarray()), encoder.monitor()
+    monkeypatch.setattr(SparseRows, "dense", property(lambda _: pytest.fail("It became dense.")))
+    encoder.encode(documents, monitor=monitor)
+    pd.testing.assert_frame_equal(monitor.columns(), expected.columns())
+    pd.testing.assert_frame_equal(encoder.drift(documents), expected.columns())
+
+
 def test_a_sparse_row_of_one_dimension_is_refused(of_documents, documents):
     with pytest.raises(InputError, match="two dimensions"):
         of_documents[0].encoder.transform(documents[1])

@@ -32,6 +32,7 @@ STAYING_SPARSE = {
     "to": lambda x: x.to(MATRIX.double()),
     "rows": lambda x: some_rows(x, slice(1, 9)),
     "columns": lambda x: x.index_select(1, torch.tensor([4, 3, 4, 0]).int()),
+    "chosen rows": lambda x: x.index_select(0, torch.tensor([3, 0, 3, 1])),
     "side by side": lambda x: side_by_side([LEFT.T, x, x]),
 }
 OTHERS = {
