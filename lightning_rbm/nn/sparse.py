@@ -150,10 +150,12 @@ class SparseRows(Tensor):
         """As torch's, with `args` and `kwargs`. Over one dimension, it stays sparse."""
         if kwargs or args not in ((0,), (1,)):
             return NotImplemented
-        deltas = self._deltas
-        if args == (0,):
-            return (len(self) * self.baseline).to(deltas).index_add_(0, self.columns, deltas)
-        return self.baseline.sum().repeat(len(self)).index_add_(0, self.row_of_cells, deltas)
+        if args == (1,):
+            sums = self.baseline.sum().repeat(len(self))
+            return sums.index_add_(0, self.row_of_cells, self._deltas)
+        # Not from the deltas, whose rounding could make a sum of squares negative.
+        sums = (len(self) - self.columns.bincount(minlength=self.shape[1])) * self.baseline
+        return sums.index_add_(0, self.columns, self.cells.to(sums))
 
     @_while_sparse
     def __matmul__(self, matrix: Tensor) -> Any:

@@ -136,18 +136,22 @@ class Scaler:
         baseline = self._scaled(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
         columns = torch.from_numpy(numbers.indices)
         # In a column without zeros, the baseline could be so large that it rounded the rest away.
-        baseline[columns.bincount(minlength=self._n_numbers) == features.shape[0]] = 0
+        is_full = columns.bincount(minlength=self._n_numbers) == features.shape[0]
+        baseline[is_full] = 0
         stored = self._scaled(torch.from_numpy(numbers.data), True, columns) - baseline[columns]
         deltas = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
         if self._view.row_length is not None:
             lengths = np.sqrt(deltas.power(2).sum(1)).clip(min=1e-12)
             deltas.data *= np.repeat(self._view.row_length / lengths, np.diff(deltas.indptr))
+        deltas.data -= (self._centres * is_full).numpy()[deltas.indices]
         if self._view.categories:
             positions, width = features[:, self._n_numbers :], self._view.width - self._n_numbers
             parts = (positions[rows] for rows in chunks(features.shape[0], width))
             one_hot = [sparse.csr_array(self._one_hot(input_tensor(p)).numpy()) for p in parts]
             deltas = sparse.hstack([deltas, sparse.vstack(one_hot)], format="csr")
-        baseline = F.pad(baseline - self._centres, (0, self._view.width - self._n_numbers))
+        baseline = F.pad(
+            baseline - self._centres * ~is_full, (0, self._view.width - self._n_numbers)
+        )
         return SparseValues(deltas.astype(np.float32), baseline.float())
 
     def keeps_sparse(self, features: Matrix) -> bool:

@@ -219,6 +219,18 @@ def test_a_drift_check_leaves_sparse_rows_sparse(of_documents, documents, monkey
     pd.testing.assert_frame_equal(encoder.drift(documents), expected.columns())
 
 
+@pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
+@pytest.mark.parametrize("offset", [1e7, 1.7e9])
+def test_a_column_of_large_numbers_does_not_round_the_others_away(fit, documents, offset):
+    rows = sparse.hstack([documents, sparse.csr_array(offset + np.arange(1500.0)[:, None])]).tocsr()
+    model = fit(MCAE(3, epochs=1, density_epochs=0, seed=0), rows)
+    stored = model.data.rows.views["all"].take(torch.arange(50)) @ torch.ones(6001, 1)
+    expected = model.encoder.scalers["all"](torch.from_numpy(rows[:50].toarray()))[0]
+    torch.testing.assert_close(
+        stored[:, 0], expected.sum(1), atol=1e-3 * expected.sum(1).std(), rtol=0
+    )
+
+
 def test_a_sparse_row_of_one_dimension_is_refused(of_documents, documents):
     with pytest.raises(InputError, match="two dimensions"):
         of_documents[0].encoder.transform(documents[1])

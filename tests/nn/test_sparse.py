@@ -86,3 +86,8 @@ def test_a_mask_knows_whether_it_is_complete():
     assert joined.sum(1).tolist() == (6 + gaps.sum(1)).tolist()
     assert joined.sum(0).tolist() == [4] * 6 + gaps.sum(0).tolist()
     assert is_sparse(mask)
+
+
+def test_a_full_columns_sum_ignores_a_large_baseline():
+    values = SparseRows(torch.tensor([1e6]), torch.arange(3), torch.zeros(2).long(), torch.ones(2))
+    assert values.square().sum(0).tolist() == [2]
