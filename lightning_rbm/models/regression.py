@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.data.prepared import Part, subsample
-from lightning_rbm.errors import InputError, number, require, warn
+from lightning_rbm.errors import InputError, number, require, warn, whole_number
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.density import DensityRBM
@@ -39,6 +39,7 @@ class RegressionRBM(DensityRBM):
         members: int = 8,
         **kwargs: Any,
     ) -> None:
+        components = whole_number("components", components)
         super().__init__(hidden_size=hidden_size, components=components, members=members, **kwargs)
         self.density_shape = replace(self.density_shape, label="number")
         self.density_weight = number("density_weight", density_weight)
