@@ -1,6 +1,6 @@
 """How much each column adds to a row's prediction: integrated gradients (Sundararajan, 2017)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,29 +10,35 @@ from torch import Tensor
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import InputError
 
-STEPS = 24
+# A row gets the next number of steps if its values miss their total by this share of their size.
+STEPS, _TOLERANCE = (24, 96, 384), 0.02
 # Autograd keeps every component's values for every row of a chunk.
 _CHUNK_ROWS, _CHUNK_VALUES = 256, 2**20
 
 
-def attributions(network: Network, inputs: Tensor, steps: int = STEPS) -> pd.DataFrame:
+def attributions(network: Network, inputs: Tensor, steps: Sequence[int] = STEPS) -> pd.DataFrame:
     """Return what `Encoder.explain` does, for a `network` and its unscaled features `inputs`.
 
-    The gradient is taken at `steps` points between each row and the row that it is compared with.
+    The gradient is taken at points between each row and the row that it is compared with. Each
+    number of `steps` is tried in turn, since a sharp boundary can lie between two points.
     """
     schema = network.schema
     units = [name for view in schema.views for name in view.unit_columns]
     columns = torch.from_numpy(pd.Index(schema.columns).get_indexer(units))
     sums = torch.zeros(len(inputs), len(schema.columns), dtype=torch.float64)
+    is_open = torch.ones(len(inputs), dtype=torch.bool)
     size = int(np.clip(_CHUNK_VALUES // schema.width, 1, _CHUNK_ROWS))
-    for start in range(0, len(inputs), size):
-        rows = slice(start, start + size)
-        sums[rows].index_add_(1, columns, _by_unit(network, inputs[rows], steps).cpu().double())
+    for count in steps:
+        for rows in filter(len, is_open.nonzero()[:, 0].split(size)):
+            shares, total = (t.cpu().double() for t in _by_unit(network, inputs[rows], count))
+            sums[rows] = torch.zeros_like(sums[rows]).index_add_(1, columns, shares)
+            is_open[rows] = (shares.sum(1) - total).abs() > _TOLERANCE * shares.abs().sum(1)
     return pd.DataFrame(sums.numpy(), columns=schema.columns)
 
 
 @torch.inference_mode(False)
-def _by_unit(network: Network, inputs: Tensor, steps: int) -> Tensor:
+def _by_unit(network: Network, inputs: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Each unit's share of the change in the answer, and that change."""
     (values, observed), present = network.joined(inputs), network.scale(inputs)[1]
     centres = network.require_reference().centres.to(values)
 
@@ -58,7 +64,9 @@ def _by_unit(network: Network, inputs: Tensor, steps: int) -> Tensor:
     # A missing cell stays as it is along the path, and so gets nothing.
     path = (values - start).where(observed, 0)
     points = (values - (step + 0.5) / steps * path for step in range(steps))
-    return path * sum(_gradient(score, point) for point in points) / steps
+    shares = path * sum(_gradient(score, point) for point in points) / steps
+    with torch.no_grad():
+        return shares, (score(values) - score(values - path))[:, 0]
 
 
 def _own_and_runner_up(network: Network, probabilities: Tensor) -> Tensor:

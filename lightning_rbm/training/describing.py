@@ -19,7 +19,7 @@ from lightning_rbm.training.result import FitResult, describe_fault
 # A supervised model is slow to ask, and a few of its predictions say enough.
 _PREDICTED_ROWS = 2000
 _EXPLAINED_ROWS, _LEAST_EXPLAINED_ROWS, _EXPLAINED_VALUES = 256, 32, 2**15
-_EXPLAINED_STEPS = 6
+_EXPLAINED_STEPS = (6,)
 
 
 def describe_fit(

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.datasets import make_moons
 
 import lightning_rbm
 from lightning_rbm import MCAE, InputError, PCRBMClassifier, PCRBMRegressor, RBMImputer, Readout
@@ -197,6 +198,18 @@ def test_a_class_units_explanation_adds_up_to_the_log_odds(numbers):
     rows = numbers[encoder.predict(numbers).astype(bool)]
     log_odds = np.diff(np.log(encoder.predict_proba(rows)))[:, 0]
     assert (log_odds - encoder.explain(rows).sum(axis=1)).std() < 0.02 * log_odds.std()
+
+
+def test_an_explanation_adds_up_across_a_sharp_curved_boundary():
+    points, label = make_moons(600, noise=0.1, random_state=0)
+    rows = pd.DataFrame(points, columns=["p", "q"])
+    encoder = PCRBMClassifier(random_state=0, max_epochs=6).fit(rows, label).encoder_
+    rows = rows[encoder.predict(rows) == 1]
+    log_odds = np.diff(np.log(encoder.predict_proba(rows).astype(float)))[:, 0]
+    explained = encoder.explain(rows)
+    of_runner_up = log_odds - explained.sum(axis=1)
+    misses = (of_runner_up - of_runner_up.median()).abs() / explained.abs().sum(axis=1)
+    assert misses.max() < 0.05
 
 
 @pytest.mark.parametrize("readout", ["mixture", "graph"])
