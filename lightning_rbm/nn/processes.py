@@ -1,6 +1,6 @@
 """Sharing work that is not a training step among the processes of a fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -37,16 +37,6 @@ class Processes(NamedTuple):
             return function(rows)
         own = function(rows.tensor_split(self.size)[self.rank])
         return torch.cat(self.gather(own.cpu())).to(own.device)
-
-    def average(self, tensors: Iterable[Tensor]) -> None:
-        """Replace each of the `tensors` with its mean over the processes."""
-        if self.size > 1:
-            tensors = list(tensors)
-            dist.all_reduce(total := torch.cat([tensor.flatten() for tensor in tensors]))
-            for tensor, sums in zip(
-                tensors, total.split([t.numel() for t in tensors]), strict=True
-            ):
-                tensor.copy_(sums.view_as(tensor) / self.size)
 
 
 ALONE = Processes(0, 1)

@@ -33,7 +33,6 @@ from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.devices import float64_device
-from lightning_rbm.nn.processes import ALONE, Processes
 from lightning_rbm.nn.sparse import where_observed
 from lightning_rbm.readouts import Clustering, Clusters, Readout
 from lightning_rbm.readouts.decoder import Decoder
@@ -92,8 +91,6 @@ class EncoderModule(LightningModule, ABC):
         self._first_epoch = 0
         self._first_format = checkpoints.FORMAT
         self._is_worker = False
-        # The processes that are finalizing together. A user may call `finalize` in only one.
-        self._finalizers = ALONE
 
     # What a subclass defines.
 
@@ -339,12 +336,9 @@ class EncoderModule(LightningModule, ABC):
             return self._finalize(self.encoder.stacks.state_dict())
         return self.result
 
-    def _finalize(self, weights: Mapping[str, Tensor], processes: Processes = ALONE) -> FitResult:
-        last = self._last_finalized
-        is_due = last is None or not _has_weights(last.encoder, weights)
-        if any(processes.gather(is_due)):
+    def _finalize(self, weights: Mapping[str, Tensor]) -> FitResult:
+        if self._last_finalized is None or not _has_weights(self._last_finalized.encoder, weights):
             twin = copy.copy(self)
-            twin._finalizers = processes
             twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
             twin.encoder.stacks.load_state_dict(weights)
             twin.encoder.forget_fit()
@@ -359,7 +353,6 @@ class EncoderModule(LightningModule, ABC):
                 if self.reference_rows:
                     name = type(self).__name__
                     describe_fit(result, self.data, name, self.supervised, self.reference_rows)
-        assert self._last_finalized is not None
         return self._last_finalized
 
     def _fit_decoder_and_readout(self) -> None:
@@ -424,8 +417,6 @@ class EncoderModule(LightningModule, ABC):
             warnings.warn(self.untrained, stacklevel=1)
             return
         self._validated = None
-        if self.result is None and (processes := trainers.processes(self.trainer)) != ALONE:
-            self._finalize(self.encoder.stacks.state_dict(), processes)
         self._adopt(result := self.finalize())
         warn_of_faults(result)
         for logger in self.loggers:
@@ -469,8 +460,7 @@ class EncoderModule(LightningModule, ABC):
         result, encoder, state = self.result, self.encoder, checkpoint["state_dict"]
         if result is None and not self.untrained and checkpoints.fit_is_ending(self.trainer):
             # Lightning saves it before `on_train_end`. Its weights may be a callback's averages.
-            weights = with_prefix(state, "encoder.stacks.")
-            result = self._finalize(weights, trainers.processes(self.trainer))
+            result = self._finalize(with_prefix(state, "encoder.stacks."))
             encoder = result.encoder
             checkpoint["state_dict"] = encoder.state_dict(prefix="encoder.") | state
         settings = checkpoints.settings(self)

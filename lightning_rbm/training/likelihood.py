@@ -11,13 +11,12 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Generator, Tensor
 
-from lightning_rbm.data.dataset import Batch, BatchIndices
+from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import PreparedData, subsample
 from lightning_rbm.data.samplers import DataRequirements, FoldedRows, Folds
 from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.io import matrices
-from lightning_rbm.nn.processes import ALONE, Processes
 from lightning_rbm.schema.targets import has_label
 
 LEARNING_RATE = 0.03
@@ -25,8 +24,6 @@ LEARNING_RATE = 0.03
 _PATIENCE = 5
 _HELD_OUT_ROWS = 2000
 _CHUNK_ROWS = 256
-# With fewer rows for each process, averaging the gradients takes longer than it saves.
-_LEAST_SHARED_ROWS = 128
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS = 5000, 32
 # The core learns nothing from this share of each batch, the rows furthest from it.
 _TRIMMED = 0.15
@@ -185,35 +182,25 @@ class Likelihood:
             holds = self.sampler.folds(chunk.numpy())[:, None] == members
             yield move_data_to_device((self.data.rows.batch(chunk), holds), device)
 
-    def train(self, epochs: int, processes: Processes = ALONE) -> Density:
+    def train(self, epochs: int) -> Density:
         """Train for at most so many `epochs`, and return the best density.
 
         This is for a model whose own steps went to its stacks of RBMs. Its optimiser, callbacks
-        and precision were chosen for those, and could make a density diverge. The `processes`
-        split each batch, if it is large. Taking turns would halve the steps, and lose likelihood.
+        and precision were chosen for those, and could make a density diverge.
         """
-        if self.sampler.batch_size < _LEAST_SHARED_ROWS * processes.size:
-            processes = ALONE
         density, progress = self.density, Progress()
-        own = slice(processes.rank, None, processes.size)
-        density.load_state_dict(
-            processes.first({n: t.cpu() for n, t in density.state_dict().items()})
-        )
         optimizer = torch.optim.Adam(density.parameters(), LEARNING_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(self.sampler))
         for epoch in range(epochs):
             self.sampler.set_epoch(epoch)
-            for rows, folds, n_folds in self.sampler:
-                indices = BatchIndices(rows[own], folds[own], n_folds)
+            for indices in self.sampler:
                 batch = move_data_to_device(self.data.rows[indices], density.limits.device)
                 optimizer.zero_grad()
                 with torch.enable_grad():
                     torch.stack(list(self.loss_terms(batch).values())).sum().backward()
-                processes.average(p.grad for p in density.parameters() if p.grad is not None)
                 optimizer.step()
                 schedule.step()
-            progress = self.judge(progress)
-            if processes.first(progress.has_converged):
+            if (progress := self.judge(progress)).has_converged:
                 break
         return self.best(progress)
 

@@ -337,7 +337,7 @@ class RBMModule(EncoderModule):
         if epochs:
             density = new_density(self.encoder, self.data, self.sized_density(), self.seed)
             likelihood = self.likelihood(density.to(self.device))
-            install(likelihood.train(epochs, self._finalizers), likelihood, self.encoder)
+            install(likelihood.train(epochs), likelihood, self.encoder)
 
     def sized_density(self) -> Shape:
         """The density's shape for `self.data`, before a short or wide table cuts it down."""

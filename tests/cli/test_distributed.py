@@ -127,49 +127,37 @@ SHARING = """
 import numpy as np, torch
 from lightning import Callback, Trainer
 from lightning_rbm import MCAE, RBMDataModule
-from lightning_rbm.neighbors import graph
-from lightning_rbm.training.likelihood import Likelihood
+from lightning_rbm.neighbors import graph, search
 
-def counting(function, name, size):
-    def counted(*args):
-        work[name] = work.get(name, 0) + size(*args)
-        return function(*args)
-    return counted
+def counted(space, k, seed, rows):
+    searched.append(len(rows))
+    return search.nearest(space, k, seed, rows)
 
 class Witness(Callback):
     def on_train_epoch_end(self, trainer, model):
-        if trainer.is_global_zero and trainer.world_size > 1:
-            before = dict(work)
-            model.finalize()  # Alone, and with the weights that all then finalize together.
-            work.clear(), work.update(before)
+        found = searched, model.samplers["train"].graph.neighbours
+        torch.save(found, f"{trainer.global_rank}of{trainer.world_size}.pt")
+        if trainer.is_global_zero:
+            model.finalize()  # This must not wait for the other process.
 
-    def teardown(self, trainer, model, stage):
-        found = model.samplers["train"].graph.neighbours, model.encoder.density.state_dict()
-        score = model.encoder.score_samples(rows).mean().item()
-        torch.save([work, *found, score], f"{trainer.global_rank}of{trainer.world_size}.pt")
-
-work, rng = {}, np.random.default_rng(0)
-rows = rng.normal(size=(7200, 3)) + 5 * rng.integers(2, size=(7200, 1))
-graph.nearest = counting(graph.nearest, "searched", lambda s, k, seed, r: len(r) * (len(s) > 5000))
-Likelihood.loss_terms = counting(Likelihood.loss_terms, "trained", lambda _, b: len(b.blocks))
+searched, graph.nearest = [], counted
 if __name__ == "__main__":
+    rows = np.random.default_rng(0).normal(size=(7200, 3))
     for devices in (2, 1):
         options = {"logger": False, "enable_checkpointing": False, "callbacks": Witness()}
         trainer = Trainer(accelerator="cpu", devices=devices, strategy="ddp_spawn", **options)
-        model = MCAE(2, epochs=1, density_epochs=2, seed=0)
-        trainer.fit(model, RBMDataModule(rows, batch_size=256))
+        trainer.fit(MCAE(2, epochs=1, seed=0), RBMDataModule(rows))
 """
 
 
-def test_processes_share_the_search_and_the_densitys_batches(store, tmp_path):
+def test_processes_share_the_neighbour_search(store, tmp_path):
     (tmp_path / "program.py").write_text(SHARING)
     run_together([["program.py"]])
     first, second, alone = (torch.load(f"{name}.pt") for name in ("0of2", "1of2", "0of1"))
-    assert alone[0] == {"searched": 3 * 7200, "trained": 50 * 256}
-    assert first[0] == second[0] == {"searched": 3 * 3600, "trained": 50 * 128}
-    torch.testing.assert_close(first[1:3], second[1:3], rtol=0, atol=0)
+    assert alone[0] == [7200] * 3
+    assert first[0] == second[0] == [3600] * 3
+    assert torch.equal(first[1], second[1])
     assert (first[1] == alone[1]).float().mean() > 0.99
-    assert first[3] == pytest.approx(alone[3], abs=0.02)
 
 
 def test_the_command_fits_in_spawned_processes(store, shop_file):
