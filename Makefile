@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install run test test-lowest lint constraints
+.PHONY: install run test test-system test-lowest lint constraints
 
 install: $(INSTALLED)
 
@@ -22,7 +22,11 @@ run: install
 	$(BIN)/python examples/load_from_registry.py
 
 test: install
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m 'not system'
+
+# The tests that need a browser, a server, Spark or several processes.
+test-system: install
+	$(BIN)/$(PYTEST) -m system
 
 # Every direct dependency at its lower bound. Torch's CUDA build makes this several GB.
 $(LOWEST)/.installed: pyproject.toml
