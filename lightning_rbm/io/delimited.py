@@ -29,6 +29,10 @@ _CHUNK_LINES = 2**16
 # How much text the separator is detected from.
 _SEPARATOR_SAMPLE = 30_000
 
+# From 3.1 on, pandas always reads floats exactly, and deprecates the argument.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+
 _SEPARATORS = [",", ";", "\t", "|"]
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 # The header that R's write.table gives by default.
@@ -184,8 +188,8 @@ def _read_csv(body: bytes, separator: str, width: int, offset: int, dtype: objec
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=[""],
-                float_precision="round_trip",
                 low_memory=False,
+                **_EXACT_FLOATS,
             )
     except pd.errors.ParserError as error:
         if not offset:

@@ -68,6 +68,12 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, content):
     assert read(content).fingerprint == read(CLEAN).fingerprint
 
 
+def test_floats_are_read_to_the_last_bit(read):
+    values = np.random.default_rng(0).lognormal(0, 20, 500).tolist()
+    content = "x,y\n" + "".join(f"{value!r},1\n" for value in values)
+    assert read(content, label=None).table.numbers[:, 0].tolist() == values
+
+
 def test_gzip_and_a_named_encoding(read):
     expected = read(CLEAN).fingerprint
     assert read(gzip.compress(CLEAN.encode()), "table.csv.gz").fingerprint == expected
