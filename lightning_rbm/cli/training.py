@@ -236,7 +236,7 @@ class TrainingCLI(LightningCLI):
     def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:
         """Train, and return the run and the URI of its model."""
         options, registry = (self._get(self.config_init, key) for key in ("run", "registry"))
-        config = self._parser("fit").dump(self.config["fit"], skip_none=False)
+        config = self._parser("fit").dump(self.config["fit"], skip_unset=False)
         recipe = self._arguments.recipe or type(self.model).__name__
         store, earlier = Store(), (self._arguments.checkpoint or {}).get(COMMAND_KEY)
         reopened = earlier and Run.reopen(store, earlier["run_id"])
