@@ -28,7 +28,7 @@ def generator():
 
 
 def make_shop(n_rows=150, seed=0):
-    """Three kinds of customer, in a table with all that a real one has."""
+    """Three kinds of customer, in a table with all that a real one has, ids included."""
     rng = np.random.default_rng(seed)
     kind = np.arange(n_rows) % 3
     frame = pd.DataFrame(
@@ -49,14 +49,21 @@ def make_shop(n_rows=150, seed=0):
 
 
 @pytest.fixture
-def shop():
+def shop_with_ids():
+    """A fit that does not name `customer_id` as the id warns that it is left out."""
     return make_shop()
+
+
+@pytest.fixture
+def shop(shop_with_ids):
+    """A table that gives no warning."""
+    return shop_with_ids.drop(columns="customer_id")
 
 
 @pytest.fixture(scope="session")
 def shop_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "shop.csv"
-    make_shop().to_csv(path, index=False)
+    make_shop().drop(columns="customer_id").to_csv(path, index=False)
     return path
 
 

@@ -13,6 +13,17 @@ SHORT = "--model.epochs=3", "--data.id=customer_id", "--registry.name=m"
 URI = "models:/m/1"
 
 
+@pytest.fixture
+def shop(shop_with_ids):
+    return shop_with_ids
+
+
+@pytest.fixture
+def shop_file(shop, tmp_path):
+    shop.to_csv(tmp_path / "shop.csv", index=False)
+    return tmp_path / "shop.csv"
+
+
 def frame(printed):
     return pd.read_csv(io.StringIO(printed))
 

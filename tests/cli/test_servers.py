@@ -217,7 +217,8 @@ def test_a_database_that_refuses_is_asked_only_once(refused, shop_file, monkeypa
     assert len(tries) == 1
 
 
-def test_a_served_model_agrees_with_encode(fit, store, shop):
+def test_a_served_model_agrees_with_encode(fit, store, shop_with_ids):
+    shop = shop_with_ids
     shop["region"] = shop["region"].map({"North": "007", "South": "1", "Île": "2.50"})
     shop["customer_id"] += 10**17
     shop["plan"] = 10**17 + shop["member"]

@@ -117,7 +117,8 @@ class TestEachFormat:
 
         return saved
 
-    def test_it_is_the_frame_that_was_saved(self, saved, shop):
+    def test_it_is_the_frame_that_was_saved(self, saved, shop_with_ids):
+        shop = shop_with_ids
         assert fingerprint(saved(shop.set_index("customer_id"))) == fingerprint(shop)
 
     def test_long_integers_beside_a_null_stay_exact(self, saved, read):

@@ -11,7 +11,8 @@ from lightning_rbm import InputError, RBMTransformer
 from lightning_rbm.io.table import as_table
 
 
-def test_a_frame_of_another_library_keeps_its_names_and_types(shop):
+def test_a_frame_of_another_library_keeps_its_names_and_types(shop_with_ids):
+    shop = shop_with_ids
     shop["customer_id"] += 2**60
     table, expected = as_table(pa.Table.from_pandas(shop)), as_table(shop)
     assert (table.names, table.has_header) == (expected.names, True)

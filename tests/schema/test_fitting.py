@@ -45,7 +45,7 @@ def test_a_rare_value_in_a_mostly_constant_column_is_not_an_outlier():
 
 @pytest.mark.parametrize("scaling", ["range", "minmax", "standard", "tfidf", "none"])
 def test_scaling_can_be_undone(shop, scaling):
-    rows = shop.drop(columns="customer_id").dropna()
+    rows = shop.dropna()
     schema = schema_of(rows, scaling)
     features, scaler = input_tensor(schema.encode(as_table(rows))["all"]), Scaler(schema.views[0])
     back = schema.decode(scaler.invert(scaler(features)[0], features).numpy())
@@ -154,7 +154,7 @@ def test_term_counts_get_tfidf_whether_sparse_or_dense():
 
 
 def test_a_schema_survives_json(shop):
-    schema = schema_of(shop.drop(columns="customer_id"))
+    schema = schema_of(shop)
     assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
 
 
