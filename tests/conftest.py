@@ -69,7 +69,7 @@ def shop_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shop_views():
-    return {"money": "spend..visits", "person": ["age", "member", "region"]}
+    return {"money": "spend..visits", "person": ["age", "member", "region", "country"]}
 
 
 @pytest.fixture(scope="session")

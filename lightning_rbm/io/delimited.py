@@ -28,9 +28,6 @@ _CHUNK_CHARACTERS = 2**22
 _CHUNK_LINES = 2**16
 # How much text the separator is detected from.
 _SEPARATOR_SAMPLE = 30_000
-# From 3.1 on, pandas reads floats exactly without being asked, and deprecates the option.
-_PANDAS_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
-_EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS_VERSION < (3, 1) else {}
 
 # From 3.1 on, pandas always reads floats exactly, and deprecates the argument.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
