@@ -27,6 +27,9 @@ MARKS = "lightning_rbm.marks"
 # A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
 Rows = Any
 
+# Taking columns out of a frame together costs about as much as taking this many one by one.
+_MANY_COLUMNS = 32
+
 _MAIN = frozenset({""})
 _ALWAYS_READ_BY_NAME = (pd.DataFrame, pd.Series, Mapping, Sequence)
 
@@ -326,6 +329,19 @@ def _unrounded(frame: pd.DataFrame, as_objects: Callable[[], pd.DataFrame]) -> p
     return frame
 
 
+def _column_arrays(frame: pd.DataFrame) -> list[Any]:
+    """Each column's cells. A Series for each of many columns would cost more than a few rows do."""
+    dtypes = frame.dtypes.tolist() if frame.shape[1] > _MANY_COLUMNS else []
+    for usual, count in Counter(d for d in dtypes if isinstance(d, np.dtype)).most_common(1):
+        if count > _MANY_COLUMNS and usual.kind in "biuf":
+            is_usual = np.array([dtype == usual for dtype in dtypes])
+            block = iter(frame.iloc[:, is_usual].to_numpy().T)
+            others = iter(_column_arrays(frame.iloc[:, ~is_usual]))
+            return [next(block if taken else others) for taken in is_usual]
+    arrays = (column.array for _, column in frame.items())
+    return [np.asarray(a) if type(a) is pd.arrays.NumpyExtensionArray else a for a in arrays]
+
+
 def _from_pandas(frame: pd.DataFrame) -> Table:
     names, labels = _position_names(frame.shape[1]), list(frame.columns)
     is_named = any(isinstance(label, str) for label in labels)  # pandas is slow to compare text.
@@ -335,8 +351,7 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
         require(not repeated, f"More than one column is called {listing(repeated)}. Rename them.")
 
     numbers, words, given = np.empty(frame.shape, order="F"), {}, {}
-    # A private method: `items` makes a Series of each column, which costs more than a few rows do.
-    for position, (name, cells) in enumerate(zip(names, frame._iter_column_arrays(), strict=True)):
+    for position, (name, cells) in enumerate(zip(names, _column_arrays(frame), strict=True)):
         if cells.dtype == np.float64:
             numbers[:, position] = cells
             continue

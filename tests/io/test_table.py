@@ -47,6 +47,17 @@ def test_a_model_of_unnamed_columns_still_takes_an_arrow_frame_by_position():
         encoder.transform(pd.DataFrame(named))
 
 
+def test_a_wide_frame_keeps_each_columns_place_and_type():
+    columns = {f"n{i}": [i + 0.5, np.nan] if i % 2 else [2**60 + i, 0] for i in range(100)}
+    frame = pd.DataFrame(columns)
+    frame.insert(3, "word", pd.Categorical(["b", "a"]))
+    frame.insert(50, "count", pd.array([None, 2], "Int64"))
+    frame.insert(70, "day", pd.to_datetime(["2024-01-02", None]))
+    table = as_table(frame)
+    pd.testing.assert_frame_equal(pd.DataFrame({n: table.as_given(n) for n in table.names}), frame)
+    np.testing.assert_array_equal(table.matrix(list(columns)), frame[list(columns)])
+
+
 def test_one_column_is_not_a_table():
     with pytest.raises(InputError, match=r"got ChunkedArray with the shape \(2,\)"):
         as_table(pa.chunked_array([[1, 2]]))
@@ -65,6 +76,7 @@ def test_none_is_missing_among_numbers_and_a_category_in_text():
     }
 
 
+@pytest.mark.system
 def test_converting_a_pandas_frame_imports_no_heavy_library():
     code = (
         "import sys, pandas; from lightning_rbm.io.table import as_table;"
