@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 _SCRATCH = ".partial"
 
@@ -28,8 +29,15 @@ def atomic_write(path: Path) -> Iterator[Path]:
 @contextmanager
 def scratch_folder(parent: Path, destination: Path) -> Iterator[Path]:
     """Yield a temporary folder in `parent`. A failure to write there names `destination`."""
-    with _errors_naming(destination), TemporaryDirectory(dir=parent, prefix=_SCRATCH) as scratch:
-        yield Path(scratch)
+    scratch = parent / f"{_SCRATCH}{uuid4().hex[:12]}"
+    with _errors_naming(destination):
+        # On Windows, the files of an owner-only folder, such as `tempfile` makes, stay owner-only
+        # when they are moved out. With the default mode they inherit the parent's permissions.
+        scratch.mkdir(0o777 if sys.platform == "win32" else 0o700)
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import stat
 from datetime import date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -15,6 +16,7 @@ from openpyxl.utils.escape import unescape
 from pyarrow import feather, parquet
 
 from lightning_rbm.errors import InputError
+from lightning_rbm.io import atomic
 from lightning_rbm.io.writers import check_output, write_table
 
 FRAMES = [pd.DataFrame({"code_1": [0.5]})]
@@ -28,6 +30,21 @@ def test_an_output_keeps_its_link_and_its_permissions(tmp_path):
     write_table(FRAMES, link)
     assert (link.is_symlink(), file.read_text()) == (True, TEXT)
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(("platform", "is_private"), [("linux", True), ("win32", False)])
+def test_files_are_not_made_in_an_owner_only_folder_on_windows(
+    tmp_path, monkeypatch, platform, is_private
+):
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform=platform))
+    umask = os.umask(0o022)
+    try:
+        with atomic.atomic_write(tmp_path / "out.csv") as unfinished:
+            assert (stat.S_IMODE(unfinished.parent.stat().st_mode) == 0o700) == is_private
+            unfinished.touch()
+    finally:
+        os.umask(umask)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()] == [0o644]
 
 
 def test_a_pipe_is_written_to(tmp_path):
