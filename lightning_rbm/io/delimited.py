@@ -82,7 +82,6 @@ def parse_delimited(
                 above = head[header.n_lines : n_lines + last]
                 check_last_row(row, n_lines + last, above, options)
         body = "".join(chunk).encode()
-        require(b"\0" not in body, "there are NUL characters among the rows.")
         parse = partial(_read_csv, body, separator, header.width, n_rows)
         frame = header.apply(numbers.read(parse, body, n_rows), n_rows, width)
         frame.attrs[MARKS] = {separator: numbers.mark} if numbers.mark else {}
@@ -95,7 +94,6 @@ def _lines_and_separator(text: Iterable[str], options: ReadOptions) -> tuple[Ite
     skipped = options.skipped
     lines = (line for number, line in enumerate(text, 1) if number not in skipped)
     head = list(islice(lines, HEAD_LINES))
-    require("\0" not in "".join(head), "there are NUL characters. If it is text, set `encoding`.")
     require_width(max((max(map(line.count, _SEPARATORS)) for line in head), default=0))
     separator = _detect_separator(head) if options.separator is None else options.separator
     separator = _NAMED_SEPARATORS.get(separator, separator)

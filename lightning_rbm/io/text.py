@@ -23,35 +23,36 @@ def open_maybe_gzip(file: Path, mode: str = "rb", encoding: str | None = None) -
 def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
     """Yield a file's lines with plain newlines, detecting the `encoding` if it is None."""
     is_guess, encoding = not encoding, encoding or _detect_encoding(file)
-    with open_maybe_gzip(file) as stream:
-        require(
-            "\0" not in stream.read(2**16).decode(encoding, errors="replace"),
-            f"the content is not text in {encoding}: it has NUL characters. Give the file the "
-            "suffix of its format, or save it as CSV or Parquet.",
-        )
-    if is_guess and not encoding.startswith("utf"):
-        warn(f"{file} is read as {encoding}, a guess. If accents look wrong, set `encoding`.")
+    not_text = (
+        f"the content is not text in {encoding}: it has NUL characters. Give the file the suffix "
+        "of its format, or save it as CSV or Parquet."
+    )
     with open_maybe_gzip(file, "rt", encoding) as stream:
         try:
             line = stream.readline(MAX_LINE_LENGTH).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+            if is_guess and not encoding.startswith("utf") and "\0" not in line:
+                warn(
+                    f"{file} is read as {encoding}, a guess. If accents look wrong, set `encoding`."
+                )
             while line:
+                require("\0" not in line, not_text)
                 if len(line) >= MAX_LINE_LENGTH - 1:
                     raise InputError(f"a line is past the limit of {MAX_LINE_LENGTH:,} characters.")
                 yield line
                 line = stream.readline(MAX_LINE_LENGTH)
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
+            require(b"\0" not in error.object, not_text)
             raise InputError(f"the text is not all {encoding}. Set `encoding`.") from None
 
 
 def _detect_encoding(file: Path) -> str:
     with open_maybe_gzip(file) as stream:
-        # Unchanged, a first column called BMI or MZ is taken for a binary format's signature.
-        data = stream.read(1).swapcase() + stream.read(_DETECTED_BYTES - 1)
-    # With DOS, Mac and EBCDIC code pages to choose from too, it misreads more Windows files.
-    found = chardet.detect(
-        data,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=_DETECTED_BYTES,
-        compat_names=False,
-    )["encoding"]
+        # With DOS, Mac and EBCDIC code pages to choose from too, it misreads more Windows files.
+        found = chardet.detect(
+            stream.read(_DETECTED_BYTES),
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            max_bytes=_DETECTED_BYTES,
+            compat_names=False,
+        )["encoding"]
+    # It names none for a header that starts like a binary format, such as BMI.
     return found if found and found != "ascii" else "utf-8"

@@ -11,8 +11,6 @@ from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io import text
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*a guess")
-
 WESTERN = ["Málaga", "Zürich", "São Paulo", "Besançon", "Genève"]
 TOWNS = {
     "cp1252": WESTERN,
@@ -36,7 +34,6 @@ def decoded(tmp_path):
     return decoded
 
 
-@pytest.mark.filterwarnings("error")
 def test_valid_utf8_is_read_as_utf8(decoded):
     words = {town for towns in TOWNS.values() for town in towns} | {"£5", "20°C", "µg", "🙂"}
     words |= {"+AOk-", "~{ab~}"}  # ASCII that looks like UTF-7 and HZ.
@@ -46,29 +43,25 @@ def test_valid_utf8_is_read_as_utf8(decoded):
 
 
 @pytest.mark.parametrize("encoding", TOWNS)
-def test_other_encodings(decoded, encoding):
+def test_other_encodings_and_only_a_code_page_is_a_guess(decoded, warned, encoding):
     content = table(TOWNS[encoding] * 9)
+    assert decoded(content.encode(encoding), encoding) == content
+    assert not warned()
     assert decoded(content.encode(encoding)) == content
-
-
-def test_only_a_guessed_code_page_is_a_warning(decoded, recwarn):
-    content = table(WESTERN * 9)
-    decoded(content.encode("cp1252"), "cp1252")
-    decoded(content.encode("utf-16"))
-    assert not recwarn
-    with pytest.warns(DataWarning, match="read as cp1252.*`encoding`"):
-        decoded(content.encode("cp1252"))
+    assert ("a guess" in warned()) != encoding.startswith("utf")
 
 
 @pytest.mark.parametrize("town", ["Málaga", "Zürich", "São Paulo", "Besançon", "café"])
 def test_one_row_of_cp1252(decoded, town):
-    assert decoded(table([town]).encode("cp1252")) == table([town])
+    with pytest.warns(DataWarning, match="a guess.*`encoding`"):
+        assert decoded(table([town]).encode("cp1252")) == table([town])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_comes_late(decoded, encoding):
+def test_the_first_accent_comes_late(decoded):
     content = "id,town\n" + f"1,{'London ' * 30}\n" * 100_000 + "2,Genève\n3,Málaga\n"
-    assert decoded(content.encode(encoding))[-18:] == content[-18:]
+    assert decoded(content.encode())[-18:] == content[-18:]
+    with pytest.warns(DataWarning, match="read as cp1252"):
+        assert decoded(content.encode("cp1252"))[-18:] == content[-18:]
 
 
 def test_past_what_is_examined_utf8_is_read_and_nothing_is_misread(decoded, monkeypatch):
@@ -79,11 +72,12 @@ def test_past_what_is_examined_utf8_is_read_and_nothing_is_misread(decoded, monk
         decoded(content.encode("cp1252"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("first", ["BMI", "MZ", "ID3", "PAR1", "OTTO"])
-def test_a_column_named_like_a_binary_signature(decoded, first, encoding):
+def test_a_column_named_like_a_binary_signature(decoded, first):
     content = table(WESTERN * 9, first)
-    assert decoded(content.encode(encoding)) == content
+    assert decoded(content.encode()) == content
+    with pytest.raises(InputError, match="Set `encoding`"):
+        decoded(content.encode("cp1252"))
 
 
 def test_a_control_character_may_be_the_separator(decoded):
