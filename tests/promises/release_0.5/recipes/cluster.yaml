@@ -1,0 +1,24 @@
+# Cluster a table with one view or several. The default: it needs no tuning.
+#
+#   lightning fit --config cluster --data.path table.csv --model.n_clusters 5
+#
+# A stack of RBMs learns codes that keep each row near its neighbours and away from other rows.
+# A cut of the codes and three mixtures of Gaussian RBMs then compete for the clusters.
+model:
+  class_path: lightning_rbm.MCAE
+  init_args:
+    n_clusters: auto         # or a number, or a range such as [3, 8]
+    readout: mixture         # or graph, kmeans or spectral
+    hidden_sizes: [128, 32]  # the last is the width of the codes
+    neighbours: 10           # more gives broader clusters
+    block_weight: 10.0       # weight of the loss that keeps neighbours together
+    eta: 0.03                # weight of the likelihood
+    epochs: 20               # an epoch is at most 35 steps, however long the table is
+    learning_rate: 0.02
+# data:
+#   path: table.csv
+#   ignore: [postcode]
+#   column_weights: {income: 2, "flag_*": 0.5}
+#   views: {size: 1..10, usage: "visits_*"}
+# registry:
+#   name: segments

@@ -1,0 +1,18 @@
+# One layer of MC-AE with Bernoulli visible units, and the paper's block penalty.
+#
+#   lightning fit --config mcrrbm --data.path table.csv --model.n_clusters 6
+#
+# Columns are scaled to [0, 1], and read as the probability that a unit is on.
+model:
+  class_path: lightning_rbm.McrRBM
+  init_args:
+    n_clusters: auto
+    hidden_sizes: [input]  # as wide as the table, or a number
+    eta: 0.1               # the likelihood's weight; the penalty's is 1 - eta
+    row_groups: 16
+    column_groups: 4
+    centres: block         # Eq. 9; `unit` is Eq. 18
+    epochs: 100
+    learning_rate: 0.001
+    cd_steps: 1
+    persistent: false

@@ -1,0 +1,129 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: -1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: lightning_rbm.ExpPCRBM
+  init_args:
+    consistency: 0.0
+    pair_consistency: null
+    blocks: neighbours
+    heads: mixture
+    head_shares: null
+    head_steps: 20
+    density_weight: 0.1
+    class_weight: null
+    threshold: null
+    positive_class: null
+    epochs: 2
+    steps_per_epoch: 50
+    eta: 0.1
+    hidden_sizes:
+    - 4
+    - 3
+    visible_units: auto
+    hidden_units: bernoulli
+    learning_rate: 0.02
+    schedule: cosine
+    optimizer: adam
+    momentum: 0.9
+    weight_decay: 0.0
+    gradient_clip_val: null
+    gradient_clip_algorithm: norm
+    cd_steps: 1
+    persistent: false
+    sampling: none
+    neighbours: 10
+    metric_rounds: 2
+    block_size: 4
+    block_rows: 100000
+    block_weight: 10.0
+    push: 1.0
+    view_block_weight: 2.0
+    density_epochs: null
+    seed: null
+data:
+  path: shop.csv
+  label: label
+  views:
+    money:
+    - spend
+    - visits
+    person:
+    - age
+    - member
+    - plan
+    - region
+  id: customer
+  ignore: null
+  sample_weight: null
+  categorical: null
+  numeric: null
+  dates: null
+  text: null
+  column_types: null
+  column_weights: null
+  scaling: auto
+  batch_size: null
+  val_fraction: null
+  test_fraction: 0.3
+  seed: null
+  separator: null
+  encoding: null
+  header: null
+  skip_lines: null
+  decimal: null
+  sheet: null
+  transpose: null
+  day_first: null
+  na_is_missing: null
+registry:
+  name: m
+  alias: null
+run:
+  name: null
+  experiment: null
+  pictures: false
+  members: true
+ckpt_path: null
+weights_only: null
