@@ -14,7 +14,7 @@ from benchmarks.clustering import MFEAT
 from benchmarks.harness import ALL_SETS, COLUMNS, Benchmark, Options, compare, main
 from lightning_rbm import PCRBMClassifier, RBMImputer
 from lightning_rbm.comparison.plan import LabelledData
-from lightning_rbm.recipe_files import read_config
+from lightning_rbm.storage.recipes import read_config
 
 PAPER = read_config("compare-pcrbm")
 MFEAT_VIEWS = list(MFEAT["views"])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.clustering import MEAN_SCORES
 from benchmarks.harness import ALL_SETS, Benchmark, Options, compare, main
-from lightning_rbm.recipe_files import read_config
+from lightning_rbm.storage.recipes import read_config
 
 
 def experiment(options: Options, recipe: str, baselines: Collection[str]) -> pd.DataFrame:

@@ -34,7 +34,7 @@ from lightning_rbm import (
 )
 from lightning_rbm.estimators import fastest_precision
 from lightning_rbm.nn.rbm import RBM
-from lightning_rbm.recipe_files import read_config
+from lightning_rbm.storage.recipes import read_config
 from lightning_rbm.training.trainer import fit_quietly
 
 ROWS, HIDDEN, BATCH, EPOCHS = 10_000, 500, 100, 10

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from lightning_rbm.training.module import RBMModule
     from lightning_rbm.training.result import FitResult
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 __all__ = [
     "MCAE",

@@ -16,7 +16,7 @@ from lightning import Trainer
 from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule, RegressionRBM, load
 from lightning_rbm.cli import main
 from lightning_rbm.tracking import run
-from lightning_rbm.training.checkpoints import settings
+from lightning_rbm.training.resuming import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

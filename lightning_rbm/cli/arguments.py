@@ -16,8 +16,9 @@ from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.errors import require
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, file_of, relocated
-from lightning_rbm.recipe_files import read_config, recipe_name
-from lightning_rbm.training import checkpoint_files, checkpoints
+from lightning_rbm.storage import checkpoint_files, checkpoints
+from lightning_rbm.storage.recipes import read_config, recipe_name
+from lightning_rbm.training.resuming import is_finalized
 
 # The sections of a fit's configuration that its checkpoints store, beside the model's arguments.
 _STORED_SECTIONS = ("seed_everything", "data", "registry", "run")
@@ -97,7 +98,7 @@ def options_to_store(config: str) -> dict[str, Any]:
 
 def needs_label(command: str, checkpoint: Mapping[str, Any]) -> bool:
     """Only an unfinished model needs it to predict: it recognises its table by it."""
-    return command != "predict" or not checkpoints.is_finalized(checkpoints.own_part(checkpoint))
+    return command != "predict" or not is_finalized(checkpoint[checkpoints.KEY])
 
 
 def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
@@ -130,7 +131,7 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
 
     path = _newest_checkpoint(configs, flags) if given.ckpt_path == "last" else given.ckpt_path
     checkpoint = checkpoints.read(path)
-    stored = checkpoints.own_part(checkpoint)
+    stored = checkpoint[checkpoints.KEY]
     record = checkpoint.get(COMMAND_KEY, {})
     model = {"class_path": stored["class_path"], "init_args": stored["settings"]}
     options = {"model": model, **record.get("options", {})}

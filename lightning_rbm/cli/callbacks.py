@@ -10,8 +10,8 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from tqdm import tqdm
 
 from lightning_rbm.errors import TERMINATED
-from lightning_rbm.training.checkpoint_files import open_file_system
-from lightning_rbm.training.checkpoints import fit_is_ending
+from lightning_rbm.storage.checkpoint_files import open_file_system
+from lightning_rbm.training.resuming import fit_is_ending
 
 # Where a checkpoint stores the command's run id and options.
 COMMAND_KEY = "lightning_rbm_command"

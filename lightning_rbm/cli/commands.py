@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from lightning_rbm.errors import InputError, notices, require, require_choice
-from lightning_rbm.recipe_files import RECIPES
+from lightning_rbm.storage.recipes import RECIPES
 
 MODEL_HELP = "models:/NAME/VERSION, models:/NAME@ALIAS or a folder"
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lightning_rbm.errors import TrainingError
-from lightning_rbm.recipe_files import read_config, recipe_name
+from lightning_rbm.storage.recipes import read_config, recipe_name
 
 
 def run(parser: ArgumentParser, args: Sequence[str]) -> None:

@@ -32,6 +32,7 @@ from lightning_rbm.io.selectors import id_name
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.schema import source
+from lightning_rbm.storage import checkpoint_files
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
 from lightning_rbm.tracking.run_state import (
@@ -39,7 +40,6 @@ from lightning_rbm.tracking.run_state import (
     try_to_end,
 )
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
-from lightning_rbm.training import checkpoint_files
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.trainer import quiet_libraries, usual_stops
 

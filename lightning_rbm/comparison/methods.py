@@ -12,7 +12,6 @@ from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.extensions import import_class
 from lightning_rbm.neighbors.distance import balanced
-from lightning_rbm.recipe_files import read_config
 from lightning_rbm.reporting.metrics import (
     Scores,
     agreement,
@@ -24,8 +23,9 @@ from lightning_rbm.reporting.metrics import (
 from lightning_rbm.reporting.pictures import calibration_subject
 from lightning_rbm.schema.fitting import fit_schema
 from lightning_rbm.schema.schema import Schema
-from lightning_rbm.training.checkpoints import class_path, settings
+from lightning_rbm.storage.recipes import read_config
 from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.resuming import class_path, settings
 from lightning_rbm.training.trainer import fit_quietly
 
 _INNER_FOLDS = 5

@@ -57,8 +57,6 @@ class Neighbourhoods:
     steps_per_epoch: int | None
     metric_rounds: int
     max_rows: int = BLOCK_ROWS
-    # Whether a model without labels weighs the columns by their relevance.
-    weighs_columns: bool = True
 
     def graph(
         self,
@@ -103,8 +101,6 @@ class DataRequirements:
             None, the DataModule's `val_fraction` decides.
         numeric_label: Whether its labels are numbers, and not classes.
         scaling: What the scaling "auto" should be, if the model has its own.
-        fixed_epochs: Whether an epoch's steps ignore the table's size and the number of processes,
-            as in a fit that began before checkpoint format 6.
     """
 
     visible_units: str
@@ -114,7 +110,6 @@ class DataRequirements:
     validation: bool | None = None
     numeric_label: bool = False
     scaling: Scaling | None = None
-    fixed_epochs: bool = False
 
 
 class EpochSampler(DistributedSampler[BatchIndices]):
@@ -163,15 +158,11 @@ class EpochSampler(DistributedSampler[BatchIndices]):
 
     def _usual_steps(self, steps: int) -> int:
         """The `steps` of an epoch, or fewer if the table is both short and wide."""
-        if self.needs.fixed_epochs:
-            return steps
         affordable = steps * _WIDE // self.data.schema.width
         return min(steps, max(_LEAST_STEPS, affordable, len(self.rows) // _ROWS_PER_STEP))
 
     def _steps_of_process(self, batches: int) -> int:
         """The processes share an epoch's `batches`, as they do a pass over the rows."""
-        if self.needs.fixed_epochs:
-            return batches
         return max(min(batches, _LEAST_STEPS), math.ceil(batches / self.num_replicas))
 
     def _order(self, generator: Generator) -> Tensor:
@@ -290,8 +281,7 @@ class NeighbourBlocks(EpochSampler):
         if embed:
             views = balanced(self._embedded(rows, embed), present)
         else:
-            clustering = plan.weighs_columns and not self.needs.supervised
-            views = self.data.points(rows, clustering=clustering)
+            views = self.data.points(rows, clustering=not self.needs.supervised)
         self.graph = plan.graph(views, present, self.seed, device, processes)
 
     @property
@@ -327,7 +317,7 @@ class FoldedRows(EpochSampler):
         super().__init__(*args, **kwargs)
         self._steps = self.plan.steps_per_epoch or self._usual_steps(self._USUAL_STEPS)
         self._streams = False
-        if not (self.plan.steps_per_epoch or self.needs.fixed_epochs or self.for_validation):
+        if not (self.plan.steps_per_epoch or self.for_validation):
             self._follow_rows()
 
     def _follow_rows(self) -> None:

@@ -14,7 +14,7 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.density.intervals import COVERAGE, ESTIMATES
-from lightning_rbm.encoder import findings, storage
+from lightning_rbm.encoder import findings
 from lightning_rbm.encoder.attribution import attributions
 from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.encoder.drift import DriftMonitor
@@ -31,6 +31,7 @@ from lightning_rbm.readouts import Clustering
 from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
 from lightning_rbm.schema.scaler import input_tensor, sparse_rows
 from lightning_rbm.schema.schema import require_a_view
+from lightning_rbm.storage import encoders
 
 # The scores that a threshold has no say in.
 _WITHOUT_THRESHOLD = ("log_loss", "roc_auc", "average_precision", "brier")
@@ -411,7 +412,7 @@ class Encoder(Network):
         description, tensors = self.describe(), self.state_dict() | self.reference_tensors()
         if self.custom_classes:
             self.restore(description, tensors)  # A class that cannot be loaded should fail now.
-        storage.write(Path(folder), description, tensors)
+        encoders.write(Path(folder), description, tensors)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -420,7 +421,7 @@ class Encoder(Network):
         Args:
             folder: What `save` wrote.
         """
-        return cls.restore(*storage.read(Path(folder)))
+        return cls.restore(*encoders.read(Path(folder)))
 
     @torch.no_grad()
     def to_frame(
@@ -462,7 +463,7 @@ class Encoder(Network):
         return generator.manual_seed(generator.seed() if seed is None else seed)
 
     def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:
-        has_density = self.density is not None  # The other models keep their released outputs.
+        has_density = self.density is not None
         features = self._map(table, fill, allow_empty=has_density)
         return _indexed(self.schema.fill(table, features, keep_booleans=has_density), table)
 

@@ -46,7 +46,7 @@ READOUT_WIDTH = 2048
 AFTER_TRAINING = ("decoder", "readout", "density", "reference", "card")
 
 _REFERENCE = "reference."
-FIT_AGAIN = "It is from before version 0.5, or its fit did not end. Fit it again to get one."
+FIT_AGAIN = "It is from release 0.1, or its fit did not end. Fit it again to get one."
 
 # The bundled unit types, by the names that recipes and stored encoders give them.
 UNIT_TYPES: dict[str, type[Independent]] = {
@@ -95,7 +95,7 @@ class Network(nn.Module):
         decoder: Maps hidden means back to visible values. It is fitted after training.
         readout: The clusters or classification heads. It is fitted after training.
         density: The joint distribution of all views, if the model has one.
-        reference: Summaries of the training rows, if the model is from version 0.5 or later.
+        reference: Summaries of the training rows, once a fit has ended.
         card: What the fit found, likewise.
     """
 
@@ -299,7 +299,7 @@ class Network(nn.Module):
         if self.density is None:
             raise InputError(
                 "This model has no density: it follows a paper, had `density_epochs=0`, or is from "
-                "before version 0.3. Fit the recipe density, cluster, classify or regress."
+                "release 0.1. Fit the recipe density, cluster, classify or regress."
             )
         return self.density
 
@@ -365,7 +365,7 @@ class Network(nn.Module):
 
         schema = Schema.from_dict(description["schema"])
         network = cls(schema, description["hidden_sizes"], description["hidden_units"], units)
-        if shape := description.get("density"):
+        if shape := description["density"]:
             network.set_density(network.build_density(Shape(**shape)))
         if description["decoder"]:
             network.decoder = Decoder(network.widths, with_mixture=not shape)
@@ -380,10 +380,10 @@ class Network(nn.Module):
                     f"which is all that is stored of it: {error}"
                 ) from error
             network.readout.decision_rule = DecisionRule(**stored.get("decision_rule", {}))
-            if isinstance(network.readout, Clustering) and "names" in stored:
+            if isinstance(network.readout, Clustering):
                 network.readout.names = dict(stored["names"])
                 network.readout.next_number = stored["next_number"]
-        if card := description.get("card"):
+        if card := description["card"]:
             network.card = ModelCard(**card)
         if reference := with_prefix(tensors, _REFERENCE):
             network.reference = Reference(

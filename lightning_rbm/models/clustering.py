@@ -19,7 +19,6 @@ from lightning_rbm.clustering.rare_groups import WholeTable
 from lightning_rbm.clustering.readout import best_readout
 from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.data.samplers import (
     BlockPlan,
@@ -48,7 +47,6 @@ from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import profile_table
 from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.targets import UNLABELLED
-from lightning_rbm.training import checkpoints
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
@@ -105,12 +103,12 @@ class MCAE(RBMModule):
         require_choice("`blocks`", blocks, get_args(ClusteringBlocks))
         require_choice("`centres`", centres, get_args(Centres))
         require(blocks != "partitions" or self.eta <= 1, "`eta` is at most 1 in the paper.")
-        self.n_clusters, self.readout_method = n_clusters, readout
+        self.n_clusters, self.readout = n_clusters, readout
         self.layerwise, self.blocks, self.centres = layerwise, blocks, centres
         self.partitions = Partitions(
             whole_number("row_groups", row_groups),
             whole_number("column_groups", column_groups),
-            self.neighbourhoods.max_rows,
+            self.block_rows,
         )
         require(
             isinstance(align_to, str | os.PathLike | Encoder | None),
@@ -128,19 +126,6 @@ class MCAE(RBMModule):
     def requirements(self) -> DataRequirements:
         scaling: Scaling | None = "unskewed" if self.blocks == "neighbours" else None
         return replace(super().requirements, scaling=scaling)
-
-    def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoints.own_part(checkpoint)
-        # An older fit goes on with its own defaults, which the program need not have named.
-        if checkpoints.first_format(stored) < 4:
-            if self.readout_method == "mixture":
-                self.readout_method = self.hparams["readout"] = "graph"
-            steps = 50 if len(stored["encoder"]["schema"]["views"]) == 1 else None
-            steps = self.neighbourhoods.steps_per_epoch or steps
-            self.neighbourhoods = replace(
-                self.neighbourhoods, steps_per_epoch=steps, weighs_columns=False
-            )
-        super().prepare_to_resume(data, checkpoint)
 
     def check_data(self) -> None:
         super().check_data()
@@ -178,25 +163,25 @@ class MCAE(RBMModule):
     def readout_rows(self) -> np.ndarray:
         rows = super().readout_rows()
         # The graph's connected components are known only for its own rows.
-        if self.blocks == "neighbours" and len(rows) > self.neighbourhoods.max_rows:
-            return self.data.sample_rows(self.neighbourhoods.max_rows)
+        if self.blocks == "neighbours" and len(rows) > self.block_rows:
+            return self.data.sample_rows(self.block_rows)
         return rows
 
     def sized_density(self) -> Shape:
         return self.density_shape.grown(len(self.data.split.train))
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
-        if self.readout_method == "mixture":
+        if self.readout == "mixture":
             sample, subspace, graph = self.mixture_inputs(activations.codes)
             table = (
                 self._whole_table(subspace) if len(self.data.split.train) > len(sample) else None
             )
             return best_readout(sample, subspace, graph, self.n_clusters, table)
-        inputs, components = self._cut_inputs() if self.readout_method == "graph" else (None, None)
+        inputs, components = self._cut_inputs() if self.readout == "graph" else (None, None)
         return Clusters.fit(
             activations,
             self.n_clusters,
-            method=self.readout_method,
+            method=self.readout,
             inputs=inputs,
             components=components,
             seed=self.seed,

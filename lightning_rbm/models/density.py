@@ -18,7 +18,7 @@ from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import require, whole_number
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.reporting.metrics import Scores
-from lightning_rbm.training import checkpoints
+from lightning_rbm.storage import checkpoints
 from lightning_rbm.training.calibration import install, training_features
 from lightning_rbm.training.likelihood import (
     LEARNING_RATE,
@@ -94,7 +94,7 @@ class DensityRBM(RBMModule):
         for name in self.hparams.keys() - own:
             del self.hparams[name], vars(self)["_hparams_initial"][name]
         self.hidden_sizes = [self.density_shape.hidden]
-        self.folds = Folds(self.density_shape.members, self.neighbourhoods.steps_per_epoch)
+        self.folds = Folds(self.density_shape.members, self.steps_per_epoch)
         self._progress = Progress()
 
     @property
@@ -117,18 +117,6 @@ class DensityRBM(RBMModule):
         super().prepare_to_fit(data)
         self._progress = Progress()
         self._likelihood = self.likelihood(self.rbm)
-
-    def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoints.own_part(checkpoint)
-        # An older fit stored its defaults, which the program need not have named.
-        was_default = stored["settings"].get("steps_per_epoch") == 25
-        if checkpoints.first_format(stored) < 6 and was_default and not self.folds.steps_per_epoch:
-            self.hparams["steps_per_epoch"] = 25
-        if self._grows and stored["settings"].get("components") == _COMPONENTS:
-            self._grows, self.hparams["components"] = False, _COMPONENTS
-            if hasattr(self, "encoder"):
-                del self.encoder  # Its density may have grown.
-        super().prepare_to_resume(data, checkpoint)
 
     def forward(self, batch: Batch) -> Activations:
         """The visible values and the codes of a `batch`, with gradients."""

@@ -164,7 +164,7 @@ class Schema:
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild a `stored` schema. The modules of its custom types must already be imported."""
         views = tuple(View.from_dict(view) for view in stored["views"])
-        marks, left_out = stored.get("decimal_marks", {}), stored.get("left_out", {})
+        marks, left_out = stored["decimal_marks"], stored["left_out"]
         return cls(views, tuple(stored["inputs"]), stored["id_column"], marks, left_out)
 
     def _decoded(self, features: np.ndarray) -> dict[str, dict[str, Any]]:

@@ -176,7 +176,7 @@ class View:
         }
         if self.column_weights:
             stored["column_weights"] = dict(self.column_weights)
-        if self.custom:  # Format 1 has no such key.
+        if self.custom:
             stored["custom"] = [
                 {"name": c.name, "class": _stored_name(type(c)), "state": c.state_dict()}
                 for c in self.custom
@@ -192,7 +192,7 @@ class View:
             _stored_type(c["class"]).restore(c["name"], c["state"])
             for c in stored.get("custom", ())
         )
-        length, weights = stored.get("row_length"), stored.get("column_weights", {})
+        length, weights = stored["row_length"], stored.get("column_weights", {})
         return cls(stored["name"], stored["scaling"], numbers, categories, length, custom, weights)
 
     @cached_property

@@ -17,6 +17,7 @@ from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from lightning_rbm import __version__
 from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.schema.source import Source
+from lightning_rbm.storage.recipes import stamped
 from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run_state import (
@@ -25,8 +26,8 @@ from lightning_rbm.tracking.run_state import (
     create_run,
 )
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
-from lightning_rbm.training.checkpoints import settings
 from lightning_rbm.training.lifecycle import EncoderModule
+from lightning_rbm.training.resuming import settings
 
 
 @dataclass
@@ -101,7 +102,7 @@ class Run:
             config: The whole configuration as YAML. Parameters are cut short, but this is not.
         """
         client, source = self.store.client, model.data.source
-        client.log_text(self.id, without_passwords(config), "config.yaml")
+        client.log_text(self.id, stamped(without_passwords(config)), "config.yaml")
         taken = client.get_run(self.id).data.params  # The caller's own cannot be changed.
         params = [param for param in _parameters(recipe, model) if param.key not in taken]
         client.log_batch(self.id, params=params)

@@ -38,7 +38,8 @@ from lightning_rbm.readouts import Clustering, Clusters, Readout
 from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
-from lightning_rbm.training import checkpoints
+from lightning_rbm.storage import checkpoints
+from lightning_rbm.training import resuming
 from lightning_rbm.training import trainer as trainers
 from lightning_rbm.training.describing import describe_fit
 from lightning_rbm.training.result import FitResult, describe_collapse, warn_of_faults
@@ -69,7 +70,6 @@ class EncoderModule(LightningModule, ABC):
     numeric_label = False
     takes_sample_weight = False
     reference_rows = 10_000
-    density_epochs: int | None = None
     hidden_sizes: list[Any]
     visible_units: str
     encoder: Encoder
@@ -89,7 +89,8 @@ class EncoderModule(LightningModule, ABC):
         self._validated: bool | None = None
         # The Trainer's epoch at which this fit began: not 0 if it has fitted another model.
         self._first_epoch = 0
-        self._first_format = checkpoints.FORMAT
+        # What an earlier release chose for the fit that is resumed: its schema, and some settings.
+        self._inherited: list[str] = []
         self._is_worker = False
 
     # What a subclass defines.
@@ -274,16 +275,17 @@ class EncoderModule(LightningModule, ABC):
 
     def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
         """Prepare the `data` as the fit that wrote `checkpoint` did, or refuse if it differs."""
-        stored = checkpoints.own_part(checkpoint)
-        checkpoints.require_same_model(stored, self, data.source)
-        self._first_format = checkpoints.first_format(stored)
+        stored = checkpoints.migrated(checkpoint)[checkpoints.KEY]
+        resuming.inherit_settings(stored, self)
+        resuming.require_same_model(stored, self, data.source)
+        self._inherited = stored["inherited"]
         self._validated = stored["trained_on"]["val_fraction"] > 0
         if self.seed != stored["seed"] and hasattr(self, "encoder"):
             del self.encoder  # Its scaling was fitted to another split.
         self.seed = stored["seed"]
         self.prepare_to_fit(data)
-        checkpoints.require_same_split(stored, self.data)
-        if earlier := checkpoints.schema_to_resume(stored, self.data.schema):
+        resuming.require_same_split(stored, self.data)
+        if earlier := resuming.schema_to_resume(stored, self.data.schema):
             self._data = data.prepare_to_fit(self.requirements, earlier)
             self.encoder = self.build_encoder()
             self.prepare_to_fit(data)
@@ -301,7 +303,6 @@ class EncoderModule(LightningModule, ABC):
             self.seed,
             validation,
             self.numeric_label,
-            fixed_epochs=self._first_format < 6,
         )
 
     # After training.
@@ -458,48 +459,47 @@ class EncoderModule(LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add to the `checkpoint` what rebuilds the encoder. A fit's last one gets its read-out."""
         result, encoder, state = self.result, self.encoder, checkpoint["state_dict"]
-        if result is None and not self.untrained and checkpoints.fit_is_ending(self.trainer):
+        if result is None and not self.untrained and resuming.fit_is_ending(self.trainer):
             # Lightning saves it before `on_train_end`. Its weights may be a callback's averages.
             result = self._finalize(with_prefix(state, "encoder.stacks."))
             encoder = result.encoder
             checkpoint["state_dict"] = encoder.state_dict(prefix="encoder.") | state
-        settings = checkpoints.settings(self)
+        settings = resuming.settings(self)
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {**self.hparams, **settings}
-        checkpoint[checkpoints.KEY] = {
-            "format": checkpoints.FORMAT,
-            "first_format": self._first_format,
-            "class_path": checkpoints.class_path(self),
-            "settings": settings,
-            "seed": self.seed,
-            "encoder": encoder.describe(),
-            "reference": encoder.reference_tensors(),
-            "trained_on": self.trained_on,
-            "trained_layers": self.trained_layers,
-            "first_epoch": self._first_epoch,
-            "scores": result.scores if result else {},
-            "collapse": result and result.collapse,
-            "lacks_structure": bool(result and result.lacks_structure),
-            "arithmetic": checkpoints.arithmetic(self.trainer),
-            "density_epochs": self.density_epochs,
-            "training": {"count_curve": result.count_scores if result else {}},
-        }
+        checkpoints.add(
+            checkpoint,
+            encoder.describe(),
+            reference=encoder.reference_tensors(),
+            class_path=resuming.class_path(self),
+            settings=settings,
+            inherited=self._inherited,
+            seed=self.seed,
+            trained_on=self.trained_on,
+            trained_layers=self.trained_layers,
+            first_epoch=self._first_epoch,
+            scores=result.scores if result else {},
+            collapse=result and result.collapse,
+            lacks_structure=bool(result and result.lacks_structure),
+            arithmetic=resuming.arithmetic(self.trainer),
+            training={"count_curve": result.count_scores if result else {}},
+        )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Rebuild the encoder from a `checkpoint`, or prepare to resume its fit."""
-        stored, state = checkpoints.own_part(checkpoint), checkpoint["state_dict"]
-        tensors = with_prefix(state, "encoder.") | stored.get("reference", {})
+        checkpoint.update(checkpoints.migrated(checkpoint))  # In place: Lightning reads it next.
+        stored, result = checkpoint[checkpoints.KEY], None
+        tensors = with_prefix(checkpoint["state_dict"], "encoder.") | stored["reference"]
         encoder = Encoder.restore(stored["encoder"], tensors)
-        # A fit that began before there were densities ends as it would have then.
-        result, self.density_epochs = None, stored.get("density_epochs", 0)
-        if checkpoints.is_finalized(stored):
-            counts = stored["training"].get("count_curve", {})
-            faults = stored["collapse"], counts, stored.get("lacks_structure", False)
+        if resuming.is_finalized(stored):
+            counts = stored["training"]["count_curve"]
+            faults = stored["collapse"], counts, stored["lacks_structure"]
             profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
             result = FitResult(encoder, stored["scores"], profiles, *faults)
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._resume(checkpoint)
             self._last_finalized = result
         else:
+            resuming.inherit_settings(stored, self)
             self.seed, self.trained_on = stored["seed"], stored["trained_on"]
             self.encoder, self.result = _copy_of(encoder), result
         self.trained_layers = stored["trained_layers"]
@@ -532,14 +532,14 @@ class EncoderModule(LightningModule, ABC):
         return super().load_state_dict(state_dict, *args, **kwargs)
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoints.own_part(checkpoint)
+        stored = checkpoint[checkpoints.KEY]
         trainable = [parameter.requires_grad for parameter in self.parameters()]
         self.prepare_to_resume(self._datamodule(), checkpoint)
         for parameter, requires_grad in zip(self.parameters(), trainable, strict=True):
             parameter.requires_grad_(requires_grad)
-        checkpoints.warn_of_other_arithmetic(stored, self.trainer)
-        checkpoints.close_finished_epoch(checkpoint)
-        self._first_epoch = stored.get("first_epoch", 0)
+        resuming.warn_of_other_arithmetic(stored, self.trainer)
+        resuming.close_finished_epoch(checkpoint)
+        self._first_epoch = stored["first_epoch"]
         fitted_later = tuple(f"encoder.{part}." for part in AFTER_TRAINING)
         checkpoint["state_dict"] = {
             name: tensor

@@ -23,7 +23,8 @@ from lightning_rbm.nn.activations import mean_over_views
 from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
 from lightning_rbm.nn.losses import CODE_SCALE, block_loss
 from lightning_rbm.nn.rbm import RBM, Sampling
-from lightning_rbm.training import checkpoints, optimization
+from lightning_rbm.storage import checkpoints
+from lightning_rbm.training import optimization, resuming
 from lightning_rbm.training.calibration import install
 from lightning_rbm.training.lifecycle import EncoderModule
 from lightning_rbm.training.likelihood import Likelihood, new_density
@@ -153,18 +154,18 @@ class RBMModule(EncoderModule):
                 self.hparams[name] = factory.as_spec()
         rate = self._optimizer.init_args.get("lr", learning_rate)
         self.learning_rate = number("learning_rate", rate)
-        self.neighbourhoods = Neighbourhoods(
-            whole_number("neighbours", neighbours),
-            whole_number("block_size", block_size, least=2),
-            None if steps_per_epoch is None else whole_number("steps_per_epoch", steps_per_epoch),
-            whole_number("metric_rounds", metric_rounds, least=0),
-            whole_number("block_rows", block_rows, least=2),
-        )
+        self.neighbours = whole_number("neighbours", neighbours)
+        self.block_size = whole_number("block_size", block_size, least=2)
+        self.metric_rounds = whole_number("metric_rounds", metric_rounds, least=0)
+        self.block_rows = whole_number("block_rows", block_rows, least=2)
+        if steps_per_epoch is not None:
+            steps_per_epoch = whole_number("steps_per_epoch", steps_per_epoch)
         self.block_weight = number("block_weight", block_weight)
         self.push = number("push", push)
         self.view_block_weight = number("view_block_weight", view_block_weight)
         if density_epochs is not None:
-            self.density_epochs = whole_number("density_epochs", density_epochs, least=0)
+            density_epochs = whole_number("density_epochs", density_epochs, least=0)
+        self.steps_per_epoch, self.density_epochs = steps_per_epoch, density_epochs
         self.contrastive_divergence = ContrastiveDivergence(
             whole_number("cd_steps", cd_steps), persistent, sampling
         )
@@ -317,6 +318,12 @@ class RBMModule(EncoderModule):
             return range(len(self.hidden_sizes))
         depth = min(self.fit_epoch // self.epochs, len(self.hidden_sizes) - 1)
         return range(depth, depth + 1)
+
+    @property
+    def neighbourhoods(self) -> Neighbourhoods:
+        """How neighbourhood blocks are found, if the model has them."""
+        steps, rounds = self.steps_per_epoch, self.metric_rounds
+        return Neighbourhoods(self.neighbours, self.block_size, steps, rounds, self.block_rows)
 
     def block_plan(self) -> BlockPlan:
         """The kind of blocks that the batches must have."""
@@ -510,18 +517,15 @@ class RBMModule(EncoderModule):
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         super()._resume(checkpoint)
-        stored = checkpoint[checkpoints.KEY]
-        state = stored["training"]
-        self._resumed = [state, *state.get("other_processes", [])] if "generator" in state else []
+        state = checkpoint[checkpoints.KEY]["training"]
+        self._resumed = [state, *state["other_processes"]] if "generator" in state else []
         self._blocks_depth, self.contrastive_divergence.chains = None, {}
-        processes = max(1, len(self._resumed))
-        other_steps = bool(self._resumed) and processes != self.trainer.world_size
         is_cosine = self.schedule == "cosine" and not is_overridden(
             "configure_optimizers", self, RBMModule
         )
-        if is_cosine and (stored["format"] == 1 or other_steps):
+        if is_cosine:
             steps_per_epoch = self.planned_steps // self.planned_epochs
-            checkpoints.move_cosine_schedule(
+            resuming.move_cosine_schedule(
                 checkpoint, steps_per_epoch, self._cosine_period, self.learning_rate
             )
 

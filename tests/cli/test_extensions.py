@@ -15,7 +15,7 @@ import yaml
 
 import lightning_rbm
 from lightning_rbm import InputError
-from lightning_rbm.recipe_files import read_config
+from lightning_rbm.storage.recipes import read_config
 
 QUICK = ("--model.epochs=2", "--model.steps_per_epoch=5", "--run.pictures=false")
 

@@ -15,7 +15,7 @@ import yaml
 
 import lightning_rbm
 from lightning_rbm.cli.callbacks import COMMAND_KEY
-from lightning_rbm.recipe_files import RECIPES
+from lightning_rbm.storage.recipes import RECIPES
 from lightning_rbm.tracking.store import Store
 
 

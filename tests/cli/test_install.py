@@ -10,8 +10,8 @@ import yaml
 from hatchling.builders.wheel import WheelBuilder
 
 from lightning_rbm import MCAE, ExpPCRBM, load
-from lightning_rbm.recipe_files import RECIPES
-from lightning_rbm.training.checkpoints import settings
+from lightning_rbm.storage.recipes import RECIPES
+from lightning_rbm.training.resuming import settings
 
 
 def test_the_wheel_alone_runs_a_recipe_as_any_other_process_does(lightning, tmp_path):

@@ -15,8 +15,8 @@ from lightning_rbm.comparison.methods import EstimatorMethod, build_method
 from lightning_rbm.comparison.plan import LabelledData, Plan
 from lightning_rbm.comparison.report import Report
 from lightning_rbm.comparison.runner import EXPERIMENT, Cell, Comparison, cells_of
-from lightning_rbm.recipe_files import RECIPES, read_config
 from lightning_rbm.reporting import pictures
+from lightning_rbm.storage.recipes import RECIPES, read_config
 from lightning_rbm.training.module import RBMModule
 
 

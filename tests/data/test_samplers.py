@@ -73,24 +73,23 @@ NEIGHBOURS = Neighbourhoods(5, size=4, steps_per_epoch=None, metric_rounds=0)
 
 
 @pytest.mark.parametrize(
-    ("plan", "table", "steps", "steps_of_an_older_fit"),
+    ("plan", "table", "steps"),
     [
-        (NEIGHBOURS, (40, 2), 35, 35),
-        (NEIGHBOURS, (40, 2000), 14, 35),
-        (NEIGHBOURS, (80, 7000), 10, 35),
-        (NEIGHBOURS, (300, 2000), 35, 35),
-        (NEIGHBOURS, (300, 2, 2), 18, 35),
-        (NEIGHBOURS, (300, 2, 16), 8, 35),
-        (replace(NEIGHBOURS, steps_per_epoch=50), (40, 2000), 50, 50),
-        (Folds(2), (40, 2000), 10, 25),
-        (Folds(2), (300_000, 2), 98, 25),
-        (Folds(2), (300_000, 2, 2), 49, 25),
-        (Folds(2, steps_per_epoch=3), (300_000, 2), 3, 3),
+        (NEIGHBOURS, (40, 2), 35),
+        (NEIGHBOURS, (40, 2000), 14),
+        (NEIGHBOURS, (80, 7000), 10),
+        (NEIGHBOURS, (300, 2000), 35),
+        (NEIGHBOURS, (300, 2, 2), 18),
+        (NEIGHBOURS, (300, 2, 16), 8),
+        (replace(NEIGHBOURS, steps_per_epoch=50), (40, 2000), 50),
+        (Folds(2), (40, 2000), 10),
+        (Folds(2), (300_000, 2), 98),
+        (Folds(2), (300_000, 2, 2), 49),
+        (Folds(2, steps_per_epoch=3), (300_000, 2), 3),
     ],
 )
-def test_an_epoch_follows_the_table_and_the_processes(plan, table, steps, steps_of_an_older_fit):
+def test_an_epoch_follows_the_table_and_the_processes(plan, table, steps):
     assert len(sampler_of(plan, *table)) == steps
-    assert len(sampler_of(plan, *table, fixed_epochs=True)) == steps_of_an_older_fit
 
 
 @pytest.mark.parametrize("processes", [1, 2])

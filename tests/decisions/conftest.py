@@ -55,4 +55,4 @@ def segments(loans, segment):
 
 @pytest.fixture(scope="session")
 def old_encoder(request):
-    return request.config.rootpath / "tests/promises/format_1/cluster"
+    return request.config.rootpath / "tests/promises/release_0.1/cluster"

@@ -87,20 +87,6 @@ def test_the_class_unit_learns_the_label(fit, loans, new_loans):
     assert (encoder.predict(new_loans) == (new_loans["rate"] > 6)).mean() > 0.93
 
 
-def test_a_fit_from_checkpoint_format_5_resumes_with_its_25_steps(trainer, tmp_path):
-    rows, path = np.random.default_rng(0).normal(size=(30_000, 2)), tmp_path / "old.ckpt"
-    saving = ModelCheckpoint(tmp_path, filename="{epoch}", save_top_k=-1)
-    unbroken = DensityRBM(epochs=2, steps_per_epoch=25, seed=0)  # Format 5 stored this default.
-    trainer(enable_checkpointing=True, callbacks=saving).fit(unbroken, RBMDataModule(rows))
-    checkpoint = torch.load(tmp_path / "epoch=0.ckpt")
-    checkpoint["lightning_rbm"] |= {"format": 5, "first_format": 5}
-    torch.save(checkpoint, path)
-
-    resumed = DensityRBM(epochs=2, seed=0)
-    trainer().fit(resumed, RBMDataModule(rows), ckpt_path=path)
-    torch.testing.assert_close(resumed.encoder.state_dict(), unbroken.encoder.state_dict())
-
-
 @pytest.fixture
 def long_rows(monkeypatch):
     monkeypatch.setattr("lightning_rbm.density.model._COMPONENT_GROWTH", ((100, 500), (1, 2)))

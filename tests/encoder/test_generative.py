@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from lightning_rbm import InputError, McrGRBM, RBMTransformer
-from lightning_rbm.recipe_files import RECIPES, read_config
+from lightning_rbm.storage.recipes import RECIPES, read_config
 
 COLUMNS = ["spend", "visits", "age", "member", "region"]
 NUMBERS = COLUMNS[:3]

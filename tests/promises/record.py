@@ -1,14 +1,13 @@
-"""Record a release's public names, stored models and outputs, which later releases must keep.
+"""Record what a release stores and returns, which later releases must keep.
 
-Run `python tests/promises/record.py` at a release. It adds to `public_names.txt`, and writes the
-files that the current format's folder lacks. Never edit or remove a recorded file.
+Run `python tests/promises/record.py` at a release. It writes the files that the release's folder
+lacks: one small model for each distinct layout. Never edit a recorded file.
 
-This script and the tests beside it use only the public API, so that they run on any release.
+This script uses only the public API, so that it runs on any release.
 """
 
 import argparse
 import contextlib
-import inspect
 import io
 import json
 import re
@@ -19,24 +18,30 @@ from tempfile import TemporaryDirectory
 import mlflow
 import numpy as np
 import onnxruntime
+import own_classes
 import pandas as pd
 import torch
 import yaml
+from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from scipy import sparse
+from sklearn.base import clone
 
 import lightning_rbm
 from lightning_rbm import (
     MCAEClusterer,
     PCRBMClassifier,
     PCRBMRegressor,
+    RBMDataModule,
     RBMImputer,
     RBMTransformer,
-    SmoothUnits,
 )
 from lightning_rbm.cli import main
 
 HERE = Path(__file__).absolute().parent
+# Each table has a twin, new_NAME.csv, whose rows no model was trained on. Those include missing
+# values and views, unseen categories and outliers.
+TABLES = HERE / "tables"
 
 
 def command(*args):
@@ -50,161 +55,9 @@ def command(*args):
     return printed.getvalue()
 
 
-# Public names
-
-
-def python_names(is_public=lambda member: True):
-    """The exported names, their members, and the arguments of both."""
-    names = set()
-    for name in lightning_rbm.__all__:
-        thing = getattr(lightning_rbm, name)
-        names |= {name} | _arguments(name, thing)
-        if not inspect.isclass(thing):
-            continue
-        # A constructor passes its **kwargs on to its bases.
-        for base in thing.__mro__[1:]:
-            if base.__module__.startswith("lightning_rbm") and _takes_kwargs(thing):
-                names |= _arguments(name, base, positions=False)
-        for member in filter(is_public, dir(thing)):
-            owner = f"{name}.{member}"
-            names |= {owner} | _arguments(owner, getattr(thing, member, None))
-    return names
-
-
-def _parameters(function):
-    try:
-        return [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    except (TypeError, ValueError):  # Not callable, or built in.
-        return []
-
-
-def _takes_kwargs(function):
-    return any(p.kind is p.VAR_KEYWORD for p in _parameters(function))
-
-
-def _arguments(owner, function, positions=True):
-    """`owner(name=)` for each keyword, and `owner(0: name)` for each position."""
-    names = set()
-    for position, p in enumerate(_parameters(function)):
-        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
-            names.add(f"{owner}({p.name}=)")
-        if p.kind is p.POSITIONAL_OR_KEYWORD and positions:
-            names.add(f"{owner}({position}: {p.name})")
-    return names
-
-
-def command_line_names():
-    """The recipes, and each command's flags but for the Trainer's, which are Lightning's."""
-    recipes = re.findall(r"^ *([a-z][\w-]+) {2,}", command("recipes"), re.MULTILINE)
-    names = {f"recipe {name}" for name in recipes}
-    for name in re.findall(r"^ +([a-z]+) {2,}", command("--help"), re.MULTILINE):
-        text = command(name, "--help")
-        if "--help_all" in text:
-            text = command(name, "--help_all")
-            names.add(f"lightning {name} --help_all")
-        for line in re.findall(r"^  (-\S+(?: \S+)*)", text, re.MULTILINE):
-            flags = re.findall(r"(?:^|, )(--?(?!trainer)\w[\w.]*)", line)
-            names |= {f"lightning {name} {flag}" for flag in flags}
-    return names
-
-
-def record_names():
-    manual = (Path(lightning_rbm.__file__).parents[1] / "docs/python.md").read_text()
-    documented = set(re.findall(r"`(\w+)[`(]", manual)) | {"activation", "profiles"}
-    path = HERE / "public_names.txt"
-    names = set(path.read_text().splitlines()) | command_line_names()
-    names |= {name for name in python_names(documented.__contains__) if not _is_internal(name)}
-    path.write_text("".join(f"{name}\n" for name in sorted(names)))
-
-
-def _is_internal(name):
-    """A model's members can share a name with an Encoder's, yet only `profiles` is documented."""
-    models = r"(MCAE|Mcr\w+|ExpPCRBM|PCRBM|DensityRBM|RegressionRBM|RBMDataModule|SmoothUnits)"
-    return re.match(rf"{models}\.(?!profiles|activation)|Encoder\(\d", name)
-
-
-# Tables. Each has a `new_` twin: rows that no model was trained on.
-
-
-def make_tables():
-    rng, kind = np.random.default_rng(0), np.arange(24) % 2
-    rows = pd.DataFrame(
-        {
-            "x": (3 * kind + rng.normal(size=24)).round(2),
-            "y": rng.normal(100, 9, 24).round(1),
-            "flag": kind ^ (rng.random(24) < 0.2),
-            "word": rng.choice(["red", "green", "blue"], 24),
-            "label": np.array(["no", "yes"])[kind],
-        }
-    )
-    rows.loc[2, "y"], rows.loc[3, ["x", "y"]], rows.loc[4, "label"] = None, None, None
-    new_rows = [
-        (0.2, 99.0, 0, "red"),
-        (3.1, 104.0, 1, "BLUE"),
-        (2.5, None, 1, "purple"),  # A missing value and an unseen category.
-        (None, None, 0, "green"),  # Without the first view.
-        (1.5, 95.0, None, None),  # Without the second view.
-        (-40.0, 900.0, 1, "red"),  # Outliers.
-    ]
-
-    rng, kind = np.random.default_rng(1), np.arange(90) % 3
-    shop = pd.DataFrame(
-        {
-            "customer": rng.permutation(90) + 1000,
-            "spend": (100 * kind + rng.normal(300, 20, 90)).round(),
-            "visits": rng.poisson(np.array([2, 14, 7])[kind]),
-            "age": (np.array([60, 40, 20])[kind] + rng.normal(0, 5, 90)).round(),
-            "member": (kind == 1).astype(int),
-            "coupon": np.where(rng.random(90) < 0.3, "x", None),
-            "plan": rng.choice([1, 2, 5], 90),
-            "region": np.array(["North", "South", "Île"])[kind],
-            "country": 1,
-            "label": np.array(["thrifty", "loyal", "young"])[kind],
-        }
-    )
-    shop.loc[[4, 11], "age"], shop.loc[7, "region"] = None, None
-    new_shop = [
-        (1, 310, 2, 58, 0, None, 1, "North", 1),
-        (2, 395, 15, 41, 1, "x", 5, " south", 1),
-        (3, 450, 9, None, 0, None, 3, "Atlantis", 2),  # A missing value and unseen categories.
-        (4, None, None, 22, 0, "x", 2, "Île", 1),  # Without the first view.
-        (5, 350, 8, None, None, None, None, None, None),  # Without the second view.
-        (6, 9000, 60, -5, 1, None, 2, "South", 1),  # Outliers.
-    ]
-
-    topic = np.arange(46)[:, None] % 2 == np.arange(12) % 2
-    counts = pd.DataFrame(rng.poisson(np.where(topic, 0.8, 0.05))).add_prefix("word_")
-    counts.iloc[-1] = 0
-
-    times = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(0, 15_000, 42), "h")
-    orders = pd.DataFrame(
-        {
-            "ordered": times.strftime("%d/%m/%Y %H:%M"),
-            "price": [f"{n // 1000}.{n % 1000:03},50 €" for n in rng.integers(1000, 5000, 42)],
-            "region": rng.choice(["NA", "EMEA", "APAC"], 42),
-            "gift": rng.choice([1, np.nan], 42),
-            "note": rng.choice(["too late", "good price", "late, but good"], 42),
-        }
-    )
-    new_orders = [
-        ("03/04/2024", "4.500 €", "emea", 0, "Laate!"),  # Read as the training rows were.
-        (None, None, "APAC", 1, None),
-    ]
-    return {
-        "rows": rows,
-        "new_rows": pd.DataFrame(new_rows, columns=rows.columns[:-1]),
-        "shop": shop,
-        "new_shop": pd.DataFrame(new_shop, columns=shop.columns[:-1]),
-        "counts": counts[:40],
-        "new_counts": counts[40:],
-        "orders": orders[:40],
-        "new_orders": pd.concat([orders[40:], pd.DataFrame(new_orders, columns=orders.columns)]),
-    }
-
-
-def read_table(folder, name):
+def read_table(name):
     """The counts are a sparse matrix, and the other tables are data frames."""
-    frame = pd.read_csv(folder / f"{name}.csv", keep_default_na=False, na_values=[""])
+    frame = pd.read_csv(TABLES / f"{name}.csv", keep_default_na=False, na_values=[""])
     return sparse.csr_array(frame.to_numpy()) if name.endswith("counts") else frame
 
 
@@ -214,18 +67,11 @@ VIEWS = "--data.views={a: [x, y], b: [flag, word]}"
 RECIPE_FITS = {
     "cluster": ["--model.n_clusters=2", "--model.hidden_sizes=[4,3]", VIEWS],
     "classify": ["--model.hidden_sizes=[4,3]", "--model.hidden_units=arcsinh", VIEWS],
-    "density": ["--model.members=2", VIEWS],
     "mcae-paper": ["--model.n_clusters=2"],
-    "mcrrbm": ["--model.n_clusters=2"],
     "mcrgrbm": ["--model.n_clusters=2", "--model.readout=spectral"],
     "pcrbm-paper": ["--model.hidden_sizes=[4]", VIEWS],
 }
 SHOP_VIEWS = {"money": ["spend", "visits"], "person": ["age", "member", "plan", "region"]}
-
-
-class Tanh(SmoothUnits):
-    def activation(self, x):
-        return x.tanh()
 
 
 def _rbm(n_components=4, data=None, **model):
@@ -233,13 +79,10 @@ def _rbm(n_components=4, data=None, **model):
     return RBMTransformer(n_components, **options, model_options=model, data_options=data)
 
 
-def _classifier(heads, **data):
+def _classifier(heads, threshold=None, **data):
+    options = {"model_options": {"heads": heads}, "data_options": data}
     return PCRBMClassifier(
-        SHOP_VIEWS,
-        hidden_sizes=[4, 3],
-        max_epochs=2,
-        model_options={"heads": heads},
-        data_options=data,
+        SHOP_VIEWS, hidden_sizes=[4, 3], threshold=threshold, max_epochs=2, **options
     )
 
 
@@ -248,35 +91,31 @@ def estimator_fits(shop):
     columns = {"id": "customer", "categorical": ["plan"]}
     numbers = {"ignore": ["customer", "coupon", "region"]}
     tfidf = {"scaling": "tfidf"}
-    kmeans = MCAEClusterer(2, hidden_sizes=[4], readout="kmeans", max_epochs=2, data_options=tfidf)
+    graph = MCAEClusterer(2, hidden_sizes=[4], readout="graph", max_epochs=2, data_options=tfidf)
     weighted = {"column_weights": {"age": 2}, "data_options": columns}
     small = {"max_epochs": 2, "model_options": {"members": 2, "components": 3}}
+    smooth = _rbm(data=numbers, visible_units="softplus", hidden_units="own_classes.Tanh")
     return {
-        "density-mixed": ("shop", RBMImputer(**small, data_options=columns), None),
+        "density": ("shop", RBMImputer(**small, data_options=columns), None),
         "regress": ("shop", PCRBMRegressor(SHOP_VIEWS, **small), 1e3 * shop.visits + shop.spend),
-        "threshold": ("shop", _classifier("linear").set_params(threshold=0.2), shop.plan == 5),
-        "mixture": ("shop", MCAEClusterer(5, hidden_sizes=[4], max_epochs=1, **weighted), None),
-        "rbm-mixed": ("shop", _rbm(data=columns), None),
+        "threshold": ("shop", _classifier("linear", 0.2, scaling="standard"), shop.plan == 5),
+        "head-code": ("shop", _classifier("code", scaling="minmax"), np.arange(90) % 3 - 1),
+        "aligned": ("shop", MCAEClusterer(3, hidden_sizes=[4], max_epochs=1, **weighted), None),
         "rbm-typed": ("orders", _rbm(data={"dates": "ordered", "text": "note"}), None),
         # Too wide for the exact partition function.
         "rbm-wide": ("shop", _rbm(20, columns), None),
         "rbm-gaussian": ("shop", _rbm(data=columns, hidden_units="gaussian"), None),
-        "rbm-smooth": (
-            "shop",
-            _rbm(data=numbers, visible_units="softplus", hidden_units="__main__.Tanh"),
-            None,
-        ),
+        "rbm-smooth": ("shop", smooth, None),
         "sparse-poisson": ("counts", _rbm(visible_units="poisson"), None),
-        "sparse-bernoulli": ("counts", _rbm(visible_units="bernoulli"), None),
-        "sparse-kmeans": ("counts", kmeans, None),
-        "head-linear": ("shop", _classifier("linear", scaling="standard"), np.arange(90) % 3 - 1),
-        "head-kernel": ("shop", _classifier("kernel", scaling="minmax"), shop.label),
-        "head-code": ("shop", _classifier("code", **columns), shop.label == "loyal"),
+        "sparse-graph": ("counts", graph, None),
     }
 
 
-def encoded_and_imputed(encoder, rows):
-    return encoder.encode(rows).join(encoder.impute(rows)[encoder.schema.columns])
+def record_recipes(folder):
+    folder.mkdir(exist_ok=True)
+    for name in re.findall(r"^ *([a-z][\w-]+) {2,}", command("recipes"), re.MULTILINE):
+        if not (path := folder / f"{name}.yaml").exists():
+            path.write_text(command("recipes", name))
 
 
 def record_encoders(folder):
@@ -284,30 +123,35 @@ def record_encoders(folder):
     for recipe, options in RECIPE_FITS.items():
         if (folder / recipe).exists():
             continue
-        (folder / f"{recipe}.yaml").write_text(command("recipes", recipe))
         cap = ["--trainer.max_epochs=1"] * (recipe == "cluster")
-        with _fit(folder, "rows.csv", recipe, *options, "--model.epochs=2", *cap) as checkpoint:
-            encoder, rows = lightning_rbm.load("models:/m/1"), read_table(folder, "rows")
+        with _fit("rows.csv", recipe, *options, "--model.epochs=2", *cap) as checkpoint:
+            encoder = lightning_rbm.load("models:/m/1")
             encoder.save(folder / recipe)
-            recorded = encoded_and_imputed(encoder, rows)
-            recorded.to_csv(folder / f"{recipe}.csv", index=False, float_format="%.6g")
             if recipe == "cluster":
                 _copy_checkpoint(checkpoint, folder / "cluster.ckpt")
+                encoder.encode(read_table("rows")).to_csv(folder / "cluster.csv", index=False)
 
-    fits = estimator_fits(read_table(folder, "shop"))
+    fits = estimator_fits(read_table("shop"))
     for name, (table, estimator, labels) in fits.items():
-        if not (folder / name).exists():
-            rows = read_table(folder, table)
-            rows = rows.drop(columns="label") if table == "shop" else rows
-            estimator.set_params(random_state=0).fit(rows, labels).encoder_.save(folder / name)
-    if not (folder / "aligned").exists():
-        earlier = lightning_rbm.load(folder / "mixture").with_names({0: "First", 4: "Île"})
-        refit = fits["mixture"][1].set_params(n_clusters=3, align_to=earlier)
-        refit.fit(read_table(folder, "shop").drop(columns="label")).encoder_.save(
-            folder / "aligned"
+        if (folder / name).exists():
+            continue
+        rows = read_table(table).drop(columns="label") if table == "shop" else read_table(table)
+        estimator.set_params(random_state=0)
+        if name == "aligned":
+            earlier = clone(estimator).set_params(n_clusters=5).fit(rows).encoder_
+            estimator.set_params(align_to=earlier.with_names({0: "First", 4: "Île"}))
+        estimator.fit(rows, labels).encoder_.save(folder / name)
+
+    if not (folder / "own-classes").exists():
+        model = own_classes.NearestMeanClassifier(
+            hidden_sizes=[4], hidden_units="own_classes.Spin", epochs=1, density_epochs=0, seed=0
         )
+        types = {"age": own_classes.DistanceFromMedian}
+        data = RBMDataModule(read_table("shop"), "label", id="customer", column_types=types)
+        Trainer(logger=False, enable_checkpointing=False).fit(model, data)
+        model.encoder.save(folder / "own-classes")
     tables = {name: fit[0] for name, fit in fits.items()}
-    return dict.fromkeys(RECIPE_FITS, "rows") | tables | {"aligned": "shop"}
+    return dict.fromkeys(RECIPE_FITS, "rows") | tables | {"own-classes": "shop"}
 
 
 def encoder_calls(encoder, rows):
@@ -388,10 +232,10 @@ def result_of(call):
 def record_outputs(folder, name, table):
     if (path := folder / f"{name}.json").exists():
         return
-    rows = read_table(folder, f"new_{table}")
+    rows = read_table(f"new_{table}")
     calls = encoder_calls(lightning_rbm.load(folder / name), rows)
-    # Dates and free text are not exported.
-    onnx = {} if table == "orders" else onnx_outputs(folder / name, rows)
+    # A graph takes the features of dates, free text and a user's column types, and not their cells.
+    onnx = {} if name in ("rbm-typed", "own-classes") else onnx_outputs(folder / name, rows)
     _write_json(
         path,
         {"table": f"new_{table}"}
@@ -417,6 +261,7 @@ INTERRUPTED_FITS = {
         *("--model.optimizer=sgd", "--model.persistent=true"),
     ],
 }
+SMALL_DENSITY = ["--model.members=2", "--model.components=2", "--model.epochs=4"]
 
 
 class SaveMidway(Checkpoint):
@@ -439,18 +284,45 @@ def record_interrupted_fit(folder, name, recipe, *options):
     if (folder / f"{name}.ckpt").exists():
         return
     more = "--model.hidden_sizes=[8,4]", "--trainer.callbacks+=__main__.SaveMidway"
-    with _fit(folder, "shop.csv", recipe, *SHOP_OPTIONS, *options, *more) as last:
-        _copy_checkpoint("midway.ckpt", folder / f"{name}.ckpt")
-        rows = read_table(folder, "shop")[:12]
-        midway = model_class(name).load_from_checkpoint("midway.ckpt").encoder
-        end = torch.load(last, weights_only=True)
-        recording = {
-            "codes": as_json(midway.transform(rows).tolist()),
-            "final codes": as_json(lightning_rbm.load("models:/m/1").transform(rows).tolist()),
-            "final step": end["global_step"],
-            "final epoch": end["epoch"],
-        }
-        _write_json(folder / f"{name}.json", recording)
+    with _fit("shop.csv", recipe, *SHOP_OPTIONS, *options, *more) as last:
+        _record_midway(folder, name, "midway.ckpt", last)
+
+
+def record_fit_of_two_releases(folder, name="midway-resumed"):
+    """The first release's fit, after one more epoch in this release."""
+    if (folder / f"{name}.ckpt").exists():
+        return
+    with TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        shutil.copy(TABLES / "shop.csv", ".")
+        begun = HERE / "release_0.1/midway-cluster.ckpt"
+        command("fit", "--ckpt_path", begun, "--trainer.max_epochs=2", "--registry.name=capped")
+        midway = shutil.copy(next(Path().glob("checkpoints/*/last.ckpt")), "midway.ckpt")
+        command("fit", "--ckpt_path", midway, "--registry.name=m")
+        _record_midway(folder, name, midway, next(Path().glob("checkpoints/*/last.ckpt")))
+
+
+def _record_midway(folder, name, midway, last):
+    _copy_checkpoint(midway, folder / f"{name}.ckpt")
+    rows, end = read_table("shop")[:12], torch.load(last, weights_only=True)
+    encoder = model_class(name).load_from_checkpoint(midway).encoder
+    recording = {
+        "codes": as_json(encoder.transform(rows).tolist()),
+        "final codes": as_json(lightning_rbm.load("models:/m/1").transform(rows).tolist()),
+        "final step": end["global_step"],
+        "final epoch": end["epoch"],
+    }
+    _write_json(folder / f"{name}.json", recording)
+
+
+def record_regression(folder):
+    """A fit without stacks, whose checkpoints hold its members' best weights."""
+    if (folder / "regress-last.ckpt").exists():
+        return
+    options = "--data.label=spend", "--trainer.callbacks+=__main__.SaveMidway", *SMALL_DENSITY
+    with _fit("shop.csv", "regress", "--data.id=customer", *options) as last:
+        _copy_checkpoint("midway.ckpt", folder / "regress-midway.ckpt")
+        _copy_checkpoint(last, folder / "regress-last.ckpt")
+        (folder / "regress-last.csv").write_text(command("predict", "--ckpt_path", last))
 
 
 def record_run(folder):
@@ -459,10 +331,10 @@ def record_run(folder):
         return
     run.mkdir()
     options = "--model.hidden_sizes=[4,3]", "--model.epochs=2", "--data.test_fraction=0.3"
-    with _fit(folder, "shop.csv", "classify", *SHOP_OPTIONS, *options) as checkpoint:
+    with _fit("shop.csv", "classify", *SHOP_OPTIONS, *options) as checkpoint:
         _copy_checkpoint(checkpoint, run / "last.ckpt")
         from_checkpoint = "--ckpt_path", checkpoint
-        new_rows = "--data.path", folder / "new_shop.csv"
+        new_rows = "--data.path", TABLES / "new_shop.csv"
         (run / "predict.csv").write_text(command("predict", *from_checkpoint, *new_rows))
         scores = {c: scores_in(command(c, *from_checkpoint)) for c in ("validate", "test")}
         _write_json(run / "scores.json", scores)
@@ -470,14 +342,14 @@ def record_run(folder):
         model = next(Path().glob("mlartifacts/**/MLmodel")).parent
         _copy_model(model, run / "model")
         served = mlflow.pyfunc.load_model(str(model))
-        served.predict(read_table(folder, "new_shop")).to_csv(run / "served.csv", index=False)
+        served.predict(read_table("new_shop")).to_csv(run / "served.csv", index=False)
 
 
 @contextlib.contextmanager
-def _fit(folder, table, recipe, *options):
+def _fit(table, recipe, *options):
     """Fit in an empty working directory, and yield the last checkpoint's path."""
     with TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        shutil.copy(folder / table, ".")
+        shutil.copy(TABLES / table, ".")
         data = f"--data.path={table}", "--data.label=label"
         command("fit", "-c", recipe, *data, *options, "--run.pictures=false", "--registry.name=m")
         yield next(Path().glob("checkpoints/*/last.ckpt"))
@@ -501,26 +373,18 @@ def _copy_model(source, target):
     (target / "MLmodel").write_text(yaml.safe_dump(description))
 
 
-def current_format():
-    """The format version of a newly saved encoder."""
-    with TemporaryDirectory() as scratch:
-        RBMTransformer(2, max_epochs=1).fit(np.eye(4)).encoder_.save(scratch)
-        return json.loads(Path(scratch, "encoder.json").read_text())["format"]
-
-
 def record(folder):
     folder.mkdir(exist_ok=True)
-    for name, table in make_tables().items():
-        if not (path := folder / f"{name}.csv").exists():
-            table.to_csv(path, index=False)
+    record_recipes(folder / "recipes")
     for name, table in record_encoders(folder).items():
         record_outputs(folder, name, table)
     for name, options in INTERRUPTED_FITS.items():
         record_interrupted_fit(folder, name, *options)
+    record_fit_of_two_releases(folder)
+    record_regression(folder)
     record_run(folder)
 
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
-    record_names()
-    record(HERE / f"format_{current_format()}")
+    record(HERE / f"release_{lightning_rbm.__version__.rpartition('.')[0]}")

@@ -65,7 +65,7 @@ def outputs(fit, shop_file, shop_views):
         model_class, arguments = MODELS[name]
         change = {argument: CHANGES[name][argument]} if argument else {}
         model = model_class(**SHORT | arguments | change)
-        encoder = fit(model, rows, label="label", views=shop_views).encoder
+        encoder = fit(model, rows, label="label", views=shop_views, ignore="country").encoder
         return np.hstack([encoder.transform(rows), encoder.predict_proba(rows)])
 
     return outputs

@@ -1,0 +1,153 @@
+"""The conditions for resuming from a checkpoint, and the repairs that make a resume exact."""
+
+import inspect
+import json
+import math
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from lightning import LightningModule, Trainer
+
+from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.errors import require, warn
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.source import Source
+from lightning_rbm.storage.checkpoints import KEY
+
+
+def is_finalized(stored: Mapping[str, Any]) -> bool:
+    """Whether the encoder in what this package `stored` has what is fitted after training."""
+    return any(stored["encoder"][part] for part in ("decoder", "readout", "density", "card"))
+
+
+def class_path(model: LightningModule) -> str:
+    """For this package's models, the public name, which outlives any move of their files."""
+    kind = type(model)
+    ours = kind.__module__.startswith(f"{KEY}.")
+    return f"{KEY if ours else kind.__module__}.{kind.__qualname__}"
+
+
+def settings(model: LightningModule) -> dict[str, Any]:
+    """The model's arguments as plain values, in one form whether from Python or from a recipe."""
+    plain = {}
+    for name, value in model.hparams.items():
+        # A subclass may have arguments that JSON cannot hold.
+        with suppress(AttributeError, TypeError):
+            plain[name] = json.loads(json.dumps(value, default=lambda numpy: numpy.tolist()))
+    return {name: value for name, value in plain.items() if not name.startswith("_")}
+
+
+def inherit_settings(stored: Mapping[str, Any], model: LightningModule) -> None:
+    """Give the `model` the defaults of the release that began its fit, where it has today's."""
+    for name in model.hparams.keys() & stored["inherited"]:
+        signatures = (inspect.signature(cls.__init__).parameters for cls in type(model).mro())  # type: ignore[misc]
+        default = next(arguments[name].default for arguments in signatures if name in arguments)
+        if model.hparams[name] in (None, default):
+            model.hparams[name] = stored["settings"][name]
+            setattr(model, name, stored["settings"][name])
+
+
+def fit_is_ending(trainer: Trainer) -> bool:
+    """Whether the trainer has made the last step of its fit."""
+    if trainer.state.fn != "fit" or trainer.state.status != "running":
+        return False
+    planned = trainer.lightning_module.is_last_epoch
+    capped = 0 < (trainer.max_epochs or 0) <= trainer.current_epoch + 1
+    last_epoch = bool(planned or capped) and trainer.is_last_batch
+    return trainer.should_stop or last_epoch or 0 <= trainer.max_steps <= trainer.global_step
+
+
+def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
+    """Under `max_steps`, Lightning would take an epoch's end for its middle, and lose the next."""
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["processed"] == epochs["total"]["ready"]:
+        for counts in (epochs["total"], epochs["current"]):
+            counts["completed"] = counts["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+
+
+def move_cosine_schedule(
+    checkpoint: dict[str, Any], steps_per_epoch: int, period: int, initial_rate: float
+) -> None:
+    """Set the cosine schedule by the epochs done, unless the stored one has this `period`.
+
+    Another number of processes changes the steps in an epoch.
+    """
+    if [s.get("T_max", s.get("T_0")) for s in checkpoint["lr_schedulers"]] == [period]:
+        return
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs = loop["epoch_progress"]["current"]["processed"] - checkpoint[KEY]["first_epoch"]
+    step = epochs * steps_per_epoch + loop["epoch_loop.batch_progress"]["current"]["completed"]
+    checkpoint["lr_schedulers"] = [{"last_epoch": step, "T_cur": step % period}]
+    for group in checkpoint["optimizer_states"][0]["param_groups"]:
+        group["initial_lr"] = initial_rate
+        group["lr"] = initial_rate * (1 + math.cos(math.pi * (step % period) / period)) / 2
+
+
+def require_same_model(stored: Mapping[str, Any], model: LightningModule, source: Source) -> None:
+    """Refuse to resume with another class, other arguments or another table."""
+    if stored["class_path"] != class_path(model):
+        _refuse([f"the model was {stored['class_path']} and is now {class_path(model)}"])
+    if stored["trained_on"]["fingerprint"] != source.fingerprint:
+        _refuse([f"{source.name} is not the data, or the label, that it was trained on"])
+    _refuse(_changes("`model.{}`", stored["settings"], settings(model)))
+
+
+def require_same_split(stored: Mapping[str, Any], data: PreparedData) -> None:
+    """Refuse to resume with another split, batch size or sample weights."""
+    if stored["trained_on"].get("sample_weight") != data.provenance.get("sample_weight"):
+        _refuse(["`data.sample_weight` gives other weights than it was trained with"])
+    _refuse(_changes("`data.{}`", stored["trained_on"], data.provenance))
+
+
+def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
+    """Refuse to resume if the schema that is `found` now is not the stored one.
+
+    Return the stored one if an earlier release fitted it, which may have read the table otherwise.
+    """
+    schema = Schema.from_dict(stored["encoder"]["schema"])
+    if found.is_close_to(schema):
+        return None
+    if "schema" not in stored["inherited"]:
+        _refuse(["the views, the columns or their scaling differ"])
+    warn(
+        "Resuming with the checkpoint's views, column types and scaling. A new fit would choose "
+        "others."
+    )
+    return schema
+
+
+def arithmetic(trainer: Trainer) -> dict[str, Any]:
+    """What the weights depend on beside the data and the settings. A resume may change it."""
+    return {
+        "the precision": trainer.precision,
+        "the number of processes": trainer.world_size,
+        "the device": trainer.strategy.root_device.type,
+    }
+
+
+def warn_of_other_arithmetic(stored: Mapping[str, Any], trainer: Trainer) -> None:
+    """Warn if a resume changes the precision, the device or the number of processes."""
+    changes = _changes("{}", stored["arithmetic"], arithmetic(trainer))
+    if changes and trainer.is_global_zero:
+        message = f"The weights will differ from an unbroken fit's: {'; '.join(changes)}."
+        warnings.warn(message, stacklevel=1)
+
+
+def _refuse(changes: list[str]) -> None:
+    require(
+        not changes,
+        f"The fit cannot resume from this checkpoint: {'; '.join(changes)}. A resume may raise "
+        "the Trainer's limits on epochs and steps, and change nothing else.",
+    )
+
+
+def _changes(form: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{form.format(name)} was {before[name]} and is now {now[name]}"
+        for name in before
+        if name in now and before[name] != now[name]
+    ]
