@@ -91,14 +91,10 @@ class Comparison:
         self._store, self._client = store, store.client
         self._experiment, self._name = store.experiment_id(experiment, EXPERIMENT), name
         runs = [] if fresh else self._search(f"tags.comparison = '{_hash(name)}'")
-        self._earlier = runs[0] if runs else None
+        self._earlier = next((run for run in runs if _LINEAGE in run.data.tags), None)
         # It passes from run to run, so that a cell that was dropped can be found again.
-        self._lineage = (self._earlier and self._earlier.data.tags.get(_LINEAGE)) or uuid4().hex
+        self._lineage = self._earlier.data.tags[_LINEAGE] if self._earlier else uuid4().hex
         children = self._search(f"tags.`{_LINEAGE}` = '{self._lineage}'", ViewType.ALL)
-        if self._earlier and _LINEAGE not in self._earlier.data.tags:  # From before version 0.5.
-            children = self._search(
-                f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{self._earlier.info.run_id}'"
-            )
         self._children = {
             child.data.tags["cell"]: child
             for child in reversed(children)

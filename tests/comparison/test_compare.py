@@ -105,13 +105,15 @@ def test_an_edited_comparison_keeps_nothing_stale(recipe, lightning, store, monk
     assert len(runs(store)[1]) == 6
 
 
-def test_an_earlier_releases_comparison_is_replaced_with_its_cells(recipe, lightning, store):
+def test_the_first_releases_comparison_is_left_as_it_is(recipe, lightning, store):
     experiment = store.experiment_id(EXPERIMENT)
     name = hashlib.sha256(b"mine").hexdigest()[:16]
     old = store.client.create_run(experiment, tags={"comparison": name}).info.run_id
     store.client.create_run(experiment, tags={"mlflow.parentRunId": old, "cell": "stale"})
     lightning(*recipe("clustering", {"k": "kmeans"}))
-    assert len(runs(store)[1]) == 2
+    found = store.client.search_runs([experiment])
+    parents = [run.data.tags.get("mlflow.parentRunId") for run in found]
+    assert (len(found), parents.count(None), parents.count(old)) == (5, 2, 1)
 
 
 def test_rounding_breaks_no_tie():
