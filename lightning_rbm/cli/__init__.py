@@ -12,7 +12,6 @@ from io import TextIOWrapper
 
 from lightning_rbm import __version__
 from lightning_rbm.cli import commands, compare, decisions, rows, ui
-from lightning_rbm.cli.collector import collect_less
 from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 
@@ -107,8 +106,6 @@ def main(args: Sequence[str] | None = None) -> None:
     Args:
         args: The command and its options. By default, those of the process.
     """
-    if args is None:  # The process is the command's own, not a caller's.
-        collect_less()
     args = list(sys.argv[1:] if args is None else args)
     command = _parser().parse_args(args[:1] or ["--help"]).command
     try:

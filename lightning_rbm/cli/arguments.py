@@ -13,6 +13,7 @@ import yaml
 from lightning_rbm.cli.callbacks import COMMAND_KEY
 from lightning_rbm.cli.commands import add_import_option, import_modules
 from lightning_rbm.cli.messages import READ_OPTIONS
+from lightning_rbm.cli.project import Project
 from lightning_rbm.errors import require
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, file_of, relocated
@@ -31,13 +32,11 @@ class TrainingFiles:
 
     Args:
         data: All the --data options of the fit.
-        folder: The fit's working directory, where its relative paths start.
+        project: The fit's working directory, where its relative paths start.
     """
 
-    def __init__(self, data: Mapping[str, Any], folder: str) -> None:
-        def found(file: str) -> str:
-            there = Path(folder, file)
-            return str(there) if Path(folder) != Path.cwd() and there.exists() else file
+    def __init__(self, data: Mapping[str, Any], project: Project) -> None:
+        found = project.find
 
         self.options: dict[str, Any] = {name: data.get(name) for name in READ_OPTIONS}
         self.options["path"] = data["path"] and found(data["path"])
@@ -76,12 +75,14 @@ class Arguments:
     Args:
         ordered: The command and its options for LightningCLI. Later ones override earlier ones.
         recipe: The name of the recipe, or "" without one.
-        checkpoint: The contents of --ckpt_path.
+        checkpoint_path: The file of --ckpt_path, which `ordered` leaves out.
+        checkpoint: Its contents.
         training_files: The files of the fit that wrote the checkpoint.
     """
 
     ordered: list[str]
     recipe: str
+    checkpoint_path: str | None = None
     checkpoint: dict[str, Any] | None = None
     training_files: TrainingFiles | None = None
 
@@ -114,10 +115,12 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
         require(
             "methods" not in config, f"{name} is a recipe for lightning compare, not for {command}."
         )
+    paths = [*(config.pop("ckpt_path", None) for config in configs), given.ckpt_path]
+    path = next((str(path) for path in reversed(paths) if path is not None), None)
     ordered = [*map(_as_flag, configs), *flags]
     recipe = recipe_name(given.config)
 
-    if given.ckpt_path is None:
+    if path is None:
         if not any(flag.startswith(("--help", "--print_")) or ".help" in flag for flag in flags):
             require(
                 command == "fit",
@@ -129,7 +132,7 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
             )
         return Arguments([command, *ordered], recipe)
 
-    path = _newest_checkpoint(configs, flags) if given.ckpt_path == "last" else given.ckpt_path
+    path = _newest_checkpoint(configs, flags) if path == "last" else path
     checkpoint = checkpoints.read(path)
     stored = checkpoint[checkpoints.KEY]
     record = checkpoint.get(COMMAND_KEY, {})
@@ -141,16 +144,16 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
     files = None
     if "data" in options:
         # Except in a resume, these stay unset until it is known which table the command reads.
-        files = TrainingFiles(options["data"], record.get("folder", "."))
+        files = TrainingFiles(options["data"], Project(record["folder"], record["run_id"], path))
         own = files.options if command == "fit" else dict.fromkeys(files.options)
         options["data"] = options["data"] | own
         if not needs_label(command, checkpoint):
             options["data"]["label"] = None
-    ordered = [_as_flag(options), *ordered, f"--ckpt_path={path}"]
+    ordered = [_as_flag(options), *ordered]
     if command != "fit":
         # Nothing overrides a trained model's arguments. A resume refuses changes to them instead.
         ordered.append(_as_flag({"model": model}))
-    return Arguments([command, *ordered], record.get("recipe", recipe), checkpoint, files)
+    return Arguments([command, *ordered], record.get("recipe", recipe), path, checkpoint, files)
 
 
 def _as_flag(config: dict[str, Any]) -> str:

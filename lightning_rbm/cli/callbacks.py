@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -10,7 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from tqdm import tqdm
 
 from lightning_rbm.errors import TERMINATED
-from lightning_rbm.storage.checkpoint_files import open_file_system
+from lightning_rbm.storage.checkpoint_files import is_local, open_file_system
 from lightning_rbm.training.resuming import fit_is_ending
 
 # Where a checkpoint stores the command's run id and options.
@@ -92,7 +93,10 @@ class LastCheckpoint(Checkpoint):
             (files, name), partial = open_file_system(self.path), f"{self.path}.partial"
             try:
                 trainer.save_checkpoint(partial)
-                if trainer.is_global_zero:
+                if trainer.is_global_zero and is_local(self.path):
+                    # On Windows, fsspec would copy over the last checkpoint, which is not atomic.
+                    Path(f"{name}.partial").replace(name)
+                elif trainer.is_global_zero:
                     files.mv(f"{name}.partial", name)
             finally:
                 if trainer.is_global_zero and files.exists(f"{name}.partial"):

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import pandas as pd
 import yaml
-from jsonargparse import ArgumentError
+from jsonargparse import ArgumentError, Namespace
 from lightning import Trainer
 from lightning.fabric.utilities.enums import LightningEnum
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -50,9 +49,6 @@ _TRAINER_DEFAULTS = {
     "max_epochs": -1,
     "enable_model_summary": False,
 }
-
-# It lists every installed file, to confirm versions that were just read from the same packages.
-_REQUIREMENTS_CHECK = "mlflow.utils.environment.warn_dependency_requirement_mismatches"
 
 # Lightning's Timer has an enum as a default. Without this, config.yaml could not be written.
 yaml.SafeDumper.add_multi_representer(LightningEnum, lambda out, v: out.represent_str(v.value))
@@ -109,6 +105,7 @@ class TrainingCLI(LightningCLI):
         return {command: super().subcommands()[command]}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        self._command_parser = parser
         parser.add_class_arguments(Registry, "registry")
         parser.add_class_arguments(RunOptions, "run")
         if self._arguments.ordered[0] == "predict":
@@ -119,13 +116,12 @@ class TrainingCLI(LightningCLI):
                 help="A .csv, .tsv, .xlsx or .parquet file. By default the result is printed.",
             )
 
-    def _parse_ckpt_path(self) -> None:
-        """Do nothing: Lightning would let the checkpoint silently override the flags."""
-
     def before_instantiate_classes(self) -> None:
+        # Set after parsing, since Lightning would let the checkpoint silently override the flags.
+        self._options.ckpt_path = self._arguments.checkpoint_path
         files, checkpoint = self._arguments.training_files, self._arguments.checkpoint
         if files and checkpoint and self.subcommand != "fit":
-            data = self._get(self.config, "data")
+            data = self._options.data
             for name, value in files.defaults_for(vars(data)).items():
                 if name != "label" or needs_label(str(self.subcommand), checkpoint):
                     data[name] = value
@@ -139,7 +135,7 @@ class TrainingCLI(LightningCLI):
             raise InputError(shorten_parser_error(str(cause))) from None
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        options = self._get(self.config_init, "trainer")
+        options = self.config_init[self.subcommand].trainer
         callbacks = _as_list(options.callbacks)
         fitting = self.subcommand == "fit"
         own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
@@ -188,7 +184,7 @@ class TrainingCLI(LightningCLI):
         if decision := summary.describe_decision(self.model.encoder):
             print(decision)
         saved = self._last.path if self._last.exists() else None
-        data = self._get(self.config, "data")
+        data = self._options.data
         predicts = self.model.encoder.has_stacks or self.model.supervised
         print(summary.describe_result(run, uri, saved, vars(data), self._import_flags(), predicts))
 
@@ -204,7 +200,7 @@ class TrainingCLI(LightningCLI):
 
     def predict(self, **kwargs: Any) -> None:
         """Write predictions and codes to --output. `kwargs` go to `Trainer.predict`."""
-        output = self._get(self.config, "output")
+        output = self._options.output
         checkpoint, files = self._arguments.checkpoint, self._arguments.training_files
         assert checkpoint is not None
         inputs = [*self.datamodule.reader.files.values(), *(files.paths if files else [])]
@@ -235,8 +231,8 @@ class TrainingCLI(LightningCLI):
 
     def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:
         """Train, and return the run and the URI of its model."""
-        options, registry = (self._get(self.config_init, key) for key in ("run", "registry"))
-        config = self._parser("fit").dump(self.config["fit"], skip_unset=False)
+        options, registry = self.config_init.fit.run, self.config_init.fit.registry
+        config = self._command_parser.dump(self._options, skip_unset=False)
         recipe = self._arguments.recipe or type(self.model).__name__
         store, earlier = Store(), (self._arguments.checkpoint or {}).get(COMMAND_KEY)
         reopened = earlier and Run.reopen(store, earlier["run_id"])
@@ -258,8 +254,7 @@ class TrainingCLI(LightningCLI):
             model.on_train_end()
         try:
             run.log_results(model, options)
-            with patch(_REQUIREMENTS_CHECK, create=True):
-                return publish(model.encoder, run.store, run.id, registry, not is_active(run.id))
+            return publish(model.encoder, run.store, run.id, registry, not is_active(run.id))
         except STORE_ERRORS as error:
             root = self._root if checkpoint_files.is_local(self._root) else "."
             folder = Path(checkpoint_files.run_folder(root, run.id), "encoder")
@@ -286,8 +281,12 @@ class TrainingCLI(LightningCLI):
                 callback.dirpath = str(Path(folder).absolute()) if is_local else folder
 
     @property
+    def _options(self) -> Namespace:
+        return self.config[self.subcommand]
+
+    @property
     def _root(self) -> str:
-        return str(self._get(self.config, "trainer").default_root_dir or ".")
+        return str(self._options.trainer.default_root_dir or ".")
 
 
 @contextmanager
