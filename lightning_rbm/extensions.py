@@ -10,6 +10,9 @@ from lightning_rbm.errors import InputError, require
 
 T = TypeVar("T")
 
+# A served model imports its own copy of this package, and of the user's modules, under a prefix.
+_PREFIX = __name__.removesuffix("lightning_rbm.extensions")
+
 
 def class_path(cls: type) -> str:
     """Return the path under which `cls` is stored, such as "my_module.TimeOfDay"."""
@@ -18,7 +21,7 @@ def class_path(cls: type) -> str:
         f"The class {cls.__qualname__!r} cannot be stored, because it is defined inside a "
         "function or another class. Define it at the top level of a module.",
     )
-    return f"{cls.__module__}.{cls.__name__}"
+    return f"{cls.__module__.removeprefix(_PREFIX)}.{cls.__name__}"
 
 
 def import_class(path: str, *bases: type, home: str = "") -> Any:
@@ -49,12 +52,12 @@ def resolve_class(path: str, base: type[T]) -> type[T]:
     """
     module, name = _split(path)
     require(
-        sys.modules.get(module) is not None,
+        sys.modules.get(_PREFIX + module) is not None,
         f"The class {path!r} is needed, but its module {module!r} is not imported. "
         "Import that module first.",
     )
     # Not `getattr`: a module's own `__getattr__` may import lazily.
-    return _checked(path, vars(sys.modules[module]).get(name), base)
+    return _checked(path, vars(sys.modules[_PREFIX + module]).get(name), base)
 
 
 def _split(path: str) -> tuple[str, str]:
