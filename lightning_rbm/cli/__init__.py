@@ -14,6 +14,7 @@ from lightning_rbm import __version__
 from lightning_rbm.cli import commands, compare, decisions, rows, ui
 from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
+from lightning_rbm.tracking.failures import is_full_disk, reason
 
 _SUMMARIES = {
     "fit": "Train a model on a table, track the run in MLflow, and register the encoder.",
@@ -118,16 +119,25 @@ def main(args: Sequence[str] | None = None) -> None:
             _run(command, args[1:])
     except BrokenPipeError:  # A reader such as `head` has closed the pipe.
         sys.exit(141)
-    except (InputError, TrainingError, OSError) as error:
-        print(f"Error: {for_terminal(str(error), command)}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not re.search(_OUT_OF_MEMORY, str(error)):
+    except Exception as error:
+        if (message := _explanation(error)) is None:
             raise
-        print(f"Error: {_MEMORY_ADVICE}", file=sys.stderr)
-        sys.exit(1)
+        print(f"Error: {for_terminal(message, command)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _explanation(error: Exception) -> str | None:
+    """What to tell the user, or None for a bug, which needs its traceback."""
+    if isinstance(error, InputError | TrainingError):
+        return str(error)
+    if is_full_disk(error):
+        return reason(error)
+    if isinstance(error, OSError):
+        return str(error)
+    is_torchs = isinstance(error, RuntimeError) and re.search(_OUT_OF_MEMORY, str(error))
+    return _MEMORY_ADVICE if is_torchs or isinstance(error, MemoryError) else None
 
 
 def _run(command: str, args: list[str]) -> None:

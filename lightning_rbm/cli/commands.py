@@ -6,6 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from lightning_rbm.cli.messages import command_line
 from lightning_rbm.errors import InputError, notices, require, require_choice
 from lightning_rbm.storage.recipes import RECIPES
 
@@ -76,7 +77,7 @@ def recipes(parser: ArgumentParser, args: Sequence[str]) -> None:
     for name, path in RECIPES.items():
         summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
         print(f"{name:20}{summary}")
-    print("\nTo edit one: lightning recipes cluster > mine.yaml")
+    print(f"\nTo edit one: {command_line('recipes', 'cluster')} > mine.yaml")
 
 
 def add_import_option(parser: ArgumentParser) -> None:

@@ -26,6 +26,7 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
     from lightning_rbm.comparison.report import Report
     from lightning_rbm.comparison.runner import Comparison, cells_of
     from lightning_rbm.reporting import markdown
+    from lightning_rbm.tracking.run_state import ending_on_failure
     from lightning_rbm.tracking.store import Store, failing_fast
     from lightning_rbm.training.trainer import quiet_libraries
 
@@ -37,15 +38,17 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
         cells = cells_of(plan)
         folder = Path(options.output or Path("comparisons", recipe))
         folder.mkdir(parents=True, exist_ok=True)
-        comparison = Comparison(Store(), options.experiment, recipe, options.fresh)
+        store = Store()
+        comparison = Comparison(store, options.experiment, recipe, options.fresh)
         if done := sum(comparison.finished(cell) is not None for cell in cells):
             print(
                 f"{done} of {len(cells)} cells are done already; --fresh starts anew.",
                 file=sys.stderr,
             )
         report = Report(comparison.run(cells, plan.ranked_score), plan.task, plan.ranked_score)
-        comparison.log_report(report, report.write(recipe, folder))
-        comparison.end(failed=len(report.failures) > 0)
+        with ending_on_failure(store, comparison.id):
+            comparison.log_report(report, report.write(recipe, folder))
+            comparison.end(failed=len(report.failures) > 0)
 
     if plan.ranked_score in report.scores:
         print(markdown.table(report.table(plan.ranked_score), plan.ranked_score), end="\n\n")

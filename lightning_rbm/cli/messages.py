@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from lightning_rbm.errors import DataWarning, notices, rename_arguments
 from lightning_rbm.io.options import FILE_OPTIONS
@@ -32,6 +33,7 @@ _OTHER_COMMANDS = {
     "register": [*_REGISTRY, "ckpt_path"],
     "compare": ["folder", "seeds", "score", "output", "experiment", "fresh"],
 }
+_COMMAND_IN_TEXT = re.compile(r"(?<= )lightning (fit|predict|compare|recipes|ui)\b")
 _PLAIN_TYPES = {
     "int": "a whole number",
     "float": "a number",
@@ -41,6 +43,12 @@ _PLAIN_TYPES = {
     "list": "a list, written '[a, b]'",
     "collections.abc.Sequence": "a list, written '[64, 16]'",
 }
+
+
+def command_line(*args: str) -> str:
+    """A command for the user to copy."""
+    # Installing lightning-sdk, as Lightning's litlogger does, replaces the script `lightning`.
+    return shlex.join(["lightning-rbm" if find_spec("lightning_sdk") else "lightning", *args])
 
 
 def for_terminal(message: str, command: str) -> str:
@@ -55,6 +63,7 @@ def for_terminal(message: str, command: str) -> str:
             option = next((o for o in _options(command) if name in (o, o.split(".")[-1])), None)
         return option and (f"--{option}" if value is None else f"--{option} {_as_typed(value)}")
 
+    message = _COMMAND_IN_TEXT.sub(lambda found: command_line(found[1]), message)
     if missing := re.search(r"its module '([\w.]+)' is not imported", message):
         message += f" Add: --import {missing[1]}"
     return without_passwords(rename_arguments(message, as_flag))

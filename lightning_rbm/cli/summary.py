@@ -1,14 +1,13 @@
 """The few lines that a command prints before and after its work."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.cli.messages import READ_OPTIONS
+from lightning_rbm.cli.messages import READ_OPTIONS, command_line
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
@@ -116,7 +115,7 @@ def describe_result(
             ["sample", uri, *imports, "--output", "samples.csv"],
         ]
     uses.append(["report", uri, *imports])
-    first, *others = (shlex.join(["lightning", *use]) for use in [*uses, ["ui"]])
+    first, *others = (command_line(*use) for use in [*uses, ["ui"]])
     lines = [
         _line("Run", f"{run.name} ({run.id}) in {without_passwords(run.store.uri)}"),
         _line("Model", uri),

@@ -1,6 +1,5 @@
 """`lightning fit`, `validate`, `test` and `predict`: LightningCLI, with each fit tracked."""
 
-import shlex
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,7 @@ from lightning_rbm import models  # noqa: F401  (so that --model knows them by n
 from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, merge_arguments, needs_label, options_to_store
 from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint, StopTogether
-from lightning_rbm.cli.messages import shorten_parser_error
+from lightning_rbm.cli.messages import command_line, shorten_parser_error
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, TrainingError, require
@@ -32,12 +31,10 @@ from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.schema import source
 from lightning_rbm.storage import checkpoint_files
+from lightning_rbm.tracking.failures import reason
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions
-from lightning_rbm.tracking.run_state import (
-    is_active,
-    try_to_end,
-)
+from lightning_rbm.tracking.run_state import ending_on_failure, is_active
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, failing_fast
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.trainer import quiet_libraries, usual_stops
@@ -238,7 +235,7 @@ class TrainingCLI(LightningCLI):
         reopened = earlier and Run.reopen(store, earlier["run_id"])
         run = reopened or Run.start(store, options, recipe, self.datamodule.source)
         self._keep_checkpoints({"run_id": run.id, "recipe": recipe, **options_to_store(config)})
-        with _marking_failure(run, self._last):
+        with _saying_how_to_resume(self._last), ending_on_failure(store, run.id):
             if not reopened:
                 run.log_inputs(recipe, self.model, config)
             self.trainer.loggers = [FaultTolerantLogger(store, run.id), *self.trainer.loggers]
@@ -259,12 +256,12 @@ class TrainingCLI(LightningCLI):
             root = self._root if checkpoint_files.is_local(self._root) else "."
             folder = Path(checkpoint_files.run_folder(root, run.id), "encoder")
             model.encoder.save(folder)
-            later = ["lightning", "register", str(folder), f"--run.id={run.id}", "--run.finish"]
+            later = ["register", str(folder), f"--run.id={run.id}", "--run.finish"]
             later += [f"--registry.{key}={value}" for key, value in vars(registry).items() if value]
             later += self._import_flags()
             raise TrainingError(
-                f"The model is trained, but the store failed: {str(error).splitlines()[0][:200]}\n"
-                f"The encoder is saved on disk. To register it later: {shlex.join(later)}"
+                f"The model is trained, but the store failed: {reason(error)[:200]}\n"
+                f"The encoder is saved on disk. To register it later: {command_line(*later)}"
             ) from None
 
     def _import_flags(self) -> list[str]:
@@ -290,15 +287,12 @@ class TrainingCLI(LightningCLI):
 
 
 @contextmanager
-def _marking_failure(run: Run, checkpoint: LastCheckpoint) -> Iterator[None]:
-    """On any exception, end the run as killed or failed, and say how to resume it."""
+def _saying_how_to_resume(checkpoint: LastCheckpoint) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-        try_to_end(run.store, run.id, *(("KILLED", None) if stopped else ("FAILED", error)))
         if checkpoint.exists() and not isinstance(error, TrainingError | InputError):
-            resume = shlex.join(["lightning", "fit", "--ckpt_path", checkpoint.path])
+            resume = command_line("fit", "--ckpt_path", checkpoint.path)
             print(f"The fit has stopped. To resume it: {resume}", file=sys.stderr)
         raise
 

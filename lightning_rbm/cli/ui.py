@@ -2,26 +2,27 @@
 
 import os
 import socket
-import sys
+import sqlite3
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lightning_rbm.errors import InputError, require, warn
 from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
-from lightning_rbm.tracking.relocation import ARTIFACTS
+from lightning_rbm.tracking.relocation import artifact_folders, mend_locations
 
 _THIS_MACHINE = "127.0.0.1"
 
 
 def run(parser: ArgumentParser, args: Sequence[str]) -> None:
-    """Replace this process with MLflow's server, which listens on localhost unless told to."""
+    """Run MLflow's server, which listens on localhost unless told to."""
     parser.add_argument("--port", type=int, default=5000, help="the port (default: 5000)")
     parser.add_argument(
         "--host", default=_THIS_MACHINE, help="0.0.0.0 serves the store to other machines too"
     )
     options, uri = parser.parse_args(args), tracking_uri()
     host, port = options.host, options.port
-    if uri.startswith(("http://", "https://")):
+    if uri.startswith(("http://", "https://", "databricks")):
         print(f"The store is a server with a UI of its own: {without_passwords(uri)}")
         return
     file = database_file(uri)
@@ -31,17 +32,24 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
         warn("The server asks for no password: whoever can reach it can read and change the store.")
 
     page = f"/#/experiments/{_latest_experiment(uri)}/runs?workflowType=machine_learning"
-    print(f"The runs will be at http://{host.replace('0.0.0.0', _THIS_MACHINE)}:{port}{page}")
-    print("The server takes a few seconds to start. Ctrl+C stops it.", flush=True)
-    # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
-    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
-    command = [sys.executable, "-m", "mlflow", "ui", "--host", host, "--port", str(port)]
-    command += ["--workers", "1"]
+    command = ["ui", "--host", host, "--port", str(port), "--workers", "1"]
     if file:
-        folder = (file.parent / ARTIFACTS).as_uri()
+        with suppress(sqlite3.OperationalError):  # A read-only store can still be looked at.
+            mend_locations(file)
+        folder = artifact_folders(file)[0].as_uri()
         command += ["--app-name", "lightning-rbm", "--artifacts-destination", folder]
         command += ["--default-artifact-root", folder]
-    os.execve(sys.executable, command, os.environ | settings)
+    print(f"The runs will be at http://{host.replace('0.0.0.0', _THIS_MACHINE)}:{port}{page}")
+    print("The server takes a few seconds to start. Ctrl+C stops it.", flush=True)
+
+    from mlflow.cli import cli
+
+    from lightning_rbm.tracking.store import environment
+
+    # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    with environment(settings):
+        cli.main(command, "mlflow", standalone_mode=False)
 
 
 def _require_free(host: str, port: int) -> None:
@@ -56,9 +64,10 @@ def _require_free(host: str, port: int) -> None:
 
 
 def _latest_experiment(uri: str) -> str:
+    import mlflow
+
     from lightning_rbm.tracking.store import Store
 
-    client = Store(uri, create=False).client
-    ids = [experiment.experiment_id for experiment in client.search_experiments()]
-    runs = client.search_runs(ids, max_results=1) if ids else []
+    with Store(uri, read_only=True).as_default():
+        runs = mlflow.search_runs(max_results=1, output_format="list", search_all_experiments=True)
     return runs[0].info.experiment_id if runs else "0"

@@ -25,9 +25,7 @@ from lightning_rbm.comparison.methods import build_method
 from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Plan
 from lightning_rbm.comparison.report import Report
 from lightning_rbm.errors import DataWarning, notices, warn
-from lightning_rbm.tracking.run_state import (
-    try_to_end,
-)
+from lightning_rbm.tracking.run_state import clear_error, ending_on_failure
 from lightning_rbm.tracking.store import Store
 
 # By default, a comparison's many runs are kept apart from the user's own fits.
@@ -116,12 +114,10 @@ class Comparison:
         A row has the cell's scores, or its error.
         """
         self._start(cells, score)
-        try:
+        with ending_on_failure(self._store, self.id):
+            self._adopt(cells, score)
             with tqdm(cells, "Comparing", unit="cell", mininterval=1) as bar:
                 rows = [cell.params | (self.finished(cell) or self._run_cell(cell)) for cell in bar]
-        except (KeyboardInterrupt, SystemExit):
-            try_to_end(self._store, self.id, "KILLED")
-            raise
         results = pd.DataFrame(rows)
         return results if "error" in results else results.assign(error=None)
 
@@ -150,13 +146,19 @@ class Comparison:
         plan = _hash(json.dumps([sorted(keys), score]))
         if self._earlier and self._earlier.data.tags.get(_PLAN) == plan:
             self.id = self._earlier.info.run_id
+            clear_error(self._store, self.id)
             client.update_run(self.id, status="RUNNING")
         else:
             tags = {"comparison": _hash(self._name), _PLAN: plan, _LINEAGE: self._lineage}
             self.id = client.create_run(self._experiment, None, tags, self._name).info.run_id
+
+    def _adopt(self, cells: list[Cell], score: str) -> None:
+        """Take over the earlier run's cells that still apply, and delete it with the others."""
+        client, keys = self._client, {cell.key for cell in cells}
+        if not client.get_run(self.id).data.params:
             client.log_batch(self.id, params=_parameters(cells, score))
-            if self._earlier:
-                client.delete_run(self._earlier.info.run_id)
+        if self._earlier and self._earlier.info.run_id != self.id:
+            client.delete_run(self._earlier.info.run_id)
         for key, child in self._children.items():
             run_id, is_active = child.info.run_id, child.info.lifecycle_stage == "active"
             if key in keys and child.data.tags[MLFLOW_PARENT_RUN_ID] != self.id:
@@ -176,6 +178,10 @@ class Comparison:
             run_name="{method} on {set}, seed {seed}, fold {fold}".format(**cell.params),
             tags={MLFLOW_PARENT_RUN_ID: self.id, "cell": cell.key, _LINEAGE: self._lineage},
         ).info.run_id
+        with ending_on_failure(self._store, run_id):
+            return self._score(cell, run_id)
+
+    def _score(self, cell: Cell, run_id: str) -> dict[str, Any]:
         self._client.log_batch(run_id, params=[Param(k, str(v)) for k, v in cell.params.items()])
         started = time.perf_counter()
         try:
@@ -186,9 +192,6 @@ class Comparison:
             self._client.set_tag(run_id, "error", message)
             self._client.set_terminated(run_id, "FAILED")
             return {"error": message}
-        except BaseException:
-            try_to_end(self._store, run_id, "KILLED")
-            raise
         now = int(time.time() * 1000)
         metrics = [Metric(k, v, now, 0) for k, v in scores.items() if k != CALIBRATION]
         tags = [RunTag(k, str(v)) for k, v in scores.items() if k == CALIBRATION]
@@ -213,7 +216,7 @@ class Comparison:
                         warn(message)
 
     def _search(self, condition: str, view: int = ViewType.ACTIVE_ONLY) -> list[Any]:
-        return list(self._client.search_runs([self._experiment], condition, view, 50_000))
+        return self._store.search_runs(self._experiment, condition, view)
 
 
 def _parameters(cells: list[Cell], score: str) -> list[Param]:

@@ -16,7 +16,7 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
     """Load an encoder from the MLflow registry or from a folder.
 
     Only JSON and safetensors are read, and no code in the model runs. If the encoder uses a class
-    of your own, such as a column type, import its module first.
+    of your own, such as a column type, import its module first. Nothing is written to the store.
 
     Args:
         uri: A folder, or a URI such as `models:/NAME/1` or `models:/NAME@ALIAS`.
@@ -41,11 +41,15 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
     # Imported here, since a folder needs no MLflow.
     from lightning_rbm.tracking.store import STORE_ERRORS, Store
 
-    store = Store(tracking_uri, create=False)
+    store = Store(tracking_uri, read_only=True)
     with TemporaryDirectory() as scratch:
         try:
-            # Nearly all of a model's files are its copy of the code, which is not needed here.
-            local = store.download_part(uri, _ENCODER, scratch) or store.download(uri, scratch)
+            local = (
+                store.folder_beside(uri)
+                # Nearly all of a model's files are its copy of the code, which is not needed here.
+                or store.download_part(uri, _ENCODER, scratch)
+                or store.download(uri, scratch)
+            )
             folder = _encoder_folder(Path(local))
         except STORE_ERRORS as error:
             reason = str(error).replace(scratch, "<temporary folder>")

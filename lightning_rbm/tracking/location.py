@@ -29,9 +29,9 @@ def tracking_uri(given: str | None = None) -> str:
 
 
 def database_file(uri: str) -> Path | None:
-    """Return the file of an SQLite `uri` that has no options, and None for any other."""
+    """Return the real file of an SQLite `uri` that has no options, and None for any other."""
     plain_file = uri.startswith(_SQLITE) and "?" not in uri
-    return Path(unquote(uri.removeprefix(_SQLITE))).absolute() if plain_file else None
+    return Path(unquote(uri.removeprefix(_SQLITE))).resolve() if plain_file else None
 
 
 def sqlite_uri(file: Path) -> str:

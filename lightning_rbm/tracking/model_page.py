@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
 
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
@@ -20,11 +21,13 @@ _MAIN_SCORES = (
 )
 
 
-def signature(encoder: Encoder) -> ModelSignature:
+def signature(encoder: Encoder, with_inputs: bool = False) -> ModelSignature:
     """The types of the outputs and the parameters.
 
-    It has no inputs. MLflow would hold every request to them, and so drop columns in another
-    letter case and those that `impute` passes through, and refuse arrays and typed amounts.
+    Args:
+        encoder: The model.
+        with_inputs: Name the input columns too, as Unity Catalog demands. MLflow then drops every
+            other column from a request, such as one in another letter case, and refuses arrays.
     """
     row = torch.zeros(1, len(encoder.schema.features), dtype=torch.float64)
     with torch.no_grad():
@@ -33,7 +36,12 @@ def signature(encoder: Encoder) -> ModelSignature:
         ColSpec(_COLUMN_TYPES.get(str(kind), "string"), name) for name, kind in types.items()
     ]
     params = [ParamSpec(name, _PARAM_TYPES[type(value)], value) for name, value in PARAMS.items()]
-    return ModelSignature(outputs=Schema(list(outputs)), params=ParamSchema(params))
+    # The encoder checks the cells. As "double", MLflow would refuse whole numbers and amounts.
+    names = dict.fromkeys(filter(None, [encoder.schema.id_column, *encoder.schema.inputs]))
+    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in names])
+    return ModelSignature(
+        inputs if with_inputs else None, Schema(list(outputs)), ParamSchema(params)
+    )
 
 
 def tags(encoder: Encoder, params: Mapping[str, str]) -> dict[str, str]:

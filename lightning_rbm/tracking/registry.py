@@ -2,10 +2,9 @@
 
 import json
 import re
-import sys
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -22,16 +21,19 @@ from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.reporting import page
-from lightning_rbm.tracking import model_page
+from lightning_rbm.tracking import bundle, databricks, model_page
+from lightning_rbm.tracking.failures import reason
 from lightning_rbm.tracking.location import without_passwords
-from lightning_rbm.tracking.run_state import (
-    callers_run,
-    create_run,
-    try_to_end,
+from lightning_rbm.tracking.run_state import callers_run, create_run, ending_on_failure
+from lightning_rbm.tracking.store import (
+    ALREADY_EXISTS,
+    STORE_ERRORS,
+    Store,
+    environment,
+    retry_on_conflict,
+    without_tracebacks,
 )
-from lightning_rbm.tracking.store import STORE_ERRORS, Store, environment, retry_on_conflict
 
-_PACKAGE = Path(__file__).parents[1]
 # The model carries this package's code, so it needs only what the encoder imports.
 _REQUIREMENTS = ("mlflow", "numpy", "pandas", "safetensors", "scipy", "torch")
 
@@ -93,12 +95,17 @@ def register(
     )
     registry, store = Registry(name, alias), Store(tracking_uri)
     try:
-        if run_id := run_id or callers_run(store):
-            return publish(encoder, store, run_id, registry, finish=False)
-        with _new_run(store, encoder, name) as run_id:
-            return publish(encoder, store, run_id, registry, finish=True)
+        with without_tracebacks():
+            if run_id := run_id or callers_run(store):
+                with store.holding_spare_room():
+                    return publish(encoder, store, run_id, registry, finish=False)
+            run_id = create_run(store, store.experiment_id(), f"register {name or 'a model'}", {})
+            with ending_on_failure(store, run_id):
+                for score, value in (encoder.card.scores if encoder.card else {}).items():
+                    store.client.log_metric(run_id, score, value)
+                return publish(encoder, store, run_id, registry, finish=True)
     except MlflowException as error:
-        raise InputError(without_passwords(f"MLflow: {error.message}")) from None
+        raise InputError(without_passwords(f"MLflow: {reason(error)}")) from None
 
 
 def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry, finish: bool) -> str:
@@ -132,37 +139,10 @@ def custom_modules(encoder: Encoder) -> list[str]:
     return sorted({path.rpartition(".")[0] for path in encoder.custom_classes})
 
 
-def _code_paths(modules: list[str]) -> list[str]:
-    """This package, and the file or the top-level package of each module."""
-    paths = [str(_PACKAGE)]
-    for name in modules:
-        top = sys.modules.get(name.partition(".")[0])
-        found = next(iter(getattr(top, "__path__", [])), getattr(top, "__file__", None))
-        require(
-            name != "__main__" and found is not None,
-            f"The encoder uses a class from {name!r}, which another program could not import. "
-            "Move the class to a module of its own, and fit again.",
-        )
-        paths.append(str(found))
-    return list(dict.fromkeys(paths))
-
-
-@contextmanager
-def _new_run(store: Store, encoder: Encoder, name: str | None) -> Iterator[str]:
-    run_id = create_run(store, store.experiment_id(), f"register {name or 'a model'}", {})
-    try:
-        for score, value in (encoder.card.scores if encoder.card else {}).items():
-            store.client.log_metric(run_id, score, value)
-        yield run_id
-    except BaseException as error:
-        try_to_end(store, run_id, "FAILED", error)
-        raise
-
-
 def _log(encoder: Encoder, store: Store, run_id: str, name: str | None) -> ModelInfo:
     """Log the model without `start_run`, which refuses a run outside the active experiment."""
     modules, client = custom_modules(encoder), store.client
-    code_paths, run = _code_paths(modules), client.get_run(run_id)
+    sources, run = bundle.sources(encoder.custom_classes), client.get_run(run_id)
     # MLflow refuses these characters in the name of a logged model.
     name = re.sub(r"[/:.%\"']", "_", name or run.info.run_name or "model")[:250]
     model = client.create_logged_model(run.info.experiment_id, name, run_id, params=run.data.params)
@@ -180,17 +160,18 @@ def _log(encoder: Encoder, store: Store, run_id: str, name: str | None) -> Model
             report.write_text(page.render_report(encoder), encoding="utf-8")
             client.log_artifact(run_id, str(report))
             client.log_model_artifact(model.model_id, str(report))
+        code = bundle.write(sources, Path(scratch))
         return Model.log(
             None,
             mlflow.pyfunc,
             run_id=run_id,
             model_id=model.model_id,
-            python_model=str(_PACKAGE / "tracking" / "pyfunc.py"),
-            artifacts={"encoder": str(Path(scratch, "encoder"))},
-            code_paths=code_paths,
+            python_model=str(Path(__file__).with_name("pyfunc.py")),
+            # In `code_paths`, the code would come first on the path of whoever loads the model.
+            artifacts={"encoder": str(Path(scratch, "encoder")), "code": str(code)},
             model_config={"imports": modules} if modules else None,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _REQUIREMENTS],
-            signature=model_page.signature(encoder),
+            signature=model_page.signature(encoder, databricks.registers_in_unity_catalog()),
         )
 
 
@@ -213,6 +194,7 @@ def _add_version(
             versions = json.dumps([{"name": name, "version": number}])
             client.set_logged_model_tags(logged.model_id, {MLFLOW_MODEL_VERSIONS: versions})
         except BaseException:
+            store.free_spare_room()
             with suppress(*STORE_ERRORS):
                 _roll_back(client, name, source, aliases)
             raise
@@ -223,14 +205,14 @@ def _registered_model(client: MlflowClient, name: str) -> RegisteredModel:
     try:
         return client.create_registered_model(name)
     except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+        if error.error_code not in ALREADY_EXISTS:
             raise
     return client.get_registered_model(name)
 
 
 def _roll_back(client: MlflowClient, name: str, source: str, before: Mapping[str, str]) -> None:
     """Remove the new version. A call that was interrupted or unanswered may still have made it."""
-    versions = client.search_model_versions(f"name = '{name}'")
+    versions = mlflow.search_model_versions(filter_string=f"name = '{name}'")  # Every page.
     for number in [found.version for found in versions if found.source == source]:
         # Deleting the version would delete its alias, which applications may be loading.
         for alias in before.keys() & client.get_model_version(name, number).aliases:

@@ -3,8 +3,10 @@
 MLflow records absolute locations. They stay absolute, so that MLflow alone can read the store.
 """
 
+import os
 import re
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -17,14 +19,16 @@ ARTIFACTS = "mlartifacts"
 
 # Beside the database, this package keeps files in the first folder, and MLflow in the second.
 _IN_PROJECT = re.compile(rf"(.*)[/\\]((?:{ARTIFACTS}|mlruns)(?:[/\\].*)?)")
+# An experiment is ours if it has our name, or a run with one of our tags.
+_OUR_EXPERIMENTS = """
+SELECT experiment_id, artifact_location FROM experiments
+WHERE name GLOB 'lightning_rbm*' OR experiment_id IN (
+    SELECT experiment_id FROM runs JOIN tags USING (run_uuid)
+    WHERE key = 'lightning_rbm_version' OR key GLOB 'mlflow.lightning_rbm.*'
+)
+"""
 # Each table's column of locations, for runs and for models.
 _FILES = {"runs": "artifact_uri", "logged_models": "artifact_location"}
-_COLUMNS = [
-    *_FILES.items(),
-    ("experiments", "artifact_location"),
-    ("model_versions", "storage_location"),
-    ("model_versions", "source"),
-]
 
 
 class Location(NamedTuple):
@@ -38,6 +42,11 @@ class Location(NamedTuple):
     folder: Path
     within: Path
 
+    @property
+    def path(self) -> Path:
+        """The whole location."""
+        return self.folder / self.within
+
     @classmethod
     def parse(cls, location: str) -> "Location | None":
         """Take a `location` apart, or return None if it is in no project's folder."""
@@ -50,45 +59,79 @@ class Location(NamedTuple):
         return None if re.match(r"[\w-]{2,}:", recorded) else cls(Path(recorded), Path(within))
 
 
-def mend_locations(database: Path) -> None:
-    """Point a `database` that has been moved or copied at the files beside it."""
-    here = database.parent
+def artifact_folders(database: Path) -> list[Path]:
+    """Every known path of the folder beside a `database`, with the one to record first.
+
+    If the folder is mounted in two places, that is the one which the store already uses.
+    """
+    here = database.parent / ARTIFACTS
     with closing(sqlite3.connect(database, timeout=30)) as connection:
-        experiments = connection.execute("SELECT experiment_id, artifact_location FROM experiments")
-        for experiment, text in experiments.fetchall():
-            old = Location.parse(text or "")
-            if old and old.folder != here and _has_moved(connection, experiment, old, database):
-                try:
-                    with connection:
-                        _replace(connection, text, (here / old.within).as_uri())
-                except sqlite3.OperationalError:  # A read-only store can still be loaded from.
-                    return
-                if (here / old.within).exists():
-                    notices.info("The store has moved to %s, and now uses the files there.", here)
+        recorded = connection.execute("SELECT DISTINCT artifact_location FROM experiments")
+        locations = [Location.parse(text or "") for (text,) in recorded]
+    known = [found.path for found in locations if found and _is_same(found.path, here)]
+    # Paths through links or `..` come last.
+    return sorted([*known, here], key=lambda path: path.parent != path.parent.resolve())
 
 
-def _has_moved(
-    connection: sqlite3.Connection, experiment: int, old: Location, database: Path
-) -> bool:
-    """False for files that the user keeps elsewhere, or that were left behind."""
-    query = " UNION ALL ".join(
-        f"SELECT {column} FROM {table} WHERE experiment_id = :id"
-        for table, column in _FILES.items()
-    )
-    found = (
-        Location.parse(text or "") for (text,) in connection.execute(query, {"id": experiment})
-    )
-    folders = [location.within for location in found if location]
-    if any((database.parent / within).exists() for within in folders):
-        return True
-    was_project = not old.folder.exists() or (old.folder / database.name).exists()
-    return was_project and not any((old.folder / within).exists() for within in folders)
-
-
-def _replace(connection: sqlite3.Connection, old: str, new: str) -> None:
-    for table, column in _COLUMNS:
-        connection.execute(
-            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-            f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
-            {"old": old, "new": new},
+def mend_locations(database: Path) -> None:
+    """Point our experiments in a moved or copied `database` at their files beside it."""
+    here, mended = database.parent, set()
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        experiments: dict[str, list[int]] = {}
+        for experiment, text in connection.execute(_OUR_EXPERIMENTS):
+            experiments.setdefault(text or "", []).append(experiment)
+        for text, sharing in experiments.items():
+            old = Location.parse(text)
+            if not old or old.folder == here or _is_same(old.path, here / old.within):
+                continue
+            rows = [row for experiment in sharing for row in _rows(connection, experiment)]
+            # A missing folder alone is no sign of a move: its disk may not be mounted now.
+            if not any((here / row.location.within).exists() for row in rows):
+                continue
+            _repoint(connection, rows, here)
+            connection.executemany(
+                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
+                [((here / old.within).as_uri(), experiment) for experiment in sharing],
+            )
+            mended.add(old.folder)
+    for folder in sorted(mended):
+        notices.warning(
+            "This store came from %s. It has been updated to use its files in %s.", folder, here
         )
+
+
+class _Row(NamedTuple):
+    table: str
+    rowid: int
+    recorded: str
+    location: Location
+
+
+def _rows(connection: sqlite3.Connection, experiment: int) -> Iterator[_Row]:
+    for table, column in _FILES.items():
+        query = f"SELECT rowid, {column} FROM {table} WHERE experiment_id = ?"
+        for rowid, text in connection.execute(query, [experiment]):
+            if location := Location.parse(text or ""):
+                yield _Row(table, rowid, text, location)
+
+
+def _repoint(connection: sqlite3.Connection, rows: list[_Row], here: Path) -> None:
+    for table, rowid, old, location in rows:
+        # Unlike `Path.exists`, this does not raise for a folder that another user owns.
+        if os.path.exists(location.path) and not (here / location.within).exists():  # noqa: PTH110
+            continue  # These files were left behind.
+        new = (here / location.within).as_uri()
+        connection.execute(f"UPDATE {table} SET {_FILES[table]} = ? WHERE rowid = ?", [new, rowid])
+        for column in ("storage_location", "source"):
+            connection.execute(
+                f"UPDATE model_versions SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                {"old": old, "new": new},
+            )
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False

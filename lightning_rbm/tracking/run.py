@@ -19,6 +19,7 @@ from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.schema.source import Source
 from lightning_rbm.storage.recipes import stamped
 from lightning_rbm.tracking.artifacts import write_artifacts
+from lightning_rbm.tracking.failures import is_full_disk
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run_state import (
     callers_run,
@@ -156,9 +157,10 @@ class FaultTolerantLogger(MLFlowLogger):
             return
         try:
             super().log_metrics(metrics, step)
-        except STORE_ERRORS:
+        except STORE_ERRORS as error:
             self._lost = True
-            warnings.warn("The MLflow store does not answer; training goes on.", stacklevel=1)
+            cause = "is on a full disk" if is_full_disk(error) else "does not answer"
+            warnings.warn(f"The MLflow store {cause}; training goes on.", stacklevel=1)
 
     def finalize(self, status: str = "success") -> None:
         """Leave the run open: it ends only once its model is registered."""

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 
 import mlflow
@@ -44,12 +44,24 @@ def create_run(store: Store, experiment_id: str, name: str, tags: Mapping[str, s
     client, key = store.client, hashlib.sha256(name.encode()).hexdigest()[:16]
     run_id = client.create_run(experiment_id, None, {**tags, _NAME_TAG: key}, name).info.run_id
     # Counted afterwards, so that fits which start together agree on their order.
-    newest_first = client.search_runs(
-        [experiment_id], f"tags.`{_NAME_TAG}` = '{key}'", ViewType.ALL, max_results=50_000
-    )
+    newest_first = store.search_runs(experiment_id, f"tags.`{_NAME_TAG}` = '{key}'", ViewType.ALL)
     if earlier := [*takewhile(lambda run: run.info.run_id != run_id, newest_first[::-1])]:
         client.update_run(run_id, name=f"{name} #{len(earlier) + 1}")
     return run_id
+
+
+@contextmanager
+def ending_on_failure(store: Store, run_id: str) -> Iterator[None]:
+    """On any exception, end the run as killed or failed, even if the disk is full by then."""
+    try:
+        with store.holding_spare_room():
+            yield
+    except (KeyboardInterrupt, SystemExit):
+        try_to_end(store, run_id, "KILLED")
+        raise
+    except Exception as error:
+        try_to_end(store, run_id, "FAILED", error)
+        raise
 
 
 def try_to_end(store: Store, run_id: str, status: str, error: BaseException | None = None) -> None:
@@ -57,6 +69,7 @@ def try_to_end(store: Store, run_id: str, status: str, error: BaseException | No
 
     MLflow's active run stays open, since it is the caller's to end.
     """
+    store.free_spare_room()
     with suppress(*STORE_ERRORS):
         if not is_active(run_id):
             store.client.set_terminated(run_id, status)

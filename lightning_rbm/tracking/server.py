@@ -12,15 +12,15 @@ from mlflow.server import app
 from mlflow.server.fastapi_app import create_fastapi_app
 
 from lightning_rbm.tracking.location import database_file, tracking_uri
-from lightning_rbm.tracking.relocation import ARTIFACTS
+from lightning_rbm.tracking.relocation import artifact_folders
 
 
 def create_app() -> FastAPI:
     """The app that `lightning ui` starts. It is registered as an `mlflow.app` entry point."""
     database = database_file(tracking_uri(os.environ["MLFLOW_BACKEND_STORE_URI"]))
     assert database is not None
-    folder = re.escape((database.parent / ARTIFACTS).as_uri().encode())
-    location = re.compile(rb'("artifact_(?:uri|location)": ?")' + folder + rb'(?:/|(?="))')
+    folders = b"|".join(re.escape(path.as_uri().encode()) for path in artifact_folders(database))
+    location = re.compile(rb'("artifact_(?:uri|location)": ?")(?:' + folders + rb')(?:/|(?="))')
 
     @app.after_request
     def proxy_locations(response: Response) -> Response:

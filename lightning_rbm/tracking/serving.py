@@ -1,4 +1,7 @@
-"""What a served model answers, by the parameters of the request."""
+"""What a served model answers, by the parameters of the request.
+
+The entry points of models that were registered with version 0.5 import `answer` from here.
+"""
 
 from collections.abc import Mapping
 from typing import Any

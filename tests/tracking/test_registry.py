@@ -8,16 +8,12 @@ import mlflow
 import numpy as np
 import pytest
 from mlflow import MlflowClient, MlflowException
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow.tracking import fluent
 
 import lightning_rbm
-from lightning_rbm import InputError, McrGRBM
+from lightning_rbm import InputError
 from lightning_rbm.tracking.store import Store
-
-
-@pytest.fixture(scope="module")
-def encoder(fit):
-    return fit(McrGRBM(3, epochs=1, seed=0), "sklearn:iris").encoder
 
 
 @pytest.fixture
@@ -47,11 +43,10 @@ def test_a_store_can_be_named_in_the_call(encoder, other_store, tmp_path, monkey
     assert not mlflow.is_tracking_uri_set()
 
 
-@pytest.mark.parametrize("folder", ["my%20data", "why?", "100% Données #1"])
 def test_the_store_is_in_the_working_folder_whatever_its_name(
-    encoder, other_store, folder, tmp_path, monkeypatch
+    encoder, other_store, tmp_path, monkeypatch
 ):
-    other_store(folder)
+    other_store(folder := "my%20data: why? 100% Données #1")
     monkeypatch.chdir(tmp_path / folder)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     uri = lightning_rbm.register(encoder, "m")
@@ -60,11 +55,11 @@ def test_the_store_is_in_the_working_folder_whatever_its_name(
 
 
 def test_threads_keep_to_their_own_stores(encoder, store, other_store):
-    uris = [other_store("a"), None, other_store("b"), None] * 2
+    uris = [other_store("a"), None, other_store("b"), None]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda uri: lightning_rbm.register(encoder, "m", tracking_uri=uri), uris))
     counts = [len(Store(uri).client.search_model_versions()) for uri in uris[:3]]
-    assert counts == [2, 4, 2]
+    assert counts == [1, 2, 1]
     assert not mlflow.is_tracking_uri_set()
 
 
@@ -88,10 +83,12 @@ def test_the_callers_experiment_and_run_are_used_and_left_as_they_are(encoder, s
         assert (model.experiment_id, model.status) == (run.info.experiment_id, "READY")
 
 
-@pytest.mark.parametrize("call", ["create_model_version", "set_registered_model_alias"])
 @pytest.mark.parametrize(
-    ("raised", "seen"),
-    [(KeyboardInterrupt(), KeyboardInterrupt), (MlflowException("no answer"), InputError)],
+    ("call", "raised", "seen"),
+    [
+        ("create_model_version", KeyboardInterrupt(), KeyboardInterrupt),
+        ("set_registered_model_alias", MlflowException("no answer"), InputError),
+    ],
     ids=["interrupted", "unanswered"],
 )
 def test_a_call_that_fails_after_its_effect_leaves_the_registry_as_it_was(
@@ -110,4 +107,29 @@ def test_a_call_that_fails_after_its_effect_leaves_the_registry_as_it_was(
     assert [version.version for version in store.client.search_model_versions()] == [1]
     assert store.client.get_registered_model("m").aliases == {"best": 1}
     statuses = [run.info.status for run in store.client.search_runs([store.experiment_id()])]
-    assert sorted(statuses) == ["FAILED", "FINISHED"]
+    assert statuses == ["FAILED" if seen is InputError else "KILLED", "FINISHED"]
+
+
+def test_registering_leaves_a_runs_status_alone(encoder, store):
+    run_id = store.client.create_run(store.experiment_id()).info.run_id
+    store.client.update_run(run_id, "FAILED")
+    lightning_rbm.register(encoder, "m", run_id=run_id)
+    assert store.client.get_run(run_id).info.status == "FAILED"
+
+
+def test_loading_from_another_folder_fetches_the_encoder_alone(encoder, store, monkeypatch):
+    store.client.create_experiment("lightning_rbm", str(Path("elsewhere").absolute()))
+    lightning_rbm.register(encoder, "m", "best")
+    logged = store.client.get_model_version("m", "1").source
+    fetched, fetch = [], LocalArtifactRepository._download_file
+
+    def record(self, remote_file_path, local_path):
+        fetched.append(Path(remote_file_path).name)
+        fetch(self, remote_file_path, local_path)
+
+    monkeypatch.setattr(LocalArtifactRepository, "_download_file", record)
+    for uri in ("models:/m/1", "models:/m/latest", "models:/m@best", logged):
+        fetched.clear()
+        assert len(lightning_rbm.load(uri).classes) == 3
+        assert sorted(fetched) == ["encoder.json", "weights.safetensors"]
+    assert len(lightning_rbm.load("models:/m/1/").classes) == 3

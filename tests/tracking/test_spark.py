@@ -15,7 +15,7 @@ import pytest
 from lightning_rbm import ExpPCRBM, McrGRBM, RegressionRBM, register
 
 sql = pytest.importorskip("pyspark.sql", reason="needs pyspark, from the extra `spark`")
-pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+pytestmark = [pytest.mark.system, pytest.mark.skipif(not shutil.which("java"), reason="needs Java")]
 
 EXAMPLE = Path(__file__).parents[2] / "examples/score_on_spark.py"
 ID = "customer no."
