@@ -19,7 +19,12 @@ _NULLABLE = {
     pa.int64(): pd.Int64Dtype(),
     pa.uint64(): pd.UInt64Dtype(),
 }
-_BINARY = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+_BINARY = (
+    pa.types.is_binary,
+    pa.types.is_large_binary,
+    pa.types.is_binary_view,
+    pa.types.is_fixed_size_binary,
+)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # With a buffer and no reading ahead, not even one row group is held whole. In nanoseconds,

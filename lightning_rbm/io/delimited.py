@@ -10,9 +10,11 @@ from itertools import chain, islice, pairwise, zip_longest
 
 import clevercsv
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.decimals import NumberReader
+from lightning_rbm.io.formulas import ESCAPED, unescaped
 from lightning_rbm.io.header import (
     HEAD_LINES,
     check_last_row,
@@ -21,6 +23,7 @@ from lightning_rbm.io.header import (
     table_start,
 )
 from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.io.quotes import records, with_doubled_quotes
 from lightning_rbm.io.table import MARKS, require_width
 from lightning_rbm.io.text import MAX_LINE_LENGTH
 
@@ -37,6 +40,9 @@ _SEPARATORS = [",", ";", "\t", "|"]
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 # The header that R's write.table gives by default.
 _QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+\s*')
+_QUOTED_CELL = re.compile(
+    r'(?<![^,;|\s])(?:"(?:[^"]++|"")*+"|"(?:[^"\\]++|\\.)*+")(?![^,;|\s])', re.DOTALL
+)
 
 
 def parse_delimited(
@@ -54,16 +60,17 @@ def parse_delimited(
         chunked: Whether to yield several frames of bounded size instead of one.
     """
     lines, separator = _lines_and_separator(text, options)
+    lines = with_doubled_quotes(lines, separator)
     if options.header is not False:
         lines = _with_header_for_row_names(lines, separator)
     if options.transpose:
         lines = _transposed(lines, separator)
     consumed: list[str] = []
-    head = list(islice(_records(lines, separator, consumed), HEAD_LINES))
+    head = [[*map(unescaped, r)] for r in islice(records(lines, separator, consumed), HEAD_LINES)]
     header = find_header(head, options)
     # Start again, and stop where the data begins.
     lines, consumed = chain(consumed, lines), []
-    list(islice(_records(lines, separator, consumed), header.n_lines))
+    list(islice(records(lines, separator, consumed), header.n_lines))
 
     chunks = _line_chunks(lines, separator) if chunked else [list(lines)]
     as_text = header.positions(verbatim)
@@ -78,7 +85,7 @@ def parse_delimited(
             last = _last_nonempty(chunk, separator)
             # Not checked: a file's only row, or the end of a quoted cell of several lines.
             if last >= (0 if n_rows else 1) and chunk[last].count('"') % 2 == 0:
-                row = next(_records([chunk[last]], separator, []))
+                row = next(records([chunk[last]], separator, []))
                 above = head[header.n_lines : n_lines + last]
                 check_last_row(row, n_lines + last, above, options)
         body = "".join(chunk).encode()
@@ -109,7 +116,9 @@ def _detect_separator(lines: list[str]) -> str:
         return " "
     while len(sample) > 8 and sum(map(len, sample)) > _SEPARATOR_SAMPLE:
         sample = sample[: len(sample) // 2]
-    dialect = clevercsv.Detector().detect("".join(sample), _SEPARATORS, method="consistency")
+    # Quotes, and what is inside them, say nothing of the separator but leave clevercsv undecided.
+    text = re.sub(r"""['"~\\]""", "", _QUOTED_CELL.sub("x", "".join(sample)))
+    dialect = clevercsv.Detector().detect(text, _SEPARATORS, method="consistency")
     if dialect is None:
         raise InputError("the separator is not clear. Set `separator`.")
     spaced = [line for line in sample if sum(word[-1].isdigit() for word in line.split()) > 1]
@@ -121,7 +130,7 @@ def _detect_separator(lines: list[str]) -> str:
 def _with_header_for_row_names(lines: Iterator[str], separator: str) -> Iterator[str]:
     """Add the empty first cell that R's write.csv has in its header, and write.table leaves out."""
     consumed: list[str] = []
-    head = list(islice(_records(lines, separator, consumed), HEAD_LINES))
+    head = list(islice(records(lines, separator, consumed), HEAD_LINES))
     is_quoted = all(line.startswith('"') for line in consumed[:2])
     # Unquoted, the shape is as likely a short title's, or that of a comma in every row's text.
     is_plausible = is_quoted or (separator != "," and len(head[0]) > 2)
@@ -131,7 +140,7 @@ def _with_header_for_row_names(lines: Iterator[str], separator: str) -> Iterator
 
 
 def _transposed(lines: Iterator[str], separator: str) -> Iterator[str]:
-    rows = [[cell.strip() for cell in row] for row in _records(lines, separator, [])]
+    rows = [[cell.strip() for cell in row] for row in records(lines, separator, [])]
     rows = list(filter(any, rows[table_start(rows[:HEAD_LINES]) :]))
     require_width(len(rows))
     text = io.StringIO()
@@ -139,17 +148,6 @@ def _transposed(lines: Iterator[str], separator: str) -> Iterator[str]:
     writer = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerows(filter(any, zip_longest(*rows, fillvalue="")))
     return io.StringIO(text.getvalue())
-
-
-def _records(lines: Iterable[str], separator: str, consumed: list[str]) -> Iterator[list[str]]:
-    """Each row's cells. A row may span several lines, which are all appended to `consumed`."""
-
-    def recorded() -> Iterator[str]:
-        for line in lines:
-            consumed.append(line)
-            yield line
-
-    return csv.reader(recorded(), delimiter=separator, skipinitialspace=True)
 
 
 def _line_chunks(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
@@ -162,7 +160,7 @@ def _line_chunks(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
             chunk, size = [], 0
         size += len(line)
         if '"' in line:
-            next(_records(chain([line], lines), separator, chunk))
+            next(records(chain([line], lines), separator, chunk))
         else:
             chunk.append(line)
     yield chunk
@@ -176,7 +174,7 @@ def _read_csv(body: bytes, separator: str, width: int, offset: int, dtype: objec
     try:
         # pandas only warns when it cuts off the cells of a row that is too long.
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            return pd.read_csv(
+            frame = pd.read_csv(
                 io.BytesIO(body),
                 sep=separator,
                 names=range(width),
@@ -193,3 +191,8 @@ def _read_csv(body: bytes, separator: str, width: int, offset: int, dtype: objec
         if not offset:
             raise
         raise ValueError(f"counting from row {offset + 1:,}: {error}") from error
+    if re.search(ESCAPED.pattern.encode(), body):
+        for position, cells in frame.items():
+            if infer_dtype(cells) == "string":
+                frame.isetitem(position, cells.map(unescaped, na_action="ignore"))
+    return frame

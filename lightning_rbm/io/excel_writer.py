@@ -9,6 +9,7 @@ from typing import IO, Any
 import pandas as pd
 
 from lightning_rbm.errors import require
+from lightning_rbm.io.nested import cell_text
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 2**20, 2**14, 2**15 - 1
 # Excel keeps 15 digits of a number, and a float does not always keep 16.
@@ -49,7 +50,7 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any, name: object) -> N
     ):
         sheet.write(row, column, cell)
         return
-    text = str(cell)
+    text = cell_text(cell)
     require(
         len(text.encode("utf-16-le", "surrogatepass")) <= 2 * _MAX_CHARACTERS,
         f"`output`: a cell of a sheet holds at most {_MAX_CHARACTERS:,} characters, and row "

@@ -1,7 +1,6 @@
 """Writing a table exactly, to standard output or in the format of a file's suffix."""
 
-import json
-import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -15,19 +14,21 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype, is_numeric_dtype
 from pyarrow import csv, parquet
 
-from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.io.atomic import atomic_write
 from lightning_rbm.io.excel_writer import LONG_INTEGER, write_sheet
 from lightning_rbm.io.formats import format_suffix
+from lightning_rbm.io.formulas import escaped
+from lightning_rbm.io.nested import as_json, cell_text, is_nested
 from lightning_rbm.io.output_path import check_output_path
 from lightning_rbm.io.text import open_maybe_gzip
-from lightning_rbm.io.values import as_number
 
 # Writes frames to a stream as one table, and counts its rows.
 _Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], int]
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A reader, ours or a spreadsheet, may take any of these for the separator, and drops a first space.
+_NEEDS_QUOTES = '[,;|"\t\r\n]|^ '
 
 
 def check_output(output: str | None, *inputs: str) -> None:
@@ -99,8 +100,7 @@ def _write_arrow(new_file: Any, frames: Iterable[pd.DataFrame], stream: IO[bytes
 def _write_json_lines(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
     n_rows = 0
     for table in _as_arrow(frames):  # pandas' own writer rounds floats.
-        lines = (json.dumps(row, ensure_ascii=False, default=str) for row in table.to_pylist())
-        stream.writelines(f"{line}\n".encode() for line in lines)
+        stream.writelines(f"{as_json(row)}\n".encode() for row in table.to_pylist())
         n_rows += len(table)
     return n_rows
 
@@ -130,6 +130,12 @@ def _lasting_type(cells: pd.Series) -> Any:
     """The type that later chunks will fit exactly too, or None if the present one will do."""
     if is_integer_dtype(cells) and cells.abs().ge(LONG_INTEGER).any():
         return cells.convert_dtypes().dtype  # Nullable, or pandas would read them back as floats.
+    if is_nested(cells):
+        try:
+            pa.array(cells)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):  # A map, which pandas holds as pairs.
+            return "string"
+        return None
     # The first chunk's categories would fix the width of their indices, and objects can be mixed.
     is_loose = cells.dtype.kind in "OU" and infer_dtype(cells) not in ("boolean", "bytes", "date")
     return "string" if is_loose else None
@@ -147,18 +153,22 @@ def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tu
     """Each frame's number of rows and its text. Arrow writes floats ten times as fast as pandas."""
     for index, frame in enumerate(frames):
         if index == 0:
-            header = frame[:0].rename(columns=_escape_formula)
-            yield 0, header.to_csv(sep=separator, index=False, lineterminator="\n").encode()
+            yield 0, f"{separator.join(map(_header_cell, frame.columns))}\n".encode()
         columns = [_for_csv(cells) for _, cells in frame.items()]
         strings = [column for column in columns if not is_float_dtype(column)]
         # Arrow quotes all text or none.
-        quoted = any(column.str.contains(f'[{separator}"\r\n]').any() for column in strings)
+        quoted = any(column.str.contains(_NEEDS_QUOTES).any() for column in strings)
         options = csv.WriteOptions(
             include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
         )
         table = pa.table(list(map(pa.array, columns)), names=list(map(str, frame.columns)))
         csv.write_csv(table, text := pa.BufferOutputStream(), options)
         yield len(frame), text.getvalue().to_pybytes()
+
+
+def _header_cell(name: object) -> str:
+    text = escaped(str(name))
+    return '"{}"'.format(text.replace('"', '""')) if re.search(_NEEDS_QUOTES, text) else text
 
 
 def _for_csv(cells: pd.Series) -> pd.Series:
@@ -168,15 +178,19 @@ def _for_csv(cells: pd.Series) -> pd.Series:
     text = _as_text(cells)
     if is_numeric_dtype(cells):
         return text
-    return text.map(_escape_formula, na_action="ignore").astype("string")
+    written = text.map(escaped, na_action="ignore").astype("string")
+    if len(changed := text[written.ne(text).fillna(False)]):
+        warn(
+            f"In column {cells.name!r}, cells that a spreadsheet would run as formulas are written "
+            "with an apostrophe in front. lightning-rbm removes it on reading, but other programs "
+            "do not. To keep ids exact, write .xlsx or .parquet.",
+            repr(changed.iloc[0]),
+        )
+    return written
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
     """By way of objects, since pandas rounds integers to floats if one of them is missing."""
+    if is_nested(cells):
+        cells = cells.astype(object).map(cell_text, na_action="ignore")
     return (cells if is_float_dtype(cells) else cells.astype(object)).astype("string")
-
-
-def _escape_formula(cell: object) -> object:
-    """Prefix a quote to text that a spreadsheet would run as a formula."""
-    risky = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
-    return f"'{cell}" if risky and math.isnan(as_number(cell)) else cell

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import InputError, warn
+from lightning_rbm.io.nested import is_nested
 from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
@@ -43,6 +44,17 @@ class Empty(Unused):
     @classmethod
     def detect(cls, column: Column) -> bool:
         return not column.has_text and np.isnan(column.bounds[0])
+
+
+class Nested(Unused):
+    """Lists, records or maps, as Parquet files and data frames can hold them."""
+
+    description = "lists or records"
+    advice = "To use their values, give each a column of its own."
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        return column.has_text and is_nested(column.table.as_given(column.name))
 
 
 class UnusedDate(Unused):
@@ -106,13 +118,14 @@ class Id(Unused):
 
 
 # A column has the first of these types that detects it.
-COLUMN_TYPES = (Empty, UnusedDate, Amount, UnusedText, Id, Category, Number)
+COLUMN_TYPES = (Empty, Nested, UnusedDate, Amount, UnusedText, Id, Category, Number)
 
 
 def detect_type(column: Column) -> type[ColumnType]:
     """The first type that detects the `column`. Numbers with typing errors are refused."""
     found = next(kind for kind in COLUMN_TYPES if kind.detect(column))
-    if column.has_words and found in (UnusedDate, UnusedText, Id, Category):
+    is_declared = found is Category and column.is_declared_categorical
+    if column.has_words and found in (UnusedDate, UnusedText, Id, Category) and not is_declared:
         _refuse_malformed_numbers(column)
     return found
 

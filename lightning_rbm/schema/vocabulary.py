@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import pandas as pd
 
 from lightning_rbm.errors import warn
+from lightning_rbm.io.formulas import unescaped
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.table import Table, spellings
 from lightning_rbm.io.values import as_number, category_key, normalize_text
@@ -39,6 +40,8 @@ class Vocabulary:
         self.alike_as_numbers = [w for w, key in zip(words, keys, strict=True) if key in repeated]
         # Beside other categories, N is North and 1 is a count.
         flags = words if len(words) == 2 else [w for w in words if category_key(w) in ("yes", "no")]
+        # A model may have learnt words with the apostrophe that a CSV file had put before them.
+        self._exact = {unescaped(word): i for word, i in self._exact.items()} | self._exact
         self._by_truth = {truth(word): self._exact[word] for word in flags}
         if set(self._by_truth) != {True, False}:
             self._by_truth = {}

@@ -2,6 +2,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
@@ -10,6 +11,7 @@ from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io import formats
 from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.schema.fitting import fit_schema
 
 LONG = 1234567890123456789
 
@@ -41,9 +43,9 @@ def fingerprint(rows):
     return RBMDataModule(rows, label="label").source.fingerprint
 
 
-@pytest.fixture(params=["shop.parquet", "shop", "shop.2024"])
-def spark(request, shop, tmp_path):
-    (folder := tmp_path / request.param).mkdir()
+@pytest.fixture
+def spark(shop, tmp_path):
+    (folder := tmp_path / "shop.2024").mkdir()  # Neither its name nor a suffix tells the format.
     for n in range(16):  # The last is empty.
         shop[10 * n : 10 * n + 10].to_parquet(folder / f"part-{n}.snappy.parquet", index=False)
         (folder / f".part-{n}.snappy.parquet.crc").write_bytes(b"crc")
@@ -134,15 +136,39 @@ class TestEachFormat:
         assert table.names == ("word", "x")
         assert cells(table.text["word"]) == ["é", "b", None]
 
-    def test_nested_values_are_text(self, saved, read):
-        columns = {"tags": [["a"], [], None], "address": [{"town": "Oslo"}] * 3}
-        table = RBMDataModule(read(saved(columns))).source.table
-        assert cells(table.text["tags"]) == ["['a']", "[]", None]
-        assert cells(table.text["address"]) == ["{'town': 'Oslo'}"] * 3
+    def test_lists_structs_and_maps_are_left_out(self, saved):
+        columns = {
+            "tags": [None, ["a"], []],
+            "pair": pa.array([[1, 2]] * 3, pa.list_(pa.int8(), 2)),
+            "address": [{"town": "Oslo"}] * 3,
+            "counts": pa.array([[("k", 1)]] * 3, pa.map_(pa.string(), pa.int8())),
+        }
+        data = RBMDataModule(saved(columns | {"x": [1.5, 2, 3]}))
+        with pytest.warns(
+            DataWarning, match="lists or records: 'tags', 'pair', 'address', 'counts'"
+        ):
+            schema = fit_schema(data.source, data.columns, np.arange(3), "auto", "range")
+        assert schema.columns == ["x"]
+        # Models that took such cells for categories need this spelling.
+        assert cells(data.source.table.text["tags"]) == [None, "['a']", "[]"]
 
     def test_no_rows(self, saved, shop):
         with pytest.raises(InputError, match="no rows"):
             fingerprint(saved(shop[:0]))
+
+
+@pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream", "write_parquet"])
+def test_the_types_that_polars_writes(tmp_path, read, write):
+    columns = {"photo": [b"\xff\xd8", None], "bytes": ["é".encode(), None], "text": ["a", None]}
+    frame = pl.DataFrame(columns).with_columns(kind=pl.Series(["u", None], dtype=pl.Categorical))
+    getattr(frame, write)(path := tmp_path / ("a.parquet" if "parquet" in write else "a.arrow"))
+    with pytest.warns(DataWarning, match=r"binary values: 'photo'\."):
+        table = RBMDataModule(read(path).assign(x=1)).source.table
+    assert {name: cells(text) for name, text in table.text.items()} == {
+        "bytes": ["é", None],
+        "text": ["a", None],
+        "kind": ["u", None],
+    }
 
 
 def test_feather_that_unpacks_past_the_limit(tmp_path, monkeypatch):

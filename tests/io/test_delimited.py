@@ -156,6 +156,44 @@ def test_an_unclear_number_follows_the_others_or_warns(read, warned, content, fi
     assert warning in message if warning else not message
 
 
+@pytest.mark.parametrize("n_before", [0, 300])
+@pytest.mark.parametrize(
+    ("written", "cell"),
+    [
+        (r'"say \"hi\", then go"', 'say "hi", then go'),
+        (r'"12\""', '12"'),
+        (r'"a\", b"', 'a", b'),
+        ('"\\"one\\"\ntwo \\"2\\""', '"one"\ntwo "2"'),
+        (r'"\"C:\\\""', '"C:\\"'),
+        # By the standard, a backslash is a character like any other.
+        (r'"C:\dir\"', "C:\\dir\\"),
+        (r'"a\""b"', r"a\"b"),
+        ('"a\\""\nb"', 'a\\"\nb'),
+        (r'{"k": "a\"b"}', r'{"k": "a\"b"}'),
+        ('5" pipe', '5" pipe'),
+    ],
+)
+def test_a_quote_may_be_escaped_as_spark_does_it(read, n_before, written, cell):
+    content = "n,note,m\n" + "0,plain,1\n" * n_before + f'1,{written},2\n3,"x, y",4\n5,a\\b,6\n'
+    table = read(content, label=None).table
+    assert table.as_given("note").tolist()[n_before:] == [cell, "x, y", "a\\b"]
+    assert table.as_given("m").tolist()[n_before:] == [2, 4, 6]
+
+
+def test_one_column_with_separators_inside_its_quotes(read):
+    table = read('note\n"a, b"\n"c; d|e"\n"f"\n', label=None).table
+    assert table.as_given("note").tolist() == ["a, b", "c; d|e", "f"]
+
+
+def test_an_apostrophe_that_guards_a_formula_is_removed(read):
+    table = read("'=id,price,town\n'-A1,'-$8.50,'s-Hertogenbosch\n''=B,'+,x\n", label=None).table
+    assert {name: table.as_given(name).tolist() for name in table.names} == {
+        "=id": ["-A1", "'=B"],
+        "price": ["-$8.50", "+"],
+        "town": ["'s-Hertogenbosch", "x"],
+    }
+
+
 def test_a_header_of_even_numbers_is_a_header(read):
     assert read("400,410,420\n3,1,2\n5,4,9\n", label=None).table.names == ("400", "410", "420")
 

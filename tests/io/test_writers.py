@@ -12,11 +12,17 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 from pyarrow import feather, parquet
 
-from lightning_rbm.errors import InputError
+from lightning_rbm.errors import DataWarning, InputError
 from lightning_rbm.io import atomic
+from lightning_rbm.io.formats import read_rows
+from lightning_rbm.io.formulas import escaped
+from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.io.table import as_table
 from lightning_rbm.io.writers import check_output, write_table
 
 FRAMES = [pd.DataFrame({"code_1": [0.5]})]
@@ -115,9 +121,67 @@ def test_a_table_too_wide_for_a_sheet_is_refused(tmp_path):
         write_table([pd.DataFrame(np.zeros((1, 2**14 + 1)))], tmp_path / "out.xlsx")
 
 
-def test_csv_escapes_formulas_in_cells_and_headers(tmp_path):
-    write_table([pd.DataFrame({"=id": ["=1+1", "-1", None], "n": -2})], tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text() == "'=id,n\n'=1+1,-2\n-1,-2\n,-2\n"
+def test_csv_escapes_formulas_in_cells_and_headers_and_says_so(tmp_path):
+    with pytest.warns(DataWarning, match="column '=id'.*apostrophe.*'-A1'"):
+        write_table([pd.DataFrame({"=id": ["-A1", "-1", None], "n": -2})], tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "'=id,n\n'-A1,-2\n-1,-2\n,-2\n"
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["=1", "@me", "+A1", "-1+2", "-$5+A1", "-$A$5", "-A$5", "-USD100", "+cmd|' /C x'!A0", "\t=1"],
+)
+def test_a_formula_is_escaped(formula):
+    assert escaped(formula) == f"'{formula}"
+
+
+def test_numbers_amounts_and_signs_are_not_escaped(tmp_path):
+    cells = ["-$815.59", "-815.59 €", "-R$8.50", "+14%", "-1e-3", "+", "-", "++", "+/-", "'tis"]
+    write_table([pd.DataFrame({"-": cells})], tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text("utf-8").splitlines() == ["-", *cells]
+
+
+def read_back(path):
+    (frame,) = read_rows(str(path), ReadOptions(), None)
+    return frame
+
+
+PIECES = [*"'=+-@\",;|\\ \t\n", "A1", "$5", "é", "x", "'=", '\\"']
+TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join).filter(str.strip)
+
+
+@pytest.mark.filterwarnings("ignore:In column .* formulas:lightning_rbm.DataWarning")
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "jsonl", "parquet", "feather"])
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(name=TEXTS.map(str.strip), cells=st.lists(TEXTS, min_size=1, max_size=6))
+def test_any_text_reads_back_as_it_was_written(tmp_path_factory, suffix, name, cells):
+    frame = pd.DataFrame({name: cells, "n": "1", "word": [f"w{n}" for n in range(len(cells))]})
+    write_table([frame], path := tmp_path_factory.getbasetemp() / f"any.{suffix}")
+    assert read_back(path).to_dict("list") == frame.to_dict("list")
+
+
+def test_a_line_break_from_windows_reads_back_from_a_sheet(tmp_path):
+    write_table([pd.DataFrame({"note": ["two\r\nlines"], "n": 1})], tmp_path / "out.xlsx")
+    assert read_back(tmp_path / "out.xlsx")["note"].tolist() == ["two\nlines"]
+
+
+def test_json_has_no_infinity(tmp_path):
+    values = [np.inf, -np.inf, np.nan, 0.1]
+    write_table([pd.DataFrame({"x": values})], path := tmp_path / "out.jsonl")
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in path.read_text().splitlines()]
+    assert [row["x"] for row in rows] == ["Infinity", "-Infinity", None, 0.1]
+    np.testing.assert_array_equal(as_table(read_back(path)).numbers[:, 0], values)
+
+
+def test_nested_cells_pass_through_whole(tmp_path):
+    vector, pairs = (np.arange(2000) / 7).tolist(), pa.map_(pa.string(), pa.int8())
+    columns = {"list": [vector], "struct": [{"a": 1}], "map": pa.array([[("k", 2)]], pairs)}
+    frame, expected = pa.table(columns).to_pandas(), [vector, {"a": 1}, [["k", 2]]]
+    write_table([frame], tmp_path / "out.csv")
+    assert list(map(json.loads, read_back(tmp_path / "out.csv").iloc[0])) == expected
+    write_table([frame], tmp_path / "out.parquet")
+    (row,) = parquet.read_table(tmp_path / "out.parquet").to_pylist()
+    assert [row["list"], row["struct"], json.loads(row["map"])] == expected
 
 
 def ids_in(path):

@@ -12,6 +12,7 @@ from lightning_rbm.schema.detection import (
     COLUMN_TYPES,
     Empty,
     Id,
+    Nested,
     Unused,
     UnusedDate,
     UnusedText,
@@ -22,6 +23,7 @@ from tests.schema.helpers import schema_of
 # A column of each type. A type that is listed without one fails the tests below.
 EXAMPLES = {
     Empty: [None] * 40,
+    Nested: [None, ["a"], [], ["a", "b"]] * 10,
     UnusedDate: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
     UnusedText: [f"note {n}" for n in range(39)] + [None],
     Amount: ["$1.50", "($2)", None, "$40"] * 10,
