@@ -1,15 +1,14 @@
 """Reading one file or named data set, with the library that knows its format."""
 
 import csv
-import io
 import math
 import struct
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
@@ -17,9 +16,10 @@ import pyarrow as pa
 from scipy import sparse
 from scipy.io.matlab import MatReadError
 
-from lightning_rbm.errors import InputError, listing, notices, require, require_choice
+from lightning_rbm.errors import InputError, notices, require, require_choice
 from lightning_rbm.io.arrow import parquet_shape, read_feather, read_parquet
 from lightning_rbm.io.delimited import parse_delimited
+from lightning_rbm.io.excel_reader import read_sheet
 from lightning_rbm.io.h5ad import read_h5ad
 from lightning_rbm.io.matlab import read_mat
 from lightning_rbm.io.matrices import CHUNK_VALUES, Matrix, chunks
@@ -44,7 +44,7 @@ _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 _READ_ERRORS = (
     *(OSError, ValueError, LookupError, EOFError, RuntimeError, ImportError),
     # The readers of binary formats raise these too, on a damaged file.
-    *(TypeError, OverflowError, struct.error),
+    *(TypeError, OverflowError, struct.error, ParseError),
     *(csv.Error, zlib.error, zipfile.BadZipFile, pa.ArrowException, MatReadError),
     pd.errors.ParserWarning,
 )
@@ -82,7 +82,7 @@ def _read_rows(
             case ".feather" | ".arrow" | ".arrows" | ".ipc":
                 yield read_feather(file, _require_size)
             case ".dta" | ".sav" | ".zsav":
-                yield read_statistical(file, _require_size)
+                yield read_statistical(file, options, _require_size)
             case ".h5ad":
                 yield read_h5ad(file, verbatim or (), _require_size)
             case ".npy":
@@ -93,7 +93,8 @@ def _read_rows(
                 require_length(matrix.shape[0])
                 yield matrix.tocsr()
             case ".xlsx" | ".xlsm":
-                yield _read_sheet(file, options, verbatim)
+                _check_unpacked_size(file)
+                yield read_sheet(file, options, verbatim)
             case ".arff":
                 _check_text_size(file)
                 yield read_arff(text_lines(file, options.encoding))
@@ -199,33 +200,6 @@ def _read_npy(file: Path, chunked: bool) -> Iterator[Rows]:
         # Mapped again for each chunk, so that the pages of earlier ones are released.
         chunk = _memory_map(file)[rows]
         yield pd.DataFrame(chunk) if chunk.ndim == 1 else chunk
-
-
-def _read_sheet(file: Path, options: ReadOptions, verbatim: Collection[str] | None) -> pd.DataFrame:
-    """Read as CSV, so that titles, empty rows and numbers typed as text are handled once."""
-    cells = _sheet_cells(file, options.sheet)
-    if options.expects_commas:  # That goes for the numbers typed as text. A true 4.125 is no 4125.
-        cells = cells.map(lambda c: f"{c}0" if isinstance(c, float) and str(c)[-4:-3] == "." else c)
-    text = io.StringIO(cells.to_csv(index=False, header=False), newline=None)
-    marks = {",": ","} if options.expects_commas else {}
-    (frame,) = parse_delimited(text, replace(options, separator=",", fitted_marks=marks), verbatim)
-    frame.attrs[MARKS] = {}  # A sheet tells nothing about the marks of CSV files.
-    return frame
-
-
-def _sheet_cells(file: Path, sheet: str | None) -> pd.DataFrame:
-    _check_unpacked_size(file)
-    sheets = pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
-    # A sheet of notes is small beside the table.
-    largest = max(cells.size for cells in sheets.values())
-    filled = [name for name, cells in sheets.items() if cells.size > largest / 20]
-    if sheet is None:
-        require(len(filled) < 2, f"the sheets {listing(filled)} have rows. Name one in `sheet`.")
-        sheet = (filled or list(sheets))[0]
-        if len(sheets) > 1:
-            notices.info("Reading the sheet %r. For another, set `sheet`.", sheet)
-    require_choice("`sheet`", sheet, list(sheets))
-    return sheets[sheet]
 
 
 def _load_dataset(library: str, name: str) -> pd.DataFrame:

@@ -1,13 +1,14 @@
 """Reading AnnData's .h5ad files."""
 
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from lightning_rbm.errors import listing, notices, require, warn
+import pandas as pd
+
+from lightning_rbm.errors import InputError, listing, notices, require, warn
 from lightning_rbm.io.hdf5 import require_extra, unpacked_size
-from lightning_rbm.io.matrices import hstack
+from lightning_rbm.io.matrices import Matrix, hstack
 from lightning_rbm.io.table import Table, as_table
 from lightning_rbm.io.values import normalize_text
 
@@ -20,26 +21,25 @@ def read_h5ad(file: Path, wanted: Collection[str], require_size: Callable[[int],
     The other annotations, such as cell types, would give the answer away.
     """
     require_extra("anndata", "anndata")
-    import anndata
+    from anndata.utils import make_index_unique
 
-    require_size(unpacked_size(file))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
-        try:
-            data = anndata.read_h5ad(file)
-        except Exception as error:  # Its errors for a damaged or newer file share no public class.
-            raise ValueError(error) from error
-    require(data.X is not None, "there is no matrix X.")
-    if len(repeated := data.var_names[data.var_names.duplicated()].unique()):
+    try:
+        matrix, obs, genes = _read_elements(file, require_size)
+    except InputError:
+        raise
+    except Exception as error:  # Its errors for a damaged or newer file share no public class.
+        raise ValueError(error) from error
+    if len(repeated := genes[genes.duplicated()].unique()):
         warn(f"In {file}, the repeats of {listing(repeated)} are numbered -1, -2 and so on.")
-        data.var_names_make_unique()
-    table = as_table(data.X).renamed([str(name).strip() for name in data.var_names])
+        genes = make_index_unique(genes)
+    table = as_table(matrix).renamed([str(name).strip() for name in genes])
 
-    row_names = dict.fromkeys([_OBS_NAMES, data.obs_names.name or _OBS_NAMES], data.obs_names)
-    obs = data.obs.assign(**{name: v for name, v in row_names.items() if name not in data.obs})
+    annotations = list(obs)
+    row_names = dict.fromkeys([_OBS_NAMES, obs.index.name or _OBS_NAMES], obs.index)
+    obs = obs.assign(**{name: v for name, v in row_names.items() if name not in obs})
     keys = set(map(normalize_text, wanted))
     names = [name for name in obs if normalize_text(name) in keys]
-    if unused := [name for name in data.obs if name not in names]:
+    if unused := [name for name in annotations if name not in names]:
         notices.info("Of obs, only `id` and `label` are read. Not read: %s.", listing(unused))
     if not names:
         return table
@@ -53,3 +53,22 @@ def read_h5ad(file: Path, wanted: Collection[str], require_size: Callable[[int],
         words={**table.words, **notes.words},
         given={**table.given, **notes.given},
     )
+
+
+def _read_elements(
+    file: Path, require_size: Callable[[int], None]
+) -> tuple[Matrix, pd.DataFrame, pd.Index]:
+    """X, obs and the names in var. The rest, such as obsm and uns, may be huge or unreadable."""
+    import anndata
+    import h5py
+
+    with h5py.File(file) as root:
+        require("X" in root, "there is no matrix X.")
+        if isinstance(root["obs"], h5py.Group):
+            elements = [root[name] for name in ("X", "obs", "var")]
+            require_size(sum(map(unpacked_size, elements)))
+            matrix, obs, var = map(anndata.io.read_elem, elements)
+            return matrix, obs, var.index
+        require_size(unpacked_size(root))
+    data = anndata.read_h5ad(file)  # Before anndata 0.7, the categories of obs were kept in uns.
+    return data.X, data.obs, data.var_names

@@ -1,7 +1,7 @@
 """What the formats that are stored in HDF5 share: an optional library, and an unpacked size."""
 
 from importlib.util import find_spec
-from pathlib import Path
+from typing import Any
 
 from lightning_rbm.errors import require
 
@@ -15,11 +15,9 @@ def require_extra(module: str, extra: str) -> None:
     )
 
 
-def unpacked_size(file: Path) -> int:
-    """Return the bytes of all the file's arrays, without reading them."""
-    import h5py
-
-    sizes = []
-    with h5py.File(file) as root:
-        root.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+def unpacked_size(element: Any) -> int:
+    """Return the bytes of an h5py array, or of all the arrays in a group, without reading them."""
+    sizes = [getattr(element, "nbytes", 0)]
+    if hasattr(element, "visititems"):
+        element.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
     return sum(sizes)

@@ -59,9 +59,11 @@ def _load(file: Path, require_size: Callable[[int], None]) -> dict[str, Any]:
     version, _ = matfile_version(file)
     if version == _HDF5:
         hdf5.require_extra("matio", "matlab")
+        import h5py
         import matio
 
-        require_size(hdf5.unpacked_size(file))
+        with h5py.File(file) as root:
+            require_size(hdf5.unpacked_size(root))
         # As from SciPy: shapes are kept, and objects are left undecoded.
         return matio.load_from_mat(file, raw_data=True, spmatrix=False)
     if version == _V5:
@@ -100,7 +102,7 @@ def _labels(value: Any) -> pd.Series:
 
 def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, np.ndarray) and value.dtype == object:
-        for n, cell in enumerate(value.flat, 1):
+        for n, cell in enumerate(value.ravel(order="F"), 1):  # As MATLAB counts X{1}, X{2}.
             yield from _cells(f"{name}{n}", cell)
     else:
         yield name, value

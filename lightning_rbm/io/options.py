@@ -17,6 +17,8 @@ class ReadOptions:
         fitted_marks: The decimal mark that a model's training files had, by their separator.
         fitted_numbers: The columns that a model reads as numbers. The others stay text, and so
             have no say in the decimal mark.
+        fitted_quantities: Whether a model learnt a column from numbers or from words. Of a variable
+            with value labels, a few rows would not show which to read.
     """
 
     separator: str | None = None
@@ -30,6 +32,7 @@ class ReadOptions:
     na_is_missing: bool | None = None
     fitted_marks: Mapping[str, str] = field(default_factory=dict)
     fitted_numbers: Collection[str] | None = None
+    fitted_quantities: Mapping[str, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require(self.decimal in (None, ".", ","), "`decimal` must be '.' or ','.")

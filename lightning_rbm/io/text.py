@@ -24,16 +24,12 @@ def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
     """Yield a file's lines with plain newlines, detecting the `encoding` if it is None."""
     is_guess, encoding = not encoding, encoding or _detect_encoding(file)
     not_text = (
-        f"the content is not text in {encoding}: it has NUL characters. Give the file the suffix "
+        f"the content is not text in {encoding}, or has NUL characters. Give the file the suffix "
         "of its format, or save it as CSV or Parquet."
     )
     with open_maybe_gzip(file, "rt", encoding) as stream:
         try:
             line = stream.readline(MAX_LINE_LENGTH).removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
-            if is_guess and not encoding.startswith("utf") and "\0" not in line:
-                warn(
-                    f"{file} is read as {encoding}, a guess. If accents look wrong, set `encoding`."
-                )
             while line:
                 require("\0" not in line, not_text)
                 if len(line) >= MAX_LINE_LENGTH - 1:
@@ -41,8 +37,10 @@ def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
                 yield line
                 line = stream.readline(MAX_LINE_LENGTH)
         except UnicodeDecodeError as error:
-            require(b"\0" not in error.object, not_text)
+            require(b"\0" not in error.object and not error.encoding.startswith("utf-16"), not_text)
             raise InputError(f"the text is not all {encoding}. Set `encoding`.") from None
+    if is_guess and not encoding.startswith("utf"):
+        warn(f"{file} is read as {encoding}, a guess. If accents look wrong, set `encoding`.")
 
 
 def _detect_encoding(file: Path) -> str:

@@ -13,8 +13,10 @@ from pandas.api.types import infer_dtype
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.extensions import class_path
+from lightning_rbm.io.formulas import unescaped
 from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.io.table import Table
+from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
@@ -102,7 +104,10 @@ class Schema:
         return replace(
             reader,
             options=replace(
-                reader.options, fitted_marks=self.decimal_marks, fitted_numbers=numbers
+                reader.options,
+                fitted_marks=self.decimal_marks,
+                fitted_numbers=numbers,
+                fitted_quantities=self._quantities,
             ),
             id_column=self.id_column if reader.id_column is None else reader.id_column,
             verbatim=[*reader.verbatim, *_with_bare_names(spelled)],
@@ -232,7 +237,7 @@ class Schema:
 
     def _find(self, table: Table, view: str, name: str) -> str | None:
         """Views may come as one table or as several, however they came in training."""
-        if found := table.find(name) or table.find(f"{view}/{name}"):
+        if found := table.find(name) or table.find(f"{view}/{name}") or table.find(unescaped(name)):
             return found
         bare = name.removeprefix(f"{view}/")
         return table.find(bare) if self._bare_names[bare] == 1 else None
@@ -254,6 +259,18 @@ class Schema:
         """The decimal mark of the training files, if they had one and the same."""
         marks = set(self.decimal_marks.values())
         return marks.pop() if len(marks) == 1 else None
+
+    @property
+    def _quantities(self) -> dict[str, bool]:
+        """Whether each column of numbers or categories held only numbers in training."""
+        found = {}
+        for name in self.columns:
+            kind = self.types.get(name)
+            if kind is None or isinstance(kind, Category):
+                words = () if kind is None else kind.categories
+                are_numbers = not any(math.isnan(as_number(word)) for word in words)
+                found |= dict.fromkeys(_with_bare_names([name]), are_numbers)
+        return found
 
     @cached_property
     def _bare_names(self) -> Counter[str]:

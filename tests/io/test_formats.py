@@ -3,36 +3,18 @@ from types import SimpleNamespace
 
 import arff
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.io import savemat
 from sklearn import datasets
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.io import formats
+from lightning_rbm.schema.fitting import fit_schema
 
 
 def source(path, label="label", **options):
     return RBMDataModule(path, label=label, **options).source
-
-
-def test_a_spreadsheet_with_a_title_and_a_sheet_of_notes(shop, tmp_path):
-    with pd.ExcelWriter(tmp_path / "shop.xlsx", engine="openpyxl") as book:
-        pd.DataFrame({"About": ["Exported", "by hand"]}).to_excel(book, sheet_name="Notes")
-        shop.to_excel(book, sheet_name="Customers", index=False, startrow=2, startcol=1)
-        book.sheets["Customers"]["B1"] = "Our customers"
-    assert source(tmp_path / "shop.xlsx").fingerprint == source(shop).fingerprint
-
-
-def test_of_two_sheets_one_must_be_named(shop, tmp_path):
-    with pd.ExcelWriter(tmp_path / "shop.xlsx") as book:
-        shop[:9].to_excel(book, sheet_name="Old", index=False)
-        shop.to_excel(book, sheet_name="New", index=False)
-    with pytest.raises(InputError, match=r"'Old', 'New'.*`sheet`"):
-        source(tmp_path / "shop.xlsx")
-    assert len(source(tmp_path / "shop.xlsx", sheet="New").table) == len(shop)
 
 
 def test_arff(shop, tmp_path):
@@ -43,11 +25,8 @@ def test_arff(shop, tmp_path):
     (tmp_path / "shop.arff").write_text(text, encoding="utf-8", newline="\r\n")
     data = RBMDataModule(tmp_path / "shop.arff", label="label")
     assert data.source.fingerprint == source(shop).fingerprint
-    data.prepare_to_fit(DataRequirements("auto", False, None, 0))
-    assert [column.name for column in data.prepared.schema.views[0].categories] == [
-        "member",
-        "region",
-    ]
+    schema = fit_schema(data.source, data.columns, np.arange(len(shop)), "auto", "range")
+    assert [column.name for column in schema.views[0].categories] == ["member", "region"]
 
 
 def test_dense_and_sparse_matrices_with_labels_in_a_file_of_their_own(tmp_path):

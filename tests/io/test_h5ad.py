@@ -63,9 +63,17 @@ def test_repeated_names(saved):
         read(saved(COUNTS, ["a", "b", "kind"]), "kind")
 
 
+def test_what_lies_beside_the_matrix_is_not_read(saved):
+    with h5py.File(path := saved(COUNTS), "a") as root:
+        root.create_dataset("obsm/huge", (30, 10**9), float, chunks=True)
+        root.create_group("uns/new").attrs.update({"encoding-type": "new", "encoding-version": "9"})
+    np.testing.assert_array_equal(read(path).numbers, COUNTS)
+
+
 def test_past_the_limit_or_without_the_extra(saved, monkeypatch):
     with h5py.File(path := saved(COUNTS), "a") as root:
-        root.create_dataset("layers/hollow", (10**6, 10**6), float, chunks=True)
+        del root["X"]
+        root.create_dataset("X", (10**6, 10**6), float, chunks=True)
     with pytest.raises(InputError, match="the limit of 1 GiB"):
         read(path)
     monkeypatch.setitem(sys.modules, "anndata", None)

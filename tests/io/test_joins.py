@@ -7,7 +7,14 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from lightning_rbm import MCAE, InputError, MCAEClusterer, PCRBMClassifier, RBMDataModule
+from lightning_rbm import (
+    MCAE,
+    DataWarning,
+    InputError,
+    MCAEClusterer,
+    PCRBMClassifier,
+    RBMDataModule,
+)
 from lightning_rbm.io import delimited
 from lightning_rbm.io.matrices import dense
 from lightning_rbm.io.reader import TableReader
@@ -93,7 +100,8 @@ def test_an_absent_id_is_a_missing_view_or_label(read, file, warned):
 )
 def test_ids_match_across_types_and_stay_apart(read, ours, theirs):
     proteins = shuffled(PROTEINS.assign(sample=theirs)[1:])
-    source = read(proteins, GENES.assign(sample=ours), ".parquet")
+    with pytest.warns(DataWarning, match="'p' has 59 of them"):
+        source = read(proteins, GENES.assign(sample=ours), ".parquet")
     np.testing.assert_allclose(cells(source, "p/p1"), [np.nan, *PROTEINS.p1[1:]])
 
 
@@ -110,12 +118,17 @@ def test_the_id_may_be_named_in_any_way_that_a_column_may(read, id_column):
         (pd.concat([PROTEINS, PROTEINS[3:4]]), "'p' has more than one row for 'S003'"),
         (PROTEINS.assign(sample=[*IDS[:2], *range(58)]), "only 2 of the 60 rows of 'g'"),
         (shuffled(PROTEINS.replace("S005", None)), "of 'p' has no id"),
-        (PROTEINS.drop(columns="sample")[1:], "'p' has 59"),
     ],
 )
 def test_ids_that_cannot_be_joined(read, proteins, message):
     with pytest.raises(InputError, match=message):
         read(proteins)
+
+
+def test_a_shorter_file_without_ids_cannot_be_joined(read):
+    by_position = pytest.warns(DataWarning, match="matched by position")
+    with by_position, pytest.raises(InputError, match="'p' has 59"):
+        read(PROTEINS.drop(columns="sample")[1:])
 
 
 def test_repeated_ids_in_one_order_still_go_by_position(read):
@@ -172,13 +185,13 @@ def test_a_sheet_of_several_labels_needs_the_column(read, file):
 
 
 def test_a_label_that_each_view_repeats_is_taken_from_any(read):
-    source = read(
-        PROTEINS.assign(kind=LABELS.kind), GENES.assign(kind=LABELS.kind)[:40], label="kind"
-    )
+    proteins, genes = (rows.assign(kind=LABELS.kind) for rows in (PROTEINS, GENES))
+    with pytest.warns(DataWarning, match="'g' has 40 of them"):
+        source = read(proteins, genes[:40], label="kind")
     assert source.labels.tolist() == KIND.tolist()
 
 
-def test_files_stream_only_while_their_ids_agree(file, monkeypatch):
+def test_files_stream_only_while_their_ids_agree(file, monkeypatch, warned):
     monkeypatch.setattr(delimited, "_CHUNK_LINES", 10)
 
     def chunks(proteins):
@@ -193,6 +206,7 @@ def test_files_stream_only_while_their_ids_agree(file, monkeypatch):
         np.testing.assert_allclose(
             table.matrix(["p/p1"])[: len(proteins), 0], PROTEINS.p1[: len(proteins)]
         )
+        assert ("'p' has 20 of them" in warned()) == (len(proteins) == 20)
 
 
 @pytest.fixture(scope="module")
@@ -214,7 +228,8 @@ def test_an_encoder_joins_a_mapping_of_frames(encoder):
         pd.testing.assert_frame_equal(encoder.encode({"g": GENES, "p": proteins}), expected)
 
     genes, proteins = (rows.set_index(pd.Index(IDS)).iloc[:, 1:] for rows in (GENES, PROTEINS))
-    by_index = encoder.encode({"g": genes[:50], "p": shuffled(proteins)})
+    with pytest.warns(DataWarning, match="on the index.*'g' has 50 of them"):
+        by_index = encoder.encode({"g": genes[:50], "p": shuffled(proteins)})
     np.testing.assert_allclose(by_index.loc[IDS[:50]], expected.iloc[:50, 1:], atol=1e-5)
     assert sorted(by_index.index) == IDS
 

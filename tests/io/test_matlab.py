@@ -29,6 +29,10 @@ VIEWS = {
     "logical": (FIRST > 4, {"X": FIRST > 4}),
     "one cell": (cell_array(FIRST), {"X1": FIRST}),
     "cells": (cell_array(FIRST, SECOND), {"X1": FIRST, "X2": SECOND}),
+    "a grid of cells, counted down its columns": (
+        cell_array(FIRST, FIRST + 1, FIRST + 2, FIRST + 3).reshape(2, 2),
+        {"X1": FIRST, "X2": FIRST + 2, "X3": FIRST + 1, "X4": FIRST + 3},
+    ),
     "samples in columns": (cell_array(FIRST.T, SECOND.T.tocsc()), {"X1": FIRST, "X2": SECOND}),
 }
 LABELS = {
