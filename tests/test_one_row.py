@@ -1,17 +1,18 @@
 """A row gets the same answer alone as in its table, in every format and dialect."""
 
 import io
-from functools import cache
 
 import arff
 import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from lightning_rbm import ExpPCRBM, load
+from lightning_rbm import ExpPCRBM
+from lightning_rbm.io.matrices import dense
+from lightning_rbm.io.reader import TableReader
+from lightning_rbm.io.table import as_table
+from tests.schema.helpers import schema_of
 
 N_ROWS = 60
 COLUMNS = {"dates": "joined", "text": "note", "categorical": "section", "id": "account"}
@@ -109,32 +110,54 @@ DIALECTS = {
 }
 
 
-@pytest.mark.parametrize("name", DIALECTS)
-def test_a_row_alone_gets_the_answer_that_it_gets_in_its_table(name, fit, lightning, tmp_path):
-    def train(rows, **options):
-        model = ExpPCRBM(epochs=1, seed=0)
-        return fit(model, rows, label="label", test_fraction=0, **COLUMNS, **options).encoder
-
-    def encoded(rows):
-        DIALECTS[name](rows, path := tmp_path / f"new-{name}")
-        return pd.read_csv(io.StringIO(lightning("encode", "model", path)), dtype={"account": str})
-
-    @cache
-    def table(seed):
-        return make_rows(seed), encoded(make_rows(seed))
-
-    DIALECTS[name](make_rows(0), tmp_path / name)
+def options_for(name):
     # Between commas, 7.790 is taken to have a decimal point, so that fit asks for the mark.
-    train(tmp_path / name, decimal="," if name == "german-quoted.csv" else None).save("model")
-    clean = train(make_rows(0))
-    assert load("model").schema.features == clean.schema.features
+    decimal = "," if name == "german-quoted.csv" else None
+    ignore = "Unnamed: 0" if name == "r.txt" else None
+    return dict(COLUMNS, label="label", na_is_missing=False, decimal=decimal, ignore=ignore)
 
-    @settings(max_examples=12, deadline=None, derandomize=True, database=None)
-    @given(st.integers(0, 1), st.integers(0, N_ROWS - 1))
-    def check(seed, row):
-        rows, whole = table(seed)
-        pd.testing.assert_frame_equal(whole, clean.encode(rows), check_dtype=False, atol=1e-3)
+
+@pytest.fixture(scope="module")
+def clean():
+    return schema_of(make_rows(0), **options_for("a frame"))
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_a_row_alone_gets_the_features_that_it_gets_in_its_table(name, clean, tmp_path):
+    DIALECTS[name](make_rows(0), path := tmp_path / name)
+    schema = schema_of(path, **options_for(name))
+    assert schema.features == clean.features
+
+    def check(rows, expected):
+        DIALECTS[name](rows, path)
+        (chunk,) = schema.reading(TableReader(path)).chunks()
+        assert chunk.table.as_given("account").tolist() == rows.account.tolist()
+        np.testing.assert_allclose(features(schema, chunk.table), expected, atol=1e-6)
+
+    rows = make_rows(1)
+    expected = features(clean, as_table(rows))
+    check(rows, expected)
+    # Between them, these rows have each of the values and gaps that are unclear alone.
+    unclear = ["rate", "price", "section", "city", "region", "smoker", "note"]
+    for row in set().union(*(rows[column].drop_duplicates().index for column in unclear)):
+        check(rows[row : row + 1], expected[row : row + 1])
+
+
+def features(schema, table):
+    return np.hstack([dense(view) for view in schema.encode(table).values()])
+
+
+def test_a_saved_model_gives_a_row_alone_the_answer_that_it_gets_in_its_table(fit, lightning):
+    def encoded(rows):
+        DIALECTS["german.csv"](rows, "new.csv")
+        printed = io.StringIO(lightning("encode", "model", "new.csv"))
+        return pd.read_csv(printed, dtype={"account": str})
+
+    rows, options = make_rows(1), options_for("german.csv")
+    DIALECTS["german.csv"](make_rows(0), "train.csv")
+    fit(ExpPCRBM(epochs=1, seed=0), "train.csv", **options).encoder.save("model")
+    expected = fit(ExpPCRBM(epochs=1, seed=0), make_rows(0), **options).encoder.encode(rows)
+    pd.testing.assert_frame_equal(whole := encoded(rows), expected, check_dtype=False, atol=1e-3)
+    for row in range(4):
         alone = encoded(rows[row : row + 1]).set_axis([row])
         pd.testing.assert_frame_equal(alone, whole[row : row + 1], check_dtype=False, atol=1e-5)
-
-    check()

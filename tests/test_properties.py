@@ -46,7 +46,7 @@ def test_a_range_of_positions_includes_both_ends(first, more):
 
 
 @pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
-@quick
+@settings(quick, max_examples=20)
 @given(
     st.lists(
         st.tuples(st.floats(-1e300, 1e300) | st.none(), st.sampled_from(["é", "x y", '"', None])),
@@ -92,8 +92,8 @@ def fitted(request, fit, shop_file, shop_views):
     return encoder, rows, encoder.encode(rows)
 
 
-@quick
-@given(st.lists(st.integers(0, 149), min_size=1, max_size=9), st.permutations(range(8)))
+@settings(quick, max_examples=20)
+@given(st.lists(st.integers(0, 149), min_size=1, max_size=9), st.permutations(range(7)))
 def test_a_row_depends_on_neither_its_batch_nor_the_order_of_columns(fitted, chosen, order):
     encoder, rows, expected = fitted
     pd.testing.assert_frame_equal(

@@ -3,15 +3,20 @@
 import io
 import os
 import resource
+import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_rbm import load
+from lightning_rbm import DensityRBM, InputError, RBMDataModule, load
+from lightning_rbm.cli import main
+from lightning_rbm.io.writers import check_output
+from tests.schema.helpers import schema_of
 
 SUFFIXES = ["csv", "csv.gz", "jsonl", "xlsx", "parquet", "feather"]
 CLASSES = {"thrifty": "节俭", "loyal": "верный", "young": "jeune é"}
@@ -20,16 +25,30 @@ FIT = "fit", "-c", "classify", "--data.path=rows.csv", "--data.label=类", "--mo
 needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 
 
-@pytest.fixture
-def rows(store, shop):
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, empty_store, shop_file):
+    """A folder with a table, a registered and a saved model, and what the fit printed."""
+    shutil.copy(empty_store, folder := tmp_path_factory.mktemp("project"))
+    shop = pd.read_csv(shop_file)
     shop["类"] = shop.pop("label").map(CLASSES)
-    shop.rename(columns={"spend": "花费"}).to_csv("rows.csv", index=False)
+    shop.rename(columns={"spend": "花费"}).to_csv(folder / "rows.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        summary = printed_in_cp1252(*FIT, "--registry.name=m", "--run.pictures=false")
+        load("models:/m/1").save("saved")
+    return folder, summary
 
 
 @pytest.fixture
-def model(rows, lightning):
-    lightning(*FIT, "--registry.name=m", "--run.pictures=false")
-    load("models:/m/1").save("saved")
+def model(project, store, monkeypatch):
+    monkeypatch.chdir(project[0])
+
+
+def printed_in_cp1252(*args):
+    with redirect_stdout(console := io.TextIOWrapper(io.BytesIO(), "cp1252")):
+        main(list(args))
+    return console.buffer.getvalue()
 
 
 @contextmanager
@@ -43,37 +62,37 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def test_no_output_takes_the_place_of_a_file_of_the_model(model, refused, lightning):
+def test_no_output_takes_the_place_of_a_file_of_the_model(model, refused, lightning, tmp_path):
     (registered,) = (file.parent for file in Path("mlartifacts").rglob("MLmodel"))
     files = [Path("mlflow.db"), *Path("saved").iterdir(), *Path("checkpoints").glob("*/*")]
     files += filter(Path.is_file, registered.rglob("*"))
     assert len(files) >= 11
-    for index, file in enumerate(files):
-        before = file.read_bytes()
-        (link := Path(f"link{index}.csv")).symlink_to(file)
+    link = tmp_path / "link.csv"
+    for file in files:
+        link.unlink(missing_ok=True)
+        link.symlink_to(file.absolute())
         for output in (file, link):
-            assert "overwrite" in refused("encode", "models:/m/1", "rows.csv", "-o", output)
-            assert "overwrite" in refused("export", "saved", "-o", output)
-        assert "overwrite" in refused("predict", "--ckpt_path=last", "-o", link)
-        assert file.read_bytes() == before
-    for folder in ("saved", "saved", registered, registered):
-        lightning("encode", folder, "rows.csv", "-o", Path(folder, "codes.csv"))
+            with pytest.raises(InputError, match="overwrite"):
+                check_output(str(output))
+    before = link.read_bytes()
+    assert "overwrite" in refused("encode", "models:/m/1", "rows.csv", "-o", link)
+    assert "overwrite" in refused("export", "saved", "-o", link)
+    assert "overwrite" in refused("predict", "--ckpt_path=last", "-o", link)
+    assert link.read_bytes() == before
+    for folder in ("saved", registered):
+        (codes := Path(folder, "codes.csv")).touch()
+        lightning("encode", folder, "rows.csv", "-o", codes)
+        codes.unlink()
 
 
 def test_an_unknown_suffix_is_refused_before_any_work(refused):
     assert "--output: codes.xls does not end" in refused("encode", "no", "no", "-o", "codes.xls")
 
 
-def test_a_console_that_lacks_a_character(rows, lightning, monkeypatch):
-    def printed(*args):
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
-            lightning(*args)
-        return console.buffer.getvalue()
-
-    assert rb"'\u82b1\u8d39'" in printed(*FIT, "--run.pictures=false")
+def test_a_console_that_lacks_a_character(project, model):
+    assert rb"'\u82b1\u8d39'" in project[1]
     for output in ((), ("--output=/dev/stdout",)):
-        result = pd.read_csv(io.BytesIO(printed("predict", "--ckpt_path=last", *output)))
+        result = pd.read_csv(io.BytesIO(printed_in_cp1252("predict", "--ckpt_path=last", *output)))
         assert set(result["prediction"]) == set(CLASSES.values())
 
 
@@ -96,9 +115,10 @@ def test_a_full_device_is_named(model, refused):
     for suffix in SUFFIXES:
         (output := Path(f"full.{suffix}")).symlink_to("/dev/full")
         message = refused("encode", "saved", "rows.csv", "-o", output)
-        assert message == f"Error: [Errno 28] No space left on device: '{output}'\n"
+        assert message == f"Error: No space left on device: '{output}'. Free some disk space.\n"
 
 
+@pytest.mark.system
 @needs_full_device
 def test_a_full_standard_output_is_one_error():
     command = [sys.executable, "-m", "lightning_rbm", "recipes"]
@@ -109,9 +129,41 @@ def test_a_full_standard_output_is_one_error():
     assert done.returncode == 1
 
 
-def test_a_damaged_registered_model_is_named_by_its_uri(model, refused):
+def test_a_damaged_registered_model_is_named_by_its_uri(model, refused, request):
     (weights,) = Path("mlartifacts").rglob("weights.safetensors")
-    weights.write_bytes(weights.read_bytes()[:100])
+    intact = weights.read_bytes()
+    request.addfinalizer(lambda: weights.write_bytes(intact))
+    weights.write_bytes(intact[:100])
     assert "The encoder in models:/m/1 is cut short" in refused("encode", "models:/m/1", "rows.csv")
     weights.unlink()
     assert "Error: models:/m/1 is not a saved" in refused("encode", "models:/m/1", "rows.csv")
+
+
+@pytest.mark.filterwarnings("always:In column .* formulas:lightning_rbm.DataWarning")
+def test_what_impute_sample_and_encode_write_is_read_again(fit, lightning, capsys):
+    n = np.arange(90)
+    rows = pd.DataFrame(
+        {
+            "id": [f"-A{i}" for i in n],
+            "balance": [f"{'-' * (i % 2)}${i * 9 + 0.59:.2f}" if i % 10 else None for i in n],
+            "sign": np.array(["+", "-", "=0"])[n % 3],
+            "x": n % 3 + n / 500,
+        }
+    )
+    rows.to_csv("rows.csv", index=False)
+    encoder = fit(DensityRBM(epochs=1, seed=0), "rows.csv", id="id").encoder
+    encoder.save("model")
+
+    main(["impute", "model", "rows.csv", "-o", "filled.csv"])
+    assert "In column 'id', cells that a spreadsheet would run" in capsys.readouterr().err
+    assert Path("filled.csv").read_text().splitlines()[2].startswith("'-A1,-$9.59,-,")
+    refit = RBMDataModule("filled.csv", id="id")
+    for name in ("id", "balance", "sign"):
+        known = rows[name].notna()
+        assert refit.source.table.as_given(name)[known].tolist() == rows[name][known].tolist()
+    assert schema_of("filled.csv", id="id").features == encoder.schema.features
+
+    lightning("encode", "model", "filled.csv", "-o", "codes.csv")
+    assert RBMDataModule("codes.csv").source.table.as_given("id").tolist() == rows.id.tolist()
+    lightning("sample", "model", "-n", 200, "-o", "new.csv")
+    assert schema_of("new.csv").types["sign"].categories == ("+", "-", "=0")

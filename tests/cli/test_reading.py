@@ -40,11 +40,18 @@ def test_a_lone_row_with_grouped_thousands_is_read_as_in_training(lightning, war
     assert not warned()
 
 
-@pytest.mark.parametrize("name", ["one.csv", "one.tsv", "commas.csv", "one.xlsx", "one.jsonl"])
-def test_a_point_in_another_column_does_not_change_the_mark(name, fit, lightning, warned):
+@pytest.fixture(scope="module")
+def with_commas(fit, tmp_path_factory):
     lines = [f"{n},125;1.{n % 3};{n % 2}" for n in range(30)]
-    Path("train.csv").write_text("\n".join(["weight;level;label", *lines]))
-    encoder = fit(ExpPCRBM(epochs=1), "train.csv", label="label", decimal=",").encoder
+    (path := tmp_path_factory.mktemp("commas") / "train.csv").write_text(
+        "\n".join(["weight;level;label", *lines])
+    )
+    return fit(ExpPCRBM(epochs=1), path, label="label", decimal=",").encoder, path
+
+
+@pytest.mark.parametrize("name", ["one.csv", "one.tsv", "commas.csv", "one.xlsx", "one.jsonl"])
+def test_a_point_in_another_column_does_not_change_the_mark(name, with_commas, lightning, warned):
+    encoder, training_file = with_commas
     encoder.save("model")
     row = pd.DataFrame({"weight": ["4,125"], "level": [1.2], "version": [2.1]})
     if name.endswith("xlsx"):
@@ -56,7 +63,7 @@ def test_a_point_in_another_column_does_not_change_the_mark(name, fit, lightning
     expected = encoder.encode({"weight": 4.125, "level": 1.2})
     encoded = printed(lightning("encode", "model", name))
     pd.testing.assert_frame_equal(encoded, expected, check_dtype=False, atol=1e-5)
-    assert len(printed(lightning("encode", "model", "train.csv"))) == 30
+    assert len(printed(lightning("encode", "model", training_file))) == 30
 
 
 def test_a_checkpoint_knows_its_class_named_na(lightning):
@@ -65,10 +72,12 @@ def test_a_checkpoint_knows_its_class_named_na(lightning):
     )
     rows.to_csv("train.csv", index=False)
     rows[rows.y == "NA"].to_csv("na.csv", index=False)
-    lightning("fit", "-c", "classify", "--data.path=train.csv", "--data.label=y", *QUICK)
+    data = ("--data.path=train.csv", "--data.label=y", "--data.na_is_missing=false")
+    lightning("fit", "-c", "classify", *data, *QUICK)
     assert "accuracy 1.0000" in lightning("test", "--ckpt_path=last", "--data.path=na.csv")
 
 
+@pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`:UserWarning:lightning")
 def test_an_unfinished_checkpoint_predicts_its_own_labelled_table(lightning, shop_file, shop):
     keep_all = ("--trainer.callbacks+=ModelCheckpoint", "--trainer.callbacks.save_top_k=-1")
     data = (f"--data.path={shop_file}", "--data.label=label")
@@ -113,7 +122,7 @@ def test_dates_and_text_predict_through_the_pyfunc_and_are_not_exported(
 ):
     orders[[column, "price", label]][:200].to_csv("train.csv", index=False)
     data = ("--data.path=train.csv", f"--data.label={label}", f"--data.{option}={column}")
-    lightning("fit", "-c", "classify", *data, "--registry.name=m")
+    lightning("fit", "-c", "classify", *data, *QUICK, "--model.epochs=10")
     folder = store.download("models:/m/1", "downloaded")
     served = mlflow.pyfunc.load_model(str(folder)).predict(orders[200:])
     assert (served.prediction == orders[label][200:]).mean() > 0.93

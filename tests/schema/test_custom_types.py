@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from lightning_rbm import Encoder, InputError, RBMTransformer
+from lightning_rbm import DataWarning, Encoder, InputError, RBMTransformer
 from lightning_rbm.encoder.onnx_export import to_onnx
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.table import as_table
@@ -115,7 +115,8 @@ def test_sparse_rows_stay_sparse():
 
 
 def test_built_in_types_can_be_chosen_and_are_stored_as_format_1(visits):
-    schema = schema_of(visits, column_types={"member": Category, "opened": UnusedText})
+    with pytest.warns(DataWarning, match="free text: 'opened'"):
+        schema = schema_of(visits, column_types={"member": Category, "opened": UnusedText})
     assert schema == schema_of(visits, categorical="member", ignore="opened")
     assert schema.custom_classes == []
     stored = schema.to_dict()["views"][0]
@@ -167,7 +168,8 @@ def test_a_class_inside_a_function_is_refused_at_the_fit(visits):
 
 
 def test_a_fitted_model_samples_and_exports_a_custom_column(visits):
-    model = RBMTransformer(random_state=0, data_options={"column_types": {"opened": TimeOfDay}})
+    options = {"column_types": {"opened": TimeOfDay}}
+    model = RBMTransformer(max_epochs=2, random_state=0, data_options=options)
     rows = visits.drop(columns="tags")
     encoder = model.fit(rows).encoder_
     samples = encoder.sample(5, seed=0)

@@ -46,7 +46,7 @@ def test_a_date_is_the_same_in_any_spelling(cell, warned):
 
 
 def test_months_years_and_far_dates():
-    schema = fitted(["2024-01-31", "2025-02-01"])
+    schema = fitted(pd.date_range("2024-01-31", "2025-02-01").strftime("%Y-%m-%d"))
     given = [
         "2024-04",
         "Apr 2024",

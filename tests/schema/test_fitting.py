@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from lightning_rbm import InputError
+from lightning_rbm import DataWarning, InputError
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema.categories import MAX_CATEGORIES
 from lightning_rbm.schema.scaler import Scaler, input_tensor
@@ -45,7 +45,7 @@ def test_a_rare_value_in_a_mostly_constant_column_is_not_an_outlier():
 
 @pytest.mark.parametrize("scaling", ["range", "minmax", "standard", "tfidf", "none"])
 def test_scaling_can_be_undone(shop, scaling):
-    rows = shop.dropna()
+    rows = shop.dropna().rename(columns={"label": "kind"})
     schema = schema_of(rows, scaling)
     features, scaler = input_tensor(schema.encode(as_table(rows))["all"]), Scaler(schema.views[0])
     back = schema.decode(scaler.invert(scaler(features)[0], features).numpy())
@@ -121,6 +121,13 @@ def test_categories_match_in_any_case_and_any_spelling_of_a_number(warned):
     assert "'green'" in warned()
 
 
+def test_what_a_model_learnt_with_a_csv_files_apostrophes_still_matches():
+    rows = pd.DataFrame({"'-sign": ["'+", "'-", "'=x", "=x"]})
+    schema = schema_of(rows)
+    later = pd.DataFrame({"-sign": ["+", "-", "'=x", "=x"]})
+    assert visible(schema, later).tolist() == visible(schema, rows).tolist() == np.eye(4).tolist()
+
+
 def test_none_is_an_answer_among_words_and_na_gets_a_warning(warned):
     rows = pd.DataFrame({"pain": ["None", "Mild", "Severe", "NA"]})
     schema = schema_of(rows)
@@ -140,7 +147,8 @@ def test_one_word_among_empty_cells_is_a_tick_box():
 
 def test_only_the_most_frequent_categories_get_units():
     words = [f"w{n}" for n in range(MAX_CATEGORIES)] * 3 + ["rare"]
-    categories = schema_of(pd.DataFrame({"c": words})).views[0].categories[0].categories
+    with pytest.warns(DataWarning, match="257 categories; all but the 256 most frequent"):
+        categories = schema_of(pd.DataFrame({"c": words})).views[0].categories[0].categories
     assert len(categories) == MAX_CATEGORIES
     assert "rare" not in categories
 
@@ -154,7 +162,7 @@ def test_term_counts_get_tfidf_whether_sparse_or_dense():
 
 
 def test_a_schema_survives_json(shop):
-    schema = schema_of(shop)
+    schema = schema_of(shop.rename(columns={"label": "kind"}))
     assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
 
 

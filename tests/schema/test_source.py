@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 from scipy.io import savemat
 
-from lightning_rbm import InputError, RBMDataModule
+from lightning_rbm import DataWarning, InputError, RBMDataModule
 from lightning_rbm.io.reader import TableReader
 from lightning_rbm.schema.source import read_source
 from lightning_rbm.schema.targets import UNLABELLED
@@ -64,7 +64,8 @@ def test_a_matlab_cell_array_is_a_view_for_each_cell(tmp_path, turn):
     assert list(source.table.parts) == ["X1", "X2"]
     np.testing.assert_array_equal(source.table.numbers.toarray(), np.hstack([first, second]))
     assert source.labels.tolist() == [0, 1, 1, 0]
-    assert RBMDataModule(tmp_path / "set.mat").source.table.names == source.table.names
+    with pytest.warns(DataWarning, match="no matrix of numbers: 'y'"):
+        assert RBMDataModule(tmp_path / "set.mat").source.table.names == source.table.names
     with pytest.raises(InputError, match="no variable 'Y'"):
         _ = RBMDataModule(tmp_path / "set.mat", label="Y").source
 

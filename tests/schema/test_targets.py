@@ -19,8 +19,9 @@ from lightning_rbm.schema.targets import UNLABELLED, Classes
         ([None, "?"], (), [UNLABELLED, UNLABELLED]),
     ],
 )
-def test_classes_are_sorted_and_keep_their_type(labels, classes, codes):
+def test_classes_are_sorted_and_keep_their_type(labels, classes, codes, warned):
     target = Classes.fit(labels)
+    assert ("spelled alike" in warned()) == ("yes" in labels or "mild" in labels)
     assert repr(target.classes) == repr(classes)
     assert target.encode(labels).tolist() == codes
     assert target.decode(codes).tolist() == [None if c == UNLABELLED else classes[c] for c in codes]

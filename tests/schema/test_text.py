@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_rbm import InputError
+from lightning_rbm import DataWarning, InputError
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema import text
 from tests.schema.helpers import schema_of
@@ -54,7 +54,8 @@ def test_text_without_spaces_and_a_table_of_text_alone(monkeypatch):
     rows = pd.DataFrame(
         {"id": list("abcde"), "note": ["配達が遅い", "配達は早い", "高い", "安い", "普通"]}
     )
-    assert "note:[配達]" in schema_of(rows, text="note").features
+    with pytest.warns(DataWarning, match="free text: 'id'"):
+        assert "note:[配達]" in schema_of(rows, text="note").features
     monkeypatch.setattr(text, "MAX_TERMS", 2)
     assert len(schema_of(ROWS[["note"]], text="note").features) == 4
     with pytest.raises(InputError, match="No two cells of column 'note' share"):
