@@ -263,7 +263,7 @@ class Schema:
     @property
     def _quantities(self) -> dict[str, bool]:
         """Whether each column of numbers or categories held only numbers in training."""
-        found = {}
+        found: dict[str, bool] = {}
         for name in self.columns:
             kind = self.types.get(name)
             if kind is None or isinstance(kind, Category):
