@@ -151,10 +151,9 @@ def _normalize_numbers(strings: pd.DataFrame, mark: str, verbatim: list[int]) ->
     """Rewrite the numbers in a frame of text as Python spells them."""
     frame, other = strings.copy(), OTHER_MARK[mark]
     for position, cells in _text_columns(strings, verbatim):
-        plain = cells.str.replace(THOUSANDS[mark], "", regex=True).str.replace(",", ".")
         is_number = notation.is_number(cells, mark)
         # In a column that also holds 0.167, the point in 3.261 does not separate thousands.
         if notation.is_number(cells[~is_number], other).any():
             is_number &= ~notation.is_number(cells, other)
-        frame.isetitem(position, cells.mask(is_number, plain))
+        frame.isetitem(position, cells.mask(is_number, notation.with_points(cells, mark)))
     return frame

@@ -22,6 +22,7 @@ from lightning_rbm.io.table import MARKS
 
 # The format stores a control character as _xHHHH_, which openpyxl leaves to its caller.
 _CONTROL_CHARACTER = re.compile("_x(?!0000)(00[01][0-9A-F])_")
+_WORKBOOK = re.compile(r"xl/workbook\d*\.xml")
 _FORMULA_OR_MERGE = re.compile(rb"<(?:\w+:)?(?:f|mergeCell)[\s/>]")
 
 
@@ -74,12 +75,13 @@ def _merges_and_uncalculated(
     openpyxl tells of these only if it holds an object for every cell, and loads the file twice.
     """
     with ZipFile(file) as archive:
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        main = PurePosixPath(next(filter(_WORKBOOK.fullmatch, archive.namelist()), "workbook.xml"))
+        book = ElementTree.fromstring(archive.read(str(main)))
+        links = ElementTree.fromstring(archive.read(f"{main.parent}/_rels/{main.name}.rels"))
         sheet = next(s for s in book.iterfind("{*}sheets/*") if s.get("name") == name)
         link = next(value for key, value in sheet.items() if key.endswith("}id"))
         target = next(part.attrib["Target"] for part in links if part.get("Id") == link)
-        content = archive.read(str(PurePosixPath("xl", target)).lstrip("/"))
+        content = archive.read(str(main.parent / target).lstrip("/"))
     if not _FORMULA_OR_MERGE.search(content):
         return [], []
 

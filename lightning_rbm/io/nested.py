@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 _CONTAINERS = (list, tuple, dict, np.ndarray)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str)
 
 
 def is_nested(cells: pd.Series) -> bool:
@@ -22,11 +23,13 @@ def cell_text(cell: object) -> str:
 
 def as_json(value: object) -> str:
     """Return a `value` as standard JSON, in which NaN is null and infinity is text."""
-    return json.dumps(_plain(value), ensure_ascii=False, allow_nan=False, default=str)
+    return _ENCODER.encode(_plain(value))
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return value
         return None if math.isnan(value) else json.dumps(value)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

@@ -94,6 +94,11 @@ def is_number(cells: pd.Series, mark: str) -> pd.Series:
     return cells.str.fullmatch(NUMBER[mark]).fillna(False).astype(bool)
 
 
+def with_points(numbers: pd.Series, mark: str) -> pd.Series:
+    """Respell `numbers` that have this decimal `mark` as Python spells them."""
+    return numbers.str.replace(THOUSANDS[mark], "", regex=True).str.replace(",", ".")
+
+
 def reading(cell: str, mark: str) -> str:
     """A phrase that says how an unclear `cell` is read under a decimal `mark`."""
     amount = TypedAmount.parse(cell)

@@ -360,7 +360,10 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
         if is_numeric_dtype(cells.dtype) and not is_complex_dtype(cells.dtype):
             numbers[:, position] = cells if is_numpy else cells.to_numpy(float, na_value=np.nan)
             continue
-        column = Words.of(given[name])
+        try:
+            column = Words.of(given[name])
+        except UnicodeDecodeError:
+            raise InputError(f"Column {name!r} holds binary values. Drop it.") from None
         values = [as_number(word) for word in column.distinct]
         numbers[:, position] = np.array([*values, np.nan])[column.codes]
         others = compress(column.distinct, map(math.isnan, values))

@@ -4,15 +4,6 @@ import math
 import re
 import unicodedata
 from decimal import Decimal
-from typing import TYPE_CHECKING
-
-import numpy as np
-
-from lightning_rbm.errors import InputError
-from lightning_rbm.io.matrices import Matrix, column_range, dense
-
-if TYPE_CHECKING:
-    from lightning_rbm.io.table import Table
 
 MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 # Any larger, and the difference of two numbers could overflow.
@@ -54,27 +45,3 @@ def category_key(cell: object) -> str:
     if EXACT_BELOW <= abs(number) < math.inf:
         return str(int(Decimal(normalize_text(cell))))
     return repr(number + 0.0)
-
-
-def checked_numbers(table: "Table", names: list[str]) -> Matrix:
-    """Return the named columns as a matrix. Text or an infinite value in one is an error."""
-    for name in filter(table.words.__contains__, names):
-        words = table.words[name]
-        is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0)
-        if len(rows := np.flatnonzero(is_text)):
-            raise InputError(
-                f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
-                f"{words.categorical[rows[0]]!r}. Correct that cell, or empty it."
-            )
-    numbers = table.matrix(names)
-    if 0 in numbers.shape:
-        return numbers
-    if len(huge := np.flatnonzero(np.abs(column_range(numbers)).max(0) > MAX_MAGNITUDE)):
-        magnitudes = np.abs(dense(numbers[:, huge[:1]]))[:, 0]
-        row = int(np.nanargmax(magnitudes))
-        size = "infinite" if np.isinf(magnitudes[row]) else f"beyond {MAX_MAGNITUDE:g}"
-        raise InputError(
-            f"Column {names[huge[0]]!r} is {size} in row {table.row_name(row)}. "
-            "Correct that cell, or empty it."
-        )
-    return numbers

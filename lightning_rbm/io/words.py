@@ -28,6 +28,9 @@ class Words:
     @classmethod
     def of(cls, cells: ExtensionArray, keep: Collection[str] = ()) -> Self:
         """Read `cells` as trimmed text. Markers of a gap, but those to `keep`, are no words."""
+        if isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.type in (list, dict):
+            # Arrow cannot find the distinct values of a nested column.
+            cells = pd.arrays.NumpyExtensionArray(np.fromiter(cells, object))
         if cells.dtype.name == "object":  # As objects, 1, 1.0 and True would count as one value.
             cells = cells.astype("string")
         codes, values = cells.factorize()

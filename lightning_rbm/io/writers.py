@@ -183,7 +183,7 @@ def _for_csv(cells: pd.Series) -> pd.Series:
         warn(
             f"In column {cells.name!r}, cells that a spreadsheet would run as formulas are written "
             "with an apostrophe in front. lightning-rbm removes it on reading, but other programs "
-            "do not. To keep ids exact, write .xlsx or .parquet.",
+            "do not. To keep such cells exact, write .xlsx or .parquet.",
             repr(changed.iloc[0]),
         )
     return written

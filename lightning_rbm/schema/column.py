@@ -11,9 +11,9 @@ from pandas.api.types import is_float_dtype
 from scipy import sparse
 
 from lightning_rbm.errors import InputError
-from lightning_rbm.io.matrices import column_range, dense
+from lightning_rbm.io.matrices import Matrix, column_range, dense
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import as_number, category_key
+from lightning_rbm.io.values import MAX_MAGNITUDE, as_number, category_key
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
 FEW = 10
@@ -127,3 +127,27 @@ class Column:
     def _is_in_array(self) -> bool:
         """A bare array holds features alone, however much one of them looks like an id."""
         return self.name.rpartition("/")[0] in self.table.arrays
+
+
+def checked_numbers(table: Table, names: list[str]) -> Matrix:
+    """Return the named columns as a matrix. Text or an infinite value in one is an error."""
+    for name in filter(table.words.__contains__, names):
+        words = table.words[name]
+        is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0)
+        if len(rows := np.flatnonzero(is_text)):
+            raise InputError(
+                f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
+                f"{words.categorical[rows[0]]!r}. Correct that cell, or empty it."
+            )
+    numbers = table.matrix(names)
+    if 0 in numbers.shape:
+        return numbers
+    if len(huge := np.flatnonzero(np.abs(column_range(numbers)).max(0) > MAX_MAGNITUDE)):
+        magnitudes = np.abs(dense(numbers[:, huge[:1]]))[:, 0]
+        row = int(np.nanargmax(magnitudes))
+        size = "infinite" if np.isinf(magnitudes[row]) else f"beyond {MAX_MAGNITUDE:g}"
+        raise InputError(
+            f"Column {names[huge[0]]!r} is {size} in row {table.row_name(row)}. "
+            "Correct that cell, or empty it."
+        )
+    return numbers

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lightning_rbm.io.matrices import dense
-from lightning_rbm.io.values import checked_numbers
-from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column import Column, checked_numbers
 
 
 class ColumnType:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightning_rbm.io.notation import is_number, with_points
+from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.vocabulary import truth
@@ -28,6 +30,21 @@ def with_gaps_filled(column: Column, estimates: np.ndarray, decimal: str) -> pd.
         return filled
     categories = given.cat.categories.append(pd.Index(cells[gaps])).unique()
     return filled.astype(pd.CategoricalDtype(categories, given.cat.ordered))
+
+
+def passed_through(table: Table, name: str, is_id: bool) -> pd.Series:
+    """Return a column that is not filled as it was given, but with points for decimal commas.
+
+    The model's own numbers are written with points, and a file with both marks cannot be read.
+    """
+    given = table.as_given(name)
+    if is_id or name not in table.words or "," not in (table.marks or {}).values():
+        return given
+    text = Column(table, name).text
+    are_numbers = is_number(text, ",")
+    if not are_numbers[text.notna()].all():
+        return given
+    return given.mask(are_numbers, with_points(text, ","))
 
 
 def _like(example: Any, estimate: Any, decimal: str) -> Any:

@@ -21,7 +21,7 @@ from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
-from lightning_rbm.schema.imputed import with_gaps_filled
+from lightning_rbm.schema.imputed import passed_through, with_gaps_filled
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.view import STORED_NAMES, View
 
@@ -140,7 +140,7 @@ class Schema:
             name = name_of.get(found, found)
             own = decoded.pop(name) if found in name_of else {}
             if name not in own:  # The model does not read it, or its type gives only features.
-                own = {name: table.as_given(found)} | own
+                own = {name: passed_through(table, found, name == self.id_column)} | own
             elif name in self.types or found in table.words:
                 mark = getattr(self.types.get(name), "decimal", None) or self._decimal or "."
                 own = {name: with_gaps_filled(Column(table, found), own[name], mark)}

@@ -13,10 +13,10 @@ from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.matrices import Matrix, column_range, dense, hstack
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import MAX_MAGNITUDE, checked_numbers
+from lightning_rbm.io.values import MAX_MAGNITUDE
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
-from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column import Column, checked_numbers
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.text import Text

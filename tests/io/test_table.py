@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from lightning_rbm import InputError, RBMTransformer
+from lightning_rbm.io.nested import is_nested
 from lightning_rbm.io.table import as_table
 
 
@@ -56,6 +57,15 @@ def test_a_wide_frame_keeps_each_columns_place_and_type():
     table = as_table(frame)
     pd.testing.assert_frame_equal(pd.DataFrame({n: table.as_given(n) for n in table.names}), frame)
     np.testing.assert_array_equal(table.matrix(list(columns)), frame[list(columns)])
+
+
+def test_arrows_nested_and_binary_columns_in_a_frame():
+    nested = pa.table({"list": [[1], None], "struct": [None, {"a": 1}]})
+    table = as_table(nested.to_pandas(types_mapper=pd.ArrowDtype))
+    assert [words.codes.tolist() for words in table.words.values()] == [[0, -1], [-1, 0]]
+    assert all(is_nested(table.as_given(name)) for name in table.names)
+    with pytest.raises(InputError, match="'photo' holds binary values"):
+        as_table(pa.table({"photo": [b"\xff"]}))
 
 
 def test_one_column_is_not_a_table():
