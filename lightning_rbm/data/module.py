@@ -144,6 +144,10 @@ class RBMDataModule(LightningDataModule):
         # During a fit: the sampler of the training rows, and of the validation rows if any.
         self.samplers: dict[str, EpochSampler] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A process of ddp_spawn scales the rows again, since they may be in an open file."""
+        return vars(self) | {"_prepared": None, "_needs": None, "samplers": {}}
+
     @property
     def reader(self) -> TableReader:
         """Reads the table, whole or in chunks."""

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -65,9 +65,6 @@ class PreparedData:
     provenance: Provenance
     _weights: dict[bool, list[distance.Weights]] = field(default_factory=dict, init=False)
     _directions: dict[tuple[str, bool], Tensor] = field(default_factory=dict, init=False)
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self  # Weight averaging copies the model, which must not copy the table.
 
     @property
     def schema(self) -> Schema:

@@ -1,14 +1,12 @@
 """The scikit-learn imputer and outlier detector, both on a `DensityRBM`."""
 
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import OutlierMixin
+from sklearn.base import OneToOneFeatureMixin, OutlierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
@@ -18,7 +16,7 @@ from lightning_rbm.io.table import Rows, as_table, is_frame
 from lightning_rbm.models import DensityRBM
 
 
-class RBMImputer(EncoderEstimator):
+class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
     """Fills missing values from a model of the whole table, as the `density` recipe does.
 
     A frame comes back as a frame with its index, and an array as an array. The columns are always
@@ -80,11 +78,6 @@ class RBMImputer(EncoderEstimator):
         """
         rows = self._rows(X)
         return [self._like(rows, one) for one in self.encoder_.impute_draws(rows, n, random_state)]
-
-    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
-        """Return the training columns' names, which `input_features` must be if it is given."""
-        check_is_fitted(self)
-        return _check_feature_names_in(self, input_features)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,12 +16,12 @@ from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.imbalance import ClassWeight, HeldOut, Imbalance, class_totals
+from lightning_rbm.models.papers import pcrbm
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
-from lightning_rbm.nn.losses import inconsistency
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.readouts.base import Readout
-from lightning_rbm.readouts.heads import MixedHeads, ViewHeads, max_head_rows, mixing_shares
+from lightning_rbm.readouts.heads import MixedHeads, max_head_rows, mixing_shares
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import warn_of_numeric_classes
@@ -41,7 +41,15 @@ _FOR_NUMBERS = "To predict a number, use the recipe regress."
 class ExpPCRBM(RBMModule):
     """Classifies rows with RBMs for each view, trained without labels to agree, and then heads.
 
-    This is the Exp-PCRBM of Ding, Zhang and Zhang. The defaults are the `classify` recipe.
+    The defaults are the recipe `classify`, which is our extension of the Exp-PCRBM of Ding, Zhang
+    and Zhang. A block loss takes the place of the paper's consistency, which is turned off, and the
+    heads read all views together. The published model is the recipe `pcrbm-paper`:
+
+        ExpPCRBM(hidden_sizes=[100], blocks="none", heads="views", eta=1.0, consistency=8.0,
+                 epochs=50, head_steps=40, learning_rate=0.003, schedule="constant",
+                 sampling="all")
+
+    Its objectives are in `lightning_rbm.models.papers.pcrbm`.
 
     Args:
         consistency: The paper's lambda, the weight of posterior consistency between two views.
@@ -103,6 +111,8 @@ class ExpPCRBM(RBMModule):
             for view, others in (pair_consistency or {}).items()
             for other, weight in others.items()
         }
+        if blocks == "none" and (self.consistency or self.pair_consistency):
+            self.collapse_advice = pcrbm.COLLAPSE_ADVICE
         self.blocks, self.heads, self.head_shares = blocks, heads, head_shares
         self.head_steps = whole_number("head_steps", head_steps)
         self.density_weight = number("density_weight", density_weight)
@@ -148,14 +158,12 @@ class ExpPCRBM(RBMModule):
         )
         self.imbalance.untuned_rule(self.data)  # For its errors, which should precede training.
 
-    def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
-        terms, weights = super().penalties(batch, phases), self._pair_weights()
-        if weights.any():
-            codes = torch.stack([layers[-1].hidden for layers in phases])
-            on_device = weights.to(codes, non_blocking=True)
-            terms["inconsistency"] = inconsistency(codes, batch.present, on_device)
-            self.track("inconsistency", terms["inconsistency"] / float(weights.sum()))
-        return terms
+    def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
+        published = pcrbm.first_stage(
+            phases, batch.present, eta=self.eta, lambdas=self._pair_weights(), track=self.track
+        )
+        # Our block loss comes with its own weight for the likelihood.
+        return published if self.blocks == "none" else published | super().objective(batch, phases)
 
     def readout_rows(self) -> np.ndarray:
         return self._head_rows(self.data.split.train)
@@ -169,7 +177,7 @@ class ExpPCRBM(RBMModule):
             rows = self._head_rows(data.split.val)
             validation = self._readout_inputs(rows), data.rows.labels[rows].to(self.device)
             shares = self.head_shares and [self.head_shares[name] for name in self.encoder.views]
-            return ViewHeads.fit(
+            return pcrbm.second_stage(
                 activations,
                 labels,
                 classes,

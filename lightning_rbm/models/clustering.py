@@ -33,10 +33,10 @@ from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.earlier import EarlierModel
+from lightning_rbm.models.papers import mcae
 from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
-from lightning_rbm.nn.losses import block_penalty
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.readouts.base import Readout
@@ -65,7 +65,14 @@ _MAX_SCORED_ROWS = 1_000_000
 class MCAE(RBMModule):
     """Clusters rows by their codes in a stack of RBMs, which draws similar rows' codes together.
 
-    This is the MC-AE of Chu et al. The defaults are the `cluster` recipe.
+    The defaults are the recipe `cluster`, which is our extension of the MC-AE of Chu et al. It has
+    other blocks, another loss and another read-out. The published model is the recipe `mcae-paper`:
+
+        MCAE(hidden_sizes=["input"] * 3, layerwise=True, visible_units="bernoulli",
+             blocks="partitions", readout="kmeans", eta=0.1, epochs=100, learning_rate=0.001,
+             schedule="constant", sampling="discrete")
+
+    Its objective is in `lightning_rbm.models.papers.mcae`.
 
     Args:
         n_clusters: How many clusters to find, a range such as [3, 8] to choose from, or auto.
@@ -105,6 +112,8 @@ class MCAE(RBMModule):
         require(blocks != "partitions" or self.eta <= 1, "`eta` is at most 1 in the paper.")
         self.n_clusters, self.readout = n_clusters, readout
         self.layerwise, self.blocks, self.centres = layerwise, blocks, centres
+        if blocks == "partitions":
+            self.collapse_advice = mcae.COLLAPSE_ADVICE
         self.partitions = Partitions(
             whole_number("row_groups", row_groups),
             whole_number("column_groups", column_groups),
@@ -116,8 +125,7 @@ class MCAE(RBMModule):
         )
         self._earlier = None if align_to is None else EarlierModel(align_to)
         if "align_to" in self.hparams:  # A checkpoint cannot hold an Encoder.
-            uri = self._earlier and self._earlier.uri
-            self.hparams["align_to"] = vars(self)["_hparams_initial"]["align_to"] = uri
+            self.hparams["align_to"] = self._earlier and self._earlier.uri
 
     def block_plan(self) -> BlockPlan:
         return self.partitions if self.blocks == "partitions" else super().block_plan()
@@ -137,28 +145,19 @@ class MCAE(RBMModule):
         if self._earlier:
             check_alignable(self._earlier.encoder, self.data)
 
-    def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
-        sampler = self.samplers.get("train")
+    def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
+        sampler, plan = self.samplers.get("train"), self.partitions
         if not isinstance(sampler, PartitionedRows):
-            return super().penalties(batch, phases)
-        values = []
-        for layers, present, groups in zip(
-            phases, batch.present, sampler.column_groups, strict=True
-        ):
-            for layer, hidden, reconstruction, *_ in layers:
-                # Groups of visible columns apply to hidden units only if there are as many.
-                by_block = self.centres == "block" and len(groups) == layer.hidden.size
-                values += [
-                    block_penalty(
-                        means, batch.blocks, batch.n_blocks, present, groups if by_block else None
-                    )
-                    for means in (hidden, layer(reconstruction))
-                ]
-        # Eq. 8 sums over the table, of which the batch is a sample.
-        n_blocks = self.partitions.row_groups * self.partitions.column_groups
-        scale = len(self.data.split.train) / len(batch.blocks) / n_blocks
-        penalty = self.track("block_penalty", scale * torch.stack(values).sum())
-        return {"block_penalty": (1 - self.eta) * penalty}
+            return super().objective(batch, phases)
+        return mcae.objective(
+            batch,
+            phases,
+            [groups if self.centres == "block" else None for groups in sampler.column_groups],
+            eta=self.eta,
+            n_blocks=plan.row_groups * plan.column_groups,
+            n_rows=len(self.data.split.train),
+            track=self.track,
+        )
 
     def readout_rows(self) -> np.ndarray:
         rows = super().readout_rows()

@@ -28,7 +28,7 @@ from lightning_rbm.training.likelihood import (
 from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
-from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate
+from lightning_rbm.training.trainer import has_callback
 
 _COMPONENTS = 10
 _MAX_SCORED_ROWS = 100_000
@@ -92,10 +92,13 @@ class DensityRBM(RBMModule):
         classes = (cls for cls in type(self).__mro__ if issubclass(cls, DensityRBM))
         own = {name for cls in classes for name in inspect.signature(cls).parameters}
         for name in self.hparams.keys() - own:
-            del self.hparams[name], vars(self)["_hparams_initial"][name]
+            del self.hparams[name]
         self.hidden_sizes = [self.density_shape.hidden]
         self.folds = Folds(self.density_shape.members, self.steps_per_epoch)
         self._progress = Progress()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_likelihood": None}  # It holds the table.
 
     @property
     def requirements(self) -> DataRequirements:
@@ -132,7 +135,7 @@ class DensityRBM(RBMModule):
         loss, trainer = super().training_step(batch, batch_idx), self.trainer
         self._last_finalized = None
         # Here, and not at the epoch's end, since callbacks save their checkpoints before that.
-        if batch_idx + 1 == trainer.num_training_batches and not is_finding_learning_rate(trainer):
+        if batch_idx + 1 == trainer.num_training_batches and not self.is_finding_rate:
             self._progress = self._likelihood.judge(self._progress)
             self.log(
                 "held_out_log_likelihood",
@@ -184,7 +187,7 @@ class DensityRBM(RBMModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         state = checkpoint[checkpoints.KEY]["training"]
-        if self._trainer is None or self.trainer.state.fn != "fit":
+        if not self.is_fitting:
             self.rbm = self.encoder.build_density(Shape(**state["shape"]))
         self._progress = Progress(**state["progress"])
 

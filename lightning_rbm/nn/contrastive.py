@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from lightning_rbm.nn.products import matmul
 from lightning_rbm.nn.rbm import RBM, Sampling
-from lightning_rbm.nn.sparse import is_sparse, where_observed
+from lightning_rbm.nn.sparse import is_sparse, matmul, where_observed
 
 _PERSISTENT_CHAINS = 100
 
@@ -161,5 +160,5 @@ class _FreeEnergyGap(torch.autograd.Function):
         visible, hidden, row_weights = ctx.saved_tensors
         row_weights = gradient * row_weights
         weighted = hidden * row_weights[:, None]
-        of_weight = matmul(visible.T.to(ctx.product_dtype), weighted.to(ctx.product_dtype))
+        of_weight = visible.T.to(ctx.product_dtype) @ weighted.to(ctx.product_dtype)
         return of_weight, visible.T.mv(row_weights), weighted.sum(0), None, None, None, None

@@ -1,4 +1,4 @@
-"""Where to compute in float64, which Apple's MPS does not have."""
+"""Where devices differ: Apple's MPS has no float64, and must wait for a copy."""
 
 from functools import cache
 
@@ -19,3 +19,11 @@ def float64_device(device: torch.device) -> torch.device:
 def as_float64(tensor: Tensor) -> Tensor:
     """Return a `tensor` in float64, on the CPU if its own device cannot hold that."""
     return (tensor if tensor.is_cpu else tensor.to(float64_device(tensor.device))).double()
+
+
+def copied_to(tensor: Tensor, like: Tensor) -> Tensor:
+    """Return a `tensor` with the device and dtype of `like`, without making a CUDA device wait.
+
+    On MPS, a copy that nobody waits for may read a temporary tensor after it has been freed.
+    """
+    return tensor.to(like, non_blocking=like.device.type != "mps")

@@ -1,37 +1,13 @@
-"""The losses that the models add to the likelihood. Each returns a scalar.
+"""The block loss, which the default models add to the likelihood.
 
 `blocks` gives each row a number below `n_blocks`, and `present` tells which rows count.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # Codes lie in [0, 1]. Multiplied by this, blocks can be far apart as `block_loss` measures it.
 CODE_SCALE = 4
-
-
-def block_penalty(
-    hidden: Tensor,
-    blocks: Tensor,
-    n_blocks: int,
-    present: Tensor,
-    column_groups: Tensor | None = None,
-) -> Tensor:
-    """The MC-AE paper's C(h): the summed squared distance of `hidden` values from block centres.
-
-    With `column_groups`, one-hot as (units, groups), a block of rows and units has one centre
-    (Eq. 9). Without, each unit has its own centre in each block of rows (Eq. 18).
-    """
-    counted = present.to(hidden.dtype)[:, None]
-    # A centre minimises its block's sum of squares, so no gradient passes through it.
-    with torch.no_grad():
-        members = _one_hot(blocks, n_blocks, counted)
-        centres = (members / members.sum(0).clamp(min=1)).T @ hidden
-        if column_groups is not None:
-            units = column_groups.to(hidden.dtype)
-            centres = centres @ (units / units.sum(0).clamp(min=1)) @ units.T
-    return F.mse_loss(hidden * counted, centres[blocks] * counted, reduction="sum")
 
 
 def block_loss(
@@ -43,7 +19,7 @@ def block_loss(
     other rows in it, and a row that is alone in its block adds nothing. The loss is the sum of an
     attraction to the own block and a repulsion from all blocks, which `push` weighs.
     """
-    members = _one_hot(blocks, n_blocks, present.to(codes.dtype)[:, None])
+    members = block_members(blocks, n_blocks, present.to(codes.dtype)[:, None])
     counts = members.sum(0)
     # Leaving a row out of a mean of n rows moves that mean n / (n - 1) times as far away.
     stretch = (counts / (counts - members).clamp(min=1)).square()
@@ -60,19 +36,6 @@ def block_loss(
     return weights.dot(push * to_all.log() - to_own.log())
 
 
-def inconsistency(codes: Tensor, present: Tensor, pair_weights: Tensor) -> Tensor:
-    """The negative of the PCRBM paper's posterior consistency (Eq. 6): 0 where the views agree.
-
-    `codes` is (views, rows, units), `present` (views, rows) and `pair_weights` (views, views).
-    Each pair of views adds its weight times a mean over the rows that have both.
-    """
-    products = torch.einsum("irh,jrh->ijr", codes, codes)
-    norms = codes.square().sum(2)
-    agreement = products / (norms[:, None] + norms[None]).clamp(min=1e-12)
-    paired = F.normalize((present[:, None] & present[None]).to(codes.dtype), p=1, dim=2, eps=1)
-    return (pair_weights[:, :, None] * paired * (0.5 - agreement)).sum()
-
-
-def _one_hot(blocks: Tensor, n_blocks: int, counted: Tensor) -> Tensor:
-    """As (rows, blocks), with zeros for the rows that do not count."""
+def block_members(blocks: Tensor, n_blocks: int, counted: Tensor) -> Tensor:
+    """The `blocks` one-hot, as (rows, `n_blocks`), with zeros for rows that are not `counted`."""
     return counted.new_zeros(len(blocks), n_blocks).scatter_(1, blocks[:, None], counted)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Generator, Tensor, nn
 
-from lightning_rbm.nn.products import matmul
+from lightning_rbm.nn.sparse import matmul
 from lightning_rbm.nn.units import Independent, Units
 
 # Which visible units a Gibbs step samples; the others take their mean.

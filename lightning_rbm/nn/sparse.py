@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_rbm.nn.devices import copied_to
+
 _METADATA = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cpu")),
     Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
@@ -70,7 +72,8 @@ class SparseRows(Tensor):
 
     def __new__(cls, baseline: Tensor, offsets: Tensor, columns: Tensor, cells: Tensor) -> Any:
         shape = len(offsets) - 1, len(baseline)
-        rows = Tensor._make_wrapper_subclass(cls, shape, dtype=baseline.dtype)
+        # It lends its shape and dtype, and no operation sees its one value.
+        rows: Any = baseline.new_empty(()).expand(shape).as_subclass(cls)
         rows.baseline, rows.offsets, rows.columns, rows.cells = baseline, offsets, columns, cells
         return rows
 
@@ -198,6 +201,11 @@ def is_sparse(values: Tensor) -> bool:
     return isinstance(values, SparseRows) and "dense" not in vars(values)
 
 
+def matmul(rows: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    """`rows @ matrix + bias`, in one operation if the `rows` are dense."""
+    return rows @ matrix + bias if is_sparse(rows) else bias.addmm(rows, matrix)
+
+
 def is_complete(mask: Tensor) -> bool:
     """Whether a `mask` is known to be all True. On a GPU it is not, as asking would mean a wait."""
     if isinstance(mask, SparseRows) and is_sparse(mask):
@@ -209,7 +217,7 @@ def where_observed(mask: Tensor, values: Tensor, other: Tensor | float) -> Tenso
     """`torch.where`, which is skipped for a `mask` that `is_complete`."""
     if is_complete(mask):
         return values
-    return values.where(mask, torch.as_tensor(other).to(values, non_blocking=True))
+    return values.where(mask, copied_to(torch.as_tensor(other), values))
 
 
 def some_rows(values: Tensor, rows: slice) -> Tensor:

@@ -116,7 +116,11 @@ class Poisson(Independent):
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         # torch raises on a NaN rate; a diverged fit is reported, with advice, at the epoch's end.
-        return torch.poisson(mean.float().nan_to_num().clamp(min=0), generator).to(mean.dtype)
+        rate = mean.float().nan_to_num().clamp(min=0)
+        if rate.device.type == "mps":  # It has no Poisson kernel.
+            seed = torch.randint(2**31 - 1, (), generator=generator, device=rate.device)
+            rate, generator = rate.cpu(), Generator().manual_seed(int(seed))
+        return torch.poisson(rate, generator).to(mean)
 
     def log_partition(self, x: Tensor) -> Tensor:
         capped = x.clamp(max=_MAX_LOG_RATE)

@@ -1,6 +1,6 @@
 """Classification heads: one for each view as in the PCRBM paper, or a mixture of joint ones."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Literal, Self
 
@@ -25,7 +25,6 @@ JointHeads = Literal["mixture", "linear", "kernel", "code"]
 _MAX_ROWS = 50_000
 _MAX_VALUES = 2**26
 _N_FOLDS = 5
-_WEIGHT_DECAY = 1.5e-4
 _TUNING_ROWS = 4000
 _INVERSE_TEMPERATURES = torch.logspace(-0.3, 2, 30)
 
@@ -36,7 +35,7 @@ def max_head_rows(width: int) -> int:
 
 
 class ViewHeads(Readout):
-    """The PCRBM paper's second stage: a softmax head for each view, and their weighted mean.
+    """A softmax head for each view, and their weighted mean. The PCRBM's `second_stage` fits it.
 
     Attributes:
         weight: As (views, units, classes).
@@ -49,66 +48,13 @@ class ViewHeads(Readout):
     bias: Tensor
     shares: Tensor
 
-    @classmethod
-    def fit(
-        cls,
-        activations: Activations,
-        labels: Tensor,
-        classes: Sequence[Any],
-        *,
-        validation: tuple[Activations, Tensor] | None = None,
-        shares: Sequence[float] | None = None,
-        weights: Tensor | None = None,
-        validation_weights: Tensor | None = None,
-        steps: int = 40,
-        seed: int = 0,
-    ) -> Self:
-        """Minimise each head's squared error (Eq. 12), and then that of the heads' mean.
-
-        Args:
-            activations: Of the training rows.
-            labels: Each row's position in `classes`, or -1 if it has no label.
-            classes: The names of the classes.
-            validation: The activations and labels of rows to fit the shares on. Without any, the
-                shares are fitted on cross-validated predictions, which are kept as `held_out`.
-            shares: Fixed weights of the views, in place of fitted ones.
-            weights: Each training row's sample weight.
-            validation_weights: Each validation row's sample weight.
-            steps: The most L-BFGS steps for each fit.
-            seed: Seeds the folds.
-        """
-        rows, train, target = _labelled(activations, labels, len(classes), seed, weights)
-        weight, bias = _fit_view_heads(train, target, steps)
-        if validation is not None and (known := validation[1] >= 0).any():
-            val = validation[0].take(known)
-            val_target = F.one_hot(validation[1][known], len(classes)).to(target)
-            if validation_weights is not None:
-                val_target = _weighted(val_target, validation_weights.to(target)[known])
-            by_view = torch.baddbmm(bias, val.view_codes, weight).softmax(2)
-        else:
-            val, val_target = train, target
-            by_view = weight.new_empty(*train.present.shape, len(classes))
-            for out in _stratified_folds(target):
-                fold_weight, fold_bias = _fit_view_heads(train.take(~out), target[~out], steps)
-                codes = train.take(out).view_codes
-                by_view[:, out] = torch.baddbmm(fold_bias, codes, fold_weight).softmax(2)
-
-        if shares is None:
-            view_weights = _fit_view_shares(by_view, val.present, val_target, steps)
-        else:
-            view_weights = weight.new_tensor(shares) / sum(shares)
-        self = cls(classes, weight=weight, bias=bias, shares=view_weights)
-        if val is train:
-            self.held_out = self._mean(by_view, train.present).cpu(), labels[rows].cpu()
-            self.held_out_weights = target.sum(1).cpu()
-        return self
-
     def forward(self, activations: Activations) -> Tensor:
         """Return the heads' weighted mean, over the views that each row of `activations` has."""
         by_view = (activations.view_codes @ self.weight + self.bias).double().softmax(2)
-        return self._mean(by_view, activations.present)
+        return self.mean(by_view, activations.present)
 
-    def _mean(self, by_view: Tensor, present: Tensor) -> Tensor:
+    def mean(self, by_view: Tensor, present: Tensor) -> Tensor:
+        """Return the weighted mean of the probabilities `by_view`, over the views `present`."""
         # A view with a share of 0 still answers for a row that has no other.
         return mean_over_views(by_view, present * self.shares.clamp(min=1e-9)[:, None])
 
@@ -154,7 +100,7 @@ class MixedHeads(Readout):
             steps: The most L-BFGS steps for each penalty of the linear head.
             seed: Seeds the folds and the choice of kernel centres.
         """
-        rows, train, target = _labelled(activations, labels, len(classes), seed, weights)
+        rows, train, target = labelled_rows(activations, labels, len(classes), seed, weights)
         everyone = torch.arange(len(rows), device=target.device)
         scale = target.new_ones(()) if unit_scale is None else unit_scale.to(target)
         if len(rows) < 2 * len(classes):
@@ -228,7 +174,7 @@ def mixing_shares(probabilities: Tensor, target: Tensor) -> Tensor:
     return shares
 
 
-def _labelled(
+def labelled_rows(
     activations: Activations,
     labels: Tensor,
     n_classes: int,
@@ -239,75 +185,38 @@ def _labelled(
 
     The target is one-hot, times the row's weight: `target.sum(1)` gives the weights, whose mean is
     1, and `target.sign()` the plain one-hot labels. Rows of weight 0 are left out.
+
+    Args:
+        activations: Of all the rows.
+        labels: Each row's class, or -1.
+        n_classes: The number of classes.
+        seed: Seeds the order.
+        weights: Each row's sample weight.
     """
     counts = labels.cpu() >= 0
     labelled = np.flatnonzero(counts if weights is None else counts & (weights.cpu() > 0))
     rows = torch.from_numpy(np.random.default_rng(seed).permutation(labelled))
     target = F.one_hot(labels[rows], n_classes).to(activations.layers[0][-1])
     if weights is not None:
-        target = _weighted(target, weights[rows].to(target))
+        target = weighted_target(target, weights[rows].to(target))
     return rows, activations.take(rows), target
 
 
-def _weighted(one_hot: Tensor, weights: Tensor) -> Tensor:
+def weighted_target(one_hot: Tensor, weights: Tensor) -> Tensor:
+    """Return `one_hot` labels times their rows' `weights`, which are scaled to a mean of 1."""
     return one_hot * (weights / weights.mean())[:, None]
 
 
-def _stratified_folds(target: Tensor) -> Iterator[Tensor]:
-    """A mask of each fold's rows. Unlike scikit-learn's, it takes classes of any size."""
+def stratified_folds(target: Tensor) -> Iterator[Tensor]:
+    """A mask of each fold of a `target`. Unlike scikit-learn's, it takes classes of any size."""
     folds = target.argmax(1).argsort(stable=True).argsort() % _N_FOLDS
     return (folds == fold for fold in range(min(_N_FOLDS, len(target))))
-
-
-@torch.enable_grad()
-def _minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
-    optimizer = torch.optim.LBFGS(
-        parameters, max_iter=steps, history_size=20, line_search_fn="strong_wolfe"
-    )
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        value = loss()
-        value.backward()
-        return value
-
-    optimizer.step(closure)
-
-
-def _fit_view_heads(train: Activations, target: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    codes = train.view_codes
-    weight = codes.new_zeros(len(codes), codes.shape[2], target.shape[1], requires_grad=True)
-    bias = codes.new_zeros(len(codes), 1, target.shape[1], requires_grad=True)
-    centre = codes.mean(1, keepdim=True).nan_to_num()
-    centred = codes - centre
-    one_hot, counts = target.sign(), train.present * target.sum(1)
-
-    def loss() -> Tensor:
-        errors = (torch.baddbmm(bias, centred, weight).softmax(2) - one_hot).square().sum(2)
-        return (errors * counts).sum() + _WEIGHT_DECAY * len(target) * weight.square().sum()
-
-    _minimise(loss, [weight, bias], steps)
-    return weight.detach(), (bias - centre @ weight).detach()
-
-
-def _fit_view_shares(by_view: Tensor, present: Tensor, target: Tensor, steps: int) -> Tensor:
-    logits = by_view.new_zeros(len(by_view), requires_grad=True)
-
-    def loss() -> Tensor:
-        mean = mean_over_views(by_view, present * logits.softmax(0)[:, None])
-        # The second term keeps a few validation rows from silencing a view.
-        return (
-            (mean - target.sign()).square() * target.sum(1, keepdim=True)
-        ).sum() + logits.square().sum()
-
-    _minimise(loss, [logits], steps)
-    return logits.detach().softmax(0)
 
 
 def _cross_validate(path: DensePath | SparsePath, target: Tensor) -> tuple[int, float, Tensor]:
     """The penalty's index and inverse temperature of least log loss, and their probabilities."""
     logits = target.new_empty(len(path.penalties), *target.shape)
-    for out in _stratified_folds(target):
+    for out in stratified_folds(target):
         heads = list(path.fit((~out).nonzero()[:, 0], target[~out]))
         logits[:, out] = path.logits(heads, out.nonzero()[:, 0])
     # As in Platt scaling, allow for one mistake, or flawless folds would get a temperature of 0.

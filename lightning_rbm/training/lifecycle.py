@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningModule
+from lightning.pytorch.callbacks import LearningRateFinder
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
@@ -61,6 +62,7 @@ class EncoderModule(LightningModule, ABC):
         numeric_label: Whether those are numbers, and not classes.
         takes_sample_weight: Whether the model uses the rows' weights. If not, it refuses them.
         reference_rows: The most rows that the encoder's reference is taken from; 0 for none.
+        collapse_advice: The likely cause if the fit collapses, and what to do.
 
     Args:
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
@@ -70,6 +72,10 @@ class EncoderModule(LightningModule, ABC):
     numeric_label = False
     takes_sample_weight = False
     reference_rows = 10_000
+    collapse_advice = (
+        "Either the rows are nearly all alike, or the penalty or learning rate is too strong for "
+        "them."
+    )
     hidden_sizes: list[Any]
     visible_units: str
     encoder: Encoder
@@ -91,7 +97,11 @@ class EncoderModule(LightningModule, ABC):
         self._first_epoch = 0
         # What an earlier release chose for the fit that is resumed: its schema, and some settings.
         self._inherited: list[str] = []
-        self._is_worker = False
+        self._is_worker = self._has_rate_finder = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, such as the one that `mlflow.autolog()` uploads, must not hold the table."""
+        return super().__getstate__() | {"_data": None, "samplers": {}}
 
     # What a subclass defines.
 
@@ -153,11 +163,11 @@ class EncoderModule(LightningModule, ABC):
 
     def _summary(self, sizes: np.ndarray | None = None) -> FitResult:
         """The clusters' `sizes` are by default those among the `readout_rows`."""
-        readout, rows = self.encoder.readout, self.readout_rows()
+        readout, rows, advice = self.encoder.readout, self.readout_rows(), self.collapse_advice
         if not isinstance(readout, Clustering):
-            return FitResult(self.encoder, collapse=describe_collapse(self.codes(rows)))
+            return FitResult(self.encoder, collapse=describe_collapse(advice, self.codes(rows)))
         sizes = np.bincount(self.clusters(rows)) if sizes is None else sizes
-        collapse = describe_collapse(self.codes(rows), readout, sizes)
+        collapse = describe_collapse(advice, self.codes(rows), readout, sizes)
         counts, lacks_structure = readout.count_scores or {}, bool(readout.lacks_structure)
         return FitResult(self.encoder, {}, None, collapse, counts, lacks_structure)
 
@@ -169,6 +179,11 @@ class EncoderModule(LightningModule, ABC):
         if self._data is None:
             raise InputError("The model has no data. Give it to a Trainer, or to finalize(data).")
         return self._data
+
+    @property
+    def hparams_initial(self) -> MutableMapping[str, Any]:
+        """What loggers record: `hparams`, which `__init__` may have tidied after saving them."""
+        return copy.deepcopy(self.hparams)
 
     @property
     def scores(self) -> Scores:
@@ -200,6 +215,17 @@ class EncoderModule(LightningModule, ABC):
     def is_last_epoch(self) -> bool:
         """Whether the model stops the Trainer after this epoch."""
         return self.fit_epoch + 1 >= self.planned_epochs
+
+    @property
+    def is_fitting(self) -> bool:
+        """Whether the model has a Trainer whose latest call is `fit`."""
+        trainer = trainers.attached_trainer(self)
+        return trainer is not None and trainer.state.fn == "fit"
+
+    @property
+    def is_finding_rate(self) -> bool:
+        """Whether this is the trial run of a LearningRateFinder, which sets all callbacks aside."""
+        return self._has_rate_finder and not trainers.has_callback(self.trainer, LearningRateFinder)
 
     def forward(self, batch: Batch) -> Activations:
         """Every layer's values for a `batch`, with gradients. `.codes` is the top layer."""
@@ -293,8 +319,8 @@ class EncoderModule(LightningModule, ABC):
     @property
     def requirements(self) -> DataRequirements:
         """What the model asks of its data."""
-        validation = self._validated
-        if validation is None and self._trainer and trainers.monitors_validation(self.trainer):
+        validation, trainer = self._validated, trainers.attached_trainer(self)
+        if validation is None and trainer and trainers.monitors_validation(trainer):
             validation = True
         return DataRequirements(
             self.visible_units,
@@ -339,22 +365,30 @@ class EncoderModule(LightningModule, ABC):
 
     def _finalize(self, weights: Mapping[str, Tensor]) -> FitResult:
         if self._last_finalized is None or not _has_weights(self._last_finalized.encoder, weights):
-            twin = copy.copy(self)
-            twin._modules = self._modules | {"encoder": _copy_of(self.encoder).float()}
-            twin.encoder.stacks.load_state_dict(weights)
-            twin.encoder.forget_fit()
-            if (device := float64_device(self.device)) != self.device:
-                for name in ("_modules", "_parameters", "_buffers"):
-                    setattr(twin, name, copy.deepcopy(getattr(twin, name)))
-                twin.to(device)
-            with torch.inference_mode(False), torch.no_grad():
-                twin.fit_density()
-                twin._fit_decoder_and_readout()
-                self._last_finalized = result = twin.summarize()
-                if self.reference_rows:
-                    name = type(self).__name__
-                    describe_fit(result, self.data, name, self.supervised, self.reference_rows)
+            with torch.inference_mode(False), torch.no_grad(), trainers.without_autologging():
+                self._last_finalized = self._finalize_copy(weights)
         return self._last_finalized
+
+    def _finalize_copy(self, weights: Mapping[str, Tensor]) -> FitResult:
+        """A copy with these `weights` stands in for the encoder, on a device that has float64."""
+        trained, device = self.encoder, self.device
+        self.encoder = _copy_of(trained).float()
+        try:
+            self.encoder.stacks.load_state_dict(weights)
+            self.encoder.forget_fit()
+            self._move_to_float64()
+            self.fit_density()
+            self._fit_decoder_and_readout()
+            result = self.summarize()
+            if (readout := self.encoder.readout) is not None:  # These are the rows' own labels.
+                readout.held_out = readout.held_out_rows = readout.held_out_weights = None
+            if self.reference_rows:
+                name = type(self).__name__
+                describe_fit(result, self.data, name, self.supervised, self.reference_rows)
+            return result
+        finally:
+            self.encoder = trained
+            self.to(device)
 
     def _fit_decoder_and_readout(self) -> None:
         encoder, data = self.encoder, self.data
@@ -396,7 +430,8 @@ class EncoderModule(LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         """Prepare the Trainer's data for this `stage`."""
-        self._is_worker = stage == "fit" and trainers.uses_workers(self.trainer)
+        self._is_worker = stage == "fit" and trainers.is_worker(self.trainer)
+        self._has_rate_finder = trainers.has_callback(self.trainer, LearningRateFinder)
         if stage == "fit":
             if not self.trained_layers or self.current_epoch < self._first_epoch:
                 self._first_epoch = self.current_epoch
@@ -412,7 +447,7 @@ class EncoderModule(LightningModule, ABC):
 
     def on_train_end(self) -> None:
         """Finalize the fit, and log its scores."""
-        if trainers.is_finding_learning_rate(self.trainer):
+        if self.is_finding_rate:
             return
         if self.untrained:
             warnings.warn(self.untrained, stacklevel=1)
@@ -495,7 +530,7 @@ class EncoderModule(LightningModule, ABC):
             faults = stored["collapse"], counts, stored["lacks_structure"]
             profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
             result = FitResult(encoder, stored["scores"], profiles, *faults)
-        if self._trainer is not None and self.trainer.state.fn == "fit":
+        if self.is_fitting:
             self._resume(checkpoint)
             self._last_finalized = result
         else:
@@ -503,7 +538,7 @@ class EncoderModule(LightningModule, ABC):
             self.seed, self.trained_on = stored["seed"], stored["trained_on"]
             self.encoder, self.result = _copy_of(encoder), result
         self.trained_layers = stored["trained_layers"]
-        if self._trainer is not None and self.trainer.state.fn != "fit":
+        if trainers.attached_trainer(self) and not self.is_fitting:
             self._prepare_to_score(self._datamodule())
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -524,11 +559,12 @@ class EncoderModule(LightningModule, ABC):
         if checkpoints.KEY in state_dict:
             state_dict = dict(state_dict)
             stored = state_dict.pop(checkpoints.KEY)
-            trainer, self._trainer = self._trainer, None  # With it, this would be a resume.
+            trainer = trainers.attached_trainer(self)
+            self.trainer = None  # With it, this would be a resume.
             try:
                 self.on_load_checkpoint({"state_dict": state_dict, checkpoints.KEY: stored})
             finally:
-                self._trainer = trainer
+                self.trainer = trainer
         return super().load_state_dict(state_dict, *args, **kwargs)
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:

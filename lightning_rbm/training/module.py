@@ -1,4 +1,4 @@
-"""The training step: contrastive divergence for each layer of each view, plus penalties."""
+"""The training step: contrastive divergence for each layer of each view, plus a block loss."""
 
 import math
 import warnings
@@ -30,7 +30,7 @@ from lightning_rbm.training.lifecycle import EncoderModule
 from lightning_rbm.training.likelihood import Likelihood, new_density
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
-from lightning_rbm.training.trainer import has_callback, is_finding_learning_rate, processes
+from lightning_rbm.training.trainer import has_callback, processes
 
 Clipping = Literal["norm", "value"]
 
@@ -192,21 +192,22 @@ class RBMModule(EncoderModule):
         phases = self._run_contrastive_divergence(batch)
         errors = torch.stack([layers[0].loss.detach() for layers in phases])
         self.track("reconstruction_error", errors.mean())
-        divergences = (self._cd_weight(p.layer) * p.loss for layers in phases for p in layers)
-        terms = {"contrastive_divergence": reduce(torch.add, divergences)}
         # Distances between codes need more precision than bfloat16 has.
         with torch.autocast(self.device.type, enabled=False):
-            return terms | self.penalties(batch, phases)
+            return self.objective(batch, phases)
 
-    def penalties(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
-        """The loss terms beside contrastive divergence, which reuse its forward pass.
+    def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
+        """Contrastive divergence and any block loss, which reuses its forward pass.
 
         Args:
             batch: The scaled rows.
             phases: For each view, the result of CD for each layer that is in training.
         """
-        if self.blocks != "neighbours":
-            return {}
+        divergences = (self._cd_weight(p.layer) * p.loss for layers in phases for p in layers)
+        terms = {"contrastive_divergence": reduce(torch.add, divergences)}
+        return terms | self._block_losses(batch, phases) if self.blocks == "neighbours" else terms
+
+    def _block_losses(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
         if len(phases) == 1:
             codes = CODE_SCALE * phases[0][-1].hidden
             loss = block_loss(codes, batch.blocks, batch.n_blocks, batch.present[0], self.push)
@@ -491,7 +492,7 @@ class RBMModule(EncoderModule):
         trainer, steps = self.trainer, self._metric_steps
         means = {name: total / steps for name, total in self._metric_sums.items()}
         self._metric_sums, self._metric_steps = {}, 0
-        if is_finding_learning_rate(trainer):
+        if self.is_finding_rate:
             return
         if self.is_last_epoch:
             trainer.should_stop = True

@@ -62,9 +62,12 @@ def check_divergence(
 
 
 def describe_collapse(
-    codes: Tensor, readout: Clustering | None = None, sizes: np.ndarray | None = None
+    advice: str, codes: Tensor, readout: Clustering | None = None, sizes: np.ndarray | None = None
 ) -> str | None:
-    """What, if anything, is wrong with the `codes`, or the `sizes` of a `readout`'s clusters."""
+    """What, if anything, is wrong with the `codes`, or the `sizes` of a `readout`'s clusters.
+
+    The message ends with the `advice`.
+    """
     symptoms = []
     if len(codes) > 1 and codes.std(0).max() < _MIN_CODE_STD:
         symptoms.append("the codes are nearly the same for all rows")
@@ -75,12 +78,7 @@ def describe_collapse(
             symptoms.append(f"fewer clusters were found ({found}) than {len(readout.classes)}")
         elif may_be_arbitrary and (share := sizes.max() / sizes.sum()) > _MAX_CLUSTER_SHARE:
             symptoms.append(f"one cluster holds {share:.1%} of the rows")
-    if not symptoms:
-        return None
-    return (
-        f"The fit has collapsed: {' and '.join(symptoms)}. Either the rows are nearly all alike, "
-        "or the penalty or learning rate is too strong for them."
-    )
+    return f"The fit has collapsed: {' and '.join(symptoms)}. {advice}" if symptoms else None
 
 
 def describe_fault(result: FitResult) -> str | None:

@@ -3,11 +3,13 @@
 import atexit
 import gc
 import logging
+import multiprocessing
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -16,7 +18,6 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import callbacks
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lightning_rbm.errors import TERMINATED, require
@@ -46,14 +47,17 @@ def monitors_validation(trainer: Any) -> bool:
     return any(str(getattr(c, "monitor", "")).startswith("val_") for c in trainer.callbacks)
 
 
-def is_finding_learning_rate(trainer: Any) -> bool:
-    """Whether this is the trial run of Lightning's finder, which gives no public sign of it."""
-    return any(type(callback).__name__ == "_LRCallback" for callback in trainer.callbacks)
+def attached_trainer(model: LightningModule) -> Trainer | None:
+    """The Trainer of the `model`, if it has one."""
+    try:
+        return model.trainer
+    except RuntimeError:
+        return None
 
 
-def uses_workers(trainer: Trainer) -> bool:
-    """Whether the `trainer` fits in other processes alone, as ddp_spawn and ddp_notebook do."""
-    return isinstance(trainer.strategy.launcher, _MultiProcessingLauncher)
+def is_worker(trainer: Trainer) -> bool:
+    """Whether the `trainer` has started this process for its fit, as ddp_spawn does."""
+    return trainer.strategy.launcher is not None and multiprocessing.parent_process() is not None
 
 
 def processes(trainer: Trainer) -> Processes:
@@ -136,11 +140,17 @@ def usual_stops() -> Iterator[None]:
             signal.signal(signal.SIGINT, on_interrupt)
 
 
+def without_autologging() -> AbstractContextManager[Any]:
+    """Keep `mlflow.autolog()` from the fits that the user never sees. Each would open a run."""
+    autologging = sys.modules.get("mlflow.utils.autologging_utils")  # Importing it takes seconds.
+    return autologging.disable_autologging() if autologging else nullcontext()
+
+
 def fit_quietly(model: LightningModule, data: LightningDataModule, **options: Any) -> None:
     """Fit on the CPU with no logger, checkpoint or output, unless the Trainer `options` say so."""
     off = ("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar")
     defaults: dict[str, Any] = {"accelerator": "cpu", "max_epochs": -1} | dict.fromkeys(off, False)
     # Under SLURM, Lightning would take this fit for one of the job's tasks.
     defaults["plugins"] = [LightningEnvironment()]
-    with quiet_libraries(), usual_stops():
+    with quiet_libraries(), usual_stops(), without_autologging():
         Trainer(**defaults | options).fit(model, data)

@@ -5,7 +5,9 @@ from itertools import product
 import pytest
 import torch
 
-from lightning_rbm.nn.losses import block_loss, block_penalty, inconsistency
+from lightning_rbm.models.papers.mcae import block_penalty
+from lightning_rbm.models.papers.pcrbm import inconsistency
+from lightning_rbm.nn.losses import block_loss
 
 ROW_GROUPS = torch.tensor([0, 2, 1, 0, 2, 2, 1, 0, 3])
 COLUMN_GROUPS = torch.tensor([1, 0, 1, 1, 0])

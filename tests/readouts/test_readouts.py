@@ -9,8 +9,9 @@ import torch
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
+from lightning_rbm.models.papers.pcrbm import second_stage
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.readouts import Clusters, Decoder, MixedHeads, ViewHeads
+from lightning_rbm.readouts import Clusters, Decoder, MixedHeads
 from lightning_rbm.readouts.graph_cut import agglomerate, normalised_cut, refine
 from lightning_rbm.readouts.solvers import LINEAR_PENALTIES, DensePath
 
@@ -86,9 +87,9 @@ def test_agglomerating_and_refining_find_the_best_cut():
     assert normalised_cut(affinity, found) == pytest.approx(sum(cuts))
 
 
-@pytest.mark.parametrize("cls", [ViewHeads, MixedHeads])
-def test_heads_skip_unlabelled_rows_and_report_held_out_predictions(cls):
-    heads = cls.fit(blobs(), LABELS.where(torch.arange(150) % 2 == 0, -1), CLASSES)
+@pytest.mark.parametrize("fit_heads", [second_stage, MixedHeads.fit])
+def test_heads_skip_unlabelled_rows_and_report_held_out_predictions(fit_heads):
+    heads = fit_heads(blobs(), LABELS.where(torch.arange(150) % 2 == 0, -1), CLASSES)
     assert accuracy(heads(blobs(seed=1))) == 1
     assert len(heads.held_out[1]) == 75
     assert accuracy(*heads.held_out) == 1
@@ -96,10 +97,10 @@ def test_heads_skip_unlabelled_rows_and_report_held_out_predictions(cls):
 
 def test_view_shares_are_fitted_on_validation_rows_or_given():
     validation = blobs((0.1, 5.0), seed=1), LABELS
-    heads = ViewHeads.fit(blobs(), LABELS, CLASSES, validation=validation)
+    heads = second_stage(blobs(), LABELS, CLASSES, validation=validation)
     assert heads.shares[0] > 0.8
     assert heads.held_out is None
-    assert ViewHeads.fit(blobs(), LABELS, CLASSES, shares=[1, 3]).shares.tolist() == [0.25, 0.75]
+    assert second_stage(blobs(), LABELS, CLASSES, shares=[1, 3]).shares.tolist() == [0.25, 0.75]
 
 
 @pytest.mark.parametrize(

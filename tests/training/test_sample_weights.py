@@ -1,5 +1,7 @@
 """Sample weights, from the table to the heads."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +17,9 @@ from lightning_rbm import (
     RBMModule,
     load,
 )
+from lightning_rbm.models.papers.pcrbm import second_stage
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.readouts import MixedHeads, ViewHeads
+from lightning_rbm.readouts import MixedHeads
 from lightning_rbm.readouts.solvers import DensePath, SparsePath
 
 SHORT = {"hidden_sizes": [8], "epochs": 1, "steps_per_epoch": 5, "seed": 0}
@@ -64,14 +67,13 @@ def test_a_solver_takes_a_weight_as_a_repeat(name, generator):
     torch.testing.assert_close(*logits, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("readout", [MixedHeads, ViewHeads])
-def test_the_heads_ignore_rows_of_weight_zero_and_the_weights_scale(readout, generator):
+@pytest.mark.parametrize("fit_heads", [partial(MixedHeads.fit, heads="linear"), second_stage])
+def test_the_heads_ignore_rows_of_weight_zero_and_the_weights_scale(fit_heads, generator):
     values = torch.randn(90, 2, generator=generator)
     labels, everyone = (values[:, 0] > 0).long(), activations(values)
     weights = 5.0 * (torch.arange(90) < 60)
-    options = {"heads": "linear"} if readout is MixedHeads else {}
-    weighted = readout.fit(everyone, labels, "ab", weights=weights, **options)
-    without = readout.fit(activations(values[:60]), labels[:60], "ab", **options)
+    weighted = fit_heads(everyone, labels, "ab", weights=weights)
+    without = fit_heads(activations(values[:60]), labels[:60], "ab")
     torch.testing.assert_close(weighted(everyone), without(everyone))
 
 
@@ -133,7 +135,7 @@ def test_weights_that_are_not_there_are_refused(given, message, fit, survey):
 
 class OwnReadout(ExpPCRBM):
     def fit_readout(self, activations, labels):
-        return ViewHeads.fit(activations, labels, self.data.target.classes)
+        return second_stage(activations, labels, self.data.target.classes)
 
 
 @pytest.mark.parametrize("model", [MCAE, RBMModule, OwnReadout])
