@@ -14,6 +14,7 @@ from lightning_rbm import __version__
 from lightning_rbm.cli import commands, compare, decisions, rows, ui
 from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
+from lightning_rbm.openmp import short_spins
 from lightning_rbm.tracking.failures import is_full_disk, reason
 
 _SUMMARIES = {
@@ -111,6 +112,7 @@ def main(args: Sequence[str] | None = None) -> None:
     command = _parser().parse_args(args[:1] or ["--help"]).command
     try:
         with (
+            short_spins(),
             _safe_stdout(),
             printing_messages(command),
             _working_directory_on_path(),

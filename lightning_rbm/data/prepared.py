@@ -72,6 +72,11 @@ class PreparedData:
         return self.rows.schema
 
     @property
+    def n_values(self) -> int:
+        """The number of visible values in all rows."""
+        return len(self.rows) * self.schema.width
+
+    @property
     def classes(self) -> Classes:
         """The `target` of a model that has checked that it has classes."""
         assert isinstance(self.target, Classes)

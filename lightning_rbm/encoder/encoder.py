@@ -469,7 +469,9 @@ class Encoder(Network):
 
     @torch.no_grad()
     def _map(self, rows: Rows, output: Callable[[Tensor], Tensor], **how: bool) -> np.ndarray:
-        return concatenated((output(x).cpu() for x in self._inputs(rows, **how)), torch.cat).numpy()
+        values = concatenated((output(x).cpu() for x in self._inputs(rows, **how)), torch.cat)
+        # An encoder may have been cast to bfloat16, which NumPy lacks.
+        return values.to(torch.promote_types(values.dtype, torch.float32)).numpy()
 
     def _inputs(
         self, rows: Rows, allow_empty: bool = False, stay_sparse: bool = False

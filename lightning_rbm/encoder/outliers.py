@@ -23,7 +23,7 @@ def describe_outliers(network: Network, inputs: Tensor) -> pd.DataFrame:
     queries, usual_scores = DensityQueries(network), network.require_density().usual_scores
     scores = -queries.score(inputs).cpu().numpy()
     levels = np.linspace(0, 100, len(usual_scores))
-    percentiles = np.interp(scores, usual_scores.cpu().numpy(), levels)
+    percentiles = np.interp(scores, usual_scores.cpu().double().numpy(), levels)
     names = np.full(len(scores), "", object)
     if (is_unusual := percentiles >= _NAMED_PERCENTILE).any():
         by_feature = queries.cell_scores(inputs[torch.from_numpy(is_unusual)])

@@ -61,6 +61,9 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
         if not reset:
             check_is_fitted(self)
         if is_views(X):
+            if reset:
+                for name in vars(self).keys() & {"feature_names_in_", "n_features_in_"}:
+                    delattr(self, name)
             return X  # It has no columns of its own to check.
         if not is_frame(X):
             X = check_array(

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin
 from sklearn.utils import Tags
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
-from lightning_rbm.io.joins import is_views
-from lightning_rbm.io.matrices import dense
+from lightning_rbm.io.joins import is_views, joined
 from lightning_rbm.io.table import Rows, as_table, is_frame
 from lightning_rbm.models import DensityRBM
 
@@ -20,7 +20,8 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
     """Fills missing values from a model of the whole table, as the `density` recipe does.
 
     A frame comes back as a frame with its index, and an array as an array. The columns are always
-    those of `fit`, in their order.
+    those of `fit`, in their order. One that was empty there is filled with 0, as scikit-learn's
+    imputers do with `keep_empty_features`.
 
     Attributes:
         encoder_: The trained `Encoder`, which also draws synthetic rows and scores outliers.
@@ -56,11 +57,17 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
             self._train(DensityRBM(**self._arguments()), rows, views=self.views)
-        self._constants = {}
-        if not is_views(rows):
-            # The model has nothing to learn of a column with one number, but it is easily filled.
-            numbers = pd.DataFrame(dense(rows)).infer_objects().select_dtypes("number")
-            self._constants = numbers.min()[numbers.min() == numbers.max()].to_dict()
+        schema = self.encoder_.schema
+        table = joined(rows, schema.id_column)
+        # The model has nothing to learn of a column with one number or none, but it can be filled.
+        found = {name: table.as_given(name).dropna().infer_objects() for name in schema.left_out}
+        self._constants = {
+            name: cells.iloc[0] if len(cells) else 0.0
+            for name, cells in found.items()
+            if cells.empty or (is_numeric_dtype(cells) and cells.nunique() == 1)
+        }
+        if empty := [name for name, cells in found.items() if cells.empty]:
+            warn(f"{listing(empty)} had no value to learn from, and will be filled with 0.")
         return self
 
     def transform(self, X: Rows) -> Any:
@@ -85,22 +92,25 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         return tags
 
     def _like(self, rows: Any, filled: pd.DataFrame) -> Any:
+        found = as_table(filled.head(0))  # The encoder has matched the columns by name.
+        for name, value in self._constants.items():
+            if (own := found.find(name)) is not None:
+                filled[own] = filled[own].astype(object).fillna(value).infer_objects()
         if is_views(rows):
             return filled
         if hasattr(self, "feature_names_in_"):
             columns = list(self.feature_names_in_)
         else:
             columns = list(range(self.n_features_in_))
-        # The encoder has matched the columns by name, and a custom type may have added features.
-        found = as_table(filled.head(0))
+        # A custom type may have added features.
         names = [found.find(name) for name in self.encoder_.schema.inputs]
         if lacking := [str(c) for c, name in zip(columns, names, strict=True) if name is None]:
             raise InputError(f"The rows lack {listing(lacking)}, which `fit` was given.")
-        filled = filled[names].set_axis(columns, axis=1).fillna(self._constants)
+        filled = filled[names].set_axis(columns, axis=1)
         if len(unfilled := filled.columns[filled.isna().any()]):
             warn(
-                f"Gaps remain in {listing(unfilled)}. Ids, free text, tick boxes, and columns that "
-                "were empty or ignored in training are not filled."
+                f"Gaps remain in {listing(unfilled)}. Ids, free text, tick boxes and ignored "
+                "columns are not filled."
             )
         return filled if is_frame(rows) else filled.to_numpy()
 

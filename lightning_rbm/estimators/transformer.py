@@ -132,6 +132,6 @@ class RBMTransformer(EncoderEstimator):
 
 def fastest_precision() -> str:
     """Without the instructions for it, bfloat16 is several times slower than float32."""
-    has = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
+    has: Any = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
     native = has.get("avx512_bf16") or has.get("amx_bf16")
     return "bf16-mixed" if native else "32-true"

@@ -48,6 +48,10 @@ class Readout(nn.Module, ABC):
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.detach().clone(memory_format=torch.contiguous_format))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy holds nothing of the held-out rows."""
+        return {k: v for k, v in super().__getstate__().items() if not k.startswith("held_out")}
+
     @abstractmethod
     def forward(self, activations: Activations) -> Tensor:
         """Return the probabilities (rows, classes) for the rows of `activations`."""

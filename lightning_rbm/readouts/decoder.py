@@ -216,7 +216,7 @@ class Mixture(nn.Module):
 def _other_views(inputs: list[Tensor], present: Tensor, view: int) -> Tensor:
     """The inputs of every view but one, scaled up as in dropout where some are missing."""
     n_others = present.sum(0) - present[view].long()
-    rescale = (len(inputs) - 1) / n_others.clamp(min=1)[:, None]
+    rescale = (len(inputs) - 1) / n_others.clamp(min=1)[:, None].to(inputs[0])
     return torch.cat([h * rescale * (index != view) for index, h in enumerate(inputs)], 1)
 
 

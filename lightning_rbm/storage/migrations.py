@@ -61,7 +61,8 @@ def checkpoint_6_to_7(checkpoint: Checkpoint) -> Checkpoint:
     """Format 7 states the defaults of release 0.1 as settings, and its encoder's own format."""
     own = dict(checkpoint[KEY])
     own.pop("density_epochs", None)  # It repeated the setting.
-    settings, encoder, defaults = own["settings"], own["encoder"], {}
+    settings, encoder = own["settings"], own["encoder"]
+    defaults: dict[str, Any] = {}
     if own.pop("first_format") == 1:
         defaults["density_epochs"] = 0
         if settings["steps_per_epoch"] is None:

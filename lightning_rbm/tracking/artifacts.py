@@ -121,7 +121,7 @@ def _predictions(model: EncoderModule, rows: np.ndarray) -> np.ndarray:
 
 def _calibration(model: ExpPCRBM) -> Figure:
     """On the test rows, or else on the best that the fit has in their place."""
-    data, readout = model.data, model.encoder.readout
+    data, readout = model.data, model.finalize().encoder.readout  # A copy lacks `held_out`.
     assert readout is not None
     rule, split = readout.decision_rule, data.split
     if not len(split.test) and readout.held_out is not None:

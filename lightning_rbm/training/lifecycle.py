@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -44,6 +44,7 @@ from lightning_rbm.training import resuming
 from lightning_rbm.training import trainer as trainers
 from lightning_rbm.training.describing import describe_fit
 from lightning_rbm.training.result import FitResult, describe_collapse, warn_of_faults
+from lightning_rbm.training.threads import table_work
 
 _MAX_READOUT_ROWS = 100_000
 _MAX_READOUT_VALUES = 2**24
@@ -181,7 +182,7 @@ class EncoderModule(LightningModule, ABC):
         return self._data
 
     @property
-    def hparams_initial(self) -> MutableMapping[str, Any]:
+    def hparams_initial(self) -> Any:
         """What loggers record: `hparams`, which `__init__` may have tidied after saving them."""
         return copy.deepcopy(self.hparams)
 
@@ -291,11 +292,13 @@ class EncoderModule(LightningModule, ABC):
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
         built = hasattr(self, "encoder")
-        self._data = data.prepare_to_fit(self.requirements, self.encoder.schema if built else None)
-        self.samplers, self.trained_on = data.samplers, self._data.provenance
-        self.check_data()
-        if not built:
-            self.encoder = self.build_encoder()
+        with table_work(data.source.n_rows * len(data.source.table.names)):
+            schema = self.encoder.schema if built else None
+            self._data = data.prepare_to_fit(self.requirements, schema)
+            self.samplers, self.trained_on = data.samplers, self._data.provenance
+            self.check_data()
+            if not built:
+                self.encoder = self.build_encoder()
         self.encoder.forget_fit()
         self.result = self._last_finalized = None
 
@@ -312,8 +315,9 @@ class EncoderModule(LightningModule, ABC):
         self.prepare_to_fit(data)
         resuming.require_same_split(stored, self.data)
         if earlier := resuming.schema_to_resume(stored, self.data.schema):
-            self._data = data.prepare_to_fit(self.requirements, earlier)
-            self.encoder = self.build_encoder()
+            with table_work(self.data.n_values):
+                self._data = data.prepare_to_fit(self.requirements, earlier)
+                self.encoder = self.build_encoder()
             self.prepare_to_fit(data)
 
     @property
@@ -365,7 +369,12 @@ class EncoderModule(LightningModule, ABC):
 
     def _finalize(self, weights: Mapping[str, Tensor]) -> FitResult:
         if self._last_finalized is None or not _has_weights(self._last_finalized.encoder, weights):
-            with torch.inference_mode(False), torch.no_grad(), trainers.without_autologging():
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+                table_work(self.data.n_values),
+                trainers.without_autologging(),
+            ):
                 self._last_finalized = self._finalize_copy(weights)
         return self._last_finalized
 
@@ -380,8 +389,6 @@ class EncoderModule(LightningModule, ABC):
             self.fit_density()
             self._fit_decoder_and_readout()
             result = self.summarize()
-            if (readout := self.encoder.readout) is not None:  # These are the rows' own labels.
-                readout.held_out = readout.held_out_rows = readout.held_out_weights = None
             if self.reference_rows:
                 name = type(self).__name__
                 describe_fit(result, self.data, name, self.supervised, self.reference_rows)

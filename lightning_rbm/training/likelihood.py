@@ -18,6 +18,7 @@ from lightning_rbm.density.model import Density, Shape
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.io import matrices
 from lightning_rbm.schema.targets import has_label
+from lightning_rbm.training.threads import torch_threads
 
 LEARNING_RATE = 0.03
 
@@ -191,17 +192,19 @@ class Likelihood:
         density, progress = self.density, Progress()
         optimizer = torch.optim.Adam(density.parameters(), LEARNING_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(self.sampler))
-        for epoch in range(epochs):
-            self.sampler.set_epoch(epoch)
-            for indices in self.sampler:
-                batch = move_data_to_device(self.data.rows[indices], density.limits.device)
-                optimizer.zero_grad()
-                with torch.enable_grad():
-                    torch.stack(list(self.loss_terms(batch).values())).sum().backward()
-                optimizer.step()
-                schedule.step()
-            if (progress := self.judge(progress)).has_converged:
-                break
+        n_weights = sum(parameter.numel() for parameter in density.parameters())
+        with torch_threads(self.sampler.batch_size * n_weights):
+            for epoch in range(epochs):
+                self.sampler.set_epoch(epoch)
+                for indices in self.sampler:
+                    batch = move_data_to_device(self.data.rows[indices], density.limits.device)
+                    optimizer.zero_grad()
+                    with torch.enable_grad():
+                        torch.stack(list(self.loss_terms(batch).values())).sum().backward()
+                    optimizer.step()
+                    schedule.step()
+                if (progress := self.judge(progress)).has_converged:
+                    break
         return self.best(progress)
 
 

@@ -30,6 +30,7 @@ from lightning_rbm.training.lifecycle import EncoderModule
 from lightning_rbm.training.likelihood import Likelihood, new_density
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
+from lightning_rbm.training.threads import table_work, torch_threads
 from lightning_rbm.training.trainer import has_callback, processes
 
 Clipping = Literal["norm", "value"]
@@ -176,7 +177,7 @@ class RBMModule(EncoderModule):
         self._blocks_depth: int | None = None
         self._step_metrics: dict[str, Tensor] = {}
         self._metric_sums: dict[str, Tensor] = {}
-        self._metric_steps = 0
+        self._metric_steps = self._n_weights = 0
 
     # The loss.
 
@@ -416,9 +417,10 @@ class RBMModule(EncoderModule):
 
         optimizers: Any = self.optimizers()
         first, *others = optimizers if isinstance(optimizers, list) else [optimizers]
-        first.step(closure)
-        for optimizer in others:
-            optimizer.step()
+        with torch_threads(len(batch.labels) * self._n_weights):
+            first.step(closure)
+            for optimizer in others:
+                optimizer.step()
         optimization.step_schedulers(trainer.lr_scheduler_configs, "step", batch_idx + 1)
 
         self._metric_steps += 1
@@ -478,6 +480,7 @@ class RBMModule(EncoderModule):
             if len(own["generator"]) == len(self._generator.get_state()):
                 self._generator.set_state(own["generator"].cpu())
         self._metric_sums, self._metric_steps = {}, 0
+        self._n_weights = sum(parameter.numel() for parameter in self.parameters())
         if self.fit_epoch >= self.planned_epochs:
             self.trainer.should_stop = True
         else:  # Lightning skips the next hook for the first epoch of some resumes.
@@ -547,10 +550,10 @@ class RBMModule(EncoderModule):
             activations = self.encoder.activations(batch.views, batch.present)
             return [layers[depth].float().cpu() for layers in activations.layers]
 
-        for sampler in self.samplers.values():
-            sampler.find_blocks(
-                layer_inputs if depth else None, self.device, processes(self.trainer)
-            )
+        embed = layer_inputs if depth else None
+        with table_work(self.data.n_values):
+            for sampler in self.samplers.values():
+                sampler.find_blocks(embed, self.device, processes(self.trainer))
         self._blocks_depth = depth
 
     def _idle_parameters(self) -> list[nn.Parameter]:

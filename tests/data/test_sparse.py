@@ -50,7 +50,8 @@ class DenseRows(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
         if isinstance(result, torch.Tensor) and result.ndim == 2 and result.shape[1] == WIDTH:
-            self.most = max(self.most, len(result))
+            is_one_value = result.layout is torch.strided and result.stride() == (0, 0)
+            self.most = max(self.most, 0 if is_one_value else len(result))
         return result
 
 

@@ -6,7 +6,6 @@ from itertools import product
 import pytest
 import torch
 
-from lightning_rbm.nn import products
 from lightning_rbm.nn.contrastive import ContrastiveDivergence
 from lightning_rbm.nn.rbm import RBM
 from lightning_rbm.nn.smooth import Softplus
@@ -38,16 +37,6 @@ def everyone(rows):
 
 def log_probabilities(layer):
     return torch.log_softmax(-layer.free_energy(STATES), 0).detach()
-
-
-@pytest.fixture(params=["default", "oneDNN"])
-def any_product(request, monkeypatch):
-    if request.param == "oneDNN":
-        if not torch.backends.mkldnn.is_available():
-            pytest.skip("needs oneDNN")
-        monkeypatch.setattr(products, "_MIN_MULTIPLICATIONS", 0)
-        monkeypatch.setattr(products, "_MIN_TRANSPOSED_WIDTH", 0)
-    monkeypatch.setattr(products, "_PREFER_ONEDNN", request.param == "oneDNN")
 
 
 def gradients(loss, module):
@@ -122,7 +111,7 @@ def test_the_gradient_is_that_of_the_free_energy_gap(generator, hidden_type, per
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("visible_type", [Gaussian, Bernoulli])
 def test_every_parameter_has_its_gradient_in_any_precision(
-    generator, visible_type, dtype, persistent, any_product
+    generator, visible_type, dtype, persistent
 ):
     layer = random_layer(visible_type(4), generator).float()
     rows = torch.randn(50, 4, generator=generator)
@@ -138,7 +127,7 @@ def test_every_parameter_has_its_gradient_in_any_precision(
     )
 
 
-def test_onednn_gives_the_means_of_the_public_product(generator, any_product):
+def test_the_means_are_sigmoids_of_the_products(generator):
     layer = random_layer(Bernoulli(4), generator).float()
     rows = torch.randn(50, 4, generator=generator) * torch.logspace(-1, 3, 50)[:, None]
     with torch.no_grad():

@@ -1,10 +1,11 @@
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from lightning_rbm import MCAE, PCRBM, CollapseWarning, ExpPCRBM, McrGRBM
+from lightning_rbm import MCAE, PCRBM, CollapseWarning, ExpPCRBM, McrGRBM, RBMDataModule
 from lightning_rbm.storage.recipes import read_config
 from lightning_rbm.training.resuming import settings
 
@@ -38,14 +39,16 @@ def test_the_loss_of_an_mcrgrbm_is_equation_8(fit):
 @pytest.mark.parametrize(
     ("model", "advice"),
     [
-        (McrGRBM(2, eta=0, learning_rate=0.5, epochs=60, seed=0), "known.*MC-AE.*recipe cluster"),
-        (
-            PCRBM(hidden_sizes=[2], eta=0, learning_rate=3, epochs=40, head_steps=1, seed=0),
-            "known.*PCRBM.*recipe classify.*cluster",
-        ),
+        (partial(McrGRBM, 2), "known.*MC-AE.*recipe cluster"),
+        (partial(PCRBM, head_steps=1), "known.*PCRBM.*recipe classify.*cluster"),
+        (partial(MCAE, 2, readout="kmeans", density_epochs=0), "Either the rows"),
     ],
 )
-def test_a_papers_collapse_is_called_known_and_names_a_default_recipe(fit, model, advice):
+def test_a_papers_collapse_is_called_known_and_names_a_default_recipe(trainer, model, advice):
     rows, views = np.random.default_rng(0).normal(size=(60, 4)), {"a": "1..2", "b": "3..4"}
+    model, data = model(hidden_sizes=[2], epochs=1), RBMDataModule(rows, np.arange(60) % 2, views)
+    model.prepare_to_fit(data)
+    for stack in model.encoder.stacks:  # Units that are always on give every row the same code.
+        stack.layers[0].hidden_bias.data.fill_(30)
     with pytest.warns(CollapseWarning, match=advice):
-        fit(model, rows, label=np.arange(60) % 2, views=views)
+        trainer().fit(model, data)
