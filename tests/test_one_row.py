@@ -14,6 +14,10 @@ from lightning_rbm.io.reader import TableReader
 from lightning_rbm.io.table import as_table
 from tests.schema.helpers import schema_of
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:In column 'region', NA counts as a value:lightning_rbm.DataWarning"
+)
+
 N_ROWS = 60
 COLUMNS = {"dates": "joined", "text": "note", "categorical": "section", "id": "account"}
 
@@ -114,7 +118,7 @@ def options_for(name):
     # Between commas, 7.790 is taken to have a decimal point, so that fit asks for the mark.
     decimal = "," if name == "german-quoted.csv" else None
     ignore = "Unnamed: 0" if name == "r.txt" else None
-    return dict(COLUMNS, label="label", na_is_missing=False, decimal=decimal, ignore=ignore)
+    return dict(COLUMNS, label="label", decimal=decimal, ignore=ignore)
 
 
 @pytest.fixture(scope="module")
@@ -137,10 +141,16 @@ def test_a_row_alone_gets_the_features_that_it_gets_in_its_table(name, clean, tm
     rows = make_rows(1)
     expected = features(clean, as_table(rows))
     check(rows, expected)
-    # Between them, these rows have each of the values and gaps that are unclear alone.
-    unclear = ["rate", "price", "section", "city", "region", "smoker", "note"]
-    for row in set().union(*(rows[column].drop_duplicates().index for column in unclear)):
+    for row in rows_with_every_value(rows.drop(columns=["account", "income", "joined"])):
         check(rows[row : row + 1], expected[row : row + 1])
+
+
+def rows_with_every_value(rows):
+    """The positions of a few rows that, between them, have each column's values and gaps."""
+    has = pd.get_dummies(rows, columns=list(rows), dummy_na=True).to_numpy()
+    while has.any():
+        yield (row := has.sum(1).argmax())
+        has = has & ~has[row]
 
 
 def features(schema, table):
@@ -155,8 +165,10 @@ def test_a_saved_model_gives_a_row_alone_the_answer_that_it_gets_in_its_table(fi
 
     rows, options = make_rows(1), options_for("german.csv")
     DIALECTS["german.csv"](make_rows(0), "train.csv")
-    fit(ExpPCRBM(epochs=1, seed=0), "train.csv", **options).encoder.save("model")
-    expected = fit(ExpPCRBM(epochs=1, seed=0), make_rows(0), **options).encoder.encode(rows)
+    fit(ExpPCRBM(epochs=1, density_epochs=0, seed=0), "train.csv", **options).encoder.save("model")
+    expected = fit(
+        ExpPCRBM(epochs=1, density_epochs=0, seed=0), make_rows(0), **options
+    ).encoder.encode(rows)
     pd.testing.assert_frame_equal(whole := encoded(rows), expected, check_dtype=False, atol=1e-3)
     for row in range(4):
         alone = encoded(rows[row : row + 1]).set_axis([row])

@@ -88,7 +88,9 @@ def test_every_row_is_in_exactly_one_group(values, n_groups):
 def fitted(request, fit, shop_file, shop_views):
     rows = pd.read_csv(shop_file)
     rows.loc[::7, ["spend", "visits"]] = None
-    encoder = fit(request.param(epochs=1, seed=0), rows, label="label", views=shop_views).encoder
+    encoder = fit(
+        request.param(epochs=1, density_epochs=1, seed=0), rows, label="label", views=shop_views
+    ).encoder
     return encoder, rows, encoder.encode(rows)
 
 

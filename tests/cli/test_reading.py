@@ -13,7 +13,8 @@ import lightning_rbm
 from lightning_rbm import ExpPCRBM, RBMDataModule
 from lightning_rbm.cli import main
 
-QUICK = ("--model.epochs=1", "--run.pictures=false", "--registry.name=m")
+# Reading is the same with and without a density, which takes most of a short fit's time.
+QUICK = ("--model.epochs=1", "--model.density_epochs=0", "--run.pictures=false")
 
 
 def printed(text):
@@ -27,7 +28,15 @@ def test_a_lone_row_with_grouped_thousands_is_read_as_in_training(lightning, war
     ]
     Path("train.csv").write_text("\n".join(["income;rate;label", *lines]))
     Path("one.csv").write_text("income;rate\n4.500;2\n")
-    lightning("fit", "-c", "classify", "--data.path=train.csv", "--data.label=label", *QUICK)
+    lightning(
+        "fit",
+        "-c",
+        "classify",
+        "--data.path=train.csv",
+        "--data.label=label",
+        *QUICK,
+        "--registry.name=m",
+    )
     encoder = lightning_rbm.load("models:/m/1")
     expected = encoder.encode({"income": 4500, "rate": 2})
     assert expected.prediction[0] == "high"
@@ -46,7 +55,7 @@ def with_commas(fit, tmp_path_factory):
     (path := tmp_path_factory.mktemp("commas") / "train.csv").write_text(
         "\n".join(["weight;level;label", *lines])
     )
-    return fit(ExpPCRBM(epochs=1), path, label="label", decimal=",").encoder, path
+    return fit(ExpPCRBM(epochs=1, density_epochs=0), path, label="label", decimal=",").encoder, path
 
 
 @pytest.mark.parametrize("name", ["one.csv", "one.tsv", "commas.csv", "one.xlsx", "one.jsonl"])
@@ -75,14 +84,14 @@ def test_impute_writes_one_decimal_mark(with_commas, lightning):
     assert table.as_given("ticks").tolist() == ["1,2,3", "1,2"]
 
 
+@pytest.mark.filterwarnings("ignore:In the label, NA counts as a value:lightning_rbm.DataWarning")
 def test_a_checkpoint_knows_its_class_named_na(lightning):
     rows = pd.DataFrame(
         {"x": np.arange(60) % 3 + np.arange(60) / 999, "y": ["NA", "EU", "APAC"] * 20}
     )
     rows.to_csv("train.csv", index=False)
     rows[rows.y == "NA"].to_csv("na.csv", index=False)
-    data = ("--data.path=train.csv", "--data.label=y", "--data.na_is_missing=false")
-    lightning("fit", "-c", "classify", *data, *QUICK)
+    lightning("fit", "-c", "classify", "--data.path=train.csv", "--data.label=y", *QUICK)
     assert "accuracy 1.0000" in lightning("test", "--ckpt_path=last", "--data.path=na.csv")
 
 
@@ -90,7 +99,9 @@ def test_a_checkpoint_knows_its_class_named_na(lightning):
 def test_an_unfinished_checkpoint_predicts_its_own_labelled_table(lightning, shop_file, shop):
     keep_all = ("--trainer.callbacks+=ModelCheckpoint", "--trainer.callbacks.save_top_k=-1")
     data = (f"--data.path={shop_file}", "--data.label=label")
-    lightning("fit", "-c", "cluster", *data, *QUICK, "--model.epochs=2", *keep_all)
+    lightning(
+        "fit", "-c", "cluster", *data, *QUICK, "--model.epochs=2", "--model.n_clusters=3", *keep_all
+    )
     (first,) = Path("checkpoints").glob("*/epoch=0*.ckpt")
     assert len(printed(lightning("predict", "--ckpt_path", first))) == len(shop)
 
@@ -98,7 +109,7 @@ def test_an_unfinished_checkpoint_predicts_its_own_labelled_table(lightning, sho
 def test_a_warning_is_printed_once_however_many_chunks_give_it(
     fit, shop, lightning, capsys, monkeypatch
 ):
-    fit(ExpPCRBM(epochs=1), shop, label="label").encoder.save("model")
+    fit(ExpPCRBM(epochs=1, density_epochs=0), shop, label="label").encoder.save("model")
     shop.assign(region=[f"town {n}" for n in range(len(shop))]).to_csv("new.csv", index=False)
     monkeypatch.setattr("lightning_rbm.io.delimited._CHUNK_LINES", 20)
     with warnings.catch_warnings(action="always", category=lightning_rbm.DataWarning):
@@ -117,22 +128,18 @@ def orders():
             "ordered": dates.strftime("%d/%m/%Y"),
             "note": [f"order {n} was {rng.choice(words[t])}" for n, t in enumerate(topic)],
             "price": [f"${n:,}" for n in rng.integers(500, 3000, 300)],
-            "is_recent": day > 350,
-            "is_happy": topic == 1,
+            "y": 2 * (day > 350) + topic,  # It takes both the date and the note.
         }
     )
 
 
-@pytest.mark.parametrize(
-    ("option", "column", "label"), [("dates", "ordered", "is_recent"), ("text", "note", "is_happy")]
-)
 def test_dates_and_text_predict_through_the_pyfunc_and_are_not_exported(
-    option, column, label, orders, lightning, refused, store
+    orders, lightning, refused, store
 ):
-    orders[[column, "price", label]][:200].to_csv("train.csv", index=False)
-    data = ("--data.path=train.csv", f"--data.label={label}", f"--data.{option}={column}")
-    lightning("fit", "-c", "classify", *data, *QUICK, "--model.epochs=10")
+    orders[:200].to_csv("train.csv", index=False)
+    data = ("--data.path=train.csv", "--data.label=y", "--data.dates=ordered", "--data.text=note")
+    lightning("fit", "-c", "classify", *data, *QUICK, "--registry.name=m")
     folder = store.download("models:/m/1", "downloaded")
     served = mlflow.pyfunc.load_model(str(folder)).predict(orders[200:])
-    assert (served.prediction == orders[label][200:]).mean() > 0.93
-    assert f"model reads in '{column}'" in refused("export", "models:/m/1", "-o", "m.onnx")
+    assert (served.prediction == orders.y[200:]).mean() > 0.93
+    assert "model reads in 'ordered', 'note'" in refused("export", "models:/m/1", "-o", "m.onnx")

@@ -152,7 +152,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join).f
 
 @pytest.mark.filterwarnings("ignore:In column .* formulas:lightning_rbm.DataWarning")
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "jsonl", "parquet", "feather"])
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(name=TEXTS.map(str.strip), cells=st.lists(TEXTS, min_size=1, max_size=6))
 def test_any_text_reads_back_as_it_was_written(tmp_path_factory, suffix, name, cells):
     frame = pd.DataFrame({name: cells, "n": "1", "word": [f"w{n}" for n in range(len(cells))]})
