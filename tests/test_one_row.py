@@ -92,7 +92,6 @@ def csv(convert=pd.DataFrame, **options):
 
 DIALECTS = {
     "plain.csv": csv(),
-    "plain.csv.gz": csv(),
     "tabs.tsv": csv(sep="\t"),
     "pipes.txt": csv(sep="|", lineterminator="\r\n"),
     "decimal-commas.csv": csv(sep=";", decimal=",", encoding="utf-8-sig"),

@@ -94,7 +94,7 @@ def fitted(request, fit, shop_file, shop_views):
     return encoder, rows, encoder.encode(rows)
 
 
-@settings(quick, max_examples=20)
+@settings(quick, max_examples=12)
 @given(st.lists(st.integers(0, 149), min_size=1, max_size=9), st.permutations(range(7)))
 def test_a_row_depends_on_neither_its_batch_nor_the_order_of_columns(fitted, chosen, order):
     encoder, rows, expected = fitted

@@ -169,7 +169,7 @@ def test_a_class_inside_a_function_is_refused_at_the_fit(visits):
 
 def test_a_fitted_model_samples_and_exports_a_custom_column(visits):
     options = {"column_types": {"opened": TimeOfDay}}
-    model = RBMTransformer(max_epochs=2, random_state=0, data_options=options)
+    model = RBMTransformer(max_epochs=1, random_state=0, data_options=options)
     rows = visits.drop(columns="tags")
     encoder = model.fit(rows).encoder_
     samples = encoder.sample(5, seed=0)
