@@ -56,6 +56,8 @@ def run(command: str, args: Sequence[str]) -> None:
     try:
         with quiet_libraries(), usual_stops(), failing_fast():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter|The fit ended with")
+            if command != "fit":  # Only a resume has any use for the fit's callbacks.
+                warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")
             TrainingCLI(merge_arguments(command, args))
     except (ArgumentError, MisconfigurationException) as error:
         raise InputError(shorten_parser_error(str(error))) from None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import mlflow
 from mlflow import MlflowClient
+from mlflow.entities import Metric
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
@@ -101,8 +103,8 @@ def register(
                     return publish(encoder, store, run_id, registry, finish=False)
             run_id = create_run(store, store.experiment_id(), f"register {name or 'a model'}", {})
             with ending_on_failure(store, run_id):
-                for score, value in (encoder.card.scores if encoder.card else {}).items():
-                    store.client.log_metric(run_id, score, value)
+                scores, now = encoder.card.scores if encoder.card else {}, int(time.time() * 1000)
+                store.client.log_batch(run_id, [Metric(*score, now, 0) for score in scores.items()])
                 return publish(encoder, store, run_id, registry, finish=True)
     except MlflowException as error:
         raise InputError(without_passwords(f"MLflow: {reason(error)}")) from None

@@ -9,7 +9,9 @@ import pytest
 def artifacts(lightning, store):
     def artifacts(rows, *args):
         rows.to_csv("rows.csv", index=False)
-        lightning("fit", "--data.path=rows.csv", "--model.epochs=1", *args)
+        lightning(
+            "fit", "--data.path=rows.csv", "--model.epochs=1", "--model.steps_per_epoch=20", *args
+        )
         (run,) = store.client.search_runs([store.experiment_id()])
         folder = Path(store.client.download_artifacts(run.info.run_id, ""))
         return run, {path.name: path for path in folder.iterdir() if path.is_file()}
@@ -56,8 +58,8 @@ def test_a_classifier_shows_its_mistakes_and_its_views(artifacts, shop, shop_vie
     }
 
 
+@pytest.mark.filterwarnings("default::lightning_rbm.CollapseWarning")
 def test_a_collapse_is_tagged(artifacts):
-    run, _ = artifacts(
-        pd.DataFrame({"a": [1.5] * 9, "b": "x"}), "-c", "cluster", "--model.n_clusters=3"
-    )
+    rows = pd.DataFrame({"a": [1.5] * 9, "b": "x"})
+    run, _ = artifacts(rows, "-c", "cluster", "--model.n_clusters=3", "--run.pictures=false")
     assert "fewer clusters were found" in run.data.tags["collapse"]

@@ -6,7 +6,7 @@ CASES = {
     "missing file": (["--data.path", "nowhere.csv"], "no file nowhere.csv"),
     "missing label": (["--data.label", "lable"], "no column 'lable'. Did you mean 'label'?"),
     "missing column": (["--data.views", "{a: spent}"], "no column 'spent'"),
-    "overlapping views": (["--data.views", "{a: 2..4, b: 4..6}"], "'a' and 'b' overlap in 'age'"),
+    "overlapping views": (["--data.views", "{a: 1..3, b: 3..6}"], "'a' and 'b' overlap in 'age'"),
     "empty view": (["--data.views", "{a: 'z*'}"], "'z*' matches no column"),
     "too many clusters": (["--model.n_clusters", "151"], "151, but there are only 150 rows"),
     "not binary": (["-c", "mcrrbm", "--data.scaling", "none"], "'spend' runs from"),
@@ -31,9 +31,8 @@ CASES = {
 @pytest.fixture
 def refused_fit(refused, shop_file, store):
     def refused_fit(*args):
-        message = refused(
-            "fit", "-c", "cluster", "--data.path", shop_file, "--registry.name", "m", *args
-        )
+        data = "--data.path", shop_file, "--data.ignore=label"
+        message = refused("fit", "-c", "cluster", *data, "--registry.name=m", *args)
         assert not store.client.search_registered_models()
         return message
 
@@ -57,7 +56,6 @@ def test_a_mistake_is_named_before_any_run_is_opened(refused_fit, store, args, c
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        (["-c", "mcrgrbm", "--model.learning_rate=1e4", "--model.optimizer=sgd"], "diverged"),
         (["--trainer.callbacks+=EarlyStopping", "--trainer.callbacks.monitor=cost"], "block_loss"),
         (["-c", "mcae-paper", "--trainer.max_epochs=2"], "1 of 3 layers trained"),
     ],

@@ -2,37 +2,37 @@
 
 import io
 import re
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 
-QUICK = ("--model.epochs=1", "--model.steps_per_epoch=20", "--run.pictures=false")
+QUICK = "-c", "pcrbm-paper", "--model.epochs=1", "--run.pictures=false", "--registry.name=m"
+VIEWS = "--data.views={money: spend..visits, person: {file: person.csv}}"
+# The rows, the second view and the labels each have a file.
+THREE_FILES = *QUICK, "--data.path=money.csv", VIEWS, "--data.label={file: labels.csv}"
+
+
+def checkpoint_in(output):
+    return Path(re.search("^Checkpoint +(.*)", output, re.MULTILINE)[1]).absolute()
 
 
 @pytest.fixture
 def fit_file(lightning):
-    def fit_file(*options):
-        output = lightning("fit", "-c", "classify", *QUICK, "--registry.name=m", *options)
-        return Path(re.search("^Checkpoint +(.*)", output, re.MULTILINE)[1]).absolute()
-
-    return fit_file
+    return lambda *options: checkpoint_in(lightning("fit", *QUICK, *options))
 
 
 @pytest.fixture
-def three_files(store, shop):
-    """The options of a fit whose rows, second view and labels each have a file."""
-    shop[["spend", "visits"]].to_csv("money.csv", index=False)
-    shop[["age", "region"]].to_csv("person.csv", index=False)
-    shop[["label"]].to_csv("labels.csv", index=False)
-    views = "--data.views={money: spend..visits, person: {file: person.csv}}"
-    return "--data.path=money.csv", views, "--data.label={file: labels.csv}"
+def three_files(fitted):
+    """The checkpoint of such a fit, which has an epoch left."""
+    return checkpoint_in(fitted(*THREE_FILES, "--model.epochs=3", "--trainer.max_epochs=2"))
 
 
 def test_the_fits_skipped_lines_are_skipped_in_its_own_file_alone(fit_file, lightning, shop):
     header, rows = shop.to_csv(index=False).split("\n", 1)
-    Path("units.csv").write_text(f"{header}\nid,EUR,a week,years,flag,,code,\n{rows}")
+    Path("units.csv").write_text(f"{header}\nEUR,a week,years,flag,,code,\n{rows}")
     shop[:20].to_csv("new.csv", index=False)
     predict = (
         "predict",
@@ -48,10 +48,8 @@ def test_the_fits_skipped_lines_are_skipped_in_its_own_file_alone(fit_file, ligh
         assert len(pd.read_csv(io.StringIO(lightning(*predict, *options)))) == count
 
 
-def test_other_rows_never_meet_the_fits_view_or_label_files(
-    fit_file, three_files, lightning, refused, shop
-):
-    checkpoint = "--ckpt_path", fit_file(*three_files)
+def test_other_rows_never_meet_the_fits_view_or_label_files(three_files, lightning, refused, shop):
+    checkpoint = "--ckpt_path", three_files
     shop = shop[::-1]
     shop[["spend", "visits"]].to_csv("new_money.csv", index=False)
     shop[["age", "region"]].to_csv("new_person.csv", index=False)
@@ -68,10 +66,8 @@ def test_other_rows_never_meet_the_fits_view_or_label_files(
     assert "accuracy 1.0000" in lightning("test", *checkpoint, path, views, labels)
 
 
-def test_the_fits_files_are_found_from_another_folder(
-    fit_file, three_files, lightning, store, monkeypatch
-):
-    checkpoint = "--ckpt_path", fit_file(*three_files, "--model.epochs=2", "--trainer.max_epochs=1")
+def test_the_fits_files_are_found_from_another_folder(three_files, lightning, store, monkeypatch):
+    checkpoint = "--ckpt_path", three_files
     scores = lightning("test", *checkpoint)
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
@@ -81,9 +77,40 @@ def test_the_fits_files_are_found_from_another_folder(
     assert "models:/m/2" in lightning("fit", *checkpoint)
 
 
-def test_last_is_looked_for_under_the_root_that_is_given(fit_file, lightning, refused, shop_file):
-    fit_file("--data.path=sklearn:iris", "--data.label=target", "--trainer.default_root_dir=out")
-    fit_file("--data.path", shop_file, "--data.label=label")
+def test_a_copied_project_reads_its_own_files(lightning, refused, shop, tmp_path, monkeypatch):
+    def predicted_rows(project):
+        (checkpoint,) = project.glob("out/checkpoints/*/last.ckpt")
+        return len(lightning("predict", "--ckpt_path", checkpoint).splitlines()) - 1
+
+    (original := tmp_path / "original").mkdir()
+    shutil.copy("mlflow.db", original)
+    monkeypatch.chdir(original)
+    shop[["spend", "visits", "label"]].to_csv("money.csv", index=False)
+    shop[["age", "region"]].to_csv("person.csv", index=False)
+    data = f"--data.path={original}/money.csv", VIEWS, "--data.label=label"
+    lightning("fit", *QUICK, *data, "--trainer.default_root_dir=out")
+    copy = shutil.copytree(original, tmp_path / "copy")
+    for name in ("money.csv", "person.csv"):
+        pd.read_csv(name)[:20].to_csv(copy / name, index=False)
+        pd.read_csv(name)[:5].to_csv(original / "out" / name, index=False)  # Not the fit's.
+
+    for folder in (original, copy):
+        monkeypatch.chdir(folder)
+        assert (predicted_rows(original), predicted_rows(copy)) == (len(shop), 20)
+    resume = "fit", "--ckpt_path=last", "--trainer.default_root_dir=out"
+    assert f"{copy}/money.csv" in refused(*resume)
+    shutil.rmtree(original / "out")
+    assert predicted_rows(copy) == 20
+    shutil.rmtree(copy / "mlartifacts")  # As with a store on a server.
+    shutil.rmtree(original)
+    monkeypatch.chdir(tmp_path)
+    assert predicted_rows(copy) == 20
+
+
+def test_last_is_looked_for_under_the_root_that_is_given(classifier, fit_file, lightning, refused):
+    callbacks = [f"--trainer.callbacks+={name}" for name in ("ModelCheckpoint", "Timer")]
+    iris = "--data.path=sklearn:iris", "--data.label=target"
+    last = fit_file(*iris, "--trainer.default_root_dir=out", *callbacks)
     Path("root.yaml").write_text("trainer: {default_root_dir: out}")
     predict = "predict", "--ckpt_path", "last"
     assert "probability_loyal" in lightning(*predict)
@@ -91,20 +118,23 @@ def test_last_is_looked_for_under_the_root_that_is_given(fit_file, lightning, re
         assert "probability_loyal" not in lightning(*predict, root)
     assert "in none/checkpoints" in refused(*predict, "--trainer.default_root_dir=none")
 
-
-def test_predict_passes_through_the_id_that_it_is_given(fit_file, lightning, refused, shop_file):
-    predict = "predict", "--ckpt_path", fit_file("--data.path", shop_file, "--data.label=label")
-    assert lightning(*predict, "--data.id=region").splitlines()[1].startswith("North,")
-    assert "'regio'" in refused(*predict, "--data.id=regio")
-
-
-def test_added_callbacks_leave_every_checkpoint_readable(fit_file, lightning, shop_file):
-    callbacks = [f"--trainer.callbacks+={name}" for name in ("ModelCheckpoint", "Timer")]
-    last = fit_file("--data.path", shop_file, "--data.label=label", *callbacks)
+    # The added callbacks leave every checkpoint readable.
     paths = list(last.parent.iterdir())
     assert len(paths) == 2
     for path in paths:
         assert "accuracy" in lightning("test", "--ckpt_path", path)
+
+
+def test_predict_passes_through_the_id_that_it_is_given(classifier, lightning, refused):
+    predict = "predict", "--ckpt_path=last"
+    assert lightning(*predict, "--data.id=region").splitlines()[1].startswith("North,")
+    assert "'regio'" in refused(*predict, "--data.id=regio")
+
+
+def test_an_altered_checkpoint_is_refused(classifier, refused):
+    path = checkpoint_in(classifier)
+    path.write_bytes(path.read_bytes().replace(b"spend", b"spent"))
+    assert f"{path} is cut short, altered" in refused("predict", "--ckpt_path", path)
 
 
 def test_a_checkpoint_that_holds_objects_is_not_called_damaged(refused):
@@ -122,17 +152,15 @@ def test_another_sheet_is_another_table(fit_file, lightning, shop):
     assert len(lightning(*predict, "--data.sheet=new").splitlines()) == 1 + 20
 
 
-def test_no_output_takes_the_place_of_an_input(fit_file, three_files, refused, monkeypatch):
-    checkpoint = fit_file(*three_files)
+def test_no_output_takes_the_place_of_an_input(three_files, refused, monkeypatch):
+    checkpoint = three_files
     files = [checkpoint, *map(Path, ("money.csv", "person.csv", "labels.csv"))]
     before = [file.read_bytes() for file in files]
     monkeypatch.setenv("HOME", str(Path.cwd()))
     for file in files:
         assert "overwrite" in refused("predict", "--ckpt_path", checkpoint, "-o", file)
     for file in files[1:3]:
-        assert "overwrite" in refused(
-            "encode", "models:/m/1", "~/money.csv", three_files[1], "-o", file
-        )
+        assert "overwrite" in refused("encode", "models:/m/1", "~/money.csv", VIEWS, "-o", file)
     assert [file.read_bytes() for file in files] == before
     unread = "--data.path=missing.csv", "--output=nowhere/codes.csv"
     assert "no folder nowhere" in refused("predict", "--ckpt_path", checkpoint, *unread)

@@ -15,7 +15,7 @@ URI = "models:/m/1"
 
 @pytest.fixture
 def shop(shop_with_ids):
-    return shop_with_ids
+    return shop_with_ids.rename(columns={"label": "kind"})
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_a_label_is_read_as_any_column_of_amounts_is(lightning, shop):
     typed = [f"{x:,.2f} €".translate(str.maketrans(",.", ".,")) for x in shop["spend"]]
     shop.to_csv("clean.csv", index=False)
     shop.assign(spend=typed).to_csv("typed.csv", index=False, sep=";", decimal=",")
-    options = "--data.label=spend", "--run.pictures=false", *SHORT
+    options = "--data.label=spend", "--run.pictures=false", *SHORT, "--model.epochs=1"
     clean, messy = (
         lightning("fit", "-c", "regress", "--data.path", name, *options).split("Scores")[1]
         for name in ("clean.csv", "typed.csv")
@@ -113,18 +113,18 @@ def test_a_label_is_read_as_any_column_of_amounts_is(lightning, shop):
     ("label", "message"), [([], "needs labels"), (["--data.label=region"], "classify")]
 )
 def test_a_regression_needs_a_numeric_label(refused, shop_file, label, message):
-    assert message in refused("fit", "-c", "regress", "--data.path", shop_file, *label)
+    assert message in refused("fit", "-c", "regress", "--data.path", shop_file, *SHORT, *label)
 
 
 def test_codes_keep_their_leading_zeros(lightning, shop):
     codes = ["01234", "90210"] * 75
     shop.assign(zip=codes, branch=codes).to_csv("rows.csv", index=False)
     options = "--data.categorical=zip", "--data.ignore=branch", "--run.pictures=false"
-    lightning("fit", "-c", "density", "--data.path=rows.csv", *options, *SHORT)
+    lightning("fit", "-c", "density", "--data.path=rows.csv", *options, *SHORT, "--model.epochs=1")
     filled = pd.read_csv(io.StringIO(lightning("impute", URI, "rows.csv")), dtype=str)
     assert filled["zip"].tolist() == filled["branch"].tolist() == codes
     for name in ("FILLED.CSV", "filled"):
         lightning("impute", URI, "rows.csv", "--output", name)
         assert pd.read_csv(name, dtype=str)["branch"].tolist() == codes
-    samples = frame(lightning("sample", URI, "--given", "{zip: 01234, age: 40}"))
+    samples = frame(lightning("sample", URI, "-n", 20, "--given", "{zip: 01234, age: 40}"))
     assert (set(samples["zip"]), set(samples["age"])) == ({1234}, {40})

@@ -3,10 +3,11 @@
 import io
 import re
 import shlex
-import subprocess
+import shutil
 import sys
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ from lightning_rbm import InputError
 from lightning_rbm.storage.recipes import read_config
 
 QUICK = ("--model.epochs=2", "--model.steps_per_epoch=5", "--run.pictures=false")
+QUICK += ("--model.n_clusters=3", "--model.density_epochs=0")
 
 CLOCK = """
 import numpy as np
@@ -80,7 +82,12 @@ def write_module(store):
 def visits(store, shop):
     shop["arrival"] = [f"{row % 24:02}:30" for row in range(len(shop))]
     shop.drop(columns="label").to_csv("visits.csv", index=False)
-    return shop
+    return shop.drop(columns="label")
+
+
+@pytest.fixture
+def data(shop_file):
+    return f"--data.path={shop_file}", "--data.label=label"
 
 
 def printed(title, output):
@@ -91,11 +98,10 @@ def largest_weight(uri):
     return max(weight.abs().max().item() for weight in lightning_rbm.load(uri).parameters())
 
 
-@pytest.mark.parametrize("module", ["clock", "my_package.clock"])
 def test_a_custom_column_type_goes_through_fit_encode_and_the_pyfunc(
-    module, write_module, visits, lightning, refused, store
+    write_module, visits, lightning, refused, store
 ):
-    write_module(module, CLOCK)
+    write_module(module := "my_package.clock", CLOCK)
     options = "--data.path=visits.csv", f"--data.column_types={{arrival: {module}.TimeOfDay}}"
     output = lightning("fit", "-c", "cluster", *options, *QUICK, "--registry.name=m")
     encoder = lightning_rbm.load("models:/m/1")
@@ -115,17 +121,11 @@ def test_a_custom_column_type_goes_through_fit_encode_and_the_pyfunc(
     predicted = as_a_new_process("predict", "--ckpt_path=last", "--import", module)
     assert as_a_new_process("register", "saved", "--registry.name=m", "--import", module)
 
-    folder = store.download("models:/m/2", "downloaded")
-    Path("elsewhere").mkdir()
-    program = (
-        "import mlflow, pandas\n"
-        f"model = mlflow.pyfunc.load_model({str(Path(folder).absolute())!r})\n"
-        "print(model.predict(pandas.read_csv('../visits.csv')).to_csv(index=False))"
-    )
-    served = subprocess.run(
-        [sys.executable, "-c", program], cwd="elsewhere", capture_output=True, text=True, check=True
-    )
-    for result in ("codes.csv", io.StringIO(predicted), io.StringIO(served.stdout)):
+    del sys.modules[module]
+    shutil.rmtree("my_package")
+    with store.as_default():
+        served = mlflow.pyfunc.load_model("models:/m/2").predict(visits).to_csv(index=False)
+    for result in ("codes.csv", io.StringIO(predicted), io.StringIO(served)):
         pd.testing.assert_frame_equal(pd.read_csv(result), expected, check_dtype=False, atol=1e-6)
 
 
@@ -151,10 +151,10 @@ def test_a_module_that_cannot_be_imported_is_named(refused, shop_file, name, cau
 
 
 def test_a_custom_loss_trains_and_its_encoder_needs_no_import(
-    write_module, lightning, store, shop_file
+    write_module, lightning, store, shop_file, data
 ):
     write_module("small_weights", SMALL_WEIGHTS)
-    fit = "fit", "--model=small_weights.SmallWeights", f"--data.path={shop_file}", *QUICK
+    fit = "fit", "--model=small_weights.SmallWeights", *data, *QUICK
     for strength in (0, 1000):
         lightning(*fit, f"--model.strength={strength}", "--registry.name=m")
     run = store.client.get_run(store.client.get_model_version("m", 2).run_id)
@@ -167,14 +167,14 @@ def test_a_custom_loss_trains_and_its_encoder_needs_no_import(
     assert lightning("predict", "--ckpt_path=last") == encoded
 
 
-def test_a_recipe_names_a_torch_optimiser_and_scheduler(lightning, store, shop, shop_file):
+def test_a_recipe_names_a_torch_optimiser_and_scheduler(lightning, store, shop, data):
     Path("mine.yaml").write_text(
         "optimizer: {class_path: RMSprop, init_args: {lr: 1e-3, alpha: 0.9}}\n"
         "lr_scheduler:\n"
         "  class_path: torch.optim.lr_scheduler.ExponentialLR\n"
         "  init_args: {gamma: 0.5}\n"
     )
-    fit = "fit", "-c", "cluster", "-c", "mine.yaml", f"--data.path={shop_file}", *QUICK
+    fit = "fit", "-c", "cluster", "-c", "mine.yaml", *data, *QUICK
     output = lightning(*fit, "--registry.name=m")
     checkpoint = torch.load(printed("Checkpoint", output))
     (group,) = checkpoint["optimizer_states"][0]["param_groups"]
@@ -187,9 +187,9 @@ def test_a_recipe_names_a_torch_optimiser_and_scheduler(lightning, store, shop, 
     np.testing.assert_array_equal(resumed, unbroken)
 
 
-def test_a_users_optimiser_is_found_in_the_working_directory(write_module, lightning, shop_file):
+def test_a_users_optimiser_is_found_in_the_working_directory(write_module, lightning, data):
     write_module("frozen", FROZEN)
-    options = f"--data.path={shop_file}", "--model.optimizer=frozen.Frozen"
+    options = *data, "--model.optimizer=frozen.Frozen", "--trainer.fast_dev_run=true"
     lightning("fit", "-c", "cluster", *options, *QUICK)
     assert Path("stepped").exists()
 

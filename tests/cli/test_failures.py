@@ -5,10 +5,13 @@ import multiprocessing
 import os
 import re
 import shlex
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryFile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from sqlalchemy import Engine, event
 
 import lightning_rbm
 from lightning_rbm.cli import callbacks, main
+from lightning_rbm.comparison.methods import EstimatorMethod
 from lightning_rbm.io import writers
 from lightning_rbm.tracking.store import Store
 from lightning_rbm.training.module import RBMModule
@@ -35,6 +39,7 @@ def command(shop_file, monkeypatch):
         "-c",
         "mcae-paper",
         f"--data.path={shop_file}",
+        "--data.label=label",
         *options.split(),
         "--registry.name=m",
     ]
@@ -44,6 +49,7 @@ def statuses(store):
     return [run.info.status for run in store.client.search_runs([store.experiment_id()])]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("stop", "code", "status"),
     [
@@ -75,6 +81,7 @@ def test_a_killed_fit_resumes_to_the_same_weights(
     np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
 
 
+@pytest.mark.system
 def test_a_fit_killed_while_it_makes_the_store_leaves_none_half_made(
     command, tmp_path, monkeypatch
 ):
@@ -96,6 +103,7 @@ def test_a_fit_killed_while_it_makes_the_store_leaves_none_half_made(
     assert statuses(Store()) == ["FINISHED"]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("uri", ["", "sqlite:///{}/new.db?timeout=20"], ids=["file", "database"])
 def test_eight_fits_at_once_on_a_new_store(uri, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -111,23 +119,23 @@ def test_eight_fits_at_once_on_a_new_store(uri, command, tmp_path, monkeypatch):
     assert len({version.run_id for version in versions}) == 8
 
 
-@pytest.mark.parametrize("table", ["experiments", "datasets", "registered_model_aliases"])
-def test_a_fit_that_loses_the_race_for_a_row_goes_on(table, command, lightning, store):
+def test_a_fit_that_loses_the_race_for_rows_goes_on(command, lightning, store):
     """MLflow looks for these rows and then inserts them. Here a rival comes between the two."""
-    raced = []
+    tables, raced = ["experiments", "datasets", "registered_model_aliases"], []
 
     def rival(connection, cursor, statement, parameters, *_):
-        if statement.startswith(f"INSERT INTO {table} ") and not raced:
-            raced.append(table)
-            with closing(sqlite3.connect("mlflow.db")) as database, database:
-                database.execute(statement, parameters).fetchall()
+        for table in tables:
+            if statement.startswith(f"INSERT INTO {table} ") and table not in raced:
+                raced.append(table)
+                with closing(sqlite3.connect("mlflow.db")) as database, database:
+                    database.execute(statement, parameters).fetchall()
 
     event.listen(Engine, "before_cursor_execute", rival)
     try:
         lightning(*command, "--registry.alias=best")
     finally:
         event.remove(Engine, "before_cursor_execute", rival)
-    assert (raced, statuses(store)) == ([table], ["FINISHED"])
+    assert (raced, statuses(store)) == (tables, ["FINISHED"])
     assert len(lightning_rbm.load("models:/m@best").classes) == 3
 
 
@@ -138,6 +146,7 @@ def test_a_run_that_cannot_take_files_is_marked_before_training(command, refused
     assert not Path("checkpoints").exists()
 
 
+@pytest.mark.filterwarnings("default:The MLflow store does not answer")
 def test_a_store_that_is_lost_in_a_fit_costs_no_model(
     command, refused, lightning, store, monkeypatch
 ):
@@ -158,46 +167,85 @@ def test_a_store_that_is_lost_in_a_fit_costs_no_model(
     assert len(lightning_rbm.load("models:/m@best").classes) == 3
 
 
-def test_a_version_whose_alias_fails_is_taken_back(command, refused, store, monkeypatch):
-    def denied(*_):
-        raise MlflowException("denied")
+@pytest.fixture
+def disk(monkeypatch):
+    """After `fill`, the database takes no write until the store's spare file has been closed."""
+    disk = SimpleNamespace(is_full=False, spare=None)
 
-    monkeypatch.setattr(MlflowClient, "set_registered_model_alias", denied)
-    assert "denied" in refused(*command, "--registry.alias=best")
-    assert (list(store.client.search_model_versions()), statuses(store)) == ([], ["FAILED"])
+    def fill(*_, **__):
+        disk.is_full = True
+
+    def spare_file(**options):
+        disk.spare = TemporaryFile(**options)  # noqa: SIM115
+        return disk.spare
+
+    def write(cursor, statement, *_):
+        if disk.is_full and not disk.spare.closed and statement.startswith(("INSERT", "UPDATE")):
+            raise sqlite3.OperationalError("database or disk is full")
+
+    disk.fill = fill
+    monkeypatch.setattr("lightning_rbm.tracking.store.TemporaryFile", spare_file)
+    event.listen(Engine, "do_execute", write)
+    yield disk
+    event.remove(Engine, "do_execute", write)
 
 
-def disk_full(path):
+def no_space(path):
     Path(path).write_text("half")
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-def test_a_full_disk_leaves_the_last_whole_checkpoint(command, refused, lightning, monkeypatch):
-    save = Trainer.save_checkpoint
+@pytest.mark.filterwarnings("default:The MLflow store is on a full disk")
+def test_a_disk_that_fills_in_training_leaves_a_failed_run_and_a_whole_checkpoint(
+    command, disk, refused, lightning, store, monkeypatch
+):
+    def save_once(trainer, path):
+        return no_space(path) if disk.is_full else disk.fill(save(trainer, path))
+
+    def move_as_on_windows(source, target, **options):
+        assert not Path(target).exists(), "This would copy over the file, which is not atomic."
+        return move(source, target, **options)
+
+    save, move = Trainer.save_checkpoint, shutil.move
+    monkeypatch.setattr(shutil, "move", move_as_on_windows)
     with monkeypatch.context() as full:
-        full.setattr(
-            Trainer,
-            "save_checkpoint",
-            lambda self, path: disk_full(path) if self.current_epoch else save(self, path),
-        )
-        assert "No space left" in refused(*command)
+        full.setattr(Trainer, "save_checkpoint", save_once)
+        assert refused(*command) == "Error: No space left on device. Free some disk space.\n"
+    assert statuses(store) == ["FAILED"]
     assert [path.name for path in Path("checkpoints").glob("*/*")] == ["last.ckpt"]
+    disk.is_full = False
     assert "models:/m/1" in lightning("fit", "--ckpt_path", "last")
 
 
-def test_a_full_disk_leaves_the_old_output(command, refused, lightning, shop_file, monkeypatch):
-    lightning(*command)
+@pytest.mark.parametrize("call", ["log_inputs", "set_registered_model_alias"])
+def test_a_disk_that_fills_before_or_after_training_leaves_a_failed_run_and_no_version(
+    call, command, disk, refused, store, monkeypatch
+):
+    real = getattr(MlflowClient, call)
+    monkeypatch.setattr(MlflowClient, call, lambda *args: disk.fill() or real(*args))
+    message = refused(*command, "--registry.alias=best")
+    assert message.splitlines()[0].endswith(": No space left on device. Free some disk space.")
+    assert (list(store.client.search_model_versions()), statuses(store)) == ([], ["FAILED"])
+
+
+def test_a_disk_that_fills_in_a_comparison_leaves_no_run_open(disk, refused, store, monkeypatch):
+    monkeypatch.setattr(EstimatorMethod, "score", lambda *_: disk.fill() or {"nmi": 1.0})
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "lightning_rbm")
+    data = "{iris: {path: 'sklearn:iris', label: target}}"
+    Path("mine.yaml").write_text(f"{{task: clustering, data: {data}, methods: {{k: kmeans}}}}")
+    assert "No space left on device" in refused("compare", "-c", "mine.yaml")
+    assert statuses(store) == ["FAILED"] * 2
+
+
+def test_a_disk_without_spare_room_gets_no_run(command, refused, store, monkeypatch):
+    monkeypatch.setattr("lightning_rbm.tracking.store.TemporaryFile", lambda dir: no_space("spare"))
+    assert "cannot be opened: No space left on device" in refused(*command)
+    assert statuses(store) == []
+
+
+def test_a_full_disk_leaves_the_old_output(classifier, refused, monkeypatch):
     Path("out").mkdir()
     Path("out/codes.csv").write_text("old")
-    monkeypatch.setattr(writers, "_write_text", lambda _, stream, *__: disk_full(stream.name))
-    assert "No space left" in refused(
-        "encode", "models:/m/1", shop_file, "--output", "out/codes.csv"
-    )
+    monkeypatch.setattr(writers, "_write_text", lambda _, stream, *__: no_space(stream.name))
+    assert "No space left" in refused("encode", "models:/shop/1", "shop.csv", "-o", "out/codes.csv")
     assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
-
-
-def test_an_altered_checkpoint_is_refused(command, refused, lightning):
-    lightning(*command)
-    (path,) = Path("checkpoints").glob("*/last.ckpt")
-    path.write_bytes(path.read_bytes().replace(b"spend", b"spent"))
-    assert f"{path} is cut short, altered" in refused("predict", "--ckpt_path", path)

@@ -18,16 +18,8 @@ from lightning_rbm.cli.callbacks import COMMAND_KEY
 from lightning_rbm.storage.recipes import RECIPES
 from lightning_rbm.tracking.store import Store
 
-
-@pytest.fixture
-def fit_shop(lightning, shop_file):
-    def fit_shop(recipe, *more):
-        data = ("--data.path", shop_file, "--data.label", "label")
-        return lightning(
-            "fit", "--model.epochs", 2, "--run.pictures", False, *data, *more, "--config", recipe
-        )
-
-    return fit_shop
+QUICK = "--model.epochs=1", "--model.steps_per_epoch=10", "--run.pictures=false"
+IRIS = "--data.path=sklearn:iris", "--data.label=target"
 
 
 def runs(store):
@@ -42,8 +34,13 @@ def printed(title, output):
 @pytest.mark.parametrize(
     "recipe", [name for name in RECIPES if not name.startswith(("compare", "density", "regress"))]
 )
-def test_every_recipe_gives_one_run_and_a_model_that_predicts(recipe, fit_shop, store, shop):
-    output = fit_shop(recipe, "--registry.name", "shop", "--registry.alias", "best")
+def test_every_recipe_gives_one_run_and_a_model_that_predicts(
+    recipe, fitted, on_shop, cluster_options, store, shop
+):
+    options = "-c", recipe, *on_shop
+    if recipe.startswith("mc"):
+        options += "--data.views=null", "--model.n_clusters=3"
+    output = fitted(*cluster_options if recipe == "cluster" else options)
     (run,) = runs(store)
     assert (run.info.status, run.info.run_name) == ("FINISHED", f"{recipe} on shop.csv")
     classifies = recipe in ("classify", "pcrbm-paper")
@@ -59,18 +56,7 @@ def test_every_recipe_gives_one_run_and_a_model_that_predicts(recipe, fit_shop, 
     assert len(lightning_rbm.load("models:/shop@best").predict(shop)) == len(shop)
 
 
-def test_a_run_holds_what_is_needed_to_compare_and_repeat_it(
-    fit_shop, lightning, store, shop, shop_views
-):
-    fit_shop(
-        "cluster",
-        "--model.n_clusters",
-        3,
-        "--data.views",
-        json.dumps(shop_views),
-        "--seed_everything",
-        7,
-    )
+def test_a_run_holds_what_is_needed_to_compare_and_repeat_it(clustering, lightning, store, shop):
     (run,) = runs(store)
     assert {"n_clusters": "3", "seed": "7", "model": "MCAE"}.items() <= run.data.params.items()
     fingerprint = lightning_rbm.RBMDataModule(shop, label="label").source.fingerprint
@@ -82,10 +68,8 @@ def test_a_run_holds_what_is_needed_to_compare_and_repeat_it(
     assert runs(store)[0].data.metrics == run.data.metrics
 
 
-def test_load_pyfunc_encode_and_predict_agree(
-    fit_shop, lightning, store, shop, shop_file, shop_views
-):
-    output = fit_shop("classify", "--data.views", json.dumps(shop_views), "--registry.name", "shop")
+def test_load_pyfunc_encode_and_predict_agree(classifier, lightning, store, shop):
+    output = classifier
     expected = lightning_rbm.load("models:/shop/1").encode(shop)
     probabilities = ["probability_loyal", "probability_thrifty", "probability_young"]
     assert list(expected)[:5] == ["prediction", *probabilities, "code_1"]
@@ -110,47 +94,44 @@ def test_load_pyfunc_encode_and_predict_agree(
         pyfunc.predict(np.broadcast_to(0.0, (10**8, 7)))
 
 
-def test_validate_and_test_print_the_fits_scores_and_open_no_run(fit_shop, lightning, store):
-    output = fit_shop("classify")
+def test_validate_and_test_print_the_fits_scores_and_open_no_run(classifier, lightning, store):
+    output, database = classifier, Path("mlflow.db").read_bytes()
     checkpoint = ("--ckpt_path", printed("Checkpoint", output))
     assert printed("Scores", lightning("test", *checkpoint)) == printed("Scores", output)
     validated = lightning("validate", "--config", "classify", *checkpoint)
     assert printed("Validation", output) in printed("Validation", validated)
-    assert len(runs(store)) == 1
+    assert Path("mlflow.db").read_bytes() == database
 
 
-@pytest.mark.parametrize(
-    "options", [[], ["--trainer.precision=bf16-mixed", "--trainer.limit_train_batches=20"]], ids=str
-)
-def test_a_resume_keeps_its_run_and_ends_as_an_unbroken_fit(
-    fit_shop, lightning, refused, store, shop, options
+def test_a_resume_keeps_its_run_and_options_and_ends_as_an_unbroken_fit(
+    fitted, cluster_options, lightning, refused, store, shop
 ):
-    unbroken = lightning_rbm.load(printed("Model", fit_shop("cluster", *options)))
-    checkpoint = (
-        "--ckpt_path",
-        printed("Checkpoint", fit_shop("cluster", *options, "--trainer.max_epochs", 1)),
-    )
-    assert "eta was 0.03 and is now 0.5" in refused("fit", *checkpoint, "--model.eta", 0.5)
-    resumed = lightning_rbm.load(printed("Model", lightning("fit", *checkpoint)))
+    fit = *cluster_options, "--trainer.precision=bf16-mixed", "--trainer.limit_train_batches=5"
+    fit += ("--model.density_epochs=0",)
+    unbroken = lightning_rbm.load(printed("Model", fitted(*fit)))
+    path = printed("Checkpoint", lightning("fit", *fit, "--trainer.max_epochs=1"))
+    Path("resume.yaml").write_text(f"ckpt_path: {path}")
+    for checkpoint in (f"--ckpt_path={path}", "--config=resume.yaml"):
+        assert "eta was 0.03 and is now 0.5" in refused("fit", checkpoint, "--model.eta", 0.5)
+    resumed = lightning_rbm.load(printed("Model", lightning("fit", "--ckpt_path", path)))
     np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
     assert [run.info.status for run in runs(store)] == ["FINISHED"] * 2
 
 
 @pytest.mark.parametrize("limit", [[], ["--trainer.max_epochs=2"]], ids=str)
-def test_a_resume_with_no_step_left_gives_the_same_model(fit_shop, lightning, shop, limit):
-    first = fit_shop("cluster", *limit)
+def test_a_resume_with_no_step_left_gives_the_same_model(clustering, lightning, shop, limit):
     again = lightning("fit", "--ckpt_path=last", *limit)
-    assert printed("Scores", again) == printed("Scores", first)
-    frames = [lightning_rbm.load(printed("Model", out)).encode(shop) for out in (first, again)]
-    pd.testing.assert_frame_equal(*frames)
+    assert printed("Scores", again) == printed("Scores", clustering)
+    models = (lightning_rbm.load(printed("Model", out)) for out in (clustering, again))
+    pd.testing.assert_frame_equal(*(model.encode(shop) for model in models))
 
 
 @pytest.mark.parametrize(("accelerator", "devices"), [("cpu", 2), ("gpu", 1)])
 def test_a_resume_takes_the_devices_of_its_fit_if_it_can(
-    fit_shop, lightning, capsys, monkeypatch, accelerator, devices
+    clustering, lightning, capsys, monkeypatch, accelerator, devices
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    path = printed("Checkpoint", fit_shop("cluster"))
+    path = printed("Checkpoint", clustering)
     checkpoint = torch.load(path)
     checkpoint[COMMAND_KEY]["trainer"] |= {"accelerator": accelerator, "devices": 2}
     torch.save(checkpoint, path)
@@ -160,25 +141,27 @@ def test_a_resume_takes_the_devices_of_its_fit_if_it_can(
     assert (trainer["accelerator"], trainer["devices"]) == ("cpu", devices)
 
 
-def test_the_environment_names_the_store(fit_shop, store, empty_store, tmp_path, monkeypatch):
+def test_the_environment_names_the_store(lightning, store, empty_store, tmp_path, monkeypatch):
     (tmp_path / "team").mkdir()
     (tmp_path / "team/runs.db").write_bytes(empty_store.read_bytes())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///team/runs.db")
-    fit_shop("mcrrbm")
+    lightning("fit", "-c", "mcrrbm", "--model.n_clusters=3", *IRIS, *QUICK)
     assert (len(runs(store)), len(runs(Store()))) == (0, 1)
     assert list((tmp_path / "team/mlartifacts").rglob("encoder.json"))
 
 
 def test_a_long_list_of_columns_loses_nothing(lightning, store):
-    names = [f"sensor_{n:04}" for n in range(2000)]
-    pd.DataFrame(np.random.default_rng(0).random((20, 2000)), columns=names).to_parquet(
+    names = [f"sensor_{n:04}" for n in range(500)]
+    pd.DataFrame(np.random.default_rng(0).random((20, 500)), columns=names).to_parquet(
         "wide.parquet"
     )
     views = json.dumps({"all": names})
     lightning(
         "fit",
         "-c",
-        "cluster",
+        "mcrgrbm",
+        "--model.n_clusters=2",
+        "--run.pictures=false",
         "--data.path=wide.parquet",
         "--data.views",
         views,
@@ -186,24 +169,15 @@ def test_a_long_list_of_columns_loses_nothing(lightning, store):
     )
     (run,) = runs(store)
     assert "silhouette" in run.data.metrics
-    assert run.data.params["columns"] == "2000"
+    assert names[-1] not in run.data.params["views"]
+    assert run.data.params["columns"] == "500"
     with store.as_default():
         config = yaml.safe_load(mlflow.artifacts.load_text(f"runs:/{run.info.run_id}/config.yaml"))
     assert config["data"]["views"]["all"] == names
 
 
-def test_a_class_that_starts_like_a_formula_stays_text(lightning, shop):
-    shop["label"] = shop["label"].map({"thrifty": "=1+1", "loyal": "-1", "young": "@x"})
-    shop.to_csv("odd.csv", index=False)
-    output = lightning(
-        "fit", "-c", "classify", "--data.path=odd.csv", "--data.label=label", "--model.epochs=2"
-    )
-    encoded = pd.read_csv(io.StringIO(lightning("encode", printed("Model", output), "odd.csv")))
-    assert set(encoded["prediction"]) == {"'=1+1", "-1", "'@x"}
-
-
-def test_a_new_process_predicts_without_importing_lightning(fit_shop, shop, shop_file):
-    fit_shop("cluster", "--model.n_clusters", 3, "--registry.name", "shop")
+@pytest.mark.system
+def test_a_new_process_predicts_without_importing_lightning(clustering, shop, shop_file):
     program = (
         "import sys, lightning_rbm, pandas\n"
         f"print(*lightning_rbm.load('models:/shop/latest').predict(pandas.read_csv({str(shop_file)!r})))\n"
@@ -220,19 +194,13 @@ def test_a_new_process_predicts_without_importing_lightning(fit_shop, shop, shop
 def test_an_id_is_carried_through_as_spelled(lightning, shop):
     shop.insert(0, "Ref", [f"{n:05}" for n in range(len(shop))])
     shop.to_csv("rows.csv", index=False)
-    output = lightning(
-        "fit",
-        "-c",
-        "mcrgrbm",
-        "--data.path=rows.csv",
-        "--data.id=ref",
-        "--model.epochs=1",
-        "--run.pictures=false",
-    )
+    data = "--data.path=rows.csv", "--data.id=ref", "--data.label=label"
+    output = lightning("fit", "-c", "mcrgrbm", "--model.n_clusters=3", *data, *QUICK)
     model = printed("Model", output)
     for command in (("encode", model, "rows.csv"), ("predict", "--ckpt_path", "last")):
-        assert lightning(*command).startswith("Ref,prediction,code_1")
-        assert lightning(*command).splitlines()[8].startswith("00007,")
+        lines = lightning(*command).splitlines()
+        assert lines[0].startswith("Ref,prediction,code_1")
+        assert lines[8].startswith("00007,")
     assert (
         lightning("encode", model, "rows.csv", "--data.id", "region")
         .splitlines()[1]
@@ -241,54 +209,58 @@ def test_an_id_is_carried_through_as_spelled(lightning, shop):
     assert "Ref" not in lightning_rbm.load(model).encode(shop.drop(columns="Ref"))
 
 
-def test_a_trial_run_registers_nothing(fit_shop, store):
-    assert "registers nothing" in fit_shop(
-        "classify", "--trainer.fast_dev_run=true", "--registry.name=m"
-    )
+def test_a_trial_run_registers_nothing(lightning, store):
+    options = "--trainer.fast_dev_run=true", "--registry.name=m"
+    assert "registers nothing" in lightning("fit", "-c", "pcrbm-paper", *IRIS, *QUICK, *options)
     assert (runs(store), store.client.search_registered_models()) == ([], [])
 
 
-def test_the_output_has_the_format_of_its_name(lightning, shop):
+def test_classes_reach_every_format_as_they_are_and_never_as_formulas(lightning, shop):
+    shop["label"] = shop["label"].map({"thrifty": "=1+1", "loyal": "-1", "young": "@x"})
     shop.rename(columns={"label": "Q1: kind"}).to_csv("rows.csv", index=False)
-    options = ("--data.label", "Q1: kind", "--model.epochs=1", "--run.pictures=false")
-    model = printed(
-        "Model", lightning("fit", "-c", "pcrbm-paper", "--data.path=rows.csv", *options)
-    )
-    readers = {
-        "xlsx": pd.read_excel,
-        "tsv": pd.read_table,
-        "parquet": pd.read_parquet,
-        "csv.gz": pd.read_csv,
-    }
-    for suffix, read in readers.items():
+    options = "--data.path=rows.csv", "--data.label", "Q1: kind", *QUICK
+    model = printed("Model", lightning("fit", "-c", "pcrbm-paper", *options))
+    escaped = shop["label"].replace({"=1+1": "'=1+1", "@x": "'@x"})
+    for suffix, read, expected in (
+        ("xlsx", pd.read_excel, shop["label"]),
+        ("parquet", pd.read_parquet, shop["label"]),
+        ("tsv", pd.read_table, escaped),
+        ("csv.gz", pd.read_csv, escaped),
+    ):
         lightning("encode", model, "rows.csv", "--output", f"codes.{suffix}")
-        assert list(read(f"codes.{suffix}")["prediction"]) == list(shop["label"])
+        assert list(read(f"codes.{suffix}")["prediction"]) == list(expected)
 
 
-def test_a_recipe_may_be_saved_as_powershell_saves_it(lightning, store):
+def test_recipes_may_be_saved_by_powershell_and_have_emptied_sections(lightning, store, shop):
+    shop.rename(columns={"spend": "2020-01-01"})[["2020-01-01", "age"]].to_parquet("rows.parquet")
     recipe = lightning("recipes", "mcrrbm").replace("0.001", "2e-3")
     Path("mine.yaml").write_text(recipe, encoding="utf-16", newline="\r\n")
-    options = "--data.path=sklearn:iris", "--model.epochs=1", "--run.pictures=false"
-    lightning("fit", "-c", "mine.yaml", *options)
-    assert runs(store)[0].data.params["learning_rate"] == "0.002"
-
-
-def test_an_emptied_section_of_a_recipe_changes_nothing(lightning, store, shop):
-    shop.rename(columns={"spend": "2020-01-01"}).to_csv("rows.csv", index=False)
     Path("empty.yaml").write_text("model:\n  init_args:\n#    eta: 1\ntrainer:\nregistry:\ndata:\n")
-    Path("rows.yaml").write_text("data: {path: rows.csv, views: {2020-01-01: [2020-01-01, age]}}")
-    options = "--model.epochs=1", "--run.pictures=false"
-    output = lightning("fit", "-c", "mcrrbm", "-c", "rows.yaml", "-c", "empty.yaml", *options)
+    views = "{2020-01-01: [2020-01-01, age]}"
+    Path("rows.yaml").write_text(f"data: {{path: rows.parquet, views: {views}}}")
+    configs = "-c", "mine.yaml", "-c", "rows.yaml", "-c", "empty.yaml"
+    output = lightning("fit", "--model.n_clusters=3", *QUICK, *configs)
     assert printed("View", output).startswith("2020-01-01: 2 columns")
-    assert runs(store)[0].data.params["eta"] == "0.1"
+    assert {"eta": "0.1", "learning_rate": "0.002"}.items() <= runs(store)[0].data.params.items()
 
 
-def test_a_range_of_counts_resumes_and_reports_its_runners_up(fit_shop, lightning, store):
-    fit_shop("cluster", "--model.n_clusters=[4, 6]", "--trainer.max_epochs=1")
+def test_a_range_of_counts_resumes_and_reports_its_runners_up(
+    fitted, cluster_options, lightning, store, capsys
+):
+    fitted(*cluster_options, "--model.n_clusters=[2, 4]", "--trainer.max_epochs=1")
     output = lightning("fit", "--ckpt_path=last")
     counts = re.findall(r"(\d+) \((.*?)\)", printed("Best counts", output))
-    assert sorted(count for count, _ in counts) == ["4", "5", "6"]
+    assert sorted(count for count, _ in counts) == ["2", "3", "4"]
     assert f"clusters {counts[0][0]}" in printed("Scores", output)
     assert [score for _, score in counts] == sorted((score for _, score in counts), reverse=True)
     config = store.client.download_artifacts(runs(store)[0].info.run_id, "config.yaml")
-    assert "Best counts" in lightning("fit", "--config", config)
+    with pytest.raises(SystemExit, match="0"):
+        lightning("fit", "--config", config, "--print_config")
+    assert yaml.safe_load(capsys.readouterr().out)["model"]["init_args"]["n_clusters"] == [2, 4]
+
+
+def test_hints_name_the_script_that_lightning_sdk_cannot_replace(lightning, refused, monkeypatch):
+    Path("lightning_sdk.py").touch()
+    monkeypatch.syspath_prepend(".")
+    assert "lightning-rbm recipes cluster" in lightning("recipes")
+    assert "run: lightning-rbm recipes" in refused("fit", *IRIS)

@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import mlflow.cli
 import pytest
 import torch
 import yaml
@@ -14,6 +15,7 @@ from lightning_rbm.storage.recipes import RECIPES
 from lightning_rbm.training.resuming import settings
 
 
+@pytest.mark.system
 def test_the_wheel_alone_runs_a_recipe_as_any_other_process_does(lightning, tmp_path):
     (wheel,) = WheelBuilder(str(Path(__file__).parents[2])).build(
         directory=str(tmp_path), versions=["standard"]
@@ -28,6 +30,7 @@ def test_the_wheel_alone_runs_a_recipe_as_any_other_process_does(lightning, tmp_
         "fit",
         "--config=cluster",
         "--data.path=sklearn:iris",
+        "--data.label=target",
         "--model.epochs=1",
         "--registry.name=iris",
     ]
@@ -51,14 +54,17 @@ def test_the_wheel_alone_runs_a_recipe_as_any_other_process_does(lightning, tmp_
 
 def test_the_ui_listens_on_this_machine_only(lightning, store, monkeypatch):
     started = []
-    monkeypatch.setattr(os, "execve", lambda *call: started.extend(call))
+    monkeypatch.setattr(
+        mlflow.cli.cli, "main", lambda args, *_, **__: started.extend([args, dict(os.environ)])
+    )
     store.client.create_run(experiment := store.experiment_id())
     page = f"http://127.0.0.1:5001/#/experiments/{experiment}/runs?workflowType=machine_learning"
     assert page in lightning("ui", "--port", 5001)
-    assert "mlflow ui --host 127.0.0.1 --port 5001" in " ".join(started[1])
-    assert started[2]["MLFLOW_BACKEND_STORE_URI"] == store.uri
+    assert " ".join(started[0]).startswith("ui --host 127.0.0.1 --port 5001")
+    assert started[1]["MLFLOW_BACKEND_STORE_URI"] == store.uri
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("args", [["--help"], ["recipes"], ["encode", "--help"], ["fit", "-h"]])
 def test_help_imports_nothing_heavy(args):
     command = [sys.executable, "-X", "importtime", "-m", "lightning_rbm", *args]

@@ -88,6 +88,7 @@ def refused_under_caps(store, capfd):
     return refused_under_caps
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_past_a_limit(refused_under_caps, name):
     write, cause = FILES[name]
@@ -96,13 +97,16 @@ def test_a_file_past_a_limit(refused_under_caps, name):
     Path(name).unlink()
 
 
+@pytest.mark.system
 def test_a_model_past_the_limit(refused_under_caps, shop_file):
-    message = refused_under_caps(f"--data.path={shop_file}", "--model.hidden_sizes=[50000,50000]")
+    data = f"--data.path={shop_file}", "--data.label=label"
+    message = refused_under_caps(*data, "--model.hidden_sizes=[50000,50000]")
     assert "500,000,000 is the limit" in message
 
 
+@pytest.mark.system
 def test_a_fit_within_the_limits_that_runs_out_of_memory(refused_under_caps, shop_file):
-    options = f"--data.path={shop_file}", "--model.hidden_sizes=[20000,20000]"
+    options = f"--data.path={shop_file}", "--data.label=label", "--model.hidden_sizes=[20000,20000]"
     assert "not enough memory" in refused_under_caps(*options, status=1)
 
 

@@ -54,7 +54,7 @@ def test_a_mapping_renames_and_keeps_the_value():
     assert renamed == "`random_state=3`, `data.seed`, `epochs` and 'a `seed`'"
 
 
-@pytest.mark.filterwarnings("default")
+@pytest.mark.filterwarnings("default:Lower `learning_rate`")
 def test_notices_and_warnings_name_flags(capsys):
     with printing_messages("fit"):
         for _ in range(2):

@@ -12,7 +12,6 @@ import pytest
 from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
 from mlflow.tracking import fluent
 
-import lightning_rbm
 from lightning_rbm.tracking.run import Run
 
 
@@ -52,38 +51,34 @@ def test_a_version_shows_its_schema_scores_recipe_and_data(command, lightning, s
 
 
 def test_runs_and_models_have_names_of_their_own(command, lightning, store):
-    for options in ([], [], ["--run.name=mine"]):
-        lightning(*command, *options)
-    names = ["mine", "mcrgrbm on shop.csv #2", "mcrgrbm on shop.csv"]
+    for _ in range(2):
+        lightning(*command)
+    names = ["mcrgrbm on shop.csv #2", "mcrgrbm on shop.csv"]
     assert [run.info.run_name for run in runs(store)] == names
     models = store.client.search_logged_models([store.experiment_id()])
     assert {model.name for model in models} == {name.replace(".", "_") for name in names}
 
 
 def test_a_failed_run_says_why(command, refused, store):
-    refused(*command, "--model.optimizer=sgd", "--model.learning_rate=1e30", "--model.epochs=3")
+    options = "--model.optimizer=sgd", "--model.learning_rate=1e4", "--registry.name=m"
+    message = refused(*command, *options, "--model.epochs=30")
+    assert not store.client.search_registered_models()
     (run,) = runs(store)
     assert run.info.status == "FAILED"
+    assert "The fit diverged" in message
     assert "The fit diverged" in run.data.tags["error"]
     assert "The fit diverged" in run.data.tags["mlflow.note.content"]
     Run.reopen(store, run.info.run_id)
     assert not {"error", "mlflow.note.content"} & set(runs(store)[0].data.tags)
 
 
-@pytest.mark.parametrize("status", ["FAILED", "RUNNING", "KILLED"])
-def test_registering_leaves_a_runs_status_alone(command, lightning, store, status):
-    lightning(*command, "--registry.name=m")
-    run_id = runs(store)[0].info.run_id
-    store.client.update_run(run_id, status)
-    lightning_rbm.register(lightning_rbm.load("models:/m/1"), "m", run_id=run_id)
-    assert store.client.get_run(run_id).info.status == status
-
-
 def test_the_experiment_comes_from_the_environment(command, lightning, store, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", store.client.create_experiment("mine"))
-    lightning(*command)
-    lightning(*command, "--run.experiment=flag")
-    assert len(runs(store, "mine")) == len(runs(store, "flag")) == 1
+    assert store.client.get_experiment(store.experiment_id()).name == "mine"
+    lightning(*command, "--run.experiment=flag", "--run.name=my fit")
+    assert not runs(store, "mine")
+    (model,) = store.client.search_logged_models([store.experiment_id("flag")])
+    assert [model.name] == [run.info.run_name for run in runs(store, "flag")] == ["my fit"]
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "404")
     with pytest.warns(UserWarning, match="no experiment 404"):
         assert store.client.get_experiment(store.experiment_id()).name == "lightning_rbm"

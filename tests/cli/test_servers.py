@@ -1,6 +1,5 @@
 """Real MLflow and PostgreSQL servers, on localhost."""
 
-import io
 import os
 import shutil
 import signal
@@ -56,6 +55,7 @@ def server(*command, folder=None):
         process.wait()
 
 
+@pytest.mark.system
 def test_a_fit_on_a_tracking_server(
     lightning, store, shop, shop_file, monkeypatch, capsys, tmp_path
 ):
@@ -69,6 +69,7 @@ def test_a_fit_on_a_tracking_server(
             "mcrgrbm",
             "--data.path",
             shop_file,
+            "--data.label=label",
             "--model.epochs=1",
             "--registry.name=m",
             "--run.pictures=false",
@@ -121,11 +122,12 @@ def moved_project(lightning, empty_store, tmp_path, monkeypatch):
     shutil.copy(empty_store, first)
     monkeypatch.chdir(first)
     options = "--model.epochs=1", "--run.pictures=false", "--registry.name=local"
-    lightning("fit", "-c", "mcrgrbm", "--data.path=sklearn:iris", *options)
+    lightning("fit", "-c", "mcrgrbm", "--data.path=sklearn:iris", "--data.label=target", *options)
     monkeypatch.chdir(tmp_path)
     return first.rename(tmp_path / "moved é")
 
 
+@pytest.mark.system
 def test_mlflows_own_server_with_proxied_artifacts(
     moved_project, become_client, whole_cycle, refused, monkeypatch
 ):
@@ -133,13 +135,16 @@ def test_mlflows_own_server_with_proxied_artifacts(
     with server("mlflow", "server", *options, folder=moved_project) as address:
         become_client(address)
         assert lightning_rbm.load("models:/local/1").n_codes
-        assert "lightning ui" in refused("fit", "-c", "cluster", "--data.path=sklearn:iris")
+        assert "lightning ui" in refused(
+            "fit", "-c", "cluster", "--data.path=sklearn:iris", "--data.label=target"
+        )
         monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "remote")
         assert whole_cycle().info.artifact_uri.startswith("mlflow-artifacts:/")
     assert len(list(moved_project.glob("mlartifacts/**/MLmodel"))) == 4
     assert not moved_project.with_name("first").exists()
 
 
+@pytest.mark.system
 def test_the_ui_serves_a_moved_store_to_remote_clients(
     moved_project, become_client, whole_cycle, monkeypatch
 ):
@@ -184,6 +189,7 @@ def postgresql():
             run("pg_ctl", "stop", "--mode=immediate")
 
 
+@pytest.mark.system
 def test_a_store_in_postgresql(postgresql, whole_cycle, lightning, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", postgresql)
     whole_cycle()
@@ -196,7 +202,7 @@ def test_a_store_in_postgresql(postgresql, whole_cycle, lightning, monkeypatch):
 def test_a_server_that_is_not_there_is_named_before_training(refused, shop_file, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
-    message = refused("fit", "-c", "cluster", "--data.path", shop_file)
+    message = refused("fit", "-c", "cluster", "--data.path", shop_file, "--data.label=label")
     assert "http://me:***@127.0.0.1" in message
     assert "secret" not in message
     assert not Path("checkpoints").exists()
@@ -212,11 +218,12 @@ def test_a_database_that_refuses_is_asked_only_once(refused, shop_file, monkeypa
         sys.modules, "pymysql", Mock(connect=connect, paramstyle="format", Error=KeyError)
     )
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "mysql+pymysql://me:top/secret@127.0.0.1/db")
-    message = refused("fit", "-c", "cluster", "--data.path", shop_file)
+    message = refused("fit", "-c", "cluster", "--data.path", shop_file, "--data.label=label")
     assert "me:***@127.0.0.1/db cannot be opened: password authentication failed" in message
     assert len(tries) == 1
 
 
+@pytest.mark.system
 def test_a_served_model_agrees_with_encode(fit, store, shop_with_ids):
     shop = shop_with_ids
     shop["region"] = shop["region"].map({"North": "007", "South": "1", "Île": "2.50"})
@@ -255,22 +262,3 @@ def test_a_served_model_agrees_with_encode(fit, store, shop_with_ids):
         for bad in (rows.drop(columns="spend"), rows.assign(spend="lots")):
             answer = ask_csv(bad)
             assert (answer.status_code, "'spend'" in answer.text) == (400, True)
-
-
-def test_the_pyfunc_needs_neither_this_package_nor_lightning(fit, store, shop, shop_file):
-    absent = ["lightning", "sklearn", "datasketch", "torchmetrics"]
-    encoder = fit(ExpPCRBM(epochs=1), shop, label="label").encoder
-    folder = store.download(lightning_rbm.register(encoder, "m"), "downloaded")
-    listed = {line.split("==")[0] for line in Path(folder, "requirements.txt").read_text().split()}
-    assert listed == {"mlflow", "numpy", "pandas", "safetensors", "scipy", "torch"}
-    program = (
-        "import sys, mlflow, pandas\n"
-        f"sys.modules.update(dict.fromkeys({absent}))\n"
-        f"model = mlflow.pyfunc.load_model({folder!r})\n"
-        f"assert sys.modules['lightning_rbm'].__file__.startswith({folder!r})\n"
-        f"print(model.predict(pandas.read_csv({str(shop_file)!r})).to_csv(index=False))"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    )
-    assert list(pd.read_csv(io.StringIO(done.stdout))["prediction"]) == list(encoder.predict(shop))

@@ -19,17 +19,16 @@ from lightning_rbm.reporting import pictures
 from lightning_rbm.storage.recipes import RECIPES, read_config
 from lightning_rbm.training.module import RBMModule
 
+IRIS = {"path": "sklearn:iris", "label": "target", "views": {"a": "1..2", "b": "3..4"}}
+QUICK = {"epochs": 1, "steps_per_epoch": 10, "density_epochs": 0}
+
 
 @pytest.fixture
 def recipe(store, shop_file, shop_views):
     def recipe(task, methods, **more):
         data = {
             "<b>shop</b>": {"path": shop_file.name, "label": "label", "views": shop_views},
-            "iris": {
-                "path": "sklearn:iris",
-                "label": "target",
-                "views": {"a": "1..2", "b": "3..4"},
-            },
+            "iris": IRIS,
         }
         plan = {"task": task, "data": data, "methods": methods, **more}
         Path("mine.yaml").write_text(yaml.safe_dump(plan, sort_keys=False))
@@ -52,7 +51,7 @@ def summary():
 
 def test_a_clustering_comparison(recipe, lightning, store):
     methods = {
-        "ours": {"recipe": "cluster", "init_args": {"epochs": 1}},
+        "ours": {"recipe": "cluster", "init_args": QUICK},
         "k-means": "kmeans",
         "mixture": {
             "class_path": "sklearn.mixture.GaussianMixture",
@@ -136,7 +135,8 @@ def test_a_classification_comparison(recipe, lightning):
         "svm": "svm",
         "majority": "majority",
     }
-    lightning(*recipe("classification", methods, folds=2))
+    data = {"iris": IRIS}
+    lightning(*recipe("classification", methods, folds=2, data=data))
     iris = summary().loc["iris"]
     assert list(iris.index) == ["ours", "one view 1", "one view 2", "svm", "majority"]
     assert iris.loc["one view 2", "accuracy_mean"] > iris.loc["one view 1", "accuracy_mean"] > 0.5
@@ -150,7 +150,7 @@ def test_unequal_classes_in_a_comparison(recipe, lightning, refused, monkeypatch
     plots, draw = [], pictures.calibration
     monkeypatch.setattr(pictures, "calibration", lambda *args: plots.append(args) or draw(*args))
     methods = {
-        "ours": {"recipe": "classify", "init_args": {"epochs": 1, "threshold": 0.0}},
+        "ours": {"recipe": "classify", "init_args": QUICK | {"threshold": 0.0}},
         "svm": {"class_path": "sklearn.svm.SVC"},
         "logistic": {"class_path": "sklearn.linear_model.LogisticRegression"},
         "majority": "majority",
@@ -230,10 +230,10 @@ def test_a_data_warning_is_given_once_for_each_set(store):
     assert shown == [f"In the data set {name!r}: {text}." for name in "xy" for text in "AB"]
 
 
-def test_a_cell_does_not_report_the_label_or_other_views_as_left_out(notices, recwarn):
+def test_a_cell_does_not_report_the_label_or_other_views_as_left_out(notices):
     method = {"class_path": "sklearn.cluster.KMeans", "each_view": True}
     scores_of({"view": method}, views={"a": "1..6", "b": "7..13"})
-    assert "Left out" not in notices.text + "".join(str(w.message) for w in recwarn)
+    assert "Left out" not in notices.text
 
 
 @pytest.mark.parametrize(
@@ -269,13 +269,14 @@ def test_a_bundled_comparison_names_methods_that_exist(name, refused):
     assert "for lightning compare" in refused("fit", "--config", name)
 
 
+@pytest.mark.filterwarnings("default:In the data set 'few'. Columns that had two values")
 def test_a_recipe_is_compared_with_one_training_row_to_a_class(lightning, shop):
     shop[:6].to_csv("few.csv", index=False)
     plan = {
         "task": "classification",
         "folds": 2,
         "data": {"few": {"path": "few.csv", "label": "label"}},
-        "methods": {"ours": {"recipe": "classify", "init_args": {"epochs": 1}}},
+        "methods": {"ours": {"recipe": "classify", "init_args": QUICK}},
     }
     Path("mine.yaml").write_text(yaml.safe_dump(plan))
     lightning("compare", "--config", "mine.yaml")

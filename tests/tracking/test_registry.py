@@ -38,7 +38,8 @@ def test_a_store_can_be_named_in_the_call(encoder, other_store, tmp_path, monkey
     rows = encoder.sample(5, seed=0)
     loaded = lightning_rbm.load("models:/m@best", tracking_uri=uri)
     np.testing.assert_array_equal(loaded.transform(rows), encoder.transform(rows))
-    assert only_run(Store(uri)).info.status == "FINISHED"
+    run = only_run(Store(uri))
+    assert (run.info.status, run.data.metrics) == ("FINISHED", encoder.card.scores)
     assert list(Path().iterdir()) == [Path("my models")]
     assert not mlflow.is_tracking_uri_set()
 
@@ -71,12 +72,11 @@ def test_the_callers_experiment_and_run_are_used_and_left_as_they_are(encoder, s
         mlflow.set_experiment("mine")
         with mlflow.start_run() as mine:
             lightning_rbm.register(encoder, "m")
-            lightning_rbm.register(encoder, "m", run_id=mine.info.run_id)
             assert mlflow.active_run().info.run_id == mine.info.run_id
             assert store.client.get_run(mine.info.run_id).info.status == "RUNNING"
         lightning_rbm.register(encoder, "m")
     new, _ = store.client.search_runs([mine.info.experiment_id])
-    for number, run in enumerate([mine, mine, new], 1):
+    for number, run in enumerate([mine, new], 1):
         version = store.client.get_model_version("m", number)
         model = store.client.get_logged_model(version.source.removeprefix("models:/"))
         assert (version.run_id, model.source_run_id) == (run.info.run_id,) * 2
