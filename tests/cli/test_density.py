@@ -97,7 +97,7 @@ def test_a_regression_is_scored_stored_and_served(lightning, store, shop, shop_f
 
 
 def test_a_label_is_read_as_any_column_of_amounts_is(lightning, shop):
-    shop["spend"] = (10 * shop["spend"]).round(2)
+    shop = shop[["customer_id", "visits"]].assign(spend=(10 * shop["spend"]).round(2))
     typed = [f"{x:,.2f} €".translate(str.maketrans(",.", ".,")) for x in shop["spend"]]
     shop.to_csv("clean.csv", index=False)
     shop.assign(spend=typed).to_csv("typed.csv", index=False, sep=";", decimal=",")
@@ -118,7 +118,7 @@ def test_a_regression_needs_a_numeric_label(refused, shop_file, label, message):
 
 def test_codes_keep_their_leading_zeros(lightning, shop):
     codes = ["01234", "90210"] * 75
-    shop.assign(zip=codes, branch=codes).to_csv("rows.csv", index=False)
+    shop[["customer_id", "age"]].assign(zip=codes, branch=codes).to_csv("rows.csv", index=False)
     options = "--data.categorical=zip", "--data.ignore=branch", "--run.pictures=false"
     lightning("fit", "-c", "density", "--data.path=rows.csv", *options, *SHORT, "--model.epochs=1")
     filled = pd.read_csv(io.StringIO(lightning("impute", URI, "rows.csv")), dtype=str)

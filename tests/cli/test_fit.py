@@ -107,7 +107,7 @@ def test_a_resume_keeps_its_run_and_options_and_ends_as_an_unbroken_fit(
     fitted, cluster_options, lightning, refused, store, shop
 ):
     fit = *cluster_options, "--trainer.precision=bf16-mixed", "--trainer.limit_train_batches=5"
-    fit += ("--model.density_epochs=0",)
+    fit += "--model.density_epochs=0", "--data.views=null"
     unbroken = lightning_rbm.load(printed("Model", fitted(*fit)))
     path = printed("Checkpoint", lightning("fit", *fit, "--trainer.max_epochs=1"))
     Path("resume.yaml").write_text(f"ckpt_path: {path}")
@@ -215,6 +215,7 @@ def test_a_trial_run_registers_nothing(lightning, store):
     assert (runs(store), store.client.search_registered_models()) == ([], [])
 
 
+@pytest.mark.filterwarnings("default:In column 'prediction', cells that a spreadsheet would run")
 def test_classes_reach_every_format_as_they_are_and_never_as_formulas(lightning, shop):
     shop["label"] = shop["label"].map({"thrifty": "=1+1", "loyal": "-1", "young": "@x"})
     shop.rename(columns={"label": "Q1: kind"}).to_csv("rows.csv", index=False)
@@ -244,10 +245,9 @@ def test_recipes_may_be_saved_by_powershell_and_have_emptied_sections(lightning,
     assert {"eta": "0.1", "learning_rate": "0.002"}.items() <= runs(store)[0].data.params.items()
 
 
-def test_a_range_of_counts_resumes_and_reports_its_runners_up(
-    fitted, cluster_options, lightning, store, capsys
-):
-    fitted(*cluster_options, "--model.n_clusters=[2, 4]", "--trainer.max_epochs=1")
+def test_a_range_of_counts_resumes_and_reports_its_runners_up(lightning, store, capsys):
+    options = *IRIS, *QUICK, "--model.epochs=2", "--trainer.max_epochs=1"
+    lightning("fit", "-c", "mcrgrbm", "--model.n_clusters=[2, 4]", *options)
     output = lightning("fit", "--ckpt_path=last")
     counts = re.findall(r"(\d+) \((.*?)\)", printed("Best counts", output))
     assert sorted(count for count, _ in counts) == ["2", "3", "4"]

@@ -49,6 +49,7 @@ def summary():
     return pd.read_csv("comparisons/mine/summary.csv").set_index(["set", "method"])
 
 
+@pytest.mark.filterwarnings("default:In column 'method', cells that a spreadsheet would run")
 def test_a_clustering_comparison(recipe, lightning, store):
     methods = {
         "ours": {"recipe": "cluster", "init_args": QUICK},
