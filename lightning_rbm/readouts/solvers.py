@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.nn.activations import Activations
@@ -17,7 +18,7 @@ from lightning_rbm.nn.activations import Activations
 LINEAR_PENALTIES = (3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
 KERNEL_PENALTIES = (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
 
-_MAX_CENTRES = 1000
+_MAX_CENTRES, _CENTRE_ROWS = 1000, 5
 _CHUNK_ROWS = 4096
 
 # A SciPy sparse matrix, and a vector to add to each of its rows.
@@ -39,8 +40,10 @@ class Head(NamedTuple):
     def features(self, inputs: Tensor) -> Tensor:
         """Return what `weight` multiplies, for these `inputs`."""
         x = (inputs - self.mean) * self.scale
-        if len(self.centres) == 0:
-            return x
+        return self.similarities(x) if len(self.centres) else x
+
+    def similarities(self, x: Tensor) -> Tensor:
+        """Return the RBF kernel between scaled inputs `x` and the centres."""
         norms = x.square().sum(1, keepdim=True) + self.centres.square().sum(1)
         return (x @ self.centres.T - norms / 2).clamp(max=0).exp()
 
@@ -86,12 +89,14 @@ class DensePath:
         x = torch.cat(layers, 1)
         mean, unfitted = x.mean(0), x.new_empty(0)
         centres = (x[: 0 if self._name == "linear" else _MAX_CENTRES] - mean) * scale
+        if self._name == "kernel":  # The head is stored, and must not hold the table's rows.
+            centres = _neighbourhood_means(centres)
         head = Head(mean, scale, centres, unfitted, unfitted, share=x.new_ones(()))
         features = torch.cat([head.features(chunk) for chunk in x.split(_CHUNK_ROWS)])
         if self._name == "linear":
             solutions = _logistic_regression(features.numpy(force=True), target, self._steps)
         else:
-            solutions = _kernel_ridge(features, target)
+            solutions = _kernel_ridge(features, head.similarities(centres), target)
         return (head._replace(weight=weight, bias=bias) for weight, bias in solutions)
 
     def logits(self, heads: Sequence[Head], rows: Tensor) -> Tensor:
@@ -170,8 +175,14 @@ def _logistic_regression(x: Any, target: Tensor, steps: int) -> _Solutions:
         yield target.new_tensor(model.coef_.T) * signs, target.new_tensor(model.intercept_) * signs
 
 
-def _kernel_ridge(features: Tensor, target: Tensor) -> _Solutions:
-    """Nystroem ridge. The first rows are the centres, so their features are the kernel matrix."""
+def _neighbourhood_means(points: Tensor) -> Tensor:
+    """Replace each of the `points` by its mean with the nearest others."""
+    nearest = torch.cdist(points, points).topk(min(_CENTRE_ROWS, len(points)), largest=False)
+    return F.embedding_bag(nearest.indices, points, mode="mean")
+
+
+def _kernel_ridge(features: Tensor, kernel: Tensor, target: Tensor) -> _Solutions:
+    """Nystroem ridge, given the rows' `features` and the `kernel` matrix of the centres."""
     prior, count = target.sum(0) / target.sum(), features.shape[1]
     gram = features.new_zeros(count, count, dtype=torch.float64)
     moment = gram.new_zeros(count, len(prior))
@@ -179,7 +190,7 @@ def _kernel_ridge(features: Tensor, target: Tensor) -> _Solutions:
         chunk, weights = chunk.double(), wanted.sum(1, keepdim=True)
         gram.addmm_(chunk.T, chunk * weights)
         moment.addmm_(chunk.T, (wanted - weights * prior).double())
-    kernel = features[:count].double() + 1e-3 * torch.eye(count, device=gram.device)
+    kernel = kernel.double() + 1e-3 * torch.eye(count, device=gram.device)
     for penalty in KERNEL_PENALTIES:
         weight = moment.cholesky_solve(torch.linalg.cholesky(gram + penalty * kernel))
         yield weight.to(prior.dtype), prior
