@@ -127,7 +127,8 @@ def test_a_full_standard_output_is_one_error():
     buffered = os.environ | {"PYTHONUNBUFFERED": ""}
     with Path("/dev/full").open("w") as full:
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered)
-    assert done.stderr == "Error: [Errno 28] No space left on device: 'standard output'\n"
+    expected = "Error: No space left on device: 'standard output'. Free some disk space.\n"
+    assert done.stderr == expected
     assert done.returncode == 1
 
 
