@@ -49,7 +49,7 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
     # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     with environment(settings):
-        cli.main(command, "mlflow", standalone_mode=False)
+        cli.main(command, "mlflow")
 
 
 def _require_free(host: str, port: int) -> None:
