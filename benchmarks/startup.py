@@ -19,7 +19,7 @@ from sklearn.datasets import load_iris
 from benchmarks import ROOT
 from benchmarks.figures import Figure, main
 
-EARLIER, TURNS = "163c292", 3
+EARLIER, TURNS = "50aa945", 3
 
 _COMMANDS = {
     "fit": "fit -c cluster --data.path iris.csv --data.label target --model.n_clusters 3 "
@@ -27,14 +27,9 @@ _COMMANDS = {
     "encode": "encode models:/m/1 iris.csv -o codes.csv",
 }
 _LIBRARIES = {"fit": "torch, lightning, mlflow", "encode": "torch, pandas, mlflow"}
-# A command can avoid the garbage collector's passes and most of the exit, so they count as ours.
 _FLOOR = """
-import gc, time
-gc.disable()
 import {}
 mlflow.MlflowClient("sqlite:///mlflow.db").search_registered_models(max_results=1)
-print(time.process_time())
-gc.freeze()
 """
 _STOPWATCH = """
 import time, lightning
@@ -64,7 +59,7 @@ def python(folder: Path, code: Path, *args: str) -> tuple[float, str]:
 
 
 def floor(folder: Path, command: str) -> float:
-    return float(python(folder, ROOT, "-c", _FLOOR.format(_LIBRARIES[command]))[1])
+    return python(folder, ROOT, "-c", _FLOOR.format(_LIBRARIES[command]))[0]
 
 
 def parts(folder: Path, code: Path, command: str, libraries: float) -> tuple[float, float, float]:
@@ -95,8 +90,8 @@ def commands(_: argparse.Namespace) -> Iterator[Figure]:
         yield Figure(
             f"`lightning {name}`, 150 x 4",
             _describe(*now),
-            f"{EARLIER}: {_describe(*before)}. The libraries {np.median(floors[name]):.1f}",
-            f"ours takes {now[-1] / before[-1]:.2f}x the time",
+            f"{EARLIER}: {before[0]:.1f} CPU seconds. The libraries {np.median(floors[name]):.1f}",
+            f"takes {now[0] / before[0]:.2f}x the time",
         )
 
 

@@ -20,6 +20,8 @@ pytestmark = [pytest.mark.system, pytest.mark.skipif(not shutil.which("java"), r
 EXAMPLE = Path(__file__).parents[2] / "examples/score_on_spark.py"
 ID = "customer no."
 DATA = {"id": ID, "dates": ["seen", "born"], "categorical": ["branch"]}
+# `encode` says so of the first of the folder's files.
+LACKS_A_COLUMN = pytest.mark.filterwarnings("default:No row has a usable value in 'region'")
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +86,7 @@ def assert_as_encode(encoder, folder, score, lightning, key):
     return scored
 
 
+@LACKS_A_COLUMN
 def test_a_named_clustering(folder, fit, score, lightning):
     encoder = fit(McrGRBM(3, epochs=2, seed=0), folder, **DATA).encoder
     named = encoder.with_names({0: "Regulars", 1: "Big spenders"})
@@ -91,6 +94,7 @@ def test_a_named_clustering(folder, fit, score, lightning):
     assert {"Regulars", "Big spenders"} < set(scored["name"])
 
 
+@LACKS_A_COLUMN
 def test_a_classifier_of_words(folder, fit, score, lightning):
     encoder = fit(ExpPCRBM(epochs=2, seed=0), folder, label="segment", **DATA).encoder
     scored = assert_as_encode(encoder, folder, score, lightning, [ID])
