@@ -16,7 +16,7 @@ class Project:
     """
 
     def __init__(self, folder: str, run_id: str, checkpoint: str) -> None:
-        self._original = Path(folder)
+        self._original = Path(folder).absolute()
         file = Path(checkpoint.removeprefix("file://")).resolve()
         around = list(file.parents) if file.is_file() else []
         # A copy has the checkpoint in the same place as the original has, or has the run's files.
