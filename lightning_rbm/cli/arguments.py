@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import yaml
 
-from lightning_rbm.cli.callbacks import COMMAND_KEY
 from lightning_rbm.cli.commands import add_import_option, import_modules
 from lightning_rbm.cli.messages import READ_OPTIONS
 from lightning_rbm.cli.project import Project
@@ -18,6 +17,7 @@ from lightning_rbm.errors import require
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, file_of, relocated
 from lightning_rbm.storage import checkpoint_files, checkpoints
+from lightning_rbm.storage.migrations import COMMAND_KEY
 from lightning_rbm.storage.recipes import read_config, recipe_name
 from lightning_rbm.training.resuming import is_finalized
 

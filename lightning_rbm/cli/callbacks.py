@@ -12,10 +12,8 @@ from tqdm import tqdm
 
 from lightning_rbm.errors import TERMINATED
 from lightning_rbm.storage.checkpoint_files import is_local, open_file_system
+from lightning_rbm.storage.migrations import COMMAND_KEY
 from lightning_rbm.training.resuming import fit_is_ending
-
-# Where a checkpoint stores the command's run id and options.
-COMMAND_KEY = "lightning_rbm_command"
 
 _SECONDS_BETWEEN_CHECKPOINTS = 2.0
 

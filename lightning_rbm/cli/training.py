@@ -21,7 +21,7 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 from lightning_rbm import models  # noqa: F401  (so that --model knows them by name)
 from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, merge_arguments, needs_label, options_to_store
-from lightning_rbm.cli.callbacks import COMMAND_KEY, FitProgress, LastCheckpoint, StopTogether
+from lightning_rbm.cli.callbacks import FitProgress, LastCheckpoint, StopTogether
 from lightning_rbm.cli.messages import command_line, shorten_parser_error
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
@@ -31,6 +31,7 @@ from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.schema import source
 from lightning_rbm.storage import checkpoint_files
+from lightning_rbm.storage.migrations import COMMAND_KEY
 from lightning_rbm.tracking.failures import reason
 from lightning_rbm.tracking.registry import Registry, custom_modules, publish
 from lightning_rbm.tracking.run import FaultTolerantLogger, Run, RunOptions

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-# The key of this package's part of a Lightning checkpoint.
-KEY = "lightning_rbm"
+# Where a Lightning checkpoint has the model's part, and the command's run id and options.
+KEY, COMMAND_KEY = "lightning_rbm", "lightning_rbm_command"
 
 Checkpoint = dict[str, Any]
 
@@ -54,6 +54,8 @@ def checkpoint_1_to_6(checkpoint: Checkpoint) -> Checkpoint:
         "lacks_structure": False,
         "training": {"count_curve": {}, "other_processes": []} | own["training"],
     }
+    if COMMAND_KEY in checkpoint:
+        checkpoint = checkpoint | {COMMAND_KEY: {"folder": "."} | checkpoint[COMMAND_KEY]}
     return checkpoint | {KEY: own | added}
 
 
