@@ -60,7 +60,9 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         schema = self.encoder_.schema
         table = joined(rows, schema.id_column)
         # The model has nothing to learn of a column with one number or none, but it can be filled.
-        found = {name: table.as_given(name).dropna().infer_objects() for name in schema.left_out}
+        # Ones and empty cells are read as a tick box, which is among the categories.
+        names = [*schema.left_out, *(c.name for view in schema.views for c in view.categories)]
+        found = {name: table.as_given(name).dropna().infer_objects() for name in names}
         self._constants = {
             name: cells.iloc[0] if len(cells) else 0.0
             for name, cells in found.items()
