@@ -1,4 +1,4 @@
-"""Run the commands and programs that the docs show, with each fit cut short."""
+"""Run the commands and programs that the docs show, and compare what they print."""
 
 import importlib
 import inspect
@@ -7,6 +7,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -25,10 +26,23 @@ TUTORIAL = ROOT / "docs/tutorial.md"
 BLOCK = re.compile(r"```(sh|python|yaml)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 # A block that starts with a comment such as "# mine.yaml" is a file for the reader to save.
 FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
+DECIMAL = re.compile(r"(-?\d+\.\d+)")
+# Every other page runs several full fits, as its reader would, and so is a system test.
+SHORT_PAGES = {"README", "python", "options"}
 
 
 @pytest.fixture
-def short_fits(monkeypatch, store):
+def project(monkeypatch, store):
+    """A reader's folder. No page shows a run's pictures, and they are slow to draw."""
+    shutil.copy(ROOT / "examples/customers.csv", ".")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(run, "write_artifacts", lambda *_: None)
+    with store.as_default():
+        yield
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
     start = Trainer.__init__
 
     def capped(self, **options):
@@ -37,10 +51,6 @@ def short_fits(monkeypatch, store):
 
     capped.__signature__, capped.__doc__ = inspect.signature(start), start.__doc__
     monkeypatch.setattr(Trainer, "__init__", capped)
-    monkeypatch.setattr(run, "write_artifacts", lambda *_: None)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with store.as_default():
-        yield
 
 
 def commands(text):
@@ -49,51 +59,103 @@ def commands(text):
     return [command[1:] for command in words if command[1] != "ui"]
 
 
-def wording(output):
-    """The words of an output, without the numbers, ids and paths that vary from run to run."""
-    return set(re.findall(r"[A-Za-z_]+", re.sub(r"sqlite:\S+|[0-9a-f]{32}", "", output)))
+def lines(output):
+    """The lines of an output, without the padding, run ids and paths that vary."""
+    output = re.sub(r"sqlite:\S+|[0-9a-f]{32}", "...", output)
+    return [" ".join(line.split()) for line in output.splitlines() if line.strip()]
+
+
+def tolerance(decimal):
+    """What another CPU may change: one of 25 scored rows, 3% of a large number, or the rounding."""
+    size, last_digit = abs(float(decimal)), 10 ** -len(decimal.partition(".")[2])
+    return max(min(0.04, 2 * size), 0.03 * size, 1.5 * last_digit)
+
+
+def reads_alike(shown, printed):
+    """Text and whole numbers must be equal, and decimals close."""
+    shown, printed = DECIMAL.split(shown), DECIMAL.split(printed)
+    return shown[::2] == printed[::2] and all(
+        abs(float(expected) - float(found)) <= tolerance(expected)
+        for expected, found in zip(shown[1::2], printed[1::2], strict=True)
+    )
+
+
+def check_output(shown, printed, *, is_excerpt=False):
+    """Each line that a page shows must have been printed, in that order."""
+    remaining = iter(lines(printed))
+    for line in lines(shown):
+        assert any(reads_alike(line, other) for other in remaining), f"{line}\nis not in\n{printed}"
+    assert is_excerpt or len(lines(shown)) == len(lines(printed)), f"There is more in\n{printed}"
+
+
+@pytest.fixture
+def follow(project, capsys, request):
+    """Do what a page says, check each output that it shows, and return the standard error."""
+
+    def follow(text):
+        names, errors = {}, ""
+        for language, code, shown in BLOCK.findall(text):
+            capsys.readouterr()
+            if file := FILE_NAME.match(code):
+                Path(file[1]).write_text(code)
+                importlib.invalidate_caches()
+                if language == "python":
+                    request.addfinalizer(partial(sys.modules.pop, Path(file[1]).stem, None))
+            elif language == "sh":
+                for command in commands(code):
+                    main(command)
+            else:
+                assert language == "python", "A YAML block needs a file name, to be tested."
+                exec(code, names)
+            printed = capsys.readouterr()
+            check_output(shown, printed.out, is_excerpt=language == "sh")
+            errors += printed.err
+        return errors
+
+    return follow
+
+
+@pytest.mark.filterwarnings("ignore:Checkpoint directory .* is not empty")  # In extending.md.
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.system] * (page.stem not in SHORT_PAGES)
+        )
+        for page in PAGES
+        if BLOCK.search(page.read_text()) and page != TUTORIAL
+    ],
+)
+def test_a_page_prints_what_it_shows(page, follow):
+    follow(page.read_text())
 
 
 @pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if BLOCK.search(page.read_text()) and page != TUTORIAL],
-    ids=lambda page: page.name,
+    "printed",
+    [
+        "accuracy 0.76\n[0 1] no",
+        "accuracy -0.81\n[0 1] no",
+        "accuracy nan\n[0 1] no",
+        "accuracy 0.81\n[1 1] no",
+        "accuracy 0.81\n[0 1] yes",
+        "[0 1] no\naccuracy 0.81",
+        "accuracy 0.81",
+        "accuracy 0.81\n[0 1] no\nand more",
+    ],
 )
-def test_a_page_runs(page, short_fits, lightning, capsys, monkeypatch, request):
-    shutil.copy(ROOT / "examples/customers.csv", ".")
-    monkeypatch.syspath_prepend(Path.cwd())
-    names = {}
-    for language, code, shown in BLOCK.findall(page.read_text()):
-        if file := FILE_NAME.match(code):
-            Path(file[1]).write_text(code)
-            importlib.invalidate_caches()
-            if language == "python":
-                request.addfinalizer(lambda name=Path(file[1]).stem: sys.modules.pop(name, None))
-        elif language == "sh":
-            printed = "".join(lightning(*command) for command in commands(code))
-            assert wording(shown) <= wording(printed)
-        else:
-            assert language == "python", "A YAML block needs a file name, to be tested."
-            capsys.readouterr()
-            exec(code, names)
-            assert len(capsys.readouterr().out.splitlines()) == len(shown.splitlines())
+def test_a_page_that_shows_another_output_fails(printed, follow):
+    page = "```python\nprint({!r})\n```\n\n```text\naccuracy 0.81\n[0 1] no\n```"
+    follow(page.format("accuracy  0.82\n[0 1] no"))
+    with pytest.raises(AssertionError, match=r"is not in|There is more"):
+        follow(page.format(printed))
 
 
+@pytest.mark.system
 @pytest.mark.filterwarnings("always::lightning_rbm.DataWarning")
-def test_the_tutorial_goes_as_it_says(store, capsys):
-    """Its fits run in full, since its names and its alarm depend on what they find."""
+def test_the_tutorial_goes_as_it_says(follow):
     runpy.run_path(str(ROOT / "examples/make_subscribers.py"))
-    names, alarms = {}, []
-    for language, code, shown in BLOCK.findall(TUTORIAL.read_text()):
-        capsys.readouterr()
-        for command in commands(code) if language == "sh" else []:
-            main(command)
-        if language == "python":
-            exec(code, names)
-        printed = capsys.readouterr()
-        assert wording(shown) <= wording(printed.out)
-        alarms += re.findall(r"(\w+)_segments.csv.\nWarning: These rows differ", printed.err)
-    assert alarms == ["march"]
+    errors = follow(TUTORIAL.read_text())
+    assert re.findall(r"(\w+)_segments.csv.\nWarning: These rows differ", errors) == ["march"]
 
     march = pd.read_csv("march.csv")
     segments = load("models:/segments@champion").encode(march)
@@ -104,7 +166,9 @@ def test_the_tutorial_goes_as_it_says(store, capsys):
     assert "spend is at least $" in Path("report.html").read_text(encoding="utf-8")
 
 
-def test_make_run_and_the_examples(short_fits, lightning, capsys):
+@pytest.mark.system
+def test_make_run_and_the_examples(project, short_fits, lightning, capsys, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for command in commands((ROOT / "Makefile").read_text()):
         lightning(*command)
     lightning("export", "models:/tumours@champion", "--output", "tumours.onnx")
