@@ -3,12 +3,14 @@ import os
 import re
 import shutil
 import warnings
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities import registry
 from threadpoolctl import threadpool_limits
 
 from lightning_rbm import DataWarning, RBMDataModule
@@ -20,6 +22,8 @@ from lightning_rbm.tracking.store import Store
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 threadpool_limits(1)
+# Each new Trainer searches all installed packages for callbacks, which takes as long as a tiny fit.
+registry.entry_points = cache(registry.entry_points)
 
 
 @pytest.fixture

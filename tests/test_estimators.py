@@ -9,12 +9,13 @@ import pyarrow as pa
 import pytest
 import torch
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from lightning_rbm import (
     MCAE,
@@ -29,25 +30,43 @@ from lightning_rbm import (
 )
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
+# The checks fit each estimator about a hundred times, so all that is optional is left out.
+BARE_STACK = {"steps_per_epoch": 1, "metric_rounds": 0, "density_epochs": 0}
+BARE_DENSITY = {"steps_per_epoch": 1, "members": 2, "components": 1}
+QUICK_CLASSIFIER = SHORT | {"model_options": BARE_STACK | {"heads": "views", "head_steps": 4}}
+REPEATS_DIFFER = pytest.mark.xfail(
+    reason="Repeating a row changes the random batches, the neighbours and the folds, which "
+    "weighting it does not."
+)
+
+
+def scikit_learns_checks():
+    """All but those that another repeats on read-only rows, or on a sparse array."""
+    for estimator in [
+        MCAEClusterer(3, readout="kmeans", **SHORT, model_options=BARE_STACK),
+        PCRBMClassifier(**QUICK_CLASSIFIER),
+        RBMTransformer(4, max_epochs=1),
+        RBMImputer(max_epochs=1, model_options=BARE_DENSITY),
+        RBMOutlierDetector(max_epochs=1, model_options=BARE_DENSITY),
+        PCRBMRegressor(max_epochs=1, model_options=BARE_DENSITY),
+    ]:
+        # Of the checks with one name, the last is the most demanding.
+        checks = {check.func.__name__: check for _, check in estimator_checks_generator(estimator)}
+        del checks["check_estimator_sparse_matrix"]
+        for name, check in checks.items():
+            marks = [REPEATS_DIFFER] * name.startswith("check_sample_weight_equivalence")
+            yield pytest.param(
+                estimator, check, id=f"{type(estimator).__name__}-{name}", marks=marks
+            )
 
 
 @pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
-@parametrize_with_checks(
-    [
-        MCAEClusterer(3, **SHORT, model_options={"steps_per_epoch": 10}),
-        PCRBMClassifier(**SHORT, model_options={"steps_per_epoch": 2, "head_steps": 2}),
-        RBMTransformer(4, max_epochs=1),
-        RBMImputer(max_epochs=1, model_options={"steps_per_epoch": 2}),
-        RBMOutlierDetector(max_epochs=1, model_options={"steps_per_epoch": 2}),
-        PCRBMRegressor(max_epochs=1, model_options={"members": 2, "components": 2}),
-    ],
-    expected_failed_checks=lambda _: {
-        f"check_sample_weight_equivalence_on_{kind}_data": "Repeating a row changes the random "
-        "batches, the neighbours and the folds, which weighting it does not."
-        for kind in ("dense", "sparse")
-    },
-)
+@pytest.mark.filterwarnings("ignore:Most training rows repeat others")
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning:sklearn")
+@pytest.mark.parametrize(("estimator", "check"), [*scikit_learns_checks()])
 def test_scikit_learns_checks(estimator, check):
+    if check.func.__name__ == "check_regressors_train":  # The one that asks for a good score.
+        estimator = clone(estimator).set_params(model_options=BARE_DENSITY | {"steps_per_epoch": 8})
     check(estimator)
 
 
@@ -56,7 +75,7 @@ def test_a_scaler_and_views_in_a_grid_search():
     labels = np.arange(100) % 2
     rows = rng.normal(size=(100, 110)) + labels[:, None]
     classifier = PCRBMClassifier(
-        {"narrow": "1..10", "wide": "11..110"}, max_epochs=1, random_state=0
+        {"narrow": "1..10", "wide": "11..110"}, **QUICK_CLASSIFIER, random_state=0
     )
     grid = {"pcrbmclassifier__hidden_sizes": [[4], [8]]}
     assert (
@@ -90,7 +109,9 @@ def test_frames_go_in_and_come_out(shop):
 )
 def test_y_alone_says_what_is_a_label(shop, labels, unlabelled):
     rows = shop.drop(columns="label")
-    model = PCRBMClassifier(unlabelled=unlabelled, **SHORT, random_state=0).fit(rows, labels * 50)
+    model = PCRBMClassifier(unlabelled=unlabelled, **QUICK_CLASSIFIER, random_state=0).fit(
+        rows, labels * 50
+    )
     assert sorted(model.classes_) == sorted(labels[:2])
     assert list(model.predict(rows[:2])) == list(model.encoder_.predict(rows[:2])) == labels[:2]
 
@@ -112,10 +133,10 @@ def test_partial_fit_continues_the_fit(rows):
 
 
 def test_a_wide_table_that_is_nearly_all_zeros():
-    rng, group = np.random.default_rng(0), np.arange(1000) % 2
-    columns = rng.integers(10_000, size=(1000, 100)) + 10_000 * group[:, None]
-    rows = sparse.csr_array((np.ones(100_000), (np.arange(1000).repeat(100), columns.ravel()))) > 0
-    codes = RBMTransformer(random_state=0).fit_transform(rows)
+    rng, group = np.random.default_rng(0), np.arange(600) % 2
+    columns = rng.integers(3000, size=(600, 50)) + 3000 * group[:, None]
+    rows = sparse.csr_array((np.ones(30_000), (np.arange(600).repeat(50), columns.ravel()))) > 0
+    codes = RBMTransformer(32, random_state=0).fit_transform(rows)
     assert max(roc_auc_score(group, code) for code in codes.T) > 0.99
 
 
@@ -123,8 +144,8 @@ def test_a_fit_leaves_no_trace(shop, tmp_path, monkeypatch, capfd, caplog, recwa
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.INFO, "lightning.pytorch")
     settings = torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()
-    model = MCAEClusterer(3, **SHORT, random_state=0).fit(
-        shop.drop(columns=["customer_id", "label"])
+    model = MCAEClusterer(3, **SHORT, model_options={"steps_per_epoch": 5}, random_state=0).fit(
+        shop.drop(columns="label")
     )
     assert isinstance(model.profiles_, pd.DataFrame)
     assert (list(tmp_path.iterdir()), *capfd.readouterr(), caplog.text) == ([], "", "", "")
@@ -142,7 +163,7 @@ def test_any_precision_learns_and_gives_float32_codes(precision, rows):
 
 
 def test_an_estimator_takes_the_same_steps_as_a_plain_trainer(fit, shop):
-    rows, options = shop.drop(columns="label"), {"steps_per_epoch": 60}
+    rows, options = shop.drop(columns="label"), {"steps_per_epoch": 10, "density_epochs": 0}
     estimator = MCAEClusterer(3, max_epochs=2, model_options=options, random_state=0).fit(rows)
     model = fit(MCAE(3, epochs=2, seed=0, **options), rows)
     np.testing.assert_array_equal(estimator.transform(rows), model.encoder.transform(rows))
@@ -187,8 +208,10 @@ def test_sigint_and_sigterm_stop_the_program_as_usual(monkeypatch):
 
 @pytest.mark.parametrize("trained", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
 def test_every_kind_of_frame_is_read_by_name(trained, shop):
-    rows = shop.drop(columns=["label", "customer_id"])
-    classifier = PCRBMClassifier(max_epochs=1, random_state=0).fit(trained(rows), shop["label"])
+    rows = shop.drop(columns="label")
+    classifier = PCRBMClassifier(**QUICK_CLASSIFIER, random_state=0).fit(
+        trained(rows), shop["label"]
+    )
     assert classifier.feature_names_in_.tolist() == list(rows)
     for convert in (pd.DataFrame, pl.from_pandas, pa.Table.from_pandas):
         reordered = classifier.predict_proba(convert(rows.iloc[:, ::-1]))

@@ -17,7 +17,7 @@ class Witness(lightning.Callback):
 """
 OPTIONS = (
     "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true --model.epochs=2 "
-    "--model.persistent=true "
+    "--model.persistent=true --model.steps_per_epoch=10 --model.density_epochs=0 "
     "--trainer.callbacks+=witness.Witness --registry.name=m --run.pictures=false"
 )
 
@@ -42,6 +42,7 @@ def run_together(commands):
             process.terminate()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("launch", [by_lightning, by_torchrun])
 def test_two_processes_make_one_run_and_one_model(store, shop_file, tmp_path, launch):
     (tmp_path / "witness.py").write_text(WITNESS)
@@ -71,6 +72,7 @@ class Stopper(lightning.Callback):
 """
 
 
+@pytest.mark.system
 def test_sigterm_stops_every_process_at_once(store, shop_file, tmp_path):
     (tmp_path / "stopper.py").write_text(STOPPER)
     fit = [
@@ -117,6 +119,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("strategy", ["ddp_notebook", "ddp_spawn"])
 def test_a_fit_in_worker_processes_comes_back(store, shop_file, tmp_path, strategy):
     (tmp_path / "program.py").write_text(IN_WORKERS)
@@ -146,10 +149,12 @@ if __name__ == "__main__":
     for devices in (2, 1):
         options = {"logger": False, "enable_checkpointing": False, "callbacks": Witness()}
         trainer = Trainer(accelerator="cpu", devices=devices, strategy="ddp_spawn", **options)
-        trainer.fit(MCAE(2, epochs=1, seed=0), RBMDataModule(rows))
+        model = MCAE(2, epochs=1, readout="kmeans", density_epochs=0, seed=0)
+        trainer.fit(model, RBMDataModule(rows))
 """
 
 
+@pytest.mark.system
 def test_processes_share_the_neighbour_search(store, tmp_path):
     (tmp_path / "program.py").write_text(SHARING)
     run_together([["program.py"]])
@@ -160,6 +165,7 @@ def test_processes_share_the_neighbour_search(store, tmp_path):
     assert (first[1] == alone[1]).float().mean() > 0.99
 
 
+@pytest.mark.system
 def test_the_command_fits_in_spawned_processes(store, shop_file):
     options = (
         "-c cluster --data.label=label --model.epochs=1 --registry.name=m --run.pictures=false"
@@ -178,13 +184,14 @@ def test_one_task_of_a_slurm_job_fits_alone(
     job = {"NTASKS": "4", "PROCID": "2", "LOCALID": "2", "NODEID": "0", "JOB_NAME": "job"}
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    assert len(RBMTransformer(2, max_epochs=1).fit_transform(shop)) == len(shop)
+    assert len(RBMTransformer(2, max_epochs=1).fit_transform(shop[["spend", "age"]])) == len(shop)
     fit = (
         "fit",
         "-c",
         "mcrgrbm",
         "--data.path",
         shop_file,
+        "--data.label=label",
         "--model.epochs=1",
         "--run.pictures=false",
     )

@@ -19,16 +19,15 @@ ROWS = pd.DataFrame(
 VIEWS = {"money": "income..savings", "use": "use_*"}
 
 
-@pytest.mark.parametrize("views", [None, VIEWS], ids=["one view", "two views"])
 @pytest.mark.parametrize(
-    ("weights", "truth"),
+    ("weights", "views", "truth"),
     [
-        (None, HABIT),
-        ({"*": 2}, HABIT),
-        ({"income": 2, "savings": 2}, WEALTH),
-        ({"use_*": 0.5}, WEALTH),
-        ({"income": 3}, WEALTH),
-        ({"*": 3, "income": 1, "savings": 1}, HABIT),
+        (None, None, HABIT),
+        ({"*": 2}, VIEWS, HABIT),
+        ({"income": 2, "savings": 2}, VIEWS, WEALTH),
+        ({"use_*": 0.5}, None, WEALTH),
+        ({"income": 3}, VIEWS, WEALTH),
+        ({"*": 3, "income": 1, "savings": 1}, None, HABIT),
     ],
 )
 def test_the_weights_decide_between_groupings(clusterer, weights, truth, views):
@@ -36,6 +35,7 @@ def test_the_weights_decide_between_groupings(clusterer, weights, truth, views):
     assert adjusted_rand_score(truth, labels) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:The table shows no cluster structure")
 def test_a_weight_makes_a_category_count_that_depends_on_nothing(clusterer):
     rows = ROWS.filter(like="use").assign(plan=np.array(["basic", "gold"])[WEALTH])
     labels = clusterer(2, column_weights={"plan": 10}).fit_predict(rows)
@@ -44,7 +44,8 @@ def test_a_weight_makes_a_category_count_that_depends_on_nothing(clusterer):
 
 def test_the_flag_is_stored_with_the_model(lightning):
     ROWS.to_csv("rows.csv", index=False)
-    flags = "--data.path=rows.csv", "--model.n_clusters=2", "--model.epochs=2", "--registry.name=m"
+    flags = "--data.path=rows.csv", "--model.n_clusters=2", "--model.epochs=1", "--registry.name=m"
+    flags += "--model.density_epochs=0", "--run.pictures=false"
     lightning("fit", "--config=cluster", *flags, '--data.column_weights={income: 2, "use_*": 0.5}')
     encoder = lightning_rbm.load("models:/m/1")
     assert adjusted_rand_score(WEALTH, encoder.predict(ROWS)) > 0.9
@@ -77,9 +78,9 @@ def test_a_model_that_would_ignore_the_weights_refuses_them(fit, model):
 
 
 def test_a_resume_with_other_weights_is_refused(trainer, tmp_path):
-    run = trainer(max_epochs=1)
-    run.fit(MCAE(2, seed=0), RBMDataModule(ROWS))
+    run, quick = trainer(max_epochs=1), {"steps_per_epoch": 2, "density_epochs": 0, "seed": 0}
+    run.fit(MCAE(2, **quick), RBMDataModule(ROWS))
     run.save_checkpoint(path := tmp_path / "last.ckpt")
     data = RBMDataModule(ROWS, column_weights={"income": 2})
     with pytest.raises(InputError, match="cannot resume"):
-        trainer().fit(MCAE(2, seed=0), data, ckpt_path=path)
+        trainer().fit(MCAE(2, **quick), data, ckpt_path=path)

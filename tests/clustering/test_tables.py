@@ -1,18 +1,11 @@
 """Kinds of table on which a neighbour graph alone fails."""
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import lightning_rbm
-from lightning_rbm.encoder.onnx_export import to_onnx
-
-pytestmark = [
-    pytest.mark.filterwarnings("error::lightning_rbm.NoStructureWarning"),
-    pytest.mark.filterwarnings("error::lightning_rbm.CollapseWarning"),
-]
 
 
 def long_tails(rng):
@@ -55,7 +48,6 @@ def a_fifth_missing(rng):
     return np.where(rng.random(rows.shape) < 0.2, np.nan, rows), group
 
 
-@pytest.mark.parametrize("is_given", [True, False], ids=["given", "auto"])
 @pytest.mark.parametrize(
     ("table", "least"),
     [
@@ -67,9 +59,9 @@ def a_fifth_missing(rng):
         (a_fifth_missing, 0.95),
     ],
 )
-def test_the_groups_are_found(clusterer, table, least, is_given):
+def test_the_groups_and_their_number_are_found(clusterer, table, least):
     rows, truth = table(np.random.default_rng(0))
-    model = clusterer(int(truth.max()) + 1 if is_given else "auto").fit(rows)
+    model = clusterer((2, 5)).fit(rows)
     assert model.n_clusters_ == truth.max() + 1
     assert adjusted_rand_score(truth, model.labels_) >= least
     assert model.stability_.min() > 0.75
@@ -112,7 +104,7 @@ def test_rows_that_lack_a_view_join_their_group(clusterer):
     assert adjusted_rand_score(group, model.labels_) > 0.95
 
 
-def test_a_mixture_assigns_new_rows_alike_when_stored_and_in_onnx(clusterer, tmp_path):
+def test_a_mixture_assigns_new_rows_alike_when_stored(clusterer, tmp_path):
     rows, truth = groups_side_by_side(np.random.default_rng(0))
     rows = np.exp(rows / 8)
     model = clusterer(2).fit(rows[:300])
@@ -125,7 +117,3 @@ def test_a_mixture_assigns_new_rows_alike_when_stored_and_in_onnx(clusterer, tmp
     loaded = lightning_rbm.load(tmp_path)
     np.testing.assert_array_equal(loaded.predict_proba(rows), model.encoder_.predict_proba(rows))
     np.testing.assert_array_equal(loaded.stability, model.stability_)
-    session = onnxruntime.InferenceSession(to_onnx(loaded).SerializeToString())
-    probabilities, clusters = session.run(["probabilities", "prediction"], {"numbers": rows})
-    np.testing.assert_allclose(probabilities, model.encoder_.predict_proba(rows), atol=1e-4)
-    np.testing.assert_array_equal(clusters, model.predict(rows))

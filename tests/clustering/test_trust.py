@@ -22,11 +22,12 @@ WITHOUT_GROUPS = {
 }
 
 
-@pytest.mark.parametrize("n_clusters", [3, "auto"])
-@pytest.mark.parametrize("rows", WITHOUT_GROUPS.values(), ids=WITHOUT_GROUPS)
-def test_a_table_without_groups_gets_a_warning(clusterer, rows, n_clusters):
+@pytest.mark.parametrize(
+    ("table", "n_clusters"), [*((table, 3) for table in WITHOUT_GROUPS), ("Gaussian", "auto")]
+)
+def test_a_table_without_groups_gets_a_warning(clusterer, table, n_clusters):
     with pytest.warns(NoStructureWarning, match="no cluster structure"):
-        clusterer(n_clusters).fit(rows)
+        clusterer(n_clusters).fit(WITHOUT_GROUPS[table])
 
 
 def test_probabilities_are_near_the_true_ones_where_groups_overlap(clusterer):
@@ -42,7 +43,7 @@ def test_probabilities_are_near_the_true_ones_where_groups_overlap(clusterer):
 def test_halves_of_one_group_are_less_stable_than_a_group(clusterer):
     rng = np.random.default_rng(0)
     rows = np.vstack([rng.normal(size=(900, 4)), rng.normal(8, 1, (100, 4))])
-    model = clusterer(4).fit(rows)
+    model = clusterer(4, max_epochs=7).fit(rows)
     real = model.labels_[-1]
     assert model.stability_[real] > 0.95
     assert np.delete(model.stability_, real).max() < 0.75
@@ -51,6 +52,7 @@ def test_halves_of_one_group_are_less_stable_than_a_group(clusterer):
     assert clusterer(4, readout="kmeans").fit(rows).stability_ is None
 
 
+@pytest.mark.filterwarnings("ignore:The table shows no cluster structure")
 def test_a_cluster_of_one_row_is_not_called_stable(clusterer):
     model = clusterer(40).fit(np.random.default_rng(0).normal(size=(100, 3)))
     assert set(model.stability_[np.bincount(model.labels_) == 1]) == {0}
@@ -59,7 +61,8 @@ def test_a_cluster_of_one_row_is_not_called_stable(clusterer):
 @pytest.mark.filterwarnings("always::lightning_rbm.NoStructureWarning")
 def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
     pd.DataFrame(WITHOUT_GROUPS["Gaussian"]).add_prefix("x").to_csv("noise.csv", index=False)
-    main(["fit", "--config=cluster", "--data.path=noise.csv", "--model.epochs=1"])
+    quick = "--model.epochs=1", "--model.density_epochs=0", "--run.pictures=false"
+    main(["fit", "--config=cluster", "--data.path=noise.csv", *quick])
     printed = capsys.readouterr()
     assert "Warning: The table shows no cluster structure" in printed.err
     assert "Stability    0 (0." in printed.out
@@ -72,7 +75,7 @@ def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
 
 @pytest.mark.filterwarnings("ignore::lightning_rbm.NoStructureWarning")
 def test_a_checkpoint_keeps_what_the_fit_found(trainer, tmp_path):
-    model, run = MCAE(3, epochs=1, seed=0), trainer()
+    model, run = MCAE(3, epochs=1, steps_per_epoch=2, density_epochs=0, seed=0), trainer()
     run.fit(model, RBMDataModule(WITHOUT_GROUPS["Gaussian"]))
     run.save_checkpoint(tmp_path / "last.ckpt")
     restored = MCAE.load_from_checkpoint(tmp_path / "last.ckpt")

@@ -13,7 +13,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer
+from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer, load
 from lightning_rbm.data import dataset, storage
 from lightning_rbm.io import delimited, formats
 from lightning_rbm.io.options import ReadOptions
@@ -21,6 +21,19 @@ from lightning_rbm.io.reader import TableReader
 from lightning_rbm.io.table import concat_tables
 from lightning_rbm.io.writers import write_table
 from lightning_rbm.schema import source
+
+QUICK = {"epochs": 1, "steps_per_epoch": 2, "density_epochs": 0, "seed": 0}
+
+
+@pytest.fixture(scope="module")
+def saved(fit, shop_file, tmp_path_factory):
+    """The folder of a clustering of the shop, which passes `customer_id` through."""
+    rows, folder = (
+        pd.read_csv(shop_file).assign(customer_id=range(150)),
+        tmp_path_factory.mktemp("model"),
+    )
+    fit(MCAE(3, **QUICK), rows, label="label", id="customer_id").encoder.save(folder)
+    return folder
 
 
 @pytest.fixture
@@ -79,7 +92,8 @@ def test_a_last_column_that_is_empty_for_a_whole_chunk(in_chunks, shop, tmp_path
 
 
 @pytest.mark.parametrize("index", ["customer_id", "row"])
-def test_parquet_in_chunks_keeps_a_named_index(in_chunks, shop, parquet, index):
+def test_parquet_in_chunks_keeps_a_named_index(in_chunks, shop_with_ids, parquet, index):
+    shop = shop_with_ids
     (shop.rename_axis(index) if index == "row" else shop.set_index(index)).to_parquet(parquet)
     assert_same_as_whole(parquet)
     assert chunks(parquet)[-1].names[0] == index
@@ -127,9 +141,9 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "model",
     [
-        lambda: MCAE(3, epochs=3, block_rows=100, seed=0),
+        lambda: MCAE(3, epochs=1, steps_per_epoch=10, block_rows=100, seed=0),
         lambda: McrGRBM(3, epochs=3, block_rows=100, seed=0),
-        lambda: ExpPCRBM(epochs=2, block_rows=100, seed=0),
+        lambda: ExpPCRBM(epochs=1, steps_per_epoch=10, head_steps=2, block_rows=100, seed=0),
     ],
     ids=["neighbours", "partitions", "classify"],
 )
@@ -162,42 +176,50 @@ def test_every_cell_of_a_large_table_is_checked_and_hashed(large, fit, shop, par
     shop.to_parquet(parquet)
     assert RBMDataModule(parquet).source.fingerprint != before.fingerprint
     with pytest.raises(InputError, match=f"'spend' is infinite in row {unsampled + 1}"):
-        fit(MCAE(3), parquet)
+        fit(MCAE(3), parquet, label="label")
 
 
 def test_test_rows_of_a_large_table_never_reach_its_schema(large, fit, shop, parquet):
-    data = fit(ExpPCRBM(epochs=1, seed=0), parquet, label="label").data
+    data = fit(ExpPCRBM(heads="views", **QUICK), parquet, label="label").data
     shop.loc[data.split.test, "spend"] *= -1
     shop.to_parquet(parquet)
-    assert fit(ExpPCRBM(epochs=1, seed=0), parquet, label="label").data.schema == data.schema
+    assert fit(ExpPCRBM(heads="views", **QUICK), parquet, label="label").data.schema == data.schema
 
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "xlsx"])
-def test_encode_streams_every_format(large, lightning, fit, shop, parquet, shop_file, suffix):
-    encoder = fit(MCAE(3, epochs=1, seed=0), shop, label="label", id="customer_id").encoder
-    encoder.save("model")
+def test_encode_streams_every_format(saved, large, lightning, shop_with_ids, suffix):
+    shop_with_ids.to_parquet("rows.parquet")
+    shop_with_ids.to_csv("rows.csv", index=False)
+    expected = load(saved).encode(shop_with_ids)
     read = {"parquet": pd.read_parquet, "xlsx": pd.read_excel, "tsv": pd.read_table}
-    for path in (parquet, shop_file):
-        lightning("encode", "model", path, "--output", f"codes.{suffix}")
+    for path in ("rows.parquet", "rows.csv"):
+        lightning("encode", saved, path, "--output", f"codes.{suffix}")
         written = read.get(suffix, pd.read_csv)(f"codes.{suffix}").astype({"customer_id": int})
-        pd.testing.assert_frame_equal(written, encoder.encode(shop), check_dtype=False, atol=1e-6)
+        pd.testing.assert_frame_equal(written, expected, check_dtype=False, atol=1e-6)
 
 
-def test_a_bad_row_far_down_is_named_and_nothing_is_written(large, refused, fit, shop, tmp_path):
-    fit(MCAE(3, epochs=1, seed=0), shop, label="label").encoder.save("model")
+def test_a_bad_row_far_down_is_named_and_nothing_is_written(saved, large, refused, shop, tmp_path):
     shop.astype({"spend": object}).replace({shop.spend[120]: "lots"}).to_csv("new.csv", index=False)
-    assert "row 121 has 'lots'" in refused("encode", "model", "new.csv", "--output", "codes.csv")
+    assert "row 121 has 'lots'" in refused("encode", saved, "new.csv", "--output", "codes.csv")
     assert not (tmp_path / "codes.csv").exists()
 
 
-def test_the_commands_take_a_large_table(large, lightning, parquet, shop):
+def test_the_commands_take_a_large_table(large, lightning, parquet, shop_with_ids):
+    shop_with_ids.to_parquet(parquet)
     options = ["--data.label=label", "--data.id=customer_id", "--model.n_clusters=3"]
     printed = lightning(
-        "fit", "-c", "cluster", "--data.path", parquet, *options, "--model.epochs=2"
+        "fit",
+        "-c",
+        "cluster",
+        "--data.path",
+        parquet,
+        *options,
+        "--model.epochs=1",
+        "--model.density_epochs=0",
     )
     assert "150 rows" in printed
     predicted = pd.read_csv(io.StringIO(lightning("predict", "--ckpt_path", "last")))
-    assert predicted["customer_id"].tolist() == shop["customer_id"].tolist()
+    assert predicted["customer_id"].tolist() == shop_with_ids["customer_id"].tolist()
 
 
 def test_a_stray_blank_line_in_one_file_moves_no_row(in_chunks, shop, tmp_path):
@@ -222,7 +244,7 @@ def test_categories_that_differ_between_row_groups(large, fit, shop, parquet, tm
     with pq.ParquetWriter(parquet, parts[0].schema) as writer:
         for part in parts:
             writer.write_table(part)
-    (view,) = fit(MCAE(3, epochs=1), parquet, label="label").data.schema.views
+    (view,) = fit(MCAE(3, readout="kmeans", **QUICK), parquet, label="label").data.schema.views
     assert [column.name for column in view.categories] == ["region", "code"]
 
 
@@ -252,14 +274,14 @@ def test_the_sample_misses_no_rare_category(large, fit, shop, parquet):
     unsampled = np.setdiff1d(range(150), RBMDataModule(parquet).source.table.row_numbers)[-1]
     shop.loc[unsampled, "region"] = "East"
     shop.to_parquet(parquet)
-    (view,) = fit(MCAE(3, epochs=1), parquet, label="label").data.schema.views
+    (view,) = fit(MCAE(3, readout="kmeans", **QUICK), parquet, label="label").data.schema.views
     assert "East" in view.categories[0].categories
 
 
-def test_encode_ends_quietly_when_its_reader_does(fit, shop, tmp_path):
-    fit(MCAE(3, epochs=1), shop, label="label").encoder.save(tmp_path)
+@pytest.mark.system
+def test_encode_ends_quietly_when_its_reader_does(saved, shop, tmp_path):
     pd.concat([shop] * 20).to_csv(tmp_path / "rows.csv", index=False)
-    command = [sys.executable, "-m", "lightning_rbm", "encode", tmp_path, tmp_path / "rows.csv"]
+    command = [sys.executable, "-m", "lightning_rbm", "encode", saved, tmp_path / "rows.csv"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lightning_rbm import InputError, RBMDataModule
+from lightning_rbm import DataWarning, InputError, RBMDataModule
 from lightning_rbm.data.prepared import stratified_split
 from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.schema.targets import UNLABELLED
@@ -31,11 +31,12 @@ def test_held_out_rows_never_reach_the_schema(shop):
     data = prepared(shop, True, label="label")
     held_out = [*data.split.val, *data.split.test]
     shop.loc[held_out, ["spend", "region"]] = 1e9, "Mars"
-    assert prepared(shop, True, label="label").schema == data.schema
+    with pytest.warns(DataWarning, match="has not learnt.*'Mars'"):
+        assert prepared(shop, True, label="label").schema == data.schema
 
 
-def test_what_is_left_out_is_reported(shop, warned):
-    shop["joined"], shop["empty"] = "2020-01-31", None
+def test_what_is_left_out_is_reported(shop_with_ids, warned):
+    shop = shop_with_ids.assign(joined="2020-01-31", empty=None)
     data = prepared(shop, label="label", ignore="country")
     assert data.schema.columns == ["spend", "visits", "age", "member", "region"]
     warnings = warned()
@@ -50,16 +51,17 @@ def test_what_is_left_out_is_reported(shop, warned):
 
 
 def test_views_and_their_scaling(shop, shop_views, warned):
+    shop["stray"] = shop["spend"]
     data = prepared(shop, label="label", views=shop_views, scaling={"money": "standard"})
     assert [(view.name, view.scaling, set(view.columns)) for view in data.schema.views] == [
         ("money", "standard", {"spend", "visits"}),
-        ("person", "range", {"age", "member", "region"}),
+        ("person", "range", {"age", "member", "region", "country"}),
     ]
-    assert "in no view: 'customer_id', 'country'" in warned()
+    assert "in no view: 'stray'" in warned()
 
 
 def test_a_row_with_no_view_does_not_train(shop, shop_views, warned):
-    shop.loc[3, "spend":"region"] = None
+    shop.loc[3, "spend":"country"] = None
     shop.loc[5, "spend":"visits"] = None
     data = prepared(shop, label="label", views=shop_views)
     assert 3 not in data.split.train

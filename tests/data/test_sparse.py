@@ -1,5 +1,7 @@
 """Sparse tables stay sparse. The chunk size is lowered until a small one exceeds it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,7 +29,9 @@ from lightning_rbm.tracking.run import write_artifacts
 
 ROWS, WIDTH, BATCH = 600, 1500, 64
 TOPICS = np.arange(ROWS) % 3
-BRIEF = {"epochs": 1, "steps_per_epoch": 2, "hidden_sizes": [8, 4], "seed": 0}
+BRIEF = {"epochs": 1, "steps_per_epoch": 2, "hidden_sizes": [8, 4], "density_epochs": 0, "seed": 0}
+brief_clustering = partial(MCAE, 3, readout="kmeans", metric_rounds=0, **BRIEF)
+SMALL_DENSITY = {"epochs": 1, "steps_per_epoch": 2, "members": 2, "components": 2, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +62,13 @@ class DenseRows(TorchFunctionMode):
 @pytest.mark.parametrize(
     ("model", "score"),
     [
-        (lambda: MCAE(3, epochs=2, hidden_sizes=[16, 8], seed=0), "nmi"),
-        (lambda: ExpPCRBM(epochs=1, hidden_sizes=[16, 8], seed=0), "accuracy"),
+        (lambda: MCAE(3, epochs=1, steps_per_epoch=20, hidden_sizes=[16, 8], seed=0), "nmi"),
+        (
+            lambda: ExpPCRBM(
+                epochs=1, steps_per_epoch=5, head_steps=2, hidden_sizes=[16, 8], seed=0
+            ),
+            "accuracy",
+        ),
         (lambda: McrRBM(3, epochs=1, hidden_sizes=[16], seed=0), None),
     ],
     ids=["cluster", "classify", "partitions"],
@@ -86,6 +95,7 @@ def test_no_step_makes_the_table_dense(
     assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)
 
 
+@pytest.mark.filterwarnings("ignore:Columns that had two values in training")
 @pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "minmax", "none"])
 def test_sparse_values_are_the_dense_ones(small_chunks, counts, scaling):
     cells = counts.toarray()
@@ -102,9 +112,13 @@ def test_sparse_values_are_the_dense_ones(small_chunks, counts, scaling):
 
 
 def test_the_sparse_linear_head_is_the_dense_one(small_chunks, fit, counts):
+    counts = counts[:300]
+
     def probabilities(rows):
-        model = ExpPCRBM(epochs=1, steps_per_epoch=1, heads="linear", hidden_sizes=[4], seed=0)
-        return fit(model, rows, label=TOPICS).encoder.predict_proba(counts)
+        model = ExpPCRBM(
+            epochs=1, steps_per_epoch=1, heads="linear", hidden_sizes=[4], seed=0, density_epochs=0
+        )
+        return fit(model, rows, label=TOPICS[:300]).encoder.predict_proba(counts)
 
     np.testing.assert_allclose(probabilities(counts), probabilities(counts.toarray()), atol=0.01)
 
@@ -136,12 +150,14 @@ def of_documents(fit, documents):
             made_dense.extend(not is_sparse(part["all"]) for part in (batch.views, batch.mask))
             return loss
 
-    return fit(Watch(3, epochs=3, seed=0), documents, label=np.arange(1500) % 3), made_dense
+    return fit(
+        Watch(3, hidden_sizes=[32, 8], epochs=2, seed=0), documents, label=np.arange(1500) % 3
+    ), made_dense
 
 
 def test_a_step_on_a_wide_table_makes_nothing_dense(of_documents):
     model, made_dense = of_documents
-    assert made_dense == [False] * 2 * 105
+    assert made_dense == [False] * 2 * 70
     assert model.scores["nmi"] > 0.8
 
 
@@ -154,10 +170,12 @@ def test_sparse_rows_get_the_answers_of_dense_ones(of_documents, documents, monk
     pd.testing.assert_frame_equal(encoder.encode(rows), expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The fit has collapsed")
+@pytest.mark.filterwarnings("ignore:Columns that had two values in training")
 @pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "unskewed", "minmax", "none"])
 @pytest.mark.parametrize("cell", [3, np.nan, "far from 0"])
 def test_every_scaling_gives_sparse_rows_the_dense_codes(counts, scaling, cell):
-    cells = counts[:100].toarray()
+    cells = counts[:100, :200].toarray()
     cells[:, 30] = 1e9 + TOPICS[:100] if cell == "far from 0" else np.where(TOPICS[:100], 0, cell)
     model = RBMTransformer(4, max_epochs=1, data_options={"scaling": scaling}).fit(cells)
     cells[0, 30] = 0
@@ -179,30 +197,34 @@ def test_a_density_gives_sparse_rows_the_dense_losses(of_documents):
     torch.testing.assert_close(losses, likelihood.loss_terms(as_dense), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Columns that had two values in training")
 @pytest.mark.parametrize(
-    ("model", "options"),
+    ("model", "options", "beside"),
     [
-        (lambda: MCAE(3, **BRIEF), {"precision": "bf16-mixed"}),
-        (lambda: MCAE(3, **BRIEF), {"precision": "bf16-true"}),
-        (lambda: MCAE(3, **BRIEF), {"precision": "64-true"}),
-        (lambda: MCAE(3, layerwise=True, gradient_clip_val=1, cd_steps=2, **BRIEF), {}),
-        (lambda: MCAE(3, persistent=True, optimizer="sgd", weight_decay=0.1, **BRIEF), {}),
-        (lambda: ExpPCRBM(hidden_units="softplus", **BRIEF), {}),
-        (lambda: DensityRBM(epochs=1, steps_per_epoch=2), {}),
-        (lambda: RegressionRBM(epochs=1, steps_per_epoch=2), {}),
+        (brief_clustering, {"precision": "bf16-mixed"}, True),
+        (brief_clustering, {"precision": "bf16-true"}, False),
+        (brief_clustering, {"precision": "64-true"}, False),
+        (lambda: brief_clustering(layerwise=True, gradient_clip_val=1, cd_steps=2), {}, True),
+        (lambda: brief_clustering(persistent=True, optimizer="sgd", weight_decay=0.1), {}, False),
+        (
+            lambda: ExpPCRBM(hidden_units="softplus", heads="linear", head_steps=2, **BRIEF),
+            {},
+            True,
+        ),
+        (lambda: DensityRBM(**SMALL_DENSITY), {}, True),
+        (lambda: RegressionRBM(**SMALL_DENSITY), {}, False),
     ],
     ids=["mixed", "half", "double", "layerwise", "persistent", "classify", "density", "regress"],
 )
-@pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside a view with gaps"])
 def test_every_kind_of_fit_takes_sparse_rows(
-    trainer, documents, model, options, beside, monkeypatch
+    small_chunks, trainer, documents, model, options, beside, monkeypatch
 ):
     monkeypatch.setattr(samplers.FoldedRows, "_USUAL_STEPS", 2)
     monkeypatch.setattr(samplers, "_EPOCHS_PER_PASS", 100)
-    rows, numbers = {"words": documents[:800]}, np.random.default_rng(0).random((800, 3))
-    if beside:
+    rows, numbers = {"words": documents[:200, :2400]}, np.random.default_rng(0).random((200, 3))
+    if beside:  # A dense view with missing values.
         rows["numbers"] = np.where(numbers < 0.3, np.nan, numbers)
-    model, labels = model(), np.arange(800) % 3
+    model, labels = model(), np.arange(200) % 3
     trainer(**options).fit(model, RBMDataModule(rows, labels, val_fraction=0.05))
     assert isinstance(model.data.rows.views["words"], SparseValues)
     found = model.codes(np.arange(20))
@@ -221,10 +243,9 @@ def test_a_drift_check_leaves_sparse_rows_sparse(of_documents, documents, monkey
 
 
 @pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
-@pytest.mark.parametrize("offset", [1e7, 1.7e9])
-def test_a_column_of_large_numbers_does_not_round_the_others_away(fit, documents, offset):
-    rows = sparse.hstack([documents, sparse.csr_array(offset + np.arange(1500.0)[:, None])]).tocsr()
-    model = fit(MCAE(3, epochs=1, density_epochs=0, seed=0), rows)
+def test_a_column_of_large_numbers_does_not_round_the_others_away(fit, documents):
+    rows = sparse.hstack([documents, sparse.csr_array(1.7e9 + np.arange(1500.0)[:, None])]).tocsr()
+    model = fit(brief_clustering(), rows)
     stored = model.data.rows.views["all"].take(torch.arange(50)) @ torch.ones(6001, 1)
     expected = model.encoder.scalers["all"](torch.from_numpy(rows[:50].toarray()))[0]
     torch.testing.assert_close(

@@ -29,7 +29,6 @@ def loans():
             "term": rng.choice([36, 60], n),
             "noise": rng.normal(size=n),
             "country": 1,
-            "note": "",
         }
         return pd.DataFrame(table), kinds
 
@@ -39,7 +38,8 @@ def loans():
 @pytest.fixture(scope="session")
 def segment():
     def segment(rows, n_clusters=3, data=None, **options):
-        options = {"max_epochs": 3, "random_state": 0} | options
+        short = {"steps_per_epoch": 15, "density_epochs": 0}
+        options = {"max_epochs": 1, "model_options": short, "random_state": 0} | options
         return MCAEClusterer(n_clusters, data_options=data or {"id": "loan_id"}, **options).fit(
             rows
         )
@@ -50,9 +50,15 @@ def segment():
 @pytest.fixture(scope="session")
 def segments(loans, segment):
     """An encoder whose clusters 0, 1 and 2 are the low, middle and high incomes."""
-    return segment(loans(0)[0]).encoder_
+    return segment(loans(0)[0], max_epochs=3, model_options=None).encoder_
 
 
 @pytest.fixture(scope="session")
 def old_encoder(request):
     return request.config.rootpath / "tests/promises/release_0.1/cluster"
+
+
+@pytest.fixture(scope="session")
+def old_table(request):
+    """The file that `old_encoder` was fitted on."""
+    return request.config.rootpath / "tests/promises/tables/rows.csv"

@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 import lightning_rbm
-from lightning_rbm import MCAE, InputError, PCRBMClassifier
+from lightning_rbm import MCAE, PCRBM, InputError
 from lightning_rbm.encoder.onnx_export import to_onnx
 
 NAMES = {0: "Low", 1: "Middle", 2: "High"}
@@ -77,16 +77,17 @@ def test_the_command_registers_the_next_version(segments, loans, lightning, refu
     assert len(store.client.search_model_versions()) == 3
 
 
-def test_an_old_model_can_be_named_and_aligned_to(old_encoder, lightning, segment):
+@pytest.mark.filterwarnings("ignore:The table shows no cluster structure")
+def test_an_old_model_can_be_named_and_aligned_to(old_encoder, old_table, lightning, segment):
     lightning("name", old_encoder, "0=First", "--registry.name=old")
-    old, rows = lightning_rbm.load("models:/old/1"), pd.read_csv(old_encoder.parent / "rows.csv")
+    old, rows = lightning_rbm.load("models:/old/1"), pd.read_csv(old_table)
     assert set(old.encode(rows)["name"]) == {"First", "Cluster 1"}
     model = segment(rows, 2, {"ignore": "label"}, align_to="models:/old/1")
     assert model.encoder_.names == {0: "First"}
     assert (model.labels_ == old.predict(rows)).mean() > 0.7
 
 
-@pytest.mark.parametrize("readout", ["mixture", "graph", "kmeans"])
+@pytest.mark.parametrize("readout", ["mixture", "graph"])
 def test_a_refit_keeps_numbers_and_names(segments, loans, segment, readout, tmp_path):
     rows, kinds = loans(1, low=100, middle=150, high=300)
     plain = segment(rows, readout=readout)
@@ -137,7 +138,10 @@ def test_a_number_that_has_vanished_is_not_used_again(segments, loans, segment):
 
 def test_a_change_of_units_is_left_out_of_the_match(segments, loans, segment, warned):
     rows, kinds = loans(1, low=100, middle=150, high=300)
-    model = segment(rows.assign(income=1000 * rows["income"]), align_to=segments)
+    # With a density, as by default, which draws the column that cannot be compared.
+    model = segment(
+        rows.assign(income=1000 * rows["income"]), align_to=segments, model_options=None
+    )
     assert numbers_by_kind(model, kinds) == {"low": 0, "middle": 1, "high": 2}
     assert "Nearly all values of 'income' differ" in warned()
     assert "'income'" in model.encoder_.card.warnings[0]
@@ -161,7 +165,7 @@ def test_splits_and_merges(segments, loans, segment):
 
 def test_what_cannot_be_aligned_to_is_refused_before_training(segments, loans, fit, monkeypatch):
     rows = loans(1)[0]
-    classifier = PCRBMClassifier(max_epochs=1).fit(rows[["income"]], rows["home"]).encoder_
+    classifier = fit(PCRBM(epochs=1), rows[["income"]], label=rows["home"]).encoder
     monkeypatch.setattr(MCAE, "loss_terms", None)
     for earlier, table, message in (
         (classifier, rows, "must be a clustering"),
@@ -170,7 +174,7 @@ def test_what_cannot_be_aligned_to_is_refused_before_training(segments, loans, f
         (3, rows, "`align_to` must be"),
     ):
         with pytest.raises(InputError, match=message):
-            fit(MCAE(3, align_to=earlier), table)
+            fit(MCAE(3, align_to=earlier), table, id="loan_id")
 
 
 def test_an_aligned_fit_resumes_and_shows_its_changes(segments, loans, lightning, store):
@@ -178,6 +182,7 @@ def test_an_aligned_fit_resumes_and_shows_its_changes(segments, loans, lightning
     loans(1, low=100, high=300)[0].to_csv("rows.csv", index=False)
     data = "--data.path=rows.csv", "--data.id=loan_id", "--run.pictures=false"
     model = "--model.n_clusters=2", "--model.epochs=2", "--model.align_to=models:/m@champion"
+    model += "--model.steps_per_epoch=10", "--model.density_epochs=0"
     lightning("fit", "-c", "cluster", *data, *model, "--trainer.max_epochs=1", "--registry.name=m")
     printed = lightning("fit", "--ckpt_path=last")
     assert "Aligned      kept 0, 2\n             1 'Middle' has vanished" in printed

@@ -11,6 +11,9 @@ def drifted(encoder, rows):
     return found["change"][found["drifted"]].to_dict()
 
 
+@pytest.mark.filterwarnings("ignore:Columns that had two values in training")
+@pytest.mark.filterwarnings("ignore:Column 'home' has categories that the model has not")
+@pytest.mark.filterwarnings("ignore:No row has a usable value in 'debt'")
 @pytest.mark.parametrize(
     ("column", "changed", "words"),
     [
@@ -42,13 +45,14 @@ def mixed_table(rng, n_rows, width):
     return pd.DataFrame({f"x{i}": kinds[i % 4]() for i in range(width)})
 
 
-@pytest.mark.parametrize(("n_train", "n_new", "width"), [(200, 20_000, 4), (1000, 200, 60)])
+@pytest.mark.filterwarnings("ignore:Columns that had two values in training")
+@pytest.mark.parametrize(("n_train", "n_new", "width"), [(200, 5000, 4), (1000, 200, 40)])
 def test_fresh_rows_seldom_raise_any_alarm(n_train, n_new, width):
     rng, alarms = np.random.default_rng(0), []
-    for _ in range(20):
+    for _ in range(10):
         model = RBMTransformer(2, max_epochs=1, batch_size=1000, precision="32-true")
         encoder = model.fit(mixed_table(rng, n_train, width)).encoder_
-        alarms += [bool(drifted(encoder, mixed_table(rng, n_new, width))) for _ in range(3)]
+        alarms += [bool(drifted(encoder, mixed_table(rng, n_new, width))) for _ in range(6)]
     assert np.mean(alarms) <= 0.05
 
 
@@ -67,7 +71,7 @@ def test_large_numbers_times_and_text_drift_in_plain_words(segment):
         {"big": 1e9 + rng.normal(0, 9, 300), "when": when, "sold": sold, "note": notes}
     )
     encoder = segment(rows, 2, {"dates": ["when", "sold"], "text": "note"}).encoder_
-    mondays = sold - pd.to_timedelta(sold.weekday, "D")
+    mondays = sold - pd.to_timedelta(sold.day_of_week, "D")
     later = rows.assign(big=rows["big"] + 500, when=when + pd.Timedelta(hours=3), sold=mondays)
     found = drifted(encoder, later.assign(note="ab"))
     assert found["big"].startswith(
@@ -96,7 +100,11 @@ def test_the_shift_in_the_predictions(segments, loans):
     assert not segments.prediction_shift(loans(1)[0][:200])["significant"].any()
 
     table = loans(0)[0][["income", "debt"]]
-    regression = PCRBMRegressor(max_epochs=3, random_state=0).fit(table, table["income"]).encoder_
+    regression = (
+        PCRBMRegressor(max_epochs=2, model_options={"members": 2, "components": 2}, random_state=0)
+        .fit(table, table["income"])
+        .encoder_
+    )
     shift = regression.prediction_shift(rows)
     assert shift.index[-1].startswith("above ")
     assert shift["training"].tolist() == pytest.approx([0.2] * 5, abs=0.01)
@@ -105,7 +113,10 @@ def test_the_shift_in_the_predictions(segments, loans):
 
 def test_another_threshold_drops_what_no_longer_holds(loans):
     rows = loans(0)[0][["income", "debt"]]
-    encoder = PCRBMClassifier(max_epochs=1).fit(rows, rows["income"] > 48).encoder_
+    quick = {"steps_per_epoch": 2, "heads": "linear", "density_epochs": 0}
+    encoder = (
+        PCRBMClassifier(max_epochs=1, model_options=quick).fit(rows, rows["income"] > 48).encoder_
+    )
     assert list(encoder.prediction_shift(rows).index) == [False, True]
     assert "cv_accuracy" in encoder.card.scores
     moved = encoder.with_threshold(0.01)
@@ -120,6 +131,7 @@ def test_rows_without_any_value_are_not_compared(segments, loans):
         segments.drift(loans(1)[0][:0])
 
 
+@pytest.mark.filterwarnings("ignore:No row has a usable value in 'debt'")
 def test_the_commands(segments, loans, lightning):
     segments.save("model")
     rows = loans(1)[0].sort_values("income")
@@ -136,7 +148,7 @@ def test_the_commands(segments, loans, lightning):
 
 
 @pytest.mark.filterwarnings("always::lightning_rbm.DataWarning")
-def test_encode_warns_of_drift_once(segments, loans, store, capsys, old_encoder):
+def test_encode_warns_of_drift_once(segments, loans, store, capsys, old_encoder, old_table):
     def printed(model, rows):
         rows.to_csv("rows.csv", index=False)
         main(["encode", str(model), "rows.csv", "-o", "codes.csv"])
@@ -147,11 +159,9 @@ def test_encode_warns_of_drift_once(segments, loans, store, capsys, old_encoder)
     assert printed("model", rows) == "Wrote 600 rows to codes.csv.\n"
     warning = "Warning: These rows differ from the training rows in 'term', and the predictions"
     assert printed("model", rows.assign(term=rows["term"] // 12)).count(warning) == 1
-    assert "holds no reference" in printed(
-        old_encoder, pd.read_csv(old_encoder.parent / "rows.csv")
-    )
+    assert "holds no reference" in printed(old_encoder, pd.read_csv(old_table))
 
 
-def test_an_old_model_says_that_it_holds_no_reference(refused, old_encoder):
-    assert "holds no reference" in refused("drift", old_encoder, old_encoder.parent / "rows.csv")
+def test_an_old_model_says_that_it_holds_no_reference(refused, old_encoder, old_table):
+    assert "holds no reference" in refused("drift", old_encoder, old_table)
     assert "holds no reference" in refused("report", old_encoder)

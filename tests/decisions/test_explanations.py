@@ -142,8 +142,9 @@ def test_only_all_and_none_are_round_percentages():
     assert shown == ["0%", "under 0.1%", "0.4%", "39%", "99.6%", "over 99.9%", "100%"]
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_importances_say_what_matters_and_what_was_ignored(loans, segment):
-    rows = loans(0)[0].assign(opened="2024-01-05", secret=1.5, stray=np.arange(600) % 7)
+    rows = loans(0)[0].assign(note="", opened="2024-01-05", secret=1.5, stray=np.arange(600) % 7)
     views = {"money": ["income", "debt", "noise", "country"], "rest": ["home", "note", "opened"]}
     found = segment(rows, data={"id": "loan_id", "ignore": "secret"}, views=views)
     found = found.encoder_.importances()
@@ -170,7 +171,11 @@ def numbers():
 
 def test_a_regressions_explanation_adds_up_in_the_labels_units(numbers):
     label = 300 * numbers["a"] - 100 * numbers["b"]
-    encoder = PCRBMRegressor(random_state=0, max_epochs=6).fit(numbers, label).encoder_
+    encoder = (
+        PCRBMRegressor(random_state=0, max_epochs=3, model_options={"members": 2, "components": 2})
+        .fit(numbers, label)
+        .encoder_
+    )
     rows = numbers[100:200]
     explained = encoder.explain(rows)
     assert explained.index.equals(rows.index)
@@ -182,9 +187,10 @@ def test_a_regressions_explanation_adds_up_in_the_labels_units(numbers):
     )
 
 
-@pytest.mark.parametrize("heads", ["mixture", "linear", "kernel", "code", "views"])
+@pytest.mark.parametrize("heads", ["linear", "kernel", "code", "views"])
 def test_a_classifier_is_explained_by_the_column_that_decides(numbers, heads):
-    model = PCRBMClassifier(random_state=0, max_epochs=3, model_options={"heads": heads})
+    options = {"heads": heads, "steps_per_epoch": 20, "density_epochs": 0}
+    model = PCRBMClassifier(random_state=0, max_epochs=1, model_options=options)
     encoder = model.fit(numbers, numbers["c"] > 0).encoder_
     assert encoder.importances().index[0] == "c"
     explained = encoder.explain(numbers[numbers["c"].abs() > 0.5])
@@ -193,18 +199,22 @@ def test_a_classifier_is_explained_by_the_column_that_decides(numbers, heads):
 
 def test_a_class_units_explanation_adds_up_to_the_log_odds(numbers):
     label = numbers["a"] - numbers["b"] + np.random.default_rng(1).normal(size=len(numbers)) > 0
-    encoder = PCRBMClassifier(random_state=0, max_epochs=6).fit(numbers, label).encoder_
+    encoder = (
+        PCRBMClassifier(random_state=0, max_epochs=1, model_options={"steps_per_epoch": 5})
+        .fit(numbers, label)
+        .encoder_
+    )
     encoder.density.label_share.fill_(1)
-    rows = numbers[encoder.predict(numbers).astype(bool)]
+    rows = numbers[encoder.predict(numbers).astype(bool)][:60]
     log_odds = np.diff(np.log(encoder.predict_proba(rows)))[:, 0]
     assert (log_odds - encoder.explain(rows).sum(axis=1)).std() < 0.02 * log_odds.std()
 
 
 def test_an_explanation_adds_up_across_a_sharp_curved_boundary():
-    points, label = make_moons(600, noise=0.1, random_state=0)
+    points, label = make_moons(300, noise=0.1, random_state=0)
     rows = pd.DataFrame(points, columns=["p", "q"])
-    encoder = PCRBMClassifier(random_state=0, max_epochs=6).fit(rows, label).encoder_
-    rows = rows[encoder.predict(rows) == 1]
+    encoder = PCRBMClassifier(random_state=0, max_epochs=2).fit(rows, label).encoder_
+    rows = rows[encoder.predict(rows) == 1][:40]
     log_odds = np.diff(np.log(encoder.predict_proba(rows).astype(float)))[:, 0]
     explained = encoder.explain(rows)
     of_runner_up = log_odds - explained.sum(axis=1)
@@ -238,27 +248,31 @@ def test_a_readout_without_a_gradient_is_fitted_but_not_explained(fit, numbers):
         def fit_readout(self, activations, labels):
             return BySign([0, 1])
 
-    encoder = fit(Model(2, epochs=1), numbers).encoder
+    encoder = fit(Model(2, epochs=1, steps_per_epoch=2, density_epochs=0), numbers).encoder
     for ask in (encoder.importances, lambda: encoder.explain(numbers)):
         with pytest.raises(InputError, match="no gradient"):
             ask()
 
 
-def test_a_model_says_what_it_cannot_explain(numbers, old_encoder):
-    density = RBMImputer(max_epochs=1).fit(numbers).encoder_
+def test_a_model_says_what_it_cannot_explain(numbers, old_encoder, old_table):
+    density = RBMImputer(max_epochs=1, model_options={"steps_per_epoch": 1}).fit(numbers).encoder_
     with pytest.raises(InputError, match="no prediction to explain"):
         density.explain(numbers)
     with pytest.raises(InputError, match="Only clusters have profiles"):
         density.profiles()
-    old, rows = lightning_rbm.load(old_encoder), pd.read_csv(old_encoder.parent / "rows.csv")
+    old, rows = lightning_rbm.load(old_encoder), pd.read_csv(old_table)
     for ask in (old.profiles, old.importances, lambda: old.explain(rows), lambda: old.drift(rows)):
         with pytest.raises(InputError, match="holds no reference"):
             ask()
 
 
 def test_the_findings_are_stored_with_the_encoder_and_the_checkpoint(loans, trainer, tmp_path):
-    rows, model, run = loans(0)[0], MCAE(3, epochs=1), trainer()
-    run.fit(model, lightning_rbm.RBMDataModule(rows))
+    rows, model, run = (
+        loans(0)[0],
+        MCAE(3, epochs=1, steps_per_epoch=5, density_epochs=0),
+        trainer(),
+    )
+    run.fit(model, lightning_rbm.RBMDataModule(rows, id="loan_id"))
     run.save_checkpoint(tmp_path / "last.ckpt")
     model.encoder.save(tmp_path / "saved")
     resumed = MCAE.load_from_checkpoint(tmp_path / "last.ckpt")

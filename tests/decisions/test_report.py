@@ -45,6 +45,7 @@ def show(browser, tmp_path):
     return show
 
 
+@pytest.mark.system
 def test_a_clusterings_page(show, browser, loans, segment):
     long = "a_column_whose_name_goes_on_" * 5
     rows = loans(0)[0].rename(columns={"income": HOSTILE, "home": long}).replace("OWN", "東京")
@@ -62,6 +63,7 @@ def test_a_clusterings_page(show, browser, loans, segment):
     assert browser.execute_script(f"return {page}.scrollWidth <= {page}.clientWidth")
 
 
+@pytest.mark.system
 def test_every_cluster_is_shown(show, segment):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["x", "y"])
     model = segment(rows, 40, {"id": None})
@@ -71,8 +73,9 @@ def test_every_cluster_is_shown(show, segment):
     assert len(pictures.cluster_profiles(model.profiles_).axes[0].get_yticks()) == 40
 
 
+@pytest.mark.system
 def test_a_supervised_page_has_baselines(show, fit, loans):
-    rows = loans(0)[0]
+    rows = loans(0)[0].drop(columns="loan_id")
     rows["risky"] = (rows["income"] - 50).abs() < 15
     model = fit(ExpPCRBM(epochs=2, seed=0), rows, label="risky", ignore=["home", "debt"])
     texts = show(model.encoder)
@@ -90,6 +93,7 @@ def test_a_supervised_page_has_baselines(show, fit, loans):
 
 def test_the_command_writes_the_runs_page(lightning, refused, store, shop_file):
     options = "--model.epochs=1", "--run.pictures=false", "--run.members=false"
+    options += "--data.label=label", "--model.n_clusters=3", "--model.density_epochs=0"
     lightning("fit", "-c", "cluster", "--data.path", shop_file, *options, "--registry.name=m")
     run = Path(store.client.download_artifacts(store.client.get_model_version("m", 1).run_id, ""))
     lightning("report", "models:/m/1")

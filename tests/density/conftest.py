@@ -39,10 +39,10 @@ def new_loans():
 
 @pytest.fixture(scope="session")
 def encoder(loans):
-    return RBMImputer(random_state=0).fit(loans).encoder_
+    return RBMImputer(max_epochs=8, random_state=0).fit(loans).encoder_
 
 
 @pytest.fixture(scope="session")
 def untrained(loans):
-    idle = {"learning_rate": 0.0, "epochs": 1}
+    idle = {"learning_rate": 0.0, "epochs": 1, "steps_per_epoch": 1}
     return RBMImputer(model_options=idle, random_state=0).fit(loans).encoder_

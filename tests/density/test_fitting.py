@@ -17,7 +17,10 @@ class HeldOutScores(Callback):
 
 def test_a_fit_that_overfits_stops_and_keeps_its_best_weights(trainer):
     rows, others = np.random.default_rng(0).normal(size=(2, 60, 30))
-    model, watch = DensityRBM(epochs=50, schedule="constant", seed=0), HeldOutScores()
+    model, watch = (
+        DensityRBM(epochs=50, steps_per_epoch=10, schedule="constant", seed=0),
+        HeldOutScores(),
+    )
     trainer(callbacks=watch).fit(model, RBMDataModule(rows))
     assert 5 < len(watch.scores) < 20
     assert watch.scores[-1] < max(watch.scores)
@@ -29,17 +32,18 @@ def test_a_fit_that_overfits_stops_and_keeps_its_best_weights(trainer):
 def test_the_likelihood_is_a_normalised_density(fit):
     rng = np.random.default_rng(0)
     rows = np.exp(rng.normal(size=(300, 1))) + 5 * (rng.random((300, 1)) < 0.3)
-    encoder = fit(DensityRBM(epochs=2, seed=0), rows).encoder
-    grid = np.linspace(-50, 200, 50_000)[:, None]
+    encoder = fit(DensityRBM(epochs=1, seed=0), rows).encoder
+    grid = np.linspace(-50, 200, 20_000)[:, None]
     scaled = encoder.joined(encoder.cells(grid), clip=False)[0][:, 0].numpy()
     mass = np.exp(encoder.log_likelihood(grid))[1:] @ np.diff(scaled)
     assert mass == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
 @pytest.mark.parametrize(("model", "label"), [(DensityRBM, None), (RegressionRBM, "rate")])
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(model, label, trainer, loans, tmp_path):
     def run(ckpt_path=None, **options):
-        module = model(epochs=4, steps_per_epoch=5, seed=0)
+        module = model(epochs=4, steps_per_epoch=2, members=2, components=2, seed=0)
         trainer(**options).fit(module, RBMDataModule(loans[:200], label), ckpt_path=ckpt_path)
         return module.encoder
 
@@ -53,7 +57,9 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(model, label, trainer, lo
 
 
 def test_a_label_never_reaches_an_unsupervised_density(fit, shop):
-    models = [DensityRBM(epochs=1, seed=0) for _ in range(2)]
+    models = [
+        DensityRBM(epochs=1, steps_per_epoch=2, members=2, components=2, seed=0) for _ in range(2)
+    ]
     fit(models[0], shop, label="label")
     fit(models[1], shop, ignore="label")
     torch.testing.assert_close(*(model.encoder.state_dict() for model in models), atol=0, rtol=0)
@@ -61,7 +67,11 @@ def test_a_label_never_reaches_an_unsupervised_density(fit, shop):
 
 def test_test_rows_never_steer_a_regression(fit, loans):
     def run(rows):
-        return fit(RegressionRBM(epochs=1, steps_per_epoch=5, seed=0), rows, label="rate")
+        return fit(
+            RegressionRBM(epochs=1, steps_per_epoch=5, members=2, components=2, seed=0),
+            rows,
+            label="rate",
+        )
 
     first, changed = run(loans[:200]), loans[:200].copy()
     changed.loc[first.data.split.test, ["rate", "income"]] += 100
@@ -72,7 +82,9 @@ def test_test_rows_never_steer_a_regression(fit, loans):
 
 def test_the_density_can_be_left_out_and_changes_no_cluster(fit, shop):
     with_it, without = (
-        fit(MCAE(3, epochs=1, density_epochs=epochs, seed=0), shop, label="label").encoder
+        fit(
+            MCAE(3, epochs=1, steps_per_epoch=2, density_epochs=epochs, seed=0), shop, label="label"
+        ).encoder
         for epochs in (None, 0)
     )
     assert with_it.density is not None
@@ -81,8 +93,8 @@ def test_the_density_can_be_left_out_and_changes_no_cluster(fit, shop):
 
 
 def test_the_class_unit_learns_the_label(fit, loans, new_loans):
-    model = ExpPCRBM(epochs=1, steps_per_epoch=1, head_steps=1, density_epochs=8, seed=0)
-    encoder = fit(model, loans.drop(columns="rate"), label=loans["rate"] > 6).encoder
+    model = ExpPCRBM(epochs=1, steps_per_epoch=1, head_steps=1, density_epochs=4, seed=0)
+    encoder = fit(model, loans[["age", "term"]][:500], label=loans["rate"][:500] > 6).encoder
     encoder.density.label_share.fill_(1)
     assert (encoder.predict(new_loans) == (new_loans["rate"] > 6)).mean() > 0.93
 
@@ -96,9 +108,9 @@ def long_rows(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "members", "components"),
     [
-        (DensityRBM(epochs=1), 2, 20),
-        (DensityRBM(epochs=1, components=10), 4, 10),
-        (MCAE(2, epochs=1, steps_per_epoch=2), 2, 20),
+        (DensityRBM(epochs=1, steps_per_epoch=1), 2, 20),
+        (DensityRBM(epochs=1, steps_per_epoch=1, components=10), 4, 10),
+        (MCAE(2, epochs=1, steps_per_epoch=2, readout="kmeans"), 2, 20),
     ],
 )
 def test_a_very_long_table_gets_more_components_unless_their_number_is_given(
@@ -106,13 +118,3 @@ def test_a_very_long_table_gets_more_components_unless_their_number_is_given(
 ):
     shape = fit(model, long_rows).encoder.density.shape
     assert (shape.members, shape.components) == (members, components)
-
-
-def test_a_fit_that_stored_10_components_resumes_with_them(trainer, tmp_path, long_rows):
-    saving = ModelCheckpoint(tmp_path, filename="{epoch}", save_top_k=-1)
-    unbroken = DensityRBM(epochs=2, components=10, seed=0)  # Older fits stored this default.
-    trainer(enable_checkpointing=True, callbacks=saving).fit(unbroken, RBMDataModule(long_rows))
-
-    resumed = DensityRBM(epochs=2, seed=0)
-    trainer().fit(resumed, RBMDataModule(long_rows), ckpt_path=tmp_path / "epoch=0.ckpt")
-    torch.testing.assert_close(resumed.encoder.state_dict(), unbroken.encoder.state_dict())

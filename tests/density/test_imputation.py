@@ -7,6 +7,11 @@ from sklearn.pipeline import make_pipeline
 
 from lightning_rbm import DataWarning, MCAEClusterer, PCRBMClassifier, RBMImputer
 
+# To judge the filled values, these tests empty a whole column.
+pytestmark = pytest.mark.filterwarnings("ignore:No row has a usable value")
+
+ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
+
 
 @pytest.mark.parametrize("column", ["amount", "rate"])
 def test_training_learns_a_long_tail_and_a_curve(encoder, untrained, new_loans, column):
@@ -22,6 +27,7 @@ def test_a_category_is_the_likeliest_one(encoder, new_loans):
 
 
 def test_draws_keep_known_cells_and_cover_the_truth(encoder, new_loans):
+    new_loans = new_loans[:200]
     given = new_loans.assign(amount=None)
     draws = encoder.impute_draws(given, 40, seed=0)
     pd.testing.assert_frame_equal(
@@ -35,14 +41,14 @@ def test_draws_keep_known_cells_and_cover_the_truth(encoder, new_loans):
 
 def test_gaps_are_not_trained_on_as_if_they_held_the_mean(loans):
     gappy = loans[["age", "income", "rate"]].assign(rate=loans["rate"].where(loans.index % 5 == 0))
-    samples = RBMImputer(random_state=0).fit(gappy).encoder_.sample(2000, seed=0)
+    samples = RBMImputer(max_epochs=5, random_state=0).fit(gappy).encoder_.sample(2000, seed=0)
     assert np.corrcoef((samples["age"] - 45) ** 2, samples["rate"])[0, 1] > 0.75
 
 
 def test_a_whole_view_of_a_wide_table_is_filled_from_the_other():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(700, 20)) @ rng.normal(size=(20, 240)) + rng.normal(size=(700, 240))
-    imputer = RBMImputer({"a": "1..120", "b": "121..240"}, max_epochs=6, random_state=0)
+    imputer = RBMImputer({"a": "1..120", "b": "121..240"}, max_epochs=1, random_state=0)
     with pytest.warns(DataWarning, match="No row has a usable value"):
         filled = imputer.fit(rows[:500]).transform(
             np.where(np.arange(240) < 120, rows[500:], np.nan)
@@ -57,18 +63,21 @@ def test_a_row_without_any_value_gets_typical_ones(encoder, loans):
 
 
 @pytest.mark.parametrize(
-    "model", [MCAEClusterer(2), PCRBMClassifier()], ids=["cluster", "classify"]
+    "model",
+    [MCAEClusterer(2, max_epochs=7), PCRBMClassifier(max_epochs=3)],
+    ids=["cluster", "classify"],
 )
 def test_the_other_default_models_fill_from_a_density(model, loans, new_loans):
-    model.set_params(random_state=0, model_options={"steps_per_epoch": 2})
-    filled = model.fit(loans, loans["age"] > 40).encoder_.impute(new_loans.assign(amount=None))
+    model.set_params(hidden_sizes=[4], model_options={"steps_per_epoch": 1}, random_state=0)
+    encoder = model.fit(loans[["income", "amount"]], loans["age"] > 40).encoder_
+    filled = encoder.impute(new_loans.assign(amount=None))
     assert r2_score(new_loans["amount"], filled["amount"]) > 0.8
 
 
 def test_the_imputer_returns_the_kind_of_table_that_it_was_given(loans):
     numbers = loans[["age", "income", "amount"]].assign(one=1.0)[:200].set_axis(range(5, 205))
     gappy = numbers.mask(np.arange(800).reshape(200, 4) % 7 == 0)
-    imputer = RBMImputer(max_epochs=2, random_state=0)
+    imputer = RBMImputer(max_epochs=1, model_options={"components": 2}, random_state=0)
     frame, array = imputer.fit_transform(gappy), imputer.fit_transform(gappy.to_numpy())
     pd.testing.assert_frame_equal(frame.where(gappy.notna()), gappy)
     np.testing.assert_allclose(array, frame, equal_nan=False)
@@ -80,20 +89,20 @@ def test_the_imputer_returns_the_kind_of_table_that_it_was_given(loans):
 
 def test_the_imputer_names_the_columns_that_keep_their_gaps(loans):
     with pytest.warns(DataWarning, match="Gaps remain in 'insured'"):
-        RBMImputer(max_epochs=1).fit_transform(loans[:100])
+        RBMImputer(model_options=ONE_STEP).fit_transform(loans[:100])
 
 
 @pytest.mark.parametrize("output", ["default", "pandas"])
 def test_the_imputers_columns_are_those_of_its_fit(loans, output):
     rows = loans[["age", "income", "job"]][:100]
-    imputer = RBMImputer(max_epochs=1).set_output(transform=output).fit(rows)
+    imputer = RBMImputer(model_options=ONE_STEP).set_output(transform=output).fit(rows)
     filled = imputer.transform(rows.iloc[:, ::-1].rename(columns=str.upper).assign(extra=1))
     pd.testing.assert_frame_equal(filled, rows, check_dtype=False)
 
 
 def test_booleans_stay_booleans(loans):
     rows = loans[["age", "income"]].assign(old=(loans["age"] > 45).astype("boolean"))[:300]
-    filled = RBMImputer(max_epochs=3, random_state=0).fit_transform(
+    filled = RBMImputer(max_epochs=2, random_state=0).fit_transform(
         rows.assign(old=rows["old"].mask(rows.index % 5 == 0))
     )
     assert filled["old"].dtype == bool
@@ -105,5 +114,14 @@ def test_free_text_does_not_drown_the_other_columns(loans):
         ["good", "bad", "late", "quick", "very", "broken", "thanks"], (300, 6)
     )
     rows = loans[["age", "rate", "term"]][:300].assign(note=list(map(" ".join, words)))
-    encoder = RBMImputer(data_options={"text": "note"}, random_state=0).fit(rows).encoder_
+    encoder = (
+        RBMImputer(
+            data_options={"text": "note"},
+            model_options={"members": 2},
+            max_epochs=4,
+            random_state=0,
+        )
+        .fit(rows)
+        .encoder_
+    )
     assert r2_score(rows["rate"], encoder.impute(rows.assign(rate=None))["rate"]) > 0.85

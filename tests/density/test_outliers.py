@@ -24,6 +24,7 @@ def test_an_outliers_cells_are_named(encoder, changes, named):
     assert plain["outlier_percentile"] < 80 < 90 < odd["outlier_percentile"]
 
 
+@pytest.mark.filterwarnings("ignore:No row has a usable value")
 def test_percentiles_are_those_of_the_training_rows_with_or_without_gaps(encoder, new_loans):
     for rows in (new_loans, new_loans.assign(rate=None, term=None)):
         found = encoder.outliers(rows)
@@ -41,7 +42,7 @@ def test_a_tight_group_of_outliers_in_the_training_rows_is_found():
     rng = np.random.default_rng(0)
     rows, is_outlier = rng.normal(size=(600, 6)), np.arange(600) < 30
     rows[is_outlier] = 3.5 + rng.normal(0, 0.2, (30, 6))
-    detector = RBMOutlierDetector(0.05, random_state=0)
+    detector = RBMOutlierDetector(0.05, max_epochs=3, random_state=0)
     flagged = detector.fit_predict(rows) == -1
     assert flagged.sum() == 30
     assert flagged[is_outlier].mean() > 0.9
@@ -72,7 +73,7 @@ def test_a_column_of_mostly_zeros_does_not_take_over():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"]).assign(fee=5.0)
     rows["refund"] = np.where(rng.random(300) < 0.8, 0, rng.gamma(2, 50, 300))
-    detector = RBMOutlierDetector(0.05, random_state=0).fit(rows)
+    detector = RBMOutlierDetector(0.05, max_epochs=3, random_state=0).fit(rows)
     new = pd.DataFrame({"a": [7, 0, 0], "b": 0, "fee": 5.0, "refund": [0, 100, 2000]})
     assert detector.predict(new).tolist() == [-1, 1, -1]
     with pytest.warns(DataWarning, match=r"constant in training.*'fee'"):

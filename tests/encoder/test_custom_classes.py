@@ -68,7 +68,9 @@ class WithASetting(NearestMean):
 
 @pytest.fixture(scope="module")
 def trained(fit, shop_file):
-    return fit(MCAE(3, epochs=2, seed=0), shop_file, label="label").encoder
+    return fit(
+        MCAE(3, epochs=1, steps_per_epoch=15, density_epochs=0, seed=0), shop_file, label="label"
+    ).encoder
 
 
 @pytest.fixture
@@ -126,7 +128,9 @@ def test_a_readout_that_could_not_be_loaded_is_not_saved(encoder, tmp_path):
 
 @pytest.mark.parametrize("side", ["hidden_units", "visible_units"])
 def test_a_custom_unit_type_trains_and_is_saved_in_format_5(side, fit, shop, tmp_path):
-    model = MCAE(3, epochs=2, seed=0, **{side: f"{__name__}.Spin"})
+    model = MCAE(
+        3, epochs=1, steps_per_epoch=15, density_epochs=0, seed=0, **{side: f"{__name__}.Spin"}
+    )
     encoder = fit(model, shop, label="label").encoder
     assert pd.crosstab(encoder.predict(shop), shop["label"]).max().sum() > 0.95 * len(shop)
     assert saved_format(encoder, tmp_path) == 5

@@ -1,5 +1,6 @@
 import copy
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,12 @@ import pytest
 import lightning_rbm
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrGRBM
 
+SHORT = {"epochs": 1, "steps_per_epoch": 5, "seed": 0}
+
 
 @pytest.fixture(scope="module", params=["clusters", "classes"])
 def encoder(request, fit, shop_file, shop_views):
-    model = MCAE(3, epochs=2, seed=0) if request.param == "clusters" else ExpPCRBM(epochs=2, seed=0)
+    model = MCAE(3, **SHORT) if request.param == "clusters" else ExpPCRBM(**SHORT)
     return fit(model, shop_file, label="label", views=shop_views).encoder
 
 
@@ -26,7 +29,7 @@ def test_the_outputs_agree(encoder, shop):
 
 
 def test_columns_are_matched_by_name(encoder, shop):
-    reordered = shop.iloc[:, ::-1].rename(columns=str.upper).drop(columns=["LABEL", "COUNTRY"])
+    reordered = shop.iloc[:, ::-1].rename(columns=str.upper).drop(columns="LABEL")
     np.testing.assert_array_equal(encoder.transform(reordered), encoder.transform(shop))
     with pytest.raises(InputError, match="lack the column 'visits'"):
         encoder.transform(shop.drop(columns="visits"))
@@ -39,7 +42,7 @@ def test_columns_are_matched_by_name(encoder, shop):
         lambda rows: rows.drop(columns="label").to_numpy().tolist(),
         lambda rows: rows.to_dict("records"),
         lambda rows: rows.astype("string"),
-        lambda rows: {"money": rows[["spend", "visits"]], "person": rows.iloc[:, 3:6]},
+        lambda rows: {"money": rows[["spend", "visits"]], "person": rows.loc[:, "age":"country"]},
     ],
     ids=["array", "lists", "records", "text", "by view"],
 )
@@ -65,7 +68,7 @@ def test_a_code_is_the_mean_over_the_views_that_the_row_has(encoder, shop):
 def test_bad_rows_are_named(encoder, shop):
     with pytest.raises(InputError, match="'spend' should hold numbers, but row 1 has 'lots'"):
         encoder.predict(shop.assign(spend="lots"))
-    shop.loc[2, "spend":"region"] = None
+    shop.loc[2, "spend":"country"] = None
     with pytest.raises(InputError, match="Row 3 has no value"):
         encoder.predict(shop)
 
@@ -99,15 +102,13 @@ def test_a_damaged_or_newer_encoder_is_refused(encoder, tmp_path, file, damage, 
         lightning_rbm.load(tmp_path)
 
 
-@pytest.mark.parametrize("kind", [MCAE, McrGRBM, ExpPCRBM, PCRBM])
+@pytest.mark.parametrize("kind", [partial(MCAE, 3), partial(McrGRBM, 3), ExpPCRBM, PCRBM])
 def test_an_encoder_in_double_precision_answers_alike_and_can_be_saved(kind, fit, shop, tmp_path):
-    single = fit(kind(epochs=1, seed=0), shop, label="label").encoder
+    single = fit(kind(hidden_sizes=[8], **SHORT), shop, label="label").encoder
     double = copy.deepcopy(single).double()
     double.save(tmp_path)
     for method in ("predict_proba", "score_samples", "reconstruct", "impute", "log_likelihood"):
         for other in (double, lightning_rbm.load(tmp_path)):
             found, wanted = (pd.DataFrame(getattr(e, method)(shop)) for e in (other, single))
-            if method == "log_likelihood":  # An estimate of log Z draws other numbers in doubles.
-                found, wanted = found - found.mean(), wanted - wanted.mean()
             pd.testing.assert_frame_equal(found, wanted, check_dtype=False, atol=0.001)
     assert len(double.sample(3)) == 3

@@ -13,15 +13,18 @@ NUMBERS = COLUMNS[:3]
 
 
 @pytest.fixture(scope="module", params=[name for name in RECIPES if not name.startswith("compare")])
-def encoder(request, fit, shop_file, shop_views):
-    written = read_config(request.param)["model"]
+def encoder(request, fit, shop_file):
+    """Each recipe, with few epochs and narrow layers."""
+    table, written = pd.read_csv(shop_file), read_config(request.param)["model"]
     model_class = pkgutil.resolve_name(written["class_path"])
-    arguments = written["init_args"] | {"seed": 0}
+    arguments = written["init_args"] | {"epochs": 3, "steps_per_epoch": 15, "seed": 0}
+    views = {"money": COLUMNS[:2], "person": COLUMNS[2:]}
     if "input" in arguments.get("hidden_sizes", ()):
-        return fit(model_class(**arguments), shop_file, label="label", ignore="country").encoder
-    arguments["epochs"] = min(arguments["epochs"], 8)
-    label = np.arange(150) % 3 if model_class.numeric_label else "label"
-    return fit(model_class(**arguments), shop_file, label=label, views=shop_views).encoder
+        arguments, views = arguments | {"epochs": 15, "n_clusters": 3}, None
+    elif "hidden_sizes" in arguments:
+        arguments["hidden_sizes"] = [12] * len(arguments["hidden_sizes"])
+    label = np.arange(150) % 3 if model_class.numeric_label else table["label"]
+    return fit(model_class(**arguments), table[COLUMNS], label=label, views=views).encoder
 
 
 def error(guess, truth):
@@ -36,6 +39,7 @@ def test_reconstructions_are_in_the_original_units(encoder, shop):
     assert (back["region"] == shop["region"][5:]).mean() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:No row has a usable value")
 @pytest.mark.parametrize("blanked", [["spend"], ["spend", "visits"], ["age", "region"]], ids=str)
 def test_impute_fills_missing_values_and_whole_views_and_keeps_the_rest(encoder, shop, blanked):
     shop = shop.dropna()
@@ -47,6 +51,7 @@ def test_impute_fills_missing_values_and_whole_views_and_keeps_the_rest(encoder,
     assert error(filled[blanked[:1]], shop[blanked[:1]]) < 0.7
 
 
+@pytest.mark.filterwarnings("ignore:Column 'size' has categories")
 def test_impute_keeps_known_cells_as_they_came_and_fills_in_their_type():
     n_rows = 40
     rows = pd.DataFrame(
@@ -115,7 +120,7 @@ def test_scores_are_log_probabilities(n_components, tolerance):
 
 def test_a_plain_rbm_for_each_view_is_sampled(shop, shop_views):
     model = RBMTransformer(8, max_epochs=2, data_options={"views": shop_views}, random_state=0)
-    samples = model.fit(shop).encoder_.sample(20, seed=0)
+    samples = model.fit(shop.drop(columns="label")).encoder_.sample(20, seed=0)
     assert list(samples) == model.encoder_.schema.columns
     assert not samples.isna().any(axis=None)
     assert (samples[NUMBERS].std() > 0).all()

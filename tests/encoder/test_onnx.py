@@ -4,7 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from lightning_rbm import MCAE, PCRBM, DensityRBM, ExpPCRBM, RegressionRBM
+from lightning_rbm import MCAE, PCRBM, ExpPCRBM, RegressionRBM
+
+SHORT = {"epochs": 1, "steps_per_epoch": 5, "seed": 0}
 
 
 def run(path, rows):
@@ -20,12 +22,19 @@ def run(path, rows):
     return session.run(None, {given.name: inputs[given.name] for given in session.get_inputs()})
 
 
+@pytest.mark.filterwarnings("ignore:Column 'region' has categories.*Atlantis")
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        (lambda: MCAE(3, epochs=1), {"scaling": {"money": "tfidf"}}),
-        (lambda: ExpPCRBM(epochs=1), {}),
-        (lambda: PCRBM(epochs=1, hidden_units="softplus"), {"views": {"a": "spend", "b": "age"}}),
+        (
+            lambda: MCAE(3, density_epochs=0, **SHORT),
+            {"scaling": {"money": "tfidf"}},
+        ),
+        (lambda: ExpPCRBM(head_steps=2, density_epochs=0, **SHORT), {}),
+        (
+            lambda: PCRBM(**SHORT, hidden_units="softplus"),
+            {"views": {"a": "spend", "b": "age"}, "ignore": ["visits", "member..country"]},
+        ),
     ],
     ids=["clusters", "mixed heads", "view heads"],
 )
@@ -39,20 +48,27 @@ def test_onnxruntime_alone_gives_the_encoders_answers(
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
     shop.loc[0, ["spend", "visits"]] = None
-    shop.loc[1, ["age", "member", "region"]] = None
+    shop.loc[1, "age":"country"] = None
     shop.loc[2:3, "region"] = ["NORTH", "Atlantis"]
     for rows in (shop, shop[:1], shop[1:3]):
         codes, probabilities, prediction = run("model.onnx", rows)
         np.testing.assert_allclose(codes, encoder.transform(rows), atol=1e-4)
         np.testing.assert_allclose(probabilities, encoder.predict_proba(rows), atol=1e-4)
         assert list(prediction) == list(encoder.predict(rows))
-    assert np.isnan(run("model.onnx", shop[:1].assign(age=None, member=None, region=None))[1]).all()
+    assert np.isnan(
+        run("model.onnx", shop[:1].assign(age=None, member=None, region=None, country=None))[1]
+    ).all()
 
 
-@pytest.mark.parametrize("model", [DensityRBM, RegressionRBM])
-def test_a_density_gives_its_codes_and_intervals(model, fit, lightning, shop, shop_views):
+def test_a_regression_gives_its_codes_and_intervals(fit, lightning, shop, shop_views):
     views = shop_views | {"money": "visits"}
-    encoder = fit(model(epochs=1), shop, label="spend", views=views).encoder
+    encoder = fit(
+        RegressionRBM(hidden_size=2, members=2, components=2, **SHORT),
+        shop,
+        label="spend",
+        views=views,
+        ignore="label",
+    ).encoder
     encoder.save("saved")
     lightning("export", "saved", "--output", "model.onnx")
 

@@ -52,6 +52,7 @@ OTHERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__ must accept")  # Any tensor minus an array.
 @pytest.mark.parametrize("name", STAYING_SPARSE | OTHERS)
 def test_an_operation_gives_the_dense_result(name):
     operation, sparse = (STAYING_SPARSE | OTHERS)[name], rows()

@@ -37,6 +37,7 @@ def fit_clusters(codes, *args, **options):
     return Clusters.fit(activations, *args, **options).assign(activations.codes)
 
 
+@pytest.mark.system
 def test_only_fitting_needs_scikit_learn():
     code = "import sys, lightning_rbm.encoder.encoder; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()

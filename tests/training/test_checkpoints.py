@@ -9,15 +9,21 @@ from torch.optim.lr_scheduler import ExponentialLR
 
 from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule
 
-SHORT = {"epochs": 3, "steps_per_epoch": 5, "persistent": True, "seed": 0}
+# Only the Trainer that saves has a ModelCheckpoint, and Lightning remarks on that.
+pytestmark = pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
+
+SHORT = {"hidden_sizes": [8, 8], "epochs": 3, "steps_per_epoch": 5, "persistent": True, "seed": 0}
+# The density and the default read-outs take most of a short fit's time.
+QUICK = SHORT | {"density_epochs": 0, "readout": "kmeans"}
 MODELS = {
-    "joint": lambda **more: MCAE(3, **SHORT | more),
+    "default": lambda: MCAE(3, **SHORT),
+    "joint": lambda **more: MCAE(3, **QUICK | more),
     "layerwise": lambda: MCAE(
-        3, layerwise=True, blocks="partitions", optimizer="sgd", learning_rate=1e-3, **SHORT
+        3, layerwise=True, blocks="partitions", optimizer="sgd", learning_rate=1e-3, **QUICK
     ),
-    "classifier": lambda: ExpPCRBM(**SHORT),
+    "classifier": lambda: ExpPCRBM(**SHORT, heads="views", density_epochs=0),
     "scheduled": lambda: MCAE(
-        3, optimizer="RMSprop", schedule=partial(ExponentialLR, gamma=0.5), **SHORT
+        3, optimizer="RMSprop", schedule=partial(ExponentialLR, gamma=0.5), **QUICK
     ),
 }
 
@@ -35,10 +41,15 @@ def saved(trainer, shop, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:The fit ended with")
 @pytest.mark.parametrize(
-    ("name", "cap"),
-    [("joint", 2), ("layerwise", 3), ("layerwise", 4), ("classifier", 1), ("scheduled", 1)],
+    ("name", "cap", "max_steps"),
+    [
+        ("default", 2, -1),
+        ("layerwise", 3, -1),
+        ("layerwise", 4, 999),
+        ("classifier", 1, 999),
+        ("scheduled", 1, -1),
+    ],
 )
-@pytest.mark.parametrize("max_steps", [-1, 999])
 def test_a_resumed_fit_equals_an_unbroken_one(name, cap, max_steps, saved, fit, trainer, shop):
     unbroken = fit(MODELS[name](), shop, label="label")
     resumed, run = MODELS[name](), trainer(max_steps=max_steps)
@@ -68,7 +79,7 @@ def test_a_resume_of_another_fit_is_refused(saved, trainer, shop, model, rows, d
         )
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["default", "layerwise", "classifier"])
 def test_the_last_checkpoint_holds_the_whole_encoder(name, saved, shop):
     model = MODELS[name]()
     loaded = type(model).load_from_checkpoint(saved(model), weights_only=True)
@@ -76,6 +87,7 @@ def test_the_last_checkpoint_holds_the_whole_encoder(name, saved, shop):
     assert loaded.scores == model.scores
 
 
+@pytest.mark.filterwarnings("ignore:Using ModelCheckpoint with manual optimization")
 @pytest.mark.filterwarnings("ignore:You're resuming from a checkpoint that ended before")
 def test_a_fit_resumes_from_the_middle_of_an_epoch(trainer, shop, tmp_path):
     callback = ModelCheckpoint(tmp_path, every_n_train_steps=7)
@@ -86,6 +98,7 @@ def test_a_fit_resumes_from_the_middle_of_an_epoch(trainer, shop, tmp_path):
     assert model.scores["nmi"] > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:Using ModelCheckpoint with manual optimization")
 def test_steps_are_counted_and_every_checkpoint_can_be_scored(trainer, shop, tmp_path):
     callback = ModelCheckpoint(tmp_path, every_n_train_steps=2, save_top_k=-1)
     run = trainer(max_steps=6, callbacks=callback, enable_checkpointing=True)
@@ -124,7 +137,7 @@ def test_a_newer_checkpoint_is_refused(saved):
 
 
 def test_a_finished_fit_keeps_the_scores_of_each_cluster_count(saved):
-    model = MCAE(**SHORT)
+    model = MCAE((2, 4), **SHORT, density_epochs=0)
     restored = MCAE.load_from_checkpoint(saved(model))
     assert restored.count_curve == model.count_curve != {}
 
@@ -135,12 +148,16 @@ def test_a_resume_in_another_precision_says_so(saved, trainer, shop):
         trainer().fit(MODELS["joint"](), RBMDataModule(shop, label="label"), ckpt_path=path)
 
 
-@pytest.mark.parametrize("kind", [MCAE, ExpPCRBM])
-def test_numpys_numbers_are_stored_as_plain_ones(kind, trainer, shop, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "options"), [(MCAE, {"n_clusters": np.int64(3)}), (ExpPCRBM, {"heads": "views"})]
+)
+def test_numpys_numbers_are_stored_as_plain_ones(kind, options, trainer, shop, tmp_path):
     whole, real = np.int64(2), np.float32(0.25)
     counts = dict.fromkeys(("epochs", "steps_per_epoch", "cd_steps", "block_size", "seed"), whole)
     rates = dict.fromkeys(("learning_rate", "momentum", "weight_decay"), real)
-    model = kind(hidden_sizes=np.array([8, 4]), **counts, **rates)
+    model = kind(
+        hidden_sizes=np.array([8, 4]), density_epochs=0 * whole, **counts, **rates, **options
+    )
     data = RBMDataModule(shop, "label", batch_size=32 * whole, test_fraction=real, seed=whole)
     trainer(callbacks=(saving := ModelCheckpoint(tmp_path)), enable_checkpointing=True).fit(
         model, data
@@ -150,10 +167,12 @@ def test_numpys_numbers_are_stored_as_plain_ones(kind, trainer, shop, tmp_path):
     assert (restored.hidden_sizes, restored.learning_rate) == ([8, 4], 0.25)
 
 
-@pytest.mark.parametrize("kind", [MCAE, ExpPCRBM])
-def test_finalize_completes_an_early_checkpoint_with_its_own_data(kind, trainer, shop, tmp_path):
+@pytest.mark.parametrize(("kind", "name"), [(MCAE, "joint"), (ExpPCRBM, "classifier")])
+def test_finalize_completes_an_early_checkpoint_with_its_own_data(
+    kind, name, trainer, shop, tmp_path
+):
     every = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
-    model = kind(hidden_sizes=[16], epochs=3, steps_per_epoch=10, seed=0)
+    model = MODELS[name]()
     trainer(callbacks=[every], enable_checkpointing=True).fit(
         model, RBMDataModule(shop, label="label")
     )

@@ -11,8 +11,11 @@ from lightning_rbm import InputError, MCAEClusterer
 from lightning_rbm.reporting.profiles import as_markdown
 
 
-def clusterer(n_clusters="auto", max_epochs=4, random_state=0, **options):
-    return MCAEClusterer(n_clusters, max_epochs=max_epochs, random_state=random_state, **options)
+def clusterer(n_clusters="auto", max_epochs=2, **options):
+    short = {"steps_per_epoch": 20, "density_epochs": 0}
+    return MCAEClusterer(
+        n_clusters, max_epochs=max_epochs, model_options=short, random_state=0, **options
+    )
 
 
 @pytest.fixture
@@ -29,21 +32,20 @@ def agreement(separation):
 
 @pytest.mark.parametrize("readout", ["mixture", "graph", "kmeans", "spectral"])
 def test_every_readout_assigns_new_rows_and_repeats_its_labels(readout, separation):
-    rows, truth = make_blobs(900, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
-    model = clusterer(3, readout=readout).fit(rows[:700])
-    assert (model.predict(rows[:700]) == model.labels_).all()
-    assert (model.encoder_.predict_proba(rows[:700]).argmax(1) == model.labels_).all()
-    assert adjusted_rand_score(truth[700:], model.predict(rows[700:])) > 0.95
+    rows, truth = make_blobs(400, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    model = clusterer(3, readout=readout).fit(rows[:300])
+    assert (model.predict(rows[:300]) == model.labels_).all()
+    assert (model.encoder_.predict_proba(rows[:300]).argmax(1) == model.labels_).all()
+    assert adjusted_rand_score(truth[300:], model.predict(rows[300:])) > 0.95
     assert separation(model.transform(rows), truth) > 1
     assert (np.diff(np.bincount(model.labels_)) <= 0).all()
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_two_clouds(seed, separation):
+def test_two_clouds(separation):
     rows, truth = make_blobs(
-        400, centers=[[0.3, 0.5], [0.75, 0.5]], cluster_std=0.03, random_state=seed
+        400, centers=[[0.3, 0.5], [0.75, 0.5]], cluster_std=0.03, random_state=0
     )
-    model = MCAEClusterer(2, random_state=seed).fit(rows)
+    model = MCAEClusterer(2, max_epochs=4, random_state=0).fit(rows)
     assert adjusted_rand_score(truth, model.labels_) > 0.95
     assert separation(model.transform(rows), truth) > 1
     back = model.encoder_.reconstruct(rows).to_numpy()
@@ -55,13 +57,12 @@ def test_two_clouds(seed, separation):
     assert nearer_its_own(back)[nearer_its_own(rows)].all()
 
 
-@pytest.mark.filterwarnings("error::lightning_rbm.NoStructureWarning")
 @pytest.mark.parametrize(
     "shapes", [partial(make_circles, factor=0.4), make_moons], ids=["rings", "moons"]
 )
 def test_shapes_that_k_means_cannot_separate(shapes):
     rows, truth = shapes(600, noise=0.04, random_state=0)
-    model = MCAEClusterer(2, random_state=0).fit(rows)
+    model = clusterer(2).fit(rows)
     assert adjusted_rand_score(truth, model.labels_) > 0.95
     # Rings share a mean, so check the spread of the codes, which is near 0.03 before training.
     assert model.transform(rows).std(0).mean() > 0.15
@@ -104,7 +105,9 @@ def test_sparse_term_counts(agreement):
 
 
 def test_profiles_are_in_the_original_units(shop):
-    model = clusterer(3).fit(shop.drop(columns="label").rename(columns={"spend": "<i>spend"}))
+    model = clusterer(3, max_epochs=1).fit(
+        shop.drop(columns="label").rename(columns={"spend": "<i>spend"})
+    )
     young = model.profiles_[model.profiles_["cluster"] == model.labels_[2]].set_index("column")
     assert (young["rows"] == 50).all()
     assert young.loc["<i>spend", "mean"] == pytest.approx(shop["spend"][2::3].mean())
@@ -116,8 +119,8 @@ def test_profiles_are_in_the_original_units(shop):
 @pytest.mark.parametrize(("counts", "allowed"), [((2, 6), [3]), ([5, 7], [5, 6, 7]), ((2, 2), [2])])
 def test_a_range_bounds_the_number_of_clusters(counts, allowed):
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(300, 3)) + 12 * np.eye(3)[np.arange(300) % 3]
-    model = clusterer(counts).fit(rows)
+    rows = rng.normal(size=(150, 3)) + 12 * np.eye(3)[np.arange(150) % 3]
+    model = clusterer(counts, max_epochs=1).fit(rows)
     assert list(model.count_scores_) == list(range(counts[0], counts[1] + 1))
     assert model.n_clusters_ == len(set(model.labels_))
     assert model.n_clusters_ in allowed

@@ -55,11 +55,14 @@ def score(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_loss_reads_no_value_and_keeps_to_its_device(fit, shop, shop_views, name, monkeypatch):
+def test_the_loss_reads_no_value_and_keeps_to_its_device(
+    trainer, shop, shop_views, name, monkeypatch
+):
     """The meta device has shapes and types but no values, so this needs no GPU."""
     model = MODELS[name]()
-    model.epochs = 1
-    fit(model, shop, label="label", views=shop_views if model.supervised else None)
+    model.epochs, model.density_epochs = 1, 0
+    data = RBMDataModule(shop, "label", shop_views if model.supervised else None)
+    trainer(limit_train_batches=2).fit(model, data)
     sampler = model.samplers["train"]
     batch = model.data.rows[next(iter(sampler))]
     model.to("meta")
@@ -166,6 +169,7 @@ def test_sparse_rows_go_over_batch_by_batch(trainer, monkeypatch):
     assert score(model) > 0.9
 
 
+@pytest.mark.system
 @needs_a_gpu
 @pytest.mark.parametrize("recipe", ["cluster", "classify", "density"])
 def test_a_version_trained_on_a_gpu_is_served_without_one(lightning, shop, shop_file, recipe):

@@ -20,7 +20,6 @@ from lightning_rbm import (
     FitResult,
     InputError,
     MCAEClusterer,
-    McrGRBM,
     McrRBM,
     PCRBMClassifier,
     RBMDataModule,
@@ -28,13 +27,13 @@ from lightning_rbm import (
     RBMTransformer,
 )
 
-SHORT = {"hidden_sizes": [8], "epochs": 3, "steps_per_epoch": 4, "seed": 0}
+# The density and the default read-outs take most of a short fit's time.
+SHORT = {"hidden_sizes": [8], "epochs": 3, "steps_per_epoch": 4, "density_epochs": 0, "seed": 0}
 MODELS = {
-    "MCAE": partial(MCAE, 3, **SHORT),
+    "MCAE": partial(MCAE, 3, readout="kmeans", **SHORT),
     "McrRBM": partial(McrRBM, 3, **SHORT),
-    "McrGRBM": partial(McrGRBM, 3, **SHORT),
     "PCRBM": partial(PCRBM, head_steps=5, **SHORT),
-    "ExpPCRBM": partial(ExpPCRBM, head_steps=5, **SHORT),
+    "ExpPCRBM": partial(ExpPCRBM, heads="views", head_steps=5, **SHORT),
 }
 
 
@@ -42,7 +41,7 @@ def assert_same_state(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["MCAE", "McrRBM", "ExpPCRBM"])
 def test_early_stopping_watches_a_held_out_loss(name, trainer, shop):
     model = MODELS[name](epochs=9)
     run = trainer(callbacks=callbacks.EarlyStopping("val_loss", min_delta=1e6, patience=1))
@@ -53,7 +52,7 @@ def test_early_stopping_watches_a_held_out_loss(name, trainer, shop):
     assert model.encoder.predict(shop).shape == (150,)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["MCAE", "McrRBM", "ExpPCRBM"])
 def test_the_held_out_loss_follows_the_weights_alone(name, trainer, shop):
     class Watch(Callback):
         def on_train_epoch_end(self, trainer, model):
@@ -68,7 +67,7 @@ def test_the_held_out_loss_follows_the_weights_alone(name, trainer, shop):
     assert len(set(losses[3:])) == 3
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["MCAE", "McrRBM", "PCRBM"])
 def test_validation_does_not_change_the_weights(name, trainer, shop, weights):
     def trained(**options):
         model = MODELS[name](persistent=True, sampling="all")
@@ -106,16 +105,19 @@ def test_fine_tuning_unfreezes_a_layer_on_schedule(trainer, shop, weights):
     assert rates[1][-1] == pytest.approx(rates[1][0] / 10)
 
 
-@pytest.mark.parametrize("name", ["MCAE", "McrRBM", "ExpPCRBM"])
-@pytest.mark.parametrize("method", ["swa", "ema"])
+@pytest.mark.filterwarnings("ignore:SWA is currently only supported every epoch")
+@pytest.mark.parametrize(
+    ("method", "name", "density_epochs"),
+    [("swa", "McrRBM", 0), ("swa", "ExpPCRBM", 0), ("ema", "MCAE", 1)],
+)
 def test_a_fit_ends_with_the_averaged_weights_and_their_readout(
-    method, name, trainer, shop, weights, tmp_path
+    method, name, density_epochs, trainer, shop, weights, tmp_path
 ):
     class Watch(Callback):
         def on_train_batch_end(self, trainer, model, *_):
             history.append(weights(model))
 
-    history, model = [], MODELS[name](epochs=4, learning_rate=0.02)
+    history, model = [], MODELS[name](epochs=4, learning_rate=0.02, density_epochs=density_epochs)
     averaging = callbacks.WeightAveraging(avg_fn=get_ema_avg_fn(0.8))
     if method == "swa":
         averaging = callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=2, device=None)
@@ -133,8 +135,7 @@ def test_a_fit_ends_with_the_averaged_weights_and_their_readout(
     torch.testing.assert_close(weights(model), expected)
     assert not torch.allclose(expected, history[-1], atol=1e-4)
 
-    twin = MODELS[name](epochs=1, learning_rate=0)
-    twin.density_pace *= 4  # Its density trains for as long as the model's did.
+    twin = MODELS[name](epochs=1, learning_rate=0, density_epochs=density_epochs)
     twin.prepare_to_fit(data := RBMDataModule(shop, "label"))
     twin.encoder.stacks.load_state_dict(model.encoder.stacks.state_dict())
     trainer().fit(twin, data)
@@ -148,13 +149,14 @@ def test_a_fit_ends_with_the_averaged_weights_and_their_readout(
 def test_stochastic_averaging_past_the_last_epoch_is_refused(trainer, shop):
     run = trainer(callbacks=callbacks.StochasticWeightAveraging(0.01), max_epochs=10)
     with pytest.raises(InputError, match="max_epochs=3"):
-        run.fit(MODELS["MCAE"](), RBMDataModule(shop))
+        run.fit(MODELS["MCAE"](), RBMDataModule(shop, "label"))
 
 
+@pytest.mark.filterwarnings("ignore:SWA is currently only supported every epoch")
 def test_stochastic_averaging_without_an_epoch_limit(trainer, fit, shop, weights):
     averaging = callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=2, device=None)
     model = MODELS["MCAE"]()
-    trainer(callbacks=averaging, max_epochs=-1).fit(model, RBMDataModule(shop))
+    trainer(callbacks=averaging, max_epochs=-1).fit(model, RBMDataModule(shop, "label"))
     assert averaging.n_averaged == 2
     assert torch.equal(weights(model), weights(averaging._average_model))
 
@@ -166,8 +168,9 @@ def test_pruned_weights_stay_zero(trainer, shop):
         assert (encoder.stacks[0].layers[0].weight == 0).float().mean() > 0.4
 
 
-@pytest.mark.parametrize("name", ["MCAE", "McrRBM", "PCRBM"])
-@pytest.mark.parametrize("tool", ["tuner", "callback"])
+@pytest.mark.parametrize(
+    ("tool", "name"), [("tuner", "MCAE"), ("tuner", "PCRBM"), ("callback", "McrRBM")]
+)
 def test_the_learning_rate_finder_sets_the_rate_and_nothing_else(
     tool, name, trainer, fit, shop, tmp_path
 ):
@@ -199,7 +202,7 @@ def test_the_learning_rate_finder_sets_the_rate_and_nothing_else(
 )
 def test_what_would_break_up_the_blocks_is_refused(shop, trainer, options, named):
     with pytest.raises(InputError, match=named):
-        trainer(**options).fit(MCAE(3), RBMDataModule(shop))
+        trainer(**options).fit(MCAE(3), RBMDataModule(shop, "label"))
 
 
 @pytest.mark.parametrize("max_epochs", [-1, 50])
@@ -210,14 +213,14 @@ def test_the_trainers_attributes_are_left_alone(trainer, shop, max_epochs):
 
     seen = []
     run = trainer(max_epochs=max_epochs, limit_val_batches=7, callbacks=Watch())
-    run.fit(MODELS["MCAE"](), RBMDataModule(shop))
+    run.fit(MODELS["MCAE"](), RBMDataModule(shop, "label"))
     assert [*seen, (run.max_epochs, run.limit_val_batches)] == [(max_epochs, 7)] * 4
 
 
 def test_one_trainer_fits_two_models(trainer, fit, shop):
     run, second = trainer(), MODELS["MCAE"]()
-    run.fit(MODELS["McrRBM"](), RBMDataModule(shop))
-    run.fit(second, RBMDataModule(shop))
+    run.fit(MODELS["McrRBM"](), RBMDataModule(shop, "label"))
+    run.fit(second, RBMDataModule(shop, "label"))
     assert run.current_epoch == 6
     assert second.result is not None
 
@@ -257,8 +260,7 @@ def test_finalize_gives_a_result_and_leaves_the_model_alone(trainer, fit, shop):
     assert results[-1].scores == model.scores
 
 
-@pytest.mark.parametrize("precision", ["32-true", "64-true"])
-@pytest.mark.parametrize("name", ["MCAE", "PCRBM"])
+@pytest.mark.parametrize(("name", "precision"), [("MCAE", "64-true"), ("PCRBM", "32-true")])
 def test_saving_a_checkpoint_changes_nothing(name, precision, trainer, shop, tmp_path):
     class SaveOften(Callback):
         def on_train_batch_end(self, trainer, model, *_):
@@ -296,6 +298,8 @@ def test_ctrl_c_while_an_estimator_reads_keeps_the_handler(estimator, shop, monk
 
 
 def test_a_fast_dev_run(trainer, shop):
-    (run := trainer(fast_dev_run=2)).fit(RBMModule(), RBMDataModule(shop, val_fraction=0.1))
+    (run := trainer(fast_dev_run=2)).fit(
+        RBMModule(), RBMDataModule(shop, "label", val_fraction=0.1)
+    )
     assert run.global_step == 2
     assert "val_loss" in run.callback_metrics

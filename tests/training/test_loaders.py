@@ -30,7 +30,7 @@ DATASETS = {
     "views": VIEWS,
     "(views, y)": StackDataset(VIEWS, Y),
 }
-SHORT = {"hidden_sizes": [8], "epochs": 2, "learning_rate": 0.02, "seed": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 2, "learning_rate": 0.02, "density_epochs": 0, "seed": 0}
 
 
 def loader(form):
@@ -43,37 +43,34 @@ def rows(form):
 
 @pytest.mark.parametrize("form", DATASETS)
 def test_every_form_of_batch_trains(form, trainer):
-    def error(learning_rate):
-        model = RBMModule(**SHORT | {"epochs": 15, "learning_rate": learning_rate})
+    def error(epochs, learning_rate):
+        model = RBMModule(**SHORT | {"epochs": epochs, "learning_rate": learning_rate})
         (run := trainer()).fit(model, loader(form))
-        assert run.global_step == 45
+        assert run.global_step == 3 * epochs
         assert len(model.encoder.views) == 1 + ("views" in form)
         codes = pd.concat(trainer().predict(model, loader(form)))
         np.testing.assert_allclose(codes, model.encoder.transform(rows(form)), atol=1e-6)
         return run.callback_metrics["reconstruction_error"]
 
-    assert error(0.05) < 0.7 * error(0)
+    assert error(15, 0.05) < 0.7 * error(1, 0)
 
 
-@pytest.mark.parametrize("form", ["(x, y)", "(views, y)"])
 @pytest.mark.parametrize(
-    "make",
+    ("make", "form"),
     [
-        partial(McrRBM, 3),
-        partial(McrGRBM, 3),
-        partial(MCAE, 3, blocks="none"),
-        partial(MCAE, 3, blocks="partitions", layerwise=True, hidden_sizes=[8, 8]),
-        PCRBM,
-        partial(ExpPCRBM, blocks="none"),
+        (partial(McrRBM, 3), "(x, y)"),
+        (partial(McrGRBM, 3), "(views, y)"),
+        (partial(MCAE, 3, blocks="none"), "(views, y)"),
+        (partial(MCAE, 3, blocks="partitions", layerwise=True, hidden_sizes=[8, 8]), "(x, y)"),
+        (PCRBM, "(views, y)"),
+        (partial(ExpPCRBM, blocks="none"), "(x, y)"),
     ],
     ids=["McrRBM", "McrGRBM", "MCAE", "layerwise", "PCRBM", "ExpPCRBM"],
 )
-def test_models_without_neighbours_fit_test_and_predict(make, form, trainer, weights):
-    options = SHORT | getattr(make, "keywords", {})
-    model, untrained = make(**options), make(**options | {"learning_rate": 0})
-    for each in (model, untrained):
-        trainer().fit(each, loader(form))
-    assert not torch.equal(weights(model), weights(untrained))
+def test_models_without_neighbours_fit_test_and_predict(make, form, trainer, movement):
+    model = make(**SHORT | getattr(make, "keywords", {}))
+    trainer().fit(model, loader(form))
+    assert movement(model) > 0.001
     predicted = pd.concat(trainer().predict(model, loader(form)))["prediction"]
     assert list(predicted) == list(model.encoder.predict(rows(form)))
     assert adjusted_rand_score(Y, predicted) > 0.9
@@ -117,8 +114,10 @@ def test_a_loader_that_cannot_serve_is_refused(trainer, model, data, message):
         trainer().fit(model(), data)
 
 
-@pytest.mark.parametrize("form", ["(x, y)", "(views, y)"])
-@pytest.mark.parametrize("kind", [MCAE, ExpPCRBM])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [(partial(MCAE, 3), "(x, y)"), (partial(ExpPCRBM, heads="views"), "(views, y)")],
+)
 def test_a_dataset_in_the_datamodule_is_a_table(kind, form, fit, weights):
     from_dataset = fit(kind(steps_per_epoch=3, **SHORT), DATASETS[form])
     from_arrays = fit(kind(steps_per_epoch=3, **SHORT), rows(form), label=Y.numpy())

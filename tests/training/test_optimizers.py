@@ -14,6 +14,8 @@ from lightning_rbm import MCAE, ExpPCRBM, InputError, RBMDataModule, RBMModule
 
 # With the 150 rows of the shop, an epoch has two steps.
 SHORT = {"hidden_sizes": [8], "epochs": 3, "seed": 0}
+# The density and the default read-outs take most of a short fit's time.
+QUICK = {"readout": "kmeans", "density_epochs": 0}
 
 
 class Steps(Callback):
@@ -44,7 +46,9 @@ def test_an_overridden_optimiser_keeps_its_learning_rate(steps, shop, weights):
         def configure_optimizers(self):
             return RMSprop(self.parameters(), lr=1e-4)
 
-    (model := Slow(3, steps_per_epoch=2, **SHORT)).prepare_to_fit(RBMDataModule(shop, "label"))
+    (model := Slow(3, steps_per_epoch=2, **SHORT, **QUICK)).prepare_to_fit(
+        RBMDataModule(shop, "label")
+    )
     before = weights(model)
     assert steps(model).rates == [1e-4] * 6
     # A step of RMSprop is at most ten times its learning rate.
@@ -71,7 +75,7 @@ def test_an_overridden_scheduler_advances_by_its_interval(steps, config, halving
 
 @pytest.mark.parametrize("layers", [1, 2])
 def test_the_cosine_schedule_falls_towards_zero_for_each_layer(steps, layers):
-    model = MCAE(3, blocks="none", layerwise=True, **SHORT | {"hidden_sizes": [8] * layers})
+    model = MCAE(3, blocks="none", layerwise=True, **SHORT | QUICK | {"hidden_sizes": [8] * layers})
     expected = [0.01 * (1 + math.cos(math.pi * step / 6)) for step in range(6)]
     assert steps(model).rates == pytest.approx(expected * layers)
 
@@ -90,9 +94,9 @@ def test_the_cosine_schedule_falls_towards_zero_for_each_layer(steps, layers):
 def test_any_torch_optimiser_is_an_argument(spec, alpha, trainer, shop, tmp_path):
     saving = ModelCheckpoint(tmp_path)
     run = trainer(callbacks=saving, enable_checkpointing=True)
-    run.fit(RBMModule(optimizer=spec, learning_rate=0.004, **SHORT), RBMDataModule(shop))
+    run.fit(RBMModule(optimizer=spec, learning_rate=0.004, **SHORT), RBMDataModule(shop, "label"))
     restored = RBMModule.load_from_checkpoint(saving.best_model_path, weights_only=True)
-    (again := trainer()).fit(restored, RBMDataModule(shop))
+    (again := trainer()).fit(restored, RBMDataModule(shop, "label"))
     for (optimizer,) in (run.optimizers, again.optimizers):
         assert type(optimizer) is RMSprop
         assert (optimizer.defaults["lr"], optimizer.defaults["alpha"]) == (0.004, alpha)
@@ -129,7 +133,7 @@ def test_an_optimiser_that_evaluates_the_loss_many_times(fit, shop):
             return {"distance": sum((p - 1).square().sum() for p in self.parameters())}
 
     model = Quadratic(optimizer="LBFGS", learning_rate=1, **SHORT | {"epochs": 1})
-    for parameter in fit(model, shop).parameters():
+    for parameter in fit(model, shop, label="label").parameters():
         torch.testing.assert_close(parameter, torch.ones_like(parameter), atol=1e-3, rtol=0)
 
 
@@ -148,7 +152,7 @@ def test_an_optimiser_that_evaluates_the_loss_many_times(fit, shop):
 )
 def test_a_wrong_optimiser_or_schedule_is_named(fit, shop, options, message):
     with pytest.raises(InputError, match=message):
-        fit(RBMModule(**SHORT | options), shop)
+        fit(RBMModule(**SHORT | options), shop, label="label")
 
 
 @pytest.mark.parametrize(("algorithm", "order"), [("norm", 2), ("value", math.inf)])
@@ -169,7 +173,7 @@ def test_gradients_are_clipped(steps, algorithm, order):
 def test_a_gradient_scaler_changes_the_weights_by_rounding_alone(trainer, shop, movement, options):
     def trained(scale):
         scaler = torch.amp.GradScaler("cpu", init_scale=scale)
-        model = MCAE(3, epochs=1, steps_per_epoch=5, seed=0, **options)
+        model = MCAE(3, epochs=1, steps_per_epoch=5, seed=0, **QUICK, **options)
         run = trainer(plugins=MixedPrecision("16-mixed", "cpu", scaler))
         run.fit(model, RBMDataModule(shop, "label"))
         assert model.scores["nmi"] > 0.8
@@ -179,9 +183,15 @@ def test_a_gradient_scaler_changes_the_weights_by_rounding_alone(trainer, shop, 
     torch.testing.assert_close(trained(1024), trained(64), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("frozen", [0, 1])
 @pytest.mark.parametrize(
-    "make", [partial(MCAE, 3), partial(MCAE, 3, layerwise=True), ExpPCRBM, RBMModule]
+    ("make", "frozen"),
+    [
+        (partial(MCAE, 3, **QUICK), 0),
+        (partial(MCAE, 3, layerwise=True, **QUICK), 0),
+        (partial(MCAE, 3, layerwise=True, **QUICK), 1),
+        (partial(ExpPCRBM, heads="views", density_epochs=0), 1),
+        (RBMModule, 0),
+    ],
 )
 def test_a_frozen_layer_stays_as_it_is(make, frozen, trainer, shop, weights):
     model = make(hidden_sizes=[8, 4], epochs=1, steps_per_epoch=3, weight_decay=0.1, seed=0)
@@ -196,7 +206,7 @@ def test_a_frozen_layer_stays_as_it_is(make, frozen, trainer, shop, weights):
 
 def test_one_cycle_spans_the_fit_by_default(trainer, shop):
     model = RBMModule(schedule=partial(lr_scheduler.OneCycleLR, max_lr=0.1), **SHORT)
-    (run := trainer()).fit(model, RBMDataModule(shop))
+    (run := trainer()).fit(model, RBMDataModule(shop, "label"))
     assert run.lr_scheduler_configs[0].scheduler.total_steps == run.global_step == 6
 
 

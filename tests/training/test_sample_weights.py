@@ -23,6 +23,8 @@ from lightning_rbm.readouts import MixedHeads
 from lightning_rbm.readouts.solvers import DensePath, SparsePath
 
 SHORT = {"hidden_sizes": [8], "epochs": 1, "steps_per_epoch": 5, "seed": 0}
+# The density and the default read-outs take most of a short fit's time.
+QUICK = {"heads": "linear", "density_epochs": 0}
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +45,15 @@ def activations(values):
 
 @pytest.mark.parametrize("heads", ["mixture", "linear", "kernel", "code", "views"])
 def test_each_head_follows_the_heavy_rows(heads, fit, survey):
-    model, data = ExpPCRBM(**SHORT, heads=heads), {"label": "label"}
-    weighted = fit(model, survey, sample_weight="w", **data).encoder
-    unweighted = fit(ExpPCRBM(**SHORT, heads=heads), survey, ignore="w", **data).encoder
-    assert weighted.schema.columns == ["a", "b"]
-    assert agreement(weighted, survey) > 0.8
-    assert agreement(unweighted, survey) < 0.3
+    model = ExpPCRBM(**SHORT, heads=heads, density_epochs=None if heads == "mixture" else 0)
+    encoder = fit(model, survey, label="label", sample_weight="w").encoder
+    assert encoder.schema.columns == ["a", "b"]
+    assert agreement(encoder, survey) > 0.8
+
+
+def test_without_weights_a_head_follows_the_majority(fit, survey):
+    encoder = fit(ExpPCRBM(**SHORT, **QUICK), survey, label="label", ignore="w").encoder
+    assert agreement(encoder, survey) < 0.3
 
 
 @pytest.mark.parametrize("name", ["linear", "sparse", "code"])
@@ -80,9 +85,9 @@ def test_the_heads_ignore_rows_of_weight_zero_and_the_weights_scale(fit_heads, g
 def test_a_threshold_is_tuned_on_weighted_rows(fit, survey):
     rows = survey.assign(a=survey["b"], w=np.where(survey["label"], 20, 1))
     data = {"label": "label", "sample_weight": "w"}
-    encoder = fit(ExpPCRBM(**SHORT, threshold="accuracy"), rows, **data).encoder
+    encoder = fit(ExpPCRBM(**SHORT, **QUICK, threshold="accuracy"), rows, **data).encoder
     assert encoder.predict(rows).mean() > 0.97
-    balanced = fit(ExpPCRBM(**SHORT, class_weight="balanced"), rows, **data).encoder
+    balanced = fit(ExpPCRBM(**SHORT, **QUICK, class_weight="balanced"), rows, **data).encoder
     assert balanced.predict_proba(rows)[:, 1].mean() == pytest.approx(0.5, abs=0.15)
 
 
@@ -101,7 +106,7 @@ def test_a_batch_has_its_rows_weights(large, survey, tmp_path, monkeypatch):
 
 def test_the_estimator_takes_weights_by_position_or_by_index(survey):
     rows = survey.set_axis(range(1000, 1400))
-    model = PCRBMClassifier(hidden_sizes=[8], max_epochs=1, random_state=0)
+    model = PCRBMClassifier(model_options=SHORT | QUICK)
     assert agreement(model.fit(rows[["a", "b"]], rows["label"], rows["w"].tolist()), rows) > 0.8
     views = {"a": rows[["a"]], "b": rows[["b"]][::-1]}  # Joined on their index, as is a Series.
     model.fit(views, rows["label"], rows["w"].sort_values())
@@ -150,6 +155,7 @@ def test_the_command_line_resumes_only_with_the_same_weights(lightning, refused,
     lightning(
         *("fit", "-c", "classify", "--data.path=rows.csv", "--data.label=label"),
         *("--data.sample_weight=w", "--data.ignore=v,w", "--model.epochs=2"),
+        *("--model.steps_per_epoch=2", "--model.heads=linear", "--model.density_epochs=0"),
         *("--trainer.max_epochs=1", "--run.pictures=false", "--registry.name=survey"),
     )
     for other in ("v", "null"):
@@ -170,7 +176,7 @@ def test_a_checkpoint_from_the_middle_needs_its_weights(trainer, survey, tmp_pat
                 self.trainer.save_checkpoint(tmp_path / "middle.ckpt")
 
     trainer().fit(
-        Saving(**SHORT | {"epochs": 2}), RBMDataModule(survey, "label", sample_weight="w")
+        Saving(**SHORT | QUICK | {"epochs": 2}), RBMDataModule(survey, "label", sample_weight="w")
     )
     model = ExpPCRBM.load_from_checkpoint(tmp_path / "middle.ckpt")
     with pytest.raises(InputError, match="Give that fit's `sample_weight`"):

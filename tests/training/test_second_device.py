@@ -84,10 +84,13 @@ with Available():
     assert len(set(model.encoder.predict(counts))) == 3
 """
 
-pytestmark = pytest.mark.skipif(
-    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
-    reason="This version of torch cannot define the stand-in device in Python.",
-)
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.skipif(
+        not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+        reason="This version of torch cannot define the stand-in device in Python.",
+    ),
+]
 
 
 def run(program, *arguments, **settings):

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import lightning_rbm
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrRBM, RBMDataModule, RBMModule
 from lightning_rbm.readouts.clusters import Clusters
 
-SHORT = {"hidden_sizes": [8], "epochs": 2, "steps_per_epoch": 10, "seed": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 2, "steps_per_epoch": 4, "density_epochs": 0, "seed": 0}
 
 
 def with_sparsity(base, weight):
@@ -30,9 +31,12 @@ def test_the_base_class_is_a_plain_stack_without_a_readout(fit, shop, separation
     assert separation(model.result.encoder.transform(shop), shop["label"]) > 0.5
 
 
-@pytest.mark.parametrize("base", [RBMModule, MCAE, McrRBM, ExpPCRBM, PCRBM])
-def test_an_added_loss_term_is_minimised(base, fit, shop, weights):
-    options = SHORT | {"epochs": 6, "learning_rate": 0.1}
+@pytest.mark.parametrize(
+    ("base", "options"),
+    [(RBMModule, {}), (MCAE, {"n_clusters": 3, "readout": "kmeans"}), (PCRBM, {})],
+)
+def test_an_added_loss_term_is_minimised(base, options, fit, shop, weights):
+    options = SHORT | options | {"epochs": 6, "learning_rate": 0.1}
     plain, idle, sparse = (
         fit(kind(**options), shop, label="label")
         for kind in (base, with_sparsity(base, 0), with_sparsity(base, 1000))
@@ -41,6 +45,7 @@ def test_an_added_loss_term_is_minimised(base, fit, shop, weights):
     assert sparse.encoder.transform(shop).mean() < plain.encoder.transform(shop).mean() - 0.1
 
 
+@pytest.mark.filterwarnings("ignore:The loss term 'offset' has no gradient")
 @pytest.mark.parametrize("val_fraction", [0, 0.2])
 def test_each_term_and_their_sum_are_logged(trainer, shop, tmp_path, val_fraction):
     class Fixed(RBMModule):
@@ -48,7 +53,7 @@ def test_each_term_and_their_sum_are_logged(trainer, shop, tmp_path, val_fractio
             return super().loss_terms(batch) | {"offset": torch.tensor(7.0)}
 
     run = trainer(logger=CSVLogger(tmp_path))
-    run.fit(Fixed(**SHORT), RBMDataModule(shop, val_fraction=val_fraction))
+    run.fit(Fixed(**SHORT), RBMDataModule(shop, "label", val_fraction=val_fraction))
     logged = run.callback_metrics
     assert ("val_loss" in logged) == (val_fraction > 0)
     for prefix in ("", "val_") if val_fraction else ("",):
@@ -67,7 +72,7 @@ def test_a_parameter_of_the_subclass_trains(fit, shop):
         def loss_terms(self, batch):
             return super().loss_terms(batch) | {"level": (self.level - 0.1).square()}
 
-    model = fit(WithTarget(**SHORT | {"epochs": 20}), shop)
+    model = fit(WithTarget(**SHORT | {"epochs": 20}), shop, label="label")
     assert model.level.item() == pytest.approx(0.1, abs=0.03)
 
 
@@ -77,13 +82,15 @@ def test_a_term_that_is_not_a_scalar_is_named(fit, shop):
             return super().loss_terms(batch) | {"per_row": self(batch).codes.sum(1)}
 
     with pytest.raises(InputError, match="'per_row' must be a scalar"):
-        fit(PerRow(**SHORT), shop)
+        fit(PerRow(**SHORT), shop, label="label")
 
 
 def test_the_mask_marks_each_observed_value(shop):
     shop.loc[2, ["spend", "visits"]] = None
     views = {"money": ["spend", "visits"], "age": "age", "place": "region"}
-    (model := RBMModule()).prepare_to_fit(RBMDataModule(shop, views=views))
+    (model := RBMModule()).prepare_to_fit(
+        RBMDataModule(shop, "label", views, ignore=["member", "country"])
+    )
     batch = model.data.rows.batch(torch.arange(150))
     for index, (name, row) in enumerate([("money", [2]), ("age", [4, 11]), ("place", [7])]):
         assert batch.mask[name].shape == batch.views[name].shape
@@ -91,16 +98,14 @@ def test_the_mask_marks_each_observed_value(shop):
         assert batch.mask[name].all(1).equal(batch.present[index])
 
 
-@pytest.mark.parametrize("hidden_value", [0.9, float("nan")])
-@pytest.mark.parametrize("kind", [RBMModule, MCAE, McrRBM, ExpPCRBM, PCRBM])
-def test_a_masked_value_changes_no_loss_gradient_or_code(kind, hidden_value, fit, shop, shop_views):
+@pytest.mark.parametrize("kind", [RBMModule, partial(MCAE, 3), partial(McrRBM, 3), ExpPCRBM, PCRBM])
+def test_a_masked_value_changes_no_loss_gradient_or_code(kind, fit, shop, shop_views):
     shop.loc[::4, "spend"] = None
     shop.loc[::8, "visits"] = None
     model = fit(kind(**SHORT | {"epochs": 1}), shop, label="label", views=shop_views)
     batch = model.data.rows[next(iter(model.samplers["train"]))]
     assert not batch.present.all()
     assert not batch.mask["money"][batch.present[0]].all()
-    altered = {name: v.where(batch.mask[name], hidden_value) for name, v in batch.views.items()}
 
     def results(batch):
         model._generator.manual_seed(0)
@@ -108,9 +113,10 @@ def test_a_masked_value_changes_no_loss_gradient_or_code(kind, hidden_value, fit
         gradients = torch.autograd.grad(sum(terms.values()), list(model.parameters()))
         return terms, gradients, model(batch).codes
 
-    torch.testing.assert_close(
-        results(batch._replace(views=altered)), results(batch), rtol=0, atol=0
-    )
+    for hidden in (0.9, torch.nan):
+        altered = {name: v.where(batch.mask[name], hidden) for name, v in batch.views.items()}
+        found = results(batch._replace(views=altered))
+        torch.testing.assert_close(found, results(batch), rtol=0, atol=0)
 
 
 def test_a_subclass_fits_its_own_readout(fit, shop):
@@ -188,4 +194,4 @@ def test_a_term_without_a_gradient_gets_a_warning(fit, shop):
             return super().loss_terms(batch) | {"mean": self(batch).codes.detach().mean()}
 
     with pytest.warns(UserWarning, match="'mean' has no gradient"):
-        fit(Detached(**SHORT), shop)
+        fit(Detached(**SHORT), shop, label="label")

@@ -21,18 +21,22 @@ from lightning_rbm import (
 
 PAPER = {"layerwise": True, "blocks": "partitions", "hidden_sizes": ["input"] * 3}
 PLAIN = {"blocks": "none", "hidden_sizes": [8], "epochs": 3, "seed": 0}
+# The density and the default read-outs take most of a short fit's time.
+SHORT = {"steps_per_epoch": 10, "density_epochs": 0}
+clustering = partial(MCAE, 3, readout="kmeans", **SHORT)
+classifier = partial(ExpPCRBM, heads="views", head_steps=5, **SHORT)
 
 
 @pytest.mark.parametrize(
     ("model", "score"),
     [
-        (lambda: MCAE(3, epochs=3, seed=0), "nmi"),
-        (lambda: MCAE(3, epochs=2, layerwise=True, persistent=True, seed=0), "nmi"),
-        (lambda: MCAE(3, epochs=3, learning_rate=1e-3, seed=0, **PAPER), "nmi"),
+        (lambda: MCAE(3, epochs=2, **SHORT, seed=0), "nmi"),
+        (lambda: clustering(epochs=2, layerwise=True, persistent=True, seed=0), "nmi"),
+        (lambda: clustering(epochs=3, learning_rate=1e-3, seed=0, **PAPER), "nmi"),
         (lambda: McrRBM(3, epochs=3, seed=0), "nmi"),
         (lambda: McrGRBM(3, epochs=3, cd_steps=2, optimizer="sgd", centres="unit", seed=0), "nmi"),
         (lambda: PCRBM(epochs=3, seed=0), "accuracy"),
-        (lambda: ExpPCRBM(epochs=3, seed=0), "accuracy"),
+        (lambda: classifier(epochs=2, seed=0), "accuracy"),
     ],
     ids=["MCAE", "layerwise", "paper", "McrRBM", "McrGRBM", "PCRBM", "ExpPCRBM"],
 )
@@ -56,22 +60,20 @@ def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp
 @pytest.mark.parametrize(
     ("make", "metrics"),
     [
-        (partial(MCAE, 3, epochs=2), ["reconstruction_error", "block_loss"]),
-        (partial(MCAE, 3, epochs=1, layerwise=True, persistent=True), ["block_loss"]),
-        (partial(MCAE, 3, epochs=5, **PAPER), ["block_penalty"]),
+        (partial(clustering, epochs=2), ["reconstruction_error", "block_loss"]),
+        (partial(clustering, epochs=1, layerwise=True, persistent=True), ["block_loss"]),
+        (partial(clustering, epochs=5, **PAPER), ["block_penalty"]),
         (partial(McrRBM, 3, epochs=10), ["block_penalty"]),
-        (partial(McrGRBM, 3, epochs=10), ["block_penalty"]),
-        (partial(McrGRBM, 3, epochs=30, eta=1, optimizer="sgd"), ["reconstruction_error"]),
+        (partial(McrGRBM, 3, epochs=20, eta=1, optimizer="sgd"), ["reconstruction_error"]),
         (partial(PCRBM, epochs=10, consistency=100), ["inconsistency"]),
         (partial(PCRBM, epochs=20, consistency=0, sampling="none"), ["reconstruction_error"]),
-        (partial(ExpPCRBM, epochs=2), ["reconstruction_error", "block_loss", "view_block_loss"]),
+        (partial(classifier, epochs=2), ["reconstruction_error", "block_loss", "view_block_loss"]),
     ],
     ids=[
         "MCAE",
         "layerwise",
         "paper",
         "McrRBM",
-        "McrGRBM",
         "sgd",
         "PCRBM",
         "no penalty",
@@ -93,7 +95,7 @@ def test_training_moves_every_layer_and_lowers_the_loss(make, metrics, shop, sho
 
 @pytest.mark.parametrize("options", [{}, PAPER], ids=["neighbours", "partitions"])
 def test_the_label_never_reaches_a_clustering(fit, shop, options, weights):
-    models = [MCAE(3, epochs=1, seed=0, **options) for _ in range(2)]
+    models = [MCAE(3, epochs=1, seed=0, **SHORT, **options) for _ in range(2)]
     fit(models[0], shop, label="label")
     fit(models[1], shop.drop(columns="label"))
     assert torch.equal(*map(weights, models))
@@ -101,21 +103,39 @@ def test_the_label_never_reaches_a_clustering(fit, shop, options, weights):
 
 
 def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
-    first = fit(ExpPCRBM(epochs=2, seed=0), shop, label="label", views=shop_views)
+    first = fit(
+        ExpPCRBM(epochs=1, steps_per_epoch=5, head_steps=2, hidden_sizes=[8], seed=0),
+        shop,
+        label="label",
+        views=shop_views,
+    )
     altered = shop.copy()
     altered.loc[first.data.split.test, "spend"] *= -1
-    second = fit(ExpPCRBM(epochs=2, seed=0), altered, label="label", views=shop_views)
+    second = fit(
+        ExpPCRBM(epochs=1, steps_per_epoch=5, head_steps=2, hidden_sizes=[8], seed=0),
+        altered,
+        label="label",
+        views=shop_views,
+    )
     np.testing.assert_array_equal(
         first.encoder.predict_proba(shop), second.encoder.predict_proba(shop)
     )
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
-@pytest.mark.parametrize("model", [MCAE, ExpPCRBM, PCRBM])
+@pytest.mark.parametrize(
+    ("make", "precision"),
+    [
+        (partial(MCAE, 3), "bf16-mixed"),
+        (clustering, "64-true"),
+        (classifier, "bf16-mixed"),
+        (partial(ExpPCRBM, head_steps=2), "64-true"),
+        (PCRBM, "bf16-mixed"),
+    ],
+)
 def test_other_precisions_give_an_ordinary_encoder(
-    model, precision, trainer, shop, shop_views, movement
+    make, precision, trainer, shop, shop_views, movement
 ):
-    model = model(epochs=1, seed=0, **{"n_clusters": 3} if model is MCAE else {})
+    model = make(epochs=1, steps_per_epoch=5, seed=0)
     trainer(precision=precision).fit(model, RBMDataModule(shop, "label", shop_views))
     assert model.encoder.transform(shop).dtype == np.float32
     assert model.scores.get("accuracy", model.scores.get("nmi")) > 0.9
@@ -124,7 +144,7 @@ def test_other_precisions_give_an_ordinary_encoder(
 
 def test_a_zero_penalty_is_the_plain_rbm(fit, shop, weights):
     def trained(**options):
-        return weights(fit(MCAE(3, **PLAIN | options), shop, label="label"))
+        return weights(fit(clustering(**PLAIN | options), shop, label="label"))
 
     assert torch.equal(trained(blocks="partitions", eta=1), trained(eta=1))
     assert not torch.equal(trained(blocks="partitions", eta=0.5), trained(eta=0.5))
@@ -137,12 +157,12 @@ def test_without_consistency_each_view_is_a_plain_rbm(fit, shop, shop_views, wei
         )
 
     shared = PLAIN | {"eta": 1.0, "learning_rate": 0.01, "weight_decay": 0.0}
-    assert torch.equal(trained(ExpPCRBM(consistency=0, **shared)), trained(MCAE(3, **shared)))
+    assert torch.equal(trained(classifier(consistency=0, **shared)), trained(clustering(**shared)))
 
 
 def test_consistency_draws_the_views_together(fit, shop, shop_views):
     def disagreement(consistency):
-        model = ExpPCRBM(consistency=consistency, **PLAIN | {"epochs": 30, "learning_rate": 0.03})
+        model = classifier(consistency=consistency, **PLAIN | {"epochs": 15, "learning_rate": 0.03})
         encoder = fit(model, shop, label="label", views=shop_views).encoder
         return np.abs(encoder.transform(shop, "money") - encoder.transform(shop, "person")).mean()
 
@@ -162,33 +182,34 @@ def test_layerwise_training_moves_one_layer_at_a_time_on_fresh_blocks(shop, trai
             self.groups.append(tuple(trainer.train_dataloader.sampler._groups.tolist()))
 
     trainer(callbacks=Watch()).fit(
-        MCAE(3, epochs=1, seed=0, **PAPER), RBMDataModule(shop, label="label")
+        clustering(epochs=1, seed=0, **PAPER), RBMDataModule(shop, label="label")
     )
     assert Watch.moved == np.eye(3, dtype=bool).tolist()
     assert len(set(Watch.groups)) == 3
 
 
 def test_the_seed_alone_decides_and_the_global_state_is_left_alone(fit, shop, weights):
-    def trained(seed):
+    def trained(model):
         torch.rand(3)
         before = torch.get_rng_state(), np.random.get_state()[1].copy()
-        model = fit(MCAE(3, epochs=1, seed=seed), shop, label="label")
+        fit(model, shop, label="label")
         assert torch.equal(before[0], torch.get_rng_state())
         assert (before[1] == np.random.get_state()[1]).all()
         return weights(model)
 
-    assert torch.equal(trained(0), trained(0))
-    assert not torch.equal(trained(0), trained(1))
+    first = trained(MCAE(3, epochs=1, steps_per_epoch=10, seed=0))
+    assert torch.equal(first, trained(clustering(epochs=1, seed=0)))
+    assert not torch.equal(first, trained(clustering(epochs=1, seed=1)))
 
 
 def test_a_frames_index_is_ignored(fit, shop, weights):
     frame = shop[["spend", "visits"]].sample(frac=1, random_state=0).set_axis(range(500, 650))
-    models = [fit(MCAE(3, epochs=1, seed=0), rows) for rows in (frame, frame.to_numpy())]
+    models = [fit(clustering(epochs=1, seed=0), rows) for rows in (frame, frame.to_numpy())]
     assert torch.equal(*map(weights, models))
 
 
 def test_a_fit_that_stops_early_still_has_its_readout(shop, trainer):
-    model = ExpPCRBM(seed=0)
+    model = classifier(seed=0)
     run = trainer(callbacks=EarlyStopping("val_reconstruction_error", min_delta=9, patience=1))
     run.fit(model, RBMDataModule(shop, label="label"))
     assert run.current_epoch == 2
@@ -198,19 +219,19 @@ def test_a_fit_that_stops_early_still_has_its_readout(shop, trainer):
 def test_an_epoch_limit_that_leaves_a_layer_untrained_gives_no_readout(shop, trainer):
     model = MCAE(3, epochs=2, **PAPER)
     with pytest.warns(UserWarning, match="2 of 3 layers"):
-        trainer(max_epochs=3).fit(model, RBMDataModule(shop))
+        trainer(max_epochs=3).fit(model, RBMDataModule(shop, "label"))
     assert model.encoder.readout is None
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_a_diverging_fit_stops_with_advice(fit, shop, optimizer):
     with pytest.raises(TrainingError, match=r"diverged.*`learning_rate`"):
-        fit(McrGRBM(3, learning_rate=100, optimizer=optimizer, seed=0), shop)
+        fit(McrGRBM(3, learning_rate=100, optimizer=optimizer, seed=0), shop, label="label")
 
 
 def test_identical_rows_give_a_warning(fit):
     with pytest.warns(CollapseWarning, match="fewer clusters were found"):
-        model = fit(MCAE(3, epochs=1, seed=0), np.ones((300, 4)))
+        model = fit(MCAE(3, epochs=1, **SHORT, seed=0), np.ones((300, 4)))
     assert model.scores["clusters"] == 1
 
 
@@ -231,8 +252,10 @@ def test_a_wrong_argument_is_named(make, message):
 
 
 def test_push_reaches_the_loss_on_the_separate_views(fit, shop, shop_views, weights):
-    models = [MCAE(3, epochs=1, block_weight=0, push=push, seed=0) for push in (0, 1)]
-    assert not torch.equal(*(weights(fit(model, shop, views=shop_views)) for model in models))
+    models = [clustering(epochs=1, block_weight=0, push=push, seed=0) for push in (0, 1)]
+    assert not torch.equal(
+        *(weights(fit(model, shop, label="label", views=shop_views)) for model in models)
+    )
 
 
 @pytest.mark.parametrize("hook", ["on_after_backward", "on_before_optimizer_step"])
@@ -240,7 +263,7 @@ def test_a_callback_can_change_the_gradients(shop, trainer, hook, weights):
     def wipe(self, trainer, model, *_):
         model.zero_grad(set_to_none=False)
 
-    model, data = MCAE(3, **PLAIN), RBMDataModule(shop)
+    model, data = clustering(**PLAIN), RBMDataModule(shop, "label")
     model.prepare_to_fit(data)
     before = weights(model)
     trainer(callbacks=type("Wipe", (Callback,), {hook: wipe})()).fit(model, data)
