@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from selenium import webdriver
 
-from lightning_rbm import DensityRBM, ExpPCRBM, RegressionRBM
+from lightning_rbm import DensityRBM, ExpPCRBM, NoStructureWarning, RegressionRBM
 from lightning_rbm.reporting import pictures
 from lightning_rbm.reporting.page import render_report
 
@@ -28,10 +28,11 @@ def browser():
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     for flag in [*FLAGS.split(), "disable-component-update", *["no-sandbox"] * is_root]:
         options.add_argument(f"--{flag}")
-    options.ignore_local_proxy_environment_variables()
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        browser.set_window_size(700, 900)
-        yield browser
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv("no_proxy", "localhost")  # Where the driver listens.
+        with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+            browser.set_window_size(700, 900)
+            yield browser
 
 
 @pytest.fixture
@@ -66,7 +67,8 @@ def test_a_clusterings_page(show, browser, loans, segment):
 @pytest.mark.system
 def test_every_cluster_is_shown(show, segment):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["x", "y"])
-    model = segment(rows, 40, {"id": None})
+    with pytest.warns(NoStructureWarning):
+        model = segment(rows, 40, {"id": None})
     texts = show(model.encoder_)
     assert texts("h3") == [f"Cluster {number}" for number in range(40)]
     assert "no cluster structure" in texts(".warning")[0]

@@ -127,6 +127,7 @@ def test_a_density_learns_what_it_does_on_the_cpu(trainer, shop, model_class, pr
     assert on_gpu == pytest.approx(score(), rel=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
 @needs_a_gpu
 def test_a_fit_resumes_on_either_device(on_gpu, trainer, shop, tmp_path):
     saving = ModelCheckpoint(tmp_path, filename="half")
@@ -135,7 +136,8 @@ def test_a_fit_resumes_on_either_device(on_gpu, trainer, shop, tmp_path):
     resumed, unbroken = on_gpu("chains", tmp_path / "half.ckpt"), on_gpu("chains")
     torch.testing.assert_close([*resumed.parameters()], [*unbroken.parameters()], atol=1e-4, rtol=0)
     on_cpu = MODELS["chains"]()
-    trainer().fit(on_cpu, RBMDataModule(shop, "label"), ckpt_path=tmp_path / "half.ckpt")
+    with pytest.warns(UserWarning, match="the device was cuda and is now cpu"):
+        trainer().fit(on_cpu, RBMDataModule(shop, "label"), ckpt_path=tmp_path / "half.ckpt")
     assert score(on_cpu) > 0.8
 
 
