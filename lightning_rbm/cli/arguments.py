@@ -144,7 +144,7 @@ def merge_arguments(command: str, args: Sequence[str]) -> Arguments:
     files = None
     if "data" in options:
         # Except in a resume, these stay unset until it is known which table the command reads.
-        project = Project(record.get("folder", "."), record["run_id"], path)
+        project = Project(record["folder"], record["run_id"], path)
         files = TrainingFiles(options["data"], project)
         own = files.options if command == "fit" else dict.fromkeys(files.options)
         options["data"] = options["data"] | own

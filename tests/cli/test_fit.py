@@ -14,7 +14,7 @@ import torch
 import yaml
 
 import lightning_rbm
-from lightning_rbm.cli.callbacks import COMMAND_KEY
+from lightning_rbm.storage.migrations import COMMAND_KEY
 from lightning_rbm.storage.recipes import RECIPES
 from lightning_rbm.tracking.store import Store
 
