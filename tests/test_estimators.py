@@ -64,7 +64,8 @@ def scikit_learns_checks():
 @pytest.mark.filterwarnings("ignore:Most training rows repeat others")
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning:sklearn")
 @pytest.mark.parametrize(("estimator", "check"), [*scikit_learns_checks()])
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    monkeypatch.setattr(RBMModule, "reference_rows", 0)  # No check asks for drift or importances.
     if check.func.__name__ == "check_regressors_train":  # The one that asks for a good score.
         estimator = clone(estimator).set_params(model_options=BARE_DENSITY | {"steps_per_epoch": 8})
     check(estimator)
