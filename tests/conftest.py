@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import re
@@ -24,6 +25,10 @@ torch.set_num_threads(1)
 threadpool_limits(1)
 # Each new Trainer searches all installed packages for callbacks, which takes as long as a tiny fit.
 registry.entry_points = cache(registry.entry_points)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would search all the libraries' objects.
 
 
 @pytest.fixture

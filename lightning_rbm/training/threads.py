@@ -11,7 +11,7 @@ from functools import cache
 
 import joblib
 import torch
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 # Work whose matrix products have fewer multiplications is as quick on one thread.
 _PARALLEL_MULTIPLICATIONS = 2**23
@@ -39,7 +39,7 @@ def table_work(n_cells: int) -> Iterator[None]:
     """
     with ExitStack() as restoring:
         restoring.enter_context(torch_threads(n_cells * _MULTIPLICATIONS_PER_CELL))
-        for pool in ThreadpoolController().lib_controllers:
+        for pool in _thread_pools():
             if (before := pool.num_threads or 1) > torch.get_num_threads():
                 restoring.callback(pool.set_num_threads, before)
                 pool.set_num_threads(torch.get_num_threads())
@@ -53,3 +53,9 @@ def table_work(n_cells: int) -> Iterator[None]:
 def _usable_cores() -> int:
     """Unlike torch, joblib knows a container's CPU quota."""
     return joblib.cpu_count()
+
+
+@cache
+def _thread_pools() -> list[LibController]:
+    """Finding them is slow. The models' imports have loaded them all by now."""
+    return ThreadpoolController().lib_controllers

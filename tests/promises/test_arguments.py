@@ -10,7 +10,7 @@ from lightning_rbm import MCAE, ExpPCRBM
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_rbm.CollapseWarning")
 
-SHORT = {"hidden_sizes": [8, 4], "epochs": 1, "steps_per_epoch": 4, "seed": 0}
+SHORT = {"hidden_sizes": [8, 4], "epochs": 1, "steps_per_epoch": 4, "density_epochs": 0, "seed": 0}
 MODELS = {
     "adam": (MCAE, {"n_clusters": 3, "readout": "kmeans"}),
     "sgd": (MCAE, {"n_clusters": 3, "readout": "kmeans", "optimizer": "sgd"}),
@@ -65,6 +65,7 @@ def outputs(fit, shop_file, shop_views):
         model_class, arguments = MODELS[name]
         change = {argument: CHANGES[name][argument]} if argument else {}
         model = model_class(**SHORT | arguments | change)
+        model.reference_rows = 0  # The model card is slow, and changes none of these outputs.
         encoder = fit(model, rows, label="label", views=shop_views, ignore="country").encoder
         return np.hstack([encoder.transform(rows), encoder.predict_proba(rows)])
 
