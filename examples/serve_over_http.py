@@ -37,3 +37,4 @@ try:
         break
 finally:
     os.killpg(server.pid, signal.SIGTERM)
+    server.wait()
