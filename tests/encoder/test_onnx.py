@@ -6,6 +6,8 @@ import pytest
 
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, RegressionRBM
 
+pytestmark = pytest.mark.system
+
 SHORT = {"epochs": 1, "steps_per_epoch": 5, "seed": 0}
 
 
