@@ -19,7 +19,6 @@ from lightning_rbm.io.reader import TableReader, file_of, relocated
 from lightning_rbm.storage import checkpoint_files, checkpoints
 from lightning_rbm.storage.migrations import COMMAND_KEY
 from lightning_rbm.storage.recipes import read_config, recipe_name
-from lightning_rbm.training.resuming import is_finalized
 
 # The sections of a fit's configuration that its checkpoints store, beside the model's arguments.
 _STORED_SECTIONS = ("seed_everything", "data", "registry", "run")
@@ -99,7 +98,7 @@ def options_to_store(config: str) -> dict[str, Any]:
 
 def needs_label(command: str, checkpoint: Mapping[str, Any]) -> bool:
     """Only an unfinished model needs it to predict: it recognises its table by it."""
-    return command != "predict" or not is_finalized(checkpoint[checkpoints.KEY])
+    return command != "predict" or not checkpoint[checkpoints.KEY]["is_finalized"]
 
 
 def merge_arguments(command: str, args: Sequence[str]) -> Arguments:

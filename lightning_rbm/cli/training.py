@@ -29,6 +29,7 @@ from lightning_rbm.errors import InputError, TrainingError, require
 from lightning_rbm.io.selectors import id_name
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, write_frames
+from lightning_rbm.models import DensityRBM
 from lightning_rbm.schema import source
 from lightning_rbm.storage import checkpoint_files
 from lightning_rbm.storage.migrations import COMMAND_KEY
@@ -185,7 +186,7 @@ class TrainingCLI(LightningCLI):
             print(decision)
         saved = self._last.path if self._last.exists() else None
         data = self._options.data
-        predicts = self.model.encoder.has_stacks or self.model.supervised
+        predicts = not isinstance(self.model, DensityRBM)
         print(summary.describe_result(run, uri, saved, vars(data), self._import_flags(), predicts))
 
     def validate(self, **kwargs: Any) -> None:

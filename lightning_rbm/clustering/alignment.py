@@ -12,7 +12,6 @@ from torch import Generator
 
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder import drift
-from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import DataWarning, InputError, listing, require
 from lightning_rbm.io.table import Rows, Table, as_table
@@ -119,11 +118,12 @@ def _clusters(
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         inputs = encoder.cells(rows, allow_empty=True)
     inputs[:, [name in ignored for name in encoder.schema.feature_columns]] = np.nan
-    has_a_view = encoder.scale(inputs)[1].any(0)
-    if ignored and encoder.density is not None:
+    has_a_view = encoder.scalers.visible(inputs).present.any(0)
+    if ignored and encoder.model.has_conditionals:
         # Drawn, since no real row has a flag's or a category's mean.
         with torch.no_grad():
-            inputs = DensityQueries(encoder).draw(inputs, Generator(encoder.device).manual_seed(0))
+            generator = Generator(encoder.device).manual_seed(0)
+            inputs = encoder.model.draw(inputs, encoder.scalers.known(inputs), generator)
     return encoder.outputs(inputs).argmax(1).numpy(), has_a_view.numpy()
 
 

@@ -9,6 +9,7 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 
+from lightning_rbm.io.matrices import random_rows
 from lightning_rbm.nn.gaussians import Gaussians
 from lightning_rbm.readouts.prototypes import Prototypes, few_distinct_rows
 
@@ -106,5 +107,5 @@ def k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
     """The `points`' cluster among `count`, in the best of so many `starts` from `seed`."""
     kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
     with few_distinct_rows():
-        kmeans.fit(points[:: 1 + len(points) // _START_ROWS].numpy())
+        kmeans.fit(points[random_rows(len(points), _START_ROWS, seed)].numpy())
     return torch.from_numpy(kmeans.predict(points.numpy())).long()

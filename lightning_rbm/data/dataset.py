@@ -22,7 +22,7 @@ from lightning_rbm.data.storage import (
 from lightning_rbm.io.matrices import CACHED_VALUES, SPARSE_SAVING, Matrix, chunks, fits_in_chunk
 from lightning_rbm.io.table import Table
 from lightning_rbm.nn.devices import float64_device
-from lightning_rbm.nn.sparse import side_by_side, where_observed
+from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor, is_mostly_zeros
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.targets import UNLABELLED
@@ -45,6 +45,7 @@ class Batch(NamedTuple):
             each row's number, or NaN.
         n_blocks: A number above every value of `blocks`.
         weights: Each row's sample weight, if the table has any. Their mean over the table is 1.
+        folds: Each row's fold, which is the member of a machine that holds it out, if any does.
     """
 
     views: dict[str, Tensor]
@@ -54,11 +55,7 @@ class Batch(NamedTuple):
     labels: Tensor
     n_blocks: int = 1
     weights: Tensor | None = None
-
-    def joined(self) -> tuple[Tensor, Tensor]:
-        """The views' values side by side, with 0 for a missing one, and their mask."""
-        observed = self.observed
-        return where_observed(observed, side_by_side(list(self.views.values())), 0), observed
+    folds: Tensor | None = None
 
     @property
     def observed(self) -> Tensor:
@@ -69,11 +66,11 @@ class Batch(NamedTuple):
         """The batch on a `device`. Numeric labels stay on the CPU if it has no float64."""
         labels = self.labels
         home = float64_device(device) if labels.dtype is torch.float64 else device
-        views, mask, present, blocks, weights = move_data_to_device(
-            (self.views, self.mask, self.present, self.blocks, self.weights), device
+        views, mask, present, blocks, weights, folds = move_data_to_device(
+            (self.views, self.mask, self.present, self.blocks, self.weights, self.folds), device
         )
         labels = move_data_to_device(labels, home)
-        return Batch(views, mask, present, blocks, labels, self.n_blocks, weights)
+        return Batch(views, mask, present, blocks, labels, self.n_blocks, weights, folds)
 
     def row_weights(self, dtype: torch.dtype) -> Tensor:
         """Each row's sample weight, in this `dtype`."""
@@ -101,6 +98,8 @@ class ScaledRows(Dataset[Batch]):
     rows_per_page: int | None = None
     # Each row's sample weight, with a mean of 1.
     weights: Tensor | None = None
+    # Each training row's fold, and -1 for a row that is never held out.
+    folds: Tensor | None = None
 
     @classmethod
     def in_memory(cls, schema: Schema, table: Table, labels: np.ndarray | None) -> Self:
@@ -146,6 +145,7 @@ class ScaledRows(Dataset[Batch]):
             labels=self.labels.index_select(0, rows),
             n_blocks=indices.n_blocks,
             weights=self.weights_of(rows),
+            folds=None if self.folds is None else self.folds[rows].long(),
         )
 
     @property
@@ -189,7 +189,7 @@ class ScaledRows(Dataset[Batch]):
         return SparseValues(sparse.hstack(deltas, format="csr"), torch.cat(baselines))
 
     def _stays_sparse(self, view: str) -> bool:
-        """A missing value needs a dense mask, and a missing view is decoded."""
+        """A missing value needs a dense mask, and a missing view is inferred."""
         values = self.views[view]
         has_gaps = any(cells.count for cells in self.missing.values())
         return isinstance(values, SparseValues) and is_mostly_zeros(values.deltas) and not has_gaps

@@ -15,7 +15,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_rbm.data.dataset import Batch, BatchIndices, ScaledRows
 from lightning_rbm.data.loaders import read_loader
-from lightning_rbm.data.prepared import PreparedData, Provenance, Split, stratified_split
+from lightning_rbm.data.prepared import (
+    PreparedData,
+    Provenance,
+    Split,
+    deal_folds,
+    stratified_split,
+)
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
 from lightning_rbm.data.weights import SampleWeights, read_weights
 from lightning_rbm.errors import DataWarning, InputError, notices, require, warn, whole_number
@@ -53,7 +59,8 @@ class RBMDataModule(LightningDataModule):
         column_weights: For a column's name or pattern, how much it counts towards the similarity
             of rows. 1 is a column that carries structure; the others are weighed by the model.
         scaling: How numbers are scaled, for all views or by view name.
-        batch_size: Rows in a batch. By default 256 with neighbourhood blocks, and otherwise 100.
+        batch_size: Rows in a batch. By default 256 with neighbourhood blocks, 128 for another
+            default model, and 100 for plain RBMs.
         val_fraction: The share of rows held out for validation; of a supervised model's, only
             labelled ones. By default 0.1 if there are test rows or a callback monitors a validation
             metric, and otherwise 0.
@@ -215,7 +222,7 @@ class RBMDataModule(LightningDataModule):
                 notices.info(
                     "This is not the table of the fit, so all its labelled rows are scored."
                 )
-        self._prepared = _scale(source, schema, split, trained_on, target, weights)
+        self._prepared = _scale(source, schema, split, trained_on, target, weights, supervised)
         self._needs, self.samplers = None, {}
         return self._prepared
 
@@ -270,9 +277,6 @@ class RBMDataModule(LightningDataModule):
         split = self._split(provenance, needs.supervised, needs.numeric_label)
         min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
         if schema is None:
-            # Labels can tell which columns matter, so each gets the same variance. Without them, a
-            # column whose rows fall far apart within its range is the likelier to show clusters.
-            usual: Scaling = needs.scaling or ("clipped" if needs.supervised else "range")
             # A clustering describes every row, also those that it validates on.
             rows = split.train if needs.supervised else np.arange(self.source.n_rows)
             schema = fit_schema(
@@ -280,10 +284,11 @@ class RBMDataModule(LightningDataModule):
                 columns,
                 rows,
                 needs.visible_units,
-                usual,
                 column_types=self.column_types,
             )
-        data = _scale(self.source, schema, split, provenance, target, self.weights)
+        data = _scale(
+            self.source, schema, split, provenance, target, self.weights, needs.supervised
+        )
         n_rows = len(data.split.train)
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
@@ -334,6 +339,7 @@ def _scale(
     provenance: Provenance,
     target: Classes | Numbers | None,
     weights: SampleWeights | None,
+    supervised: bool,
 ) -> PreparedData:
     codes = source.labels
     if isinstance(target, Numbers):
@@ -351,7 +357,13 @@ def _scale(
     if not usable.all():
         warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")
         split = Split(*(part[usable[part]] for part in split))
-    return PreparedData(source, rows, target or source.target, split, provenance)
+    counted = (
+        split.train if weights is None else split.train[weights.values.numpy()[split.train] > 0]
+    )
+    folds = deal_folds(counted, len(rows), codes if supervised else None, provenance["seed"])
+    return PreparedData(
+        source, replace(rows, folds=folds), target or source.target, split, provenance
+    )
 
 
 def _unchanged(batch: Any) -> Any:

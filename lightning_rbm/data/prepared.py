@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, NotRequired, TypedDict
+from typing import ClassVar, Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.errors import DataWarning, require
-from lightning_rbm.io.matrices import CHUNK_VALUES
+from lightning_rbm.io.matrices import CHUNK_VALUES, random_rows
 from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors import distance
 from lightning_rbm.schema.scaler import SparseValues, input_tensor
@@ -24,6 +24,7 @@ Part = Literal["val", "test"]
 _MAX_SAMPLE_VALUES = 2**28
 # Fewer sparse rows share too few columns to show how those go together.
 MAX_SVD_ROWS = 100_000
+_FOLDS = 10
 
 
 class Split(NamedTuple):
@@ -57,6 +58,8 @@ class PreparedData:
         split: Which rows train, validate and test. Rows without any value are in none.
         provenance: How the split was made.
     """
+
+    MAX_SAMPLE_ROWS: ClassVar[int] = 5000
 
     source: Source
     rows: ScaledRows
@@ -124,10 +127,25 @@ class PreparedData:
         return self.source.table.take(subsample(self.source.held(rows), limit, 0))
 
     def features(self, rows: np.ndarray, limit: int) -> Tensor:
-        """The unscaled features of at most `limit` of the `rows`. Batches may hold them clipped."""
+        """The unscaled features of at most `limit` of the `rows`."""
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
             views = self.schema.encode(self.sample_table(rows, limit))
         return torch.cat([input_tensor(view) for view in views.values()], 1)
+
+    @property
+    def sample_size(self) -> int:
+        """How many rows the columns' statistics are taken from. A wide table has fewer."""
+        return int(np.clip(CHUNK_VALUES // self.schema.width, 32, self.MAX_SAMPLE_ROWS))
+
+    def training_features(self) -> Tensor:
+        """The unscaled features of `sample_size` of the training rows."""
+        return self.features(self.counted(self.split.train), self.sample_size)
+
+    @property
+    def folds(self) -> np.ndarray:
+        """Each row's fold; see `deal_folds`."""
+        assert self.rows.folds is not None
+        return self.rows.folds.numpy()
 
     @property
     def has_column_weights(self) -> bool:
@@ -165,9 +183,23 @@ class PreparedData:
 
 def subsample(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:
     """The `rows` in order, or a random sample of them if there are more than `limit`."""
-    if len(rows) <= limit:
-        return rows
-    return np.sort(np.random.default_rng(seed).choice(rows, limit, replace=False))
+    return rows if len(rows) <= limit else rows[random_rows(len(rows), limit, seed)]
+
+
+def deal_folds(rows: np.ndarray, n_rows: int, labels: np.ndarray | None, seed: int) -> Tensor:
+    """Deal some `rows` of `n_rows` into ten folds at random, and give the others -1.
+
+    With `labels`, every fold has its share of each, and a class's only row is in none.
+    """
+    order = np.random.default_rng(seed).permutation(rows)
+    if labels is not None:
+        if labels.dtype.kind != "f":
+            order = order[np.bincount(labels[order] + 1)[labels[order] + 1] > 1]
+        order = order[np.argsort(labels[order], kind="stable")]
+        order = order[np.argsort(~has_label(labels[order]), kind="stable")]
+    folds = np.full(n_rows, -1, np.int8)
+    folds[order] = np.arange(len(order)) % _FOLDS
+    return torch.from_numpy(folds)
 
 
 def stratified_split(

@@ -24,15 +24,14 @@ from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
 from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.processes import ALONE, Processes
-from lightning_rbm.schema.scaling import Scaling
 
 BLOCK_ROWS = 100_000
-_LEAST_FOLDS = 8
+_USUAL_STEPS = 25
 # Past this width, steps are costly, and a short table needs only one an epoch for so many rows.
 _WIDE, _ROWS_PER_STEP = 800, 8
 # Neither that nor more processes make an epoch shorter than this.
 _LEAST_STEPS = 8
-# A density meets every row of a long table within so many epochs, in batches up to this size.
+# A machine meets every row of a long table within so many epochs, in batches up to this size.
 _EPOCHS_PER_PASS, _LONG_BATCH = 6, 512
 
 # Maps a batch to one matrix for each view.
@@ -78,14 +77,13 @@ class Neighbourhoods:
 
 
 @dataclass(frozen=True)
-class Folds:
-    """Batches of random rows, whose blocks are the folds that an ensemble's `members` hold out."""
+class RandomBatches:
+    """Batches of random rows without blocks, in epochs that need not follow the table's length."""
 
-    members: int
     steps_per_epoch: int | None = None
 
 
-BlockPlan = Neighbourhoods | Partitions | Folds | None
+BlockPlan = Neighbourhoods | Partitions | RandomBatches | None
 
 
 @dataclass(frozen=True)
@@ -93,23 +91,21 @@ class DataRequirements:
     """What a model asks of its data.
 
     Attributes:
-        visible_units: The unit type of numeric columns, which decides their scaling.
+        visible_units: A plain RBM's unit type, which decides the scaling, or None for a machine.
         supervised: Whether the model learns from labels.
         blocks: The kind of blocks in its batches.
         seed: The model's seed.
         validation: Whether rows must (True) or must not (False) be held out for validation. With
             None, the DataModule's `val_fraction` decides.
         numeric_label: Whether its labels are numbers, and not classes.
-        scaling: What the scaling "auto" should be, if the model has its own.
     """
 
-    visible_units: str
+    visible_units: str | None
     supervised: bool
     blocks: BlockPlan
     seed: int
     validation: bool | None = None
     numeric_label: bool = False
-    scaling: Scaling | None = None
 
 
 class EpochSampler(DistributedSampler[BatchIndices]):
@@ -156,10 +152,15 @@ class EpochSampler(DistributedSampler[BatchIndices]):
     @abstractmethod
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]: ...
 
-    def _usual_steps(self, steps: int) -> int:
-        """The `steps` of an epoch, or fewer if the table is both short and wide."""
-        affordable = steps * _WIDE // self.data.schema.width
-        return min(steps, max(_LEAST_STEPS, affordable, len(self.rows) // _ROWS_PER_STEP))
+    @property
+    def _usual_steps(self) -> int:
+        """The steps of an epoch, which are fewer if the table is both short and wide."""
+        affordable = _USUAL_STEPS * _WIDE // self.data.schema.width
+        return min(_USUAL_STEPS, max(_LEAST_STEPS, affordable, len(self.rows) // _ROWS_PER_STEP))
+
+    @cached_property
+    def _labelled(self) -> np.ndarray:
+        return self.data.labelled(self.rows) if self.needs.supervised else self.rows
 
     def _steps_of_process(self, batches: int) -> int:
         """The processes share an epoch's `batches`, as they do a pass over the rows."""
@@ -263,8 +264,7 @@ class NeighbourBlocks(EpochSampler):
     graph_rows = np.empty(0, dtype=int)
 
     def __len__(self) -> int:
-        usual = self._usual_steps(35 if len(self.data.schema.views) == 1 else 25)
-        steps = self.plan.steps_per_epoch or usual
+        steps = self.plan.steps_per_epoch or self._usual_steps
         if self.for_validation:
             return min(steps, math.ceil(len(self.rows) / self.n_blocks))
         return self._steps_of_process(steps)
@@ -273,7 +273,10 @@ class NeighbourBlocks(EpochSampler):
         self, embed: Embedding | None, device: torch.device, processes: Processes = ALONE
     ) -> None:
         """Build the neighbour graph."""
-        self.graph_rows = rows = self._sample(self.plan.max_rows)
+        rows = self._sample(self.plan.max_rows)
+        if len(self._labelled) < len(self.rows):  # A sample could miss the few labels.
+            rows = np.union1d(rows, subsample(self._labelled, self.plan.max_rows, self.seed))
+        self.graph_rows = rows
         plan, present = self.plan, self.data.rows.present[:, rows]
         if self.for_validation:
             # Among so few rows, as many neighbours as in training would reach much further.
@@ -294,6 +297,11 @@ class NeighbourBlocks(EpochSampler):
         size = min(self.plan.size, graph.neighbours.shape[1] + 1)
         passes = [torch.randperm(n_rows, generator=generator) for _ in range(-(-wanted // n_rows))]
         anchors = torch.cat(passes)[:wanted]
+        if 0 < len(self._labelled) < len(self.rows):  # Every batch needs labels, however few exist.
+            labelled = torch.from_numpy(np.flatnonzero(np.isin(self.graph_rows, self._labelled)))
+            anchors[::4] = labelled[
+                torch.randint(len(labelled), anchors[::4].shape, generator=generator)
+            ]
         near = graph.neighbours[graph.identity[anchors]]
         picks = torch.multinomial(graph.copies[near].float(), size - 1, generator=generator)
         members = torch.cat([anchors[:, None], graph.example[near.gather(1, picks)]], 1)
@@ -302,93 +310,63 @@ class NeighbourBlocks(EpochSampler):
             yield BatchIndices(rows, blocks, self.n_blocks)
 
 
-class FoldedRows(EpochSampler):
-    """Batches of random rows, each with its fold as its block.
+class RandomRows(EpochSampler):
+    """Batches of random rows.
 
     A table that is too long for the usual steps to cover is read in one shuffled order, from where
     the last epoch stopped, in longer epochs and batches.
     """
 
-    plan: Folds
+    plan: RandomBatches
     default_batch_size = 128
-    _USUAL_STEPS = 25
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._steps = self.plan.steps_per_epoch or self._usual_steps(self._USUAL_STEPS)
+        self._steps = self.plan.steps_per_epoch or self._usual_steps
         self._streams = False
         if not (self.plan.steps_per_epoch or self.for_validation):
             self._follow_rows()
 
     def _follow_rows(self) -> None:
         of_epoch = len(self.rows) / _EPOCHS_PER_PASS
-        self._streams = of_epoch > self._USUAL_STEPS * self.default_batch_size
+        self._streams = of_epoch > _USUAL_STEPS * self.default_batch_size
         size = self.default_batch_size
         if self._streams:
             most = len(self.data.rows.chunks(self.rows[:_LONG_BATCH], stay_sparse=True)[0])
             size = max(size, min(most, math.ceil(of_epoch / self._steps)))
-        elif self._steps < self._USUAL_STEPS:
+        elif self._steps < _USUAL_STEPS:
             size = min(size, len(self.rows))
         self.batch_size = self.data.provenance["batch_size"] or size
         if self._streams:
-            self._steps = max(self._steps, math.ceil(of_epoch / self._streamed_size))
+            self._steps = max(self._steps, math.ceil(of_epoch / self.batch_size))
 
     def __len__(self) -> int:
         if self.for_validation:
             return min(self._steps, math.ceil(len(self.rows) / self.batch_size))
         return self._steps_of_process(self._steps)
 
-    def folds(self, rows: np.ndarray) -> Tensor:
-        """The fold of each of the `rows`."""
-        return torch.from_numpy(self._folds[rows]).long()
-
-    @cached_property
-    def _labelled(self) -> np.ndarray:
-        return self.data.labelled(self.rows) if self.needs.supervised else self.rows
-
-    @cached_property
-    def _folds(self) -> np.ndarray:
-        """Dealt in the order of the labels, so that every fold has its share of each."""
-        order = np.random.default_rng(self.seed).permutation(self.rows)
-        if self.needs.supervised:
-            order = order[np.argsort(self.data.rows.labels.numpy()[order], kind="stable")]
-        folds = np.zeros(len(self.data.rows), np.int16)
-        folds[order] = np.arange(len(order)) % max(self.plan.members, _LEAST_FOLDS)
-        return folds
-
-    @cached_property
-    def _streamed_size(self) -> int:
-        """The rows of a batch that may be any. The others are drawn from those with a label."""
-        all_count = len(self._labelled) == len(self.rows)
-        return self.batch_size if all_count else max(1, self.batch_size // 2)
-
     @cached_property
     def _stream(self) -> Tensor:
         return torch.from_numpy(self.rows)[self._order(Generator().manual_seed(self.seed))]
 
     def _batches(self, count: int, generator: Generator) -> Iterator[BatchIndices]:
-        def drawn(pool: np.ndarray, size: int) -> Tensor:
-            picks = torch.randint(len(pool), (count, size), generator=generator)
-            return torch.from_numpy(pool)[picks]
-
-        # Half of a batch is sure to have labels, however few rows do.
-        size = self._streamed_size if self._streams else self.batch_size // 2
-        labelled = drawn(self._labelled, self.batch_size - size)
+        shape = count, self.batch_size
         if self._streams:
-            positions = self.epoch * count * size + torch.arange(count * size).view(count, size)
-            others = self._stream[positions % len(self.rows)]
+            positions = self.epoch * math.prod(shape) + torch.arange(math.prod(shape)).view(shape)
+            batches = self._stream[positions % len(self.rows)]
         else:
-            others = drawn(self.rows, size)
-        for rows in torch.cat([labelled, others], 1):
-            yield BatchIndices(rows, self.folds(rows.numpy()), max(self.plan.members, _LEAST_FOLDS))
+            batches = torch.from_numpy(self.rows)[
+                torch.randint(len(self.rows), shape, generator=generator)
+            ]
+        return (BatchIndices(rows, torch.zeros_like(rows)) for rows in batches)
 
 
 def sampler_type(needs: DataRequirements) -> type[EpochSampler]:
     """The sampler that gives the blocks which the model `needs`."""
     if isinstance(needs.blocks, Neighbourhoods):
         return NeighbourBlocks
-    if isinstance(needs.blocks, Folds):
-        return FoldedRows
+    if isinstance(needs.blocks, RandomBatches):
+        return RandomRows
     return ShuffledRows if needs.blocks is None else PartitionedRows
 
 

@@ -12,7 +12,7 @@ from lightning_rbm.errors import InputError
 
 # A row gets the next number of steps if its values miss their total by this share of their size.
 STEPS, _TOLERANCE = (24, 96, 384), 0.02
-# Autograd keeps every component's values for every row of a chunk.
+# Autograd keeps every member's values for every row of a chunk.
 _CHUNK_ROWS, _CHUNK_VALUES = 256, 2**20
 
 
@@ -39,16 +39,15 @@ def attributions(network: Network, inputs: Tensor, steps: Sequence[int] = STEPS)
 @torch.inference_mode(False)
 def _by_unit(network: Network, inputs: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """Each unit's share of the change in the answer, and that change."""
-    (values, observed), present = network.joined(inputs), network.scale(inputs)[1]
+    visible = network.model.visible(inputs)
+    values, observed = torch.cat(visible.values, 1), visible.mask
     centres = network.require_reference().centres.to(values)
 
-    def outputs(visible: Tensor) -> Tensor:
-        views = visible.split([view.width for view in network.schema.views], 1)
-        by_name = dict(zip(network.scalers, views, strict=True))
-        activations = network.activations(by_name, present, observed)
+    def outputs(point: Tensor) -> Tensor:
+        activations = network.model(visible._replace(values=[*network.scalers.split_units(point)]))
         if network.predicts_numbers:
-            return network.estimates(activations, observed)[:, :1]
-        return network.probabilities(activations, observed)
+            return network.estimates(activations)[:, :1]
+        return network.probabilities(activations)
 
     if network.readout is None:
         score, start = outputs, centres

@@ -40,7 +40,7 @@ def deciles_of(network: Network, inputs: Tensor) -> Tensor:
 
     A feature with fewer than the others repeats its greatest.
     """
-    numbers = inputs.numpy()[:, network.number_positions[1].numpy()]
+    numbers = inputs.numpy()[:, network.scalers.number_positions[1].numpy()]
     numbers.sort(0)
     last = ((~np.isnan(numbers)).sum(0) - 1).clip(min=0)
     ranks = (np.linspace(0, 1, 11)[:, None] * last).round().astype(int)
@@ -63,7 +63,7 @@ class Events:
 
     def __init__(self, network: Network, deciles: Tensor) -> None:
         self._schema, self._deciles = network.schema, deciles.numpy()
-        self._numbers = network.number_positions[1].numpy()
+        self._numbers = network.scalers.number_positions[1].numpy()
         every = np.arange(len(self._schema.features))
         kinds = [kind for view in self._schema.views for kind in view.categories]
         self._categories = dict(zip(np.setdiff1d(every, self._numbers), kinds, strict=True))

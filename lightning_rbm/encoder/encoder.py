@@ -13,24 +13,23 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from lightning_rbm.density.intervals import COVERAGE, ESTIMATES
 from lightning_rbm.encoder import findings
 from lightning_rbm.encoder.attribution import attributions
-from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.encoder.drift import DriftMonitor
-from lightning_rbm.encoder.generative import Generative
 from lightning_rbm.encoder.given import read_given
 from lightning_rbm.encoder.network import READOUT_WIDTH, Network
-from lightning_rbm.encoder.outliers import by_column, describe_outliers
+from lightning_rbm.encoder.outliers import by_column, describe_outliers, nearness
 from lightning_rbm.errors import require, require_choice
+from lightning_rbm.inference.intervals import COVERAGE, ESTIMATES
 from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import SPARSE_SAVING, chunks, concatenated
 from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
+from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.scaler import input_tensor, sparse_rows
-from lightning_rbm.schema.schema import require_a_view
+from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.storage import encoders
 
 # The scores that a threshold has no say in.
@@ -46,10 +45,7 @@ class Encoder(Network):
     the model's id column, or else on their index, and it may leave views out.
 
     Args:
-        schema: The fitted columns and views.
-        hidden_sizes: Each layer's width, from the bottom up, or "input" for the view's own.
-        hidden_units: The name or class path of the hidden layers' unit type.
-        units: Returns the unit type of a name.
+        model: The RBMs, with their schema.
     """
 
     @property
@@ -194,10 +190,9 @@ class Encoder(Network):
         index = list(self.scalers).index(view)
 
         def codes(inputs: Tensor) -> Tensor:
-            visible, present = self.scale(inputs)
-            own = [torch.full([s[0]], i == index) for i, s in enumerate(self.widths)]
-            observed = self.observed(inputs) & torch.cat(own).to(self.device)
-            layers, present = self.activations(visible, present, observed)
+            visible = self.model.visible(inputs)
+            hidden = [torch.full_like(mask[:1], i != index) for i, mask in enumerate(visible.masks)]
+            layers, present, *_ = self.model(visible.without(hidden))
             return layers[index][-1].where(present[index, :, None], torch.nan)
 
         return self._map(rows, codes)
@@ -215,7 +210,7 @@ class Encoder(Network):
             rows: Raw rows.
         """
         if self.predicts_numbers:
-            return self._map(rows, lambda inputs: self.estimates(*self.read(inputs))[:, 0])
+            return self._map(rows, lambda inputs: self.estimates(self.read(inputs))[:, 0])
         return self._require_readout().predict(self.predict_proba(rows))
 
     def predict_interval(self, rows: Rows, coverage: float = COVERAGE) -> np.ndarray:
@@ -225,7 +220,7 @@ class Encoder(Network):
             rows: Raw rows.
             coverage: The share of rows, like the training rows, whose number lies between them.
         """
-        return self._map(rows, lambda inputs: self.estimates(*self.read(inputs), coverage)[:, 1:])
+        return self._map(rows, lambda inputs: self.estimates(self.read(inputs), coverage)[:, 1:])
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
         """Return each row's probability of each cluster or class, in the order of `classes`.
@@ -234,7 +229,7 @@ class Encoder(Network):
             rows: Raw rows.
         """
         self._require_readout()
-        return self._map(rows, lambda x: self.probabilities(*self.read(x)), stay_sparse=True)
+        return self._map(rows, lambda x: self.probabilities(self.read(x)), stay_sparse=True)
 
     @torch.no_grad()
     def encode(
@@ -259,16 +254,17 @@ class Encoder(Network):
         """
 
         def encoded(inputs: Tensor) -> pd.DataFrame:
+            known = inputs.nan_to_num(torch.nan, posinf=torch.nan) if outliers else inputs
             if monitor is not None:
-                monitor.update(inputs)
-            frame = self.to_frame(*self.read(inputs), coverage)
+                monitor.update(known)
+            frame = self.to_frame(self.read(known), coverage)
             if outliers:
                 answers, codes = frame.iloc[:, : -self.n_codes], frame.iloc[:, -self.n_codes :]
-                frame = pd.concat([answers, describe_outliers(self, inputs), codes], axis=1)
+                frame = pd.concat([answers, describe_outliers(self.model, inputs), codes], axis=1)
             return frame
 
         table = joined(rows, self.schema.id_column)
-        parts = self._inputs(table, stay_sparse=not outliers)
+        parts = self._inputs(table, stay_sparse=not outliers, mark_unseen=outliers)
         return _indexed(self.with_ids(_stacked(map(encoded, parts)), table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
@@ -278,18 +274,19 @@ class Encoder(Network):
             rows: Raw rows. A view that a row lacks is decoded from its other views.
         """
         table = joined(rows, self.schema.id_column)
-        return _indexed(self.schema.decode(self._map(table, self._generative.reconstruct)), table)
+        return _indexed(self.schema.decode(self._map(table, self.model.reconstruct)), table)
 
     def impute(self, rows: Rows) -> pd.DataFrame:
         """Return the rows with every missing value of the model's columns filled, views included.
 
-        A number gets its conditional mean, and a category is the likeliest one.
+        A number gets the value of its column that is nearest to its conditional mean, and a
+        category is the likeliest one. If the rows have a supervised model's label, it is filled too.
 
         Args:
             rows: Raw rows. Their known cells, and the columns that the model does not read, are
                 kept. Free text is not filled.
         """
-        return self._filled(joined(rows, self.schema.id_column), self._generative.impute)
+        return self._filled(joined(rows, self.schema.id_column), self.model.impute)
 
     def impute_draws(self, rows: Rows, n: int = 5, seed: int | None = None) -> list[pd.DataFrame]:
         """Return several copies of the rows, each filled with a draw of the missing values.
@@ -302,7 +299,11 @@ class Encoder(Network):
             seed: Makes the result repeatable. By default each call gives new values.
         """
         require(n > 0, "The number of draws must be 1 or more.")
-        draw = partial(DensityQueries(self).draw, generator=self._generator(seed))
+        generator = self._generator(seed)
+
+        def draw(inputs: Tensor) -> Tensor:
+            return self.model.draw(inputs, self.scalers.known(inputs), generator)
+
         table = joined(rows, self.schema.id_column)
         return [self._filled(table, draw) for _ in range(n)]
 
@@ -310,10 +311,9 @@ class Encoder(Network):
     def sample(
         self, n: int, seed: int | None = None, *, given: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
-        """Return synthetic rows, in the original units, drawn from the model's density.
+        """Return synthetic rows, in the original units, with a supervised model's label.
 
-        Without a density, a single RBM is sampled by Gibbs sampling, and any other model from a
-        Gaussian mixture that was fitted to the training rows, grouped by their codes.
+        The papers' models are sampled by Gibbs chains, and take no `given` cells.
 
         Args:
             n: The number of rows.
@@ -321,11 +321,16 @@ class Encoder(Network):
             given: A value for some columns. Every row has them, and its others suit them.
         """
         require(n > 0, "The number of samples must be 1 or more.")
-        generator = self._generator(seed)
+        generator, schema = self._generator(seed), self._labelled_schema()
         if given is None:
-            return self.schema.decode(self._generative.sample(n, generator).numpy())
-        features = DensityQueries(self).sample(n, generator, read_given(self, given))
-        return self.schema.decode(features.numpy())
+            features = self.model.sample(n, generator)
+        else:
+            row, is_fixed = read_given(self.model, schema, given)
+            features = self.model.draw(row.expand(n, -1), is_fixed.expand(n, -1), generator)
+        frame = schema.decode(features.numpy())
+        if self.model.label is not None and self.readout is not None:  # In the classes' own type.
+            frame[schema.inputs[-1]] = self.classes[features[:, -1].long().numpy()]
+        return frame
 
     @torch.no_grad()
     def nearness(self, samples: Rows, rows: Rows) -> dict[str, float]:
@@ -339,18 +344,17 @@ class Encoder(Network):
             samples: What `sample` returned. The first 1,000 are compared.
             rows: Real rows, usually those of the fit.
         """
-        return DensityQueries(self).nearness(self.cells(samples), self.cells(rows))
+        return nearness(self.model, self.cells(samples), self.cells(rows))
 
     def score_samples(self, rows: Rows) -> np.ndarray:
         """Return a score for each row that is low for outliers: `outlier_score`, negated.
 
-        Without a density, it is a single RBM's `log_likelihood`, and any other model's log-density,
-        up to a constant, under the Gaussian mixture that `sample` draws from.
+        For the papers' models and a plain RBM, it is `log_likelihood`.
 
         Args:
             rows: Raw rows.
         """
-        return self._map(rows, self._generative.score)
+        return self._map(rows, self.model.score, mark_unseen=self.model.has_conditionals)
 
     @torch.no_grad()
     def outliers(self, rows: Rows) -> pd.DataFrame:
@@ -358,13 +362,15 @@ class Encoder(Network):
 
         `outlier_score` is a squared Mahalanobis distance for each observed value, so about 1 is
         usual. `outlier_percentile` is the percentage of the training rows that score lower. From
-        90 on, `outlier_columns` names up to three columns, by their `cell_scores`.
+        90 on, `outlier_columns` names up to three columns, by their `cell_scores`. An unseen
+        category, or a new value in a constant or a flag, puts its row above all training rows.
 
         Args:
             rows: Raw rows. The result has a data frame's index.
         """
         table = joined(rows, self.schema.id_column)
-        return _indexed(_stacked(describe_outliers(self, x) for x in self._inputs(table)), table)
+        parts = self._inputs(table, mark_unseen=True)
+        return _indexed(_stacked(describe_outliers(self.model, x) for x in parts), table)
 
     def cell_scores(self, rows: Rows) -> pd.DataFrame:
         """Return how many standard deviations each cell is from what is expected of it.
@@ -376,20 +382,20 @@ class Encoder(Network):
             rows: Raw rows. The result has a data frame's index, and the model's columns.
         """
         table = joined(rows, self.schema.id_column)
-        scores = self._map(table, DensityQueries(self).cell_scores)
+        scores = self._map(table, self.model.cell_scores, mark_unseen=True)
         return _indexed(by_column(self.schema, scores), table)
 
     def log_likelihood(self, rows: Rows) -> np.ndarray:
-        """Return the log-likelihood of each row's scaled values.
+        """Return the log-likelihood of each row's known cells.
 
-        For `density` and `regress` it is exact. Otherwise it is that of the first-layer RBMs,
-        summed over the views that the row has, and is normalised only if the hidden units are
-        Bernoulli: exactly for a small layer, and otherwise by annealed importance sampling.
+        For a default model it is the log-probability of the row's categories and of its numbers'
+        bins. For a plain RBM it is that of the scaled values under the first layers, and is
+        normalised only if the hidden units are Bernoulli.
 
         Args:
             rows: Raw rows.
         """
-        return self._map(rows, self._generative.log_likelihood)
+        return self._map(rows, self.model.log_likelihood)
 
     def cells(self, rows: Rows, *, allow_empty: bool = False) -> Tensor:
         """Return the input tensor that `forward` takes, to use the encoder inside another model.
@@ -424,24 +430,21 @@ class Encoder(Network):
         return cls.restore(*encoders.read(Path(folder)))
 
     @torch.no_grad()
-    def to_frame(
-        self, activations: Activations, observed: Tensor | None = None, coverage: float = COVERAGE
-    ) -> pd.DataFrame:
+    def to_frame(self, activations: Activations, coverage: float = COVERAGE) -> pd.DataFrame:
         """Return what `encode` gives, without the id.
 
         Args:
             activations: Of the rows.
-            observed: Which visible units they have.
             coverage: That of a regression's intervals.
         """
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
-            columns = self.readout.columns(self.probabilities(activations, observed).cpu().numpy())
+            columns = self.readout.columns(self.probabilities(activations).cpu().numpy())
             if isinstance(self.readout, Clustering) and self.readout.names:
                 names = pd.Series(self.readout.all_names, self.readout.classes)
                 columns[self.name_column] = names[columns["prediction"]].to_numpy()
         elif self.predicts_numbers:
-            estimates = self.estimates(activations, observed, coverage).cpu().numpy()
+            estimates = self.estimates(activations, coverage).cpu().numpy()
             columns = dict(zip(ESTIMATES, estimates.T, strict=True))
         codes = activations.codes.float().cpu().numpy()
         return pd.DataFrame(columns | {f"code_{n}": code for n, code in enumerate(codes.T, 1)})
@@ -454,33 +457,57 @@ class Encoder(Network):
             frame.insert(0, name, ids, allow_duplicates=True)
         return frame
 
-    @property
-    def _generative(self) -> Generative:
-        return Generative(self) if self.density is None else DensityQueries(self)
-
     def _generator(self, seed: int | None) -> Generator:
         generator = Generator(self.device)
         return generator.manual_seed(generator.seed() if seed is None else seed)
 
-    def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:
-        has_density = self.density is not None
-        features = self._map(table, fill, allow_empty=has_density)
-        return _indexed(self.schema.fill(table, features, keep_booleans=has_density), table)
+    def _labelled_schema(self) -> Schema:
+        """The schema with a supervised machine's label as a last view, of one column."""
+        if (label := self.model.label) is None:
+            return self.schema
+        if self.readout is not None:  # An estimator names the classes after the fit.
+            state = label.categories[0].state_dict() | {
+                "categories": map(str, self.readout.classes)
+            }
+            label = replace(label, categories=(Category.restore(label.name, state),))
+        views, inputs = (*self.schema.views, label), (*self.schema.inputs, label.name)
+        return replace(self.schema, views=views, inputs=inputs)
 
     @torch.no_grad()
-    def _map(self, rows: Rows, output: Callable[[Tensor], Tensor], **how: bool) -> np.ndarray:
+    def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:
+        label, schema = self.model.label, self.schema
+        if label is not None and table.has_header and table.find(label.name):
+            schema = self._labelled_schema()
+        parts = self._inputs(table, allow_empty=self.model.has_conditionals, schema=schema)
+        features = concatenated(map(fill, parts), torch.cat).numpy()
+        return _indexed(
+            schema.fill(table, features, keep_booleans=self.model.has_conditionals), table
+        )
+
+    @torch.no_grad()
+    def _map(self, rows: Rows, output: Callable[[Tensor], Tensor], **how: Any) -> np.ndarray:
         values = concatenated((output(x).cpu() for x in self._inputs(rows, **how)), torch.cat)
         # An encoder may have been cast to bfloat16, which NumPy lacks.
         return values.to(torch.promote_types(values.dtype, torch.float32)).numpy()
 
     def _inputs(
-        self, rows: Rows, allow_empty: bool = False, stay_sparse: bool = False
+        self,
+        rows: Rows,
+        allow_empty: bool = False,
+        stay_sparse: bool = False,
+        mark_unseen: bool = False,
+        schema: Schema | None = None,
     ) -> Iterator[Tensor]:
-        """The input tensor, in chunks of rows. If it may `stay_sparse`, those are longer."""
-        width = self.schema.width
-        allow_empty |= self.schema.has_checklist
-        for table in _tables(rows, self.schema.id_column):
-            views = self.schema.encode(table)
+        """The input tensor, in chunks of rows. If it may `stay_sparse`, those are longer.
+
+        With `mark_unseen`, a category that the model has not learnt is infinity, and not NaN.
+        """
+        schema = schema or self.schema
+        width = schema.width
+        for table in _tables(rows, schema.id_column):
+            views = schema.encode(table, np.inf if mark_unseen else np.nan)
+            for view in () if allow_empty else schema.views:
+                view.warn_of_empty_columns(views[view.name])
             (name, first), *others = views.items()
             if stay_sparse and not others and self.scalers[name].keeps_sparse(first):
                 zeros = torch.zeros(width, dtype=torch.float64)
@@ -489,7 +516,7 @@ class Encoder(Network):
                 continue
             for chunk in chunks(len(table), max(READOUT_WIDTH, width)):
                 inputs = torch.cat([input_tensor(view[chunk]) for view in views.values()], 1)
-                if not allow_empty:
+                if not (allow_empty or schema.has_checklist):
                     require_a_view(~inputs.isnan().all(1).numpy(), table, chunk.start)
                 yield inputs
 

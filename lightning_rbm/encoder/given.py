@@ -8,10 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import DataWarning, InputError, listing, require, require_choice, warn
+from lightning_rbm.inference.base import Model
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema.scaler import input_tensor
+from lightning_rbm.schema.schema import Schema
 
 
 class Given(NamedTuple):
@@ -21,9 +22,8 @@ class Given(NamedTuple):
     fixed: Tensor
 
 
-def read_given(network: Network, cells: Mapping[str, Any]) -> Given:
-    """Encode the `cells`, by column name, as the `network` reads a row. A misfit is an error."""
-    schema = network.schema
+def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> Given:
+    """Encode the `cells`, by column name, for a `model` whose samples have this `schema`."""
     require(isinstance(cells, Mapping), "`given` must map columns to values, as in {age: 40}.")
     empty, row = as_table(pd.DataFrame(columns=schema.columns)), {}
     for name, value in cells.items():
@@ -39,12 +39,11 @@ def read_given(network: Network, cells: Mapping[str, Any]) -> Given:
 
     owners = pd.Index(schema.feature_columns)
     fixed = torch.from_numpy(owners.isin(list(row)))[None]
-    units = network.unit_features[~network.observed(features)[0].cpu()]
-    lacking = owners[units[fixed[0, units]].numpy()].unique()
+    lacking = owners[(fixed & ~model.scalers.known(features))[0].numpy()].unique()
     require(lacking.empty, f"`given` has no value for {listing(lacking)}.")
 
-    positions, (low, high) = network.number_positions[1], network.require_density().marginals.range
-    outside = (features[0, positions] < low.cpu()) | (features[0, positions] > high.cpu())
+    positions, (low, high) = model.scalers.number_positions[1], model.number_range()
+    outside = (features[0, positions] < low) | (features[0, positions] > high)
     if not (unusual := owners[positions[outside].numpy()].unique()).empty:
         warn(f"`given` is outside the usual range of {listing(unusual)}, so the rest is a guess.")
     return Given(features, fixed)

@@ -14,9 +14,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from lightning_rbm.density.intervals import ESTIMATES
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing, require
+from lightning_rbm.inference.intervals import ESTIMATES
 from lightning_rbm.io.values import EXACT_BELOW, as_number
 from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.schema.categories import Category
@@ -84,18 +84,14 @@ class _Outputs(nn.Module):
         self.encoder = encoder
 
     def forward(self, features: Tensor) -> list[Tensor]:
-        activations, observed = self.encoder.read(features)
+        activations = self.encoder.read(features)
         # A graph cannot refuse a row that has no view, so it returns NaN for it.
         known = activations.present.any(0)[:, None]
         outputs = [activations.codes.where(known, torch.nan)]
         if self.encoder.readout is not None:
-            outputs.append(
-                self.encoder.probabilities(activations, observed).where(known, torch.nan)
-            )
+            outputs.append(self.encoder.probabilities(activations).where(known, torch.nan))
         elif self.encoder.predicts_numbers:
-            outputs += (
-                self.encoder.estimates(activations, observed).where(known, torch.nan).unbind(1)
-            )
+            outputs += self.encoder.estimates(activations).where(known, torch.nan).unbind(1)
         return outputs
 
 

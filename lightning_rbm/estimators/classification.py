@@ -9,9 +9,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import listing, require
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.inference.base import Width
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.models.imbalance import ClassWeight

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.network import Width
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.inference.base import Width
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import MCAE
 from lightning_rbm.readouts.clusters import Count

@@ -28,8 +28,8 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
 
     Args:
         views: For each view's name, its columns. By default all columns make one view.
-        max_epochs: The most epochs of training. By default 12.
-        model_options: Other arguments of `DensityRBM`, such as `components`.
+        max_epochs: The epochs of training. By default 24.
+        model_options: Other arguments of `DensityRBM`, such as `members`.
         data_options: Other arguments of `RBMDataModule`, such as `categorical` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
         verbose: Whether to show a progress bar.
@@ -129,8 +129,8 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
     Args:
         contamination: The share of the training rows to call outliers, up to 0.5.
         views: For each view's name, its columns. By default all columns make one view.
-        max_epochs: The most epochs of training. By default 12.
-        model_options: Other arguments of `DensityRBM`, such as `components`.
+        max_epochs: The epochs of training. By default 24.
+        model_options: Other arguments of `DensityRBM`, such as `members`.
         data_options: Other arguments of `RBMDataModule`, such as `categorical` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
         verbose: Whether to show a progress bar.

@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 
-from lightning_rbm.density.intervals import COVERAGE
 from lightning_rbm.errors import require
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.inference.intervals import COVERAGE
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import RegressionRBM
 
@@ -25,8 +25,8 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
             columns are 1..n. By default all columns make one view.
         unlabelled: A value of `y` that means no label, such as NaN. Such rows train the model of
             the other columns.
-        max_epochs: The most epochs of training. By default 12.
-        model_options: Other arguments of `RegressionRBM`, such as `components`.
+        max_epochs: The epochs of training. By default 20.
+        model_options: Other arguments of `RegressionRBM`, such as `members`.
         data_options: Other arguments of `RBMDataModule`, such as `categorical` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
         verbose: Whether to show a progress bar.

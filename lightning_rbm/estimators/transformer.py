@@ -14,7 +14,7 @@ from lightning_rbm.training.module import RBMModule
 
 
 class PlainRBM(RBMModule):
-    """What `RBMTransformer` trains: it has no decoder, and can continue an earlier fit.
+    """What `RBMTransformer` trains: it can continue an earlier fit.
 
     Args:
         more_to_come: Whether the rows are only the first of many.
@@ -39,9 +39,6 @@ class PlainRBM(RBMModule):
 
     def readout_rows(self) -> np.ndarray:
         return self.data.sample_rows(1000)  # Only the check for collapse reads them.
-
-    def _fit_decoder_and_readout(self) -> None:
-        """A single RBM decodes by its own weights."""
 
 
 class RBMTransformer(EncoderEstimator):

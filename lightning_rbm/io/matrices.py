@@ -29,6 +29,16 @@ def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice
     return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 
 
+def random_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
+    """The positions of `limit` of `n_rows` at random, in order, or of all if they are no more.
+
+    Every nth row would not do: rows often come in a cycle, such as sensors that take turns.
+    """
+    if n_rows <= limit:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False))
+
+
 def concatenated(parts: Iterable[Part], join: Callable[[list[Part]], Part]) -> Part:
     """What `join` makes of all the `parts`, which are joined in fours as they come.
 

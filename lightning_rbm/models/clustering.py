@@ -22,17 +22,16 @@ from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.data.samplers import (
     BlockPlan,
-    DataRequirements,
     NeighbourBlocks,
     PartitionedRows,
     Partitions,
 )
-from lightning_rbm.density.model import Shape
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.network import Width
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
+from lightning_rbm.inference.base import Width
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.earlier import EarlierModel
+from lightning_rbm.models.machine import MachineModule
 from lightning_rbm.models.papers import mcae
 from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.activations import Activations
@@ -45,9 +44,7 @@ from lightning_rbm.readouts.prototypes import Prototypes
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import profile_table
-from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.targets import UNLABELLED
-from lightning_rbm.training.module import RBMModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
 
@@ -62,11 +59,11 @@ _MAX_SCORED_ROWS = 1_000_000
 
 
 @with_inherited_args
-class MCAE(RBMModule):
+class MCAE(MachineModule):
     """Clusters rows by their codes in a stack of RBMs, which draws similar rows' codes together.
 
-    The defaults are the recipe `cluster`, which is our extension of the MC-AE of Chu et al. It has
-    other blocks, another loss and another read-out. The published model is the recipe `mcae-paper`:
+    The defaults are the recipe `cluster`, which is our extension of the MC-AE of Chu et al. It learns
+    from hidden cells, with other blocks and another read-out. The published model is the recipe `mcae-paper`:
 
         MCAE(hidden_sizes=["input"] * 3, layerwise=True, visible_units="bernoulli",
              blocks="partitions", readout="kmeans", eta=0.1, epochs=100, learning_rate=0.001,
@@ -77,17 +74,20 @@ class MCAE(RBMModule):
     Args:
         n_clusters: How many clusters to find, a range such as [3, 8] to choose from, or auto.
         readout: How the codes are clustered: by a normalised cut (graph), kmeans or spectral. With
-            mixture, the best of that cut and three mixtures of Gaussian RBMs is kept.
+            mixture, the best of that cut and three Gaussian mixtures is kept.
         layerwise: Train one layer after another, as the paper does, each on blocks found in its
             own input.
-        blocks: Which rows are drawn together: neighbours for small neighbourhoods and the block
-            loss, partitions for the paper's LSH blocks and penalty, or none.
+        blocks: Also partitions, for the paper's LSH blocks and penalty. With those, with none or
+            with layerwise, plain RBMs train by contrastive divergence.
         row_groups: The paper's K, the number of groups of rows, with partitions.
         column_groups: The paper's L, the number of groups of columns, with partitions.
         centres: With partitions, one centre for each block (Eq. 9) or each hidden unit (Eq. 18).
         align_to: An earlier clustering, as a URI, a folder or an Encoder. Clusters that match one
             of its own take that one's number and name, and the others get numbers that are new.
     """
+
+    block_choices = get_args(ClusteringBlocks)
+    usual_members = 1
 
     def __init__(
         self,
@@ -104,14 +104,13 @@ class MCAE(RBMModule):
     ) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Attribute 'align_to'")  # It is replaced below.
-            super().__init__(**kwargs)
+            super().__init__(blocks=blocks, **kwargs)
         n_clusters = checked_count(n_clusters)
         require_choice("`readout`", readout, get_args(Method))
-        require_choice("`blocks`", blocks, get_args(ClusteringBlocks))
         require_choice("`centres`", centres, get_args(Centres))
-        require(blocks != "partitions" or self.eta <= 1, "`eta` is at most 1 in the paper.")
+        require(blocks != "partitions" or (self.eta or 0) <= 1, "`eta` is at most 1 in the paper.")
         self.n_clusters, self.readout = n_clusters, readout
-        self.layerwise, self.blocks, self.centres = layerwise, blocks, centres
+        self.layerwise, self.centres = layerwise, centres
         if blocks == "partitions":
             self.collapse_advice = mcae.COLLAPSE_ADVICE
         self.partitions = Partitions(
@@ -131,9 +130,8 @@ class MCAE(RBMModule):
         return self.partitions if self.blocks == "partitions" else super().block_plan()
 
     @property
-    def requirements(self) -> DataRequirements:
-        scaling: Scaling | None = "unskewed" if self.blocks == "neighbours" else None
-        return replace(super().requirements, scaling=scaling)
+    def uses_machine(self) -> bool:
+        return super().uses_machine and self.has_neighbourhoods and not self.layerwise
 
     def check_data(self) -> None:
         super().check_data()
@@ -153,7 +151,7 @@ class MCAE(RBMModule):
             batch,
             phases,
             [groups if self.centres == "block" else None for groups in sampler.column_groups],
-            eta=self.eta,
+            eta=self.divergence_weight(phases[0][0]),
             n_blocks=plan.row_groups * plan.column_groups,
             n_rows=len(self.data.split.train),
             track=self.track,
@@ -165,9 +163,6 @@ class MCAE(RBMModule):
         if self.blocks == "neighbours" and len(rows) > self.block_rows:
             return self.data.sample_rows(self.block_rows)
         return rows
-
-    def sized_density(self) -> Shape:
-        return self.density_shape.grown(len(self.data.split.train))
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
         if self.readout == "mixture":
@@ -208,11 +203,13 @@ class MCAE(RBMModule):
         return sample, subspace, graph
 
     def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
-        """The visible values of these `rows`, in chunks, with missing views decoded."""
+        """The visible values of these `rows`, in chunks, with missing views inferred."""
         for batch in self.data.rows.batches(rows, stay_sparse=True):
             views = list(batch.views.values())
             if not batch.present.all():
-                views = [view[0] for view in self.encoder.fill_views(self._read(batch)[0]).layers]
+                views = [
+                    view[0] for view in self.encoder.model.fill_views(self._read(batch)).layers
+                ]
             yield side_by_side(views).to("cpu")
 
     def _whole_table(self, subspace: Subspace) -> WholeTable:

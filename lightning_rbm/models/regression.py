@@ -1,48 +1,38 @@
-"""`RegressionRBM`: a density with a numeric label as one more visible unit."""
+"""`RegressionRBM`: the machine with a numeric label, and its calibrated intervals."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
+from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import Part, subsample
-from lightning_rbm.errors import InputError, number, require, warn, whole_number
+from lightning_rbm.errors import InputError, require, warn
+from lightning_rbm.inference.intervals import HIDDEN_SHARES, Intervals
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.models.arguments import with_inherited_args
-from lightning_rbm.models.density import DensityRBM
+from lightning_rbm.models.supervised import SupervisedModule
+from lightning_rbm.nn.pseudolikelihood import hidden_at_random
 from lightning_rbm.reporting.metrics import Scores, regression_scores
-from lightning_rbm.training.likelihood import sample_size
 from lightning_rbm.training.result import FitResult
+
+# A label may be mistyped if it lies this many times as far from the median as all but a few others.
+_SUSPECT_RATIO, _MAX_SUSPECTS, _LEAST_COMPARED = 5, 3, 20
 
 
 @with_inherited_args
-class RegressionRBM(DensityRBM):
+class RegressionRBM(SupervisedModule):
     """Predicts a number, with an interval, from a model of the whole table.
 
-    Rows without a label train the model of the other columns. The defaults are `regress`.
-
-    Args:
-        density_weight: The weight of the other columns' mean log-likelihood, beside the label's.
+    Rows without a label train the model of the other columns. The defaults are the recipe `regress`.
     """
 
-    supervised = True
     numeric_label = True
 
-    def __init__(
-        self,
-        *,
-        density_weight: float = 0.03,
-        hidden_size: int = 4,
-        components: int = 16,
-        members: int = 8,
-        **kwargs: Any,
-    ) -> None:
-        components = whole_number("components", components)
-        super().__init__(hidden_size=hidden_size, components=components, members=members, **kwargs)
-        self.density_shape = replace(self.density_shape, label="number")
-        self.density_weight = number("density_weight", density_weight)
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.require_machine()
 
     def check_data(self) -> None:
         super().check_data()
@@ -54,20 +44,32 @@ class RegressionRBM(DensityRBM):
             len(data.rows.labels[rows].unique()) > 1,
             "A regression needs two different labels or more among its training rows.",
         )
-        batch = data.rows.batch(torch.from_numpy(subsample(rows, sample_size(data), self.seed)))
-        cells = torch.column_stack([batch.joined()[0], batch.labels])
+        batch = data.rows.batch(torch.from_numpy(subsample(rows, data.sample_size, self.seed)))
+        cells = torch.column_stack([*batch.views.values(), batch.labels])
         if len(cells.unique(dim=0)) < len(cells) / 2:
             warn(
                 "Most training rows repeat others, label and all. If they are copies, remove them: "
                 "held-out rows are then not new, so the scores are too good and the intervals too "
                 "narrow."
             )
+        self._warn_of_mistyped_labels()
+
+    def calibrate(self) -> None:
+        """Fit the intervals to the errors of the members that held each row out."""
+        generator, ratios, missing = Generator(self.device).manual_seed(self.seed), [], []
+        for share in HIDDEN_SHARES:
+            parts = [self._errors(batch, share, generator) for batch in self.held_out_batches()]
+            errors, gaps = torch.cat(parts, 1)
+            ratios.append(errors)
+            missing.append(gaps.mean())
+        labels = self.data.rows.labels[self.data.counted(self.data.labelled(self.data.split.train))]
+        self.encoder.intervals = Intervals.fit(torch.stack(ratios), torch.stack(missing), labels)
 
     @torch.no_grad()
     def estimates(self, rows: np.ndarray) -> Tensor:
         """The prediction and its 90% interval for these `rows` of `self.data`, as (rows, 3)."""
         chunks = map(self._read, self.data.rows.batches(rows))
-        return concatenated((self.encoder.estimates(*chunk).cpu() for chunk in chunks), torch.cat)
+        return concatenated((self.encoder.estimates(chunk).cpu() for chunk in chunks), torch.cat)
 
     def score(self, part: Part) -> Scores:
         rows = self.data.rows_to_score(part)
@@ -80,3 +82,31 @@ class RegressionRBM(DensityRBM):
         scores = self.score("test") if len(self.data.split.test) else {}
         scores |= self.score("val") if len(self.data.split.val) else {}
         return FitResult(self.encoder, scores)
+
+    def _errors(self, batch: Batch, share: float, generator: Generator) -> Tensor:
+        """With a `share` of the cells hidden: each row's error in deviations, and its missing share."""
+        visible = self.visible(batch)
+        masks = hidden_at_random(self.machine, torch.full((len(batch.labels), 1), share), generator)
+        activations = self.machine(visible := visible.without(masks))
+        rows = torch.arange(len(batch.labels))
+        means, spreads = (
+            own[batch.folds, rows] for own in self.model.estimates_by_member(activations)
+        )
+        gaps = 1 - visible.mask.double().mean(1).expand_as(means)
+        return torch.stack([(means - batch.labels).abs() / spreads.clamp(min=1e-300), gaps])
+
+    def _warn_of_mistyped_labels(self) -> None:
+        rows = self.data.labelled(np.arange(len(self.data.rows)))
+        labels = self.data.rows.labels.numpy()[rows]
+        distances = abs(labels - np.median(labels))
+        # Among distinct values, or the few labels beside a spike would all be suspects.
+        if len(distinct := np.unique(distances)) < _LEAST_COMPARED:
+            return
+        for count in range(_MAX_SUSPECTS, 0, -1):
+            suspects = np.flatnonzero(distances >= distinct[-count])
+            if distinct[-count] > _SUSPECT_RATIO * distinct[-count - 1] and len(suspects) == count:
+                named = ", ".join(f"{labels[i]:,.10g} in row {rows[i] + 1:,}" for i in suspects)
+                warn(
+                    f"A label lies far from all the others: {named}. If it is mistyped, correct it."
+                )
+                return

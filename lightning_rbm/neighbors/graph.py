@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
+from lightning_rbm.io.matrices import random_rows
 from lightning_rbm.neighbors.search import Space, nearest
 from lightning_rbm.nn.processes import ALONE, Processes
 
@@ -91,7 +92,7 @@ def neighbour_graph(
     # One linear map cannot serve rows that have different views.
     if rounds == 0 or not present.all():
         return Graph(identity, example, copies, euclidean)
-    sample = space.indices[:: 1 + len(space) // _METRIC_ROWS]
+    sample = space.indices[random_rows(len(space), _METRIC_ROWS, seed)]
     points, learnt = _principal_components(space.points, sample, seed), euclidean[sample]
     # The next round reads only the sample's neighbours.
     for rows in [sample] * (rounds - 1) + [space.indices]:

@@ -1,12 +1,12 @@
-"""How much structure each column carries: how well a Gaussian RBM predicts it from the others."""
+"""How much structure each column carries: how well the others predict it, linearly."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
+from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.schema.view import View
 
 _HIDDEN = 8
@@ -70,32 +70,13 @@ def _explained(*parts: tuple[View, Tensor, Tensor]) -> np.ndarray:
         return np.full(len(columns), _LEAST_SHARE)
     deviations = np.sqrt(values.var(0) + torch.cat(noises).numpy())
     z = (values - values.mean(0)) / np.where(deviations > 0, deviations, 1)
-    predicted = _from_other_columns(z, columns, hidden)
+    rows, known = torch.from_numpy(z).float(), torch.ones(1, len(columns), dtype=torch.bool)
+    fitted = FactorAnalysis.fit(
+        rows, known, torch.Generator().manual_seed(0), _LEAST_VARIANCE, hidden
+    )
+    predicted = fitted.given_others(rows, known, torch.from_numpy(columns))[0].numpy()
     covariance, *variances = (
         np.bincount(features, product.mean(0)) for product in (predicted * z, predicted**2, z**2)
     )
     share = covariance.clip(min=0) ** 2 / np.multiply(*variances).clip(min=1e-12)
     return (share - 3 * hidden / len(z)).clip(min=_LEAST_SHARE)[features]
-
-
-def _from_other_columns(z: np.ndarray, owner: np.ndarray, hidden: int) -> np.ndarray:
-    """Each unit's conditional mean, given the units of all other columns.
-
-    With one variance for all visible units, the likeliest Gaussian RBM is probabilistic PCA.
-    """
-    _, singular_values, directions = randomized_svd(z, hidden, random_state=0)
-    variances = singular_values**2 / len(z)
-    rest = (np.square(z).mean(0).sum() - variances.sum()) / (z.shape[1] - hidden)
-    rest = max(rest, _LEAST_VARIANCE)
-    weight = directions.T * np.sqrt((variances - rest).clip(min=0))
-    # The precision matrix is (I - weight @ gain.T) / rest.
-    gain = weight / np.maximum(variances, rest)
-    unexplained = z - z @ weight @ gain.T
-    errors = unexplained / (1 - (weight * gain).sum(1))
-    for column in np.flatnonzero(np.bincount(owner) > 1):
-        own = owner == column
-        inner = np.linalg.inv(np.eye(hidden) - gain[own].T @ weight[own])
-        errors[:, own] = (
-            unexplained[:, own] + unexplained[:, own] @ weight[own] @ inner @ gain[own].T
-        )
-    return z - errors

@@ -1,10 +1,38 @@
-"""The output of a forward pass: every layer's values, for every view."""
+"""The input and the output of a forward pass: every layer's values, for every view."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from lightning_rbm.nn.cells import Prediction
+
+
+class Visible(NamedTuple):
+    """Some rows as a model reads them.
+
+    Attributes:
+        values: For each view, its scaled values as (rows, units), with the mean for a missing one.
+        masks: For each view, which values are known. If all rows agree, it may have only one.
+        present: A boolean tensor (views, rows) that tells which views each row has.
+    """
+
+    values: list[Tensor]
+    masks: list[Tensor]
+    present: Tensor
+
+    @property
+    def mask(self) -> Tensor:
+        """The views' masks side by side."""
+        n_rows = max(mask.shape[0] for mask in self.masks)
+        return torch.cat([mask.expand(n_rows, -1) for mask in self.masks], 1)
+
+    def without(self, hidden: Sequence[Tensor]) -> "Visible":
+        """The same rows, where the units that are `hidden` in each view count as missing."""
+        masks = [mask & ~own for mask, own in zip(self.masks, hidden, strict=True)]
+        has_any = [mask.any(1).expand(self.present.shape[1]) for mask in masks]
+        return Visible(self.values, masks, self.present & torch.stack(has_any))
 
 
 class Activations(NamedTuple):
@@ -13,10 +41,21 @@ class Activations(NamedTuple):
     Attributes:
         layers: For each view, its visible values and then each layer's hidden means.
         present: A boolean tensor (views, rows) that tells which views each row has.
+        masks: Which visible values are known, as in `Visible`. They are not kept for a read-out.
+        label: What a supervised machine predicts of the label, likewise.
     """
 
     layers: list[list[Tensor]]
     present: Tensor
+    masks: list[Tensor] | None = None
+    label: Prediction | None = None
+
+    @property
+    def visible(self) -> Visible:
+        """The rows that gave these activations."""
+        values = [view[0] for view in self.layers]
+        assert self.masks is not None
+        return Visible(values, self.masks, self.present)
 
     @property
     def view_codes(self) -> Tensor:
@@ -48,7 +87,7 @@ class Activations(NamedTuple):
 
         kept = [
             cls([[first_layer(first), *above] for first, *above in layers], has)
-            for layers, has in chunks
+            for layers, has, *_ in chunks
         ]
         views = zip(*(chunk.layers for chunk in kept), strict=True)
         layers = [[torch.cat(layer) for layer in zip(*view, strict=True)] for view in views]

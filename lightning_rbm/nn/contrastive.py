@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from lightning_rbm.nn.rbm import RBM, Sampling
-from lightning_rbm.nn.sparse import is_sparse, matmul, where_observed
+from lightning_rbm.nn.sparse import where_observed
 
 _PERSISTENT_CHAINS = 100
 
@@ -19,8 +19,7 @@ class Phases(NamedTuple):
     Attributes:
         layer: The RBM.
         hidden: The hidden means of the data, with gradients.
-        reconstruction: The visible values after the Gibbs steps from the data. In blockwise CD,
-            only those of the units that were sampled.
+        reconstruction: The visible values after the Gibbs steps from the data.
         negative: The model's samples: the reconstruction itself, or the persistent chains.
         loss: Its value is the mean squared reconstruction error. Its gradient is CD's: that of the
             mean free energy of the data less that of the samples. It does not pass down a stack.
@@ -92,38 +91,6 @@ class ContrastiveDivergence:
         parameters = layer.weight, layer.visible_bias, layer.hidden_bias
         loss = _FreeEnergyGap.apply(*parameters, *both_phases, error)
         return Phases(layer, hidden, reconstruction, negative, loss)
-
-    def blockwise(
-        self,
-        layer: RBM,
-        visible: Tensor,
-        present: Tensor,
-        generator: Generator,
-        observed: Tensor,
-        units: Tensor,
-    ) -> Phases:
-        """CD of a few visible `units` given all the others, at a cost that follows their number.
-
-        The `layer`'s visible units must be independent. Its loss stands for all of them. `visible`,
-        `present`, `generator` and `observed` are as in a call.
-        """
-        data, known = visible.index_select(1, units), observed.index_select(1, units)
-        bias, from_data = layer.visible_bias[units], layer.hidden_input(visible)
-        # Its sparse gradient is added to the dense one that comes through `from_data`.
-        weight = F.embedding(units, layer.weight, sparse=is_sparse(visible))
-        hidden, from_model = layer.hidden.mean(from_data), from_data
-        for _ in range(self.steps):
-            with torch.no_grad():
-                drawn = layer.hidden.draw(layer.hidden.mean(from_model), generator)
-                means = layer.visible.mean(matmul(drawn, weight.T, bias).to(data))
-                reconstruction = layer.sample_visible(means, generator, self.sampling)
-                change = where_observed(known, reconstruction, data) - data
-            from_model = from_data + change @ weight
-        gap = layer.hidden.log_partition(from_model) - layer.hidden.log_partition(from_data)
-        weights = _row_weights(present, hidden.dtype)
-        gap = layer.visible.size / len(units) * (weights * (gap + change @ bias)).sum()
-        loss = weights.dot(change.square().mean(1)) + (gap - gap.detach())
-        return Phases(layer, hidden, reconstruction, reconstruction, loss)
 
     def _advance_chains(self, key: str, layer: RBM, generator: Generator) -> Tensor:
         if key in self.chains:

@@ -1,8 +1,4 @@
-"""A mixture of Gaussians with full covariances, fitted by expectation-maximisation (EM).
-
-A Gaussian RBM with as many Gaussian hidden units as visible ones can have any covariance, so this
-is the mixture of `nn.mixture` at full rank, where EM has a closed form.
-"""
+"""A mixture of Gaussians with full covariances, fitted by expectation-maximisation (EM)."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_rbm.nn.mixture import drop_negligible
-
+# Terms below exp(-30) of the greatest would become subnormal floats, on which a CPU is very slow.
+_NEGLIGIBLE = 30.0
 # For each dimension, so many rows with the pooled covariance are added to every component.
 _PRIOR_ROWS = 2
 _MAX_STEPS = 30
@@ -144,6 +140,11 @@ class Gaussians(NamedTuple):
     def log_likelihood(self, points: Tensor) -> float:
         """The mean log-density of the `points`."""
         return float(self.log_density(points).mean())
+
+
+def drop_negligible(logits: Tensor) -> Tensor:
+    """Raise the `logits` that are far below the greatest in the last dimension."""
+    return logits.maximum(logits.detach().amax(-1, keepdim=True) - _NEGLIGIBLE)
 
 
 def _moments(points: Tensor, memberships: Tensor) -> Tensor:

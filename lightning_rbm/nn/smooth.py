@@ -1,13 +1,12 @@
 """Exp-RBM units: any smooth increasing activation f."""
 
 import math
-from collections.abc import Callable
-from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from lightning_rbm.nn.constants import Constants
 from lightning_rbm.nn.devices import as_float64
 from lightning_rbm.nn.units import Independent
 
@@ -16,7 +15,7 @@ _MAX_ASINH = math.asinh(1000)
 _INTERVALS = 4096
 
 
-class SmoothUnits(Independent):
+class SmoothUnits(Independent, Constants):
     """Units with the mean f(x), sampled from N(f(x), f'(x)). A subclass defines `activation`.
 
     The activation is called once, to make a piecewise linear table. Its derivative, inverse and
@@ -81,10 +80,6 @@ class SmoothUnits(Independent):
         """The convex conjugate of `log_partition` at `v`, as for any exponential family."""
         x = self.input_for(v)
         return (v * x).sum(1) - self.log_partition(x)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """The table moves with its model but keeps its dtype: in float16, knots coincide."""
-        return super()._apply(lambda table: table.to(fn(table).device), recurse)
 
     def _interval_at(self, x: Tensor) -> Tensor:
         position = (x.detach().float().asinh() / _MAX_ASINH + 1) * (_INTERVALS / 2)

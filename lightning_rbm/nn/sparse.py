@@ -114,10 +114,7 @@ class SparseRows(Tensor):
     __torch_dispatch__ = __torch_function__  # type: ignore[assignment]
 
     __sub__ = _elementwise(Tensor.__sub__)
-    __truediv__ = _elementwise(Tensor.__truediv__)
-    __and__ = _elementwise(Tensor.__and__)
-    asinh = _elementwise(Tensor.asinh)
-    clamp = _elementwise(Tensor.clamp)
+    __mul__ = _elementwise(Tensor.__mul__)
     square = _elementwise(Tensor.square)
     double = _elementwise(Tensor.double)
 
@@ -220,15 +217,20 @@ def where_observed(mask: Tensor, values: Tensor, other: Tensor | float) -> Tenso
     return values.where(mask, copied_to(torch.as_tensor(other), values))
 
 
-def some_rows(values: Tensor, rows: slice) -> Tensor:
-    """`values[rows]` for consecutive rows, which stay sparse and so need not share memory."""
-    if not (isinstance(values, SparseRows) and is_sparse(values)):
-        return values[rows]
-    start, stop, _ = rows.indices(len(values))
-    offsets = values.offsets[start : stop + 1]
-    stored = slice(int(offsets[0]), int(offsets[-1]))
-    columns, cells = values.columns[stored], values.cells[stored]
-    return SparseRows(values.baseline, offsets - stored.start, columns, cells)
+def zero_where_unknown(values: Tensor, known: Tensor) -> Tensor:
+    """The `values` with 0 where they are not `known`. One mask for all rows keeps them sparse."""
+    if is_sparse(values) and len(known) == 1:
+        return values * known[0]
+    return where_observed(known, values, 0)
+
+
+def distinct_masks(mask: Tensor) -> Tensor:
+    """A `mask` as one row if all its rows are known to be equal, and otherwise as it is."""
+    if isinstance(mask, SparseRows) and is_complete(mask):
+        return mask.baseline[None]
+    if not mask.is_cpu or torch.compiler.is_exporting():
+        return mask
+    return mask[:1] if (mask.numpy() == mask.numpy()[:1]).all() and len(mask) else mask
 
 
 def side_by_side(parts: Sequence[Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Generator, Tensor, nn
 
 from lightning_rbm.nn.noise import bernoulli
 
+SILU = True
 # Keeps the starting bias of a unit that is never, or always, on within reach of training.
 _MIN_RATE = 1e-3
 _MAX_LOG_RATE = 14.0
@@ -105,6 +106,28 @@ class Gaussian(Independent):
 
     def base_energy(self, v: Tensor) -> Tensor:
         return (v.square().sum(1) + self.size * math.log(2 * math.pi)) / 2
+
+
+class Rectified(Independent):
+    """Noisy rectified linear units (Nair and Hinton, 2010), whose mean is about max(0, x)."""
+
+    discrete = False
+
+    def mean(self, x: Tensor) -> Tensor:
+        return F.silu(x) if SILU else x.relu()
+
+    def draw(self, mean: Tensor, generator: Generator) -> Tensor:
+        noise = torch.empty_like(mean).normal_(generator=generator)
+        return (mean + noise * (mean > 0)).relu()
+
+    def log_partition(self, x: Tensor) -> Tensor:
+        return x.relu().square().sum(1) / 2
+
+    def input_for(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def base_energy(self, v: Tensor) -> Tensor:
+        return v.square().sum(1) / 2
 
 
 class Poisson(Independent):

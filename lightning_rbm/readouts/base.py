@@ -25,10 +25,9 @@ class Readout(nn.Module, ABC):
 
     Attributes:
         kind: The stored name of a bundled read-out. Any other is stored by its class path.
-        needs_all_views: Whether `forward` needs a row's missing views decoded from its others.
+        needs_all_views: Whether `forward` needs a row's missing views inferred from its others.
         held_out: If `fit` cross-validated, the held-out probabilities and their rows' labels.
             They are not stored.
-        held_out_rows: The positions of those rows among the ones that `fit` was given.
         held_out_weights: The sample weights of those rows, if they have any.
         decision_rule: A classifier's class weights and threshold. The encoder stores it, and
             applies it to what `forward` returns.
@@ -37,7 +36,6 @@ class Readout(nn.Module, ABC):
     kind: ClassVar[str]
     needs_all_views: ClassVar[bool] = False
     held_out: tuple[Tensor, Tensor] | None = None
-    held_out_rows: Tensor | None = None
     held_out_weights: Tensor | None = None
     decision_rule: DecisionRule = DecisionRule()
 

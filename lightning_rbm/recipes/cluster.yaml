@@ -2,8 +2,8 @@
 #
 #   lightning fit --config cluster --data.path table.csv --model.n_clusters 5
 #
-# A stack of RBMs learns codes that keep each row near its neighbours and away from other rows.
-# A cut of the codes and three mixtures of Gaussian RBMs then compete for the clusters.
+# A stack of RBMs learns to predict hidden cells, with codes that keep each row near its neighbours.
+# A cut of the codes and three Gaussian mixtures then compete for the clusters.
 model:
   class_path: lightning_rbm.MCAE
   init_args:
@@ -12,8 +12,7 @@ model:
     hidden_sizes: [128, 32]  # the last is the width of the codes
     neighbours: 10           # more gives broader clusters
     block_weight: 10.0       # weight of the loss that keeps neighbours together
-    eta: 0.03                # weight of the likelihood
-    epochs: 20               # an epoch is at most 35 steps, however long the table is
+    epochs: 20               # an epoch is at most 25 steps, however long the table is
     learning_rate: 0.02
 # data:
 #   path: table.csv

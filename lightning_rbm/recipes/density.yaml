@@ -3,15 +3,13 @@
 #   lightning fit --config density --data.path table.csv --registry.name table
 #   lightning impute models:/table/1 table.csv --output filled.csv
 #
-# An ensemble of mixtures of Gaussian RBMs is trained on the cells that are there. Each member keeps
-# the weights that gave its held-out rows the highest likelihood.
+# A stack of RBMs for each view learns to predict the cells that are hidden from it.
 model:
   class_path: lightning_rbm.DensityRBM
   init_args:
-    hidden_size: 8   # Gaussian hidden units in each component
-    components: null # RBMs in each mixture: 10, or more on a very long table
-    members: 4       # mixtures in the ensemble
-    epochs: 12       # at most; an epoch is 25 steps, or more on a long table
+    hidden_sizes: [128, 32]  # the last is the width of the codes
+    members: null            # the size of the ensemble: 2, or 1 for a wide table
+    epochs: 24               # an epoch is 25 steps, or more on a long table
 # registry:
 #   name: customers
 #   alias: champion

@@ -2,18 +2,17 @@
 #
 #   lightning fit --config regress --data.path table.csv --data.label price
 #
-# The label is one more visible unit of a mixture of Gaussian RBMs. Rows without a label, and rows
-# with gaps, train it too.
+# A stack of RBMs for each view learns the label and the cells that are hidden from it, and the
+# views learn to agree. Rows without a label, and rows with gaps, train it too.
 model:
   class_path: lightning_rbm.RegressionRBM
   init_args:
-    hidden_size: 4      # Gaussian hidden units in each component
-    components: 16      # RBMs in each mixture
-    members: 8          # mixtures in the ensemble
-    epochs: 12          # at most; an epoch is 25 steps, whatever the table's size
+    hidden_sizes: [128, 32]  # the last is the width of the codes
+    members: null            # the size of the ensemble: 4, or fewer for a wide table
+    epochs: 20               # an epoch is 25 steps, or more on a long table
 data:
-  test_fraction: 0.2    # 0 trains on every row
-  val_fraction: 0       # each member holds out its own rows
+  test_fraction: 0.2         # 0 trains on every row
+  val_fraction: 0            # each member holds out its own rows
 # registry:
 #   name: prices
 #   alias: champion

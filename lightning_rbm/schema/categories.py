@@ -19,7 +19,9 @@ from lightning_rbm.schema.vocabulary import (
     usual_spellings,
 )
 
-MAX_CATEGORIES = 256
+MAX_CATEGORIES = 10_000
+# The position of a category that was not in the training rows.
+UNSEEN = -1
 
 
 class Category(ColumnType):
@@ -27,7 +29,7 @@ class Category(ColumnType):
 
     Attributes:
         categories: Each category's most frequent spelling.
-        shares: What a missing value becomes: usually each category's share of the training rows.
+        shares: What a missing value becomes: each category's share of the training rows.
     """
 
     categories: tuple[str, ...] = ()
@@ -51,19 +53,14 @@ class Category(ColumnType):
             counts[usual] += int(each[word])
         if len(counts) > MAX_CATEGORIES:
             warn(
-                f"Column {name!r} has {len(counts):,} categories; all but the {MAX_CATEGORIES} "
+                f"Column {name!r} has {len(counts):,} categories; all but the {MAX_CATEGORIES:,} "
                 "most frequent count as missing."
             )
         kept = dict(counts.most_common(MAX_CATEGORIES))
         self.categories = tuple(sorted(kept, key=lambda word: (category_key(word), word)))
         total = sum(kept.values())
         self.shares = tuple(kept[word] / total for word in self.categories)
-        if lost := [
-            word for word in self.categories if word == "NA" or category_key(word) == "none"
-        ]:
-            # MLflow's server and pandas.read_csv turn these into gaps, which must be encoded alike.
-            self.shares = tuple(float(word == lost[0]) for word in self.categories)
-        elif len(kept) == 1 and total < len(table):
+        if len(kept) == 1 and total < len(table):
             self.shares = (0.0,)
 
     def encode(self, column: Column) -> np.ndarray:
@@ -73,11 +70,12 @@ class Category(ColumnType):
         positions = {word: self.position(word) for word in words.distinct}
         if unknown := [word for word, position in positions.items() if position is None]:
             warn(
-                f"Column {self.name!r} has categories that the model has not learnt, which count "
-                "as missing.",
+                f"Column {self.name!r} has categories that the model has not learnt. They count "
+                "as missing, and make their rows outliers.",
                 listing(unknown),
             )
-        return np.array([*positions.values(), None], float)[words.codes, None]
+        found = [UNSEEN if position is None else position for position in positions.values()]
+        return np.array([*found, np.nan])[words.codes, None]
 
     def decode(self, features: np.ndarray) -> np.ndarray:
         positions = np.nan_to_num(features[:, 0], nan=-1).astype(int)

@@ -74,8 +74,7 @@ def fit_schema(
     source: Source,
     options: Columns,
     rows: np.ndarray,
-    units: str,
-    usual: Scaling,
+    units: str | None,
     *,
     column_types: ColumnTypes | None = None,
 ) -> Schema:
@@ -85,8 +84,7 @@ def fit_schema(
         source: The data.
         options: The user's options for the columns.
         rows: The positions of the training rows.
-        units: The numbers' unit type. "auto" is Bernoulli for two values, and else Gaussian.
-        usual: The scaling that "auto" falls back on.
+        units: The numbers' unit type, as `fit_scaling` takes it.
         column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
             overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
     """
@@ -111,8 +109,7 @@ def fit_schema(
         if not used and view == DEFAULT_VIEW and len(views) > 1:
             continue  # The table is free text and its ids.
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
-        fallback: Scaling = "tfidf" if Text in used.values() else usual
-        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, fallback))
+        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units))
     if options.weights:
         fitted = _with_weights(fitted, source.table, options.weights)
     inputs = tuple(name for name in source.table.names if name not in source.label_columns)
@@ -150,8 +147,7 @@ def _fit_view(
     name: str,
     types: Mapping[str, type[ColumnType]],
     scaling: Scaling,
-    units: str,
-    usual: Scaling,
+    units: str | None,
 ) -> View:
     plain = [column for column, kind in types.items() if kind is Number]
     others = [_fit_column(k, Column(table, c)) for c, k in types.items() if k is not Number]
@@ -171,7 +167,9 @@ def _fit_view(
         owners = plain + [kind.name for kind in custom for _ in kind.feature_names]
         order = np.argsort([table.positions[owner] for owner in owners], kind="stable")
         features, numbers = [features[i] for i in order], numbers[:, order]
-    view = fit_scaling(name, features, numbers, scaling, units, usual)
+    if scaling == "auto" and Text in types.values() and units in (None, "auto", "gaussian"):
+        scaling = "tfidf"
+    view = fit_scaling(name, features, numbers, scaling, units)
     return replace(view, categories=categories, custom=custom)
 
 

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from lightning_rbm.io.matrices import Matrix, chunks, dense
 from lightning_rbm.nn.sparse import SparseRows, is_sparse
-from lightning_rbm.nn.unskew import arcsinh
 from lightning_rbm.schema.view import View
 
 # A new row may lie any distance from the training rows; its codes must still be finite.
 _MAX_VISIBLE = 1e12
 # The argument of an arcsinh, whose square must be finite.
 _MAX_WIDTHS = 1e150
+# A value that has passed through float32 is still the same.
+_TOLERANCE = 1e-6
 # With a greater share of stored values, dense products are the quicker.
 _MAX_STORED_SHARE = 0.05
 # A sparse product subtracts the scaled zero from each value, and a larger one would round it.
@@ -71,13 +72,12 @@ class Scaler:
                 torch.inf if column.high is None else column.high,
                 column.shift,
                 column.gain,
-                column.unit == "bernoulli",
             )
             for column in view.numbers
         ]
-        self._constants = torch.tensor(constants, dtype=torch.float64).reshape(-1, 6).T.contiguous()
+        self._constants = torch.tensor(constants, dtype=torch.float64).reshape(-1, 5).T.contiguous()
         self._centres = torch.tensor([c.centre for c in view.numbers], dtype=torch.float64)
-        _, low, high, shift, gain, binary = self._constants
+        _, low, high, shift, gain = self._constants
         bends = [(column.origin, column.width or 1, column.width > 0) for column in view.numbers]
         self._bends = torch.tensor(bends, dtype=torch.float64).reshape(-1, 3).T.contiguous()
         origin, width, bent = self._bends
@@ -85,9 +85,7 @@ class Scaler:
         reach = torch.where(bent > 0, _MAX_WIDTHS * width, _MAX_VISIBLE / gain).where(gain != 0, 0)
         middle = origin.where(bent > 0, shift)
         finite = torch.stack([middle - reach, middle + reach])
-        clipped = torch.stack([low, high]).clamp(*finite)
-        # The least and the greatest value of each feature, with and without `clip`.
-        self._limits = {True: clipped, False: clipped.where(binary > 0, finite)}
+        self._limits = torch.stack([low, high]).clamp(*finite)
         one_hot_units = [
             (column, category, share)
             for column, entry in enumerate(view.categories)
@@ -95,26 +93,23 @@ class Scaler:
         ]
         self._one_hot_units = torch.tensor(one_hot_units, dtype=torch.float64).reshape(-1, 3).T
 
-    def __call__(self, features: Tensor, *, clip: bool = True) -> tuple[Tensor, Tensor]:
-        """Return the float32 visible values of `features`, and whether each row has the view.
-
-        Without `clip`, only binary units are clipped to their training range.
-        """
+    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the float32 visible values of `features`, and whether each row has the view."""
         if isinstance(features, SparseRows) and is_sparse(features):
-            return self._scale_sparse(features, clip), torch.ones(len(features), dtype=torch.bool)
+            return self._scale_sparse(features), torch.ones(len(features), dtype=torch.bool)
         has_a_value = (~features.isnan()).any(1)
-        return self.expand(self.compact(features, clip=clip)), has_a_value | self._view.is_checklist
+        return self.expand(self.compact(features)), has_a_value | self._view.is_checklist
 
     @cached_property
     def fill(self) -> Tensor:
         """The value that each visible unit takes where its cell is missing."""
         return self(torch.full((1, len(self._view.features)), torch.nan, dtype=torch.float64))[0][0]
 
-    def compact(self, features: Tensor, *, clip: bool = True) -> Tensor:
-        """Scale the numbers in `features` as `clip` says, but leave categories as positions."""
+    def compact(self, features: Tensor) -> Tensor:
+        """Scale the numbers in `features`, but leave categories as positions."""
         if not self._view.numbers:
             return features.float()
-        numbers = self._scaled(features[:, : self._n_numbers], clip)
+        numbers = self._scaled(features[:, : self._n_numbers])
         if self._view.row_length is not None:
             numbers = F.normalize(numbers) * self._view.row_length - self._centres.to(numbers)
         if self._view.categories:
@@ -133,12 +128,12 @@ class Scaler:
     def sparse(self, features: Matrix) -> SparseValues:
         """Return the visible values of `features` in a CSR matrix, without making them dense."""
         numbers = features[:, : self._n_numbers]
-        baseline = self._scaled(torch.zeros(self._n_numbers, dtype=torch.float64), clip=True)
+        baseline = self._scaled(torch.zeros(self._n_numbers, dtype=torch.float64))
         columns = torch.from_numpy(numbers.indices)
         # In a column without zeros, the baseline could be so large that it rounded the rest away.
         is_full = columns.bincount(minlength=self._n_numbers) == features.shape[0]
         baseline[is_full] = 0
-        stored = self._scaled(torch.from_numpy(numbers.data), True, columns) - baseline[columns]
+        stored = self._scaled(torch.from_numpy(numbers.data), columns) - baseline[columns]
         deltas = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
         if self._view.row_length is not None:
             lengths = np.sqrt(deltas.power(2).sum(1)).clip(min=1e-12)
@@ -160,9 +155,7 @@ class Scaler:
             is_mostly_zeros(features)
             and not self._view.categories
             and not np.isnan(features.data).any()
-            and bool(
-                self._scaled(torch.zeros_like(self._centres), False).abs().max() < _MAX_SCALED_ZERO
-            )
+            and bool(self._scaled(torch.zeros_like(self._centres)).abs().max() < _MAX_SCALED_ZERO)
         )
 
     def missing_mask(self, features: Tensor) -> Tensor:
@@ -171,17 +164,37 @@ class Scaler:
         numbers, positions = features.isnan().tensor_split([self._n_numbers], 1)
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
-    @cached_property
-    def unit_features(self) -> Tensor:
-        """For each visible unit, the position of its feature."""
-        return torch.tensor(self._view.unit_features)
+    def is_new(self, features: Tensor) -> Tensor:
+        """Return which `features` are unseen categories (infinity), or new in a flag or a constant."""
+        _, _, _, shift, gain = self._constants
+        numbers = features[:, : self._n_numbers]
+        scaled = (numbers - shift) * gain
+        is_third = torch.minimum(scaled.abs(), (scaled - 1).abs()) > _TOLERANCE
+        has_changed = (numbers - shift).abs() > _TOLERANCE * shift.abs()
+        is_flag = torch.tensor(
+            [feature.is_flag for feature in self._view.numbers], dtype=torch.bool
+        )
+        # Any text has terms that the training rows lacked.
+        is_new = torch.where(gain == 0, has_changed, is_flag & is_third) & (
+            self._view.row_length is None
+        )
+        return torch.cat([is_new, features[:, self._n_numbers :].isinf()], 1)
+
+    def without_arcsinh(self, values: Tensor) -> Tensor:
+        """Return visible `values` in float64, with each number linear in its raw value again."""
+        (*_, shift, gain), values = self._constants, values.double()
+        numbers = values[:, : self._n_numbers]
+        linear = (numbers / gain + shift).sinh().clamp(-_MAX_VISIBLE, _MAX_VISIBLE)
+        return torch.cat(
+            [linear.where(self._bends[2] > 0, numbers), values[:, self._n_numbers :]], 1
+        )
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
         """Unscale visible `values`. The rows' `known` features give a normalised row's length."""
-        fill, low, high, shift, gain, _ = self._constants
+        fill, low, high, shift, gain = self._constants
         numbers = values[:, : self._n_numbers].double()
         if self._view.row_length is not None:
-            length = self._scaled(known[:, : self._n_numbers], clip=True).norm(dim=1, keepdim=True)
+            length = self._scaled(known[:, : self._n_numbers]).norm(dim=1, keepdim=True)
             numbers = (numbers + self._centres).clamp(min=0) * length / self._view.row_length
         numbers, (origin, width, bent) = numbers / gain + shift, self._bends
         if self._any_bent:
@@ -195,9 +208,9 @@ class Scaler:
         ]
         return torch.column_stack([numbers, *(column.double() for column in positions)])
 
-    def _scale_sparse(self, features: SparseRows, clip: bool) -> Tensor:
-        baseline = self._scaled(features.baseline, clip)
-        cells = self._scaled(features.cells, clip, features.columns)
+    def _scale_sparse(self, features: SparseRows) -> Tensor:
+        baseline = self._scaled(features.baseline)
+        cells = self._scaled(features.cells, features.columns)
         if self._view.row_length is not None:  # By tf-idf, which leaves the zeros as they are.
             rows = features.row_of_cells
             lengths = cells.new_zeros(len(features)).index_add_(0, rows, cells.square()).sqrt()
@@ -205,10 +218,10 @@ class Scaler:
         scaled = SparseRows(baseline, features.offsets, features.columns, cells)
         return (scaled - self._centres).to(torch.float32)
 
-    def _scaled(self, numbers: Tensor, clip: bool, columns: Tensor | None = None) -> Tensor:
+    def _scaled(self, numbers: Tensor, columns: Tensor | None = None) -> Tensor:
         """`columns` gives each number's column, for the stored values of a sparse matrix."""
-        fill, _, _, shift, gain, _ = self._constants.to(numbers.device)
-        low, high = self._limits[clip].to(numbers.device)
+        fill, _, _, shift, gain = self._constants.to(numbers.device)
+        low, high = self._limits.to(numbers.device)
         if columns is not None:
             fill, low, high, shift, gain = (c[columns] for c in (fill, low, high, shift, gain))
         numbers = torch.where(numbers.isnan(), fill, numbers)
@@ -225,6 +238,13 @@ class Scaler:
         return torch.where(
             positions.isnan(), share.float(), (positions == category.to(positions)).float()
         )
+
+
+def arcsinh(x: Tensor) -> Tensor:
+    """The arcsinh of `x`, also in an ONNX graph, whose runtime lacks it for float64."""
+    if torch.compiler.is_exporting():
+        return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()
+    return x.asinh()
 
 
 def is_mostly_zeros(matrix: Matrix) -> bool:

@@ -82,6 +82,12 @@ class Schema:
         return np.repeat(list(of_view), [view.width for view in self.views]).tolist()
 
     @cached_property
+    def is_modelled(self) -> list[bool]:
+        """For each visible unit, whether it is sampled and scored: not text, unless all are."""
+        is_all_text = all(self.is_text)
+        return [is_all_text or not is_text for is_text in self.is_text]
+
+    @cached_property
     def is_positional(self) -> bool:
         """Whether the training table was one without names, so that its columns are 1..n."""
         return all(name == str(position) for position, name in enumerate(self.inputs, 1))
@@ -113,11 +119,14 @@ class Schema:
             verbatim=[*reader.verbatim, *_with_bare_names(spelled)],
         )
 
-    def encode(self, table: Table) -> dict[str, Matrix]:
-        """Return each view's unscaled features of a `table`, with NaN for a missing value."""
+    def encode(self, table: Table, unseen: float = math.nan) -> dict[str, Matrix]:
+        """Return each view's unscaled features of a `table`, with NaN for a missing value.
+
+        A category that was not in the training rows becomes `unseen`.
+        """
         table, sources = self._locate(table)
         return {
-            view.name: view.encode(table, sources, self._decimal)
+            view.name: view.encode(table, sources, self._decimal, unseen)
             if view.columns[0] in sources
             else np.full((len(table), len(view.features)), np.nan)
             for view in self.views

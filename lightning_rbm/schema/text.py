@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from lightning_rbm.errors import require
+from lightning_rbm.io.matrices import random_rows
 from lightning_rbm.io.values import normalize_text
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
@@ -36,7 +37,7 @@ class Text(ColumnType):
 
     def fit(self, column: Column) -> None:
         cells = column.text.dropna()
-        sample = cells[:: 1 + len(cells) // _FITTED_ROWS]
+        sample = cells.iloc[random_rows(len(cells), _FITTED_ROWS)]
         n_rows = Counter(term for cell in sample for term in dict.fromkeys(_terms(cell)))
         words: dict[int, str] = {}
         characters: dict[int, str] = {}

@@ -1,71 +1,80 @@
-"""Choosing, for each column with a long tail, the arcsinh under which it is likeliest Gaussian."""
+"""Fitting the default scaling: for each column, the arcsinh under which it is nearest to Gaussian.
+
+An arcsinh is linear near its origin and logarithmic past its width. So it shortens a long tail and
+tames a value that lies far out, and yet it can be inverted.
+"""
 
 import numpy as np
 import torch
-from scipy import sparse
+from torch import Tensor
 
-from lightning_rbm.io.matrices import Matrix, chunks, dense
-from lightning_rbm.nn.unskew import likeliest_arcsinh
+from lightning_rbm.io.matrices import Matrix, chunks, dense, random_rows
 
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 2000, 200, 2**20
+# Without a long tail, the width is so many deviations, which leaves the bulk of the values linear.
+_LINEAR_WIDTH = 6.0
 # In nats a row. A mild skew is left alone, as it may come from unequal groups or from ties.
-_LEAST_GAIN = 0.35
-# The arcsinh turns from linear to logarithmic at one of these quantiles of the values.
+_LEAST_GAIN = 0.2
+# With a long tail, the width is one of these quantiles of the distances from the origin.
 _QUANTILES = (0.1, 0.5, 0.9)
 # Keeps every value's distance from the origin, in widths, far from overflowing.
 _LEAST_WIDTH = 1e-100
+# A column of nearly one value counts as if it had this share of its range as its deviation.
+_LEAST_DEVIATION = 1 / 8
 
 
-def choose_arcsinh(
-    numbers: Matrix, columns: np.ndarray, low: np.ndarray, span: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's origin and width. The width is 0 for one that is best left as it is.
+def fit_arcsinh(numbers: Matrix, columns: np.ndarray, low: np.ndarray, span: np.ndarray) -> Tensor:
+    """Return the origin, width, shift and gain that standardise some columns, as (4, columns).
 
     Args:
         numbers: The training rows, with NaN for a missing value.
-        columns: The positions of the columns to consider.
+        columns: The positions of the columns to fit.
         low: Every column's least value.
         span: The distance from there to its greatest.
     """
-    origins, widths = np.zeros((2, numbers.shape[1]))
-    if not len(columns):
-        return origins, widths
-    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // len(columns))
-    sample = numbers[:: 1 + numbers.shape[0] // min(_SAMPLE_ROWS, affordable)]
+    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // max(1, len(columns)))
+    sample = numbers[random_rows(numbers.shape[0], min(_SAMPLE_ROWS, affordable))]
+    fitted = []
     for part in (columns[chunk] for chunk in chunks(len(columns), sample.shape[0])):
         # In units of the span, so that no square overflows.
         rows = torch.from_numpy(np.asarray(dense(sample[:, part]), np.float64) / span[part])
-        # Without the extreme 1% at each end, or a small distant group would count as a tail.
-        floor = rows.nanquantile(0.01, 0, interpolation="higher")
-        ceiling = rows.nanquantile(0.99, 0, interpolation="lower")
-        rows = rows.clamp(floor, ceiling).where(floor < ceiling, rows)
-        least = torch.from_numpy(low[part] / span[part])
-        candidates = [
-            (origin, width.clamp(min=_LEAST_WIDTH))
-            for origin in (rows.nanmedian(0).values.where(least < 0, 0), least)
-            for distances in [(rows - origin).abs().where(rows != origin, torch.nan)]
-            for width in distances.nanquantile(rows.new_tensor(_QUANTILES), 0)
-        ]
-        best = likeliest_arcsinh(rows, candidates, _LEAST_GAIN).nan_to_num().numpy()
-        origins[part], widths[part] = best[:2] * span[part]
-    return origins, widths
+        fitted.append(_likeliest(rows, torch.from_numpy(low[part] / span[part])))
+        fitted[-1][:2] *= torch.from_numpy(span[part])
+    return torch.cat(fitted, 1)
 
 
-def unskewed(numbers: Matrix, origins: np.ndarray, widths: np.ndarray) -> Matrix:
-    """Apply to the `numbers` the maps with these `origins` and `widths`, which keep 0 at 0."""
+def _likeliest(rows: Tensor, least: Tensor) -> Tensor:
+    """The best arcsinh for each column of `rows`, whose range is from `least` to `least` + 1."""
+    # Without the extreme 1% at each end, or one mistyped value would flatten its column.
+    floor = rows.nanquantile(0.01, 0, interpolation="higher")
+    ceiling = rows.nanquantile(0.99, 0, interpolation="lower")
+    varies = floor < ceiling
+    rows = rows.clamp(floor, ceiling).where(varies, rows)
+    mean, deviation = _moments(rows)
+    mean, deviation = (
+        mean.where(varies, floor.fmax(least)),
+        deviation.where(varies, _LEAST_DEVIATION),
+    )
 
-    def mapped(cells: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
-        origin, is_bent = origins[columns], widths[columns] > 0
-        width = np.where(is_bent, widths[columns], 1)
-        bent = np.arcsinh((cells - origin) / width) + np.arcsinh(origin / width)
-        return np.where(is_bent, bent, cells)
+    candidates = [(mean, _LINEAR_WIDTH * deviation)]
+    for origin in (rows.nanmedian(0).values.where(least < 0, 0), least):
+        distances = (rows - origin).abs().where(rows != origin, torch.nan)
+        widths = distances.nanquantile(rows.new_tensor(_QUANTILES), 0).clamp(min=_LEAST_WIDTH)
+        candidates += [(origin, width) for width in widths]
+    best = torch.stack([*candidates[0], 0 * mean, 0 * mean + _LINEAR_WIDTH])
+    lowest = torch.where(varies, torch.inf, -torch.inf)
+    for index, (origin, width) in enumerate(candidates):
+        bent = ((rows - origin) / width).asinh()
+        shift, spread = _moments(bent)
+        loss = spread.log() + (rows - origin).hypot(width).log().nanmean(0)
+        loss += _LEAST_GAIN * (index > 0)
+        extent = bent.nan_to_num(-torch.inf).amax(0) - bent.nan_to_num(torch.inf).amin(0)
+        gain = 1 / spread.maximum(_LEAST_DEVIATION * extent)
+        best = torch.stack([origin, width, shift, gain]).where(loss < lowest, best)
+        lowest = lowest.fmin(loss)
+    return best
 
-    if not widths.any():
-        return numbers
-    if sparse.issparse(numbers):
-        cells = mapped(numbers.data, numbers.indices)
-        return sparse.csr_array((cells, numbers.indices, numbers.indptr), numbers.shape)
-    result = np.empty(numbers.shape)
-    for rows in chunks(*numbers.shape):
-        result[rows] = mapped(numbers[rows], slice(None))
-    return result
+
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    mean = rows.nanmean(0)
+    return mean, (rows - mean).square().nanmean(0).sqrt().clamp(min=_LEAST_WIDTH)

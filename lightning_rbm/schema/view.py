@@ -15,7 +15,7 @@ from lightning_rbm.io.matrices import Matrix, column_range, dense, hstack
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import MAX_MAGNITUDE
 from lightning_rbm.schema.amounts import Amount
-from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.categories import UNSEEN, Category
 from lightning_rbm.schema.column import Column, checked_numbers
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
@@ -34,13 +34,15 @@ _UNIT_RANGES = {
 
 @dataclass(frozen=True)
 class NumericFeature:
-    """The scaling of one number. Its visible unit is (clip(value, low, high) - shift) * gain.
+    """The scaling of one number. Its visible unit is (value - shift) * gain.
 
     Attributes:
         unit: The type of the visible unit.
         fill: What a missing value becomes, before scaling.
+        low: With `high`, the limits of the value. Only the scaling "minmax" sets any.
         centre: Subtracted last, if the view's rows are normalised.
-        width: Unless it is 0, the clipped value first becomes arcsinh((value - origin) / width).
+        width: Unless it is 0, the value first becomes arcsinh((value - origin) / width).
+        is_flag: Whether it had two values in training, which are scaled to 0 and 1.
     """
 
     name: str
@@ -53,6 +55,12 @@ class NumericFeature:
     centre: float = 0.0
     origin: float = 0.0
     width: float = 0.0
+    is_flag: bool = False
+
+    @property
+    def largest(self) -> float:
+        """The greatest training value of a flag or a clipped number, and otherwise 0."""
+        return self.shift + 1 / self.gain if self.is_flag and self.gain else self.high or 0
 
 
 @dataclass(frozen=True)
@@ -130,10 +138,13 @@ class View:
         """The raw column of each visible unit."""
         return [self.feature_columns[feature] for feature in self.unit_features]
 
-    def encode(self, table: Table, sources: Mapping[str, str], decimal: str | None) -> Matrix:
+    def encode(
+        self, table: Table, sources: Mapping[str, str], decimal: str | None, unseen: float
+    ) -> Matrix:
         """Return the unscaled features of a `table`, whose column names `sources` gives.
 
-        Numbers that come as text are read with the training file's `decimal` mark.
+        Numbers that come as text are read with the training file's `decimal` mark. A category that
+        the model has not learnt becomes `unseen`.
         """
         plain = self._number_columns
         found = [sources[name] for name in plain]
@@ -149,11 +160,9 @@ class View:
             order = {name: position for position, name in enumerate(names)}
             numbers = numbers[:, [order[feature.name] for feature in self.numbers]]
         self._check_unit_ranges(numbers)
-        self._warn_of_other_flags(numbers)
         positions = [kind.encode(Column(table, sources[kind.name])) for kind in self.categories]
-        features = hstack([numbers, *positions]) if positions else numbers
-        self._warn_of_empty_columns(features)
-        return features
+        positions = [np.where(own == UNSEEN, unseen, own) for own in positions]
+        return hstack([numbers, *positions]) if positions else numbers
 
     def decode(self, features: np.ndarray) -> dict[str, dict[str, Any]]:
         """Turn unscaled `features` into each column's raw values, or else its named features."""
@@ -164,6 +173,19 @@ class View:
             values = kind.decode(np.column_stack(list(own.values())))
             decoded[kind.name] = own if values is None else {kind.name: np.asarray(values)}
         return decoded
+
+    def warn_of_empty_columns(self, features: Matrix) -> None:
+        """Warn if a column has no value in any row of the `features`."""
+        if features.shape[0] < _ROWS_TO_MISS_A_COLUMN:
+            return
+        if not len(suspects := np.flatnonzero(np.isnan(dense(features[:1])))):
+            return
+        cells = features[:, suspects]
+        is_empty = (cells != cells).sum(0) == features.shape[0]  # isnan takes no sparse matrix.
+        empty = (self.feature_columns[i] for i in suspects[is_empty])
+        ticks = {column.name for column in self.categories if column.is_tick_box}
+        if names := [name for name in dict.fromkeys(empty) if name not in ticks]:
+            warn(f"No row has a usable value in {listing(names)}, so the answers rest on the rest.")
 
     def to_dict(self) -> dict[str, Any]:
         """Return the view as values that JSON can store."""
@@ -203,43 +225,10 @@ class View:
     def _as_amounts(self, names: Collection[str], decimal: str | None) -> dict[str, Amount]:
         """A type for each column of plain numbers that now comes as amounts, or as yes and no."""
         return {
-            f.name: Amount.restore(f.name, {"decimal": decimal, "largest": f.high or 0})
+            f.name: Amount.restore(f.name, {"decimal": decimal, "largest": f.largest})
             for f in self.numbers
             if f.name in names
         }
-
-    @cached_property
-    def _flags(self) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the columns that had two values in training, and those values."""
-        is_flag = self.scaling not in ("minmax", "none", "tfidf")
-        flags = [
-            i for i, f in enumerate(self.numbers) if is_flag and f.unit == "bernoulli" and f.gain
-        ]
-        values = [(self.numbers[i].low, self.numbers[i].high) for i in flags]
-        return np.array(flags), np.array(values, float).T
-
-    def _warn_of_other_flags(self, numbers: Matrix) -> None:
-        positions, trained = self._flags
-        if len(positions) == 0 or numbers.shape[0] == 0:
-            return
-        lowest, highest = column_range(numbers[:, positions])
-        if len(other := np.flatnonzero((lowest < trained[0]) | (highest > trained[1]))):
-            warn(
-                "Columns that had two values in training have others, which count as the nearer.",
-                listing(self.numbers[positions[i]].name for i in other),
-            )
-
-    def _warn_of_empty_columns(self, features: Matrix) -> None:
-        if features.shape[0] < _ROWS_TO_MISS_A_COLUMN:
-            return
-        if not len(suspects := np.flatnonzero(np.isnan(dense(features[:1])))):
-            return
-        cells = features[:, suspects]
-        is_empty = (cells != cells).sum(0) == features.shape[0]  # isnan takes no sparse matrix.
-        empty = (self.feature_columns[i] for i in suspects[is_empty])
-        ticks = {column.name for column in self.categories if column.is_tick_box}
-        if names := [name for name in dict.fromkeys(empty) if name not in ticks]:
-            warn(f"No row has a usable value in {listing(names)}, so the answers rest on the rest.")
 
     @cached_property
     def _unclipped(self) -> tuple[np.ndarray, np.ndarray]:
@@ -247,7 +236,7 @@ class View:
         constants = {
             position: (f.shift, f.gain, _UNIT_RANGES[f.unit][0])
             for position, f in enumerate(self.numbers)
-            if f.unit in _UNIT_RANGES and f.high is None
+            if f.unit in _UNIT_RANGES and f.high is None and not f.is_flag
         }
         return np.array(list(constants)), np.array(list(constants.values())).T
 

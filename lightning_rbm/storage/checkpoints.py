@@ -17,9 +17,10 @@ from lightning_rbm.storage.migrations import (
     StoredEncoder,
     checkpoint_1_to_6,
     checkpoint_6_to_7,
+    checkpoint_7_to_8,
 )
 
-FORMAT = Format(7, {1: checkpoint_1_to_6, 6: checkpoint_6_to_7})
+FORMAT = Format(8, {1: checkpoint_1_to_6, 6: checkpoint_6_to_7, 7: checkpoint_7_to_8})
 
 
 def add(checkpoint: Checkpoint, encoder: dict[str, Any], **own: Any) -> None:

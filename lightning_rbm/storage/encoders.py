@@ -10,11 +10,19 @@ import safetensors.torch
 from torch import Tensor
 
 from lightning_rbm.errors import InputError, require
+from lightning_rbm.inference.machine import MachineModel
+from lightning_rbm.inference.plain import PlainModel
 from lightning_rbm.io.atomic import scratch_folder
+from lightning_rbm.readouts import Clusters, LabelReadout, Mixture, ViewHeads
 from lightning_rbm.storage.formats import Format
-from lightning_rbm.storage.migrations import StoredEncoder, encoder_1_to_5
+from lightning_rbm.storage.legacy.heads import MixedHeads
+from lightning_rbm.storage.legacy.model import DecoderModel, DensityModel
+from lightning_rbm.storage.migrations import StoredEncoder, encoder_1_to_5, encoder_5_to_6
 
-FORMAT = Format(5, {1: encoder_1_to_5})
+FORMAT = Format(6, {1: encoder_1_to_5, 5: encoder_5_to_6})
+# The classes of models and of bundled read-outs, by their stored names.
+MODELS = {cls.kind: cls for cls in (MachineModel, PlainModel, DecoderModel, DensityModel)}
+READOUTS = {cls.kind: cls for cls in (Clusters, Mixture, LabelReadout, ViewHeads, MixedHeads)}
 DESCRIPTION = "encoder.json"
 WEIGHTS = "weights.safetensors"
 

@@ -4,11 +4,14 @@
 |---------|---------|------------|
 | 0.1     | 1       | 1          |
 | 0.5     | 5       | 6          |
+| 0.6     | 6       | 8          |
 """
 
 from typing import Any, NamedTuple
 
 from torch import Tensor
+
+from lightning_rbm.storage.options import current_options, current_scaling
 
 # Where a Lightning checkpoint has the model's part, and the command's run id and options.
 KEY, COMMAND_KEY = "lightning_rbm", "lightning_rbm_command"
@@ -40,6 +43,25 @@ def encoder_1_to_5(stored: StoredEncoder) -> StoredEncoder:
     if readout and readout["kind"] == "clusters":
         description["readout"] = readout | {"names": [], "next_number": len(readout["classes"])}
     return StoredEncoder(description | {"density": None, "card": None}, stored.tensors)
+
+
+def encoder_5_to_6(stored: StoredEncoder) -> StoredEncoder:
+    """Format 6 names its kind of model, and holds that model's parts under one name."""
+    description = dict(stored.description)
+    has_density, _ = description.pop("density"), description.pop("decoder")
+    description["model"] = {
+        # A plain RBM of those releases had no decoder, but scored rows as the others did.
+        "kind": "mixture density" if has_density else "stacks with a decoder",
+        "hidden_sizes": description.pop("hidden_sizes"),
+        "hidden_units": description.pop("hidden_units"),
+        "custom_units": description.pop("custom_units", {}),
+    }
+
+    def renamed(name: str) -> str:
+        name = name.replace("density.intervals.", "intervals.")
+        return f"model.{name}" if name.startswith(("stacks.", "decoder.", "density.")) else name
+
+    return StoredEncoder(description, {renamed(name): t for name, t in stored.tensors.items()})
 
 
 def checkpoint_1_to_6(checkpoint: Checkpoint) -> Checkpoint:
@@ -80,6 +102,36 @@ def checkpoint_6_to_7(checkpoint: Checkpoint) -> Checkpoint:
         "encoder": encoder | {"format": 5},
     }
     return checkpoint | {KEY: own | changed}
+
+
+def checkpoint_7_to_8(checkpoint: Checkpoint) -> Checkpoint:
+    """Format 8 has the settings of the one machine, and says whether its fit was finalized."""
+    own, encoder = checkpoint[KEY], checkpoint[KEY]["encoder"]
+    is_finalized = any(encoder[part] for part in ("decoder", "readout", "density", "card"))
+    settings, _ = current_options(own["settings"], is_old=True)
+    gone = own["settings"].keys() - settings.keys()
+    changed = {"is_finalized": is_finalized}
+    if encoder["hidden_sizes"]:  # The stacks that a resume keeps were trained with these units.
+        settings["hidden_units"] = encoder["hidden_units"]
+    else:  # A density had no stacks, and an unfinished one gives no model now.
+        settings["hidden_sizes"] = [128, 32]
+        changed["trained_layers"] = 2 * is_finalized
+    defaults = ("eta", "hidden_units", "weight_decay", "consistency", "head_steps", "epochs")
+    inherited = [name for name in (*own["inherited"], *defaults) if name in (*settings, "schema")]
+    arguments = checkpoint.get("hyper_parameters", {})
+    checkpoint = checkpoint | {
+        KEY: own | changed | {"settings": settings, "inherited": inherited},
+        "hyper_parameters": {n: value for n, value in arguments.items() if n not in gone}
+        | settings,
+        "state_dict": {
+            n: t for n, t in checkpoint["state_dict"].items() if not n.startswith("rbm.")
+        },
+    }
+    if COMMAND_KEY in checkpoint:
+        command = checkpoint[COMMAND_KEY]
+        options = command["options"] | {"data": current_scaling(command["options"]["data"])[0]}
+        checkpoint[COMMAND_KEY] = command | {"options": options}
+    return checkpoint
 
 
 def _with_equal_weights(view: dict[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,9 @@ import yaml
 
 from lightning_rbm.errors import InputError, require, suggestion
 from lightning_rbm.storage.formats import Format
+from lightning_rbm.storage.options import recipe_1_to_2
 
-FORMAT: Format[dict[str, Any]] = Format(1, {})
+FORMAT: Format[dict[str, Any]] = Format(2, {1: recipe_1_to_2})
 RECIPES = {p.stem: p for p in sorted((Path(__file__).parents[1] / "recipes").glob("*.yaml"))}
 
 # A comment, so that the file stays a plain recipe. One without it has format 1.

@@ -11,12 +11,10 @@ from matplotlib.figure import Figure
 
 from lightning_rbm.data.prepared import subsample
 from lightning_rbm.encoder import findings
-from lightning_rbm.encoder.density_queries import DensityQueries
 from lightning_rbm.io.writers import write_table
 from lightning_rbm.models import MCAE, DensityRBM, ExpPCRBM, RegressionRBM
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.reporting import metrics, pictures, profiles
-from lightning_rbm.training.calibration import training_features
 from lightning_rbm.training.lifecycle import EncoderModule
 
 
@@ -36,8 +34,8 @@ def write_artifacts(
             write_table(_members(model), folder / "members.csv")
     if with_pictures:
         with matplotlib.rc_context(pictures.STYLE):
-            figures = _density_figures(model) if isinstance(model, DensityRBM) else _figures(model)
-            for name, figure in figures:
+            is_generative = isinstance(model, DensityRBM | RegressionRBM)
+            for name, figure in _density_figures(model) if is_generative else _figures(model):
                 suffix, content = pictures.rendered(figure)
                 (folder / f"{name}{suffix}").write_bytes(content)
 
@@ -94,16 +92,23 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     layers = {}
     for view, values in zip(encoder.schema.views, activations.layers, strict=True):
         weight = encoder.views[view.name].layers[0].weight.detach().cpu().numpy()
+        # A machine's has a first dimension for its members, and last rows for the ramps.
+        weight = weight.mean(0)[: view.width] if weight.ndim == 3 else weight
         units = range(1, weight.shape[1] + 1)
         layers[view.name] = pd.DataFrame(weight, view.unit_names, units), values[1].cpu().numpy()
     yield "weights", pictures.unit_weights(layers)
 
 
 @torch.no_grad()
-def _density_figures(model: DensityRBM) -> Iterator[tuple[str, Figure]]:
+def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, schema = model.data, model.encoder.schema
-    real, generator = training_features(data), torch.Generator(model.device).manual_seed(model.seed)
-    drawn = DensityQueries(model.encoder).sample(len(real), generator)
+    real, generator = (
+        data.training_features(),
+        torch.Generator(model.device).manual_seed(model.seed),
+    )
+    drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)[
+        :, : real.shape[1]
+    ]
     yield "samples", pictures.marginals(schema.decode(real.numpy()), schema.decode(drawn.numpy()))
     if isinstance(model, RegressionRBM):
         name, rows = (

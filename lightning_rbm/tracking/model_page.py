@@ -68,7 +68,7 @@ def description(encoder: Encoder) -> str:
         gives += f", and a prediction: one of {listing(encoder.readout.classes, limit=10)}"
     elif encoder.predicts_numbers:
         gives += ", and a prediction: a number, with a lower and an upper bound"
-    if encoder.density is not None:
+    if encoder.model.has_conditionals:
         gives += ". It also fills gaps, scores outliers and draws samples"
     lines.append(f"{gives}.")
     if encoder.names:

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from lightning_rbm.density.intervals import COVERAGE
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import require, require_choice
+from lightning_rbm.inference.intervals import COVERAGE
 from lightning_rbm.io.table import Rows
 
 MAX_REQUEST_CELLS = 200_000_000

@@ -1,18 +1,23 @@
 """What happens around the training steps: preparing data, `finalize`, scoring and checkpoints."""
 
 import copy
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from io import BytesIO
+from typing import Any, Self
 
+import fsspec
 import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.callbacks import LearningRateFinder
 from lightning.pytorch.utilities import move_data_to_device
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch, ScaledRows
@@ -23,20 +28,20 @@ from lightning_rbm.data.samplers import (
     BlockPlan,
     DataRequirements,
     EpochSampler,
-    Folds,
     Neighbourhoods,
     PartitionedRows,
+    RandomBatches,
 )
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.network import AFTER_TRAINING, with_prefix
+from lightning_rbm.encoder.network import AFTER_TRAINING
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import concatenated
-from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.activations import Activations, Visible
+from lightning_rbm.nn.constants import with_prefix
 from lightning_rbm.nn.devices import float64_device
-from lightning_rbm.nn.sparse import where_observed
+from lightning_rbm.nn.sparse import distinct_masks, where_observed
 from lightning_rbm.readouts import Clustering, Clusters, Readout
-from lightning_rbm.readouts.decoder import Decoder
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
 from lightning_rbm.storage import checkpoints
@@ -48,7 +53,6 @@ from lightning_rbm.training.threads import table_work
 
 _MAX_READOUT_ROWS = 100_000
 _MAX_READOUT_VALUES = 2**24
-_MAX_DECODER_ROWS = 10_000
 # Of a plain DataLoader, this many values are read to fit the scaling and the read-out.
 _MAX_LOADER_VALUES = 2**26
 
@@ -57,7 +61,7 @@ class EncoderModule(LightningModule, ABC):
     """A LightningModule whose product is an `Encoder`, which is built once the data is known.
 
     Attributes:
-        encoder: The encoder in training. After a fit it has its decoder and read-out.
+        encoder: The encoder in training. After a fit it has its read-out.
         result: The `FitResult` of the last fit, or None before it ends.
         supervised: Whether the read-out learns from labels.
         numeric_label: Whether those are numbers, and not classes.
@@ -148,11 +152,8 @@ class EncoderModule(LightningModule, ABC):
         """
         return None
 
-    def fit_density(self) -> None:
-        """Give `self.encoder` its density, if the model has one. The read-out is fitted later."""
-
-    def adjust_readout(self, readout: Readout) -> None:
-        """Set the `decision_rule` of the `readout` that `fit_readout` has just returned."""
+    def calibrate(self) -> None:
+        """Fit what needs the read-out or held-out rows: a threshold, or a regression's intervals."""
 
     def score(self, part: Part) -> Scores:
         """Score the read-out on the rows held out for `part`, which is "val" or "test"."""
@@ -208,6 +209,11 @@ class EncoderModule(LightningModule, ABC):
         )
 
     @property
+    def uses_machine(self) -> bool:
+        """Whether the model trains the machine of the default recipes, and not plain RBMs."""
+        return False
+
+    @property
     def fit_epoch(self) -> int:
         """The current epoch, counted from the start of this fit."""
         return self.current_epoch - self._first_epoch
@@ -230,7 +236,7 @@ class EncoderModule(LightningModule, ABC):
 
     def forward(self, batch: Batch) -> Activations:
         """Every layer's values for a `batch`, with gradients. `.codes` is the top layer."""
-        return self.encoder.activations(self.visible_values(batch), batch.present)
+        return self.encoder.model(self.visible(batch))
 
     def as_batch(self, batch: Any) -> Batch:
         """Scale a `batch` of a plain DataLoader. One from an RBMDataModule is ready as it is."""
@@ -247,23 +253,21 @@ class EncoderModule(LightningModule, ABC):
             scaled = scaled._replace(blocks=sampler.assign(scaled), n_blocks=sampler.n_blocks)
         return move_data_to_device(scaled, self.device)
 
-    def visible_values(self, batch: Batch) -> dict[str, Tensor]:
-        """Each view of a `batch`, with the training mean in place of every masked value."""
-        return {
-            name: where_observed(batch.mask[name], values, self.encoder.scalers[name].fill)
-            for name, values in batch.views.items()
-        }
+    def visible(self, batch: Batch) -> Visible:
+        """The rows of a `batch`, with the training mean in place of every masked value."""
+        values = [
+            where_observed(batch.mask[name], own, self.encoder.scalers[name].fill)
+            for name, own in batch.views.items()
+        ]
+        return Visible(values, list(map(distinct_masks, batch.mask.values())), batch.present)
 
-    def activations(self, rows: np.ndarray, *, stay_sparse: bool = True) -> Iterator[Activations]:
-        """The activations of these `rows` of `self.data`, in its `chunks`, given `stay_sparse`."""
-        batches = self.data.rows.batches(rows, stay_sparse=stay_sparse)
-        return (self._read(batch)[0] for batch in batches)
+    def activations(self, rows: np.ndarray) -> Iterator[Activations]:
+        """The activations of these `rows` of `self.data`, in its `chunks`."""
+        return map(self._read, self.data.rows.batches(rows, stay_sparse=True))
 
     @torch.no_grad()
-    def _read(self, batch: Batch) -> tuple[Activations, Tensor | None]:
-        """What `Encoder.read` gives, for a `batch`."""
-        observed = None if self.encoder.density is None else batch.observed
-        return self.encoder.activations(batch.views, batch.present, observed), observed
+    def _read(self, batch: Batch) -> Activations:
+        return self.encoder.model(self.visible(batch.to(self.encoder.device)))
 
     def codes(self, rows: np.ndarray) -> Tensor:
         """The codes of these `rows` of `self.data`, on the CPU."""
@@ -272,22 +276,20 @@ class EncoderModule(LightningModule, ABC):
     @torch.no_grad()
     def probabilities(self, rows: np.ndarray) -> Tensor:
         """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
-        chunks = map(self._read, self.data.rows.batches(rows, stay_sparse=True))
-        return concatenated((self.encoder.probabilities(*c).cpu() for c in chunks), torch.cat)
+        chunks = map(self.encoder.probabilities, self.activations(rows))
+        return concatenated((chunk.cpu() for chunk in chunks), torch.cat)
 
     @torch.no_grad()
     def clusters(self, rows: np.ndarray) -> np.ndarray:
         """For each of these `rows` of `self.data`, the position of its likeliest class."""
         readout = self.encoder.readout
 
-        def assign(batch: Batch) -> Tensor:
-            activations, observed = self._read(batch)
+        def assign(activations: Activations) -> Tensor:
             if isinstance(readout, Clusters):
                 return readout.assign(activations.codes)
-            return self.encoder.probabilities(activations, observed).argmax(1).cpu()
+            return self.encoder.probabilities(activations).argmax(1).cpu()
 
-        batches = self.data.rows.batches(rows, stay_sparse=True)
-        return concatenated(map(assign, batches), torch.cat).numpy()
+        return concatenated(map(assign, self.activations(rows)), torch.cat).numpy()
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
@@ -327,7 +329,7 @@ class EncoderModule(LightningModule, ABC):
         if validation is None and trainer and trainers.monitors_validation(trainer):
             validation = True
         return DataRequirements(
-            self.visible_units,
+            None if self.uses_machine else self.visible_units,
             self.supervised,
             self.block_plan(),
             self.seed,
@@ -343,7 +345,7 @@ class EncoderModule(LightningModule, ABC):
         return self.data.sample_rows(min(_MAX_READOUT_ROWS, affordable))
 
     def finalize(self, data: RBMDataModule | None = None) -> FitResult:
-        """Fit the density, the decoder and the read-out of a copy of the encoder, and score it.
+        """Fit the read-out of a copy of the encoder, and score it.
 
         The model itself does not change. A fit calls this at its end, and keeps `self.result`.
 
@@ -364,7 +366,7 @@ class EncoderModule(LightningModule, ABC):
                 ("sample_weight" in self.trained_on) == (self.data.rows.weights is not None),
                 "This checkpoint is from the middle of a fit. Give that fit's `sample_weight`.",
             )
-            return self._finalize(self.encoder.stacks.state_dict())
+            return self._finalize(self.encoder.model.state_dict())
         return self.result
 
     def _finalize(self, weights: Mapping[str, Tensor]) -> FitResult:
@@ -383,11 +385,12 @@ class EncoderModule(LightningModule, ABC):
         trained, device = self.encoder, self.device
         self.encoder = _copy_of(trained).float()
         try:
-            self.encoder.stacks.load_state_dict(weights)
+            self.encoder.model.load_state_dict(weights)
             self.encoder.forget_fit()
             self._move_to_float64()
-            self.fit_density()
-            self._fit_decoder_and_readout()
+            if is_overridden("fit_readout", self, EncoderModule):
+                self._fit_readout()
+            self.calibrate()
             result = self.summarize()
             if self.reference_rows:
                 name = type(self).__name__
@@ -397,27 +400,18 @@ class EncoderModule(LightningModule, ABC):
             self.encoder = trained
             self.to(device)
 
-    def _fit_decoder_and_readout(self) -> None:
-        encoder, data = self.encoder, self.data
-        sample, with_mixture = data.bounded_sample(_MAX_DECODER_ROWS), encoder.density is None
-        chunks = partial(self.activations, sample, stay_sparse=not with_mixture)
-        encoder.decoder = Decoder.fit(chunks, seed=self.seed, with_mixture=with_mixture)
+    def _fit_readout(self) -> None:
         rows = self.readout_rows()
-        labels = data.rows.labels[rows].to(self.device) if self.supervised else None
-        activations = self._readout_inputs(rows)
+        labels = self.data.rows.labels[rows].to(self.device) if self.supervised else None
+        activations = self.readout_inputs(rows)
         with torch.enable_grad():
-            encoder.readout = self.fit_readout(activations, labels)
-        encoder.to(self.device)
-        if encoder.readout is not None:
-            self.adjust_readout(encoder.readout)
+            self.encoder.readout = self.fit_readout(activations, labels)
+        self.encoder.to(self.device)
 
-    @torch.no_grad()
-    def _readout_inputs(self, rows: np.ndarray) -> Activations:
-        chunks = self.activations(rows)
-        if self.supervised:
-            chunks = map(self.encoder.fill_views, chunks)
+    def readout_inputs(self, rows: np.ndarray) -> Activations:
+        """The activations of these `rows` of `self.data`, as `fit_readout` is given them."""
         visible = self.supervised and not self.data.rows.is_sparse
-        return concatenated(chunks, partial(Activations.cat, visible=visible))
+        return concatenated(self.activations(rows), partial(Activations.cat, visible=visible))
 
     def _adopt(self, result: FitResult) -> None:
         self.result = result
@@ -496,14 +490,14 @@ class EncoderModule(LightningModule, ABC):
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
         """What `Encoder.encode` gives for a `batch`, without ids. `batch_idx` is not used."""
         self._require_readout()
-        return self.encoder.to_frame(*self._read(self.as_batch(batch)))
+        return self.encoder.to_frame(self._read(self.as_batch(batch)))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add to the `checkpoint` what rebuilds the encoder. A fit's last one gets its read-out."""
         result, encoder, state = self.result, self.encoder, checkpoint["state_dict"]
         if result is None and not self.untrained and resuming.fit_is_ending(self.trainer):
             # Lightning saves it before `on_train_end`. Its weights may be a callback's averages.
-            result = self._finalize(with_prefix(state, "encoder.stacks."))
+            result = self._finalize(with_prefix(state, "encoder.model."))
             encoder = result.encoder
             checkpoint["state_dict"] = encoder.state_dict(prefix="encoder.") | state
         settings = resuming.settings(self)
@@ -519,6 +513,7 @@ class EncoderModule(LightningModule, ABC):
             trained_on=self.trained_on,
             trained_layers=self.trained_layers,
             first_epoch=self._first_epoch,
+            is_finalized=result is not None,
             scores=result.scores if result else {},
             collapse=result and result.collapse,
             lacks_structure=bool(result and result.lacks_structure),
@@ -526,25 +521,40 @@ class EncoderModule(LightningModule, ABC):
             training={"count_curve": result.count_scores if result else {}},
         )
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        """As Lightning's, with `checkpoint_path`, `args` and `kwargs`, after any migration.
+
+        Lightning gives the stored arguments to the class before any hook could see them.
+        """
+        with ExitStack() as files:
+            if not hasattr(checkpoint_path, "read"):
+                checkpoint_path = files.enter_context(fsspec.open(os.fspath(checkpoint_path)))
+            stored = torch.load(checkpoint_path, "cpu", weights_only=kwargs.get("weights_only"))
+        torch.save(checkpoints.migrated(stored), buffer := BytesIO())
+        buffer.seek(0)
+        return super().load_from_checkpoint(buffer, *args, **kwargs)
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Rebuild the encoder from a `checkpoint`, or prepare to resume its fit."""
         checkpoint.update(checkpoints.migrated(checkpoint))  # In place: Lightning reads it next.
         stored, result = checkpoint[checkpoints.KEY], None
         tensors = with_prefix(checkpoint["state_dict"], "encoder.") | stored["reference"]
         encoder = Encoder.restore(stored["encoder"], tensors)
-        if resuming.is_finalized(stored):
+        if stored["is_finalized"]:
             counts = stored["training"]["count_curve"]
             faults = stored["collapse"], counts, stored["lacks_structure"]
             profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
             result = FitResult(encoder, stored["scores"], profiles, *faults)
         if self.is_fitting:
             self._resume(checkpoint)
-            self._last_finalized = result
+            is_same = type(encoder.model) is type(self.encoder.model)
+            self._last_finalized = result if is_same else None
         else:
             resuming.inherit_settings(stored, self)
             self.seed, self.trained_on = stored["seed"], stored["trained_on"]
             self.encoder, self.result = _copy_of(encoder), result
-        self.trained_layers = stored["trained_layers"]
+        self.trained_layers = checkpoint[checkpoints.KEY]["trained_layers"]
         if trainers.attached_trainer(self) and not self.is_fitting:
             self._prepare_to_score(self._datamodule())
 
@@ -582,13 +592,12 @@ class EncoderModule(LightningModule, ABC):
             parameter.requires_grad_(requires_grad)
         resuming.warn_of_other_arithmetic(stored, self.trainer)
         resuming.close_finished_epoch(checkpoint)
-        self._first_epoch = stored["first_epoch"]
-        fitted_later = tuple(f"encoder.{part}." for part in AFTER_TRAINING)
-        checkpoint["state_dict"] = {
-            name: tensor
-            for name, tensor in checkpoint["state_dict"].items()
-            if not name.startswith(fitted_later)
-        }
+        own = self.state_dict()
+        if self.uses_machine and stored["encoder"]["model"]["kind"] != self.encoder.model.kind:
+            resuming.restart_with_machine(checkpoint, own)
+        self._first_epoch = checkpoint[checkpoints.KEY]["first_epoch"]
+        # Without what is fitted after training.
+        checkpoint["state_dict"] = {n: t for n, t in checkpoint["state_dict"].items() if n in own}
 
     def _datamodule(self) -> RBMDataModule:
         """The Trainer's RBMDataModule, or one that holds the rows of its plain DataLoader."""
@@ -597,14 +606,10 @@ class EncoderModule(LightningModule, ABC):
             return trainer.datamodule
         fitting = trainer.state.fn == "fit"
         require(
-            not (fitting and isinstance(self.block_plan(), Neighbourhoods)),
-            f"{type(self).__name__} draws its batches from a neighbour graph, which a plain "
-            "DataLoader cannot. Give the Trainer RBMDataModule(dataset), or use `blocks='none'`.",
-        )
-        require(
-            not (fitting and isinstance(self.block_plan(), Folds)),
-            f"{type(self).__name__} holds out other rows for each member, which a plain "
-            "DataLoader cannot. Give the Trainer RBMDataModule(dataset).",
+            not (fitting and isinstance(self.block_plan(), Neighbourhoods | RandomBatches)),
+            f"{type(self).__name__} chooses the rows of its batches, which a plain DataLoader "
+            "cannot. Give the Trainer RBMDataModule(dataset). MCAE and ExpPCRBM also take a "
+            "DataLoader with `blocks='none'`.",
         )
         # Lightning offers the loader in public only after `setup`.
         source = getattr(trainer, f"{trainer.state.fn.value}_loop")._data_source
@@ -640,5 +645,5 @@ def _copy_of(encoder: Encoder) -> Encoder:
 
 
 def _has_weights(encoder: Encoder, weights: Mapping[str, Tensor]) -> bool:
-    own = encoder.stacks.state_dict()
+    own = dict(encoder.model.named_parameters())
     return all(torch.equal(tensor, weights[name].to(tensor)) for name, tensor in own.items())

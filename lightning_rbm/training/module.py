@@ -1,8 +1,8 @@
-"""The training step: contrastive divergence for each layer of each view, plus a block loss."""
+"""The training step: one optimiser step on a sum of loss terms, by default those of plain RBMs."""
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal, get_args
 
@@ -14,20 +14,18 @@ from torch import Generator, Tensor, nn
 from torch.optim import Optimizer, lr_scheduler
 
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.samplers import BLOCK_ROWS, BlockPlan, Neighbourhoods
-from lightning_rbm.density.model import Density, Shape
+from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.data.samplers import BlockPlan
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.network import UNIT_TYPES, Width, check_unit_name
 from lightning_rbm.errors import number, require, require_choice, whole_number
-from lightning_rbm.nn.activations import mean_over_views
+from lightning_rbm.inference.base import Width
+from lightning_rbm.inference.plain import PlainModel
+from lightning_rbm.inference.units import check_unit_name
 from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
-from lightning_rbm.nn.losses import CODE_SCALE, block_loss
-from lightning_rbm.nn.rbm import RBM, Sampling
+from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.storage import checkpoints
 from lightning_rbm.training import optimization, resuming
-from lightning_rbm.training.calibration import install
 from lightning_rbm.training.lifecycle import EncoderModule
-from lightning_rbm.training.likelihood import Likelihood, new_density
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
 from lightning_rbm.training.threads import table_work, torch_threads
@@ -36,10 +34,7 @@ from lightning_rbm.training.trainer import has_callback, processes
 Clipping = Literal["norm", "value"]
 
 _MOMENTUM = 0.9
-# The likelihood is a sum over units. Beside the block loss, wider layers count as this wide.
-_MAX_EFFECTIVE_WIDTH = 50
-# Beside the block loss, a step reconstructs only a sample of a wider first layer.
-_MAX_RECONSTRUCTED, _SAMPLED_UNITS = 2000, 1024
+_DIVERGENCE_WEIGHT = 0.03
 
 
 class RBMModule(EncoderModule):
@@ -51,11 +46,13 @@ class RBMModule(EncoderModule):
     Args:
         hidden_sizes: Each layer's width, from the bottom up: a number, or input for the width of
             the view.
-        visible_units: The unit type of numeric columns. With auto, a column of two values is
-            bernoulli and any other gaussian. Text columns are always categorical.
-        hidden_units: The unit type of the hidden layers: bernoulli, gaussian, poisson, softplus,
-            arcsinh, or the class path of your own.
-        eta: The weight of contrastive divergence in the loss.
+        visible_units: The unit type of a plain RBM's numeric columns. With auto, a column of two
+            values is bernoulli and any other gaussian. Text columns are always categorical.
+        hidden_units: The unit type of the hidden layers: bernoulli, rectified, gaussian, poisson,
+            softplus, arcsinh, or the class path of your own. With auto it is bernoulli for plain
+            RBMs, and rectified for a default model.
+        eta: The weight of the likelihood in the loss. With None it is 0.03 for contrastive
+            divergence, 3 for the hidden cells beside a label, and otherwise 10.
         epochs: Epochs of training; for each layer, if they train one by one.
         learning_rate: The learning rate at the start, unless optimizer is given its own lr.
         schedule: How the learning rate changes: cosine, constant, or any torch scheduler as a
@@ -63,64 +60,38 @@ class RBMModule(EncoderModule):
         optimizer: adam, sgd, or any torch optimiser as a class path, or as class_path and
             init_args. In Python, this and schedule also take a class or a partial.
         momentum: The momentum of sgd, or the first decay rate of adam.
-        weight_decay: The L2 penalty on the weights. The biases have none.
+        weight_decay: The penalty on the weights, but not the biases. With None, a default model
+            has 100 divided by the number of rows, decoupled as in AdamW, and a plain RBM has none.
         gradient_clip_val: The limit to which gradients are clipped. By default they are not.
         gradient_clip_algorithm: Whether that limits the gradient's norm or each value.
         cd_steps: The number k of Gibbs steps in CD-k.
         persistent: Whether to keep the Gibbs chains between batches (persistent CD).
         sampling: Which visible units a reconstruction samples; the others take their mean.
-        neighbours: How many nearest rows a neighbourhood block is drawn from.
-        metric_rounds: Rounds of metric learning for the neighbour search; 0 for none.
-        block_size: Rows in a neighbourhood block.
-        block_rows: Past this many rows, the blocks are found in a sample of this size.
-        steps_per_epoch: Batches in an epoch, with neighbourhood blocks. With None it is 35, or 25
-            with several views, or fewer for a table that is short and wide.
-        block_weight: The weight of the block loss, which draws the codes of a neighbourhood
-            together and pushes other neighbourhoods away.
-        push: The strength of the block loss's repulsion; 0 leaves only its attraction.
-        view_block_weight: The weight of the block loss on the separate codes of several views.
-        density_epochs: The most epochs for the density, which trains after the stacks and then
-            fills, samples and scores rows; 0 for none. With None, a model that has neighbourhood
-            blocks takes a number in proportion to epochs, and any other has no density.
         seed: Seeds the weights, blocks and batches. By default it is torch's global seed.
     """
 
-    blocks: str = "none"
     layerwise = False
     # For a model that scores rows by its own likelihood after few steps; see `RBM.initialise`.
     starts_small = False
-    density_shape = Shape(hidden=6, members=2, components=10)
-    density_weight = 1.0
-    # The density's epochs for each of the stacks', unless `density_epochs` is given.
-    density_pace = 0.3
 
     def __init__(
         self,
         *,
         hidden_sizes: Sequence[Width] = (128, 32),
         visible_units: str = "auto",
-        hidden_units: str = "bernoulli",
-        eta: float = 0.03,
+        hidden_units: str = "auto",
+        eta: float | None = None,
         epochs: int = 20,
         learning_rate: float = 0.02,
         schedule: Spec = "cosine",
         optimizer: Spec = "adam",
         momentum: float = _MOMENTUM,
-        weight_decay: float = 0.0,
+        weight_decay: float | None = None,
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: Clipping = "norm",
         cd_steps: int = 1,
         persistent: bool = False,
         sampling: Sampling = "none",
-        neighbours: int = 10,
-        metric_rounds: int = 2,
-        block_size: int = 4,
-        block_rows: int = BLOCK_ROWS,
-        steps_per_epoch: int | None = None,
-        block_weight: float = 10.0,
-        push: float = 1.0,
-        view_block_weight: float = 2.0,
-        density_epochs: int | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
@@ -128,7 +99,7 @@ class RBMModule(EncoderModule):
         self.automatic_optimization = False
         require(len(hidden_sizes) > 0, "`hidden_sizes` needs one width or more.")
         check_unit_name("`visible_units`", visible_units, "auto")
-        check_unit_name("`hidden_units`", hidden_units)
+        check_unit_name("`hidden_units`", hidden_units, "auto")
         require_choice("`sampling`", sampling, get_args(Sampling))
         require_choice("`gradient_clip_algorithm`", gradient_clip_algorithm, get_args(Clipping))
         require(0 <= momentum < 1, "`momentum` must be 0 or more, and below 1.")
@@ -141,9 +112,9 @@ class RBMModule(EncoderModule):
             for size in hidden_sizes
         ]
         self.visible_units, self.hidden_units = visible_units, hidden_units
-        self.eta = number("eta", eta)
+        self.eta = None if eta is None else number("eta", eta)
         self.epochs = whole_number("epochs", epochs)
-        self.weight_decay = number("weight_decay", weight_decay)
+        self.weight_decay = weight_decay and number("weight_decay", weight_decay)
         self.gradient_clip_val = number("gradient_clip_val", gradient_clip_val or 0)
         self.gradient_clip_algorithm = gradient_clip_algorithm
         # With float16, a fused optimiser unscales the gradients too late for clipping.
@@ -155,18 +126,6 @@ class RBMModule(EncoderModule):
                 self.hparams[name] = factory.as_spec()
         rate = self._optimizer.init_args.get("lr", learning_rate)
         self.learning_rate = number("learning_rate", rate)
-        self.neighbours = whole_number("neighbours", neighbours)
-        self.block_size = whole_number("block_size", block_size, least=2)
-        self.metric_rounds = whole_number("metric_rounds", metric_rounds, least=0)
-        self.block_rows = whole_number("block_rows", block_rows, least=2)
-        if steps_per_epoch is not None:
-            steps_per_epoch = whole_number("steps_per_epoch", steps_per_epoch)
-        self.block_weight = number("block_weight", block_weight)
-        self.push = number("push", push)
-        self.view_block_weight = number("view_block_weight", view_block_weight)
-        if density_epochs is not None:
-            density_epochs = whole_number("density_epochs", density_epochs, least=0)
-        self.steps_per_epoch, self.density_epochs = steps_per_epoch, density_epochs
         self.contrastive_divergence = ContrastiveDivergence(
             whole_number("cd_steps", cd_steps), persistent, sampling
         )
@@ -198,30 +157,24 @@ class RBMModule(EncoderModule):
             return self.objective(batch, phases)
 
     def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
-        """Contrastive divergence and any block loss, which reuses its forward pass.
+        """The loss terms of plain RBMs, which may reuse the passes of contrastive divergence.
 
         Args:
             batch: The scaled rows.
             phases: For each view, the result of CD for each layer that is in training.
         """
-        divergences = (self._cd_weight(p.layer) * p.loss for layers in phases for p in layers)
-        terms = {"contrastive_divergence": reduce(torch.add, divergences)}
-        return terms | self._block_losses(batch, phases) if self.blocks == "neighbours" else terms
+        losses = (self.divergence_weight(own) * own.loss for layers in phases for own in layers)
+        return {"contrastive_divergence": reduce(torch.add, losses)}
 
-    def _block_losses(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
-        if len(phases) == 1:
-            codes = CODE_SCALE * phases[0][-1].hidden
-            loss = block_loss(codes, batch.blocks, batch.n_blocks, batch.present[0], self.push)
-            return {"block_loss": self.block_weight * self.track("block_loss", loss)}
-        codes = CODE_SCALE * torch.stack([layers[-1].hidden for layers in phases])
-        joint = mean_over_views(codes, batch.present)
-        loss = block_loss(joint, batch.blocks, batch.n_blocks, batch.present.any(0), self.push)
-        blocks, present = batch.blocks.repeat(len(codes)), batch.present.flatten()
-        by_view = block_loss(codes.flatten(0, 1), blocks, batch.n_blocks, present, self.push)
-        return {
-            "block_loss": self.block_weight * self.track("block_loss", loss),
-            "view_block_loss": self.view_block_weight * self.track("view_block_loss", by_view),
-        }
+    def divergence_weight(self, phases: Phases) -> float:
+        """The weight of contrastive divergence for the layer whose `phases` these are."""
+        return _DIVERGENCE_WEIGHT if self.eta is None else self.eta
+
+    def step_generator(self) -> Generator:
+        """A step's source of randomness. Evaluation must not disturb that of training."""
+        if self._generator is None or not torch.is_grad_enabled():
+            return Generator(self.device).manual_seed(self.seed)
+        return self._generator
 
     def track(self, name: str, value: Tensor) -> Tensor:
         """Log a scalar's mean over the epoch, more cheaply than `self.log`, and return it.
@@ -234,45 +187,23 @@ class RBMModule(EncoderModule):
         return value
 
     def _run_contrastive_divergence(self, batch: Batch) -> list[list[Phases]]:
-        divergence, generator = self.contrastive_divergence, self._generator
-        if generator is None or not torch.is_grad_enabled():
-            # Evaluation must not disturb the random numbers or the chains of training.
+        divergence, generator = self.contrastive_divergence, self.step_generator()
+        if generator is not self._generator:  # Nor must it disturb the chains.
             divergence = ContrastiveDivergence(divergence.steps, False, divergence.sampling)
-            generator = Generator(self.device).manual_seed(self.seed)
-        depths, values, phases = self.depths, self.visible_values(batch), []
+        depths, values, phases = self.depths, self.visible(batch).values, []
         for view, (name, stack) in enumerate(self.encoder.views.items()):
             layers, present = stack.layers, batch.present[view]
             with torch.no_grad():
-                visible = stack.input_to(depths.start, values[name].to(layers[0].weight))
+                visible = stack.input_to(depths.start, values[view].to(layers[0].weight))
             of_view = []
             for depth in depths:
-                inputs, observed = (layers[depth], visible, present, generator), batch.mask[name]
-                if depth == 0 and (units := self._sampled_units(layers[0], generator)) is not None:
-                    of_view.append(divergence.blockwise(*inputs, observed, units))
-                else:
-                    key = f"{view}.{depth}"
-                    of_view.append(divergence(*inputs, None if depth else observed, key))
+                observed, key = None if depth else batch.mask[name], f"{view}.{depth}"
+                of_view.append(
+                    divergence(layers[depth], visible, present, generator, observed, key)
+                )
                 visible = of_view[-1].hidden
             phases.append(of_view)
         return phases
-
-    def _sampled_units(self, layer: RBM, generator: Generator) -> Tensor | None:
-        """The visible units that a step reconstructs, if a first `layer` has too many for all."""
-        size = layer.visible.size
-        if (
-            self.blocks != "neighbours"
-            or self.contrastive_divergence.persistent
-            or type(layer.visible) not in UNIT_TYPES.values()  # Others may need all their units.
-            or size <= _MAX_RECONSTRUCTED
-        ):
-            return None
-        return torch.randperm(size, generator=generator, device=generator.device)[:_SAMPLED_UNITS]
-
-    def _cd_weight(self, layer: RBM) -> float:
-        if self.blocks != "neighbours":
-            return self.eta
-        width_factor = min(1, _MAX_EFFECTIVE_WIDTH / layer.visible.size)
-        return self.eta * width_factor / len(self.encoder.stacks)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The sum of the loss terms, and the metrics to log."""
@@ -321,56 +252,39 @@ class RBMModule(EncoderModule):
         depth = min(self.fit_epoch // self.epochs, len(self.hidden_sizes) - 1)
         return range(depth, depth + 1)
 
-    @property
-    def neighbourhoods(self) -> Neighbourhoods:
-        """How neighbourhood blocks are found, if the model has them."""
-        steps, rounds = self.steps_per_epoch, self.metric_rounds
-        return Neighbourhoods(self.neighbours, self.block_size, steps, rounds, self.block_rows)
-
     def block_plan(self) -> BlockPlan:
         """The kind of blocks that the batches must have."""
-        return self.neighbourhoods if self.blocks == "neighbours" else None
+        return None
 
     def build_encoder(self) -> Encoder:
         """A new encoder for `self.data`, with each layer centred on its input."""
-        encoder = Encoder(self.data.schema, self.hidden_sizes, self.hidden_units)
+        units = "bernoulli" if self.hidden_units == "auto" else self.hidden_units
+        encoder = Encoder(PlainModel(self.data.schema, self.hidden_sizes, units))
         for depth in range(len(self.hidden_sizes)):
             self._initialise(encoder, depth)
         return encoder
 
-    def fit_density(self) -> None:
-        """Train a density on the visible values, and give it to the encoder."""
-        epochs = self.density_epochs
-        if epochs is None:
-            epochs = math.ceil(self.density_pace * self.epochs) * (self.blocks == "neighbours")
-        if epochs:
-            density = new_density(self.encoder, self.data, self.sized_density(), self.seed)
-            likelihood = self.likelihood(density.to(self.device))
-            install(likelihood.train(epochs), likelihood, self.encoder)
-
-    def sized_density(self) -> Shape:
-        """The density's shape for `self.data`, before a short or wide table cuts it down."""
-        return self.density_shape
-
-    def likelihood(self, density: Density) -> Likelihood:
-        """The loss of a `density` on `self.data`."""
-        return Likelihood(density, self.data, self.requirements, self.density_weight)
+    def usual_weight_decay(self, data: PreparedData) -> float:
+        """The weight decay for this `data`, if `weight_decay` is not given."""
+        return 0.0
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Build the `optimizer` and `schedule`. Whatever an override returns is used instead."""
         # A fine-tuning callback adds the layers that it unfreezes; others must be here already.
         fine_tuning = has_callback(self.trainer, BaseFinetuning)
-        parameters = [p for p in self.parameters() if p.requires_grad or not fine_tuning]
-        groups: Any = parameters
-        if self.weight_decay or self.hparams.get("optimizer", "adam") in ("adam", "sgd"):
+        named = [(n, p) for n, p in self.named_parameters() if p.requires_grad or not fine_tuning]
+        groups: Any = [parameter for _, parameter in named]
+        name, decay, options = self.hparams.get("optimizer", "adam"), self.weight_decay, {}
+        if name == "adam":
+            decay = self.usual_weight_decay(self.data) if decay is None else decay
+            options = {"decoupled_weight_decay": self.uses_machine}
+        if decay or name in ("adam", "sgd"):
+            weights = {n for n, p in named if p.ndim > 1 and not n.endswith(("bias", "gain"))}
             groups = [
-                {
-                    "params": [p for p in parameters if p.ndim > 1],
-                    "weight_decay": self.weight_decay,
-                },
-                {"params": [p for p in parameters if p.ndim <= 1]},
+                {"params": [p for n, p in named if n in weights], "weight_decay": decay or 0.0},
+                {"params": [p for n, p in named if n not in weights]},
             ]
-        optimizer = self._optimizer(groups, lr=self.learning_rate)
+        optimizer = self._optimizer(groups, lr=self.learning_rate, **options)
         config: Any
         if self._scheduler:
             config = optimization.scheduler_config(
@@ -437,12 +351,9 @@ class RBMModule(EncoderModule):
         """
         batch = self.as_batch(batch)
         metrics = self._loss(batch)[1] if self.trainer.state.fn == "fit" else {}
-        errors = [
-            (stack.layers[0].visible_mean(hidden) - visible).where(batch.mask[name], 0)
-            for (name, stack), (visible, hidden, *_) in zip(
-                self.encoder.views.items(), self(batch).layers, strict=True
-            )
-        ]
+        activations = self(batch)
+        views = zip(self.encoder.model.expected(activations), *activations.visible[:2], strict=True)
+        errors = [(expected - values).where(mask, 0) for expected, values, mask in views]
         by_row = torch.stack([error.square().mean(1) for error in errors])
         metrics["reconstruction_error"] = by_row[batch.present].mean()
         for name, value in metrics.items():
@@ -519,15 +430,18 @@ class RBMModule(EncoderModule):
             first, *others = processes(self.trainer).gather(own)
             checkpoint[checkpoints.KEY]["training"] |= first | {"other_processes": others}
 
+    def resume_training(self, state: Mapping[str, Any]) -> None:
+        """Take up the `state` that `on_save_checkpoint` stored beside the weights."""
+        self._resumed = [dict(state), *state["other_processes"]] if "generator" in state else []
+        self._blocks_depth, self.contrastive_divergence.chains = None, {}
+
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         super()._resume(checkpoint)
-        state = checkpoint[checkpoints.KEY]["training"]
-        self._resumed = [state, *state["other_processes"]] if "generator" in state else []
-        self._blocks_depth, self.contrastive_divergence.chains = None, {}
+        self.resume_training(checkpoint[checkpoints.KEY]["training"])
         is_cosine = self.schedule == "cosine" and not is_overridden(
             "configure_optimizers", self, RBMModule
         )
-        if is_cosine:
+        if is_cosine and checkpoint["optimizer_states"]:
             steps_per_epoch = self.planned_steps // self.planned_epochs
             resuming.move_cosine_schedule(
                 checkpoint, steps_per_epoch, self._cosine_period, self.learning_rate
@@ -547,8 +461,7 @@ class RBMModule(EncoderModule):
 
         @torch.no_grad()
         def layer_inputs(batch: Batch) -> list[Tensor]:
-            activations = self.encoder.activations(batch.views, batch.present)
-            return [layers[depth].float().cpu() for layers in activations.layers]
+            return [layers[depth].float().cpu() for layers in self._read(batch).layers]
 
         embed = layer_inputs if depth else None
         with table_work(self.data.n_values):

@@ -16,6 +16,8 @@ from lightning_rbm.reporting.metrics import Scores
 
 # Scaled values have a variance near 1, and so has the error of a model that knows nothing.
 _MAX_ERROR = 1e4
+# In nats. A guess among the most categories that a column may have costs less.
+_MAX_CELL_LOSS = 12
 _MIN_CODE_STD = 1e-3
 _MAX_CLUSTER_SHARE = 0.95
 
@@ -25,7 +27,7 @@ class FitResult:
     """The outcome of one fit. No later fit changes it.
 
     Args:
-        encoder: A float32 copy of the trained encoder, with its decoder and read-out.
+        encoder: A float32 copy of the trained encoder, with its read-out.
         scores: A clustering's scores on its table, or a classifier's on held-out rows.
         profiles: For a clustering, each cluster's size and the columns that set it apart.
         collapse: What is wrong with the codes or clusters, if anything.
@@ -52,7 +54,8 @@ def check_divergence(
 ) -> None:
     """Raise a `TrainingError` if an epoch's metrics or the model's weights have blown up."""
     finite = all(values.isfinite().all() for values in [*metrics.values(), *model.parameters()])
-    if finite and metrics.get("reconstruction_error", 0) < _MAX_ERROR:
+    limits = {"reconstruction_error": _MAX_ERROR, "hidden_cell_loss": _MAX_CELL_LOSS}
+    if finite and all(metrics.get(name, 0) < limit for name, limit in limits.items()):
         return
     symptom = "is growing without bound" if finite else "is no longer finite"
     raise TrainingError(

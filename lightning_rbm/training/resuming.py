@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,11 +16,6 @@ from lightning_rbm.errors import require, warn
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
 from lightning_rbm.storage.checkpoints import KEY
-
-
-def is_finalized(stored: Mapping[str, Any]) -> bool:
-    """Whether the encoder in what this package `stored` has what is fitted after training."""
-    return any(stored["encoder"][part] for part in ("decoder", "readout", "density", "card"))
 
 
 def class_path(model: LightningModule) -> str:
@@ -67,6 +63,28 @@ def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
         for counts in (epochs["total"], epochs["current"]):
             counts["completed"] = counts["processed"]
         batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+
+
+def restart_with_machine(checkpoint: dict[str, Any], own: Mapping[str, Any]) -> None:
+    """Make a `checkpoint` of another kind of model the start of a machine, whose state is `own`.
+
+    Every member takes the weights of the stored stacks. All else is trained anew, for all epochs.
+    """
+    stored, state = checkpoint[KEY], {name: tensor.clone() for name, tensor in own.items()}
+    for name, weights in checkpoint["state_dict"].items():
+        name = name.replace(".stacks.", ".machine.stacks.", 1)
+        if found := re.fullmatch(r"(.*\.stacks\.\d+)\.(\d+\.(?:weight|hidden_bias))", name):
+            # A first layer also has rows for the ramps, which come last.
+            state[f"{found[1]}.layers.{found[2]}"][:, : len(weights) if weights.ndim > 1 else 1] = (
+                weights
+            )
+    warn(
+        "This checkpoint is from an earlier release, whose model has been replaced. The fit keeps "
+        "its data, its settings and the weights of any stacks, and trains for all its epochs again."
+    )
+    epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
+    checkpoint.update(state_dict=state, optimizer_states=[], lr_schedulers=[])
+    checkpoint[KEY] = stored | {"first_epoch": epochs, "trained_layers": 0, "training": {}}
 
 
 def move_cosine_schedule(

@@ -23,7 +23,7 @@ from torch import Tensor
 from lightning_rbm.nn.activations import Activations, mean_over_views
 from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.devices import copied_to
-from lightning_rbm.readouts.heads import ViewHeads, labelled_rows, stratified_folds, weighted_target
+from lightning_rbm.readouts.heads import ViewHeads
 
 COLLAPSE_ADVICE = (
     "This is a known result of the PCRBM paper's consistency, which is highest when all rows have "
@@ -32,6 +32,7 @@ COLLAPSE_ADVICE = (
 
 # The paper's heads have none, and then grow without bound on separable classes.
 _WEIGHT_DECAY = 1.5e-4
+_N_FOLDS = 5
 
 
 def first_stage(
@@ -52,12 +53,21 @@ def first_stage(
         track: Logs the mean inconsistency of a pair.
     """
     likelihoods = [eta * layer.loss for layers in phases for layer in layers]
+    codes = torch.stack([layers[-1].hidden for layers in phases])
     terms = {"contrastive_divergence": torch.stack(likelihoods).sum()}
-    if lambdas.any():
-        codes = torch.stack([layers[-1].hidden for layers in phases])
-        terms["inconsistency"] = inconsistency(codes, present, copied_to(lambdas, codes))
-        track("inconsistency", terms["inconsistency"] / float(lambdas.sum()))
-    return terms
+    return terms | consistency_terms(codes, present, lambdas, track)
+
+
+def consistency_terms(
+    codes: Tensor, present: Tensor, lambdas: Tensor, track: Callable[[str, Tensor], Tensor]
+) -> dict[str, Tensor]:
+    """Return the second term of Eq. 10, if it has any `lambdas`. The default models use it too."""
+    if not lambdas.any():
+        return {}
+    with torch.autocast(codes.device.type, enabled=False):
+        term = inconsistency(codes, present, copied_to(lambdas, codes))
+    track("inconsistency", term / float(lambdas.sum()))
+    return {"inconsistency": term}
 
 
 def inconsistency(codes: Tensor, present: Tensor, lambdas: Tensor) -> Tensor:
@@ -91,8 +101,8 @@ def second_stage(
     are combined, and searches a grid for a_k. We minimise the squared error of their mean.
 
     Args:
-        activations: Of the training rows.
-        labels: Each row's position in `classes`, or -1 if it has no label.
+        activations: Of the labelled training rows.
+        labels: Each row's position in `classes`.
         classes: The names of the classes.
         validation: The activations and labels of rows to fit the shares on. Without any, the
             shares are fitted on cross-validated predictions, which are kept as `held_out`.
@@ -102,18 +112,20 @@ def second_stage(
         steps: The most L-BFGS steps for each fit.
         seed: Seeds the folds.
     """
-    rows, train, target = labelled_rows(activations, labels, len(classes), seed, weights)
+    rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    train = activations.take(rows)
+    target = _target(labels[rows], len(classes), None if weights is None else weights[rows], train)
     weight, bias = _fit_view_heads(train, target, steps)
-    if validation is not None and (known := validation[1] >= 0).any():
-        val = validation[0].take(known)
-        val_target = F.one_hot(validation[1][known], len(classes)).to(target)
-        if validation_weights is not None:
-            val_target = weighted_target(val_target, validation_weights.to(target)[known])
+    if validation is not None and len(validation[1]):
+        val = validation[0]
+        val_target = _target(validation[1], len(classes), validation_weights, val)
         by_view = torch.baddbmm(bias, val.view_codes, weight).softmax(2)
     else:
         val, val_target = train, target
         by_view = weight.new_empty(*train.present.shape, len(classes))
-        for out in stratified_folds(target):
+        # Stratified. Unlike scikit-learn's folds, these take classes of any size.
+        folds = target.argmax(1).argsort(stable=True).argsort() % _N_FOLDS
+        for out in (folds == fold for fold in range(min(_N_FOLDS, len(target)))):
             fold_weight, fold_bias = _fit_view_heads(train.take(~out), target[~out], steps)
             codes = train.take(out).view_codes
             by_view[:, out] = torch.baddbmm(fold_bias, codes, fold_weight).softmax(2)
@@ -127,6 +139,12 @@ def second_stage(
         heads.held_out = heads.mean(by_view, train.present).cpu(), labels[rows].cpu()
         heads.held_out_weights = target.sum(1).cpu()
     return heads
+
+
+def _target(labels: Tensor, n_classes: int, weights: Tensor | None, rows: Activations) -> Tensor:
+    """One-hot labels, times their rows' weights scaled to a mean of 1."""
+    one_hot = F.one_hot(labels, n_classes).to(rows.layers[0][-1])
+    return one_hot if weights is None else one_hot * (weights / weights.mean())[:, None].to(one_hot)
 
 
 def _fit_view_heads(train: Activations, target: Tensor, steps: int) -> tuple[Tensor, Tensor]:

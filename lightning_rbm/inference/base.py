@@ -1,0 +1,188 @@
+"""`Model`: the questions that an encoder asks of whatever was trained."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from itertools import chain, pairwise
+from typing import Any, ClassVar, Literal, NoReturn, Self
+
+import torch
+from torch import Generator, Tensor, nn
+
+from lightning_rbm.errors import InputError, require
+from lightning_rbm.inference.units import UnitLookup, custom_paths
+from lightning_rbm.nn.activations import Activations, Visible
+from lightning_rbm.readouts import Readout
+from lightning_rbm.schema.scalers import Scalers
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.view import View
+
+# A layer's width: a number, or that of the view's visible layer.
+Width = int | Literal["input"]
+
+MAX_WEIGHTS = 500_000_000
+
+
+class Model(nn.Module, ABC):
+    """A stack of RBMs for each view, and the answers that they give.
+
+    `inputs` are the unscaled features of all views, in float64, with NaN for a missing value. To
+    `impute`, `draw` and `sample`, a model that has a `label` may take that as a last feature.
+
+    Args:
+        schema: The fitted columns and views.
+        hidden_sizes: Each layer's width, from the bottom up.
+        hidden_units: The name or class path of the hidden layers' unit type.
+        units: Returns the unit type of a name.
+
+    Attributes:
+        kind: The name under which this class of model is stored.
+        has_conditionals: Whether it can draw missing values and score outliers.
+        label: A supervised machine's label, as a view of one column.
+        stacks: The RBMs of each view, each with its `layers`.
+        widths: For each view, the width of each layer from the visible one up.
+    """
+
+    kind: ClassVar[str]
+    has_conditionals = False
+    label: View | None = None
+    stacks: Any
+
+    def __init__(
+        self, schema: Schema, hidden_sizes: Sequence[Width], hidden_units: str, units: UnitLookup
+    ) -> None:
+        super().__init__()
+        self.schema, self.scalers = schema, Scalers(schema.views)
+        self.hidden_sizes, self.hidden_units = list(hidden_sizes), hidden_units
+        self.widths = [
+            [view.width, *(view.width if size == "input" else int(size) for size in hidden_sizes)]
+            for view in schema.views
+        ]
+        if hidden_sizes:
+            _check_widths(self.widths)
+        names = {hidden_units, *(number.unit for view in schema.views for number in view.numbers)}
+        self.unit_types = {name: units(name) for name in sorted(names)}
+
+    @classmethod
+    @abstractmethod
+    def restore(
+        cls, schema: Schema, stored: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    ) -> Self:
+        """Rebuild a model of a `schema` from what `describe` `stored`, ready to load `tensors`."""
+
+    def describe(self) -> dict[str, Any]:
+        """Return all but the tensors, as values that JSON can store."""
+        return {
+            "kind": self.kind,
+            "hidden_sizes": self.hidden_sizes,
+            "hidden_units": self.hidden_units,
+            "custom_units": custom_paths(self.unit_types),
+        }
+
+    @property
+    def device(self) -> torch.device:
+        """The device of the weights."""
+        return next(chain(self.parameters(), self.buffers())).device
+
+    @property
+    def n_codes(self) -> int:
+        """The number of values in a row's code."""
+        return self.widths[0][-1]
+
+    def visible(self, inputs: Tensor) -> Visible:
+        """Scale `inputs`, on the model's device."""
+        return self.scalers.visible(inputs, self.device)
+
+    @abstractmethod
+    def forward(self, visible: Visible) -> Activations:
+        """Run every layer on the `visible` rows."""
+
+    @abstractmethod
+    def expected(self, activations: Activations) -> Sequence[Tensor]:
+        """Each view's expected visible values, for the rows of `activations`."""
+
+    def fill_views(self, activations: Activations) -> Activations:
+        """Return `activations` with the layers of missing views inferred from the other views."""
+        visible = activations.visible
+        if len(self.widths) == 1 or (not torch.compiler.is_exporting() and visible.present.all()):
+            return activations
+        views = zip(
+            visible.values, visible.present.unbind(), self.expected(activations), strict=True
+        )
+        filled = [values.where(has[:, None], expected) for values, has, expected in views]
+        return self(visible._replace(values=filled))
+
+    def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
+        """What a `readout` makes of `activations`."""
+        return readout(self.fill_views(activations) if readout.needs_all_views else activations)
+
+    def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
+        """A regression's prediction for `activations`, and the typical size of its error."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def reconstruct(self, inputs: Tensor) -> Tensor:
+        """Return `inputs` after encoding and decoding."""
+
+    @abstractmethod
+    def impute(self, inputs: Tensor) -> Tensor:
+        """Fill the NaNs of `inputs` with their expected values, or their likeliest categories."""
+
+    @abstractmethod
+    def sample(self, n: int, generator: Generator) -> Tensor:
+        """Draw `n` rows of unscaled features with `generator`."""
+
+    @abstractmethod
+    def log_likelihood(self, inputs: Tensor) -> Tensor:
+        """Return the log-likelihood of each row of `inputs`."""
+
+    def score(self, inputs: Tensor) -> Tensor:
+        """Return a score of `inputs` that is low for outliers."""
+        return (
+            -self.outlier_scores(inputs) if self.has_conditionals else self.log_likelihood(inputs)
+        )
+
+    # Only a model that `has_conditionals` answers the rest.
+
+    def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
+        """Replace the features of `inputs` that are not `known` by a joint draw from `generator`."""
+        _refuse()
+
+    def outlier_scores(self, inputs: Tensor) -> Tensor:
+        """Return how unusual each row of `inputs` is. An unseen category is infinity there."""
+        _refuse()
+
+    def usual_scores(self) -> Tensor:
+        """Return the quantiles of the training rows' `outlier_scores`, in equal steps."""
+        _refuse()
+
+    def cell_scores(self, inputs: Tensor) -> Tensor:
+        """Return the size of each feature's z-score in `inputs`: given the others, or alone."""
+        _refuse()
+
+    def number_range(self) -> tuple[Tensor, Tensor]:
+        """Return about the least and the greatest training value of each number."""
+        _refuse()
+
+    def points(self, inputs: Tensor) -> Tensor:
+        """Return `inputs` in the standardised units in which rows are near or far."""
+        _refuse()
+
+
+def _refuse() -> NoReturn:
+    raise InputError(
+        "This model is a plain stack of RBMs, as in the papers, so it cannot draw missing values or "
+        "score outliers. Fit the recipe density, cluster, classify or regress."
+    )
+
+
+def _check_widths(views: Sequence[Sequence[int]]) -> None:
+    require(
+        len({widths[-1] for widths in views}) == 1,
+        "The views' top layers must be equally wide. End `hidden_sizes` with a number.",
+    )
+    weights = sum(below * above for widths in views for below, above in pairwise(widths))
+    require(
+        weights <= MAX_WEIGHTS,
+        f"The model would have {weights:,} weights, and {MAX_WEIGHTS:,} is the limit. "
+        "Lower `hidden_sizes`.",
+    )

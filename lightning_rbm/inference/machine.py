@@ -1,0 +1,283 @@
+"""The answers of the machine. Fills, samples and likelihoods are all its conditionals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Generator, Tensor, nn
+
+from lightning_rbm.inference.base import Model, Width
+from lightning_rbm.inference.outliers import Outliers
+from lightning_rbm.inference.units import UnitLookup, import_units, stored_units
+from lightning_rbm.io.matrices import chunks
+from lightning_rbm.nn.activations import Activations, Visible
+from lightning_rbm.nn.bins import BinValues
+from lightning_rbm.nn.cells import Cells, Prediction
+from lightning_rbm.nn.constants import with_prefix
+from lightning_rbm.nn.factor_analysis import FactorAnalysis
+from lightning_rbm.nn.machine import CellStack, LabelUnit, Machine
+from lightning_rbm.nn.sparse import distinct_masks
+from lightning_rbm.schema.scaler import Scaler
+from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.view import View
+
+# A row is drawn one column after another or, if it has more, in this many groups.
+_MAX_STEPS = 64
+
+
+class Columns(NamedTuple):
+    """What is learnt of a table before training starts.
+
+    Attributes:
+        cells: Those of each view, and then the label's if there is one.
+        values: The raw values in their bins, likewise.
+        blanks: With a label, for each view, a visible unit of each column that has blanks.
+        gaussian: The linear relations of the numbers.
+        outliers: The distribution of the typical rows.
+        label: The label as a view of one column, if there is one.
+    """
+
+    cells: list[Cells]
+    values: list[BinValues]
+    blanks: list[list[int]] | None
+    gaussian: FactorAnalysis
+    outliers: Outliers
+    label: View | None
+
+
+class MachineModel(Model):
+    """The `Machine` of a default recipe, with what turns its bins into raw values.
+
+    Args:
+        columns: What is known of the table.
+        members: The size of the ensemble.
+    """
+
+    kind = "machine"
+    has_conditionals = True
+
+    def __init__(
+        self,
+        schema: Schema,
+        hidden_sizes: Sequence[Width],
+        hidden_units: str,
+        columns: Columns,
+        members: int,
+        units: UnitLookup = import_units,
+    ) -> None:
+        super().__init__(schema, hidden_sizes, hidden_units, units)
+        self.label, self._blanks, self.outliers = columns.label, columns.blanks, columns.outliers
+        self.values: Sequence[BinValues] = nn.ModuleList(columns.values)  # type: ignore[assignment]
+        stacks = [
+            CellStack(
+                columns.cells[view], widths[1:], members, columns.blanks and columns.blanks[view]
+            )
+            for view, widths in enumerate(self.widths)
+        ]
+        first_widths = sum(widths[1] for widths in self.widths)
+        label = columns.label and LabelUnit(columns.cells[-1], first_widths, members)
+        hidden = self.unit_types[hidden_units](self.widths[0][1])
+        self.machine = Machine(stacks, hidden, columns.gaussian, label)
+
+    @classmethod
+    def restore(
+        cls, schema: Schema, stored: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    ) -> Self:
+        label = stored["label"] and View.from_dict(stored["label"])
+        owners = [f"stacks.{view}" for view in range(len(schema.views))] + ["label"] * bool(label)
+        columns = Columns(
+            [Cells(**with_prefix(tensors, f"machine.{owner}.cells.")) for owner in owners],
+            [BinValues(tensors[f"values.{view}._extra_state"]) for view in range(len(owners))],
+            stored["blanks"],
+            FactorAnalysis(**with_prefix(tensors, "machine.gaussian.")),
+            Outliers(**with_prefix(tensors, "outliers.")),
+            label,
+        )
+        shape = stored["hidden_sizes"], stored["hidden_units"], columns, stored["members"]
+        return cls(schema, *shape, stored_units(stored["custom_units"]))
+
+    def describe(self) -> dict[str, Any]:
+        label = self.label and self.label.to_dict()
+        own = {"members": self.machine.members, "blanks": self._blanks, "label": label}
+        return super().describe() | own
+
+    @property
+    def stacks(self) -> Sequence[CellStack]:
+        """The RBMs of each view."""
+        return self.machine.stacks
+
+    def forward(self, visible: Visible) -> Activations:
+        return self.machine(visible)
+
+    def label_values(self, labels: Tensor) -> Tensor:
+        """The visible values of `labels` (class positions or numbers), or NaN where one is NaN."""
+        features = labels.double()[:, None]
+        return self._label_scaler(features)[0].where(~features.isnan(), torch.nan).to(self.device)
+
+    def expected(self, activations: Activations) -> Sequence[Tensor]:
+        predictions = self.machine.predict(activations.visible)
+        return [
+            stack.cells.expected(own) for stack, own in zip(self.stacks, predictions, strict=True)
+        ]
+
+    def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
+        means, spreads = self.estimates_by_member(activations)
+        return means.mean(0), spreads.mean(0)
+
+    def estimates_by_member(self, activations: Activations) -> tuple[Tensor, Tensor]:
+        """Each member's mean and standard deviation of the label, as (members, rows).
+
+        Past a column's training range nothing is known, so there the deviation grows as fast as
+        the label would if it followed that column exactly.
+        """
+        assert activations.label is not None
+        assert self.machine.label is not None
+        values, counts = self.values[-1], self.machine.label.cells.counts
+        means, spreads = (m[:, 0] for m in values.moments(activations.label.numbers.exp()))
+        overall = values.moments(counts[:, :, None] / counts.sum())[1]
+        views = zip(self.stacks, activations.layers, strict=True)
+        beyond = torch.stack([stack.cells.beyond_range(layers[0]) for stack, layers in views])
+        return means, (spreads.square() + (overall * beyond.amax(0).to(spreads)).square()).sqrt()
+
+    def reconstruct(self, inputs: Tensor) -> Tensor:
+        parts = (self.machine.predict(self.visible(part)) for part in self._in_chunks(inputs))
+        return torch.cat([self._expected_features(predictions) for predictions in parts])
+
+    def impute(self, inputs: Tensor) -> Tensor:
+        filled, known = inputs.clone(), self.scalers.known(inputs)
+        for rows in self._in_chunks((~known).any(1).nonzero()[:, 0]):
+            visible, label = self._read(inputs[rows], known[rows])
+            predictions = self.machine.predict(visible, label=label)
+            if label is not None:
+                predictions.append(self.machine(visible).label)
+            filled[rows] = inputs[rows].where(known[rows], self._expected_features(predictions))
+        return filled
+
+    def sample(self, n: int, generator: Generator) -> Tensor:
+        inputs = nn.functional.pad(
+            self.scalers.nothing(n), (0, int(bool(self.label))), value=torch.nan
+        )
+        return self.draw(inputs, ~inputs.isnan(), generator)
+
+    def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
+        parts = zip(self._in_chunks(inputs), self._in_chunks(known), strict=True)
+        return torch.cat([self._draw(rows.clone(), own.clone(), generator) for rows, own in parts])
+
+    def log_likelihood(self, inputs: Tensor) -> Tensor:
+        """By the chain rule, in the order of `draw`. A number counts by its bin."""
+        return torch.cat(list(map(self._log_likelihood, self._in_chunks(inputs))))
+
+    def outlier_scores(self, inputs: Tensor) -> Tensor:
+        return self.outliers.scores(self.scalers, inputs)
+
+    def usual_scores(self) -> Tensor:
+        return self.outliers.usual_scores
+
+    def cell_scores(self, inputs: Tensor) -> Tensor:
+        return self.outliers.cell_scores(self.scalers, inputs)
+
+    def number_range(self) -> tuple[Tensor, Tensor]:
+        quantiles = [values.quantiles for values in self.values[: len(self.stacks)]]
+        return torch.cat([q[:, 0, 0] for q in quantiles]), torch.cat(
+            [q[:, -1, -1] for q in quantiles]
+        )
+
+    def points(self, inputs: Tensor) -> Tensor:
+        values = torch.cat(self.scalers.visible(inputs).values, 1)
+        return values[:, torch.tensor(self.schema.is_modelled)].double()
+
+    @cached_property
+    def _label_scaler(self) -> Scaler:
+        assert self.label is not None
+        return Scaler(self.label)
+
+    def _in_chunks(self, rows: Tensor) -> Sequence[Tensor]:
+        """Each row meets every bin of every member, so a few are taken at a time."""
+        n_outputs = sum(s.cells.counts.numel() + s.cells.width for s in self.stacks)
+        width = self.machine.members * n_outputs + self.machine.gaussian.loadings.shape[1] ** 2
+        return [rows[chunk] for chunk in chunks(len(rows), width)]
+
+    def _read(self, inputs: Tensor, known: Tensor) -> tuple[Visible, tuple[Tensor, Tensor] | None]:
+        """The `known` features of `inputs`, and the label among them, as the machine takes them."""
+        n_features = len(self.schema.features)
+        units = self.scalers.split_units(~known[:, self.scalers.unit_features])
+        hidden = [distinct_masks(mask).to(self.device) for mask in units]
+        visible = self.visible(inputs[:, :n_features]).without(hidden)
+        if inputs.shape[1] == n_features:
+            return visible, None
+        label = self.label_values(inputs[:, -1].where(known[:, -1], torch.nan))
+        return visible, (label.nan_to_num(), ~label.isnan())
+
+    def _draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
+        """Draw each step's features given those so far, and the label last. It works in place."""
+        features, is_known = (part[:, : len(self.schema.features)] for part in (inputs, known))
+        for step in self._steps:
+            if (is_due := step & ~is_known).any():
+                visible, label = self._read(inputs, known)
+                predictions = self.machine.predict(visible, self._targets(step), label)
+                drawn = [_drawn(*view, generator) for view in self._by_view(predictions)]
+                features[is_due] = torch.cat(drawn).T[is_due]
+                is_known |= step
+        if self.machine.label is not None and inputs.shape[1] > features.shape[1]:
+            label = self.machine(self._read(inputs, known)[0]).label
+            drawn = _drawn(self.machine.label.cells, self.values[-1], label, generator)
+            inputs[:, -1] = inputs[:, -1].where(known[:, -1], drawn[0])
+        return inputs
+
+    def _by_view(
+        self, predictions: Sequence[Prediction]
+    ) -> Iterator[tuple[Cells, BinValues, Prediction]]:
+        """The label is last, if it is predicted."""
+        cells = [part.cells for part in (*self.stacks, self.machine.label) if part is not None]
+        return zip(cells, self.values, predictions, strict=False)
+
+    def _expected_features(self, predictions: Sequence[Prediction]) -> Tensor:
+        features = []
+        for cells, values, prediction in self._by_view(predictions):
+            means = values.moments(prediction.numbers.exp().mean(0))[0]
+            features += [values.nearest_valid(means), cells.choose(prediction).cpu()]
+        return torch.cat(features).T
+
+    @cached_property
+    def _steps(self) -> list[Tensor]:
+        """For each step of a draw, a mask of its features. Categories come first, and text never."""
+        features, is_number = self.scalers.unit_features, torch.zeros(len(self.schema.features))
+        is_number[self.scalers.number_positions[1]] = 1
+        order = is_number.argsort(stable=True)
+        order = order[torch.isin(order, features[torch.tensor(self.schema.is_modelled)])]
+        # Dealt in turn, since neighbouring columns are often alike and a step draws independently.
+        steps = torch.full((len(is_number),), -1)
+        steps[order] = torch.arange(len(order)) % _MAX_STEPS
+        return [steps == step for step in range(min(len(order), _MAX_STEPS))]
+
+    def _targets(self, step: Tensor) -> list[Tensor]:
+        """Each view's numbers among the features of a `step`."""
+        views = zip(self.scalers.split(step[None]), self.stacks, strict=True)
+        return [own[0, : s.cells.n_numbers].nonzero()[:, 0].to(self.device) for own, s in views]
+
+    def _log_likelihood(self, inputs: Tensor) -> Tensor:
+        known, visible = self.scalers.known(inputs), self.visible(inputs)
+        views = list(zip(self.stacks, visible.values, strict=True))
+        total = -torch.stack([stack.cells.beyond_range(values) for stack, values in views]).sum(0)
+        before = torch.zeros_like(known[0])
+        for step in self._steps:
+            predictions = self.machine.predict(
+                self._read(inputs, known & before)[0], self._targets(step)
+            )
+            asked = self.scalers.split((known & step).to(self.device))
+            for (stack, values), prediction, own in zip(views, predictions, asked, strict=True):
+                chances = stack.cells.log_probability(prediction, values).exp().mean(0)
+                own = torch.cat([own[:, prediction.targets], own[:, stack.cells.n_numbers :]], 1)
+                total += chances.log().where(own.T, 0).sum(0)
+            before |= step
+        return total
+
+
+def _drawn(cells: Cells, values: BinValues, prediction: Prediction, generator: Generator) -> Tensor:
+    """A draw of a view's features, as (features, rows). A number that is no target is NaN."""
+    chances, targets = prediction.numbers.exp().mean(0), prediction.targets.cpu()
+    bins = (chances / torch.empty_like(chances).exponential_(generator=generator)).argmax(1)
+    numbers = torch.full((cells.n_numbers, bins.shape[1]), torch.nan, dtype=torch.float64)
+    numbers[targets] = values.draw(targets, bins, generator)
+    return torch.cat([numbers, cells.choose(prediction, generator).cpu()])

@@ -1,0 +1,110 @@
+"""Outlier scores: the Mahalanobis distance from the typical rows, and values never seen before."""
+
+from typing import Self
+
+import torch
+from torch import Generator, Tensor
+
+from lightning_rbm.nn.constants import Constants, with_prefix
+from lightning_rbm.nn.factor_analysis import FactorAnalysis
+from lightning_rbm.schema.scalers import Scalers
+
+# The Gaussian is fitted again so many times, without this share of the rows that lie furthest out.
+_REFITS, _TRIMMED = 4, 0.15
+# In deviations: past this a cell is plainly wrong, whatever the others are. Past the second, it
+# would take all the digits of a fit.
+_WILD, _REACH = 5.0, 30.0
+# A category is scaled as if it were in half of the rows, however rare it is.
+_CATEGORY_DEVIATION = 0.5
+_SCORE_QUANTILES = 1001
+
+
+class Outliers(Constants):
+    """Gaussian hidden units of the typical rows, on columns whose long tails are not shortened.
+
+    The machine itself would learn a group of outliers, and find them likely. This does not. Its
+    methods take a table's `scalers`, and unscaled `inputs` with infinity for an unseen category.
+
+    Attributes:
+        centre: Each visible unit's mean.
+        gain: The reciprocal of its deviation, or 0 if it is not scored.
+        usual_scores: The quantiles of the training rows' scores, in equal steps.
+    """
+
+    centre: Tensor
+    gain: Tensor
+    usual_scores: Tensor
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__(**{name: tensor for name, tensor in tensors.items() if "." not in name})
+        self.gaussian = FactorAnalysis(**with_prefix(tensors, "gaussian."))
+
+    @classmethod
+    def fit(cls, scalers: Scalers, inputs: Tensor, is_scored: Tensor, generator: Generator) -> Self:
+        """Learn from the `inputs` of some training rows, at the units that are `is_scored`."""
+        values, known = _linear(scalers, inputs)
+        values = values.where(known, torch.nan)
+        # Without the extreme 1%, so that one wild value does not flatten its column.
+        low, high = values.nanquantile(
+            values.new_tensor([0.005, 0.995]), 0, interpolation="nearest"
+        )
+        inner = values.clamp(low, high).where(low < high, values)
+        centre = inner.nanmean(0).nan_to_num()
+        deviation = (inner - centre).square().nanmean(0).sqrt().nan_to_num()
+        gain = torch.full_like(deviation, 1 / _CATEGORY_DEVIATION)
+        numbers = scalers.number_positions[0]
+        gain[numbers] = (1 / deviation).where(deviation > 1e-9 * centre.abs(), 0)[numbers]
+        gain *= is_scored
+
+        z = ((values - centre) * gain).clamp(-_REACH, _REACH).float()
+        # Trimming a column of mostly one value would leave it no variance at all.
+        floor = ((z == z.nanmedian(0).values).sum(0) / known.sum(0).clamp(min=1)).square()
+        z = z.nan_to_num()
+        gaussian = FactorAnalysis.fit(z, known, generator, floor)
+        filled = z if known.all() else z.where(known, gaussian.draw(z, known, generator))
+        for _ in range(_REFITS):
+            distances = gaussian.distance(z, known) / known.sum(1).clamp(min=1)
+            typical = filled[distances <= distances.quantile(1 - _TRIMMED, interpolation="higher")]
+            gaussian = FactorAnalysis.fit(typical, known.new_ones(1, 1), generator, floor)
+        tensors = {"centre": centre, "gain": gain, "usual_scores": torch.zeros(_SCORE_QUANTILES)}
+        self = cls(
+            **{n: t.float() for n, t in tensors.items()}, **gaussian.state_dict(prefix="gaussian.")
+        )
+        scores = self.scores(scalers, inputs)
+        self.usual_scores.copy_(scores.quantile(torch.linspace(0, 1, _SCORE_QUANTILES).to(scores)))
+        return self
+
+    def scores(self, scalers: Scalers, inputs: Tensor) -> Tensor:
+        """The squared distance for each known unit. A new value adds the training rows' greatest."""
+        z, known = self._standardised(scalers, inputs)
+        scores = self.gaussian.distance(z, known) / known.sum(1).clamp(min=1)
+        return scores + self.usual_scores[-1] * scalers.is_new(inputs).any(1).to(scores)
+
+    def cell_scores(self, scalers: Scalers, inputs: Tensor) -> Tensor:
+        """The size of each feature's z-score: given the other features, or alone if that is more."""
+        z, known = self._standardised(scalers, inputs)
+        features = scalers.unit_features.to(z.device)
+        # Given a wild cell, every cell that goes with it would look wrong too.
+        is_tame = known & (z.abs() < _WILD)
+        mean, variance = self.gaussian.given_others(z * is_tame, is_tame, features)
+        by_unit = z.abs().maximum(((z - mean).abs() / variance.sqrt()).where(is_tame, 0))
+        sizes = (
+            z.new_zeros(inputs.shape)
+            .scatter_reduce_(1, features.expand_as(z), by_unit, "amax")
+            .cpu()
+        )
+        of_new = sizes.amax(1, keepdim=True).clamp(min=_WILD)
+        return of_new.where(scalers.is_new(inputs), sizes).where(~inputs.isnan(), torch.nan)
+
+    def _standardised(self, scalers: Scalers, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        values, known = (part.to(self.gain.device) for part in _linear(scalers, inputs))
+        known = known & (self.gain > 0)
+        return ((values - self.centre) * self.gain).where(known, 0), known
+
+
+def _linear(scalers: Scalers, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The visible values of `inputs` without their arcsinh, in float64, and which are known."""
+    visible = scalers.visible(inputs.nan_to_num(torch.nan, posinf=torch.nan))
+    views = zip(scalers.values(), visible.values, strict=True)
+    values = torch.cat([scaler.without_arcsinh(own) for scaler, own in views], 1)
+    return values, visible.mask.expand_as(values)

@@ -1,0 +1,142 @@
+"""The bins of numeric columns, over which the machine predicts, and the raw values in each."""
+
+from typing import Self
+
+import torch
+from torch import Generator, Tensor, nn
+
+from lightning_rbm.nn.devices import as_float64
+
+# A wide view gets fewer bins for each column, so that it has about this many in all.
+_MAX_BINS, _LEAST_BINS, _VIEW_BINS = 48, 4, 2**15
+# No bin is finer than this many rows, unless its column has only a few distinct values.
+_LEAST_ROWS = 3
+_QUANTILES = 8
+_MAX_DECIMALS = 10
+
+
+def ordered(numbers: Tensor) -> Tensor:
+    """Each column of `numbers` sorted, as (columns, rows), with NaN for the missing ones last.
+
+    A lone extreme gives way to its neighbour, unless that leaves one value. It may be mistyped.
+    """
+    values = numbers.T.sort().values
+    values[:, 0].nan_to_num_()  # So that even a column without a value has a bin.
+    last = (~values.isnan()).sum(1, keepdim=True) - 1
+    low, high = (values.gather(1, at.clamp(min=0).minimum(last)) for at in (0 * last + 1, last - 1))
+    return values.clamp(low, high).where(low < high, values)
+
+
+def assign_bins(values: Tensor) -> Tensor:
+    """The bin of each of the `ordered` `values`, and -1 for a missing one. Equal values share one.
+
+    With few distinct values, each is a bin. Otherwise the bins follow the rows, the distinct values
+    and the range in equal parts, so that spikes, the bulk and the tails are all resolved.
+    """
+    is_known = ~values.isnan()
+    n_known = is_known.sum(1, keepdim=True)
+    most = min(_MAX_BINS, max(_LEAST_BINS, _VIEW_BINS // max(1, len(values))))
+    n_bins = (n_known // _LEAST_ROWS).clamp(_LEAST_BINS, most)
+    values = values.nan_to_num(torch.inf).contiguous()
+    distinct = (values.diff(prepend=values[:, :1]) > 0).cumsum(1)
+    n_distinct = distinct.gather(1, n_known - 1) + 1
+
+    first, after = (torch.searchsorted(values, values, right=side) for side in (False, True))
+    rank = ((first + after - 1) // 2 // _LEAST_ROWS * _LEAST_ROWS).minimum(n_known - 1)
+    low, high = values[:, :1], values.gather(1, n_known - 1)
+    along = rank / n_known + distinct.gather(1, rank) / n_distinct
+    along = along + (values.gather(1, rank) - low) / (high - low).clamp(min=1e-30)
+    cells = distinct.where(n_distinct <= n_bins, (along / 3 * n_bins).long())
+    return (cells.diff(prepend=cells[:, :1]) > 0).cumsum(1).where(is_known, -1)
+
+
+def bin_sums(bins: Tensor, values: Tensor) -> Tensor:
+    """The sum of the `values` in each of their `bins`, as (columns, bins)."""
+    sums = values.new_zeros(len(bins), 2 + max(1, int(bins.max()) if len(bins) else 0))
+    return sums.scatter_add_(1, bins + 1, values.nan_to_num())[:, 1:]
+
+
+class BinValues(nn.Module):
+    """A few quantiles of the raw values in each bin. They turn bins into values that a column holds.
+
+    Args:
+        quantiles: (columns, bins, quantiles), in float64. A bin that is not used repeats the last.
+    """
+
+    def __init__(self, quantiles: Tensor) -> None:
+        super().__init__()
+        self.set_extra_state(quantiles)
+
+    @classmethod
+    def fit(cls, numbers: Tensor, counts: Tensor) -> Self:
+        """Read the raw `numbers` (rows, columns), of which each bin has its `counts`."""
+        values, counts = ordered(numbers), counts.double()[:, :, None]
+        within = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES * (counts - 1).clamp(min=0)
+        last = (~values.isnan()).sum(1, keepdim=True) - 1
+        positions = (counts.cumsum(1) - counts + within).flatten(1).minimum(last)
+        quantiles = _interpolate(values.nan_to_num(torch.inf), positions)
+        decimals = _decimals(values.where(~values.isnan(), 0))
+        return cls(_rounded(quantiles, decimals).unflatten(1, within.shape[1:]))
+
+    def get_extra_state(self) -> Tensor:
+        """The quantiles are no buffer: they must stay in float64, which some devices lack."""
+        return self.quantiles
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Take the quantiles in `state`."""
+        self.quantiles = state.cpu().clone()
+        means = self.quantiles.mean(2, keepdim=True)
+        variances = (self.quantiles - means).square().mean(2, keepdim=True)
+        self._moments = means[:, 0], means - means[:, :1], variances
+        self._values = self.quantiles.flatten(1)
+        self._decimals = _decimals(self._values)
+
+    def moments(self, chances: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the deviation under the bins' `chances` (..., columns, bins, rows)."""
+        chances = as_float64(chances)
+        # From each column's least mean, or chances in float32 would blur a large offset.
+        start, means, variances = (part.to(chances.device) for part in self._moments)
+        mean = (chances * means).sum(-2)
+        variance = (chances * ((means - mean.unsqueeze(-2)).square() + variances)).sum(-2)
+        return start + mean, variance.sqrt()
+
+    def nearest_valid(self, numbers: Tensor) -> Tensor:
+        """Move `numbers` (columns, rows) to the nearest values that their columns can hold."""
+        values, last, numbers = self._values, self._values.shape[1] - 1, numbers.cpu()
+        above = torch.searchsorted(values, numbers.contiguous()).clamp(1, last)
+        low, high = values.gather(1, above - 1), values.gather(1, above)
+        positions = above - 1 + ((numbers - low) / (high - low)).nan_to_num().clamp(0, 1)
+        return _rounded(_interpolate(values, positions), self._decimals)
+
+    def draw(self, columns: Tensor, bins: Tensor, generator: Generator) -> Tensor:
+        """Draw a value with `generator` from each of the `bins` (columns, rows) of some `columns`."""
+        within = torch.rand(bins.shape, generator=generator, device=generator.device).cpu().double()
+        positions = bins.cpu() * _QUANTILES + within * (_QUANTILES - 1)
+        return _rounded(_interpolate(self._values[columns], positions), self._decimals[columns])
+
+
+def _interpolate(values: Tensor, positions: Tensor) -> Tensor:
+    """Read sorted `values` at fractional `positions`.
+
+    Beside a repeated value there may be no others, as between 36 and 60 months, so there the
+    nearer one is taken.
+    """
+    is_tied = torch.nn.functional.pad(values.diff() == 0, (1, 1))
+    is_repeated = is_tied[:, 1:] | is_tied[:, :-1]
+    below, above = positions.floor().long(), positions.ceil().long()
+    is_step = is_repeated.gather(1, below) | is_repeated.gather(1, above)
+    between = values.gather(1, below).lerp(values.gather(1, above), positions - below)
+    return values.gather(1, positions.round().long()).where(is_step, between)
+
+
+def _decimals(values: Tensor) -> Tensor:
+    """How many decimals each row of `values` has, as (rows, 1), or NaN if they are unlimited."""
+    decimals = values.new_full((len(values), 1), torch.nan)
+    for count in range(_MAX_DECIMALS, -1, -1):
+        decimals[(values.round(decimals=count) == values).all(1)] = count
+    return decimals
+
+
+def _rounded(values: Tensor, decimals: Tensor) -> Tensor:
+    scale = 10.0**decimals
+    return values.where(decimals.isnan(), (values * scale).round() / scale)

@@ -1,0 +1,261 @@
+"""The typed visible units of a view: what its cells send up, and how they are predicted."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from lightning_rbm.nn.bins import assign_bins, bin_sums, ordered
+from lightning_rbm.nn.constants import Constants
+from lightning_rbm.nn.sparse import is_sparse, zero_where_unknown
+
+# Ramps let a column act non-linearly. A view with more numbers than this does without them.
+_RAMPS, _MAX_RAMPED = 8, 64
+# A spike with a few far values counts as if it had this share of its range as its deviation.
+_LEAST_DEVIATION = 1 / 8
+# A lower logit would make subnormal gradients, on which a CPU is very slow.
+_NEGLIGIBLE = 30.0
+_MAX_LOG_PRECISION = 6.0
+
+
+class Prediction(NamedTuple):
+    """Log-probabilities for some cells of a view, from each member of the machine.
+
+    Attributes:
+        targets: The positions of the numbers that are predicted.
+        numbers: (members, targets, bins, rows).
+        categories: (members, one-hot units, rows). An empty tick box has no unit.
+    """
+
+    targets: Tensor
+    numbers: Tensor
+    categories: Tensor
+
+
+class Cells(Constants):
+    """A category is a softmax unit. A number is a softmax over bins, and an exponential family.
+
+    Its sufficient statistics are its value and a few ramps between its quantiles. So spikes, long
+    tails and whole numbers need no special case. The statistics of a row are its centred visible
+    values, followed by the numbers' ramps.
+
+    Attributes:
+        centre: Each visible unit's mean.
+        gain: Each one's factor, which is 0 for a constant.
+        deviation: Each number's standard deviation, after that factor.
+        knots: (numbers, ramps + 1), where the ramps begin and end.
+        ramp_means: (numbers, ramps).
+        edges: (numbers, bins - 1), between the bins.
+        bin_means: (numbers, bins), the mean visible value in each bin.
+        counts: (numbers, bins), how many of the rows that were fitted lie in each bin.
+        sizes: The number of units of each category. A tick box has one.
+    """
+
+    centre: Tensor
+    gain: Tensor
+    deviation: Tensor
+    knots: Tensor
+    ramp_means: Tensor
+    edges: Tensor
+    bin_means: Tensor
+    counts: Tensor
+    sizes: Tensor
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__(**tensors)
+        self.n_numbers, self.n_ramps = self.ramp_means.shape
+        self.width = len(self.centre)
+        self.n_statistics = self.width + self.ramp_means.numel()
+        sizes = self.sizes.round().long().cpu()
+        self.n_columns = self.n_numbers + len(sizes)
+        # Not buffers, since weight averaging would average these indices too.
+        self._groups = torch.repeat_interleave(sizes)
+        self.unit_columns = torch.cat([torch.arange(self.n_numbers), self.n_numbers + self._groups])
+        self.category_units = self.n_numbers + sizes.cumsum(0) - sizes  # The first of each.
+        ramp_columns = torch.arange(self.n_numbers).repeat_interleave(self.n_ramps)
+        self.statistic_columns = torch.cat([self.unit_columns, ramp_columns])
+
+    @classmethod
+    def fit(cls, values: Tensor, known: Tensor, n_numbers: int, sizes: Sequence[int]) -> Self:
+        """Find the bins and the ramps.
+
+        Args:
+            values: The visible values of some rows: numbers first, and then one-hot categories.
+            known: Their mask.
+            n_numbers: How many are numbers.
+            sizes: The number of units of each category.
+        """
+        numbers = ordered(values.where(known, torch.nan)[:, :n_numbers])
+        bins = assign_bins(numbers)
+        counts = bin_sums(bins, torch.ones_like(numbers))
+        bin_means = bin_sums(bins, numbers) / counts.clamp(min=1)
+        ends = counts.cumsum(1).long()
+        low, high = numbers[:, 0], numbers.gather(1, ends[:, -1:] - 1)[:, 0]
+        either_side = (
+            numbers.gather(1, ends[:, :-1].clamp(max=len(values) - 1) - i) for i in (0, 1)
+        )
+        edges = torch.stack(list(either_side)).mean(0).where(counts[:, 1:] > 0, torch.inf)
+
+        mean = numbers.nanmean(1)
+        variance = (numbers - mean[:, None]).square().nanmean(1).where(high > low, 0)
+        # Values that were not scaled can be far larger than 1.
+        gain = 1 / variance.nanmean().nan_to_num().sqrt().clamp(min=1)
+        deviation = gain * variance.sqrt().maximum(_LEAST_DEVIATION * (high - low))
+        # Each category counts as seen once more, since the rows may be only a sample.
+        one_hot, is_known = values[:, n_numbers:], known[:, n_numbers:]
+        shares = (one_hot.where(is_known, 0).sum(0) + 1) / (is_known.sum(0) + 2)
+
+        n_ramps = _RAMPS * (n_numbers <= _MAX_RAMPED)
+        ranks = (torch.linspace(0, 1, n_ramps + 1) * (ends[:, -1:] - 1)).round().long()
+        knots = numbers.gather(1, ranks)
+        return cls(
+            centre=torch.cat([mean, shares]),
+            gain=torch.cat([gain * (high > low), torch.ones_like(shares)]),
+            deviation=deviation.where(high > low, 1),
+            knots=knots,
+            ramp_means=_ramps(numbers.T, knots).nanmean(0),
+            edges=edges.clamp(max=torch.finfo(edges.dtype).max / 4),
+            bin_means=bin_means.where(counts > 0, high[:, None]),
+            counts=counts,
+            sizes=torch.tensor(sizes, dtype=torch.float32),
+        )
+
+    def centred(self, values: Tensor, known: Tensor) -> Tensor:
+        """The visible `values` less their means, and 0 where they are not `known`."""
+        return zero_where_unknown((values - self.centre) * self.gain, known)
+
+    def statistics(self, values: Tensor, known: Tensor) -> Tensor:
+        """What the `known` ones among the visible `values` send up, as (rows, `n_statistics`)."""
+        if not self.ramp_means.numel():
+            return self.centred(values, known)
+        ramps = _ramps(values[:, : self.n_numbers], self.knots) - self.ramp_means
+        ramps = ramps.where(known[:, : self.n_numbers, None], 0)
+        return torch.cat([self.centred(values, known), ramps.flatten(1)], 1)
+
+    def statistics_of(self, targets: Tensor) -> Tensor:
+        """The positions of the statistics of the numbers `targets`, and of all categories."""
+        ramps = (
+            self.width + targets[:, None] * self.n_ramps + torch.arange(self.n_ramps).to(targets)
+        )
+        one_hot = torch.arange(self.n_numbers, self.width).to(targets)
+        return torch.cat([targets, one_hot, ramps.flatten()])
+
+    def predict(
+        self, targets: Tensor, inputs: Tensor, linear: tuple[Tensor, Tensor] | None = None
+    ) -> Prediction:
+        """Turn what comes down from the hidden units into distributions.
+
+        With no inputs, a cell has its column's own distribution, tilted by the linear conditional.
+
+        Args:
+            targets: The numbers to predict.
+            inputs: The natural parameters of their `statistics_of`, and then the log of how much
+                sharper each target is, as (members, inputs, rows).
+            linear: The targets' `centred` mean and variance (rows, targets) under a linear model.
+        """
+        n_targets = targets.shape[0]
+        sizes = [n_targets, self.width - self.n_numbers, n_targets * self.n_ramps, n_targets]
+        with torch.autocast(inputs.device.type, enabled=False):
+            of_values, of_categories, of_ramps, log_precision = inputs.float().split(sizes, 1)
+            numbers = of_values[:, :, None].expand(-1, -1, self.counts.shape[1], -1)
+            if n_targets:
+                numbers = self._numbers(targets, of_values, of_ramps, log_precision, linear)
+            return Prediction(targets, numbers, self._categories(of_categories / 2))
+
+    def log_probability(self, prediction: Prediction, values: Tensor) -> Tensor:
+        """That of each predicted cell of the visible `values`, as (members, columns, rows)."""
+        targets, numbers, categories = prediction
+        own = values.index_select(1, targets).T.float().contiguous()
+        bins = torch.searchsorted(self.edges[targets], own)
+        of_numbers = numbers.gather(2, bins[:, None].expand(len(numbers), -1, -1, -1))[:, :, 0]
+        if not len(self.sizes):
+            return of_numbers
+        one_hot = values[:, self.n_numbers :].T
+        chosen = self._by_category(categories * one_hot)
+        is_empty = self._by_category(one_hot[None].to(chosen)) == 0
+        # What is left of a tick box's probability is that of staying empty.
+        empty = (1 - self._by_category(categories.exp())).clamp(min=1e-6).log()
+        return torch.cat([of_numbers, empty.where(is_empty, chosen)], 1)
+
+    def expected(self, prediction: Prediction) -> Tensor:
+        """The members' mean of the visible values (rows, units), from a `prediction` of all."""
+        numbers = (self.bin_means[:, None] @ prediction.numbers.exp().mean(0))[:, 0]
+        return torch.cat([numbers, prediction.categories.exp().mean(0)]).T
+
+    def choose(self, prediction: Prediction, generator: Generator | None = None) -> Tensor:
+        """Each category's likeliest position in a `prediction`, or else a draw by `generator`.
+
+        The result is (categories, rows), with NaN for an empty tick box.
+        """
+        chances = prediction.categories.exp().mean(0)
+        chosen = chances.new_empty(len(self.sizes), chances.shape[1])
+        for index, own in enumerate(chances.split(self._groups.bincount().tolist())[: len(chosen)]):
+            odds = torch.cat([own, 1 - own]) if len(own) == 1 else own
+            if generator is not None:
+                odds = odds / torch.empty_like(odds).exponential_(generator=generator)
+            chosen[index] = (position := odds.argmax(0)).where(position < len(own), torch.nan)
+        return chosen
+
+    def within_bins(self, values: Tensor) -> Tensor:
+        """Visible `values` with no number past its last bins, so that one cannot spoil a fit."""
+        numbers = values[:, : self.n_numbers].clamp(self.bin_means[:, 0], self.bin_means[:, -1])
+        return torch.cat([numbers, values[:, self.n_numbers :]], 1)
+
+    def beyond_range(self, values: Tensor) -> Tensor:
+        """How many deviations past the first each row of `values` lies outside a number's bins."""
+        if not self.n_numbers or is_sparse(values):
+            return self.centre.new_zeros(values.shape[0])
+        numbers, scale = values[:, : self.n_numbers], self.gain[: self.n_numbers] / self.deviation
+        excess = (self.bin_means[:, 0] - numbers).maximum(numbers - self.bin_means[:, -1])
+        return (excess * scale - 1).clamp(min=0).amax(1)
+
+    def _numbers(
+        self,
+        targets: Tensor,
+        of_values: Tensor,
+        of_ramps: Tensor,
+        log_precision: Tensor,
+        linear: tuple[Tensor, Tensor] | None,
+    ) -> Tensor:
+        deviation = self.deviation[targets, None]
+        mean, variance = (linear[0].T / deviation, linear[1].T / deviation**2) if linear else (0, 1)
+        precision = log_precision.clamp(max=_MAX_LOG_PRECISION).exp()[:, :, None]
+        of_values = (of_values + mean / variance)[:, :, None]
+        of_ramps = of_ramps.unflatten(1, (len(targets), self.n_ramps))
+        of_squares = (1 - precision / (variance[:, None] if linear else 1)) / 2
+        natural = torch.cat([precision * of_values, precision * of_ramps, of_squares], 2)
+
+        means = self.bin_means[targets]
+        z = ((means - self.centre[targets, None]) * self.gain[targets, None] / deviation)[
+            :, :, None
+        ]
+        ramps = _ramps(means.T, self.knots[targets]) - self.ramp_means[targets]
+        statistics = torch.cat([z, ramps.transpose(0, 1), z.square()], 2)
+        logits = statistics @ natural + self.counts[targets, :, None].log()
+        logits = F.hardtanh(logits - logits.detach().amax(2, keepdim=True), -_NEGLIGIBLE, 1)
+        return logits.log_softmax(2)
+
+    def _categories(self, inputs: Tensor) -> Tensor:
+        if not len(self.sizes):
+            return inputs
+        groups = self._groups.to(inputs.device, non_blocking=True)
+        shares, is_tick_box = self.centre[self.n_numbers :, None], self.sizes[:, None] < 1.5
+        bias = shares.logit().where(is_tick_box[groups], shares.log())
+        logits = F.hardtanh(inputs + bias, -_NEGLIGIBLE, _NEGLIGIBLE)
+        return logits - (self._by_category(logits.exp()) + is_tick_box).log().index_select(
+            1, groups
+        )
+
+    def _by_category(self, values: Tensor) -> Tensor:
+        """Sum `values` (members, one-hot units, rows) over each category's units."""
+        sums = values.new_zeros(values.shape[0], len(self.sizes), values.shape[2])
+        return sums.index_add(1, self._groups.to(values.device, non_blocking=True), values)
+
+
+def _ramps(numbers: Tensor, knots: Tensor) -> Tensor:
+    """How far `numbers` (rows, columns) have come from each knot to the next, from 0 to 1."""
+    widths = knots[:, 1:] - knots[:, :-1]
+    slopes = (1 / widths).where(widths > 1e-30, 0)
+    return ((numbers[:, :, None] - knots[:, :-1]) * slopes).clamp(0, 1)

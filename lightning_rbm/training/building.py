@@ -1,0 +1,117 @@
+"""Building an untrained machine for a table: its bins, its Gaussian hidden units and its label."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.inference.base import Width
+from lightning_rbm.inference.machine import Columns, MachineModel
+from lightning_rbm.inference.outliers import Outliers
+from lightning_rbm.nn.activations import Visible
+from lightning_rbm.nn.bins import BinValues
+from lightning_rbm.nn.cells import Cells
+from lightning_rbm.nn.factor_analysis import FactorAnalysis
+from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.scalers import Scalers
+from lightning_rbm.schema.scaling import fit_scaling
+from lightning_rbm.schema.targets import Classes
+from lightning_rbm.schema.view import View
+
+# A wide table gets fewer members, so that their first layers have about this many weights in all.
+_FIRST_WEIGHTS = 2**19
+
+
+def build_machine(
+    data: PreparedData,
+    hidden_sizes: Sequence[Width],
+    hidden_units: str,
+    members: int,
+    supervised: bool,
+    seed: int,
+) -> MachineModel:
+    """Learn what needs no training from a sample of the `data`, and draw the weights from `seed`.
+
+    Args:
+        data: The table.
+        hidden_sizes: Each layer's width.
+        hidden_units: Their unit type.
+        members: The most members.
+        supervised: Whether the machine has a label.
+        seed: Seeds the sample, the Gaussian hidden units and the weights.
+    """
+    generator, scalers = Generator().manual_seed(seed), Scalers(data.schema.views)
+    inputs, is_modelled = data.training_features(), torch.tensor(data.schema.is_modelled)
+    visible = scalers.visible(inputs)
+    cells, values = _fit_columns(scalers, inputs)
+    gaussian = _fit_gaussian(cells, visible, is_modelled, generator)
+    label = blanks = None
+    if supervised:
+        rows = subsample(data.counted(data.labelled(data.split.train)), data.MAX_SAMPLE_ROWS, seed)
+        labels = data.rows.labels[rows].double()[:, None]
+        label, blanks = _label_view(data, labels), _blanks(cells, visible)
+        own_cells, own_values = _fit_columns(Scalers([label]), labels)
+        cells, values = cells + own_cells, values + own_values
+    outliers = Outliers.fit(scalers, inputs, is_modelled, generator)
+
+    first = hidden_sizes[0]
+    n_weights = sum(c.n_statistics * (c.width if first == "input" else first) for c in cells)
+    members = int(np.clip(_FIRST_WEIGHTS // n_weights, 1, members))
+    columns = Columns(cells, values, blanks, gaussian, outliers, label)
+    model = MachineModel(data.schema, hidden_sizes, hidden_units, columns, members)
+    model.machine.initialise(generator)
+    return model
+
+
+def _fit_columns(scalers: Scalers, inputs: Tensor) -> tuple[list[Cells], list[BinValues]]:
+    cells, values, visible = [], [], scalers.visible(inputs)
+    for view, raw, scaled, mask in zip(
+        scalers.views, scalers.split(inputs), *visible[:2], strict=True
+    ):
+        sizes = [len(column.categories) for column in view.categories]
+        cells.append(Cells.fit(scaled, mask.expand_as(scaled), len(view.numbers), sizes))
+        values.append(BinValues.fit(raw[:, : len(view.numbers)], cells[-1].counts))
+    return cells, values
+
+
+def _fit_gaussian(
+    cells: Sequence[Cells], visible: Visible, is_modelled: Tensor, generator: Generator
+) -> FactorAnalysis:
+    """Categories and text count as constants, so that they take none of the factors."""
+    standardised, deviations = [], []
+    for own, values, mask in zip(cells, *visible[:2], strict=True):
+        deviations.append(
+            torch.nn.functional.pad(own.deviation, (0, own.width - own.n_numbers), value=1)
+        )
+        is_number = torch.arange(own.width) < own.n_numbers
+        standardised.append(own.centred(own.within_bins(values), mask & is_number) / deviations[-1])
+    is_used = is_modelled & torch.cat([torch.arange(c.width) < c.n_numbers for c in cells])
+    z, known = torch.cat(standardised, 1) * is_used, visible.mask.expand(len(visible.present.T), -1)
+    # `Cells` expects a variance of 1. What a spike lacks of that is noise.
+    floor = (1 - z.square().sum(0) / known.sum(0).clamp(min=1)).clamp(min=0)
+    fitted = FactorAnalysis.fit(z, known | ~is_used, generator, floor, max(1, int(is_used.sum())))
+    return fitted.rescaled(torch.cat(deviations))
+
+
+def _blanks(cells: Sequence[Cells], visible: Visible) -> list[list[int]]:
+    """For each view, the first unit of each column that is blank in some row that has the view."""
+    found = []
+    for own, mask, present in zip(cells, visible.masks, visible.present, strict=True):
+        units = torch.cat([torch.arange(own.n_numbers), own.category_units])
+        found.append(units[(~mask[:, units] & present[:, None]).any(0)].tolist())
+    return found
+
+
+def _label_view(data: PreparedData, labels: Tensor) -> View:
+    """The label as a column, under its own name or else one that no other column has."""
+    name = next(iter(data.source.label_columns), "label")
+    while name in (*data.schema.inputs, *(view.name for view in data.schema.views)):
+        name += "_"
+    if not isinstance(data.target, Classes):
+        return fit_scaling(name, [name], labels.numpy(), "unskewed", None)
+    classes = [str(one) for one in data.target.classes]
+    shares = labels[:, 0].long().bincount(minlength=len(classes)) / len(labels)
+    column = Category.restore(name, {"categories": classes, "shares": shares.tolist()})
+    return View(name, "none", (), (column,))
