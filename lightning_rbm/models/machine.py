@@ -1,5 +1,6 @@
 """The base class of the default models, whose RBMs learn to predict the cells hidden from them."""
 
+import math
 from typing import Any
 
 import torch
@@ -17,11 +18,12 @@ from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import CODE_SCALE, block_loss
 from lightning_rbm.nn.machine import Machine
 from lightning_rbm.nn.pseudolikelihood import hidden_cell_loss
+from lightning_rbm.nn.sparse import is_sparse
 from lightning_rbm.training.building import build_machine
 from lightning_rbm.training.module import RBMModule
 
 # The weight decay is this divided by the number of rows, as a prior's share of a mean loss is.
-_PRIOR_ROWS = 100
+_PRIOR_ROWS = 200
 # Contrastive divergence is a sum over units. Beside the block loss, wider layers count as this wide.
 _MAX_EFFECTIVE_WIDTH = 50
 
@@ -66,9 +68,10 @@ class MachineModule(RBMModule):
         block_weight: float = 10.0,
         push: float = 1.0,
         view_block_weight: float = 2.0,
+        learning_rate: float = 0.01,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(learning_rate=learning_rate, **kwargs)
         require_choice("`blocks`", blocks, self.block_choices)
         self.members = None if members is None else whole_number("members", members)
         if steps_per_epoch is not None:
@@ -152,8 +155,19 @@ class MachineModule(RBMModule):
 
     def hidden_cell_terms(self, batch: Batch, label: Tensor | None = None) -> dict[str, Tensor]:
         """The loss of the cells that are hidden in a `batch`, whose `label` may be shown."""
-        rows = self.visible(batch), batch.row_weights(torch.float32), self.held_out(batch)
-        loss = hidden_cell_loss(self.machine, *rows, self.step_generator(), label)
+        visible, n_rows = self.visible(batch), len(batch.labels)
+        # Predicting the cells is most of a step's work, so a larger ensemble does it for fewer rows.
+        if self.machine.members > 2 and not any(map(is_sparse, visible.values)):
+            visible = visible.first(n_rows := math.ceil(2 * n_rows / self.machine.members))
+        held_out = self.held_out(batch)
+        loss = hidden_cell_loss(
+            self.machine,
+            visible,
+            batch.row_weights(torch.float32)[:n_rows],
+            None if held_out is None else held_out[:, :n_rows],
+            self.step_generator(),
+            None if label is None else label[:n_rows],
+        )
         eta = self.usual_eta if self.eta is None else self.eta
         return {"hidden_cell_loss": eta * self.track("hidden_cell_loss", loss)}
 

@@ -14,7 +14,7 @@ from torch import Generator, Tensor, nn
 from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.nn.cells import Cells, Prediction
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
-from lightning_rbm.nn.sparse import side_by_side
+from lightning_rbm.nn.sparse import is_sparse, side_by_side
 from lightning_rbm.nn.units import Independent
 
 # Gains and shrinkages are single numbers with far to go, so their steps count for more.
@@ -271,7 +271,10 @@ class Machine(nn.Module):
 def _drive(stack: CellStack, weight: Tensor, values: Tensor, known: Tensor) -> Tensor:
     """The input of the first hidden layer, as (members, rows, units)."""
     statistics = stack.cells.statistics(values, known).to(weight.dtype)
-    return statistics @ weight + stack.layers[0].hidden_bias  # type: ignore[operator]
+    bias: Tensor = stack.layers[0].hidden_bias  # type: ignore[assignment]
+    if is_sparse(statistics):
+        return statistics @ weight + bias
+    return torch.baddbmm(bias, statistics.expand(len(weight), -1, -1), weight)
 
 
 def _zeros(*shape: int) -> nn.Parameter | None:

@@ -18,7 +18,7 @@ _NOT_OF_PAPERS = {
     "sampling": "none",
 }
 # Defaults that a run's config.yaml spelled out, and that suit only the models of those releases.
-_OF_STACKS = {"hidden_units": "bernoulli", "weight_decay": 0, "eta": 0.03}
+_OF_STACKS = {"hidden_units": "bernoulli", "weight_decay": 0, "eta": 0.03, "learning_rate": 0.02}
 _OF_CLASSIFIERS = _OF_STACKS | {"eta": 0.1, "consistency": 0, "epochs": 8, "steps_per_epoch": 50}
 _OF_DENSITIES = {"epochs": 12, "learning_rate": 0.03}
 

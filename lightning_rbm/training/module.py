@@ -61,7 +61,7 @@ class RBMModule(EncoderModule):
             init_args. In Python, this and schedule also take a class or a partial.
         momentum: The momentum of sgd, or the first decay rate of adam.
         weight_decay: The penalty on the weights, but not the biases. With None, a default model
-            has 100 divided by the number of rows, decoupled as in AdamW, and a plain RBM has none.
+            has 200 divided by the number of rows, decoupled as in AdamW, and a plain RBM has none.
         gradient_clip_val: The limit to which gradients are clipped. By default they are not.
         gradient_clip_algorithm: Whether that limits the gradient's norm or each value.
         cd_steps: The number k of Gibbs steps in CD-k.
@@ -113,6 +113,7 @@ class RBMModule(EncoderModule):
         ]
         self.visible_units, self.hidden_units = visible_units, hidden_units
         self.eta = None if eta is None else number("eta", eta)
+        self.momentum = float(momentum)
         self.epochs = whole_number("epochs", epochs)
         self.weight_decay = weight_decay and number("weight_decay", weight_decay)
         self.gradient_clip_val = number("gradient_clip_val", gradient_clip_val or 0)
@@ -277,7 +278,8 @@ class RBMModule(EncoderModule):
         name, decay, options = self.hparams.get("optimizer", "adam"), self.weight_decay, {}
         if name == "adam":
             decay = self.usual_weight_decay(self.data) if decay is None else decay
-            options = {"decoupled_weight_decay": self.uses_machine}
+            if self.uses_machine:  # A short memory of the gradients' size lets no spike run away.
+                options = {"decoupled_weight_decay": True, "betas": (self.momentum, 0.95)}
         if decay or name in ("adam", "sgd"):
             weights = {n for n, p in named if p.ndim > 1 and not n.endswith(("bias", "gain"))}
             groups = [
