@@ -9,9 +9,7 @@ from lightning_rbm.schema.scaler import Scaler, input_tensor
 def schema_of(rows, scaling="auto", units="auto", column_types=None, **options):
     data = RBMDataModule(rows, scaling=scaling, **options)
     everyone = np.arange(data.source.n_rows)
-    return fit_schema(
-        data.source, data.columns, everyone, units, "range", column_types=column_types
-    )
+    return fit_schema(data.source, data.columns, everyone, units, column_types=column_types)
 
 
 def visible(schema, rows):
