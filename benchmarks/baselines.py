@@ -2,13 +2,17 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, IsolationForest
 from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import scale
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from benchmarks.tables import as_numbers
 
 
 class _Clusterer(BaseEstimator):
@@ -48,24 +52,50 @@ class LogKMeans(_Clusterer):
         return means.fit_predict(logarithms)
 
 
+def usual_values(rows: pd.DataFrame) -> dict[str, object]:
+    """Return the mean of each column of numbers, and the commonest value of each other one."""
+    return {name: c.mean() if is_numeric_dtype(c) else c.mode()[0] for name, c in rows.items()}
+
+
 def chained_forest(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
     """Fill each column of `rows` from the others with a forest, in three rounds (MissForest)."""
-    numbers = rows.select_dtypes("number").columns
-    filled = rows.fillna(rows[numbers].mean()).fillna(rows.mode().iloc[0])
+    filled = rows.fillna(usual_values(rows))
     for name in [*rows.columns[rows.isna().any()]] * 3:
-        forest = ExtraTreesRegressor if name in numbers else ExtraTreesClassifier
-        others, gaps = pd.get_dummies(filled.drop(columns=name)), rows[name].isna()
-        model = forest(50, min_samples_leaf=2, random_state=seed)
+        forest = ExtraTreesRegressor if is_numeric_dtype(rows[name]) else ExtraTreesClassifier
+        others, gaps = as_numbers(filled.drop(columns=name)), rows[name].isna()
+        model = forest(30, min_samples_leaf=2, max_features=0.4, random_state=seed)
         filled.loc[gaps, name] = model.fit(others[~gaps], rows[name][~gaps]).predict(others[gaps])
     return filled
 
 
-def copula_rows(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Draw as many rows as `rows` has from a Gaussian copula of its columns' ranks."""
-    rng = np.random.default_rng(seed)
-    order = rows.apply(lambda column: pd.factorize(column, sort=True)[0])
-    scores = norm.ppf(order.rank() / (len(rows) + 1))
-    draws = rng.multivariate_normal(np.zeros(rows.shape[1]), np.corrcoef(scores.T), len(rows))
-    ranks = (norm.cdf(draws) * len(rows)).astype(int).clip(max=len(rows) - 1)
-    columns = zip(rows.items(), ranks.T, strict=True)
-    return pd.DataFrame({name: np.sort(column)[rank] for (name, column), rank in columns})
+def sequential_trees(rows: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
+    """Draw `count` rows, a column at a time, as synthpop does.
+
+    A tree predicts each column from those before it, and a new row copies its value from a real
+    row in the same leaf.
+    """
+    rng, columns = np.random.default_rng(seed), {}
+    real, drawn = np.empty((len(rows), 0)), np.empty((count, 0))
+    for name, column in rows.items():
+        if columns:
+            kind = DecisionTreeRegressor if is_numeric_dtype(column) else DecisionTreeClassifier
+            tree = kind(min_samples_leaf=5, random_state=seed).fit(real, column)
+            in_leaf = column.groupby(tree.apply(real)).indices
+            sources = [rng.choice(in_leaf[leaf]) for leaf in tree.apply(drawn)]
+        else:
+            sources = rng.integers(len(rows), size=count)
+        columns[name], coded = column.to_numpy()[sources], as_numbers(column.to_frame())
+        real, drawn = np.hstack([real, coded]), np.hstack([drawn, coded[sources]])
+    return pd.DataFrame(columns)
+
+
+def isolation_scores(rows: pd.DataFrame, seed: int) -> np.ndarray:
+    """Return an isolation forest's score of each row, which is high for an outlier."""
+    points = scale(as_numbers(rows))
+    return -IsolationForest(random_state=seed).fit(points).score_samples(points)
+
+
+def fifth_neighbour_distances(rows: pd.DataFrame, _: int) -> np.ndarray:
+    """Return each row's distance from its fifth nearest other, in standardised columns."""
+    distances, _rows = NearestNeighbors().fit(scale(as_numbers(rows))).kneighbors(n_neighbors=5)
+    return distances.max(1)

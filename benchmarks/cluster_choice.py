@@ -16,13 +16,13 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.generated import generated_table
-from benchmarks.harness import CACHE
+from benchmarks.harness import SCRATCH
 from lightning_rbm import MCAE, RBMDataModule
 from lightning_rbm.clustering.choice import LEAST_CUT, LEAST_GAIN, Evidence, weigh_candidates
 from lightning_rbm.training.trainer import fit_quietly
 
 # The tables are small, so a short fit gives nearly the clusters of a full one.
-_SHORT = {"epochs": 3, "steps_per_epoch": 50, "density_epochs": 0}
+_SHORT = {"epochs": 3, "steps_per_epoch": 50}
 _COUNTS = range(2, 16)
 
 
@@ -135,8 +135,8 @@ def main() -> None:
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         frames = pool.map(measure, seeds.tolist(), (seeds < options.with_counts).tolist())
         rows = pd.concat(frames, ignore_index=True)
-    CACHE.mkdir(exist_ok=True)
-    rows.to_csv(CACHE / "cluster_choice.csv", index=False)
+    SCRATCH.mkdir(exist_ok=True)
+    rows.to_csv(SCRATCH / "cluster_choice.csv", index=False)
     report(rows)
 
 

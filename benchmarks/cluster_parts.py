@@ -1,7 +1,8 @@
 """The `cluster` recipe with one part at a time switched off."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -9,11 +10,13 @@ import numpy as np
 import torch
 from sklearn.metrics import normalized_mutual_info_score
 
+from benchmarks.harness import Scores
 from lightning_rbm import MCAE, MCAEClusterer
 from lightning_rbm.clustering.choice import Evidence, weigh_candidates
 from lightning_rbm.comparison.plan import LabelledData
 from lightning_rbm.io.matrices import dense
-from lightning_rbm.training.trainer import fit_quietly, quiet_libraries
+from lightning_rbm.schema.scaling import _usual_scaling
+from lightning_rbm.training.trainer import fit_quietly
 
 
 def _replaced(name: str, function: Callable[..., Any]) -> AbstractContextManager[Any]:
@@ -22,9 +25,12 @@ def _replaced(name: str, function: Callable[..., Any]) -> AbstractContextManager
 
 # These need a fit of their own: the model's arguments, and what to replace during it.
 FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
-    "no unskewing": (
+    "no arcsinh": (
         {},
-        _replaced("schema.scaling.choose_arcsinh", lambda x, *_: np.zeros((2, x.shape[1]))),
+        _replaced(
+            "schema.scaling._usual_scaling",
+            lambda *given: _usual_scaling(*given).replace("unskewed", "range"),
+        ),
     ),
     "no column relevance": (
         {},
@@ -40,9 +46,8 @@ FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
     "no block loss": ({"block_weight": 0, "view_block_weight": 0}, nullcontext()),
     "no push": ({"push": 0}, nullcontext()),
-    "no contrastive divergence": ({"eta": 0}, nullcontext()),
+    "no hidden-cell loss": ({"eta": 0}, nullcontext()),
 }
-VIEW_FITS = {"no block loss for each view": ({"view_block_weight": 0}, nullcontext())}
 # These choose otherwise among the default fit's candidates: how to rank them, and which may win.
 _Rule = Callable[[Evidence], tuple[bool, float]]
 CHOICES: Mapping[str, _Rule] = {
@@ -56,42 +61,46 @@ CHOICES: Mapping[str, _Rule] = {
     "chosen by likelihood alone": lambda one: (True, one.gain),
     "chosen by the cut alone": lambda one: (True, -one.cut),
 }
+# The candidates of the latest default fit, which all of the `CHOICES` share.
+_latest: dict[str, tuple[list[Evidence], np.ndarray]] = {}
 
 
-def scores_of_parts(data: LabelledData, methods: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
-    """Yield the NMI on `data` of each of the `methods`, on the rows that the mixtures see."""
-    if choices := {name: rule for name, rule in CHOICES.items() if name in methods}:
-        found, labels = _candidates(data, {})
-        yield from ((name, _nmi(max(found, key=rule), labels)) for name, rule in choices.items())
-    for name, (arguments, replacement) in {**FITS, **VIEW_FITS}.items():
-        if name in methods:
-            with replacement:
-                found, labels = _candidates(data, arguments)
-            yield name, _nmi(max(found, key=CHOICES["cluster"]), labels)
+def nmi_of_part(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
+    """The NMI of a `method` on the rows that the mixtures see, of the set in `source`."""
+    if method in FITS:
+        arguments, replacement = FITS[method]
+        with replacement:
+            found, labels = _candidates(folder, source, arguments, seed)
+    else:
+        if (key := repr((source, seed))) not in _latest:
+            _latest.clear()
+            _latest[key] = _candidates(folder, source, {}, seed)
+        found, labels = _latest[key]
+    chosen = max(found, key=CHOICES.get(method, CHOICES["cluster"]))
+    return {"nmi": normalized_mutual_info_score(labels, chosen.candidate.clusters)}
 
 
-def nmi_without_views(data: LabelledData, arguments: dict[str, Any]) -> float:
-    """Fit the complete `data` with these `arguments`, and assign its rows by half the views."""
+def nmi_without_views(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
+    """Fit the complete set in `source`, and assign its rows by half of their views."""
+    data = LabelledData.read("set", source, folder)
     views = {view: dense(data.table.matrix(names)) for view, names in data.views.items()}
-    options = {"density_epochs": 0, **arguments}
-    model = MCAEClusterer(data.n_classes, model_options=options, random_state=0).fit(views)
+    options = {} if method == "cluster" else {"view_block_weight": 0}
+    model = MCAEClusterer(data.n_classes, model_options=options, random_state=seed).fit(views)
     chances = np.random.default_rng(0).random((len(views), len(data.labels), 1))
     is_kept = chances > np.median(chances, 0)
     fewer = {
         name: np.where(kept, views[name], np.nan) for name, kept in zip(views, is_kept, strict=True)
     }
-    return normalized_mutual_info_score(data.labels, model.predict(fewer))
+    return {"nmi": normalized_mutual_info_score(data.labels, model.predict(fewer))}
 
 
-def _candidates(data: LabelledData, arguments: dict[str, Any]) -> tuple[list[Evidence], np.ndarray]:
-    model = MCAE(data.n_classes, readout="kmeans", density_epochs=0, seed=0, **arguments)
+def _candidates(
+    folder: Path, source: dict[str, Any], arguments: dict[str, Any], seed: int
+) -> tuple[list[Evidence], np.ndarray]:
+    data = LabelledData.read("set", source, folder)
+    model = MCAE(data.n_classes, readout="kmeans", seed=seed, **arguments)
     model.reference_rows = 0
-    with quiet_libraries():
-        fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
+    fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
     rows = model.readout_rows()
     sample, _, graph = model.mixture_inputs(model.codes(rows))
     return weigh_candidates(sample, graph, data.n_classes), data.labels[rows][sample.positions]
-
-
-def _nmi(chosen: Evidence, labels: np.ndarray) -> float:
-    return normalized_mutual_info_score(labels, chosen.candidate.clusters)

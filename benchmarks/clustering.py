@@ -1,22 +1,16 @@
 """Clustering quality: `cluster` and its baselines, an ablation, and `n_clusters="auto"`."""
 
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.cluster_parts import CHOICES, FITS, VIEW_FITS, nmi_without_views, scores_of_parts
-from benchmarks.harness import (
-    ALL_SETS,
-    CACHE,
-    COLUMNS,
-    Benchmark,
-    Options,
-    compare,
-    main,
-    with_means,
-)
+from benchmarks.cluster_parts import CHOICES, FITS, nmi_of_part, nmi_without_views
+from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare, main
 from lightning_rbm.comparison.plan import LabelledData
 
 
@@ -56,6 +50,8 @@ WIDER_MULTI_VIEW = {
     name: _labelled(f"wider/multi_view/{name}.mat", "Y")
     for name in ("3Sources", "Cora", "Prokaryotic", "ROSMAP", "WebKB")
 }
+_ABLATED = {"numeric": SUITE, "varied": WIDER, "multi-view": MULTI_VIEW | WIDER_MULTI_VIEW}
+ABLATED = {f"{group}/{name}": one for group, sets in _ABLATED.items() for name, one in sets.items()}
 BASELINES = {
     "k-means": "kmeans",
     "spectral": "spectral",
@@ -74,98 +70,88 @@ COUNT_SCORES = {
     "Share within one": (ALL_SETS, "within_one"),
     "Mean error of the count": (ALL_SETS, "count_error"),
 }
-ABLATED = {
-    "16 numeric tables": SUITE,
-    "16 varied tables": WIDER,
-    "8 multi-view sets": MULTI_VIEW | WIDER_MULTI_VIEW,
+_METHODS = BASELINES | {
+    "cluster": {"recipe": "cluster"},
+    "count given": {"recipe": "cluster"},
+    "count chosen": {"recipe": "cluster", "init_args": {"n_clusters": "auto"}},
 }
 
-
-def _ours(**arguments: Any) -> dict[str, Any]:
-    return {"recipe": "cluster", "init_args": arguments}
+Sets = Mapping[str, dict[str, Any]]
 
 
-def _run(
-    options: Options, data: dict[str, Any], methods: dict[str, Any], seeds: int = 1
-) -> pd.DataFrame:
-    recipe = {"task": "clustering", "data": data, "methods": methods}
-    return compare(options, recipe | {"seeds": options.seeds(seeds)})
+def public_sets(folder: Path, task: str, label: str) -> Sets:
+    """Return every set of a `task` in the folder `benchmarks`."""
+    paths = sorted((folder / "benchmarks" / task).iterdir())
+    return {p.name.split(".")[0]: _labelled(str(p.relative_to(folder)), label) for p in paths}
 
 
-def with_baselines(options: Options, data: dict[str, Any], seeds: int = 3) -> pd.DataFrame:
-    """Score `cluster` and the baselines on each set in `data`."""
-    return _run(options, data, options.select({"cluster": _ours()}, BASELINES), seeds)
+def scores(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
+    """Score a `method`'s clusters of the set in `source` against its labels."""
+    recipe = {"task": "clustering", "data": {"set": source}, "methods": _METHODS}
+    return compare(recipe, folder, "set", method, seed)
 
 
-def unbalanced(options: Options) -> pd.DataFrame:
-    """Score the suite with each class subsampled, at rates from 1 down to 0.1."""
-    data = {}
-    CACHE.mkdir(exist_ok=True)
-    for name, source in SUITE.items():
-        case, rng = LabelledData.read(name, source, options.folder), np.random.default_rng(0)
-        rates = rng.permutation(np.geomspace(1, 0.1, case.n_classes))[case.labels]
-        rows = np.flatnonzero(rng.random(len(rates)) < rates)
-        columns = {column: case.table.as_given(column) for column in case.views["all"]}
-        path = (CACHE / f"unbalanced_{name}.parquet").absolute()
+def unbalanced(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
+    """Score a set with each class subsampled, at rates from 1 down to 0.1."""
+    case, rng = LabelledData.read("set", source, folder), np.random.default_rng(0)
+    rates = rng.permutation(np.geomspace(1, 0.1, case.n_classes))[case.labels]
+    rows = np.flatnonzero(rng.random(len(rates)) < rates)
+    columns = {column: case.table.as_given(column) for column in case.views["all"]}
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch, "unbalanced.parquet")
         pd.DataFrame(columns | {"label": case.labels}).iloc[rows].to_parquet(path, index=False)
-        data[name] = _labelled(str(path))
-    return with_baselines(options, data, seeds=1)
+        return scores(folder, _labelled(str(path)), method, seed)
 
 
-def ablation(options: Options) -> pd.DataFrame:
-    """Score `cluster` with one part at a time switched off."""
-    figures = []
-    for group, data in ABLATED.items():
-        parts = {**CHOICES, **FITS, **(VIEW_FITS if data not in (SUITE, WIDER) else {})}
-        methods = options.select(parts, {})
-        for name, source in data.items():
-            scores = scores_of_parts(LabelledData.read(name, source, options.folder), methods)
-            figures += [(name, method, nmi, group) for method, nmi in scores]
-    by_set = pd.DataFrame(figures, columns=["set", "method", "mean", "group"])
-    means = by_set.groupby(["group", "method"], sort=False, as_index=False)["mean"].mean()
-    every = pd.concat([by_set, means.assign(set=means["group"])])
-    return every.assign(score="nmi").reindex(columns=COLUMNS)
+def cluster_count(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
+    """Compare the number of clusters that are found with the number of classes."""
+    found = scores(folder, source, method, seed)
+    error = abs(found["clusters"] - LabelledData.read("set", source, folder).n_classes)
+    return found | {"count_error": error, "exact": int(error == 0), "within_one": int(error <= 1)}
 
 
-def without_views(options: Options) -> pd.DataFrame:
-    """Score new rows that lack half of their views, with and without the loss for each view."""
-    methods = options.select({"cluster": {}} | {n: fit[0] for n, fit in VIEW_FITS.items()}, {})
-    figures = [
-        (name, method, nmi_without_views(LabelledData.read(name, source, options.folder), given))
-        for name, source in MULTI_VIEW.items()
-        for method, given in methods.items()
-    ]
-    by_set = pd.DataFrame(figures, columns=["set", "method", "mean"]).assign(score="nmi")
-    return with_means(by_set.reindex(columns=COLUMNS))
+def _benchmark(
+    sets: Sets | Callable[[Path], Sets],
+    measure: Callable[[Path, dict[str, Any], str, int], Scores] = scores,
+    summary: Mapping[str, tuple[str, str]] = MEAN_SCORES,
+    ours: Collection[str] = (),
+    seeds: int = 3,
+) -> Benchmark:
+    """A benchmark of `ours`, or else of `cluster` and the baselines."""
+    sets_in = sets if callable(sets) else lambda _: sets
+
+    def by_name(folder: Path, name: str, method: str, seed: int) -> Scores:
+        return measure(folder, sets_in(folder)[name], method, seed)
+
+    return Benchmark(
+        sets_in, by_name, summary, ours or ["cluster"], () if ours else BASELINES, seeds
+    )
 
 
-def cluster_count(options: Options, data: dict[str, Any], seeds: int) -> pd.DataFrame:
-    """Compare the count that `n_clusters="auto"` chooses with the number of classes in `data`."""
-    methods = {"count chosen": _ours(n_clusters="auto"), "count given": _ours()}
-    recipe = {"task": "clustering", "data": data, "methods": options.select(methods, {})}
-    # One seed at a time, since a mean count could be right where no count is.
-    runs = pd.concat(compare(options, recipe | {"seeds": [seed]}) for seed in options.seeds(seeds))
-    runs = runs[runs["score"].isin(["nmi", "ari", "clusters"]) & (runs["set"] != ALL_SETS)]
-    classes = {name: LabelledData.read(name, data[name], options.folder).n_classes for name in data}
-    counts = runs[runs["score"] == "clusters"]
-    error = (counts["mean"] - counts["set"].map(classes)).abs()
-    scores = {"count_error": error, "exact": error == 0, "within_one": error <= 1}
-    derived = [counts.assign(score=name, mean=1.0 * value) for name, value in scores.items()]
-    by_set = pd.concat([runs, *derived]).groupby(["set", "method", "score"], sort=False)["mean"]
-    return with_means(by_set.agg(["mean", "std"]).reset_index())
-
-
+_COUNTS = cluster_count, COUNT_SCORES, ["count chosen", "count given"]
 BENCHMARKS = {
-    "clustering": Benchmark(partial(with_baselines, data=SUITE), MEAN_SCORES),
-    "multi-view": Benchmark(partial(with_baselines, data=MULTI_VIEW), MEAN_SCORES),
-    "wider-clustering": Benchmark(partial(with_baselines, data=WIDER), MEAN_SCORES),
-    "wider-multi-view": Benchmark(partial(with_baselines, data=WIDER_MULTI_VIEW), MEAN_SCORES),
-    "unbalanced": Benchmark(unbalanced, MEAN_SCORES),
-    "cluster-count": Benchmark(partial(cluster_count, data=SUITE, seeds=1), COUNT_SCORES),
-    "wider-cluster-count": Benchmark(partial(cluster_count, data=NARROW, seeds=3), COUNT_SCORES),
-    "clustering-ablation": Benchmark(ablation, {group: (group, "nmi") for group in ABLATED}),
-    "clustering-without-views": Benchmark(
-        without_views, {name: (name, "nmi") for name in MULTI_VIEW}
+    "clustering": _benchmark(SUITE),
+    "multi-view": _benchmark(MULTI_VIEW),
+    "wider-clustering": _benchmark(WIDER),
+    "wider-multi-view": _benchmark(WIDER_MULTI_VIEW),
+    "benchmarks-clustering": _benchmark(partial(public_sets, task="clustering", label="label")),
+    "benchmarks-multi-view": _benchmark(partial(public_sets, task="multi_view", label="Y")),
+    "unbalanced": _benchmark(SUITE, unbalanced, seeds=1),
+    "cluster-count": _benchmark(SUITE, *_COUNTS, seeds=1),
+    "wider-cluster-count": _benchmark(NARROW, *_COUNTS),
+    "clustering-ablation": _benchmark(
+        ABLATED,
+        nmi_of_part,
+        {f"{group.capitalize()} sets": (group, "nmi") for group in _ABLATED},
+        [*CHOICES, *FITS],
+        seeds=1,
+    ),
+    "clustering-without-views": _benchmark(
+        MULTI_VIEW,
+        nmi_without_views,
+        {name: (name, "nmi") for name in MULTI_VIEW},
+        ["cluster", "no block loss for each view"],
+        seeds=1,
     ),
 }
 

@@ -1,149 +1,138 @@
-"""What the density does without labels: it fills gaps, flags outliers and draws synthetic rows."""
+"""What the machine does without a label: it fills gaps, flags outliers and draws synthetic rows."""
 
-import warnings
-from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
+from pandas.api.types import is_numeric_dtype
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
-from benchmarks.baselines import chained_forest, copula_rows
-from benchmarks.harness import ALL_SETS, COLUMNS, Benchmark, Options, main, with_means
-from lightning_rbm import MCAEClusterer, RBMImputer
-from lightning_rbm.encoder.encoder import Encoder
+from benchmarks import baselines
+from benchmarks.harness import UNTRAINED, Benchmark, Scores, combined, main, timed
+from benchmarks.tables import SECONDS, SUITES, by_suite, files, read
+from lightning_rbm import Encoder, MCAEClusterer, PCRBMClassifier, PCRBMRegressor, RBMImputer
 
-MIXED_TABLES = (
-    *("penguins", "credit_approval", "dry_bean", "adult", "california_housing"),
-    *("wholesale", "wireless", "concrete"),
-)
-OUTLIER_TABLES = "annthyroid", "cardio", "vowels", "pima", "satimage2", "pageblocks"
-UNTRAINED = {"learning_rate": 0.0, "epochs": 1}
-SEEDS = 3
-
-
-def read(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the columns and the labels of the table `name` in `folder`/wider."""
-    rows = pd.read_csv(next(folder.glob(f"wider/*/{name}.csv.gz")))
-    return rows.drop(columns="label"), rows["label"]
-
-
-def with_gaps(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Return `rows` with a random fifth of the cells emptied."""
-    return rows.mask(np.random.default_rng(seed).random(rows.shape) < 0.2)
-
-
-def figures(
-    options: Options,
-    tables: Iterable[str],
-    methods: Mapping[str, Any],
-    measure: Callable[[pd.DataFrame, pd.Series, Any, int], Mapping[str, float]],
-    seeds: int = SEEDS,
-) -> pd.DataFrame:
-    """Return the scores that `measure` gives each of the `methods` on each of the `tables`."""
-    found = []
-    for table in tables:
-        rows, labels = read(options.folder, table)
-        for name, method in methods.items():
-            with warnings.catch_warnings(action="ignore"):
-                runs = pd.DataFrame(measure(rows, labels, method, s) for s in options.seeds(seeds))
-            found += [(table, name, score, runs[score].mean(), runs[score].std()) for score in runs]
-            print(table, name, runs.mean().round(3).to_dict(), flush=True)
-    return with_means(pd.DataFrame(found, columns=COLUMNS))
-
-
-def _density(rows: pd.DataFrame, seed: int, **options: Any) -> Encoder:
-    return RBMImputer(model_options=options, random_state=seed).fit(rows).encoder_
-
-
-def _cluster(rows: pd.DataFrame, seed: int) -> Encoder:
-    return MCAEClusterer(4, random_state=seed).fit(rows).encoder_
-
-
-MODELS: dict[str, Callable[[pd.DataFrame, int], Encoder]] = {
-    "density": _density,
-    "density, untrained": partial(_density, **UNTRAINED),
-    "cluster": _cluster,
+# Gaps and samples borrow the tables of these tasks, and use so many of their first rows.
+LABELLED, MAX_ROWS = ("classification", "regression"), 2000
+DENSITIES = {"density": {}, "density, untrained": UNTRAINED}
+FILLERS = {"chained forest": baselines.chained_forest}
+SAMPLERS = {"sequential trees": baselines.sequential_trees}
+DETECTORS = {
+    "isolation forest": baselines.isolation_scores,
+    "fifth neighbour": baselines.fifth_neighbour_distances,
 }
 
 
-def _ours(use: Callable[[Encoder, pd.DataFrame, int], Any]) -> dict[str, Callable[..., Any]]:
-    """For each of `MODELS`, a function of rows and a seed that fits it and makes `use` of it."""
-    return {
-        name: lambda rows, seed, fit=fit: use(fit(rows, seed), rows, seed)
-        for name, fit in MODELS.items()
-    }
+def long_and_narrow(folder: Path) -> list[str]:
+    """Return the labelled tables that have 500 rows or more, and 30 columns or fewer."""
+    shapes = {name: read(folder, name, LABELLED)[0].shape for name in files(folder, LABELLED)}
+    return [name for name, (n_rows, width) in shapes.items() if n_rows >= 500 and width <= 30]
 
 
-def _gap_error(rows: pd.DataFrame, _: pd.Series, impute: Any, seed: int) -> dict[str, float]:
-    truth = rows[:2000]
-    given = with_gaps(truth, seed)
-    filled, ratios = impute(given, seed), []
-    for name, column in truth.items():
-        asked = given[name].isna() & column.notna()
-        true, guess = column[asked], filled[name][asked]
-        if pd.api.types.is_numeric_dtype(column):
-            plain = given[name].mean()
-            ratios.append(np.sqrt(((guess - true) ** 2).mean() / ((plain - true) ** 2).mean()))
-        else:
-            ratios.append((guess != true).mean() / (given[name].mode()[0] != true).mean())
-    return {"relative_error": float(np.mean(ratios))}
+def fit(
+    folder: Path, table: str, method: str, seed: int, rows: pd.DataFrame, labels: pd.Series
+) -> Encoder:
+    """Fit our `method` to some `rows` of a `table`. Only a supervised one reads the `labels`."""
+    if method in DENSITIES:
+        model = RBMImputer(model_options=DENSITIES[method])
+    elif method == "cluster":
+        model = MCAEClusterer(4)
+    else:
+        model = PCRBMRegressor() if table in files(folder, ["regression"]) else PCRBMClassifier()
+    return model.set_params(random_state=seed).fit(rows, labels.loc[rows.index]).encoder_
 
 
-def gaps(options: Options) -> pd.DataFrame:
+def _error(true: pd.Series, guess: object) -> float:
+    guess = pd.Series(guess, true.index)
+    if is_numeric_dtype(true):
+        return float(np.sqrt(np.mean(np.square(true - guess.astype(float)))))
+    return float(np.mean(true.astype(str) != guess.astype(str)))
+
+
+def gaps(folder: Path, table: str, method: str, seed: int) -> Scores:
     """Fill a fifth of the cells, and divide the error by that of the column's mean or mode."""
-    ours = _ours(lambda model, rows, _: model.impute(rows))
-    methods = options.select(ours, {"chained forest": chained_forest})
-    return figures(options, MIXED_TABLES, methods, _gap_error)
+    truth, labels = read(folder, table, LABELLED)
+    truth = truth[:MAX_ROWS].dropna(axis=1, how="all")
+    truth = truth.astype(dict.fromkeys(truth.select_dtypes(bool), str))
+    is_emptied = np.random.default_rng(0).random(truth.shape) < 0.2
+    is_emptied[:, 0] &= ~is_emptied.all(1)
+    given = truth.mask(is_emptied)
+    with timed() as scores:
+        if method in FILLERS:
+            filled = FILLERS[method](given, seed)
+        else:
+            encoder = fit(folder, table, method, seed, given, labels)
+    if method not in FILLERS:
+        filled = encoder.impute(given)
+    ratios = {}
+    for name, usual in baselines.usual_values(given).items():
+        true = truth[name][given[name].isna()].dropna()
+        if (plain := _error(true, usual)) > 0:
+            ratios[name] = _error(true, filled[name]) / plain
+    errors = pd.Series(ratios)
+    without_flags = errors[truth.nunique()[errors.index] > 2]
+    return {"error": errors.mean(), "error_without_flags": without_flags.mean()} | scores
 
 
-def _outlier_auc(rows: pd.DataFrame, labels: pd.Series, score: Any, seed: int) -> dict[str, float]:
-    return {"roc_auc": roc_auc_score(labels, -score(rows, seed))}
-
-
-def _isolation_forest(rows: pd.DataFrame, seed: int) -> np.ndarray:
-    return IsolationForest(n_estimators=300, random_state=seed).fit(rows).score_samples(rows)
-
-
-def outliers(options: Options) -> pd.DataFrame:
-    """Fit all rows without their labels, and rank them."""
-    ours = _ours(lambda model, rows, _: model.score_samples(rows))
-    methods = options.select(ours, {"IsolationForest": _isolation_forest})
-    return figures(options, OUTLIER_TABLES, methods, _outlier_auc)
-
-
-def _sample_auc(rows: pd.DataFrame, _: pd.Series, sample: Any, seed: int) -> dict[str, float]:
-    rows = rows[:2000].dropna()
-    train, others = rows[::2], rows[1::2]
-    drawn = sample(train, seed).reindex(columns=rows.columns)
-    both = pd.get_dummies(pd.concat([others, drawn], ignore_index=True))
-    is_drawn = np.arange(len(both)) >= len(others)
-    judge = HistGradientBoostingClassifier(max_iter=50, random_state=seed)
-    scores = cross_val_score(judge, both.to_numpy(float), is_drawn, cv=3, scoring="roc_auc")
-    return {"roc_auc": scores.mean()}
-
-
-def samples(options: Options) -> pd.DataFrame:
+def samples(folder: Path, table: str, method: str, seed: int) -> Scores:
     """Train on every second complete row, and let boosting tell samples from the other rows."""
-    ours = _ours(lambda model, rows, seed: model.sample(len(rows), seed))
-    methods = options.select(ours, {"Gaussian copula": copula_rows})
-    return figures(options, MIXED_TABLES, methods, _sample_auc)
+    rows, labels = read(folder, table, LABELLED)
+    rows = rows[rows.columns[rows.isna().mean() < 0.1]][:MAX_ROWS].dropna()
+    train, real = rows[::2], rows[1::2]
+    with timed() as scores:
+        if method in SAMPLERS:
+            drawn = SAMPLERS[method](train, len(real), seed)
+        else:
+            encoder = fit(folder, table, method, seed, train, labels)
+    if method not in SAMPLERS:
+        drawn = encoder.sample(len(real), seed=0)
+    # A sample lacks the columns that the model leaves out, and a supervised model's has the label.
+    types = {c: float if is_numeric_dtype(real[c]) else str for c in real if c in drawn}
+    both = pd.concat([part[list(types)].astype(types) for part in (real, drawn)])
+    is_real = np.repeat([True, False], len(real))
+    judge = HistGradientBoostingClassifier(max_iter=50, random_state=0)
+    cells = pd.get_dummies(both).to_numpy(float)
+    folds = cross_val_score(judge, cells, is_real, cv=3, scoring="roc_auc")
+    return {"roc_auc": folds.mean()} | scores
 
 
-def by_table(tables: Iterable[str], score: str) -> dict[str, tuple[str, str]]:
-    """Return the columns of a summary: the `score` on each of the `tables`, and its mean."""
-    return {table: (table, score) for table in tables} | {"Mean": (ALL_SETS, score)}
+def outliers(folder: Path, table: str, method: str, seed: int) -> Scores:
+    """Fit all rows, and rank them."""
+    rows, labels = read(folder, table, ["outliers"])
+    # A supervised model must not learn which rows are the outliers, so it gets random classes.
+    classes = pd.Series(np.random.default_rng(0).integers(2, size=len(rows)))
+    with timed() as scores:
+        if method in DETECTORS:
+            oddness = DETECTORS[method](rows, seed)
+        else:
+            encoder = fit(folder, table, method, seed, rows, classes)
+    if method not in DETECTORS:
+        oddness = -encoder.score_samples(rows)
+    return {"roc_auc": roc_auc_score(labels, oddness)} | scores
 
 
+_ERRORS = by_suite("Error", "error") | by_suite("Without flags", "error_without_flags") | SECONDS
+_AUCS = by_suite("AUC", "roc_auc") | SECONDS
 BENCHMARKS = {
-    "gaps": Benchmark(gaps, by_table(MIXED_TABLES, "relative_error")),
-    "outliers": Benchmark(outliers, by_table(OUTLIER_TABLES, "roc_auc")),
-    "samples": Benchmark(samples, by_table(MIXED_TABLES, "roc_auc")),
+    "gaps": Benchmark(long_and_narrow, gaps, _ERRORS, DENSITIES, FILLERS),
+    "samples": Benchmark(long_and_narrow, samples, _AUCS, DENSITIES, SAMPLERS),
+    "outliers": Benchmark(
+        partial(files, tasks=["outliers"]), outliers, _AUCS, DENSITIES, DETECTORS
+    ),
 }
+BENCHMARKS["every-recipe"] = combined(
+    dict(BENCHMARKS),
+    ["density", "cluster", "classify or regress"],
+    {
+        f"{task.capitalize()}, {suite}": (f"{task}/{suite}", score)
+        for task, score in {"gaps": "error", "samples": "roc_auc", "outliers": "roc_auc"}.items()
+        for suite in SUITES
+    },
+    seeds=1,
+)
 
 if __name__ == "__main__":
     main(__doc__, BENCHMARKS)

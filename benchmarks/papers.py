@@ -1,38 +1,28 @@
 """The experiments of the two papers, to set beside the figures that the papers publish."""
 
-from collections.abc import Collection
 from functools import partial
 
-import pandas as pd
-
 from benchmarks.clustering import MEAN_SCORES
-from benchmarks.harness import ALL_SETS, Benchmark, Options, compare, main
+from benchmarks.harness import ALL_SETS, Benchmark, compare, main
 from lightning_rbm.storage.recipes import read_config
 
-
-def experiment(options: Options, recipe: str, baselines: Collection[str]) -> pd.DataFrame:
-    """Run the bundled `recipe`, of whose methods those named in `baselines` are not ours."""
-    config = read_config(recipe)
-    ours = {name: m for name, m in config["methods"].items() if name not in baselines}
-    others = {name: config["methods"][name] for name in baselines}
-    return compare(options, config | {"methods": options.select(ours, others)})
-
-
+_MCAE, _PCRBM = read_config("compare-mcae"), read_config("compare-pcrbm")
 BENCHMARKS = {
     "mcae-paper": Benchmark(
-        partial(
-            experiment, recipe="compare-mcae", baselines=["k-means", "spectral", "one cluster"]
-        ),
+        lambda _: _MCAE["data"],
+        partial(compare, _MCAE),
         MEAN_SCORES,
+        ["MC-AE+KM", "MC-AE+SC", "DAE+KM", "DAE+SC", "cluster"],
+        ["k-means", "spectral", "one cluster"],
+        seeds=1,
     ),
     "pcrbm-paper": Benchmark(
-        partial(
-            experiment,
-            recipe="compare-pcrbm",
-            baselines=["logistic regression", "SVM", "random forest", "majority"],
-        ),
-        {name: (name, "accuracy") for name in read_config("compare-pcrbm")["data"]}
-        | {"Mean": (ALL_SETS, "accuracy")},
+        lambda _: _PCRBM["data"],
+        partial(compare, _PCRBM),
+        {name: (name, "accuracy") for name in _PCRBM["data"]} | {"Mean": (ALL_SETS, "accuracy")},
+        ["Exp-PCRBM", "Exp-RBM view 1", "Exp-RBM view 2", "classify"],
+        ["logistic regression", "SVM", "random forest", "majority"],
+        seeds=1,
     ),
 }
 

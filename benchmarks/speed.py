@@ -38,7 +38,7 @@ from lightning_rbm.storage.recipes import read_config
 from lightning_rbm.training.trainer import fit_quietly
 
 ROWS, HIDDEN, BATCH, EPOCHS = 10_000, 500, 100, 10
-FIRST_RELEASE = "edf2973"
+RELEASE_0_5 = "50aa945"
 
 
 def pseudo_likelihood(rows: np.ndarray, weight: Any, visible_bias: Any, hidden_bias: Any) -> float:
@@ -201,7 +201,7 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_m
 
 
 def defaults(_: argparse.Namespace) -> Iterator[Figure]:
-    """Time each default model beside the first release's `cluster`, each in a new process."""
+    """Time each default model beside that of release 0.5, each in a new process."""
     rows, labels = clustered_rows(6000)
     estimators = {
         "cluster": "MCAEClusterer(20)",
@@ -209,24 +209,21 @@ def defaults(_: argparse.Namespace) -> Iterator[Figure]:
         "regress": "PCRBMRegressor()",
         "density": "RBMImputer()",
     }
-    with TemporaryDirectory() as first:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=first, check=True)
-        np.savez(table := f"{first}/table.npz", rows, labels % 2)
+    with TemporaryDirectory() as earlier:
+        archive = subprocess.check_output(["git", "archive", RELEASE_0_5], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
+        np.savez(table := f"{earlier}/table.npz", rows, labels % 2)
 
         def fit(estimator: str, code: object) -> list[float]:
             command = [sys.executable, "-W", "ignore", "-c", _DEFAULT_FIT, estimator, table]
             return list(map(float, subprocess.check_output(command, cwd=str(code)).split()))
 
-        fits = [(estimators["cluster"], first), *((one, ROOT) for one in estimators.values())]
-        (before, _memory), *now = np.median([[fit(*one) for one in fits] for _ in range(3)], 0)
-    for recipe, (taken, memory) in zip(estimators, now, strict=True):
-        yield Figure(
-            f"`{recipe}`, 6,000 x 20",
-            f"{taken:.1f} s, {memory:.2f} GB",
-            f"the first release's `cluster` {before:.1f} s",
-            f"{taken / before:.1f}x the time",
-        )
+        for recipe, estimator in estimators.items():
+            turns = [[fit(estimator, code) for code in (ROOT, earlier)] for _ in range(3)]
+            now, before = np.median(turns, 0)
+            ours, beside = ("{:.1f} s, {:.2f} GB".format(*one) for one in (now, before))
+            ratio = f"{now[0] / before[0]:.1f}x the time"
+            yield Figure(f"`{recipe}`, 6,000 x 20", ours, f"release 0.5 {beside}", ratio)
 
 
 def onnx(_: argparse.Namespace) -> Iterator[Figure]:

@@ -224,37 +224,61 @@ def benchmarks(monkeypatch):
 def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     harness = benchmarks("harness")
     for name, benchmark in benchmarks(module).BENCHMARKS.items():
-        figures = harness.read_csv(harness.FOLDER / f"{name}.csv")
-        assert harness.summary_table(figures, benchmark.summary) in harness.PAGE.read_text()
+        table = harness.summary_table(harness.read_csv(name), benchmark)
+        assert f"<!-- {name} -->\n{table}\n<!-- /{name} -->" in harness.PAGE.read_text()
 
 
 @pytest.mark.parametrize(
-    ("name", "row", "form"),
+    ("name", "method", "sets", "score", "form"),
     [
-        ("clustering", ("all", "cluster", "nmi"), ".3f"),
-        ("wider-clustering", ("all", "cluster", "nmi"), ".3f"),
-        ("multi-view", ("all", "cluster", "nmi"), ".3f"),
-        ("classification", ("all", "classify", "accuracy"), ".1%"),
-        ("few-labels", ("mfeat", "classify", "accuracy"), ".1%"),
-        ("mixed-classification", ("all", "classify", "roc_auc"), ".3f"),
-        ("regression", ("all", "regress", "r2"), ".3f"),
-        ("gaps", ("all", "density", "relative_error"), ".3f"),
-        ("outliers", ("all", "density", "roc_auc"), ".3f"),
-        ("samples", ("all", "density", "roc_auc"), ".3f"),
+        ("clustering", "cluster", "all", "nmi", ".3f"),
+        ("wider-clustering", "cluster", "all", "nmi", ".3f"),
+        ("multi-view", "cluster", "all", "nmi", ".3f"),
+        ("classification", "classify", "all", "accuracy", ".1%"),
+        ("few-labels", "classify", "all", "accuracy", ".1%"),
+        ("mixed-classification", "classify", "benchmarks", "roc_auc", ".3f"),
+        ("regression", "regress", "benchmarks", "r2", ".3f"),
+        ("gaps", "density", "benchmarks", "error", ".3f"),
+        ("outliers", "density", "benchmarks", "roc_auc", ".3f"),
+        ("samples", "density", "benchmarks", "roc_auc", ".3f"),
     ],
 )
-def test_the_readme_quotes_the_recorded_figures(name, row, form):
-    figures = pd.read_csv(ROOT / f"docs/results/{name}.csv", index_col=["set", "method", "score"])
-    assert f"**{figures['mean'][row]:{form}}**" in (ROOT / "README.md").read_text()
+def test_the_readme_quotes_the_recorded_figures(benchmarks, name, method, sets, score, form):
+    harness = benchmarks("harness")
+    rows = harness.read_csv(name)
+    mean = harness.by_set(rows[rows["method"] == method], sets, score).mean()
+    assert f"**{mean:{form}}**" in (ROOT / "README.md").read_text()
 
 
-def test_a_benchmark_replaces_only_the_methods_that_it_measured(benchmarks, tmp_path):
-    update, path = benchmarks("harness").update_csv, tmp_path / "figures.csv"
-    update(path, pd.DataFrame({"method": ["ours", "k-means"], "mean": [0.1, 0.2], "commit": "01"}))
-    merged = update(path, pd.DataFrame({"method": ["ours"], "mean": [0.3], "commit": "02"}))
-    assert merged.to_numpy().tolist() == [["ours", 0.3, "02"], ["k-means", 0.2, "01"]]
+def test_a_benchmark_can_be_run_in_parts(benchmarks, tmp_path, monkeypatch):
+    harness, page, fits = benchmarks("harness"), tmp_path / "results.md", []
+    page.write_text("<!-- trial --><!-- /trial -->")
+    for name, value in {"FOLDER": tmp_path, "SCRATCH": tmp_path, "PAGE": page}.items():
+        monkeypatch.setattr(harness, name, value)
+
+    def measure(folder, name, method, seed):
+        fits.append((name, method, seed))
+        return {"error": len(name) + seed}
+
+    def measured(commit, *options):
+        fits.clear()
+        monkeypatch.setattr(harness, "last_commit", lambda: commit)
+        monkeypatch.setattr(sys, "argv", ["trial", "data", *options])
+        sets, summary = ["a/x", "a/xyz", "b/x"], {"Error": ("a", "error")}
+        trial = harness.Benchmark(lambda _: sets, measure, summary, ["ours"], ["peer"], seeds=2)
+        harness.main(None, {"trial": trial})
+        return len(fits)
+
+    assert measured("01", "--quick", "--baselines", "--sets", "x") == 4
+    assert measured("01", "--sets", "a") == 3
+    assert "| ours | 4.500 | 3 | 1 to 2 | 01 |" in page.read_text()
+    assert "| peer | 3.000 (1 of 2 sets) | 2 | 1 | 01 |" in page.read_text()
+    assert measured("02", "--seeds", "0", "--baselines") == 4
+    assert "| ours | 4.500 | 3 | 1 to 2 | 02, 01 |" in page.read_text()
 
 
-@pytest.mark.parametrize("module", ["speed", "scale", "startup", "gpu", "baselines", "monitoring"])
+@pytest.mark.parametrize(
+    "module", ["speed", "scale", "startup", "gpu", "contention", "monitoring", "cluster_choice"]
+)
 def test_the_other_benchmarks_can_be_imported(benchmarks, module):
     benchmarks(module)
