@@ -132,9 +132,7 @@ class EstimatorMethod:
         def schema(**options: Any) -> Schema:
             module = data.datamodule(train, labelled=False, **options)
             rows, types = np.arange(len(train)), data.options.get("column_types")
-            return fit_schema(
-                module.source, module.columns, rows, "auto", "range", column_types=types
-            )
+            return fit_schema(module.source, module.columns, rows, "auto", column_types=types)
 
         default = "minmax" if self._task == "clustering" else "standard"
         scaling = data.options.get("scaling") or {
