@@ -101,10 +101,10 @@ def test_an_estimators_arguments_and_members(name, own, members):
     ("heading", "header", "owners"),
     [
         ("Data", "`--data.`", [RBMDataModule]),
-        ("Every stack of RBMs", "`--model.`", [MCAE, ExpPCRBM]),
+        ("Every model", "`--model.`", [MCAE, ExpPCRBM, RegressionRBM, DensityRBM]),
         ("Clustering", "`--model.`", [MCAE]),
         ("Classification", "`--model.`", [ExpPCRBM]),
-        ("Density and regression", "`--model.`", [RegressionRBM]),
+        ("Classification and regression", "`--model.`", [ExpPCRBM, RegressionRBM]),
     ],
 )
 def test_the_options_of_the_data_and_the_models(heading, header, owners):
