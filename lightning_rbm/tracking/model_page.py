@@ -31,7 +31,7 @@ def signature(encoder: Encoder, with_inputs: bool = False) -> ModelSignature:
     """
     row = torch.zeros(1, len(encoder.schema.features), dtype=torch.float64)
     with torch.no_grad():
-        types: pd.Series = encoder.to_frame(*encoder.read(row)).dtypes
+        types: pd.Series = encoder.to_frame(encoder.read(row)).dtypes
     outputs = [
         ColSpec(_COLUMN_TYPES.get(str(kind), "string"), name) for name, kind in types.items()
     ]
