@@ -32,7 +32,9 @@ def fit_arcsinh(numbers: Matrix, columns: np.ndarray, low: np.ndarray, span: np.
         low: Every column's least value.
         span: The distance from there to its greatest.
     """
-    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // max(1, len(columns)))
+    if not len(columns):
+        return torch.empty(4, 0)
+    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // len(columns))
     sample = numbers[random_rows(numbers.shape[0], min(_SAMPLE_ROWS, affordable))]
     fitted = []
     for part in (columns[chunk] for chunk in chunks(len(columns), sample.shape[0])):
