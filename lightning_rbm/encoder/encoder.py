@@ -284,7 +284,7 @@ class Encoder(Network):
 
         Args:
             rows: Raw rows. Their known cells, and the columns that the model does not read, are
-                kept. Free text is not filled.
+                kept. Each column keeps its type and its notation. Free text is not filled.
         """
         return self._filled(joined(rows, self.schema.id_column), self.model.impute)
 
@@ -475,14 +475,15 @@ class Encoder(Network):
 
     @torch.no_grad()
     def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:
-        label, schema = self.model.label, self.schema
-        if label is not None and table.has_header and table.find(label.name):
-            schema = self._labelled_schema()
-        parts = self._inputs(table, allow_empty=self.model.has_conditionals, schema=schema)
+        model = self.model
+        label = model.label and table.has_header and table.find(model.label.name)
+        schema = self._labelled_schema() if label else self.schema
+        parts = self._inputs(table, allow_empty=model.has_conditionals, schema=schema)
         features = concatenated(map(fill, parts), torch.cat).numpy()
-        return _indexed(
-            schema.fill(table, features, keep_booleans=self.model.has_conditionals), table
-        )
+        frame = schema.fill(table, features, model.whole_features, model.has_conditionals)
+        if label and self.readout is not None and table.as_given(label).isna().all():
+            frame[schema.inputs[-1]] = self.classes[features[:, -1].astype(int)]  # In their type.
+        return _indexed(frame, table)
 
     @torch.no_grad()
     def _map(self, rows: Rows, output: Callable[[Tensor], Tensor], **how: Any) -> np.ndarray:

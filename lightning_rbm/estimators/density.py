@@ -5,15 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin
 from sklearn.utils import Tags
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
-from lightning_rbm.io.joins import is_views, joined
+from lightning_rbm.io.joins import is_views
 from lightning_rbm.io.table import Rows, as_table, is_frame
+from lightning_rbm.io.values import as_number
 from lightning_rbm.models import DensityRBM
+from lightning_rbm.schema.detection import Empty
 
 
 class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
@@ -58,17 +59,12 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         with self._own_argument_names():
             self._train(DensityRBM(**self._arguments()), rows, views=self.views)
         schema = self.encoder_.schema
-        table = joined(rows, schema.id_column)
-        # The model has nothing to learn of a column with one number or none, but it can be filled.
-        # Ones and empty cells are read as a tick box, which is among the categories.
-        names = [*schema.left_out, *(c.name for view in schema.views for c in view.categories)]
-        found = {name: table.as_given(name).dropna().infer_objects() for name in names}
-        self._constants = {
-            name: cells.iloc[0] if len(cells) else 0.0
-            for name, cells in found.items()
-            if cells.empty or (is_numeric_dtype(cells) and cells.nunique() == 1)
-        }
-        if empty := [name for name, cells in found.items() if cells.empty]:
+        empty = [name for name, why in schema.left_out.items() if why.endswith(Empty.description)]
+        # One number among empty cells is read as a tick box, which a pipeline needs filled too.
+        ticks = (c for view in schema.views for c in view.categories if c.is_tick_box)
+        constants = {column.name: as_number(column.categories[0]) for column in ticks}
+        self._constants = pd.Series(constants | dict.fromkeys(empty, 0.0)).dropna().to_dict()
+        if empty:
             warn(f"{listing(empty)} had no value to learn from, and will be filled with 0.")
         return self
 

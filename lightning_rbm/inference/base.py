@@ -1,7 +1,7 @@
 """`Model`: the questions that an encoder asks of whatever was trained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
@@ -87,6 +87,11 @@ class Model(nn.Module, ABC):
     def n_codes(self) -> int:
         """The number of values in a row's code."""
         return self.widths[0][-1]
+
+    @property
+    def whole_features(self) -> Collection[str] | None:
+        """The features that it fills with whole numbers; see `Schema.fill`."""
+        return ()
 
     def visible(self, inputs: Tensor) -> Visible:
         """Scale `inputs`, on the model's device."""

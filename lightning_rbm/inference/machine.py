@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -106,6 +107,11 @@ class MachineModel(Model):
     def stacks(self) -> Sequence[CellStack]:
         """The RBMs of each view."""
         return self.machine.stacks
+
+    @property
+    def whole_features(self) -> set[str]:
+        views = zip(filter(None, (*self.schema.views, self.label)), self.values, strict=True)
+        return {n.name for view, own in views for n in compress(view.numbers, own.is_whole)}
 
     def forward(self, visible: Visible) -> Activations:
         return self.machine(visible)

@@ -34,6 +34,9 @@ _AMOUNT = re.compile(
     rf"(?:(?P<digits>[.,]?\d(?:[\d.,{_SPACES}]*\d)?)(?:[.,]{_DASH}+)?|{_DASH})"
     rf"(?P<after>(?:[-) ]|{_UNIT})*)"
 )
+_DIGITS = re.compile(rf"(?:(?<![^\W\d])[.,])?\d(?:[\d.,{_SPACES}]*\d)?")
+# A number with up to this many decimals is taken to be rounded already.
+_ROUNDED_DECIMALS = 4
 _PUNCTUATION = re.compile("[-+() \N{EN DASH}]")
 
 
@@ -87,6 +90,48 @@ class TypedAmount(NamedTuple):
         """The number under this decimal `mark`, or under the other if only that one fits."""
         mark = mark if re.fullmatch(NUMBER[mark], self.digits) else OTHER_MARK[mark]
         return self.sign * float(re.sub(THOUSANDS[mark], "", self.digits).replace(",", "."))
+
+
+class Notation(NamedTuple):
+    """How a column writes its numbers, as in -$1,200.50 or 14,4 %.
+
+    Attributes:
+        affixes: For a sign, 1 or -1, what stands before and after the digits.
+        marks: The thousands separator, which may be empty, and the decimal mark.
+        decimals: The fewest and the most decimals of a cell.
+    """
+
+    affixes: dict[int, tuple[str, str]]
+    marks: tuple[str, str]
+    decimals: tuple[int, int]
+
+    @classmethod
+    def of(cls, cells: Iterable[str], mark: str) -> Self | None:
+        """Learn from `cells` with this decimal `mark`, the most frequent first, if any is a number."""
+        affixes: dict[int, tuple[str, str]] = {}
+        thousands, decimals = "", []
+        for cell in cells:
+            if (amount := TypedAmount.parse(cell)) and (found := _DIGITS.search(cell)):
+                affixes.setdefault(amount.sign, (cell[: found.start()], cell[found.end() :]))
+                whole, _, fraction = found[0].partition(mark)
+                thousands = thousands or re.sub(r"\d", "", whole)[:1]
+                decimals.append(len(fraction))
+        if not affixes:
+            return None
+        before, after = (
+            re.sub("[-+()\N{EN DASH}\N{MINUS SIGN}]", "", a) for a in affixes[max(affixes)]
+        )
+        affixes = {1: (before, after), -1: (f"-{before}", after)} | affixes
+        return cls(affixes, (thousands, mark), (min(decimals), max(decimals)))
+
+    def write(self, number: float) -> str:
+        """Write a `number` with the decimals that it has or, if it is unrounded, with the most."""
+        fewest, most = self.decimals
+        counts = range(fewest, max(most, _ROUNDED_DECIMALS) + 1)
+        count = next((count for count in counts if round(number, count) == number), most)
+        before, after = self.affixes[-1 if round(number, count) < 0 else 1]
+        marks = dict(zip(b",.", self.marks, strict=True))
+        return before + f"{abs(number):,.{count}f}".translate(marks) + after
 
 
 def is_number(cells: pd.Series, mark: str) -> pd.Series:

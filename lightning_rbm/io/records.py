@@ -93,9 +93,11 @@ def read_arff(lines: Iterable[str]) -> pd.DataFrame:
 
 
 def _exact_column(cells: Sequence[Any]) -> pd.Series:
-    """The cells in the dtype that pandas infers, unless that would round a long integer."""
+    """The cells in the dtype that pandas infers, unless that would make floats of integers."""
     column = pd.Series(cells)
-    if column.dtype.kind == "f" and any(_is_long_integer(cell) for cell in cells):
+    if column.dtype.kind == "f" and (
+        infer_dtype(cells) == "integer" or any(map(_is_long_integer, cells))
+    ):
         whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
         fits = infer_dtype(whole) == "integer" and column.abs().max() < 2**63
         return pd.Series(whole, dtype="Int64" if fits else object)

@@ -177,7 +177,7 @@ def _for_csv(cells: pd.Series) -> pd.Series:
         return cells
     text = _as_text(cells)
     if is_numeric_dtype(cells):
-        return text
+        return text.str.removesuffix(".0")
     written = text.map(escaped, na_action="ignore").astype("string")
     if len(changed := text[written.ne(text).fillna(False)]):
         warn(

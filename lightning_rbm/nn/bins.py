@@ -91,6 +91,11 @@ class BinValues(nn.Module):
         self._values = self.quantiles.flatten(1)
         self._decimals = _decimals(self._values)
 
+    @property
+    def is_whole(self) -> list[bool]:
+        """Whether each column holds only whole numbers."""
+        return (self._decimals[:, 0] == 0).tolist()
+
     def moments(self, chances: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the deviation under the bins' `chances` (..., columns, bins, rows)."""
         chances = as_float64(chances)

@@ -1,17 +1,49 @@
 """Putting a model's estimates into the gaps of a raw column, in the type of its other cells."""
 
+from contextlib import suppress
 from datetime import date, datetime
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
-from lightning_rbm.io.notation import is_number, with_points
+from lightning_rbm.io.notation import Notation, is_number, with_points
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import as_number
+from lightning_rbm.io.values import EXACT_BELOW, as_number
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.vocabulary import truth
+
+# A notation is learnt from so many of a column's distinct cells.
+_EXAMPLES = 1000
+
+
+def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: bool) -> Any:
+    """Return a `column` of numbers with its `estimates` in the gaps, in its dtype or its notation.
+
+    Args:
+        column: The cells as they were given.
+        estimates: A number for every row.
+        decimal: The decimal mark of its text.
+        is_whole: Whether it had only whole numbers in training.
+    """
+    table, name = column.table, column.name
+    kind = infer_dtype(table.as_given(name)) if name in table.given else None
+    if kind == "boolean":
+        estimates = estimates >= 0.5
+    elif name in table.words or (kind == "string" and table.marks is None):
+        return with_gaps_filled(column, _as_written(column, estimates, decimal), decimal)
+    elif table.marks is not None:  # A text file has no types: one gap makes a column floats.
+        if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
+            return estimates >= 0.5
+        are_whole = is_whole and ((estimates % 1 == 0) & (abs(estimates) < EXACT_BELOW)).all()
+        return estimates.astype(np.int64) if are_whole else estimates
+    elif kind == "integer":
+        estimates = np.array([*map(round, estimates.tolist())], object)
+    elif kind != "floating":
+        return estimates
+    return with_gaps_filled(column, estimates, decimal)
 
 
 def with_gaps_filled(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series:
@@ -26,6 +58,9 @@ def with_gaps_filled(column: Column, estimates: np.ndarray, decimal: str) -> pd.
     example = next(iter(cells[~is_missing]), None)
     cells[gaps] = [_like(example, estimate, decimal) for estimate in estimates[gaps]]
     filled = pd.Series(cells).infer_objects()
+    if is_numeric_dtype(given) and is_numeric_dtype(filled):
+        with suppress(OverflowError, TypeError):  # An estimate may not fit into a narrow integer.
+            return filled.astype(given.dtype)
     if not isinstance(given.dtype, pd.CategoricalDtype):
         return filled
     categories = given.cat.categories.append(pd.Index(cells[gaps])).unique()
@@ -45,6 +80,19 @@ def passed_through(table: Table, name: str, is_id: bool) -> pd.Series:
     if not are_numbers[text.notna()].all():
         return given
     return given.mask(are_numbers, with_points(text, ","))
+
+
+def _as_written(column: Column, estimates: np.ndarray, decimal: str) -> np.ndarray:
+    """The `estimates` of a `column`'s gaps, as its other cells write a number or say yes and no."""
+    text = column.text
+    words = text.value_counts().index[:_EXAMPLES]
+    notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
+    written, gaps = np.full(len(text), None), text.isna().to_numpy()
+    written[gaps] = [
+        notation.write(number) if notation else flags.get(number, number)
+        for number in estimates[gaps].tolist()
+    ]
+    return written
 
 
 def _like(example: Any, estimate: Any, decimal: str) -> Any:

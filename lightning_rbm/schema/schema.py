@@ -17,11 +17,12 @@ from lightning_rbm.io.formulas import unescaped
 from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import as_number
+from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
-from lightning_rbm.schema.imputed import passed_through, with_gaps_filled
+from lightning_rbm.schema.imputed import in_own_type, passed_through, with_gaps_filled
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.view import STORED_NAMES, View
 
@@ -137,10 +138,17 @@ class Schema:
         decoded = self._decoded(features)
         return pd.DataFrame({k: v for name in self.columns for k, v in decoded[name].items()})
 
-    def fill(self, table: Table, features: np.ndarray, keep_booleans: bool) -> pd.DataFrame:
-        """Return a `table` as it was given, with its gaps filled from the unscaled `features`.
+    def fill(
+        self, table: Table, features: np.ndarray, whole: Collection[str] | None, keep_booleans: bool
+    ) -> pd.DataFrame:
+        """Return a `table` as it was given, with its gaps filled in each column's type and notation.
 
-        Unless `keep_booleans`, True and False become floats, as other plain numbers do.
+        Args:
+            table: The rows.
+            features: Their unscaled features, without gaps.
+            whole: The features that are whole numbers. With None, numbers are written as the models
+                of earlier releases wrote them: as floats, and without their unit.
+            keep_booleans: Whether even then True and False stay what they are.
         """
         table, sources = self._locate(table)
         decoded, name_of = self._decoded(features), {found: n for n, found in sources.items()}
@@ -148,13 +156,16 @@ class Schema:
         for found in table.names:
             name = name_of.get(found, found)
             own = decoded.pop(name) if found in name_of else {}
+            kind, column = self.types.get(name), Column(table, found)
+            mark = getattr(kind, "decimal", None) or self._decimal or "."
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: passed_through(table, found, name == self.id_column)} | own
-            elif name in self.types or found in table.words:
-                mark = getattr(self.types.get(name), "decimal", None) or self._decimal or "."
-                own = {name: with_gaps_filled(Column(table, found), own[name], mark)}
+            elif whole is not None and isinstance(kind, Amount | None):
+                own = {name: in_own_type(column, own[name], mark, name in whole)}
+            elif kind is not None or found in table.words:
+                own = {name: with_gaps_filled(column, own[name], mark)}
             elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":
-                own = {name: with_gaps_filled(Column(table, found), own[name] >= 0.5, ".")}
+                own = {name: with_gaps_filled(column, own[name] >= 0.5, ".")}
             columns |= own
         left_out = {k: v for name in self.columns for k, v in decoded.get(name, {}).items()}
         return pd.DataFrame(columns | left_out)

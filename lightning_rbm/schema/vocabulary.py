@@ -84,7 +84,8 @@ def markers_to_keep(cells: pd.Series, table: Table, subject: str) -> list[str]:
     if not found or table.options.na_is_missing is not None:
         return [] if table.options.na_is_missing else found
     n_codes = sum(bool(_CODE.fullmatch(word)) and truth(word) is None for word in others)
-    fits_in = "NA" not in found or n_codes >= max(1, len(others) / 2)
+    # A column whose gaps are blank does not write them as NA too.
+    fits_in = "NA" not in found or n_codes >= max(1, len(others) / 2) or cells.hasnans
     named = f"{subject}, {found[0]} counts as"
     if fits_in and not _marks_missing_numbers(table, found):
         warn(f"{named} a value. If it means missing, give `na_is_missing=True`.")

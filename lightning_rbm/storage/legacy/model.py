@@ -26,6 +26,7 @@ class DecoderModel(PlainModel):
     """Stacks that decode by a regression. With its mixture, that also fills, samples and scores."""
 
     kind = "stacks with a decoder"
+    whole_features = None
     decoder: Decoder
 
     @classmethod

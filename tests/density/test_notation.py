@@ -1,0 +1,118 @@
+"""`impute` writes values in each column's own type and notation."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lightning_rbm import DensityRBM, ExpPCRBM, RBMTransformer
+from lightning_rbm.io.notation import Notation
+
+ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
+PATTERNS = {
+    "balance": r"-?\$\d{1,3}(,\d{3})?\.\d\d",
+    "share": r"\d+%",
+    "price": r"\d{1,3}(\.\d{3})?,\d\d €",
+    "digits": r"\d\d",
+}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    normal, whole = rng.normal(size=80), rng.integers(10, 30, 80)
+    rows = pd.DataFrame(
+        {
+            "count": pd.array(whole, "Int16"),
+            "reading": pd.array(4 * 10**9 + whole, "Int64"),
+            "term": pd.array(rng.choice([36, 60], 80), "Int64"),
+            "weight": normal.astype("float32"),
+            "member": pd.array(normal > 0, "boolean"),
+            "balance": [f"{'-' * int(x < 0)}${abs(x):,.2f}" for x in 900 * normal],
+            "share": [f"{n}%" for n in whole],
+            "price": [f"{n // 10}.{n % 10}00,{n + 50} €" for n in whole],
+            "digits": whole.astype(str),
+        }
+    )
+    return rows.mask(rng.random(rows.shape) < 0.2).assign(whole=whole)
+
+
+@pytest.fixture(scope="module")
+def encoder(fit, rows):
+    return fit(DensityRBM(**ONE_STEP), rows).encoder
+
+
+@pytest.mark.parametrize(
+    ("cells", "mark", "number", "expected"),
+    [
+        (["$1,200.50", "-$3.00"], ".", -815.59, "-$815.59"),
+        (["$1,200.50", "($3.00)"], ".", -1815.5, "($1,815.50)"),
+        (["($3.00)"], ".", 2.0, "$2.00"),
+        (["$5"], ".", -5.25, "-$5.25"),
+        (["$5.00"], ".", -0.00012, "$0.00"),
+        (["14%", "2.5%"], ".", 7.0, "7%"),
+        (["14%", "2.5%"], ".", 1 / 3, "0.3%"),
+        (["1.200,50 €"], ",", 1234567.8, "1.234.567,80 €"),
+        (["Fr. 1'200.50", "n/a"], ".", 3400.0, "Fr. 3'400.00"),
+        (["Rs.500"], ".", 20.0, "Rs.20"),
+    ],
+)
+def test_a_number_is_written_as_the_other_cells_are(cells, mark, number, expected):
+    assert Notation.of(cells, mark).write(number) == expected
+
+
+def test_a_frame_keeps_its_types_and_notations(encoder, rows):
+    plain = RBMTransformer(4, max_epochs=1, random_state=0).fit(rows).encoder_
+    for filled in (encoder.impute(rows), *encoder.impute_draws(rows, 1, 0), plain.impute(rows)):
+        pd.testing.assert_frame_equal(filled.mask(rows.isna()), rows)
+        assert filled.notna().all(axis=None)
+        assert set(filled["term"]) == {36, 60}
+        for name, pattern in PATTERNS.items():
+            assert filled[name].str.fullmatch(pattern).all(), name
+
+
+def test_a_flag_is_filled_in_the_words_that_it_comes_in(encoder, rows):
+    rows = rows.assign(member=rows["member"].map({True: "yes", False: "no"}))
+    assert set(encoder.impute(rows)["member"]) == {"yes", "no"}
+
+
+@pytest.mark.parametrize("draws", [[], ["--draws", 1]], ids=["estimates", "draws"])
+def test_a_file_keeps_its_notations(encoder, rows, lightning, draws):
+    encoder.save("model")
+    rows.to_csv("rows.csv", index=False)
+    lightning("impute", "model", "rows.csv", "--output", "filled.csv", *draws)
+    given, filled = (
+        pd.read_csv(name, dtype=str)[rows.columns.drop("weight")]
+        for name in ("rows.csv", "filled.csv")
+    )
+    pd.testing.assert_frame_equal(filled.mask(given.isna()), given)
+    others = {"count": r"\d\d", "reading": r"\d{10}", "term": "36|60", "member": "True|False"}
+    for name, pattern in (PATTERNS | others).items():
+        assert all(re.fullmatch(pattern, cell) for cell in filled[name]), name
+
+
+@pytest.mark.parametrize("source", ["rows.csv", "rows.jsonl", "rows.parquet"])
+def test_whole_numbers_stay_whole_between_formats(encoder, rows, lightning, source):
+    encoder.save("model")
+    rows.to_csv("rows.csv", index=False)
+    rows.to_json("rows.jsonl", orient="records", lines=True)
+    rows.to_parquet("rows.parquet")
+    lightning("impute", "model", source, "--output", "filled.jsonl")
+    for row in map(json.loads, Path("filled.jsonl").read_text(encoding="utf-8").splitlines()):
+        types = [type(row[name]) for name in ("count", "reading", "whole", "weight", "member")]
+        assert types == [int, int, int, float, bool]
+
+
+@pytest.mark.parametrize(
+    ("classes", "dtype"),
+    [([3, 7], "Int64"), ([3, 7], float), ([False, True], "boolean"), (["a", "b"], "category")],
+)
+def test_a_filled_class_has_its_columns_type(fit, shop, classes, dtype):
+    rows = shop[["spend", "visits"]].assign(y=pd.Series(classes * 75).astype(dtype))
+    encoder = fit(ExpPCRBM(**ONE_STEP), rows, label="y").encoder
+    filled = encoder.impute(rows.assign(y=rows["y"].mask(rows.index % 3 == 0)))["y"]
+    assert (filled.dtype, set(filled)) == (rows["y"].dtype, set(classes))
+    assert set(encoder.impute(rows.assign(y=None))["y"]) <= set(classes)
