@@ -164,10 +164,8 @@ def test_a_saved_model_gives_a_row_alone_the_answer_that_it_gets_in_its_table(fi
 
     rows, options = make_rows(1), options_for("german.csv")
     DIALECTS["german.csv"](make_rows(0), "train.csv")
-    fit(ExpPCRBM(epochs=1, density_epochs=0, seed=0), "train.csv", **options).encoder.save("model")
-    expected = fit(
-        ExpPCRBM(epochs=1, density_epochs=0, seed=0), make_rows(0), **options
-    ).encoder.encode(rows)
+    fit(ExpPCRBM(epochs=1, seed=0), "train.csv", **options).encoder.save("model")
+    expected = fit(ExpPCRBM(epochs=1, seed=0), make_rows(0), **options).encoder.encode(rows)
     pd.testing.assert_frame_equal(whole := encoded(rows), expected, check_dtype=False, atol=1e-3)
     for row in range(4):
         alone = encoded(rows[row : row + 1]).set_axis([row])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, RBMTransformer, load
+from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, InputError, RBMTransformer, load
 from lightning_rbm.io.selectors import select
 from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors.partitions import row_groups
@@ -53,7 +53,7 @@ def test_a_range_of_positions_includes_both_ends(first, more):
         min_size=1,
         max_size=30,
     ),
-    st.sampled_from(["range", "clipped", "minmax", "standard"]),
+    st.sampled_from(["range", "unskewed", "minmax", "standard"]),
 )
 def test_any_column_gives_finite_codes_and_a_schema_that_survives_json(
     tmp_path_factory, rows, scaling
@@ -84,13 +84,11 @@ def test_every_row_is_in_exactly_one_group(values, n_groups):
     )
 
 
-@pytest.fixture(scope="module", params=[MCAE, ExpPCRBM])
+@pytest.fixture(scope="module", params=[MCAE, ExpPCRBM, DensityRBM])
 def fitted(request, fit, shop_file, shop_views):
     rows = pd.read_csv(shop_file)
     rows.loc[::7, ["spend", "visits"]] = None
-    encoder = fit(
-        request.param(epochs=1, density_epochs=1, seed=0), rows, label="label", views=shop_views
-    ).encoder
+    encoder = fit(request.param(epochs=1, seed=0), rows, label="label", views=shop_views).encoder
     return encoder, rows, encoder.encode(rows)
 
 

@@ -1,49 +1,19 @@
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from lightning import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, RBMDataModule, RegressionRBM
-
-
-class HeldOutScores(Callback):
-    def __init__(self):
-        self.scores = []
-
-    def on_train_epoch_end(self, trainer, model):
-        self.scores.append(float(trainer.callback_metrics["held_out_log_likelihood"]))
-
-
-def test_a_fit_that_overfits_stops_and_keeps_its_best_weights(trainer):
-    rows, others = np.random.default_rng(0).normal(size=(2, 60, 30))
-    model, watch = (
-        DensityRBM(epochs=50, steps_per_epoch=10, schedule="constant", seed=0),
-        HeldOutScores(),
-    )
-    trainer(callbacks=watch).fit(model, RBMDataModule(rows))
-    assert 5 < len(watch.scores) < 20
-    assert watch.scores[-1] < max(watch.scores)
-    best = model.encoder.log_likelihood(others).mean()
-    model.encoder.density = model.rbm
-    assert best > model.encoder.log_likelihood(others).mean()
-
-
-def test_the_likelihood_is_a_normalised_density(fit):
-    rng = np.random.default_rng(0)
-    rows = np.exp(rng.normal(size=(300, 1))) + 5 * (rng.random((300, 1)) < 0.3)
-    encoder = fit(DensityRBM(epochs=1, seed=0), rows).encoder
-    grid = np.linspace(-50, 200, 20_000)[:, None]
-    scaled = encoder.joined(encoder.cells(grid), clip=False)[0][:, 0].numpy()
-    mass = np.exp(encoder.log_likelihood(grid))[1:] @ np.diff(scaled)
-    assert mass == pytest.approx(1, abs=0.01)
+from lightning_rbm import DensityRBM, ExpPCRBM, RBMDataModule, RegressionRBM
 
 
 @pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
 @pytest.mark.parametrize(("model", "label"), [(DensityRBM, None), (RegressionRBM, "rate")])
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(model, label, trainer, loans, tmp_path):
     def run(ckpt_path=None, **options):
-        module = model(epochs=4, steps_per_epoch=2, members=2, components=2, seed=0)
+        module = model(epochs=4, steps_per_epoch=2, seed=0)
         trainer(**options).fit(module, RBMDataModule(loans[:200], label), ckpt_path=ckpt_path)
         return module.encoder
 
@@ -57,9 +27,7 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(model, label, trainer, lo
 
 
 def test_a_label_never_reaches_an_unsupervised_density(fit, shop):
-    models = [
-        DensityRBM(epochs=1, steps_per_epoch=2, members=2, components=2, seed=0) for _ in range(2)
-    ]
+    models = [DensityRBM(epochs=1, steps_per_epoch=2, seed=0) for _ in range(2)]
     fit(models[0], shop, label="label")
     fit(models[1], shop, ignore="label")
     torch.testing.assert_close(*(model.encoder.state_dict() for model in models), atol=0, rtol=0)
@@ -68,7 +36,7 @@ def test_a_label_never_reaches_an_unsupervised_density(fit, shop):
 def test_test_rows_never_steer_a_regression(fit, loans):
     def run(rows):
         return fit(
-            RegressionRBM(epochs=1, steps_per_epoch=5, members=2, components=2, seed=0),
+            RegressionRBM(epochs=1, steps_per_epoch=5, seed=0),
             rows,
             label="rate",
         )
@@ -80,41 +48,33 @@ def test_test_rows_never_steer_a_regression(fit, loans):
     assert second.scores["rmse"] > 90 > first.scores["rmse"]
 
 
-def test_the_density_can_be_left_out_and_changes_no_cluster(fit, shop):
-    with_it, without = (
-        fit(
-            MCAE(3, epochs=1, steps_per_epoch=2, density_epochs=epochs, seed=0), shop, label="label"
-        ).encoder
-        for epochs in (None, 0)
+def test_a_long_fit_on_noise_is_no_worse_on_new_rows_than_a_short_one(fit):
+    rows, others = np.random.default_rng(0).normal(size=(2, 60, 10))
+    short, long = (
+        fit(DensityRBM(epochs=epochs, seed=0), rows).encoder.log_likelihood(others).mean()
+        for epochs in (1, 12)
     )
-    assert with_it.density is not None
-    assert without.density is None
-    assert with_it.encode(shop).equals(without.encode(shop))
+    assert long > short - 0.5
 
 
-def test_the_class_unit_learns_the_label(fit, loans, new_loans):
-    model = ExpPCRBM(epochs=1, steps_per_epoch=1, head_steps=1, density_epochs=4, seed=0)
+def test_the_likelihoods_of_all_possible_rows_sum_to_one(fit):
+    rng = np.random.default_rng(0)
+    levels = {"n": [1, 2, 5], "flag": [0, 1], "word": [*"abc"], "tick": ["x", None]}
+    every_row = pd.DataFrame(product(*levels.values()), columns=list(levels))
+    chances = rng.dirichlet(np.full(len(every_row), 0.3))
+    rows = every_row.sample(600, replace=True, weights=chances, random_state=0)
+    views = {"one": ["n", "word"], "two": ["flag", "tick"]}
+    encoder = fit(DensityRBM(epochs=4, seed=0), rows, views=views).encoder
+    found = np.exp(encoder.log_likelihood(every_row))
+    assert found.sum() == pytest.approx(1, abs=1e-4)
+    assert np.corrcoef(found, chances)[0, 1] > 0.9
+
+    drawn = encoder.sample(20_000, seed=0).fillna("").value_counts(normalize=True)
+    shares = drawn.reindex(pd.MultiIndex.from_frame(every_row.fillna("")), fill_value=0)
+    np.testing.assert_allclose(shares, found, atol=0.01)
+
+
+def test_the_label_unit_learns_the_label(fit, loans, new_loans):
+    model = ExpPCRBM(epochs=4, seed=0)
     encoder = fit(model, loans[["age", "term"]][:500], label=loans["rate"][:500] > 6).encoder
-    encoder.density.label_share.fill_(1)
     assert (encoder.predict(new_loans) == (new_loans["rate"] > 6)).mean() > 0.93
-
-
-@pytest.fixture
-def long_rows(monkeypatch):
-    monkeypatch.setattr("lightning_rbm.density.model._COMPONENT_GROWTH", ((100, 500), (1, 2)))
-    return np.random.default_rng(0).normal(size=(500, 2))
-
-
-@pytest.mark.parametrize(
-    ("model", "members", "components"),
-    [
-        (DensityRBM(epochs=1, steps_per_epoch=1), 2, 20),
-        (DensityRBM(epochs=1, steps_per_epoch=1, components=10), 4, 10),
-        (MCAE(2, epochs=1, steps_per_epoch=2, readout="kmeans"), 2, 20),
-    ],
-)
-def test_a_very_long_table_gets_more_components_unless_their_number_is_given(
-    fit, long_rows, model, members, components
-):
-    shape = fit(model, long_rows).encoder.density.shape
-    assert (shape.members, shape.components) == (members, components)

@@ -64,11 +64,11 @@ def test_a_row_without_any_value_gets_typical_ones(encoder, loans):
 
 @pytest.mark.parametrize(
     "model",
-    [MCAEClusterer(2, max_epochs=7), PCRBMClassifier(max_epochs=3)],
+    [MCAEClusterer(2, max_epochs=3), PCRBMClassifier(max_epochs=3)],
     ids=["cluster", "classify"],
 )
-def test_the_other_default_models_fill_from_a_density(model, loans, new_loans):
-    model.set_params(hidden_sizes=[4], model_options={"steps_per_epoch": 1}, random_state=0)
+def test_the_other_default_models_fill_as_well(model, loans, new_loans):
+    model.set_params(random_state=0)
     encoder = model.fit(loans[["income", "amount"]], loans["age"] > 40).encoder_
     filled = encoder.impute(new_loans.assign(amount=None))
     assert r2_score(new_loans["amount"], filled["amount"]) > 0.8
@@ -77,7 +77,7 @@ def test_the_other_default_models_fill_from_a_density(model, loans, new_loans):
 def test_the_imputer_returns_the_kind_of_table_that_it_was_given(loans):
     numbers = loans[["age", "income", "amount"]].assign(one=1.0)[:200].set_axis(range(5, 205))
     gappy = numbers.mask(np.arange(800).reshape(200, 4) % 7 == 0)
-    imputer = RBMImputer(max_epochs=1, model_options={"components": 2}, random_state=0)
+    imputer = RBMImputer(max_epochs=1, random_state=0)
     frame, array = imputer.fit_transform(gappy), imputer.fit_transform(gappy.to_numpy())
     pd.testing.assert_frame_equal(frame.where(gappy.notna()), gappy)
     np.testing.assert_allclose(array, frame, equal_nan=False)
@@ -105,7 +105,7 @@ def test_booleans_stay_booleans(loans):
     filled = RBMImputer(max_epochs=2, random_state=0).fit_transform(
         rows.assign(old=rows["old"].mask(rows.index % 5 == 0))
     )
-    assert filled["old"].dtype == bool
+    assert filled["old"].dtype == "boolean"
     assert (filled["old"] == rows["old"]).mean() > 0.97
 
 
@@ -117,7 +117,6 @@ def test_free_text_does_not_drown_the_other_columns(loans):
     encoder = (
         RBMImputer(
             data_options={"text": "note"},
-            model_options={"members": 2},
             max_epochs=4,
             random_state=0,
         )

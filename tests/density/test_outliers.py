@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from lightning_rbm import DataWarning, InputError, RBMOutlierDetector, RBMTransformer
+from lightning_rbm import InputError, RBMOutlierDetector, RBMTransformer
 
 USUAL = {"age": 45, "income": 20_000, "amount": 6000, "arrears": 0, "term": 36, "rate": 3.0}
 
@@ -56,10 +56,10 @@ def test_a_wide_layer_on_a_short_table_scores_outliers_low():
     assert roc_auc_score(np.arange(235) >= 220, -scores) > 0.9
 
 
-def test_a_model_without_a_density_says_how_to_get_one(loans):
+def test_a_model_of_plain_rbms_names_the_recipes_that_score_outliers(loans):
     encoder = RBMTransformer(4, max_epochs=1).fit(loans).encoder_
     for method in (encoder.outliers, encoder.cell_scores, encoder.impute_draws):
-        with pytest.raises(InputError, match=r"no density.*recipe density"):
+        with pytest.raises(InputError, match=r"plain stack.*recipe density"):
             method(loans)
 
 
@@ -76,5 +76,4 @@ def test_a_column_of_mostly_zeros_does_not_take_over():
     detector = RBMOutlierDetector(0.05, max_epochs=3, random_state=0).fit(rows)
     new = pd.DataFrame({"a": [7, 0, 0], "b": 0, "fee": 5.0, "refund": [0, 100, 2000]})
     assert detector.predict(new).tolist() == [-1, 1, -1]
-    with pytest.warns(DataWarning, match=r"constant in training.*'fee'"):
-        detector.predict(new.assign(fee=5000))
+    assert detector.predict(new.assign(fee=5000)).tolist() == [-1] * 3

@@ -7,8 +7,8 @@ from lightning_rbm import DataWarning, InputError, PCRBMClassifier, PCRBMRegress
 
 VIEWS = {"person": ["age", "income", "job"], "loan": ["amount", "arrears", "term"]}
 COLUMNS = [*VIEWS["person"], *VIEWS["loan"]]
-# The default ensemble is many times slower, and no better on a straight line.
-SMALL = {"members": 2, "components": 2, "seed": 0}
+# The default ensemble is slower, and no better on a straight line.
+SMALL = {"members": 2, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_a_label_that_is_no_measurement_is_refused(loans, labels, message):
 
 
 def test_a_classifier_of_many_numbers_names_the_recipe(loans):
-    idle = {"steps_per_epoch": 1, "head_steps": 1, "heads": "views", "density_epochs": 0}
+    idle = {"steps_per_epoch": 1}
     with pytest.warns(DataWarning, match="regress"):
         PCRBMClassifier(max_epochs=1, model_options=idle).fit(
             loans[["rate"]][:300], loans["age"][:300]

@@ -1,7 +1,6 @@
 """A user's own read-out and unit type, from the fit to a served model."""
 
 import copy
-import json
 import sys
 
 import mlflow
@@ -12,6 +11,7 @@ import torch
 
 import lightning_rbm
 from lightning_rbm import MCAE, Encoder, InputError, SmoothUnits
+from lightning_rbm.inference.plain import PlainModel
 from lightning_rbm.nn.units import Independent
 from lightning_rbm.readouts import Mixture, Readout
 
@@ -68,9 +68,7 @@ class WithASetting(NearestMean):
 
 @pytest.fixture(scope="module")
 def trained(fit, shop_file):
-    return fit(
-        MCAE(3, epochs=1, steps_per_epoch=15, density_epochs=0, seed=0), shop_file, label="label"
-    ).encoder
+    return fit(MCAE(3, epochs=1, steps_per_epoch=15, seed=0), shop_file, label="label").encoder
 
 
 @pytest.fixture
@@ -81,20 +79,15 @@ def encoder(trained):
 @pytest.fixture
 def nearest_mean(encoder, shop):
     classes, labels = np.unique(shop["label"], return_inverse=True)
-    activations = encoder.activations(*encoder.scale(encoder.cells(shop)))
+    activations = encoder.read(encoder.cells(shop))
     encoder.readout = NearestMean.fit(activations, torch.from_numpy(labels), classes)
     return encoder
 
 
-def saved_format(encoder, folder):
-    encoder.save(folder)
-    return json.loads((folder / "encoder.json").read_text())["format"]
-
-
-def test_a_custom_readout_predicts_and_is_saved_in_format_5(nearest_mean, shop, tmp_path):
+def test_a_custom_readout_predicts_and_is_saved(nearest_mean, shop, tmp_path):
     assert (nearest_mean.predict(shop) == shop["label"]).mean() > 0.95
     assert nearest_mean.custom_classes == [f"{__name__}.NearestMean"]
-    assert saved_format(nearest_mean, tmp_path) == 5
+    nearest_mean.save(tmp_path)
     frame = lightning_rbm.load(tmp_path).encode(shop)
     assert "probability_loyal" in frame
     pd.testing.assert_frame_equal(frame, nearest_mean.encode(shop))
@@ -127,13 +120,11 @@ def test_a_readout_that_could_not_be_loaded_is_not_saved(encoder, tmp_path):
 
 
 @pytest.mark.parametrize("side", ["hidden_units", "visible_units"])
-def test_a_custom_unit_type_trains_and_is_saved_in_format_5(side, fit, shop, tmp_path):
-    model = MCAE(
-        3, epochs=1, steps_per_epoch=15, density_epochs=0, seed=0, **{side: f"{__name__}.Spin"}
-    )
+def test_a_custom_unit_type_trains_and_is_saved(side, fit, shop, tmp_path):
+    model = MCAE(3, epochs=1, steps_per_epoch=15, seed=0, **{side: f"{__name__}.Spin"})
     encoder = fit(model, shop, label="label").encoder
     assert pd.crosstab(encoder.predict(shop), shop["label"]).max().sum() > 0.95 * len(shop)
-    assert saved_format(encoder, tmp_path) == 5
+    encoder.save(tmp_path)
     loaded = lightning_rbm.load(tmp_path)
     assert loaded.custom_classes == [f"{__name__}.Spin"]
     pd.testing.assert_frame_equal(loaded.encode(shop), encoder.encode(shop))
@@ -147,10 +138,10 @@ def test_a_custom_unit_type_trains_and_is_saved_in_format_5(side, fit, shop, tmp
 def test_smooth_units_need_their_code_only_if_they_override_more_than_the_activation(
     trained, units, needed, loaded, tmp_path
 ):
-    encoder = Encoder(trained.schema, [4], f"{__name__}:{units.__name__}")
+    encoder = Encoder(PlainModel(trained.schema, [4], f"{__name__}:{units.__name__}"))
     assert encoder.custom_classes == needed
     encoder.save(tmp_path)
-    assert type(lightning_rbm.load(tmp_path).stacks[0].layers[0].hidden) is loaded
+    assert type(lightning_rbm.load(tmp_path).model.stacks[0].layers[0].hidden) is loaded
 
 
 @pytest.mark.parametrize(
@@ -162,4 +153,4 @@ def test_smooth_units_need_their_code_only_if_they_override_more_than_the_activa
 )
 def test_an_unusable_unit_type_is_refused(trained, name, message):
     with pytest.raises(InputError, match=message):
-        Encoder(trained.schema, [4], name)
+        PlainModel(trained.schema, [4], name)

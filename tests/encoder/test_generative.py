@@ -1,4 +1,5 @@
 import pkgutil
+import re
 from itertools import product
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_impute_fills_missing_values_and_whole_views_and_keeps_the_rest(encoder,
     filled = encoder.impute(shop.assign(**dict.fromkeys(blanked)))
     kept = [name for name in shop if name not in blanked]
     assert list(filled) == list(shop)
-    pd.testing.assert_frame_equal(filled[kept], shop[kept], check_dtype=False)
+    pd.testing.assert_frame_equal(filled[kept], shop[kept])
     assert not filled.isna().any(axis=None)
     assert error(filled[blanked[:1]], shop[blanked[:1]]) < 0.7
 
@@ -76,20 +77,20 @@ def test_impute_keeps_known_cells_as_they_came_and_fills_in_their_type():
     first = filled.loc[100]
     assert first.isna()[lambda missing: missing].index.tolist() == ["note"]
     assert (first["plan"] - 10**17, first["colour"]) in product([1, 2], ["red", "blue"])
-    assert 0 <= float(first["price"]) <= 40
-    assert isinstance(first["price"], str)
-    assert (filled["member"].dtype, filled["colour"].dtype) == (bool, "category")
+    assert re.fullmatch(r"\$[1-3]?\d\.\d\d", first["price"])
+    assert (filled["member"].dtype, filled["colour"].dtype) == ("boolean", "category")
     assert str(filled["joined"].dt.tz) == "Europe/Paris"
 
 
 def test_samples_are_rows_that_the_model_can_read(encoder, shop):
     rows = encoder.sample(200, seed=0)
-    assert (list(rows), len(rows), rows.isna().any(axis=None)) == (COLUMNS, 200, False)
+    columns = COLUMNS + ["label"] * bool(encoder.model.label)
+    assert (list(rows), len(rows), rows.isna().any(axis=None)) == (columns, 200, False)
     assert set(rows["region"]) <= {"North", "South", "Île"}
     assert abs(rows["spend"].mean() - shop["spend"].mean()) < 1.5 * shop["spend"].std()
     assert rows["spend"].nunique() > 1
     assert len(encoder.encode(rows)) == 200
-    if encoder.has_stacks or encoder.predicts_numbers:  # The recipe density predicts nothing.
+    if encoder.predicts:  # The recipe density predicts nothing.
         assert len(encoder.predict(rows)) == 200
     assert rows.equals(encoder.sample(200, seed=0))
 
@@ -126,12 +127,9 @@ def test_a_plain_rbm_for_each_view_is_sampled(shop, shop_views):
     assert (samples[NUMBERS].std() > 0).all()
 
 
-def test_diverging_chains_fall_back_on_the_mixture_or_are_refused(fit, shop):
+def test_diverging_chains_are_refused(fit, shop):
     model = McrGRBM(3, epochs=2, hidden_sizes=[8], hidden_units="softplus", seed=0)
     encoder = fit(model, shop[NUMBERS]).encoder
     encoder.views["all"].layers[0].weight.data.fill_(2)
-    samples = encoder.sample(500, seed=0)
-    assert ((samples.mean() - shop[NUMBERS].mean()).abs() < shop[NUMBERS].std() / 2).all()
-    encoder.decoder = None
     with pytest.raises(InputError, match="grow without bound"):
         encoder.sample(5, seed=0)

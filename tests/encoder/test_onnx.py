@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from lightning_rbm import MCAE, PCRBM, ExpPCRBM, RegressionRBM
+from lightning_rbm import MCAE, PCRBM, DensityRBM, ExpPCRBM, RegressionRBM
 
 pytestmark = pytest.mark.system
 
@@ -29,16 +29,18 @@ def run(path, rows):
     ("model", "options"),
     [
         (
-            lambda: MCAE(3, density_epochs=0, **SHORT),
+            lambda: MCAE(3, **SHORT),
             {"scaling": {"money": "tfidf"}},
         ),
-        (lambda: ExpPCRBM(head_steps=2, density_epochs=0, **SHORT), {}),
+        (lambda: MCAE(3, readout="graph", **SHORT), {"views": None}),
+        (lambda: ExpPCRBM(**SHORT), {}),
+        (lambda: ExpPCRBM(**SHORT), {"views": {"words": "region", "rest": "spend..member"}}),
         (
             lambda: PCRBM(**SHORT, hidden_units="softplus"),
             {"views": {"a": "spend", "b": "age"}, "ignore": ["visits", "member..country"]},
         ),
     ],
-    ids=["clusters", "mixed heads", "view heads"],
+    ids=["clusters", "one view", "label", "a view of categories", "view heads"],
 )
 def test_onnxruntime_alone_gives_the_encoders_answers(
     model, options, fit, lightning, shop, shop_views, tmp_path
@@ -57,15 +59,13 @@ def test_onnxruntime_alone_gives_the_encoders_answers(
         np.testing.assert_allclose(codes, encoder.transform(rows), atol=1e-4)
         np.testing.assert_allclose(probabilities, encoder.predict_proba(rows), atol=1e-4)
         assert list(prediction) == list(encoder.predict(rows))
-    assert np.isnan(
-        run("model.onnx", shop[:1].assign(age=None, member=None, region=None, country=None))[1]
-    ).all()
+    assert np.isnan(run("model.onnx", shop[:1].assign(**dict.fromkeys(shop)))[1]).all()
 
 
 def test_a_regression_gives_its_codes_and_intervals(fit, lightning, shop, shop_views):
     views = shop_views | {"money": "visits"}
     encoder = fit(
-        RegressionRBM(hidden_size=2, members=2, components=2, **SHORT),
+        RegressionRBM(**SHORT),
         shop,
         label="spend",
         views=views,
@@ -75,8 +75,18 @@ def test_a_regression_gives_its_codes_and_intervals(fit, lightning, shop, shop_v
     lightning("export", "saved", "--output", "model.onnx")
 
     shop.loc[0, "visits"], shop.loc[1, ["age", "region"]] = None, None
+    shop.loc[2, "visits"] = 500
     for rows in (shop, shop[:1], shop[2:4]):
         codes, *estimates = run("model.onnx", rows)
         expected = encoder.encode(rows).filter(["prediction", "lower", "upper"])
         np.testing.assert_allclose(codes, encoder.transform(rows), atol=1e-4)
         np.testing.assert_allclose(np.reshape(estimates, (-1, len(rows))).T, expected, rtol=1e-5)
+
+
+def test_a_density_gives_its_codes(fit, lightning, shop):
+    shop["ticked"] = np.where(shop["member"], "x", None)
+    encoder = fit(DensityRBM(**SHORT), shop).encoder
+    encoder.save("saved")
+    lightning("export", "saved", "--output", "model.onnx")
+    for rows in (shop, shop[4:5]):
+        np.testing.assert_allclose(*run("model.onnx", rows), encoder.transform(rows), atol=1e-4)

@@ -147,7 +147,7 @@ class TestEachFormat:
         with pytest.warns(
             DataWarning, match="lists or records: 'tags', 'pair', 'address', 'counts'"
         ):
-            schema = fit_schema(data.source, data.columns, np.arange(3), "auto", "range")
+            schema = fit_schema(data.source, data.columns, np.arange(3), "auto")
         assert schema.columns == ["x"]
         # Models that took such cells for categories need this spelling.
         assert cells(data.source.table.text["tags"]) == [None, "['a']", "[]"]

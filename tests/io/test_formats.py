@@ -25,7 +25,7 @@ def test_arff(shop, tmp_path):
     (tmp_path / "shop.arff").write_text(text, encoding="utf-8", newline="\r\n")
     data = RBMDataModule(tmp_path / "shop.arff", label="label")
     assert data.source.fingerprint == source(shop).fingerprint
-    schema = fit_schema(data.source, data.columns, np.arange(len(shop)), "auto", "range")
+    schema = fit_schema(data.source, data.columns, np.arange(len(shop)), "auto")
     assert [column.name for column in schema.views[0].categories] == ["member", "region"]
 
 

@@ -252,12 +252,11 @@ def test_a_default_index_beside_another_goes_by_position(encoder, warned):
 
 
 def test_the_estimators_take_a_mapping():
-    quick = {"random_state": 0, "model_options": {"density_epochs": 0}}
     views = {"g": GENES.set_index("sample"), "p": shuffled(PROTEINS.set_index("sample"))}
-    clusterer = MCAEClusterer(3, max_epochs=3, **quick).fit(views)
+    clusterer = MCAEClusterer(3, max_epochs=3, random_state=0).fit(views)
     assert adjusted_rand_score(KIND, clusterer.labels_) == 1
     labels = shuffled(LABELS.set_index("sample").kind, 1)
-    classifier = PCRBMClassifier(max_epochs=2, **quick).fit(views, labels)
+    classifier = PCRBMClassifier(max_epochs=2, random_state=0).fit(views, labels)
     assert classifier.predict(views).tolist() == LABELS.kind.tolist()
 
 

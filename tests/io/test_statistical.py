@@ -149,7 +149,7 @@ def test_a_few_codes_that_spss_calls_nominal_are_categories(tmp_path):
         "variable_measure": {"ward": "nominal"},
     }
     data = RBMDataModule(written(tmp_path, "sav", {"ward": [1, 2, 3, 4] * 9 + [9]}, **metadata))
-    schema = fit_schema(data.source, data.columns, np.arange(37), "auto", "range")
+    schema = fit_schema(data.source, data.columns, np.arange(37), "auto")
     assert schema.types["ward"].categories == ("1", "2", "3", "4", "Other")
 
 
@@ -158,7 +158,7 @@ def test_a_labelled_row_alone_is_read_as_in_training(tmp_path, options):
     labels = {"age": {89: "89 or older"}, "pets": {1: "0", 2: "1"}, "town": {1: "Oslo", 2: "Rome"}}
     rows = pd.DataFrame({"age": [*range(80, 90)] * 2, "pets": [1, 2] * 10, "town": [2, 1] * 10})
     data = RBMDataModule(written(tmp_path, "dta", rows, variable_value_labels=labels), **options)
-    schema = fit_schema(data.source, data.columns, np.arange(20), "auto", "range")
+    schema = fit_schema(data.source, data.columns, np.arange(20), "auto")
     path = written(tmp_path, "dta", rows[19:].reset_index(drop=True), variable_value_labels=labels)
     (alone,) = schema.reading(TableReader(path)).chunks()
     expected = schema.encode(data.source.table)["all"][19:]

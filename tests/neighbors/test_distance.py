@@ -24,7 +24,7 @@ def test_a_view_gains_nothing_by_its_width(generator):
 
 def weights_of(frame, clustering, **options):
     data = RBMDataModule(frame, **options)
-    schema = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto", "range")
+    schema = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto")
     one_hot = pd.get_dummies(frame, prefix_sep=" = ").astype("float32")
     samples = [torch.tensor(one_hot[view.unit_names].to_numpy()) for view in schema.views]
     (weights,) = distance.distance_weights(schema.views, samples, clustering=clustering)

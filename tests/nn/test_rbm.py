@@ -198,23 +198,3 @@ def test_a_new_layer_reproduces_the_mean_row(generator):
     layer.initialise(rows.split(200), generator)
     mean = rows.mean(0, keepdim=True)
     torch.testing.assert_close(layer.visible_mean(layer(mean)), mean)
-
-
-@pytest.mark.parametrize("units", [[0, 1, 2, 3], [3, 1]])
-@pytest.mark.parametrize("visible", [Bernoulli, Gaussian])
-def test_blockwise_cd_has_the_gradient_of_the_gap_in_its_units(generator, visible, units):
-    layer, units = random_layer(visible(4), generator), torch.tensor(units)
-    rows = torch.rand(6, 4, generator=generator, dtype=torch.float64)
-    present, observed = torch.arange(6) > 0, torch.ones(6, 4, dtype=torch.bool)
-    observed[2, 3] = False
-    phases = ContrastiveDivergence(2).blockwise(layer, rows, present, generator, observed, units)
-
-    negative = rows.index_copy(
-        1, units, phases.reconstruction.where(observed[:, units], rows[:, units])
-    )
-    gap = (layer.free_energy(rows) - layer.free_energy(negative))[present].mean()
-    torch.testing.assert_close(
-        gradients(phases.loss, layer), gradients(4 / len(units) * gap, layer)
-    )
-    torch.testing.assert_close(phases.loss, (negative - rows)[present][:, units].square().mean())
-    torch.testing.assert_close(phases.hidden, layer(rows))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_rbm.nn.sparse import SparseRows, is_complete, is_sparse, side_by_side, some_rows
+from lightning_rbm.nn.sparse import SparseRows, is_complete, is_sparse, side_by_side
 
 GENERATOR = torch.Generator().manual_seed(0)
 BASELINE, VECTOR = torch.randn(2, 6, generator=GENERATOR)
@@ -30,7 +30,6 @@ STAYING_SPARSE = {
     "elementwise": lambda x: ((x - VECTOR) / 2).asinh().clamp(-1, max=1).square(),
     "double": lambda x: x.double() - VECTOR,
     "to": lambda x: x.to(MATRIX.double()),
-    "rows": lambda x: some_rows(x, slice(1, 9)),
     "columns": lambda x: x.index_select(1, torch.tensor([4, 3, 4, 0]).int()),
     "chosen rows": lambda x: x.index_select(0, torch.tensor([3, 0, 3, 1])),
     "side by side": lambda x: side_by_side([LEFT.T, x, x]),
@@ -82,7 +81,6 @@ def test_a_mask_knows_whether_it_is_complete():
     mask, gaps = SparseRows.repeating(torch.ones(6, dtype=torch.bool), 4), LEFT.T > 0
     assert is_complete(mask)
     assert is_complete(side_by_side([mask, gaps | True]))
-    assert not is_complete(mask & (VECTOR > 0))
     assert not is_complete(joined := side_by_side([mask, gaps]))
     assert joined.sum(1).tolist() == (6 + gaps.sum(1)).tolist()
     assert joined.sum(0).tolist() == [4] * 6 + gaps.sum(0).tolist()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_rbm import SmoothUnits
-from lightning_rbm.encoder.network import UNIT_TYPES
+from lightning_rbm.inference.units import UNIT_TYPES
 from lightning_rbm.nn.units import Bernoulli, Categorical, Gaussian, Mixed
 
 
@@ -20,6 +20,10 @@ EVERY_TYPE = {
     "mixed": Mixed([Gaussian(1), Bernoulli(2), Categorical([3])]),
 }
 DRAWS = 40_000
+
+
+# Rectified units only approximate an exponential family.
+exact = pytest.mark.parametrize("units", sorted({*EVERY_TYPE} - {"rectified"}), indirect=True)
 
 
 @pytest.fixture(params=EVERY_TYPE)
@@ -39,11 +43,13 @@ def test_shapes_and_types_follow_the_input(units, x, generator):
     assert units.log_partition(x).shape == units.base_energy(mean).shape == (3,)
 
 
+@exact
 def test_mean_is_the_gradient_of_the_log_partition(units, x):
     gradient = torch.func.grad(lambda x: units.log_partition(x).sum())(x)
     torch.testing.assert_close(units.mean(x), gradient)
 
 
+@exact
 def test_samples_have_the_mean_and_covariance_of_the_log_partition(units, x, generator):
     mean = units.mean(x[:1])
     covariance = torch.autograd.functional.jacobian(lambda x: units.mean(x[None])[0], x[0])
@@ -53,6 +59,7 @@ def test_samples_have_the_mean_and_covariance_of_the_log_partition(units, x, gen
     torch.testing.assert_close(samples.T.cov(), covariance, atol=2 * tolerance, rtol=0)
 
 
+@exact
 def test_input_for_inverts_the_mean(units, x):
     mean = units.mean(x)
     torch.testing.assert_close(units.mean(units.input_for(mean)), mean)

@@ -6,14 +6,12 @@ import sys
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 from lightning_rbm.models.papers.pcrbm import second_stage
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.readouts import Clusters, Decoder, MixedHeads
+from lightning_rbm.readouts import Clusters
 from lightning_rbm.readouts.graph_cut import agglomerate, normalised_cut, refine
-from lightning_rbm.readouts.solvers import LINEAR_PENALTIES, DensePath
 
 CLASSES = ["a", "b", "c"]
 # Sorted, so that a fit that lost track of its shuffle would fail.
@@ -88,11 +86,10 @@ def test_agglomerating_and_refining_find_the_best_cut():
     assert normalised_cut(affinity, found) == pytest.approx(sum(cuts))
 
 
-@pytest.mark.parametrize("fit_heads", [second_stage, MixedHeads.fit])
-def test_heads_skip_unlabelled_rows_and_report_held_out_predictions(fit_heads):
-    heads = fit_heads(blobs(), LABELS.where(torch.arange(150) % 2 == 0, -1), CLASSES)
+def test_heads_report_held_out_predictions():
+    heads = second_stage(blobs(), LABELS, CLASSES)
     assert accuracy(heads(blobs(seed=1))) == 1
-    assert len(heads.held_out[1]) == 75
+    assert len(heads.held_out[1]) == 150
     assert accuracy(*heads.held_out) == 1
 
 
@@ -104,67 +101,9 @@ def test_view_shares_are_fitted_on_validation_rows_or_given():
     assert second_stage(blobs(), LABELS, CLASSES, shares=[1, 3]).shares.tolist() == [0.25, 0.75]
 
 
-@pytest.mark.parametrize(
-    ("labelled", "options", "names"),
-    [
-        (1, {}, ["linear", "kernel"]),
-        (1, {"semi_supervised": True}, ["linear", "kernel", "code"]),
-        (1, {"heads": "kernel"}, ["kernel"]),
-        (2, {}, ["linear", "kernel", "code"]),
-        (50, {}, ["code"]),
-    ],
-)
-def test_the_mixture_has_the_heads_that_suit_the_labels(labelled, options, names):
-    labels = LABELS.where(torch.arange(150) % labelled == 0, -1)
-    heads = MixedHeads.fit(blobs(), labels, CLASSES, **options)
-    assert list(heads.heads) == names
-    assert accuracy(heads(blobs(seed=1))) == 1
-
-
-def test_sparse_rows_give_the_same_linear_head():
-    rows = blobs((0.7,))
-    dense = MixedHeads.fit(rows, LABELS, CLASSES, heads="linear")
-    values = sparse.csr_array((rows.layers[0][0] - 2).numpy()), torch.full((3,), 2.0)
-    hidden = Activations.cat([rows], visible=False)
-    heads = MixedHeads.fit(hidden, LABELS, CLASSES, heads="linear", sparse=values)
-    torch.testing.assert_close(heads(rows), dense(rows), atol=0.01, rtol=0)
-
-
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_linear_head_minimises_the_penalised_log_loss(n_classes):
-    rows, target = blobs((0.7,)), torch.eye(n_classes)[LABELS % n_classes]
-    heads = DensePath("linear", rows, torch.ones(3), steps=50).fit(torch.arange(150), target)
-    for penalty, head in zip(LINEAR_PENALTIES, heads, strict=True):
-        features = head.features(rows.layers[0][0])
-        residuals = (features @ head.weight + head.bias).softmax(1) - target
-        assert (features.T @ residuals + penalty * head.weight).abs().max() < 0.05
-
-
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_a_class_with_one_row_is_cross_validated(n_classes):
     labels = LABELS % (n_classes - 1)
     labels[0] = n_classes - 1
-    heads = MixedHeads.fit(blobs(), labels, range(n_classes), heads="linear")
+    heads = second_stage(blobs(), labels, range(n_classes))
     assert accuracy(*heads.held_out) == pytest.approx(149 / 150)
-
-
-def test_the_decoder_recovers_a_missing_view_whatever_is_under_its_mask():
-    decoder = Decoder.fit(lambda: [blobs()])
-    new = blobs(seed=1)
-    truth = new.layers[1][0]
-    new.layers[1] = [torch.full_like(layer, 9) for layer in new.layers[1]]
-    new.present[1] = False
-    kept, filled = decoder.fill_views(new)
-    assert torch.equal(kept, new.layers[0][0])
-    assert (filled - truth).square().mean() < 0.15 * truth.var()
-
-
-def test_the_decoder_does_not_depend_on_the_chunks(request):
-    # In float32, the order of the sums shows in the fifth digit on some processors.
-    torch.set_default_dtype(torch.float64)
-    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
-    whole = Decoder.fit(lambda: [blobs()])
-    chunked = Decoder.fit(lambda: map(blobs().take, torch.arange(150).split(40)))
-    torch.testing.assert_close(chunked.state_dict(), whole.state_dict())
-    mean = torch.cat([view[0] for view in blobs().layers], 1).mean(0)
-    torch.testing.assert_close(whole.mixture.shares @ whole.mixture.means, mean)

@@ -5,7 +5,10 @@ import pyarrow as pa
 import pytest
 
 from lightning_rbm import InputError, RBMDataModule
+from lightning_rbm.io.reader import TableReader
 from lightning_rbm.io.table import as_table
+from lightning_rbm.io.writers import write_table
+from lightning_rbm.schema.scaler import Scaler, input_tensor
 from tests.schema.helpers import schema_of, visible
 
 LONG = [10**17 + n for n in (1, 2, 3)]
@@ -115,8 +118,21 @@ def test_na_is_a_value_among_codes(tmp_path, warned, others, numbers, option, is
     assert ("`na_is_missing" in warned()) == (option is None)
     schema = schema_of(path, label="y", na_is_missing=option)
     assert ("NA" in schema.views[0].categories[0].categories) == is_kept
-    # pandas.read_csv turns NA into a gap.
-    np.testing.assert_array_equal(visible(schema, pd.read_csv(path)), visible(schema, rows))
+    word, blank = schema.encode(as_table(rows[:2].assign(x=["NA", None])))["all"][:, -1]
+    assert (np.isnan(word), np.isnan(blank)) == (not is_kept, True)
+
+
+@pytest.mark.filterwarnings("ignore:In column 'x', NA counts as a value")
+@pytest.mark.parametrize("word", ["None", "none", "NA"])
+@pytest.mark.parametrize("suffix", [None, "csv", "parquet", "jsonl", "xlsx"])
+def test_a_word_stays_a_category_and_a_blank_beside_it_stays_missing(word, suffix, tmp_path):
+    source = rows = frame([word, "Basic", None, "Pro"] * 3).assign(n=np.arange(12) / 2)
+    if suffix:
+        write_table([rows], source := tmp_path / f"rows.{suffix}")
+    schema = schema_of(source)
+    table = next(schema.reading(TableReader(source)).chunks()).table if suffix else as_table(rows)
+    features = schema.encode(table)["all"]
+    pd.testing.assert_series_equal(schema.decode(features)["x"], rows["x"], check_dtype=False)
 
 
 def test_sodium_is_no_missing_value(warned):
@@ -133,6 +149,8 @@ def test_flags_in_several_spellings_are_two_categories():
 
 
 @pytest.mark.parametrize(("trained", "given"), [([0, 1], [-1, 0]), ([1, 2], [True, False])])
-def test_a_flag_in_another_coding_warns(trained, given, warned):
-    visible(schema_of(frame(trained * 3)), frame(given))
-    assert "had two values in training have others" in warned()
+def test_a_flag_in_another_coding_has_new_values(trained, given):
+    schema = schema_of(frame(trained * 3))
+    features = input_tensor(schema.encode(as_table(frame(given)))["all"])
+    is_new = Scaler(schema.views[0]).is_new(features)[:, 0]
+    assert is_new.tolist() == [value not in trained for value in given]

@@ -12,6 +12,7 @@ from scipy import sparse
 from lightning_rbm import DataWarning, Encoder, InputError, RBMTransformer
 from lightning_rbm.encoder.onnx_export import to_onnx
 from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.inference.plain import PlainModel
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema import Category, Column, ColumnType, Number
 from lightning_rbm.schema.detection import UnusedText
@@ -79,7 +80,7 @@ def test_a_type_from_one_file_is_chosen_by_path_but_never_imported_on_loading(
     monkeypatch.syspath_prepend(tmp_path)
     schema = schema_of(visits, column_types={"opened": "my_clock.TimeOfDay"})
     assert schema.custom_classes == ["my_clock.TimeOfDay"]
-    encoder = Encoder(schema, [3], "bernoulli")
+    encoder = Encoder(PlainModel(schema, [3], "bernoulli"))
     encoder.save(tmp_path / "model")
     loaded = Encoder.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.transform(visits), encoder.transform(visits))

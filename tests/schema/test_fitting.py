@@ -20,21 +20,20 @@ def numbers():
 
 
 def test_range_scaling_gives_columns_one_range_and_a_mean_variance_of_one(numbers):
-    values = visible(schema_of(numbers), numbers)
+    values = visible(schema_of(numbers, "range"), numbers)
     np.testing.assert_allclose(values.mean(0), 0, atol=1e-6)
     assert np.ptp(values[:, 0]) == pytest.approx(np.ptp(values[:, 1]))
     assert values[:, :2].var(0).mean() == pytest.approx(1)
     assert not values[:, 2].any()
 
 
-@pytest.mark.parametrize("scaling", ["range", "clipped"])
-def test_an_outlier_does_not_squash_its_column(scaling):
+def test_an_outlier_does_not_squash_its_column():
     clean = np.random.default_rng(0).normal(size=(200, 2))
     spoilt = clean.copy()
     spoilt[0, 0] = 999_999
-    values = visible(schema_of(spoilt, scaling), spoilt)
-    np.testing.assert_allclose(values[1:], visible(schema_of(clean, scaling), clean)[1:], atol=0.1)
-    assert values[1:, 0].max() <= values[0, 0] < values[1:, 0].max() + 0.2
+    values = visible(schema_of(spoilt), spoilt)
+    np.testing.assert_allclose(values[1:], visible(schema_of(clean), clean)[1:], atol=0.1)
+    assert values[0, 0] > 10 * values[1:, 0].max()
 
 
 def test_a_rare_value_in_a_mostly_constant_column_is_not_an_outlier():
@@ -43,7 +42,7 @@ def test_a_rare_value_in_a_mostly_constant_column_is_not_an_outlier():
     assert len(np.unique(visible(schema_of(rare), rare))) == 3
 
 
-@pytest.mark.parametrize("scaling", ["range", "minmax", "standard", "tfidf", "none"])
+@pytest.mark.parametrize("scaling", ["unskewed", "range", "minmax", "standard", "tfidf", "none"])
 def test_scaling_can_be_undone(shop, scaling):
     rows = shop.dropna().rename(columns={"label": "kind"})
     schema = schema_of(rows, scaling)
@@ -132,11 +131,7 @@ def test_none_is_an_answer_among_words_and_na_gets_a_warning(warned):
     rows = pd.DataFrame({"pain": ["None", "Mild", "Severe", "NA"]})
     schema = schema_of(rows)
     assert schema.views[0].categories[0].categories == ("Mild", "None", "Severe")
-    assert (
-        visible(schema, rows)[[0, 3]].tolist()
-        == visible(schema, rows[:1]).tolist() * 2
-        == [[0, 1, 0]] * 2
-    )
+    np.testing.assert_allclose(visible(schema, rows)[[0, 3]], [[0, 1, 0], [1 / 3] * 3])
     assert "In column 'pain', NA counts as missing" in warned()
 
 
@@ -147,7 +142,7 @@ def test_one_word_among_empty_cells_is_a_tick_box():
 
 def test_only_the_most_frequent_categories_get_units():
     words = [f"w{n}" for n in range(MAX_CATEGORIES)] * 3 + ["rare"]
-    with pytest.warns(DataWarning, match="257 categories; all but the 256 most frequent"):
+    with pytest.warns(DataWarning, match="10,001 categories; all but the 10,000 most frequent"):
         categories = schema_of(pd.DataFrame({"c": words})).views[0].categories[0].categories
     assert len(categories) == MAX_CATEGORIES
     assert "rare" not in categories
@@ -178,4 +173,4 @@ def test_a_long_tail_of_rare_words_does_not_hide_term_counts():
     counts = np.random.default_rng(0).poisson(rates, (300, 3000)).astype(float)
     assert (counts.max(0) <= 1).mean() > 0.9
     assert schema_of(counts).views[0].scaling == "tfidf"
-    assert schema_of(counts.clip(max=1)).views[0].scaling == "range"
+    assert schema_of(counts.clip(max=1)).views[0].scaling == "unskewed"

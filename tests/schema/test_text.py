@@ -26,7 +26,7 @@ def terms(schema, cell):
 def test_text_is_a_view_of_the_terms_that_rows_share():
     schema = schema_of(ROWS, text="note")
     assert [(view.name, view.scaling) for view in schema.views] == [
-        ("all", "range"),
+        ("all", "unskewed"),
         ("note", "tfidf"),
     ]
     found = terms(schema, "LATE delivery, late again")

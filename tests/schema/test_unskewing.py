@@ -23,7 +23,7 @@ ROWS = pd.DataFrame(
 
 def view_of(rows):
     data = RBMDataModule(rows)
-    return fit_schema(data.source, data.columns, np.arange(500), "auto", "unskewed").views[0]
+    return fit_schema(data.source, data.columns, np.arange(500), "auto").views[0]
 
 
 def scaled(rows, view=None):
@@ -31,9 +31,10 @@ def scaled(rows, view=None):
 
 
 def test_only_long_tails_are_bent():
-    assert [feature.width > 0 for feature in view_of(ROWS).numbers] == [True, True, True, False]
+    likeness = ROWS.corrwith(pd.DataFrame(scaled(ROWS), columns=ROWS.columns))
+    assert likeness[:3].max() < 0.9 < 0.999 < likeness["height"]
     assert abs(skew(scaled(ROWS))).max() < 1 < skew(ROWS)[:3].min()
-    np.testing.assert_allclose(scaled(ROWS).mean(0), 0, atol=1e-5)
+    np.testing.assert_allclose(scaled(ROWS).mean(0), 0, atol=0.02)
 
 
 @pytest.mark.parametrize("factor", [1e-200, 100, 1e200])
@@ -58,5 +59,10 @@ def test_a_sparse_matrix_is_scaled_as_a_dense_one():
 def test_a_wild_value_stays_apart_and_leaves_the_others_as_they_were():
     rows = ROWS.assign(height=[1e9, *ROWS["height"][1:]])
     wild, *others = scaled(rows)[:, 3].tolist()
-    assert np.ptp(others) < wild - min(others) < 2.1 * np.ptp(others)
+    assert max(others) + np.ptp(others) < wild < 200
     np.testing.assert_allclose(others, scaled(ROWS)[1:, 3], atol=0.05)
+
+
+def test_new_values_far_out_keep_their_order():
+    rows = np.outer([1e7, 1e9, 1e12], np.ones(4))
+    assert (scaled(rows, view_of(ROWS)).diff(dim=0) > 0).all()

@@ -1,0 +1,205 @@
+"""No value is clipped, rounded away or taken for another on its way to the model."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import load_file
+from sklearn.metrics import average_precision_score
+
+from lightning_rbm import (
+    DataWarning,
+    ExpPCRBM,
+    MCAEClusterer,
+    PCRBMClassifier,
+    PCRBMRegressor,
+    RBMImputer,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:No row has a usable value")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def noise(rng, n_rows, columns="abc"):
+    return pd.DataFrame(rng.normal(size=(n_rows, len(columns))), columns=list(columns))
+
+
+def fitted(kind, rows, labels=None, epochs=4):
+    """Fitted on the first half of the rows."""
+    half = slice(len(rows) // 2)
+    return kind(max_epochs=epochs, random_state=0).fit(
+        rows[half], None if labels is None else labels[half]
+    )
+
+
+def score(kind, rows, labels, epochs=4):
+    half = slice(len(rows) // 2, None)
+    return fitted(kind, rows, labels, epochs).score(rows[half], labels[half])
+
+
+def test_large_amounts_stay_apart(rng):
+    rows = noise(rng, 6000).assign(amount=rng.lognormal(4, 1, 6000).round(2))
+    labels = rows["amount"] > rows["amount"].quantile(0.99)
+    chances = fitted(PCRBMClassifier, rows, labels).predict_proba(rows[3000:])[:, 1]
+    assert average_precision_score(labels[3000:], chances) > 0.9
+
+
+def test_a_column_with_a_large_offset_hides_nothing(rng):
+    rows = noise(rng, 900).assign(reading=4e9 + rng.integers(0, 100, 900))
+    model = fitted(PCRBMRegressor, rows, labels := 10 * rows["a"])
+    assert model.score(rows[450:], labels[450:]) > 0.95
+    odd = rows[:2].assign(a=[9, 0], reading=[4e9 + 50, 4e9 + 900])
+    assert model.encoder_.outliers(odd)["outlier_columns"].tolist() == ["a", "reading"]
+
+
+@pytest.fixture(scope="module")
+def orders():
+    rng = np.random.default_rng(0)
+    channel = rng.choice(["shop", "web", "phone"], 1000)
+    rows = noise(rng, 1000).assign(fee=5, paid=rng.integers(0, 2, 1000), channel=channel)
+    rows["chargebacks"] = [12, 25, 40, 60] + [0] * 996
+    return rows, RBMImputer(max_epochs=1, random_state=0).fit(rows).encoder_
+
+
+def test_rare_counts_are_no_flag(orders):
+    rows, encoder = orders
+    found = encoder.outliers(rows[:4])
+    assert (found["outlier_percentile"] > 99).all()
+    assert (found["outlier_columns"] == "chargebacks").all()
+    assert found["outlier_score"].is_monotonic_increasing
+
+
+@pytest.mark.filterwarnings("ignore:Column 'channel' has categories that the model has not learnt")
+@pytest.mark.parametrize(
+    ("name", "value"), [("fee", 5e6), ("paid", 2), ("paid", 0.5), ("channel", "telex")]
+)
+def test_a_value_that_a_column_never_had_is_an_outlier_that_names_it(orders, name, value):
+    rows, encoder = orders
+    found = encoder.outliers(rows[10:30].assign(**{name: value}))
+    assert (found["outlier_percentile"] > 99).all()
+    assert found["outlier_columns"].str.startswith(name).all()
+
+
+def test_none_is_a_word_and_a_blank_is_not(rng):
+    kind = rng.integers(0, 3, 600)
+    plans, is_blank = np.array(["None", "Basic", "Pro"])[kind], rng.random(600) < 0.2
+    rows = (noise(rng, 600, "ab") + 5 * kind[:, None]).assign(plan=np.where(is_blank, None, plans))
+    filled = fitted(RBMImputer, rows).transform(rows)
+    assert (filled["plan"] == plans)[is_blank].mean() > 0.9
+
+
+def test_a_thousand_categories_keep_their_signal(rng):
+    stores = rng.integers(0, 1000, 16_000)
+    rows = noise(rng, 16_000, "a").assign(store=[f"store {n}" for n in stores])
+    assert score(PCRBMClassifier, rows, rng.integers(0, 2, 1000)[stores]) > 0.9
+
+
+@pytest.mark.parametrize("column", ["a", "word"])
+def test_a_blank_can_tell_the_label(rng, column):
+    rows, labels = noise(rng, 600).assign(word=rng.choice([*"xy"], 600)), rng.random(600) < 0.4
+    rows[column] = rows[column].mask(labels)
+    assert score(PCRBMClassifier, rows, labels) > 0.95
+
+
+def test_rows_from_two_sensors_may_alternate(rng):
+    sensor = np.arange(24_000) % 2
+    rows = noise(rng, 24_000)
+    labels = rows["a"] > 0
+    rows["a"] += 20 * sensor
+    assert score(PCRBMClassifier, rows, labels) > 0.95
+
+
+@pytest.fixture(scope="module")
+def houses():
+    rng = np.random.default_rng(0)
+    rows = noise(rng, 800).assign(area=rng.uniform(40, 200, 800))
+    return rows, (2 * rows["area"] + rng.normal(0, 5, 800)).rename("price")
+
+
+@pytest.fixture(scope="module")
+def regressor(houses):
+    return fitted(PCRBMRegressor, *houses)
+
+
+@pytest.mark.parametrize("cell", [{"area": 550}, {"area": 1e9}, {"a": -1000}], ids=str)
+def test_a_far_out_input_gets_a_sane_prediction_and_a_wider_interval(regressor, houses, cell):
+    rows, prices = houses
+    far = rows[:20].assign(**cell)
+    assert pd.Series(regressor.predict(far)).between(prices.min(), prices.max()).all()
+    assert (
+        np.diff(regressor.predict_interval(far)).min()
+        > 5 * np.diff(regressor.predict_interval(rows)).mean()
+    )
+
+
+def test_the_interval_of_a_far_out_input_holds_the_trend(regressor, houses):
+    lower, upper = regressor.predict_interval(houses[0][:20].assign(area=550)).T
+    assert lower.max() < 1100 < upper.min()
+
+
+def test_a_mistyped_label_is_named_and_spoils_nothing(houses):
+    rows, prices = houses
+    with pytest.warns(DataWarning, match="far from all the others: 250,000 in row 8"):
+        model = fitted(PCRBMRegressor, rows, prices.mask(prices.index == 7, 250_000))
+    assert model.score(rows[400:], prices[400:]) > 0.95
+
+
+@pytest.mark.parametrize(
+    "tail", [("lognormal", 10, 1.5), ("standard_t", 3), ("pareto", 2)], ids=str
+)
+def test_a_heavy_tail_is_no_typing_error(rng, warned, tail):
+    labels = getattr(rng, tail[0])(*tail[1:], size=500)
+    PCRBMRegressor(max_epochs=1, model_options={"steps_per_epoch": 1}).fit(noise(rng, 500), labels)
+    assert warned() == ""
+
+
+def test_a_regression_fills_and_samples_its_label_and_takes_it_as_given(regressor, houses):
+    (rows, prices), encoder = houses, regressor.encoder_
+    label = encoder.model.label.name
+    assert (encoder.impute(rows.assign(**{label: None}))[label] - prices).std() < 15
+    assert (
+        encoder.impute(rows.assign(area=None, **{label: prices}))["area"] - rows["area"]
+    ).std() < 20
+    assert encoder.sample(500, seed=0).corr().loc["area", label] > 0.9
+    samples = encoder.sample(200, seed=0, given={label: 350})
+    assert set(samples[label]) == {350}
+    assert samples["area"].median() == pytest.approx(175, abs=15)
+
+
+def test_a_classifier_fills_and_samples_its_label_and_takes_it_as_given(fit, shop):
+    encoder = fit(ExpPCRBM(epochs=4, seed=0), shop, label="label").encoder
+    assert (encoder.impute(shop.assign(label=None))["label"] == shop["label"]).mean() > 0.95
+    samples = encoder.sample(300, seed=0)
+    assert set(samples["label"]) == set(shop["label"])
+    assert (samples["label"] == encoder.predict(samples)).mean() > 0.9
+    young = encoder.sample(100, seed=0, given={"label": "young"})
+    assert set(young["label"]) == {"young"}
+    assert young["age"].median() == pytest.approx(20, abs=5)
+
+
+def test_a_clustering_fills_a_long_tail_near_its_mean(rng):
+    rows = (noise(rng, 2000) + 4 * rng.integers(0, 2, (2000, 1))).assign(
+        income=rng.lognormal(10, 1.1, 2000)
+    )
+    filled = fitted(partial(MCAEClusterer, 2), rows).encoder_.impute(rows.assign(income=None))
+    assert filled["income"].mean() == pytest.approx(rows["income"][:1000].mean(), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "kind", [PCRBMClassifier, PCRBMRegressor, RBMImputer, partial(MCAEClusterer, 2)]
+)
+def test_a_stored_model_holds_no_training_row(rng, kind, tmp_path):
+    rows = noise(rng, 600, "abcde")
+    encoder = fitted(kind, rows, (rows["a"] > 0) * 1, epochs=1).encoder_
+    encoder.save(tmp_path)
+    cells = encoder.cells(rows[:300])
+    forms = cells.numpy(), encoder.model.visible(cells).values[0].numpy()
+    for name, tensor in load_file(tmp_path / "weights.safetensors").items():
+        for axis in np.flatnonzero(np.equal(tensor.shape, 5)):
+            stored = np.moveaxis(tensor, axis, -1).reshape(-1, 1, 5)
+            assert all((abs(stored - form).max(2) > 1e-3).all() for form in forms), name
