@@ -36,7 +36,7 @@ class FitProgress(ProgressBar):
         # Created only now, or the neighbour search would count towards the time of a step.
         if self._bar is not None:
             return
-        epochs = pl_module.planned_epochs
+        epochs = trainer.current_epoch - pl_module.fit_epoch + pl_module.planned_epochs
         if trainer.max_epochs is not None and trainer.max_epochs >= 0:
             epochs = min(epochs, trainer.max_epochs)
         total = epochs * int(trainer.num_training_batches)

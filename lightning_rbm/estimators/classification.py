@@ -28,15 +28,15 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
     Args:
         views: For each view's name, its columns: names, globs and first..last ranges. An array's
             columns are 1..n. By default all columns make one view.
-        unlabelled: A value of `y` that means no label. Such rows train the RBMs, not the heads.
+        unlabelled: A value of `y` that means no label. Such rows train the RBMs, not the label.
         class_weight: "balanced", or a weight for some classes. Each class's probability is
             multiplied by its weight.
         threshold: With two classes, the probability from which the positive one is predicted, or
             the score to tune that for: "f1", "macro_f1", "balanced_accuracy" or "accuracy".
         positive_class: The class that `threshold` is about. By default, the rarer of the two.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
-        max_epochs: The epochs for which the RBMs train. By default 8.
-        model_options: Other arguments of `ExpPCRBM`, such as `cd_steps` or `optimizer`.
+        max_epochs: The epochs of training. By default 20.
+        model_options: Other arguments of `ExpPCRBM`, such as `members` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
         verbose: Whether to show a progress bar.
@@ -70,7 +70,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows `X` and their classes `y`. The heads weigh each by `sample_weight`."""
+        """Train on the rows `X` and their classes `y`, weighing each by its `sample_weight`."""
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The classifier requires y to be passed, but the target y is None.")
         # As objects, since NumPy would turn the -1 in ["cat", -1] into text.

@@ -10,7 +10,7 @@ from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.data.samplers import BLOCK_ROWS, BlockPlan, Neighbourhoods, RandomBatches
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import number, require, require_choice, whole_number
+from lightning_rbm.errors import notices, number, require, require_choice, whole_number
 from lightning_rbm.inference.machine import MachineModel
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.nn.activations import mean_over_views
@@ -26,6 +26,10 @@ from lightning_rbm.training.module import RBMModule
 _PRIOR_ROWS = 200
 # Contrastive divergence is a sum over units. Beside the block loss, wider layers count as this wide.
 _MAX_EFFECTIVE_WIDTH = 50
+_OF_BLOCKS = (
+    *("neighbours", "metric_rounds", "block_size", "block_rows"),
+    *("block_weight", "push", "view_block_weight"),
+)
 
 
 @with_inherited_args
@@ -132,6 +136,10 @@ class MachineModule(RBMModule):
             self.uses_machine or self.members is None,
             "`members` is for the default models. These settings train plain RBMs, as the papers do.",
         )
+        defaults: Any = MachineModule.__init__.__kwdefaults__
+        given = [f"`{name}`" for name in _OF_BLOCKS if getattr(self, name) != defaults[name]]
+        if given and isinstance(self.block_plan(), RandomBatches):
+            notices.info("This fit has no blocks, so it does not use %s.", ", ".join(given))
 
     def build_encoder(self) -> Encoder:
         if not self.uses_machine:

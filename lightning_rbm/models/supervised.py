@@ -11,7 +11,7 @@ from torch.func import functional_call
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import subsample
-from lightning_rbm.errors import number, require_choice
+from lightning_rbm.errors import number, require, require_choice
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.machine import MachineModule
 from lightning_rbm.models.papers import pcrbm
@@ -21,6 +21,7 @@ from lightning_rbm.schema.targets import has_label
 from lightning_rbm.storage import checkpoints
 from lightning_rbm.training.stopping import LabelStopping
 
+_LABEL_WEIGHT = 10.0
 _MAX_HELD_OUT = 4000
 # Fewer held-out labels say too little about when to stop.
 _LEAST_HELD_OUT = 50
@@ -49,7 +50,7 @@ class SupervisedModule(MachineModule):
     def __init__(
         self,
         *,
-        label_weight: float = 10.0,
+        label_weight: float = _LABEL_WEIGHT,
         consistency: float | None = None,
         pair_consistency: dict[str, dict[str, float]] | None = None,
         **kwargs: Any,
@@ -78,6 +79,10 @@ class SupervisedModule(MachineModule):
 
     def check_data(self) -> None:
         super().check_data()
+        require(
+            self.uses_machine or self.label_weight == _LABEL_WEIGHT,
+            "`label_weight` is for the default models. These settings fit heads, as in the paper.",
+        )
         for view in (view for pair in self.pair_consistency for view in pair):
             require_choice(
                 "A view in `pair_consistency`", view, [v.name for v in self.data.schema.views]
@@ -141,9 +146,8 @@ class SupervisedModule(MachineModule):
             is_last = batch_idx + 1 == self.trainer.num_training_batches
             if is_last and len(self.held_out_rows()) >= _LEAST_HELD_OUT:
                 self.stopping.record(held_out := self._held_out_loss())
-                self.log(
-                    "held_out_label_loss", held_out, on_step=False, on_epoch=True, batch_size=1
-                )
+                once: Any = {"on_step": False, "on_epoch": True, "sync_dist": True}
+                self.log("held_out_label_loss", held_out, batch_size=1, **once)
         return loss
 
     def on_train_start(self) -> None:

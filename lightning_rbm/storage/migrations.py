@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lightning_rbm.storage.options import current_options, current_scaling
+from lightning_rbm.storage.options import current_options, current_scaling, model_of
 
 # Where a Lightning checkpoint has the model's part, and the command's run id and options.
 KEY, COMMAND_KEY = "lightning_rbm", "lightning_rbm_command"
@@ -88,7 +88,6 @@ def checkpoint_6_to_7(checkpoint: Checkpoint) -> Checkpoint:
     settings, encoder = own["settings"], own["encoder"]
     defaults: dict[str, Any] = {}
     if own.pop("first_format") == 1:
-        defaults["density_epochs"] = 0
         if settings["steps_per_epoch"] is None:
             defaults["steps_per_epoch"] = 50 if len(encoder["schema"]["views"]) == 1 else 25
         if settings.get("readout") == "graph":
@@ -105,12 +104,16 @@ def checkpoint_6_to_7(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def checkpoint_7_to_8(checkpoint: Checkpoint) -> Checkpoint:
-    """Format 8 has the settings of the one machine, and says whether its fit was finalized."""
+    """Format 8 has the machine's settings, and says if its fit was finalized or has ended."""
     own, encoder = checkpoint[KEY], checkpoint[KEY]["encoder"]
     is_finalized = any(encoder[part] for part in ("decoder", "readout", "density", "card"))
-    settings, _ = current_options(own["settings"], is_old=True)
-    gone = own["settings"].keys() - settings.keys()
-    changed = {"is_finalized": is_finalized}
+    old = own["settings"]
+    settings, gone = current_options(old, model_of(old), is_old=True)
+    epochs = old["epochs"] * (len(encoder["hidden_sizes"]) if old.get("layerwise") else 1)
+    is_due = checkpoint["epoch"] + 1 - own["first_epoch"] >= epochs
+    has_converged = own["training"].get("progress", {}).get("stale_epochs", 0) >= 5  # A density.
+    has_ended = is_finalized and (is_due or has_converged)
+    changed: dict[str, Any] = {"is_finalized": is_finalized, "has_ended": has_ended}
     if encoder["hidden_sizes"]:  # The stacks that a resume keeps were trained with these units.
         settings["hidden_units"] = encoder["hidden_units"]
     else:  # A density had no stacks, and an unfinished one gives no model now.

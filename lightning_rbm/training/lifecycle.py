@@ -546,7 +546,11 @@ class EncoderModule(LightningModule, ABC):
             faults = stored["collapse"], counts, stored["lacks_structure"]
             profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
             result = FitResult(encoder, stored["scores"], profiles, *faults)
-        if self.is_fitting:
+        if self.is_fitting and stored.get("has_ended"):  # An earlier release's model is kept.
+            self.prepare_to_resume(self._datamodule(), checkpoint)
+            self.encoder, self.result, self.trainer.should_stop = _copy_of(encoder), result, True
+            checkpoint.update(optimizer_states=[], lr_schedulers=[])
+        elif self.is_fitting:
             self._resume(checkpoint)
             is_same = type(encoder.model) is type(self.encoder.model)
             self._last_finalized = result if is_same else None
@@ -586,10 +590,10 @@ class EncoderModule(LightningModule, ABC):
 
     def _resume(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoint[checkpoints.KEY]
-        trainable = [parameter.requires_grad for parameter in self.parameters()]
+        frozen = {name for name, p in self.named_parameters() if not p.requires_grad}
         self.prepare_to_resume(self._datamodule(), checkpoint)
-        for parameter, requires_grad in zip(self.parameters(), trainable, strict=True):
-            parameter.requires_grad_(requires_grad)
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name not in frozen)
         resuming.warn_of_other_arithmetic(stored, self.trainer)
         resuming.close_finished_epoch(checkpoint)
         own = self.state_dict()

@@ -1,5 +1,10 @@
+import copy
+import io
 import json
 import shutil
+import warnings
+from contextlib import redirect_stderr
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +19,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import lightning_rbm
 from lightning_rbm import MCAE, DataWarning, InputError, RBMDataModule
+from lightning_rbm.nn.constants import with_prefix
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:(Left out, being in no view|Column .* has categories that the model has not learnt"
@@ -25,6 +31,19 @@ pytestmark = pytest.mark.filterwarnings(
 def tables(store):
     for name in ("rows.csv", "shop.csv"):
         shutil.copy(TABLES / name, ".")
+
+
+WATCHING = f"--trainer.callbacks+={__name__}.WatchSteps"
+RESTARTS = "from an earlier release, whose model has been replaced"
+
+
+def fit_again(*options):
+    """Run a resume that must say that it starts again."""
+    with warnings.catch_warnings(), redirect_stderr(io.StringIO()) as printed:
+        warnings.filterwarnings("always", f".*{RESTARTS}")
+        record.command("fit", *options)
+    assert printed.getvalue().count(RESTARTS) == 1
+    return lightning_rbm.load("models:/m/1")
 
 
 def shop_data(**options):
@@ -45,11 +64,28 @@ def test_a_regressions_checkpoint_predicts_what_it_did(path, lightning):
 
 
 @stored("regress-midway.ckpt")
-def test_an_unfinished_regression_ends_where_its_release_did(path, lightning):
-    lightning("fit", "--ckpt_path", path, "--run.pictures=false")
-    expected = pd.read_csv(path.with_name("regress-last.csv"))["prediction"]
-    predicted = lightning_rbm.load("models:/m/1").predict(pd.read_csv("shop.csv"))
-    np.testing.assert_allclose(predicted, expected, atol=0.01 * expected.std())
+def test_an_unfinished_regression_starts_again_as_a_machine(path):
+    rows, encoder = pd.read_csv("shop.csv"), fit_again("--ckpt_path", path)
+    assert (encoder.model.kind, encoder.model.machine.members) == ("machine", 2)
+    before = pd.read_csv(path.with_name("regress-last.csv"))["prediction"]
+    assert (encoder.predict(rows) - rows.spend).std() < 1.5 * (before - rows.spend).std()
+
+
+@stored("regress-last.ckpt")
+def test_resuming_a_finished_regression_registers_the_model_that_it_has(path, lightning):
+    lightning("fit", "--ckpt_path", path)
+    encoded = lightning_rbm.load("models:/m/1").encode(pd.read_csv("shop.csv"))
+    assert_as_recorded(encoded, path.with_suffix(".csv"))
+
+
+@stored("run/last.ckpt")
+def test_resuming_a_finished_classifier_gives_the_model_that_it_has(path, lightning, trainer):
+    lightning("fit", "--ckpt_path", path, "--run.pictures=true")
+    model = lightning_rbm.ExpPCRBM(hidden_sizes=[4, 3], epochs=2)
+    trainer().fit(model, shop_data(test_fraction=0.3), ckpt_path=path)
+    for encoder in (lightning_rbm.load("models:/m/1"), model.encoder):
+        encoded = encoder.encode(pd.read_csv(TABLES / "new_shop.csv"))
+        assert_as_recorded(encoded, path.parent / "predict.csv")
 
 
 @stored("run/last.ckpt")
@@ -82,11 +118,11 @@ class WatchSteps(Callback):
         WatchSteps.latest = self
         self.epochs, self.rates, self.first_step = [], [], None
 
-    def on_train_batch_start(self, trainer, *_):
+    def on_train_batch_start(self, trainer, model, *_):
         if self.first_step is not None:
             return
         (optimizer,) = trainer.optimizers
-        self.first_step = trainer.global_step
+        self.first_step, self.stacks = trainer.global_step, copy.deepcopy(model.encoder.views)
         self.parameters = [
             (p.detach().clone(), {k: v.clone() for k, v in optimizer.state.get(p, {}).items()})
             for group in optimizer.param_groups
@@ -120,21 +156,54 @@ def assert_continues(watched, checkpoint):
     assert watched.rates[-1] < 0.01 * stored_rate
 
 
+def assert_restarts(watched, checkpoint):
+    """Each member began with the checkpoint's stacks, and trained for all epochs."""
+    for view, stack in enumerate(watched.stacks.values()):
+        for depth, layer in enumerate(stack.layers):
+            own = with_prefix(checkpoint["state_dict"], f"encoder.stacks.{view}.{depth}.")
+            assert (layer.weight[:, : len(own["weight"])] == own["weight"]).all()
+            assert (layer.hidden_bias == own["hidden_bias"]).all()
+    first, epochs = checkpoint["epoch"] + 1, checkpoint["hyper_parameters"]["epochs"]
+    assert sorted(set(watched.epochs)) == list(range(first, first + epochs))
+    assert watched.rates[-1] < 0.01 * watched.rates[0]
+
+
+def program_of(path):
+    """The model of the program that began the fit, without the arguments that are gone."""
+    settings = torch.load(path, weights_only=True)["hyper_parameters"]
+    gone = "density_epochs", "density_weight", "heads", "head_steps"
+    return partial(
+        record.model_class(path.stem), **{n: settings[n] for n in settings.keys() - gone}
+    )
+
+
 def resume_by_command(path, lightning, trainer):
-    lightning("fit", "--ckpt_path", path, f"--trainer.callbacks+={__name__}.WatchSteps")
+    lightning("fit", "--ckpt_path", path, WATCHING)
     return lightning_rbm.load("models:/m/1")
 
 
 def resume_in_python(path, lightning, trainer):
-    settings = torch.load(path, weights_only=True)["hyper_parameters"]
-    model = record.model_class(path.stem)(**settings)
+    model = program_of(path)()
     trainer(callbacks=[WatchSteps()], max_epochs=-1).fit(model, shop_data(), ckpt_path=path)
     return model.encoder
 
 
-@stored("midway-*.ckpt")
-def test_an_unfinished_fit_resumes_where_it_stopped(path, lightning, trainer):
-    resume = resume_by_command if path.stem == "midway-classify" else resume_in_python
+@stored("midway-*.ckpt", only=lambda path: "layerwise" not in path.name)
+def test_an_unfinished_default_fit_starts_again_from_its_stacks(path, lightning, trainer):
+    if path.parent.name == "release_0.1":
+        with pytest.warns(DataWarning, match=RESTARTS):
+            encoder = resume_in_python(path, lightning, trainer)
+    else:
+        encoder = fit_again("--ckpt_path", path, WATCHING)
+    assert_restarts(WatchSteps.latest, torch.load(path, weights_only=True))
+    rows, before = pd.read_csv("shop.csv"), record.model_class(path.stem).load_from_checkpoint(path)
+    assert (encoder.model.kind, encoder.schema) == ("machine", before.encoder.schema)
+    assert adjusted_rand_score(rows.label, encoder.predict(rows)) > 0.9
+
+
+@stored("midway-layerwise.ckpt")
+def test_an_unfinished_fit_of_plain_rbms_resumes_where_it_stopped(path, lightning, trainer):
+    resume = resume_in_python if path.parent.name == "release_0.1" else resume_by_command
     rows, expected = pd.read_csv("shop.csv"), recording_of(path)
     encoder = resume(path, lightning, trainer)
 
@@ -150,30 +219,34 @@ def test_an_unfinished_fit_resumes_where_it_stopped(path, lightning, trainer):
     assert adjusted_rand_score(rows.label, encoder.predict(rows)) > 0.9
 
 
-@stored("midway-cluster.ckpt")
-def test_the_program_that_began_a_fit_resumes_it_in_several_steps(path, trainer, tmp_path):
-    checkpoint = torch.load(path, weights_only=True)
-    settings = checkpoint["hyper_parameters"]
-    readout = settings.pop("readout")
-    for limit in (checkpoint["epoch"] + 2, -1):
-        model, run = MCAE(**settings), trainer(max_epochs=limit)
-        run.fit(model, shop_data(), ckpt_path=path)
-        run.save_checkpoint(path := tmp_path / f"until_{limit}.ckpt")
-    assert (run.current_epoch, model.hparams["readout"]) == (settings["epochs"], readout)
-    assert (model.encoder.density is None) == (readout == "graph")  # Release 0.1 had none.
+@stored(
+    "midway-cl*.ckpt", only=lambda path: ("0.1" in path.parent.name) == ("cluster" in path.name)
+)
+def test_a_restarted_fit_that_is_stopped_again_ends_as_an_unbroken_one(path, trainer, tmp_path):
+    program = program_of(path)
+    # Left to its default, which release 0.1 had otherwise.
+    readout = program.keywords.pop("readout", None)
+    unbroken, resumed, capped = program(), program(), trainer(max_epochs=3)
+    with pytest.warns(DataWarning, match=RESTARTS):
+        trainer().fit(unbroken, shop_data(), ckpt_path=path)
+    with pytest.warns(DataWarning, match=RESTARTS):
+        capped.fit(program(), shop_data(), ckpt_path=path)
+    capped.save_checkpoint(tmp_path / "again.ckpt")
+    trainer().fit(resumed, shop_data(), ckpt_path=tmp_path / "again.ckpt")
+    assert (resumed.global_step, resumed.hparams.get("readout")) == (unbroken.global_step, readout)
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)
 
 
 @stored("midway-cluster.ckpt")
 def test_a_resume_refuses_a_setting_that_the_program_changes(path, trainer):
-    settings = torch.load(path, weights_only=True)["hyper_parameters"] | {"readout": "kmeans"}
     with pytest.raises(InputError, match=r"`model.readout` was \w+ and is now kmeans"):
-        trainer().fit(MCAE(**settings), shop_data(), ckpt_path=path)
+        trainer().fit(program_of(path)(readout="kmeans"), shop_data(), ckpt_path=path)
 
 
 @stored("midway-cluster.ckpt")
 def test_a_resume_keeps_the_schema_of_an_earlier_release_and_says_so(path):
     checkpoint = torch.load(path, weights_only=True)
-    model = MCAE(**checkpoint["hyper_parameters"])
+    model = program_of(path)()
     with pytest.warns(DataWarning, match="Resuming with the checkpoint's views"):
         model.prepare_to_resume(shop_data(scaling="standard"), checkpoint)
     assert model.encoder.schema == MCAE.load_from_checkpoint(path).encoder.schema
@@ -181,9 +254,9 @@ def test_a_resume_keeps_the_schema_of_an_earlier_release_and_says_so(path):
 
 @stored("cluster.ckpt")
 @pytest.mark.filterwarnings("ignore:The table shows no cluster structure")
-def test_a_capped_fit_resumes_where_it_stopped(path, lightning, trainer):
+def test_a_capped_fit_starts_again_from_its_stacks(path):
     rows = pd.read_csv("rows.csv")
-    encoder = resume_by_command(path, lightning, trainer)
-    assert_continues(WatchSteps.latest, torch.load(path, weights_only=True))
+    encoder = fit_again("--ckpt_path", path, WATCHING)
+    assert_restarts(WatchSteps.latest, torch.load(path, weights_only=True))
     before = lightning_rbm.load(path.with_suffix(""))
     assert not np.allclose(encoder.transform(rows), before.transform(rows), atol=1e-3)
