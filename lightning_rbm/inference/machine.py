@@ -220,7 +220,8 @@ class MachineModel(Model):
         features, is_known = (part[:, : len(self.schema.features)] for part in (inputs, known))
         for step in self._steps:
             if (is_due := step & ~is_known).any():
-                visible, label = self._read(inputs, known)
+                # With NaN in its other cells, an empty tick box would look like a missing view.
+                visible, label = self._read(inputs.where(known, 0), known)
                 predictions = self.machine.predict(visible, self._targets(step), label)
                 drawn = [_drawn(*view, generator) for view in self._by_view(predictions)]
                 features[is_due] = torch.cat(drawn).T[is_due]

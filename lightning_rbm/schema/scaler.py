@@ -111,7 +111,8 @@ class Scaler:
             return features.float()
         numbers = self._scaled(features[:, : self._n_numbers])
         if self._view.row_length is not None:
-            numbers = F.normalize(numbers) * self._view.row_length - self._centres.to(numbers)
+            length = numbers.new_tensor(self._view.row_length)  # ONNX would round a plain float.
+            numbers = F.normalize(numbers) * length - self._centres.to(numbers)
         if self._view.categories:
             numbers = torch.cat([numbers, features[:, self._n_numbers :]], 1)
         return numbers.float()
