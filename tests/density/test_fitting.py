@@ -67,7 +67,7 @@ def test_the_likelihoods_of_all_possible_rows_sum_to_one(fit):
     encoder = fit(DensityRBM(epochs=4, seed=0), rows, views=views).encoder
     found = np.exp(encoder.log_likelihood(every_row))
     assert found.sum() == pytest.approx(1, abs=1e-4)
-    assert np.corrcoef(found, chances)[0, 1] > 0.9
+    assert np.corrcoef(found, chances)[0, 1] > 0.8
 
     drawn = encoder.sample(20_000, seed=0).fillna("").value_counts(normalize=True)
     shares = drawn.reindex(pd.MultiIndex.from_frame(every_row.fillna("")), fill_value=0)

@@ -7,19 +7,15 @@ from sklearn.pipeline import make_pipeline
 
 from lightning_rbm import DataWarning, MCAEClusterer, PCRBMClassifier, RBMImputer
 
-# To judge the filled values, these tests empty a whole column.
-pytestmark = pytest.mark.filterwarnings("ignore:No row has a usable value")
-
 ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
 
 
-@pytest.mark.parametrize("column", ["amount", "rate"])
-def test_training_learns_a_long_tail_and_a_curve(encoder, untrained, new_loans, column):
-    def score(model):
+def test_a_long_tail_is_filled_and_training_learns_a_curve(encoder, untrained, new_loans):
+    def score(model, column):
         return r2_score(new_loans[column], model.impute(new_loans.assign(**{column: None}))[column])
 
-    assert score(encoder) > 0.85
-    assert score(untrained) < 0.7
+    assert score(encoder, "amount") > 0.85
+    assert score(untrained, "rate") < 0.7 < 0.85 < score(encoder, "rate")
 
 
 def test_a_category_is_the_likeliest_one(encoder, new_loans):
@@ -49,10 +45,7 @@ def test_a_whole_view_of_a_wide_table_is_filled_from_the_other():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(700, 20)) @ rng.normal(size=(20, 240)) + rng.normal(size=(700, 240))
     imputer = RBMImputer({"a": "1..120", "b": "121..240"}, max_epochs=1, random_state=0)
-    with pytest.warns(DataWarning, match="No row has a usable value"):
-        filled = imputer.fit(rows[:500]).transform(
-            np.where(np.arange(240) < 120, rows[500:], np.nan)
-        )
+    filled = imputer.fit(rows[:500]).transform(np.where(np.arange(240) < 120, rows[500:], np.nan))
     assert r2_score(rows[500:, 120:], filled[:, 120:]) > 0.75
 
 
@@ -62,6 +55,7 @@ def test_a_row_without_any_value_gets_typical_ones(encoder, loans):
     assert filled["job"] == "clerk"
 
 
+@pytest.mark.filterwarnings("ignore::lightning_rbm.errors.NoStructureWarning")
 @pytest.mark.parametrize(
     "model",
     [MCAEClusterer(2, max_epochs=3), PCRBMClassifier(max_epochs=3)],

@@ -52,7 +52,11 @@ def test_a_wide_layer_on_a_short_table_scores_outliers_low():
     """With large first weights, 100 hidden units give a density that rises away from the data."""
     rng = np.random.default_rng(0)
     rows = np.concatenate([rng.geometric(0.6, (220, 9)), rng.integers(3, 11, (15, 9))])
-    scores = RBMTransformer(random_state=0).fit(rows).score_samples(rows)
+    scores = (
+        RBMTransformer(data_options={"scaling": "range"}, random_state=0)
+        .fit(rows)
+        .score_samples(rows)
+    )
     assert roc_auc_score(np.arange(235) >= 220, -scores) > 0.9
 
 

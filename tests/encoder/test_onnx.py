@@ -34,7 +34,10 @@ def run(path, rows):
         ),
         (lambda: MCAE(3, readout="graph", **SHORT), {"views": None}),
         (lambda: ExpPCRBM(**SHORT), {}),
-        (lambda: ExpPCRBM(**SHORT), {"views": {"words": "region", "rest": "spend..member"}}),
+        (
+            lambda: ExpPCRBM(**SHORT),
+            {"views": {"words": "region", "rest": "spend..member"}, "ignore": "country"},
+        ),
         (
             lambda: PCRBM(**SHORT, hidden_units="softplus"),
             {"views": {"a": "spend", "b": "age"}, "ignore": ["visits", "member..country"]},
@@ -85,7 +88,7 @@ def test_a_regression_gives_its_codes_and_intervals(fit, lightning, shop, shop_v
 
 def test_a_density_gives_its_codes(fit, lightning, shop):
     shop["ticked"] = np.where(shop["member"], "x", None)
-    encoder = fit(DensityRBM(**SHORT), shop).encoder
+    encoder = fit(DensityRBM(**SHORT), shop, ignore="label").encoder
     encoder.save("saved")
     lightning("export", "saved", "--output", "model.onnx")
     for rows in (shop, shop[4:5]):
