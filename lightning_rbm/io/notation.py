@@ -107,7 +107,7 @@ class Notation(NamedTuple):
 
     @classmethod
     def of(cls, cells: Iterable[str], mark: str) -> Self | None:
-        """Learn from `cells` with this decimal `mark`, the most frequent first, if any is a number."""
+        """Learn from the numbers among `cells`, which have this decimal `mark`. None if none."""
         affixes: dict[int, tuple[str, str]] = {}
         thousands, decimals = "", []
         for cell in cells:

@@ -166,7 +166,7 @@ class Scaler:
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
     def is_new(self, features: Tensor) -> Tensor:
-        """Return which `features` are unseen categories (infinity), or new in a flag or a constant."""
+        """Tell which `features` are unseen categories (infinity), or new in a flag or constant."""
         _, _, _, shift, gain = self._constants
         numbers = features[:, : self._n_numbers]
         scaled = (numbers - shift) * gain

@@ -141,7 +141,7 @@ class Schema:
     def fill(
         self, table: Table, features: np.ndarray, whole: Collection[str] | None, keep_booleans: bool
     ) -> pd.DataFrame:
-        """Return a `table` as it was given, with its gaps filled in each column's type and notation.
+        """Return a `table` as it was given, with gaps filled in each column's type and notation.
 
         Args:
             table: The rows.
