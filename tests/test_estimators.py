@@ -31,9 +31,14 @@ from lightning_rbm import (
 
 SHORT = {"hidden_sizes": [8], "max_epochs": 1}
 # The checks fit each estimator about a hundred times, so all that is optional is left out.
-BARE_STACK = {"steps_per_epoch": 1, "metric_rounds": 0, "density_epochs": 0}
-BARE_DENSITY = {"steps_per_epoch": 1, "members": 2, "components": 1}
-QUICK_CLASSIFIER = SHORT | {"model_options": BARE_STACK | {"heads": "views", "head_steps": 4}}
+BARE_STACK = {"steps_per_epoch": 1, "metric_rounds": 0}
+BARE_MACHINE = {"steps_per_epoch": 1, "members": 1, "hidden_sizes": [8]}
+QUICK_CLASSIFIER = SHORT | {"model_options": {"steps_per_epoch": 10, "learning_rate": 0.1}}
+ASK_FOR_A_GOOD_SCORE = (
+    "check_regressors_train",
+    "check_classifiers_train",
+    "check_classifiers_classes",
+)
 REPEATS_DIFFER = pytest.mark.xfail(
     reason="Repeating a row changes the random batches, the neighbours and the folds, which "
     "weighting it does not."
@@ -44,11 +49,11 @@ def scikit_learns_checks():
     """All but those that another repeats on read-only rows, or on a sparse array."""
     for estimator in [
         MCAEClusterer(3, readout="kmeans", **SHORT, model_options=BARE_STACK),
-        PCRBMClassifier(**QUICK_CLASSIFIER),
+        PCRBMClassifier(max_epochs=1, model_options=BARE_MACHINE),
         RBMTransformer(4, max_epochs=1),
-        RBMImputer(max_epochs=1, model_options=BARE_DENSITY),
-        RBMOutlierDetector(max_epochs=1, model_options=BARE_DENSITY),
-        PCRBMRegressor(max_epochs=1, model_options=BARE_DENSITY),
+        RBMImputer(max_epochs=1, model_options=BARE_MACHINE),
+        RBMOutlierDetector(max_epochs=1, model_options=BARE_MACHINE),
+        PCRBMRegressor(max_epochs=1, model_options=BARE_MACHINE),
     ]:
         # Of the checks with one name, the last is the most demanding.
         checks = {check.func.__name__: check for _, check in estimator_checks_generator(estimator)}
@@ -66,8 +71,9 @@ def scikit_learns_checks():
 @pytest.mark.parametrize(("estimator", "check"), [*scikit_learns_checks()])
 def test_scikit_learns_checks(estimator, check, monkeypatch):
     monkeypatch.setattr(RBMModule, "reference_rows", 0)  # No check asks for drift or importances.
-    if check.func.__name__ == "check_regressors_train":  # The one that asks for a good score.
-        estimator = clone(estimator).set_params(model_options=BARE_DENSITY | {"steps_per_epoch": 8})
+    if check.func.__name__ in ASK_FOR_A_GOOD_SCORE:
+        longer = BARE_MACHINE | {"steps_per_epoch": 15, "learning_rate": 0.1}
+        estimator = clone(estimator).set_params(model_options=longer)
     check(estimator)
 
 
@@ -164,7 +170,7 @@ def test_any_precision_learns_and_gives_float32_codes(precision, rows):
 
 
 def test_an_estimator_takes_the_same_steps_as_a_plain_trainer(fit, shop):
-    rows, options = shop.drop(columns="label"), {"steps_per_epoch": 10, "density_epochs": 0}
+    rows, options = shop.drop(columns="label"), {"steps_per_epoch": 10}
     estimator = MCAEClusterer(3, max_epochs=2, model_options=options, random_state=0).fit(rows)
     model = fit(MCAE(3, epochs=2, seed=0, **options), rows)
     np.testing.assert_array_equal(estimator.transform(rows), model.encoder.transform(rows))

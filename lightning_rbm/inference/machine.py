@@ -16,6 +16,7 @@ from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.nn.bins import BinValues
 from lightning_rbm.nn.cells import Cells, Prediction
 from lightning_rbm.nn.constants import with_prefix
+from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.nn.machine import CellStack, LabelUnit, Machine
 from lightning_rbm.nn.sparse import distinct_masks
@@ -118,7 +119,7 @@ class MachineModel(Model):
 
     def label_values(self, labels: Tensor) -> Tensor:
         """The visible values of `labels` (class positions or numbers), or NaN where one is NaN."""
-        features = labels.double()[:, None]
+        features = labels.to(float64_device(labels.device)).double()[:, None]
         return self._label_scaler(features)[0].where(~features.isnan(), torch.nan).to(self.device)
 
     def expected(self, activations: Activations) -> Sequence[Tensor]:

@@ -145,7 +145,7 @@ class ExpPCRBM(SupervisedModule):
         return pcrbm.first_stage(phases, batch.present, eta=eta, lambdas=lambdas, track=self.track)
 
     def neighbour_terms(self, batch: Batch, activations: Activations) -> dict[str, Tensor]:
-        """Beside the block loss, each row learns the class that its block gives it (self-training)."""
+        """Also self-training: a `batch`'s `activations` learn the classes of their blocks."""
         assert activations.label is not None
         assert self.machine.label is not None
         log_chances = activations.label.categories.mT

@@ -89,10 +89,8 @@ class SupervisedModule(MachineModule):
             )
 
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
-        """That of the hidden cells, and the terms of a second pass in which few are hidden."""
-        label = self.model.label_values(
-            batch.labels.double().where(has_label(batch.labels), torch.nan)
-        )
+        """The hidden cells' loss for a `batch`, and the terms of a second pass that hides few."""
+        label = self.model.label_values(batch.labels.where(has_label(batch.labels), torch.nan))
         hidden = training_masks(self.machine, len(label), self.step_generator(), for_label=True)
         activations = self.machine(self.visible(batch), hidden)
         if self.stopping.has_stopped and torch.is_grad_enabled():

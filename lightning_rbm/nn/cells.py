@@ -137,9 +137,11 @@ class Cells(Constants):
     def statistics_of(self, targets: Tensor) -> Tensor:
         """The positions of the statistics of the numbers `targets`, and of all categories."""
         ramps = (
-            self.width + targets[:, None] * self.n_ramps + torch.arange(self.n_ramps).to(targets)
+            self.width
+            + targets[:, None] * self.n_ramps
+            + torch.arange(self.n_ramps, device=targets.device)
         )
-        one_hot = torch.arange(self.n_numbers, self.width).to(targets)
+        one_hot = torch.arange(self.n_numbers, self.width, device=targets.device)
         return torch.cat([targets, one_hot, ramps.flatten()])
 
     def predict(
@@ -233,7 +235,7 @@ class Cells(Constants):
         ]
         ramps = _ramps(means.T, self.knots[targets]) - self.ramp_means[targets]
         statistics = torch.cat([z, ramps.transpose(0, 1), z.square()], 2)
-        logits = statistics @ natural + self.counts[targets, :, None].log()
+        logits = statistics @ natural.to(statistics) + self.counts[targets, :, None].log()
         logits = F.hardtanh(logits - logits.detach().amax(2, keepdim=True), -_NEGLIGIBLE, 1)
         return logits.log_softmax(2)
 

@@ -131,7 +131,7 @@ class FactorAnalysis(Constants):
         """The factors' means (rows, factors) and covariances (masks, factors, factors)."""
         mask, loadings = distinct_masks(known).to(values.dtype), self.loadings.to(values.dtype)
         weighted = loadings / self.noise[:, None]
-        identity = torch.eye(loadings.shape[1]).to(mask)
+        identity = torch.eye(loadings.shape[1], dtype=mask.dtype, device=mask.device)
         precision = (mask @ _products(weighted, loadings)).unflatten(1, identity.shape) + identity
         covariance, _ = inverse(precision)
         drive = values @ weighted - (mask * self.mean) @ weighted
@@ -140,7 +140,8 @@ class FactorAnalysis(Constants):
 
 def inverse(matrices: Tensor) -> tuple[Tensor, Tensor]:
     """The inverses and log-determinants of `matrices` (..., k, k): the identity plus a Gram matrix."""
-    identity, pivots = torch.eye(matrices.shape[-1]).to(matrices), []
+    identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
+    pivots = []
     if not torch.compiler.is_exporting():
         root = torch.linalg.cholesky_ex(matrices).L
         inverse_root = torch.linalg.solve_triangular(root, identity, upper=False)

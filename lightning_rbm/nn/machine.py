@@ -30,6 +30,10 @@ class Layer(nn.Module):
         self.visible_bias = nn.Parameter(torch.zeros(members, 1, below))
         self.hidden_bias = nn.Parameter(torch.zeros(members, 1, above))
 
+    def forward(self) -> Tensor:
+        """The weights. Calling for them runs the hooks by which pruning keeps them up to date."""
+        return self.weight
+
 
 class CellStack(nn.Module):
     """A view's visible units, and the RBMs above them.
@@ -52,7 +56,7 @@ class CellStack(nn.Module):
         self, cells: Cells, widths: Sequence[int], members: int, blanks: Sequence[int] | None
     ) -> None:
         super().__init__()
-        self.cells, self.blanks = cells, list(blanks or ())
+        self.cells, self.blanks = cells, torch.tensor(blanks or [], dtype=torch.long)
         pairs = pairwise([cells.n_statistics, *widths])
         self.layers = nn.ModuleList(Layer(members, *pair) for pair in pairs)
         self.precision_weight = _zeros(members, cells.n_numbers, widths[0])
@@ -62,7 +66,7 @@ class CellStack(nn.Module):
 
     def first_weight(self) -> Tensor:
         """The first layer's weights, times the columns' gains."""
-        weight: Tensor = self.layers[0].weight  # type: ignore[assignment]
+        weight: Tensor = self.layers[0]()
         if self.gain is None:
             return weight
         columns = self.cells.statistic_columns.to(weight.device, non_blocking=True)
@@ -191,7 +195,8 @@ class Machine(nn.Module):
             weight = stack.first_weight()
             drives.append(_drive(stack, weight, shown.values[view], shown.masks[view]))
             if stack.blank_weight is not None:
-                is_blank = ~visible.masks[view][:, stack.blanks] & shown.present[view, :, None]
+                blanks = stack.blanks.to(weight.device, non_blocking=True)
+                is_blank = ~visible.masks[view][:, blanks] & shown.present[view, :, None]
                 drives[-1] = drives[-1] + is_blank.to(weight.dtype) @ stack.blank_weight
         state = self._mean_field(drives, shown.present, descend=self.label is not None)
         layers = [
@@ -246,7 +251,7 @@ class Machine(nn.Module):
             inputs.append([drive])
             upward.append([self._mean(drive)])
             for layer in stack.layers[1:]:
-                inputs[-1].append(torch.baddbmm(layer.hidden_bias, upward[-1][-1], layer.weight))
+                inputs[-1].append(torch.baddbmm(layer.hidden_bias, upward[-1][-1], layer()))
                 upward[-1].append(self._mean(inputs[-1][-1]))
         if not descend:
             return _State(upward, [])

@@ -27,7 +27,7 @@ def hidden_at_random(machine: Machine, shares: Tensor, generator: Generator) -> 
         shares = shares[:1]
     masks = []
     for cells in (stack.cells for stack in machine.stacks):
-        chances = torch.rand(len(shares), cells.n_columns, generator=generator, device=device)
+        chances = _uniform(generator, len(shares), cells.n_columns)
         masks.append(
             (chances < shares.to(device))[:, cells.unit_columns.to(device, non_blocking=True)]
         )
@@ -38,18 +38,17 @@ def training_masks(
     machine: Machine, n_rows: int, generator: Generator, *, for_label: bool
 ) -> list[Tensor]:
     """What `generator` hides of `n_rows` in a step: a share of each row's cells, and some views."""
-
-    def uniform(length: int) -> Tensor:
-        return torch.rand(length, 1, generator=generator, device=generator.device)
-
     one_column = 1 / sum(stack.cells.n_columns for stack in machine.stacks)
     shares = (
-        uniform(n_rows) ** _LABEL_POWER
+        _uniform(generator, n_rows, 1) ** _LABEL_POWER
         if for_label
-        else uniform(n_rows) ** _CELL_POWER + one_column
+        else _uniform(generator, n_rows, 1) ** _CELL_POWER + one_column
     )
     masks = hidden_at_random(machine, shares, generator)
-    return [mask | (uniform(len(mask)) < _VIEW_DROPOUT * (len(masks) > 1)) for mask in masks]
+    return [
+        mask | (_uniform(generator, len(mask), 1) < _VIEW_DROPOUT * (len(masks) > 1))
+        for mask in masks
+    ]
 
 
 def hidden_cell_loss(
@@ -75,18 +74,19 @@ def hidden_cell_loss(
     for stack, mask in zip(machine.stacks, hidden, strict=True):
         n_numbers, n_bins = stack.cells.counts.shape
         chances = mask[:, :n_numbers].float().mean(0)
-        chances += torch.rand(n_numbers, generator=generator, device=mask.device)
+        chances += _uniform(generator, n_numbers)
         targets.append(chances.topk(min(n_numbers, _TARGET_BINS // n_bins)).indices.sort().values)
     shown = None
     if label is not None:
-        is_shown = torch.rand(len(label), 1, generator=generator, device=label.device) < 0.5
+        is_shown = _uniform(generator, len(label), 1) < 0.5
         shown = label.nan_to_num(), is_shown & ~label.isnan()
     predictions = machine.predict(visible.without(hidden), targets, shown, held_out)
 
     losses = []
     for view, prediction in enumerate(predictions):
         cells = machine.stacks[view].cells
-        units = torch.cat([prediction.targets, cells.category_units.to(prediction.targets.device)])
+        categories = cells.category_units.to(prediction.targets.device, non_blocking=True)
+        units = torch.cat([prediction.targets, categories])
         asked = (visible.masks[view] & hidden[view])[:, units].T * weights
         log_probability = cells.log_probability(prediction, visible.values[view]).mean(0)
         losses.append(-(log_probability * asked).sum() / asked.sum().clamp(min=1e-12))
@@ -96,3 +96,8 @@ def hidden_cell_loss(
 def label_log_probabilities(prediction: Prediction) -> Tensor:
     """Those of a label's bins or classes in its `prediction`, as (members, levels, rows)."""
     return prediction.numbers[:, 0] if len(prediction.targets) else prediction.categories
+
+
+def _uniform(generator: Generator, *shape: int) -> Tensor:
+    """In float32, since a seed must hide the same cells whatever torch's default dtype is."""
+    return torch.rand(shape, generator=generator, device=generator.device, dtype=torch.float32)

@@ -221,20 +221,20 @@ class Scaler:
 
     def _scaled(self, numbers: Tensor, columns: Tensor | None = None) -> Tensor:
         """`columns` gives each number's column, for the stored values of a sparse matrix."""
-        fill, _, _, shift, gain = self._constants.to(numbers.device)
-        low, high = self._limits.to(numbers.device)
+        fill, _, _, shift, gain = self._constants.to(numbers.device, non_blocking=True)
+        low, high = self._limits.to(numbers.device, non_blocking=True)
         if columns is not None:
             fill, low, high, shift, gain = (c[columns] for c in (fill, low, high, shift, gain))
         numbers = torch.where(numbers.isnan(), fill, numbers)
         numbers = torch.minimum(torch.maximum(numbers, low), high)
         if self._any_bent:
-            bends = self._bends.to(numbers.device)
+            bends = self._bends.to(numbers.device, non_blocking=True)
             origin, width, bent = bends if columns is None else bends[:, columns]
             numbers = arcsinh((numbers - origin) / width).where(bent > 0, numbers)
         return numbers.sub_(shift).mul_(gain)
 
     def _one_hot(self, positions: Tensor) -> Tensor:
-        column, category, share = self._one_hot_units.to(positions.device)
+        column, category, share = self._one_hot_units.to(positions.device, non_blocking=True)
         positions = positions[:, column.long()]
         return torch.where(
             positions.isnan(), share.float(), (positions == category.to(positions)).float()

@@ -50,6 +50,9 @@ def build_machine(
     label = blanks = None
     if supervised:
         rows = subsample(data.counted(data.labelled(data.split.train)), data.MAX_SAMPLE_ROWS, seed)
+        if (weights := data.rows.weights_of(rows)) is not None:  # A weight counts as repeats.
+            ends = (weights.double().cumsum(0) * len(rows) / weights.double().sum()).round()
+            rows = rows.repeat(np.diff(ends.long().numpy(), prepend=0))
         labels = data.rows.labels[rows].double()[:, None]
         label, blanks = _label_view(data, labels), _blanks(cells, visible)
         own_cells, own_values = _fit_columns(Scalers([label]), labels)
@@ -61,7 +64,7 @@ def build_machine(
     members = int(np.clip(_FIRST_WEIGHTS // n_weights, 1, members))
     columns = Columns(cells, values, blanks, gaussian, outliers, label)
     model = MachineModel(data.schema, hidden_sizes, hidden_units, columns, members)
-    model.machine.initialise(generator)
+    model.float().machine.initialise(generator)
     return model
 
 

@@ -352,7 +352,7 @@ class RBMModule(EncoderModule):
             batch_idx: The batch's position among the validation batches.
         """
         batch = self.as_batch(batch)
-        metrics = self._loss(batch)[1] if self.trainer.state.fn == "fit" else {}
+        metrics = self._loss(batch)[1] if self.is_fitting and self.result is None else {}
         activations = self(batch)
         views = zip(self.encoder.model.expected(activations), *activations.visible[:2], strict=True)
         errors = [(expected - values).where(mask, 0) for expected, values, mask in views]

@@ -44,15 +44,15 @@ class LabelStopping:
     def follow(self, machine: nn.Module) -> None:
         """Add the present weights of the `machine` to the average, which is short at first."""
         share = max(1 / _SPAN, 4 / (self.steps + 4))
-        for name, weights in machine.named_parameters():
-            self.average[name] = self.average.get(name, weights).lerp(weights, share)
+        present = machine.named_parameters()
+        self.average = {name: self.average.get(name, w).lerp(w, share) for name, w in present}
         self.steps += 1
 
     def record(self, loss: float) -> None:
         """Note the held-out `loss` of the `average` at the end of an epoch."""
         self.stale_epochs += 1
         if loss < self.lowest:
-            self.best, self.lowest, self.stale_epochs = dict(self.average), loss, 0
+            self.best, self.lowest, self.stale_epochs = self.average, loss, 0
 
     def to(self, *where: Any) -> "LabelStopping":
         """The same, with the weights moved as `Tensor.to` does with `where`."""

@@ -17,7 +17,7 @@ class Witness(lightning.Callback):
 """
 OPTIONS = (
     "-c cluster --data.label=label --model.n_clusters=3 --model.layerwise=true --model.epochs=2 "
-    "--model.persistent=true --model.steps_per_epoch=10 --model.density_epochs=0 "
+    "--model.persistent=true --model.steps_per_epoch=10 "
     "--trainer.callbacks+=witness.Witness --registry.name=m --run.pictures=false"
 )
 
@@ -149,7 +149,7 @@ if __name__ == "__main__":
     for devices in (2, 1):
         options = {"logger": False, "enable_checkpointing": False, "callbacks": Witness()}
         trainer = Trainer(accelerator="cpu", devices=devices, strategy="ddp_spawn", **options)
-        model = MCAE(2, epochs=1, readout="kmeans", density_epochs=0, seed=0)
+        model = MCAE(2, epochs=1, readout="kmeans", seed=0)
         trainer.fit(model, RBMDataModule(rows))
 """
 

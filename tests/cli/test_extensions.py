@@ -19,7 +19,7 @@ from lightning_rbm import InputError
 from lightning_rbm.storage.recipes import read_config
 
 QUICK = ("--model.epochs=2", "--model.steps_per_epoch=5", "--run.pictures=false")
-QUICK += ("--model.n_clusters=3", "--model.density_epochs=0")
+QUICK += ("--model.n_clusters=3",)
 
 CLOCK = """
 import numpy as np

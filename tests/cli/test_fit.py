@@ -61,7 +61,7 @@ def test_a_run_holds_what_is_needed_to_compare_and_repeat_it(clustering, lightni
     assert {"n_clusters": "3", "seed": "7", "model": "MCAE"}.items() <= run.data.params.items()
     fingerprint = lightning_rbm.RBMDataModule(shop, label="label").source.fingerprint
     assert run.data.tags["data_fingerprint"] == fingerprint
-    for curve in ("reconstruction_error", "block_loss", "view_block_loss"):
+    for curve in ("hidden_cell_loss", "block_loss", "view_block_loss"):
         assert len(store.client.get_metric_history(run.info.run_id, curve)) == 2
 
     lightning("fit", "--config", store.client.download_artifacts(run.info.run_id, "config.yaml"))
@@ -107,12 +107,12 @@ def test_a_resume_keeps_its_run_and_options_and_ends_as_an_unbroken_fit(
     fitted, cluster_options, lightning, refused, store, shop
 ):
     fit = *cluster_options, "--trainer.precision=bf16-mixed", "--trainer.limit_train_batches=5"
-    fit += "--model.density_epochs=0", "--data.views=null"
+    fit += ("--data.views=null",)
     unbroken = lightning_rbm.load(printed("Model", fitted(*fit)))
     path = printed("Checkpoint", lightning("fit", *fit, "--trainer.max_epochs=1"))
     Path("resume.yaml").write_text(f"ckpt_path: {path}")
     for checkpoint in (f"--ckpt_path={path}", "--config=resume.yaml"):
-        assert "eta was 0.03 and is now 0.5" in refused("fit", checkpoint, "--model.eta", 0.5)
+        assert "eta was None and is now 0.5" in refused("fit", checkpoint, "--model.eta", 0.5)
     resumed = lightning_rbm.load(printed("Model", lightning("fit", "--ckpt_path", path)))
     np.testing.assert_array_equal(resumed.transform(shop), unbroken.transform(shop))
     assert [run.info.status for run in runs(store)] == ["FINISHED"] * 2

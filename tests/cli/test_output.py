@@ -35,9 +35,7 @@ def project(tmp_path_factory, empty_store, shop_file):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        summary = printed_in_cp1252(
-            *FIT, "--model.density_epochs=0", "--registry.name=m", "--run.pictures=false"
-        )
+        summary = printed_in_cp1252(*FIT, "--registry.name=m", "--run.pictures=false")
         load("models:/m/1").save("saved")
     return folder, summary
 

@@ -13,8 +13,7 @@ import lightning_rbm
 from lightning_rbm import ExpPCRBM, RBMDataModule
 from lightning_rbm.cli import main
 
-# Reading is the same with and without a density, which takes most of a short fit's time.
-QUICK = ("--model.epochs=1", "--model.density_epochs=0", "--run.pictures=false")
+QUICK = ("--model.epochs=1", "--run.pictures=false")
 
 
 def printed(text):
@@ -55,7 +54,7 @@ def with_commas(fit, tmp_path_factory):
     (path := tmp_path_factory.mktemp("commas") / "train.csv").write_text(
         "\n".join(["weight;level;label", *lines])
     )
-    return fit(ExpPCRBM(epochs=1, density_epochs=0), path, label="label", decimal=",").encoder, path
+    return fit(ExpPCRBM(epochs=1), path, label="label", decimal=",").encoder, path
 
 
 @pytest.mark.parametrize("name", ["one.csv", "one.tsv", "commas.csv", "one.xlsx", "one.jsonl"])
@@ -109,7 +108,7 @@ def test_an_unfinished_checkpoint_predicts_its_own_labelled_table(lightning, sho
 def test_a_warning_is_printed_once_however_many_chunks_give_it(
     fit, shop, lightning, capsys, monkeypatch
 ):
-    fit(ExpPCRBM(epochs=1, density_epochs=0), shop, label="label").encoder.save("model")
+    fit(ExpPCRBM(epochs=1), shop, label="label").encoder.save("model")
     shop.assign(region=[f"town {n}" for n in range(len(shop))]).to_csv("new.csv", index=False)
     monkeypatch.setattr("lightning_rbm.io.delimited._CHUNK_LINES", 20)
     with warnings.catch_warnings(action="always", category=lightning_rbm.DataWarning):

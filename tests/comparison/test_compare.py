@@ -20,7 +20,7 @@ from lightning_rbm.storage.recipes import RECIPES, read_config
 from lightning_rbm.training.module import RBMModule
 
 IRIS = {"path": "sklearn:iris", "label": "target", "views": {"a": "1..2", "b": "3..4"}}
-QUICK = {"epochs": 1, "steps_per_epoch": 10, "density_epochs": 0}
+QUICK = {"epochs": 1, "steps_per_epoch": 10}
 
 
 @pytest.fixture

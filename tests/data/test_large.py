@@ -22,7 +22,7 @@ from lightning_rbm.io.table import concat_tables
 from lightning_rbm.io.writers import write_table
 from lightning_rbm.schema import source
 
-QUICK = {"epochs": 1, "steps_per_epoch": 2, "density_epochs": 0, "seed": 0}
+QUICK = {"epochs": 1, "steps_per_epoch": 2, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +143,7 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     [
         lambda: MCAE(3, epochs=1, steps_per_epoch=10, block_rows=100, seed=0),
         lambda: McrGRBM(3, epochs=3, block_rows=100, seed=0),
-        lambda: ExpPCRBM(epochs=1, steps_per_epoch=10, head_steps=2, block_rows=100, seed=0),
+        lambda: ExpPCRBM(epochs=1, steps_per_epoch=10, seed=0),
     ],
     ids=["neighbours", "partitions", "classify"],
 )
@@ -153,10 +153,10 @@ def test_a_large_table_trains_from_disk(large, fit, model, parquet, shop, notice
     assert len(data.source.table) < 80
     assert isinstance(data.rows.views["all"].values, storage.ScratchFile)
     assert "read in chunks" in notices.text
-    assert "blocks are found in a sample of 100" in notices.text
+    assert ("blocks are found in a sample of 100" in notices.text) != model.supervised
     assert model.scores.get("nmi", model.scores.get("accuracy")) > 0.8
-    first = model.build_encoder().stacks[0].layers[0].weight
-    assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)
+    first = model.build_encoder().model.stacks[0].layers[0].weight
+    assert not torch.equal(model.encoder.model.stacks[0].layers[0].weight, first)
     rows = np.random.default_rng(0).permutation(150)
     np.testing.assert_allclose(model.codes(rows), model.encoder.transform(shop)[rows], atol=1e-6)
     assert data.rows.missing["all"].count == 3
@@ -180,10 +180,10 @@ def test_every_cell_of_a_large_table_is_checked_and_hashed(large, fit, shop, par
 
 
 def test_test_rows_of_a_large_table_never_reach_its_schema(large, fit, shop, parquet):
-    data = fit(ExpPCRBM(heads="views", **QUICK), parquet, label="label").data
+    data = fit(ExpPCRBM(**QUICK), parquet, label="label").data
     shop.loc[data.split.test, "spend"] *= -1
     shop.to_parquet(parquet)
-    assert fit(ExpPCRBM(heads="views", **QUICK), parquet, label="label").data.schema == data.schema
+    assert fit(ExpPCRBM(**QUICK), parquet, label="label").data.schema == data.schema
 
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "xlsx"])
@@ -215,7 +215,6 @@ def test_the_commands_take_a_large_table(large, lightning, parquet, shop_with_id
         parquet,
         *options,
         "--model.epochs=1",
-        "--model.density_epochs=0",
     )
     assert "150 rows" in printed
     predicted = pd.read_csv(io.StringIO(lightning("predict", "--ckpt_path", "last")))
@@ -265,7 +264,7 @@ def test_a_very_long_cell(in_chunks, tmp_path):
 
 def test_ids_keep_their_digits_and_their_number(tmp_path):
     write_table([pd.DataFrame({"id": [12345678901, None], "code_1": 0.5})], tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text() == "id,code_1\n12345678901.0,0.5\n,0.5\n"
+    assert (tmp_path / "out.csv").read_text() == "id,code_1\n12345678901,0.5\n,0.5\n"
     frames = [pd.DataFrame({"id": pd.Categorical([*map(str, range(n))])}) for n in (2, 300)]
     assert write_table(frames, tmp_path / "out.parquet") == 302
 

@@ -55,7 +55,7 @@ def test_views_and_their_scaling(shop, shop_views, warned):
     data = prepared(shop, label="label", views=shop_views, scaling={"money": "standard"})
     assert [(view.name, view.scaling, set(view.columns)) for view in data.schema.views] == [
         ("money", "standard", {"spend", "visits"}),
-        ("person", "range", {"age", "member", "region", "country"}),
+        ("person", "unskewed", {"age", "member", "region", "country"}),
     ]
     assert "in no view: 'stray'" in warned()
 

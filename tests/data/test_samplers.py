@@ -8,9 +8,9 @@ import torch
 from lightning_rbm import RBMDataModule
 from lightning_rbm.data.samplers import (
     DataRequirements,
-    Folds,
     NeighbourBlocks,
     Neighbourhoods,
+    RandomBatches,
     ShuffledRows,
     sampler_type,
 )
@@ -75,17 +75,17 @@ NEIGHBOURS = Neighbourhoods(5, size=4, steps_per_epoch=None, metric_rounds=0)
 @pytest.mark.parametrize(
     ("plan", "table", "steps"),
     [
-        (NEIGHBOURS, (40, 2), 35),
-        (NEIGHBOURS, (40, 2000), 14),
+        (NEIGHBOURS, (40, 2), 25),
+        (NEIGHBOURS, (40, 2000), 10),
         (NEIGHBOURS, (80, 7000), 10),
-        (NEIGHBOURS, (300, 2000), 35),
-        (NEIGHBOURS, (300, 2, 2), 18),
+        (NEIGHBOURS, (300, 2000), 25),
+        (NEIGHBOURS, (300, 2, 2), 13),
         (NEIGHBOURS, (300, 2, 16), 8),
         (replace(NEIGHBOURS, steps_per_epoch=50), (40, 2000), 50),
-        (Folds(2), (40, 2000), 10),
-        (Folds(2), (300_000, 2), 98),
-        (Folds(2), (300_000, 2, 2), 49),
-        (Folds(2, steps_per_epoch=3), (300_000, 2), 3),
+        (RandomBatches(), (40, 2000), 10),
+        (RandomBatches(), (300_000, 2), 98),
+        (RandomBatches(), (300_000, 2, 2), 49),
+        (RandomBatches(steps_per_epoch=3), (300_000, 2), 3),
     ],
 )
 def test_an_epoch_follows_the_table_and_the_processes(plan, table, steps):
@@ -93,8 +93,8 @@ def test_an_epoch_follows_the_table_and_the_processes(plan, table, steps):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_a_density_meets_every_row_of_a_long_table_in_six_epochs(processes):
-    sampler, seen = sampler_of(Folds(2), 100_003, processes=processes), []
+def test_a_machine_meets_every_row_of_a_long_table_in_six_epochs(processes):
+    sampler, seen = sampler_of(RandomBatches(), 100_003, processes=processes), []
     for sampler.epoch, sampler.rank in product(range(6), range(processes)):
         seen += [batch.rows for batch in sampler]
     counts = torch.cat(seen).bincount(minlength=100_003)

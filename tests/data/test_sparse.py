@@ -29,9 +29,8 @@ from lightning_rbm.tracking.run import write_artifacts
 
 ROWS, WIDTH, BATCH = 600, 1500, 64
 TOPICS = np.arange(ROWS) % 3
-BRIEF = {"epochs": 1, "steps_per_epoch": 2, "hidden_sizes": [8, 4], "density_epochs": 0, "seed": 0}
+BRIEF = {"epochs": 1, "steps_per_epoch": 2, "hidden_sizes": [8, 4], "seed": 0}
 brief_clustering = partial(MCAE, 3, readout="kmeans", metric_rounds=0, **BRIEF)
-SMALL_DENSITY = {"epochs": 1, "steps_per_epoch": 2, "members": 2, "components": 2, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +53,9 @@ class DenseRows(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
         if isinstance(result, torch.Tensor) and result.ndim == 2 and result.shape[1] == WIDTH:
-            is_one_value = result.layout is torch.strided and result.stride() == (0, 0)
-            self.most = max(self.most, 0 if is_one_value else len(result))
+            # Not one value that is expanded, nor the transpose of a table of parameters.
+            has_no_rows = result.layout is torch.strided and result.stride(0) <= 1
+            self.most = max(self.most, 0 if has_no_rows else len(result))
         return result
 
 
@@ -64,9 +64,7 @@ class DenseRows(TorchFunctionMode):
     [
         (lambda: MCAE(3, epochs=1, steps_per_epoch=20, hidden_sizes=[16, 8], seed=0), "nmi"),
         (
-            lambda: ExpPCRBM(
-                epochs=1, steps_per_epoch=5, head_steps=2, hidden_sizes=[16, 8], seed=0
-            ),
+            lambda: ExpPCRBM(epochs=1, steps_per_epoch=20, hidden_sizes=[16, 8], seed=0),
             "accuracy",
         ),
         (lambda: McrRBM(3, epochs=1, hidden_sizes=[16], seed=0), None),
@@ -88,15 +86,14 @@ def test_no_step_makes_the_table_dense(
         write_artifacts(model, tmp_path, with_pictures=score == "nmi", with_members=True)
         model.encoder.predict(counts)
     assert max(sizes) <= (BATCH + 2) * WIDTH
-    # Without a density, the decoder's 128 mixture components are the largest.
     assert BATCH <= watch.most <= 128
     assert score is None or model.scores[score] > 0.9
-    first = model.build_encoder().stacks[0].layers[0].weight
-    assert not torch.equal(model.encoder.stacks[0].layers[0].weight, first)
+    first = model.build_encoder().model.stacks[0].layers[0].weight
+    assert not torch.equal(model.encoder.model.stacks[0].layers[0].weight, first)
 
 
 @pytest.mark.filterwarnings("ignore:Columns that had two values in training")
-@pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "minmax", "none"])
+@pytest.mark.parametrize("scaling", ["tfidf", "range", "standard", "minmax", "none"])
 def test_sparse_values_are_the_dense_ones(small_chunks, counts, scaling):
     cells = counts.toarray()
     cells[:, 5], cells[3, :7], cells[9, 11], cells[:, 20] = TOPICS, np.nan, -4, TOPICS + 0.5
@@ -111,26 +108,19 @@ def test_sparse_values_are_the_dense_ones(small_chunks, counts, scaling):
     torch.testing.assert_close(*(rows.batch(torch.arange(ROWS)) for rows in found))
 
 
-def test_the_sparse_linear_head_is_the_dense_one(small_chunks, fit, counts):
-    counts = counts[:300]
+def test_a_classifier_of_sparse_rows_is_as_good_as_that_of_dense_ones(small_chunks, fit, counts):
+    def accuracy(rows):
+        model = ExpPCRBM(epochs=1, steps_per_epoch=20, hidden_sizes=[16], seed=0)
+        model.reference_rows = 0
+        encoder = fit(model, rows, label=TOPICS[:300]).encoder
+        return (encoder.predict(counts[300:]) == TOPICS[300:]).mean()
 
-    def probabilities(rows):
-        model = ExpPCRBM(
-            epochs=1, steps_per_epoch=1, heads="linear", hidden_sizes=[4], seed=0, density_epochs=0
-        )
-        return fit(model, rows, label=TOPICS[:300]).encoder.predict_proba(counts)
-
-    np.testing.assert_allclose(probabilities(counts), probabilities(counts.toarray()), atol=0.01)
-
-
-def test_the_kernel_head_is_refused(small_chunks, fit, counts):
-    with pytest.raises(InputError, match="heads='kernel'"):
-        fit(ExpPCRBM(heads="kernel"), counts, label=TOPICS)
+    assert accuracy(counts[:300]) > accuracy(counts[:300].toarray()) - 0.03 > 0.9
 
 
 @pytest.fixture(scope="module")
 def documents():
-    """Wide enough for blockwise CD, and too large for one chunk."""
+    """Wide, and too large for one chunk."""
     rng, shape = np.random.default_rng(0), (1500, 40)
     topics = np.arange(shape[0])[:, None] % 3
     topics = np.where(rng.random(shape) < 0.5, topics, rng.integers(3, size=shape))
@@ -157,7 +147,7 @@ def of_documents(fit, documents):
 
 def test_a_step_on_a_wide_table_makes_nothing_dense(of_documents):
     model, made_dense = of_documents
-    assert made_dense == [False] * 2 * 70
+    assert made_dense == [False] * 2 * 50
     assert model.scores["nmi"] > 0.8
 
 
@@ -172,7 +162,7 @@ def test_sparse_rows_get_the_answers_of_dense_ones(of_documents, documents, monk
 
 @pytest.mark.filterwarnings("ignore:The fit has collapsed")
 @pytest.mark.filterwarnings("ignore:Columns that had two values in training")
-@pytest.mark.parametrize("scaling", ["tfidf", "range", "clipped", "unskewed", "minmax", "none"])
+@pytest.mark.parametrize("scaling", ["tfidf", "range", "standard", "unskewed", "minmax", "none"])
 @pytest.mark.parametrize("cell", [3, np.nan, "far from 0"])
 def test_every_scaling_gives_sparse_rows_the_dense_codes(counts, scaling, cell):
     cells = counts[:100, :200].toarray()
@@ -183,18 +173,16 @@ def test_every_scaling_gives_sparse_rows_the_dense_codes(counts, scaling, cell):
     np.testing.assert_allclose(found, model.transform(cells), atol=1e-4)
 
 
-def test_a_density_gives_sparse_rows_the_dense_losses(of_documents):
+def test_the_machine_gives_sparse_rows_the_dense_losses(of_documents):
     model = of_documents[0]
-    likelihood, batch = (
-        model.likelihood(model.encoder.density),
-        model.data.rows.batch(torch.arange(40)),
-    )
-    losses = likelihood.loss_terms(batch)
-    assert is_sparse(batch.views["all"])
-    as_dense = batch._replace(
-        views={"all": batch.views["all"].clone()}, mask={"all": batch.mask["all"].clone()}
-    )
-    torch.testing.assert_close(losses, likelihood.loss_terms(as_dense), rtol=1e-4, atol=1e-3)
+    batch = model.data.rows[next(iter(model.samplers["train"]))]
+    with torch.no_grad():  # So both hide the same cells.
+        losses = model.loss_terms(batch)
+        assert is_sparse(batch.views["all"])
+        as_dense = batch._replace(
+            views={"all": batch.views["all"].clone()}, mask={"all": batch.mask["all"].clone()}
+        )
+        torch.testing.assert_close(losses, model.loss_terms(as_dense), rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:Columns that had two values in training")
@@ -207,20 +195,18 @@ def test_a_density_gives_sparse_rows_the_dense_losses(of_documents):
         (lambda: brief_clustering(layerwise=True, gradient_clip_val=1, cd_steps=2), {}, True),
         (lambda: brief_clustering(persistent=True, optimizer="sgd", weight_decay=0.1), {}, False),
         (
-            lambda: ExpPCRBM(hidden_units="softplus", heads="linear", head_steps=2, **BRIEF),
+            lambda: ExpPCRBM(hidden_units="softplus", **BRIEF),
             {},
             True,
         ),
-        (lambda: DensityRBM(**SMALL_DENSITY), {}, True),
-        (lambda: RegressionRBM(**SMALL_DENSITY), {}, False),
+        (lambda: DensityRBM(**BRIEF), {}, True),
+        (lambda: RegressionRBM(**BRIEF), {}, False),
     ],
     ids=["mixed", "half", "double", "layerwise", "persistent", "classify", "density", "regress"],
 )
 def test_every_kind_of_fit_takes_sparse_rows(
-    small_chunks, trainer, documents, model, options, beside, monkeypatch
+    small_chunks, trainer, documents, model, options, beside
 ):
-    monkeypatch.setattr(samplers.FoldedRows, "_USUAL_STEPS", 2)
-    monkeypatch.setattr(samplers, "_EPOCHS_PER_PASS", 100)
     rows, numbers = {"words": documents[:200, :2400]}, np.random.default_rng(0).random((200, 3))
     if beside:  # A dense view with missing values.
         rows["numbers"] = np.where(numbers < 0.3, np.nan, numbers)

@@ -38,7 +38,7 @@ def loans():
 @pytest.fixture(scope="session")
 def segment():
     def segment(rows, n_clusters=3, data=None, **options):
-        short = {"steps_per_epoch": 15, "density_epochs": 0}
+        short = {"steps_per_epoch": 15}
         options = {"max_epochs": 1, "model_options": short, "random_state": 0} | options
         return MCAEClusterer(n_clusters, data_options=data or {"id": "loan_id"}, **options).fit(
             rows

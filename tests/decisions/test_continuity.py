@@ -138,7 +138,7 @@ def test_a_number_that_has_vanished_is_not_used_again(segments, loans, segment):
 
 def test_a_change_of_units_is_left_out_of_the_match(segments, loans, segment, warned):
     rows, kinds = loans(1, low=100, middle=150, high=300)
-    # With a density, as by default, which draws the column that cannot be compared.
+    # The machine draws the column that cannot be compared.
     model = segment(
         rows.assign(income=1000 * rows["income"]), align_to=segments, model_options=None
     )
@@ -182,7 +182,7 @@ def test_an_aligned_fit_resumes_and_shows_its_changes(segments, loans, lightning
     loans(1, low=100, high=300)[0].to_csv("rows.csv", index=False)
     data = "--data.path=rows.csv", "--data.id=loan_id", "--run.pictures=false"
     model = "--model.n_clusters=2", "--model.epochs=2", "--model.align_to=models:/m@champion"
-    model += "--model.steps_per_epoch=10", "--model.density_epochs=0"
+    model += ("--model.steps_per_epoch=10",)
     lightning("fit", "-c", "cluster", *data, *model, "--trainer.max_epochs=1", "--registry.name=m")
     printed = lightning("fit", "--ckpt_path=last")
     assert "Aligned      kept 0, 2\n             1 'Middle' has vanished" in printed

@@ -101,7 +101,7 @@ def test_the_shift_in_the_predictions(segments, loans):
 
     table = loans(0)[0][["income", "debt"]]
     regression = (
-        PCRBMRegressor(max_epochs=2, model_options={"members": 2, "components": 2}, random_state=0)
+        PCRBMRegressor(max_epochs=2, model_options={"members": 2}, random_state=0)
         .fit(table, table["income"])
         .encoder_
     )
@@ -113,7 +113,7 @@ def test_the_shift_in_the_predictions(segments, loans):
 
 def test_another_threshold_drops_what_no_longer_holds(loans):
     rows = loans(0)[0][["income", "debt"]]
-    quick = {"steps_per_epoch": 2, "heads": "linear", "density_epochs": 0}
+    quick = {"steps_per_epoch": 2}
     encoder = (
         PCRBMClassifier(max_epochs=1, model_options=quick).fit(rows, rows["income"] > 48).encoder_
     )

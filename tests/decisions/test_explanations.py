@@ -172,7 +172,7 @@ def numbers():
 def test_a_regressions_explanation_adds_up_in_the_labels_units(numbers):
     label = 300 * numbers["a"] - 100 * numbers["b"]
     encoder = (
-        PCRBMRegressor(random_state=0, max_epochs=3, model_options={"members": 2, "components": 2})
+        PCRBMRegressor(random_state=0, max_epochs=3, model_options={"members": 2})
         .fit(numbers, label)
         .encoder_
     )
@@ -187,9 +187,9 @@ def test_a_regressions_explanation_adds_up_in_the_labels_units(numbers):
     )
 
 
-@pytest.mark.parametrize("heads", ["linear", "kernel", "code", "views"])
+@pytest.mark.parametrize("heads", ["auto", "views"])
 def test_a_classifier_is_explained_by_the_column_that_decides(numbers, heads):
-    options = {"heads": heads, "steps_per_epoch": 20, "density_epochs": 0}
+    options = {"heads": heads, "steps_per_epoch": 20}
     model = PCRBMClassifier(random_state=0, max_epochs=1, model_options=options)
     encoder = model.fit(numbers, numbers["c"] > 0).encoder_
     assert encoder.importances().index[0] == "c"
@@ -204,7 +204,6 @@ def test_a_class_units_explanation_adds_up_to_the_log_odds(numbers):
         .fit(numbers, label)
         .encoder_
     )
-    encoder.density.label_share.fill_(1)
     rows = numbers[encoder.predict(numbers).astype(bool)][:60]
     log_odds = np.diff(np.log(encoder.predict_proba(rows)))[:, 0]
     assert (log_odds - encoder.explain(rows).sum(axis=1)).std() < 0.02 * log_odds.std()
@@ -248,7 +247,7 @@ def test_a_readout_without_a_gradient_is_fitted_but_not_explained(fit, numbers):
         def fit_readout(self, activations, labels):
             return BySign([0, 1])
 
-    encoder = fit(Model(2, epochs=1, steps_per_epoch=2, density_epochs=0), numbers).encoder
+    encoder = fit(Model(2, epochs=1, steps_per_epoch=2), numbers).encoder
     for ask in (encoder.importances, lambda: encoder.explain(numbers)):
         with pytest.raises(InputError, match="no gradient"):
             ask()
@@ -269,7 +268,7 @@ def test_a_model_says_what_it_cannot_explain(numbers, old_encoder, old_table):
 def test_the_findings_are_stored_with_the_encoder_and_the_checkpoint(loans, trainer, tmp_path):
     rows, model, run = (
         loans(0)[0],
-        MCAE(3, epochs=1, steps_per_epoch=5, density_epochs=0),
+        MCAE(3, epochs=1, steps_per_epoch=5),
         trainer(),
     )
     run.fit(model, lightning_rbm.RBMDataModule(rows, id="loan_id"))

@@ -95,7 +95,7 @@ def test_a_supervised_page_has_baselines(show, fit, loans):
 
 def test_the_command_writes_the_runs_page(lightning, refused, store, shop_file):
     options = "--model.epochs=1", "--run.pictures=false", "--run.members=false"
-    options += "--data.label=label", "--model.n_clusters=3", "--model.density_epochs=0"
+    options += "--data.label=label", "--model.n_clusters=3"
     lightning("fit", "-c", "cluster", "--data.path", shop_file, *options, "--registry.name=m")
     run = Path(store.client.download_artifacts(store.client.get_model_version("m", 1).run_id, ""))
     lightning("report", "models:/m/1")

@@ -41,7 +41,7 @@ def fit_again(*options):
     """Run a resume that must say that it starts again."""
     with warnings.catch_warnings(), redirect_stderr(io.StringIO()) as printed:
         warnings.filterwarnings("always", f".*{RESTARTS}")
-        record.command("fit", *options)
+        record.command("fit", *options, "--registry.name=m")
     assert printed.getvalue().count(RESTARTS) == 1
     return lightning_rbm.load("models:/m/1")
 
@@ -58,9 +58,15 @@ def test_a_clustering_checkpoint_predicts_what_it_did(path, lightning):
 
 
 @stored("regress-last.ckpt")
-def test_a_regressions_checkpoint_predicts_what_it_did(path, lightning):
+def test_a_regressions_checkpoint_predicts_and_scores_what_it_did(path, lightning):
     predicted = printed_frame(lightning("predict", "--ckpt_path", path))
     assert_as_recorded(predicted, path.with_suffix(".csv"))
+    rows = pd.read_csv("shop.csv")[:60]
+    rows.to_csv("some.csv", index=False)
+    error = (predicted["prediction"][:60] - rows.spend).pow(2).mean() ** 0.5
+    for command in ("test", "validate"):
+        scores = record.scores_in(lightning(command, "--ckpt_path", path, "--data.path=some.csv"))
+        assert scores["rmse"] == pytest.approx(error, abs=1e-3)
 
 
 @stored("regress-midway.ckpt")

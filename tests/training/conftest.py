@@ -30,7 +30,8 @@ def movement():
     """The least that training has moved any layer's weights, relative to their first norm."""
 
     def movement(model):
-        pairs = zip(model.encoder.parameters(), model.build_encoder().parameters(), strict=True)
-        return min((new - old).norm() / old.norm() for new, old in pairs if old.ndim == 2)
+        trained, start = dict(model.encoder.named_parameters()), model.build_encoder()
+        layers = [(n, old) for n, old in start.named_parameters() if n.endswith(".weight")]
+        return min((trained[name] - old).norm() / old.norm() for name, old in layers)
 
     return movement

@@ -7,21 +7,29 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.optim.lr_scheduler import ExponentialLR
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule
+from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, InputError, McrGRBM, RBMDataModule
 
 # Only the Trainer that saves has a ModelCheckpoint, and Lightning remarks on that.
 pytestmark = pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
 
-SHORT = {"hidden_sizes": [8, 8], "epochs": 3, "steps_per_epoch": 5, "persistent": True, "seed": 0}
-# The density and the default read-outs take most of a short fit's time.
-QUICK = SHORT | {"density_epochs": 0, "readout": "kmeans"}
+SHORT = {"hidden_sizes": [8, 8], "epochs": 3, "steps_per_epoch": 5, "seed": 0}
+QUICK = SHORT | {"readout": "kmeans"}
 MODELS = {
     "default": lambda: MCAE(3, **SHORT),
     "joint": lambda **more: MCAE(3, **QUICK | more),
+    "chains": lambda: MCAE(3, persistent=True, **QUICK),
+    "density": lambda: DensityRBM(**SHORT),
+    "few labels": lambda: ExpPCRBM(**SHORT),
     "layerwise": lambda: MCAE(
-        3, layerwise=True, blocks="partitions", optimizer="sgd", learning_rate=1e-3, **QUICK
+        3,
+        layerwise=True,
+        persistent=True,
+        blocks="partitions",
+        optimizer="sgd",
+        learning_rate=1e-3,
+        **QUICK,
     ),
-    "classifier": lambda: ExpPCRBM(**SHORT, heads="views", density_epochs=0),
+    "classifier": lambda: ExpPCRBM(**SHORT, heads="views", persistent=True),
     "scheduled": lambda: MCAE(
         3, optimizer="RMSprop", schedule=partial(ExponentialLR, gamma=0.5), **QUICK
     ),
@@ -44,6 +52,9 @@ def saved(trainer, shop, tmp_path):
     ("name", "cap", "max_steps"),
     [
         ("default", 2, -1),
+        ("chains", 2, -1),
+        ("density", 1, -1),
+        ("few labels", 1, -1),
         ("layerwise", 3, -1),
         ("layerwise", 4, 999),
         ("classifier", 1, 999),
@@ -51,6 +62,8 @@ def saved(trainer, shop, tmp_path):
     ],
 )
 def test_a_resumed_fit_equals_an_unbroken_one(name, cap, max_steps, saved, fit, trainer, shop):
+    if name == "few labels":
+        shop.loc[::2, "label"] = None
     unbroken = fit(MODELS[name](), shop, label="label")
     resumed, run = MODELS[name](), trainer(max_steps=max_steps)
     run.fit(
@@ -63,7 +76,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(name, cap, max_steps, saved, fit, 
 @pytest.mark.parametrize(
     ("model", "rows", "data", "message"),
     [
-        ({"learning_rate": 0.5}, slice(None), {}, "learning_rate` was 0.02 and is now 0.5"),
+        ({"learning_rate": 0.5}, slice(None), {}, "learning_rate` was 0.01 and is now 0.5"),
         ({}, slice(1, None), {}, "not the data"),
         ({}, slice(None), {"batch_size": 8}, "batch_size` was None and is now 8"),
         ({}, slice(None), {"ignore": "age"}, "the columns"),
@@ -79,7 +92,7 @@ def test_a_resume_of_another_fit_is_refused(saved, trainer, shop, model, rows, d
         )
 
 
-@pytest.mark.parametrize("name", ["default", "layerwise", "classifier"])
+@pytest.mark.parametrize("name", ["default", "density", "few labels", "layerwise", "classifier"])
 def test_the_last_checkpoint_holds_the_whole_encoder(name, saved, shop):
     model = MODELS[name]()
     loaded = type(model).load_from_checkpoint(saved(model), weights_only=True)
@@ -137,7 +150,7 @@ def test_a_newer_checkpoint_is_refused(saved):
 
 
 def test_a_finished_fit_keeps_the_scores_of_each_cluster_count(saved):
-    model = MCAE((2, 4), **SHORT, density_epochs=0)
+    model = MCAE((2, 4), **SHORT)
     restored = MCAE.load_from_checkpoint(saved(model))
     assert restored.count_curve == model.count_curve != {}
 
@@ -155,9 +168,7 @@ def test_numpys_numbers_are_stored_as_plain_ones(kind, options, trainer, shop, t
     whole, real = np.int64(2), np.float32(0.25)
     counts = dict.fromkeys(("epochs", "steps_per_epoch", "cd_steps", "block_size", "seed"), whole)
     rates = dict.fromkeys(("learning_rate", "momentum", "weight_decay"), real)
-    model = kind(
-        hidden_sizes=np.array([8, 4]), density_epochs=0 * whole, **counts, **rates, **options
-    )
+    model = kind(hidden_sizes=np.array([8, 4]), **counts, **rates, **options)
     data = RBMDataModule(shop, "label", batch_size=32 * whole, test_fraction=real, seed=whole)
     trainer(callbacks=(saving := ModelCheckpoint(tmp_path)), enable_checkpointing=True).fit(
         model, data

@@ -14,7 +14,7 @@ import lightning_rbm
 from lightning_rbm import PCRBM, ExpPCRBM, InputError, PCRBMClassifier
 
 THREE_VIEWS = {"a": "spend", "b": "visits", "c": ["age", "member", "region", "country"]}
-SHORT = {"steps_per_epoch": 10, "density_epochs": 0, "seed": 0}
+SHORT = {"steps_per_epoch": 10, "seed": 0}
 
 
 def test_probabilities_are_as_good_as_logistic_regressions(separation):
@@ -39,9 +39,9 @@ def test_unlabelled_rows_help():
     rows, truth = load_digits(return_X_y=True)
     known = np.concatenate([np.flatnonzero(truth == digit)[:3] for digit in range(10)])
     labels = np.where(np.isin(np.arange(len(truth)), known), truth, -1)
-    helped = PCRBMClassifier(
-        unlabelled=-1, max_epochs=2, model_options={"density_epochs": 0}, random_state=0
-    ).fit(rows, labels)
+    helped = PCRBMClassifier(unlabelled=-1, max_epochs=2, model_options={}, random_state=0).fit(
+        rows, labels
+    )
     assert helped.classes_.tolist() == list(range(10))
     alone = LogisticRegression(max_iter=500).fit(rows[known], truth[known])
     assert helped.score(rows, truth) > alone.score(rows, truth) + 0.05
@@ -58,7 +58,7 @@ def test_any_view_may_be_missing_in_training_and_prediction(model, fit, shop, mo
     assert movement(model) > 0.01
 
 
-@pytest.mark.parametrize(("model", "heads"), [(ExpPCRBM, "code"), (PCRBM, "views")])
+@pytest.mark.parametrize(("model", "heads"), [(ExpPCRBM, "auto"), (PCRBM, "views")])
 def test_the_values_of_an_absent_view_change_no_prediction(model, heads, fit, shop):
     shop.loc[::4, "spend"] = None
 
@@ -69,14 +69,14 @@ def test_the_values_of_an_absent_view_change_no_prediction(model, heads, fit, sh
                 return super().loss_terms(batch._replace(views=batch.views | {"a": masked}))
 
         encoder = fit(
-            Altered(epochs=1, heads=heads, head_steps=2, **SHORT),
+            Altered(epochs=1, heads=heads, **SHORT),
             shop,
             label="label",
             views=THREE_VIEWS,
         ).encoder
-        visible, present = encoder.scale(encoder.cells(shop))
-        visible["a"][~present[0]] = hidden_value
-        return encoder.probabilities(encoder.activations(visible, present))
+        visible = encoder.model.visible(encoder.cells(shop))
+        visible.values[0][~visible.present[0]] = hidden_value
+        return encoder.probabilities(encoder.model(visible))
 
     assert torch.equal(trained(0.0), trained(0.9))
 
@@ -145,7 +145,6 @@ def test_a_users_own_units_are_named_in_a_recipe_and_load_without_their_code(
                 "hidden_units": "my_units.Tanh",
                 "epochs": 1,
                 "heads": "views",
-                "density_epochs": 0,
             }
         }
     }

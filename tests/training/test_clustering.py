@@ -12,7 +12,7 @@ from lightning_rbm.reporting.profiles import as_markdown
 
 
 def clusterer(n_clusters="auto", max_epochs=2, **options):
-    short = {"steps_per_epoch": 20, "density_epochs": 0}
+    short = {"steps_per_epoch": 20}
     return MCAEClusterer(
         n_clusters, max_epochs=max_epochs, model_options=short, random_state=0, **options
     )

@@ -12,9 +12,7 @@ from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrGRBM, McrRBM, RB
 MODELS = {
     "cluster": lambda: MCAE(hidden_sizes=[8], epochs=1, steps_per_epoch=3, seed=0),
     "partitions": lambda: McrRBM(2, epochs=1, seed=0),
-    "classify": lambda: ExpPCRBM(
-        hidden_sizes=[8], epochs=1, steps_per_epoch=3, head_steps=2, seed=0
-    ),
+    "classify": lambda: ExpPCRBM(hidden_sizes=[8], epochs=1, steps_per_epoch=3, seed=0),
     "views": lambda: PCRBM(epochs=1, head_steps=2, seed=0),
 }
 noise = np.random.default_rng(0).normal(size=(30, 3))

@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -60,7 +59,7 @@ def test_the_loss_reads_no_value_and_keeps_to_its_device(
 ):
     """The meta device has shapes and types but no values, so this needs no GPU."""
     model = MODELS[name]()
-    model.epochs, model.density_epochs = 1, 0
+    model.epochs = 1
     data = RBMDataModule(shop, "label", shop_views if model.supervised else None)
     trainer(limit_train_batches=2).fit(model, data)
     sampler = model.samplers["train"]
@@ -69,8 +68,8 @@ def test_the_loss_reads_no_value_and_keeps_to_its_device(
     # That device has neither autocast nor a generator.
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    no_generator = SimpleNamespace(manual_seed=lambda _: None)
-    monkeypatch.setattr("lightning_rbm.training.module.Generator", lambda _: no_generator)
+    generator = type("OnMeta", (torch.Generator,), {"device": torch.device("meta")})()
+    monkeypatch.setattr("lightning_rbm.training.module.Generator", lambda _: generator)
     model._generator = None
     sampler.column_groups = move_data_to_device(getattr(sampler, "column_groups", None), "meta")
     terms = model.loss_terms(move_data_to_device(batch, "meta"))

@@ -15,7 +15,7 @@ from lightning_rbm.models.imbalance import best_threshold
 from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.reporting import pictures
 
-SHORT = {"hidden_sizes": [8], "epochs": 1, "steps_per_epoch": 5, "density_epochs": 0, "seed": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 1, "steps_per_epoch": 10, "learning_rate": 0.1, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def payments():
 @pytest.fixture(scope="module")
 def fitted(fit, payments):
     def fitted(rows=payments, **options):
-        return fit(ExpPCRBM(heads="linear", **SHORT | options), rows, label="label")
+        return fit(ExpPCRBM(**SHORT | options), rows, label="label")
 
     return fitted
 
@@ -123,7 +123,7 @@ def test_every_path_honours_the_rule(lightning, store, payments, monkeypatch):
             "--model.threshold=balanced_accuracy",
             "--registry.name=fraud",
         ),
-        *("--model.heads=linear", "--model.density_epochs=0"),
+        *(),
         *("--model.class_weight", "{fraud: 2}"),
     )
     encoder = load("models:/fraud/1")
@@ -167,7 +167,7 @@ def test_the_command_line_names_classes_that_yaml_reads_otherwise(rare, usual, l
     lightning(
         *("fit", "-c", "classify", "--data.path=rows.csv", "--data.label=label"),
         *("--model.epochs=2", "--trainer.max_epochs=1", "--run.pictures=false"),
-        *("--model.steps_per_epoch=2", "--model.heads=linear", "--model.density_epochs=0"),
+        "--model.steps_per_epoch=2",
         *("--model.class_weight", f"{{{rare}: 4}}", f"--model.positive_class={usual}"),
         *("--model.threshold=0.3", "--registry.name=fraud"),
     )
@@ -204,7 +204,7 @@ def test_a_model_without_a_positive_class_must_be_given_one(plain, fit, payments
 def test_the_estimator_names_classes_as_y_does(payments):
     rows, y = payments[[*"abc"]], np.where(payments["label"] == "fraud", 1, 7)
     options = {"hidden_sizes": [8], "max_epochs": 1, "random_state": 0}
-    options["model_options"] = {"steps_per_epoch": 5, "heads": "linear", "density_epochs": 0}
+    options["model_options"] = {"steps_per_epoch": 5}
     before = PCRBMClassifier(**options).fit(rows, y).predict_proba(rows)[:, 0]
     model = PCRBMClassifier(class_weight={1: 3}, threshold=0.9, positive_class=7, **options)
     after = model.fit(rows, y).predict_proba(rows)

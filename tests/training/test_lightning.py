@@ -27,14 +27,14 @@ from lightning_rbm import (
     RBMTransformer,
 )
 
-# The density and the default read-outs take most of a short fit's time.
-SHORT = {"hidden_sizes": [8], "epochs": 3, "steps_per_epoch": 4, "density_epochs": 0, "seed": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 3, "steps_per_epoch": 4, "seed": 0}
 MODELS = {
     "MCAE": partial(MCAE, 3, readout="kmeans", **SHORT),
     "McrRBM": partial(McrRBM, 3, **SHORT),
     "PCRBM": partial(PCRBM, head_steps=5, **SHORT),
-    "ExpPCRBM": partial(ExpPCRBM, heads="views", head_steps=5, **SHORT),
+    "ExpPCRBM": partial(ExpPCRBM, **SHORT),
 }
+CHAINS = {name: {"persistent": True, "sampling": "all"} for name in ("McrRBM", "PCRBM")}
 
 
 def assert_same_state(first, second):
@@ -60,17 +60,17 @@ def test_the_held_out_loss_follows_the_weights_alone(name, trainer, shop):
 
     losses = []
     for rate in (0, 0.02):
-        model = MODELS[name](learning_rate=rate, sampling="all")
+        model = MODELS[name](learning_rate=rate, **CHAINS.get(name, {}))
         trainer(callbacks=Watch()).fit(model, RBMDataModule(shop, "label", val_fraction=0.2))
     assert len(model.data.split.val) == 30
     assert len(set(losses[:3])) == 1
     assert len(set(losses[3:])) == 3
 
 
-@pytest.mark.parametrize("name", ["MCAE", "McrRBM", "PCRBM"])
+@pytest.mark.parametrize("name", MODELS)
 def test_validation_does_not_change_the_weights(name, trainer, shop, weights):
     def trained(**options):
-        model = MODELS[name](persistent=True, sampling="all")
+        model = MODELS[name](**CHAINS.get(name, {}))
         trainer(**options).fit(model, RBMDataModule(shop, "label", val_fraction=0.2))
         return weights(model)
 
@@ -86,10 +86,10 @@ def test_labels_do_not_choose_a_clusterings_validation_rows(name, fit, shop):
 def test_fine_tuning_unfreezes_a_layer_on_schedule(trainer, shop, weights):
     class FirstLayerLater(callbacks.BaseFinetuning):
         def freeze_before_training(self, model):
-            self.freeze(model.encoder.stacks[0].layers[0])
+            self.freeze(model.encoder.model.stacks[0].layers[0])
 
         def finetune_function(self, model, epoch, optimizer):
-            first = model.encoder.stacks[0].layers[0]
+            first = model.encoder.model.stacks[0].layers[0]
             history.append(weights(first))
             if epoch == 1:
                 self.unfreeze_and_add_param_group(first, optimizer)
@@ -107,17 +107,17 @@ def test_fine_tuning_unfreezes_a_layer_on_schedule(trainer, shop, weights):
 
 @pytest.mark.filterwarnings("ignore:SWA is currently only supported every epoch")
 @pytest.mark.parametrize(
-    ("method", "name", "density_epochs"),
-    [("swa", "McrRBM", 0), ("swa", "ExpPCRBM", 0), ("ema", "MCAE", 1)],
+    ("method", "name"),
+    [("swa", "McrRBM"), ("swa", "ExpPCRBM"), ("ema", "MCAE"), ("ema", "ExpPCRBM")],
 )
 def test_a_fit_ends_with_the_averaged_weights_and_their_readout(
-    method, name, density_epochs, trainer, shop, weights, tmp_path
+    method, name, trainer, shop, weights, tmp_path
 ):
     class Watch(Callback):
         def on_train_batch_end(self, trainer, model, *_):
             history.append(weights(model))
 
-    history, model = [], MODELS[name](epochs=4, learning_rate=0.02, density_epochs=density_epochs)
+    history, model = [], MODELS[name](epochs=4, learning_rate=0.02)
     averaging = callbacks.WeightAveraging(avg_fn=get_ema_avg_fn(0.8))
     if method == "swa":
         averaging = callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=2, device=None)
@@ -135,9 +135,9 @@ def test_a_fit_ends_with_the_averaged_weights_and_their_readout(
     torch.testing.assert_close(weights(model), expected)
     assert not torch.allclose(expected, history[-1], atol=1e-4)
 
-    twin = MODELS[name](epochs=1, learning_rate=0, density_epochs=density_epochs)
+    twin = MODELS[name](epochs=1, learning_rate=0)
     twin.prepare_to_fit(data := RBMDataModule(shop, "label"))
-    twin.encoder.stacks.load_state_dict(model.encoder.stacks.state_dict())
+    twin.encoder.model.load_state_dict(model.encoder.model.state_dict())
     trainer().fit(twin, data)
     assert_same_state(model.encoder, twin.encoder)
     assert_same_state(model.result.encoder, twin.encoder)
@@ -161,20 +161,24 @@ def test_stochastic_averaging_without_an_epoch_limit(trainer, fit, shop, weights
     assert torch.equal(weights(model), weights(averaging._average_model))
 
 
-def test_pruned_weights_stay_zero(trainer, shop):
+@pytest.mark.parametrize("name", ["MCAE", "ExpPCRBM", "PCRBM"])
+def test_pruned_weights_stay_zero(name, trainer, shop):
     pruning = callbacks.ModelPruning("l1_unstructured", parameter_names=["weight"], amount=0.2)
-    trainer(callbacks=pruning).fit(model := MODELS["MCAE"](), RBMDataModule(shop, "label"))
+    trainer(callbacks=pruning).fit(
+        model := MODELS[name](hidden_sizes=[8, 4]), RBMDataModule(shop, "label")
+    )
     for encoder in (model.encoder, model.result.encoder):
-        assert (encoder.stacks[0].layers[0].weight == 0).float().mean() > 0.4
+        assert (encoder.model.stacks[0].layers[0].weight == 0).float().mean() > 0.4
 
 
 @pytest.mark.parametrize(
-    ("tool", "name"), [("tuner", "MCAE"), ("tuner", "PCRBM"), ("callback", "McrRBM")]
+    ("tool", "name"),
+    [("tuner", "MCAE"), ("tuner", "PCRBM"), ("callback", "McrRBM"), ("callback", "ExpPCRBM")],
 )
 def test_the_learning_rate_finder_sets_the_rate_and_nothing_else(
     tool, name, trainer, fit, shop, tmp_path
 ):
-    model, data = MODELS[name](persistent=True), RBMDataModule(shop, "label")
+    model, data = MODELS[name](**CHAINS.get(name, {})), RBMDataModule(shop, "label")
     search = {"min_lr": 1e-4, "max_lr": 0.1, "early_stop_threshold": None}
     if tool == "tuner":
         run = trainer(default_root_dir=tmp_path)
@@ -189,7 +193,7 @@ def test_the_learning_rate_finder_sets_the_rate_and_nothing_else(
     assert found.results["lr"][-1] > 100 * found.results["lr"][0]
     assert model.learning_rate == found.suggestion()
     assert run.current_epoch == 3
-    direct = MODELS[name](persistent=True, learning_rate=found.suggestion())
+    direct = MODELS[name](**CHAINS.get(name, {}), learning_rate=found.suggestion())
     assert_same_state(model, fit(direct, shop, label="label"))
 
 
@@ -260,7 +264,7 @@ def test_finalize_gives_a_result_and_leaves_the_model_alone(trainer, fit, shop):
     assert results[-1].scores == model.scores
 
 
-@pytest.mark.parametrize(("name", "precision"), [("MCAE", "64-true"), ("PCRBM", "32-true")])
+@pytest.mark.parametrize(("name", "precision"), [("MCAE", "64-true"), ("ExpPCRBM", "32-true")])
 def test_saving_a_checkpoint_changes_nothing(name, precision, trainer, shop, tmp_path):
     class SaveOften(Callback):
         def on_train_batch_end(self, trainer, model, *_):

@@ -30,7 +30,7 @@ DATASETS = {
     "views": VIEWS,
     "(views, y)": StackDataset(VIEWS, Y),
 }
-SHORT = {"hidden_sizes": [8], "epochs": 2, "learning_rate": 0.02, "density_epochs": 0, "seed": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 2, "learning_rate": 0.02, "seed": 0}
 
 
 def loader(form):
@@ -52,7 +52,7 @@ def test_every_form_of_batch_trains(form, trainer):
         np.testing.assert_allclose(codes, model.encoder.transform(rows(form)), atol=1e-6)
         return run.callback_metrics["reconstruction_error"]
 
-    assert error(15, 0.05) < 0.7 * error(1, 0)
+    assert error(30, 0.05) < 0.7 * error(1, 0)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ from lightning_rbm import MCAE, ExpPCRBM, InputError, RBMDataModule, RBMModule
 
 # With the 150 rows of the shop, an epoch has two steps.
 SHORT = {"hidden_sizes": [8], "epochs": 3, "seed": 0}
-# The density and the default read-outs take most of a short fit's time.
-QUICK = {"readout": "kmeans", "density_epochs": 0}
+QUICK = {"readout": "kmeans"}
 
 
 class Steps(Callback):
@@ -76,7 +75,7 @@ def test_an_overridden_scheduler_advances_by_its_interval(steps, config, halving
 @pytest.mark.parametrize("layers", [1, 2])
 def test_the_cosine_schedule_falls_towards_zero_for_each_layer(steps, layers):
     model = MCAE(3, blocks="none", layerwise=True, **SHORT | QUICK | {"hidden_sizes": [8] * layers})
-    expected = [0.01 * (1 + math.cos(math.pi * step / 6)) for step in range(6)]
+    expected = [0.005 * (1 + math.cos(math.pi * step / 6)) for step in range(6)]
     assert steps(model).rates == pytest.approx(expected * layers)
 
 
@@ -189,18 +188,20 @@ def test_a_gradient_scaler_changes_the_weights_by_rounding_alone(trainer, shop, 
         (partial(MCAE, 3, **QUICK), 0),
         (partial(MCAE, 3, layerwise=True, **QUICK), 0),
         (partial(MCAE, 3, layerwise=True, **QUICK), 1),
-        (partial(ExpPCRBM, heads="views", density_epochs=0), 1),
+        (partial(ExpPCRBM, heads="views"), 1),
+        (ExpPCRBM, 1),
         (RBMModule, 0),
     ],
 )
 def test_a_frozen_layer_stays_as_it_is(make, frozen, trainer, shop, weights):
-    model = make(hidden_sizes=[8, 4], epochs=1, steps_per_epoch=3, weight_decay=0.1, seed=0)
+    steps = {} if make is RBMModule else {"steps_per_epoch": 3}
+    model = make(hidden_sizes=[8, 4], epochs=1, **steps, weight_decay=0.1, seed=0)
     model.prepare_to_fit(data := RBMDataModule(shop, "label"))
-    layers = model.encoder.stacks[0].layers
+    layers = model.encoder.model.stacks[0].layers
     layers[frozen].requires_grad_(False)
     before = [weights(layer) for layer in layers]
     trainer().fit(model, data)
-    after = [weights(layer) for layer in model.encoder.stacks[0].layers]
+    after = [weights(layer) for layer in model.encoder.model.stacks[0].layers]
     assert list(map(torch.equal, before, after)) == [frozen == 0, frozen == 1]
 
 

@@ -41,14 +41,16 @@ def test_the_loss_of_an_mcrgrbm_is_equation_8(fit):
     [
         (partial(McrGRBM, 2), "known.*MC-AE.*recipe cluster"),
         (partial(PCRBM, head_steps=1), "known.*PCRBM.*recipe classify.*cluster"),
-        (partial(MCAE, 2, readout="kmeans", density_epochs=0), "Either the rows"),
+        (partial(MCAE, 2, readout="kmeans", hidden_units="bernoulli"), "Either the rows"),
     ],
 )
 def test_a_papers_collapse_is_called_known_and_names_a_default_recipe(trainer, model, advice):
     rows, views = np.random.default_rng(0).normal(size=(60, 4)), {"a": "1..2", "b": "3..4"}
     model, data = model(hidden_sizes=[2], epochs=1), RBMDataModule(rows, np.arange(60) % 2, views)
     model.prepare_to_fit(data)
-    for stack in model.encoder.stacks:  # Units that are always on give every row the same code.
+    for (
+        stack
+    ) in model.encoder.model.stacks:  # Units that are always on give every row the same code.
         stack.layers[0].hidden_bias.data.fill_(30)
     with pytest.warns(CollapseWarning, match=advice):
         trainer().fit(model, data)

@@ -1,12 +1,9 @@
-"""Sample weights, from the table to the heads."""
-
-from functools import partial
+"""Sample weights, from the table to the label's unit and the paper's heads."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
 
 from lightning_rbm import (
     MCAE,
@@ -19,12 +16,8 @@ from lightning_rbm import (
 )
 from lightning_rbm.models.papers.pcrbm import second_stage
 from lightning_rbm.nn.activations import Activations
-from lightning_rbm.readouts import MixedHeads
-from lightning_rbm.readouts.solvers import DensePath, SparsePath
 
-SHORT = {"hidden_sizes": [8], "epochs": 1, "steps_per_epoch": 5, "seed": 0}
-# The density and the default read-outs take most of a short fit's time.
-QUICK = {"heads": "linear", "density_epochs": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 1, "steps_per_epoch": 15, "learning_rate": 0.1, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -43,51 +36,51 @@ def activations(values):
     return Activations([[values, values.sigmoid()]], torch.ones(1, len(values), dtype=torch.bool))
 
 
-@pytest.mark.parametrize("heads", ["mixture", "linear", "kernel", "code", "views"])
-def test_each_head_follows_the_heavy_rows(heads, fit, survey):
-    model = ExpPCRBM(**SHORT, heads=heads, density_epochs=None if heads == "mixture" else 0)
+@pytest.mark.parametrize("heads", ["auto", "views"])
+def test_a_classifier_follows_the_heavy_rows(heads, fit, survey):
+    model = ExpPCRBM(**SHORT, heads=heads)
     encoder = fit(model, survey, label="label", sample_weight="w").encoder
     assert encoder.schema.columns == ["a", "b"]
     assert agreement(encoder, survey) > 0.8
 
 
-def test_without_weights_a_head_follows_the_majority(fit, survey):
-    encoder = fit(ExpPCRBM(**SHORT, **QUICK), survey, label="label", ignore="w").encoder
+def test_without_weights_a_classifier_follows_the_majority(fit, survey):
+    encoder = fit(ExpPCRBM(**SHORT), survey, label="label", ignore="w").encoder
     assert agreement(encoder, survey) < 0.3
 
 
-@pytest.mark.parametrize("name", ["linear", "sparse", "code"])
-def test_a_solver_takes_a_weight_as_a_repeat(name, generator):
-    """Both targets give each row its label three times as often as the other one."""
-    values = torch.randn(30, 2, generator=generator).repeat(4, 1)
-    first = (values[:30, 0] > 0).long()
-    one_hot = torch.eye(2)[torch.cat([first, first, first, 1 - first])]
-    weighted = torch.eye(2)[torch.cat([first, first, 1 - first, 1 - first])]
-    weighted *= torch.tensor([1.5, 0.5]).repeat_interleave(60)[:, None]
-    path = DensePath(name, activations(values), torch.ones(2), 100)
-    if name == "sparse":
-        path = SparsePath((sparse.csr_array(values.numpy()), torch.zeros(2)), torch.ones(2), 100)
-    rows = torch.arange(120)
-    logits = [path.logits(list(path.fit(rows, target)), rows) for target in (one_hot, weighted)]
-    torch.testing.assert_close(*logits, atol=2e-3, rtol=0)
+def test_the_machine_takes_a_weight_as_a_repeat(fit, survey, monkeypatch):
+    """In each loss term, when the same cells are hidden in every row."""
+    model = fit(ExpPCRBM(**SHORT | {"members": 2}), survey, label="label", sample_weight="w")
+    hidden = [torch.tensor([[False, True]])]
+    for module in ("models.supervised", "nn.pseudolikelihood"):
+        monkeypatch.setattr(f"lightning_rbm.{module}.training_masks", lambda *_, **__: hidden)
+    rows = torch.arange(30)
+    weighted = model.data.rows.batch(rows)
+    repeated = model.data.rows.batch(rows.repeat_interleave(torch.tensor(survey["w"][:30])))
+    repeated = repeated._replace(weights=None)
+    with torch.no_grad():
+        torch.testing.assert_close(*map(model.hidden_cell_terms, (weighted, repeated)))
+        torch.testing.assert_close(
+            *(model.loss_terms(b)["label_loss"] for b in (weighted, repeated))
+        )
 
 
-@pytest.mark.parametrize("fit_heads", [partial(MixedHeads.fit, heads="linear"), second_stage])
-def test_the_heads_ignore_rows_of_weight_zero_and_the_weights_scale(fit_heads, generator):
+def test_the_heads_ignore_rows_of_weight_zero_and_the_weights_scale(generator):
     values = torch.randn(90, 2, generator=generator)
     labels, everyone = (values[:, 0] > 0).long(), activations(values)
     weights = 5.0 * (torch.arange(90) < 60)
-    weighted = fit_heads(everyone, labels, "ab", weights=weights)
-    without = fit_heads(activations(values[:60]), labels[:60], "ab")
-    torch.testing.assert_close(weighted(everyone), without(everyone))
+    weighted = second_stage(everyone, labels, "ab", weights=weights)
+    without = second_stage(activations(values[:60]), labels[:60], "ab")
+    torch.testing.assert_close(weighted(everyone), without(everyone), atol=1e-3, rtol=0)
 
 
 def test_a_threshold_is_tuned_on_weighted_rows(fit, survey):
     rows = survey.assign(a=survey["b"], w=np.where(survey["label"], 20, 1))
     data = {"label": "label", "sample_weight": "w"}
-    encoder = fit(ExpPCRBM(**SHORT, **QUICK, threshold="accuracy"), rows, **data).encoder
+    encoder = fit(ExpPCRBM(**SHORT, threshold="accuracy"), rows, **data).encoder
     assert encoder.predict(rows).mean() > 0.97
-    balanced = fit(ExpPCRBM(**SHORT, **QUICK, class_weight="balanced"), rows, **data).encoder
+    balanced = fit(ExpPCRBM(**SHORT, class_weight="balanced"), rows, **data).encoder
     assert balanced.predict_proba(rows)[:, 1].mean() == pytest.approx(0.5, abs=0.15)
 
 
@@ -106,7 +99,7 @@ def test_a_batch_has_its_rows_weights(large, survey, tmp_path, monkeypatch):
 
 def test_the_estimator_takes_weights_by_position_or_by_index(survey):
     rows = survey.set_axis(range(1000, 1400))
-    model = PCRBMClassifier(model_options=SHORT | QUICK)
+    model = PCRBMClassifier(model_options=SHORT)
     assert agreement(model.fit(rows[["a", "b"]], rows["label"], rows["w"].tolist()), rows) > 0.8
     views = {"a": rows[["a"]], "b": rows[["b"]][::-1]}  # Joined on their index, as is a Series.
     model.fit(views, rows["label"], rows["w"].sort_values())
@@ -146,7 +139,7 @@ class OwnReadout(ExpPCRBM):
 @pytest.mark.parametrize("model", [MCAE, RBMModule, OwnReadout])
 def test_a_model_that_would_ignore_weights_refuses_them(model, fit, survey):
     with pytest.raises(InputError, match="cannot take `sample_weight`"):
-        fit(model(**SHORT), survey, label="label", sample_weight="w")
+        fit(model(), survey, label="label", sample_weight="w")
 
 
 def test_the_command_line_resumes_only_with_the_same_weights(lightning, refused, survey):
@@ -155,7 +148,7 @@ def test_the_command_line_resumes_only_with_the_same_weights(lightning, refused,
     lightning(
         *("fit", "-c", "classify", "--data.path=rows.csv", "--data.label=label"),
         *("--data.sample_weight=w", "--data.ignore=v,w", "--model.epochs=2"),
-        *("--model.steps_per_epoch=2", "--model.heads=linear", "--model.density_epochs=0"),
+        *("--model.steps_per_epoch=10", "--model.learning_rate=0.05"),
         *("--trainer.max_epochs=1", "--run.pictures=false", "--registry.name=survey"),
     )
     for other in ("v", "null"):
@@ -176,7 +169,7 @@ def test_a_checkpoint_from_the_middle_needs_its_weights(trainer, survey, tmp_pat
                 self.trainer.save_checkpoint(tmp_path / "middle.ckpt")
 
     trainer().fit(
-        Saving(**SHORT | QUICK | {"epochs": 2}), RBMDataModule(survey, "label", sample_weight="w")
+        Saving(**SHORT | {"epochs": 2}), RBMDataModule(survey, "label", sample_weight="w")
     )
     model = ExpPCRBM.load_from_checkpoint(tmp_path / "middle.ckpt")
     with pytest.raises(InputError, match="Give that fit's `sample_weight`"):

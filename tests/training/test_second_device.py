@@ -29,7 +29,7 @@ with Available():
             "--data.label=" + ("price" if recipe == "regress" else "label"),
             *([] if recipe == "mcae-paper" else [views]),
             "--model.epochs=1", "--model.steps_per_epoch=5", f"--registry.name={recipe}",
-            *(["--model.head_steps=2"] if recipe in ("classify", "pcrbm-paper") else []),
+            *(["--model.head_steps=2"] if recipe == "pcrbm-paper" else []),
             f"--run.pictures={recipe == 'cluster'}",
             "--trainer.accelerator=auto",
             "--trainer.strategy={class_path: stand_in_device.AwayStrategy}",
@@ -38,7 +38,7 @@ with Available():
         encoder.encode(rows).to_csv(f"{recipe}.csv", index=False)
         for method in ("transform", "reconstruct", "impute", "score_samples"):
             assert not pd.DataFrame(getattr(encoder, method)(rows)).isna().any(axis=None)
-        if encoder.density is not None:
+        if encoder.model.has_conditionals:
             assert encoder.outliers(rows)["outlier_columns"].notna().all()
             assert not encoder.impute_draws(rows, 1)[0].isna().any(axis=None)
             assert encoder.nearness(encoder.sample(3, given={"age": 40}), rows)["row_distance"] > 0
@@ -65,7 +65,7 @@ with Available():
         torch.ones(2, device=AWAY).double()
     for model, label in [
         (MCAE(3, **short), "label"),
-        (ExpPCRBM(**short, head_steps=2, hidden_units="softplus"), "label"),
+        (ExpPCRBM(**short, hidden_units="softplus"), "label"),
         (DensityRBM(**short), "label"),
         (RegressionRBM(**short), "spend"),
     ]:
@@ -78,7 +78,7 @@ with Available():
         pd.testing.assert_frame_equal(predicted, expected, atol=1e-4)
 
     counts = sparse.random_array((900, 5000), density=0.01, format="csr", rng=0)
-    model = MCAE(3, **short, hidden_sizes=[8, 4], density_epochs=0)
+    model = MCAE(3, **short, hidden_sizes=[8, 4])
     trainer = Trainer(strategy=AwayStrategy(), callbacks=Witness(), logger=False, max_epochs=-1)
     trainer.fit(model, RBMDataModule(counts))
     assert len(set(model.encoder.predict(counts))) == 3

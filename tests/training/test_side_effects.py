@@ -24,11 +24,11 @@ from lightning_rbm import (
 )
 
 SHORT = {"epochs": 1, "steps_per_epoch": 3, "seed": 0}
-SMALL = {**SHORT, "hidden_sizes": [4], "density_epochs": 1}
+SMALL = {**SHORT, "hidden_sizes": [4]}
 MODELS = {
     "cluster": lambda: MCAE(3, **SMALL),
     "paper": lambda: McrRBM(3, hidden_sizes=[4], epochs=1, seed=0),
-    "classify": lambda: ExpPCRBM(**SMALL, head_steps=2),
+    "classify": lambda: ExpPCRBM(**SMALL),
     "density": lambda: DensityRBM(**SHORT, members=1),
 }
 
@@ -73,7 +73,7 @@ def test_a_default_dtype_of_float64_changes_no_answer(fitted, fit_new, table, re
 
 def test_a_sparse_fit_works_under_that_default_too(fit, float64_default):
     counts = sparse.random_array((900, 5000), density=0.01, format="csr", rng=0)
-    model = MCAE(3, **SMALL | {"density_epochs": 0}, readout="kmeans")
+    model = MCAE(3, **SMALL, readout="kmeans")
     assert len(set(fit(model, counts).encoder.predict(counts))) == 3
 
 
@@ -87,7 +87,7 @@ def test_an_encoder_that_is_cast_to_16_bits_still_answers(fitted, table, dtype):
     assert cast.impute(table)["spend"].notna().all()
     if encoder.predicts:
         assert (cast.predict(table) == encoder.predict(table)).mean() > 0.9
-    if encoder.density is not None:
+    if encoder.model.has_conditionals:
         assert cast.outliers(table)["outlier_percentile"].between(0, 100).all()
 
 
@@ -121,16 +121,6 @@ def test_a_pickled_model_holds_no_rows_and_still_answers(fitted, table):
     assert len(model.data.rows) == len(table)
 
 
-def test_the_kernel_head_is_centred_on_no_training_row(fit):
-    rows = np.random.default_rng(0).normal(size=(60, 4))
-    model = ExpPCRBM(**SMALL | {"density_epochs": 0}, heads="kernel")
-    encoder = fit(model, rows, label=rows[:, 0] > 0).encoder
-    head = encoder.readout.heads["kernel"]
-    centres = (head.centres / head.scale + head.mean)[:, :4]
-    distances = torch.cdist(centres, encoder.joined(encoder.cells(rows))[0]).amin(1)
-    assert 0.05 < distances.min() <= distances.max() < 2
-
-
 @pytest.fixture
 def autolog(store):
     with store.as_default():
@@ -153,10 +143,10 @@ def test_autolog_uploads_a_model_without_rows(autolog, fit_new, table, tmp_path,
 
 def test_the_estimators_open_no_run_under_autolog_and_hold_no_rows(autolog, table):
     options = {"max_epochs": 1, "random_state": 0, "data_options": {"ignore": ["secret", "label"]}}
-    small = {"hidden_sizes": [4], "model_options": {"steps_per_epoch": 3, "density_epochs": 0}}
+    small = {"hidden_sizes": [4], "model_options": {"steps_per_epoch": 3}}
     for estimator in (
         MCAEClusterer(3, **options, **small),
-        PCRBMClassifier(**options, hidden_sizes=[4], model_options={"heads": "linear"}),
+        PCRBMClassifier(**options, hidden_sizes=[4], model_options={"steps_per_epoch": 3}),
         RBMImputer(**options, model_options={"steps_per_epoch": 3}),
         RBMTransformer(4, **options),
     ):

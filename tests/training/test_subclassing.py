@@ -13,7 +13,8 @@ import lightning_rbm
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrRBM, RBMDataModule, RBMModule
 from lightning_rbm.readouts.clusters import Clusters
 
-SHORT = {"hidden_sizes": [8], "epochs": 2, "steps_per_epoch": 4, "density_epochs": 0, "seed": 0}
+SHORT = {"hidden_sizes": [8], "epochs": 2, "seed": 0}
+STEPS = {"steps_per_epoch": 4}
 
 
 def with_sparsity(base, weight):
@@ -33,7 +34,12 @@ def test_the_base_class_is_a_plain_stack_without_a_readout(fit, shop, separation
 
 @pytest.mark.parametrize(
     ("base", "options"),
-    [(RBMModule, {}), (MCAE, {"n_clusters": 3, "readout": "kmeans"}), (PCRBM, {})],
+    [
+        (RBMModule, {}),
+        (MCAE, STEPS | {"n_clusters": 3, "readout": "kmeans"}),
+        (PCRBM, {}),
+        (ExpPCRBM, STEPS),
+    ],
 )
 def test_an_added_loss_term_is_minimised(base, options, fit, shop, weights):
     options = SHORT | options | {"epochs": 6, "learning_rate": 0.1}
@@ -98,7 +104,10 @@ def test_the_mask_marks_each_observed_value(shop):
         assert batch.mask[name].all(1).equal(batch.present[index])
 
 
-@pytest.mark.parametrize("kind", [RBMModule, partial(MCAE, 3), partial(McrRBM, 3), ExpPCRBM, PCRBM])
+@pytest.mark.parametrize(
+    "kind",
+    [RBMModule, partial(MCAE, 3, **STEPS), partial(McrRBM, 3), partial(ExpPCRBM, **STEPS), PCRBM],
+)
 def test_a_masked_value_changes_no_loss_gradient_or_code(kind, fit, shop, shop_views):
     shop.loc[::4, "spend"] = None
     shop.loc[::8, "visits"] = None

@@ -21,8 +21,7 @@ from lightning_rbm import (
 
 PAPER = {"layerwise": True, "blocks": "partitions", "hidden_sizes": ["input"] * 3}
 PLAIN = {"blocks": "none", "hidden_sizes": [8], "epochs": 3, "seed": 0}
-# The density and the default read-outs take most of a short fit's time.
-SHORT = {"steps_per_epoch": 10, "density_epochs": 0}
+SHORT = {"steps_per_epoch": 10}
 clustering = partial(MCAE, 3, readout="kmeans", **SHORT)
 classifier = partial(ExpPCRBM, heads="views", head_steps=5, **SHORT)
 
@@ -37,15 +36,16 @@ classifier = partial(ExpPCRBM, heads="views", head_steps=5, **SHORT)
         (lambda: McrGRBM(3, epochs=3, cd_steps=2, optimizer="sgd", centres="unit", seed=0), "nmi"),
         (lambda: PCRBM(epochs=3, seed=0), "accuracy"),
         (lambda: classifier(epochs=2, seed=0), "accuracy"),
+        (lambda: ExpPCRBM(epochs=2, **SHORT, seed=0), "accuracy"),
     ],
-    ids=["MCAE", "layerwise", "paper", "McrRBM", "McrGRBM", "PCRBM", "ExpPCRBM"],
+    ids=["MCAE", "layerwise", "paper", "McrRBM", "McrGRBM", "PCRBM", "heads", "ExpPCRBM"],
 )
 def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp_path, movement):
     model, data = model(), RBMDataModule(shop, label="label")
     stock = [
         LearningRateMonitor(),
         ModelSummary(),
-        EarlyStopping("reconstruction_error", patience=99),
+        EarlyStopping("loss", patience=99),
     ]
     run = trainer(callbacks=stock, logger=CSVLogger(tmp_path), enable_progress_bar=True)
     run.fit(model, data)
@@ -60,7 +60,7 @@ def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp
 @pytest.mark.parametrize(
     ("make", "metrics"),
     [
-        (partial(clustering, epochs=2), ["reconstruction_error", "block_loss"]),
+        (partial(clustering, epochs=4), ["hidden_cell_loss", "block_loss"]),
         (partial(clustering, epochs=1, layerwise=True, persistent=True), ["block_loss"]),
         (partial(clustering, epochs=5, **PAPER), ["block_penalty"]),
         (partial(McrRBM, 3, epochs=10), ["block_penalty"]),
@@ -68,6 +68,7 @@ def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp
         (partial(PCRBM, epochs=10, consistency=100), ["inconsistency"]),
         (partial(PCRBM, epochs=20, consistency=0, sampling="none"), ["reconstruction_error"]),
         (partial(classifier, epochs=2), ["reconstruction_error", "block_loss", "view_block_loss"]),
+        (partial(ExpPCRBM, epochs=4, **SHORT), ["hidden_cell_loss", "label_loss"]),
     ],
     ids=[
         "MCAE",
@@ -77,6 +78,7 @@ def test_every_model_works_with_a_plain_trainer(model, score, shop, trainer, tmp
         "sgd",
         "PCRBM",
         "no penalty",
+        "heads",
         "ExpPCRBM",
     ],
 )
@@ -87,8 +89,8 @@ def test_training_moves_every_layer_and_lowers_the_loss(make, metrics, shop, sho
         return model, run.callback_metrics
 
     (trained, after), (untrained, before) = fitted(0.02), fitted(0)
-    for new, old in zip(trained.parameters(), untrained.parameters(), strict=True):
-        assert new.ndim == 1 or not torch.equal(new, old)
+    for (name, new), old in zip(trained.named_parameters(), untrained.parameters(), strict=True):
+        assert name.endswith("bias") or not torch.equal(new, old), name
     for name in metrics:
         assert after[name] < before[name] - 0.1 * abs(before[name]), name
 
@@ -104,7 +106,7 @@ def test_the_label_never_reaches_a_clustering(fit, shop, options, weights):
 
 def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
     first = fit(
-        ExpPCRBM(epochs=1, steps_per_epoch=5, head_steps=2, hidden_sizes=[8], seed=0),
+        ExpPCRBM(epochs=1, steps_per_epoch=5, hidden_sizes=[8], seed=0),
         shop,
         label="label",
         views=shop_views,
@@ -112,7 +114,7 @@ def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
     altered = shop.copy()
     altered.loc[first.data.split.test, "spend"] *= -1
     second = fit(
-        ExpPCRBM(epochs=1, steps_per_epoch=5, head_steps=2, hidden_sizes=[8], seed=0),
+        ExpPCRBM(epochs=1, steps_per_epoch=5, hidden_sizes=[8], seed=0),
         altered,
         label="label",
         views=shop_views,
@@ -128,7 +130,8 @@ def test_test_rows_never_reach_a_classifier(fit, shop, shop_views):
         (partial(MCAE, 3), "bf16-mixed"),
         (clustering, "64-true"),
         (classifier, "bf16-mixed"),
-        (partial(ExpPCRBM, head_steps=2), "64-true"),
+        (ExpPCRBM, "bf16-mixed"),
+        (ExpPCRBM, "64-true"),
         (PCRBM, "bf16-mixed"),
     ],
 )
@@ -174,10 +177,10 @@ def test_layerwise_training_moves_one_layer_at_a_time_on_fresh_blocks(shop, trai
         moved, groups = [], []
 
         def on_train_batch_start(self, trainer, model, *_):
-            self.before = [layer.weight.clone() for layer in model.encoder.stacks[0]]
+            self.before = [layer.weight.clone() for layer in model.encoder.model.stacks[0]]
 
         def on_train_epoch_end(self, trainer, model):
-            pairs = zip(self.before, model.encoder.stacks[0], strict=True)
+            pairs = zip(self.before, model.encoder.model.stacks[0], strict=True)
             self.moved.append([not torch.equal(old, layer.weight) for old, layer in pairs])
             self.groups.append(tuple(trainer.train_dataloader.sampler._groups.tolist()))
 
@@ -209,7 +212,7 @@ def test_a_frames_index_is_ignored(fit, shop, weights):
 
 
 def test_a_fit_that_stops_early_still_has_its_readout(shop, trainer):
-    model = classifier(seed=0)
+    model = ExpPCRBM(**SHORT, seed=0)
     run = trainer(callbacks=EarlyStopping("val_reconstruction_error", min_delta=9, patience=1))
     run.fit(model, RBMDataModule(shop, label="label"))
     assert run.current_epoch == 2

@@ -123,6 +123,12 @@ class DensityModel(DecoderModel):
             [[view, codes] for view in visible.values], visible.present, visible.masks
         )
 
+    def expected(self, activations: Activations) -> Sequence[Tensor]:
+        if self.hidden_sizes:
+            return super().expected(activations)
+        values = self._in_chunks(self.density.expected, *_joined(activations.visible))
+        return self.scalers.split_units(values)
+
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
         of_heads = super().probabilities(readout, activations)
         if not self.density.has_label:
