@@ -79,9 +79,10 @@ class ExpPCRBM(SupervisedModule):
         class_weight: ClassWeight = None,
         threshold: float | str | None = None,
         positive_class: str | bool | int | float | None = None,
+        epochs: int = 16,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(epochs=epochs, **kwargs)
         require_choice("`heads`", heads, get_args(Heads))
         self.heads = heads
         require(

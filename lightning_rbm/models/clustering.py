@@ -87,7 +87,7 @@ class MCAE(MachineModule):
     """
 
     block_choices = get_args(ClusteringBlocks)
-    usual_members = 1
+    usual_members, usual_eta = 1, 50.0
 
     def __init__(
         self,

@@ -24,7 +24,6 @@ from lightning_rbm.training.module import RBMModule
 
 # The weight decay is this divided by the number of rows, as a prior's share of a mean loss is.
 _PRIOR_ROWS = 200
-# Contrastive divergence is a sum over units. Beside the block loss, wider layers count as this wide.
 _MAX_EFFECTIVE_WIDTH = 50
 _OF_BLOCKS = (
     *("neighbours", "metric_rounds", "block_size", "block_rows"),
@@ -176,7 +175,9 @@ class MachineModule(RBMModule):
             self.step_generator(),
             None if label is None else label[:n_rows],
         )
-        eta = self.usual_eta if self.eta is None else self.eta
+        eta = (self.usual_eta if self.eta is None else self.eta) * self._beside_blocks(
+            self.model.schema.width
+        )
         return {"hidden_cell_loss": eta * self.track("hidden_cell_loss", loss)}
 
     def held_out(self, batch: Batch) -> Tensor | None:
@@ -193,14 +194,16 @@ class MachineModule(RBMModule):
         return terms
 
     def divergence_weight(self, phases: Phases) -> float:
-        weight = super().divergence_weight(phases)
-        if not self.has_neighbourhoods:
-            return weight
+        n_sharing = len(self.encoder.views) if self.has_neighbourhoods else 1
         return (
-            weight
-            * min(1, _MAX_EFFECTIVE_WIDTH / phases.layer.visible.size)
-            / len(self.encoder.views)
+            super().divergence_weight(phases)
+            * self._beside_blocks(phases.layer.visible.size)
+            / n_sharing
         )
+
+    def _beside_blocks(self, width: int) -> float:
+        """The likelihood's factor for a `width`. That of many units would drown the block loss."""
+        return min(1, _MAX_EFFECTIVE_WIDTH / width) if self.has_neighbourhoods else 1
 
     def block_terms(self, batch: Batch, codes: Tensor, present: Tensor) -> dict[str, Tensor]:
         """The block losses of a `batch`, whose views' `codes` count where they are `present`."""

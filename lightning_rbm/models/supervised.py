@@ -45,7 +45,7 @@ class SupervisedModule(MachineModule):
 
     supervised = True
     takes_sample_weight = True
-    usual_members, usual_eta = 4, 3.0
+    usual_members = 4
 
     def __init__(
         self,

@@ -76,15 +76,21 @@ def _weights(
     view: View, sample: Tensor, relevance: Tensor, rounding: Tensor, flag_share: float
 ) -> Weights:
     binary = torch.tensor(view.flag_weights())
-    ranges = (sample.amax(0) - sample.amin(0))[binary == 0]
-    median = float(ranges[ranges > 0].median()) if ranges.any() else 1.0
+    ranges = sample.amax(0) - sample.amin(0)
+    if view.scaling == "unskewed":  # Without a few wild values, which would flatten their column.
+        inner = sample.quantile(sample.new_tensor([0.002, 0.998]), 0, interpolation="nearest")
+        ranges = (inner[1] - inner[0]).where(inner[1] > inner[0], ranges)
+    is_graded = (binary == 0) & (ranges > 0)
+    median = float(ranges[is_graded].median()) if is_graded.any() else 1.0
+    # At equal ranges, a column whose rows fall far apart counts for more, as it may show groups.
+    of_numbers = (median / ranges).where(is_graded & (view.scaling == "unskewed"), 1)
     given = torch.tensor([view.column_weights.get(name, torch.nan) for name in view.unit_columns])
     # The user's weight replaces that of the column's most relevant feature.
     columns = torch.from_numpy(np.unique(view.unit_columns, return_inverse=True)[1])
     greatest = torch.zeros(view.width).scatter_reduce(0, columns, relevance, "amax")[columns]
     relevance, given = relevance.where(given.isnan(), relevance / greatest), given.nan_to_num(1)
 
-    units = relevance * torch.where(binary == 0, 1.0, binary * median * flag_share)
+    units = relevance * torch.where(binary == 0, of_numbers, binary * median * flag_share)
     variance = sample.var(0, correction=0)
     weighted = variance * units**2 + 1e-30
     # Balancing would undo a weight that all of the view's columns share.

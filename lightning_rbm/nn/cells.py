@@ -206,12 +206,12 @@ class Cells(Constants):
         return torch.cat([numbers, values[:, self.n_numbers :]], 1)
 
     def beyond_range(self, values: Tensor) -> Tensor:
-        """How many deviations past the first each row of `values` lies outside a number's bins."""
+        """How far each row of `values` lies past a number's last bin, in deviations less a half."""
         if not self.n_numbers or is_sparse(values):
             return self.centre.new_zeros(values.shape[0])
         numbers, scale = values[:, : self.n_numbers], self.gain[: self.n_numbers] / self.deviation
         excess = (self.bin_means[:, 0] - numbers).maximum(numbers - self.bin_means[:, -1])
-        return (excess * scale - 1).clamp(min=0).amax(1)
+        return (excess * scale - 0.5).clamp(min=0).amax(1)
 
     def _numbers(
         self,

@@ -10,7 +10,6 @@ from torch import Generator, Tensor, nn
 
 from lightning_rbm.nn.noise import bernoulli
 
-SILU = True
 # Keeps the starting bias of a unit that is never, or always, on within reach of training.
 _MIN_RATE = 1e-3
 _MAX_LOG_RATE = 14.0
@@ -109,12 +108,16 @@ class Gaussian(Independent):
 
 
 class Rectified(Independent):
-    """Noisy rectified linear units (Nair and Hinton, 2010), whose mean is about max(0, x)."""
+    """Noisy rectified linear units (Nair and Hinton, 2010).
+
+    Their mean is the SiLU, a smooth max(0, x) that gives better samples. The other methods, which
+    only contrastive divergence uses, are those of max(0, x) itself.
+    """
 
     discrete = False
 
     def mean(self, x: Tensor) -> Tensor:
-        return F.silu(x) if SILU else x.relu()
+        return F.silu(x)
 
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
         noise = torch.empty_like(mean).normal_(generator=generator)

@@ -9,7 +9,7 @@ model:
   init_args:
     hidden_sizes: [128, 32]  # the last is the width of the codes
     members: null            # the size of the ensemble: 4, or fewer for a wide table
-    epochs: 20               # an epoch is 25 steps, or more on a long table
+    epochs: 16               # an epoch is 25 steps, or more on a long table
     learning_rate: 0.01
 data:
   test_fraction: 0.2         # 0 trains on every row

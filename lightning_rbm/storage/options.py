@@ -49,6 +49,7 @@ def current_options(
     gone += ["heads"] * (options.get("heads") in _GONE_HEADS)
     kept = {name: value for name, value in options.items() if name not in gone}
     is_default = all(kept.get(name, usual) == usual for name, usual in _NOT_OF_PAPERS.items())
+    is_old |= model == "MCAE" and kept.get("eta") == 0.03  # As the recipe cluster had it.
     if (is_old or gone) and is_default:
         gone += [n for n, value in _OLD_DEFAULTS.get(model, {}).items() if kept.get(n) == value]
         if "head_steps" in kept and (model == "ExpPCRBM" or "heads" in gone):

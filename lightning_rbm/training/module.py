@@ -52,7 +52,7 @@ class RBMModule(EncoderModule):
             softplus, arcsinh, or the class path of your own. With auto it is bernoulli for plain
             RBMs, and rectified for a default model.
         eta: The weight of the likelihood in the loss. With None it is 0.03 for contrastive
-            divergence, 3 for the hidden cells beside a label, and otherwise 10.
+            divergence, and for hidden cells 50 in a clustering and otherwise 10.
         epochs: Epochs of training; for each layer, if they train one by one.
         learning_rate: The learning rate at the start, unless optimizer is given its own lr.
         schedule: How the learning rate changes: cosine, constant, or any torch scheduler as a
