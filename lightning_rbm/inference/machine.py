@@ -141,7 +141,9 @@ class MachineModel(Model):
         assert activations.label is not None
         assert self.machine.label is not None
         values, counts = self.values[-1], self.machine.label.cells.counts
-        means, spreads = (m[:, 0] for m in values.moments(activations.label.numbers.exp()))
+        # Normalised again, or float32's rounding would depend on a row's place among the others.
+        chances = activations.label.numbers.double().softmax(2)
+        means, spreads = (m[:, 0] for m in values.moments(chances))
         overall = values.moments(counts[:, :, None] / counts.sum())[1]
         views = zip(self.stacks, activations.layers, strict=True)
         beyond = torch.stack([stack.cells.beyond_range(layers[0]) for stack, layers in views])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import torch
+from torch import Generator
 
 from lightning_rbm.data.prepared import Part
 from lightning_rbm.encoder.outliers import nearness
@@ -37,6 +37,6 @@ class DensityRBM(MachineModule):
 
     def summarize(self) -> FitResult:
         model, rows = self.encoder.model, self.data.training_features()
-        generator = torch.Generator(self.device).manual_seed(self.seed)
+        generator = Generator(self.device).manual_seed(self.seed)
         samples = model.sample(min(_SCORED_ROWS, len(rows)), generator)
         return FitResult(self.encoder, self.score("test") | nearness(model, samples, rows))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from torch import Generator
 
 from lightning_rbm.data.prepared import subsample
 from lightning_rbm.encoder import findings
@@ -104,7 +105,7 @@ def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, schema = model.data, model.encoder.schema
     real, generator = (
         data.training_features(),
-        torch.Generator(model.device).manual_seed(model.seed),
+        Generator(model.device).manual_seed(model.seed),
     )
     drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)[
         :, : real.shape[1]

@@ -98,7 +98,7 @@ IN_WORKERS = """
 import atexit, os, pathlib, sys
 import pandas as pd
 from lightning import Trainer
-from lightning_rbm import MCAE, RBMDataModule, RegressionRBM
+from lightning_rbm import MCAE, ExpPCRBM, RBMDataModule, RegressionRBM
 
 @atexit.register
 def refuse_threads_that_could_abort_the_exit():
@@ -108,6 +108,9 @@ def refuse_threads_that_could_abort_the_exit():
 if __name__ == "__main__":
     rows = pd.read_csv(sys.argv[2])
     fits = [(MCAE(3, epochs=1), "label", "nmi"), (RegressionRBM(epochs=3), "spend", "r2")]
+    # With enough held-out labels for their early stopping.
+    rows = pd.concat([rows, rows.assign(spend=rows.spend + 0.5)], ignore_index=True)
+    fits.append((ExpPCRBM(epochs=2), "label", "accuracy"))
     for model, label, score in fits:
         trainer = Trainer(accelerator="cpu", devices=2, strategy=sys.argv[1], logger=False)
         trainer.fit(model, RBMDataModule(rows, label))

@@ -1,5 +1,6 @@
 """Sparse tables stay sparse. The chunk size is lowered until a small one exceeds it."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from lightning_rbm import (
     ExpPCRBM,
     InputError,
     McrRBM,
+    NoStructureWarning,
     RBMDataModule,
     RBMTransformer,
     RegressionRBM,
@@ -140,14 +142,18 @@ def of_documents(fit, documents):
             made_dense.extend(not is_sparse(part["all"]) for part in (batch.views, batch.mask))
             return loss
 
-    return fit(
-        Watch(3, hidden_sizes=[32, 8], epochs=2, seed=0), documents, label=np.arange(1500) % 3
-    ), made_dense
+    model = Watch(3, hidden_sizes=[32, 8], epochs=2, seed=0)
+    with warnings.catch_warnings(action="ignore", category=NoStructureWarning):  # Tested below.
+        return fit(model, documents, label=np.arange(1500) % 3), made_dense
 
 
 def test_a_step_on_a_wide_table_makes_nothing_dense(of_documents):
-    model, made_dense = of_documents
-    assert made_dense == [False] * 2 * 50
+    assert of_documents[1] == [False] * 2 * 50
+
+
+def test_documents_are_clustered_by_their_topics(of_documents):
+    model = of_documents[0]
+    assert not model.result.lacks_structure
     assert model.scores["nmi"] > 0.8
 
 
@@ -205,8 +211,9 @@ def test_the_machine_gives_sparse_rows_the_dense_losses(of_documents):
     ids=["mixed", "half", "double", "layerwise", "persistent", "classify", "density", "regress"],
 )
 def test_every_kind_of_fit_takes_sparse_rows(
-    small_chunks, trainer, documents, model, options, beside
+    small_chunks, trainer, documents, model, options, beside, monkeypatch
 ):
+    monkeypatch.setattr("lightning_rbm.models.density._SCORED_ROWS", 5)  # Scoring is slow.
     rows, numbers = {"words": documents[:200, :2400]}, np.random.default_rng(0).random((200, 3))
     if beside:  # A dense view with missing values.
         rows["numbers"] = np.where(numbers < 0.3, np.nan, numbers)
