@@ -27,8 +27,8 @@ from lightning_rbm.nn.processes import ALONE, Processes
 
 BLOCK_ROWS = 100_000
 _USUAL_STEPS = 25
-# Past this width, steps are costly, and a short table needs only one an epoch for so many rows.
-_WIDE, _ROWS_PER_STEP = 800, 8
+# A short table needs only one step an epoch for so many rows.
+_ROWS_PER_STEP = 12
 # Neither that nor more processes make an epoch shorter than this.
 _LEAST_STEPS = 8
 # A machine meets every row of a long table within so many epochs, in batches up to this size.
@@ -154,9 +154,8 @@ class EpochSampler(DistributedSampler[BatchIndices]):
 
     @property
     def _usual_steps(self) -> int:
-        """The steps of an epoch, which are fewer if the table is both short and wide."""
-        affordable = _USUAL_STEPS * _WIDE // self.data.schema.width
-        return min(_USUAL_STEPS, max(_LEAST_STEPS, affordable, len(self.rows) // _ROWS_PER_STEP))
+        """The steps of an epoch, which are fewer for a short table."""
+        return min(_USUAL_STEPS, max(_LEAST_STEPS, len(self.rows) // _ROWS_PER_STEP))
 
     @cached_property
     def _labelled(self) -> np.ndarray:

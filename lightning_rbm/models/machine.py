@@ -41,8 +41,8 @@ class MachineModule(RBMModule):
     Args:
         members: The size of the machine's ensemble. Each member holds out another tenth of the
             rows. A wide table gets fewer.
-        steps_per_epoch: Batches in an epoch. With None it is 25, or fewer for a table that is short
-            and wide, or without blocks as many as show a long table's rows once in six epochs.
+        steps_per_epoch: Batches in an epoch. With None it is 25, or fewer for a short table,
+            or without blocks as many as show a long table's rows once in six epochs.
         blocks: Which rows the block loss draws together: neighbours, or none.
         neighbours: How many nearest rows a neighbourhood block is drawn from.
         metric_rounds: Rounds of metric learning for the neighbour search; 0 for none.
@@ -175,7 +175,7 @@ class MachineModule(RBMModule):
             self.step_generator(),
             None if label is None else label[:n_rows],
         )
-        eta = (self.usual_eta if self.eta is None else self.eta) * self._beside_blocks(
+        eta = (self.usual_eta if self.eta is None else self.eta) * self._width_factor(
             self.model.schema.width
         )
         return {"hidden_cell_loss": eta * self.track("hidden_cell_loss", loss)}
@@ -197,13 +197,14 @@ class MachineModule(RBMModule):
         n_sharing = len(self.encoder.views) if self.has_neighbourhoods else 1
         return (
             super().divergence_weight(phases)
-            * self._beside_blocks(phases.layer.visible.size)
+            * self._width_factor(phases.layer.visible.size)
             / n_sharing
         )
 
-    def _beside_blocks(self, width: int) -> float:
-        """The likelihood's factor for a `width`. That of many units would drown the block loss."""
-        return min(1, _MAX_EFFECTIVE_WIDTH / width) if self.has_neighbourhoods else 1
+    def _width_factor(self, width: int) -> float:
+        """The likelihood's factor for a `width`. That of many units would drown the others."""
+        has_others = self.has_neighbourhoods or (self.supervised and self.uses_machine)
+        return min(1, _MAX_EFFECTIVE_WIDTH / width) if has_others else 1
 
     def block_terms(self, batch: Batch, codes: Tensor, present: Tensor) -> dict[str, Tensor]:
         """The block losses of a `batch`, whose views' `codes` count where they are `present`."""

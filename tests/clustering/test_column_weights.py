@@ -45,7 +45,7 @@ def test_a_weight_makes_a_category_count_that_depends_on_nothing(clusterer):
 def test_the_flag_is_stored_with_the_model(lightning):
     ROWS.to_csv("rows.csv", index=False)
     flags = "--data.path=rows.csv", "--model.n_clusters=2", "--model.epochs=1", "--registry.name=m"
-    flags += "--model.density_epochs=0", "--run.pictures=false"
+    flags += ("--run.pictures=false",)
     lightning("fit", "--config=cluster", *flags, '--data.column_weights={income: 2, "use_*": 0.5}')
     encoder = lightning_rbm.load("models:/m/1")
     assert adjusted_rand_score(WEALTH, encoder.predict(ROWS)) > 0.9
@@ -78,7 +78,7 @@ def test_a_model_that_would_ignore_the_weights_refuses_them(fit, model):
 
 
 def test_a_resume_with_other_weights_is_refused(trainer, tmp_path):
-    run, quick = trainer(max_epochs=1), {"steps_per_epoch": 2, "density_epochs": 0, "seed": 0}
+    run, quick = trainer(max_epochs=1), {"steps_per_epoch": 2, "seed": 0}
     run.fit(MCAE(2, **quick), RBMDataModule(ROWS))
     run.save_checkpoint(path := tmp_path / "last.ckpt")
     data = RBMDataModule(ROWS, column_weights={"income": 2})

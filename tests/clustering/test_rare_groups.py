@@ -13,7 +13,7 @@ ROWS, RARE, SAMPLE = 60_000, 60, 2000
 SHORT = {
     "max_epochs": 1,
     "hidden_sizes": [16, 8],
-    "model_options": {"block_rows": SAMPLE, "steps_per_epoch": 10, "density_epochs": 0},
+    "model_options": {"block_rows": SAMPLE, "steps_per_epoch": 10},
 }
 
 

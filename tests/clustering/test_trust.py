@@ -61,7 +61,7 @@ def test_a_cluster_of_one_row_is_not_called_stable(clusterer):
 @pytest.mark.filterwarnings("always::lightning_rbm.NoStructureWarning")
 def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
     pd.DataFrame(WITHOUT_GROUPS["Gaussian"]).add_prefix("x").to_csv("noise.csv", index=False)
-    quick = "--model.epochs=1", "--model.density_epochs=0", "--run.pictures=false"
+    quick = "--model.epochs=1", "--run.pictures=false"
     main(["fit", "--config=cluster", "--data.path=noise.csv", *quick])
     printed = capsys.readouterr()
     assert "Warning: The table shows no cluster structure" in printed.err
@@ -75,7 +75,7 @@ def test_the_command_reports_stability_and_the_lack_of_structure(store, capsys):
 
 @pytest.mark.filterwarnings("ignore::lightning_rbm.NoStructureWarning")
 def test_a_checkpoint_keeps_what_the_fit_found(trainer, tmp_path):
-    model, run = MCAE(3, epochs=1, steps_per_epoch=2, density_epochs=0, seed=0), trainer()
+    model, run = MCAE(3, epochs=1, steps_per_epoch=2, seed=0), trainer()
     run.fit(model, RBMDataModule(WITHOUT_GROUPS["Gaussian"]))
     run.save_checkpoint(tmp_path / "last.ckpt")
     restored = MCAE.load_from_checkpoint(tmp_path / "last.ckpt")
