@@ -28,7 +28,7 @@ from lightning_rbm.nn.processes import ALONE, Processes
 BLOCK_ROWS = 100_000
 _USUAL_STEPS = 25
 # A short table needs only one step an epoch for so many rows.
-_ROWS_PER_STEP = 12
+_ROWS_PER_STEP = 16
 # Neither that nor more processes make an epoch shorter than this.
 _LEAST_STEPS = 8
 # A machine meets every row of a long table within so many epochs, in batches up to this size.
@@ -91,7 +91,7 @@ class DataRequirements:
     """What a model asks of its data.
 
     Attributes:
-        visible_units: A plain RBM's unit type, which decides the scaling, or None for a machine.
+        visible_units: The unit type of numeric columns, as `fit_scaling` takes it.
         supervised: Whether the model learns from labels.
         blocks: The kind of blocks in its batches.
         seed: The model's seed.

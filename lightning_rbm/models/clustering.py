@@ -22,6 +22,7 @@ from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.data.samplers import (
     BlockPlan,
+    DataRequirements,
     NeighbourBlocks,
     PartitionedRows,
     Partitions,
@@ -132,6 +133,11 @@ class MCAE(MachineModule):
     @property
     def uses_machine(self) -> bool:
         return super().uses_machine and self.has_neighbourhoods and not self.layerwise
+
+    @property
+    def requirements(self) -> DataRequirements:
+        needs = super().requirements
+        return replace(needs, visible_units=None) if self.uses_machine else needs
 
     def check_data(self) -> None:
         super().check_data()

@@ -171,7 +171,8 @@ class Cells(Constants):
         targets, numbers, categories = prediction
         own = values.index_select(1, targets).T.float().contiguous()
         bins = torch.searchsorted(self.edges[targets], own)
-        of_numbers = numbers.gather(2, bins[:, None].expand(len(numbers), -1, -1, -1))[:, :, 0]
+        bins = bins[:, None, None].expand(-1, 1, len(numbers), -1)
+        of_numbers = numbers.movedim(0, 2).gather(1, bins)[:, 0].transpose(0, 1)
         if not len(self.sizes):
             return of_numbers
         one_hot = values[:, self.n_numbers :].T
@@ -235,9 +236,11 @@ class Cells(Constants):
         ]
         ramps = _ramps(means.T, self.knots[targets]) - self.ramp_means[targets]
         statistics = torch.cat([z, ramps.transpose(0, 1), z.square()], 2)
-        logits = statistics @ natural.to(statistics) + self.counts[targets, :, None].log()
-        logits = F.hardtanh(logits - logits.detach().amax(2, keepdim=True), -_NEGLIGIBLE, 1)
-        return logits.log_softmax(2)
+        # With the members beside the rows, each number takes one matrix product.
+        natural = natural.permute(1, 2, 0, 3).flatten(2)
+        logits = torch.baddbmm(self.counts[targets, :, None].log(), statistics, natural)
+        logits = F.hardtanh(logits - logits.detach().amax(1, keepdim=True), -_NEGLIGIBLE, 1)
+        return logits.log_softmax(1).unflatten(2, (precision.shape[0], -1)).movedim(2, 0)
 
     def _categories(self, inputs: Tensor) -> Tensor:
         if not len(self.sizes):

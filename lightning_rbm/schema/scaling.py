@@ -36,8 +36,8 @@ def fit_scaling(
         names: A name for each column of `numbers`.
         numbers: The training rows, with NaN for a missing value.
         scaling: The scaling. "auto" is "unskewed", unless the units or the values call for another.
-        units: A plain RBM's unit type, where "auto" is Bernoulli for a column of two values and
-            else Gaussian. It is None for the machine, which reads any number.
+        units: The unit type. "auto" is Bernoulli for a column of two values, and else Gaussian. So
+            is None, but sparse flags then count as terms: a clustering must even out their rows.
     """
     stats = _Statistics.of(numbers)
     if scaling == "auto":
@@ -117,7 +117,7 @@ def _usual_scaling(stats: _Statistics, units: str | None) -> Scaling:
     if units == "poisson":
         return "none"
     is_sparse = len(stats.low) >= _LEAST_TERMS and stats.share_nonzero.mean() < _MAX_TERM_SHARE
-    # A plain RBM has Bernoulli units for flags. In a large vocabulary most words look like flags.
+    # In a large vocabulary most words come once in a row at most, and so look like flags.
     are_flags = units is not None and (~stats.two_valued).sum() < min(100, len(stats.low) / 10)
     return "tfidf" if is_sparse and stats.low.min() >= 0 and not are_flags else "unskewed"
 

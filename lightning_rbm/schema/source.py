@@ -25,8 +25,8 @@ from lightning_rbm.schema.vocabulary import markers_to_keep
 # A Parquet file or an array with more cells than this is never held whole, only a sample of it.
 LARGE_CELLS = 2**26
 SAMPLE_CELLS = 2**24
-# The sample has every category of a column with up to this many: twice what a schema keeps.
-_MAX_SAMPLED_CATEGORIES = 512
+# The sample has every category of a column with up to this many, as many as a schema keeps.
+_MAX_SAMPLED_CATEGORIES = 10_000
 
 DEFAULT_VIEW = "all"
 _FEATURE_NAMES = re.compile(
@@ -204,10 +204,10 @@ def _rows_with_new_categories(table: Table, seen: dict[str, set[str]]) -> list[i
     rows = []
     for name, text in table.text.items():
         known = seen.setdefault(name, set())
-        if len(known) + len(text.categories) <= _MAX_SAMPLED_CATEGORIES:
-            new = [category for category in text.categories if category not in known]
-            rows += [int((text == category).argmax()) for category in new]
-            known.update(new)
+        if len(known.union(text.categories)) <= _MAX_SAMPLED_CATEGORIES:
+            firsts = pd.Series(text).dropna().drop_duplicates()
+            rows += firsts.index[~firsts.isin(known)].tolist()
+            known.update(firsts)
     return rows
 
 

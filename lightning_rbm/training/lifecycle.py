@@ -329,7 +329,7 @@ class EncoderModule(LightningModule, ABC):
         if validation is None and trainer and trainers.monitors_validation(trainer):
             validation = True
         return DataRequirements(
-            None if self.uses_machine else self.visible_units,
+            self.visible_units,
             self.supervised,
             self.block_plan(),
             self.seed,
