@@ -113,6 +113,7 @@ def _as_readout(
         mixture = mixture.after_pass(table.points(table.rows), sample.noise)
     return Mixture(
         range(count + len(rare)),
+        limits=subspace.limits,
         centre=subspace.centre,
         projection=subspace.projection,
         **mixture._asdict(),

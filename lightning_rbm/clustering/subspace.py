@@ -22,6 +22,7 @@ class Subspace(NamedTuple):
     """A linear map from the visible units of all views, and some rows under it.
 
     Attributes:
+        limits: (2, units), to which they are clipped first.
         centre: The units' means.
         projection: (units, dimensions).
         points: The rows, as (rows, dimensions).
@@ -29,6 +30,7 @@ class Subspace(NamedTuple):
         lost: The share of the weighted variance that lies outside the subspace.
     """
 
+    limits: Tensor
     centre: Tensor
     projection: Tensor
     points: Tensor
@@ -42,15 +44,16 @@ class Subspace(NamedTuple):
         Args:
             data: The table.
             rows: The rows to use.
-            filled: Their visible values in chunks, with missing views decoded.
+            filled: Their visible values in chunks, with missing views inferred.
             seed: Seeds the SVD.
         """
         weights = data.distance_weights(clustering=True)
         scales = torch.cat(list(map(_balanced_scales, weights)))
-        projection = scales[:, None] * _directions(data, rows, scales, seed)
+        limits = torch.cat([view.limits for view in weights], 1)
+        projection = scales[:, None] * _directions(data, rows, limits, scales, seed)
         sums, squares = torch.zeros(2, len(scales), dtype=torch.float64)
         projected, start = torch.empty(len(rows), projection.shape[1], dtype=torch.float64), 0
-        for values in filled:
+        for values in (chunk.clamp(*limits) for chunk in filled):
             projected[start : (start := start + len(values))] = (
                 values.double() @ projection.double()
             )
@@ -64,11 +67,11 @@ class Subspace(NamedTuple):
         missing = (len(rows) - sum(known, torch.zeros(len(scales)))) / len(rows)
         ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
         noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
-        return cls(centre.float(), projection, points, noise, lost)
+        return cls(limits, centre.float(), projection, points, noise, lost)
 
     def project(self, values: Tensor) -> Tensor:
         """The points of visible `values`."""
-        return (values - self.centre) @ self.projection
+        return (values.clamp(*self.limits) - self.centre) @ self.projection
 
 
 def _balanced_scales(weights: Weights) -> Tensor:
@@ -77,12 +80,14 @@ def _balanced_scales(weights: Weights) -> Tensor:
     return weights.units * weights.view / spread.where(spread > 0, 1)
 
 
-def _directions(data: PreparedData, rows: np.ndarray, scales: Tensor, seed: int) -> Tensor:
+def _directions(
+    data: PreparedData, rows: np.ndarray, limits: Tensor, scales: Tensor, seed: int
+) -> Tensor:
     if data.rows.is_sparse:  # Not centred, which costs a dimension but keeps it sparse.
         weighted = data.rows.as_sparse(data.sample_rows(MAX_SVD_ROWS)).deltas * scales.numpy()
     else:
         values = torch.cat([torch.cat([*b.views.values()], 1) for b in data.rows.batches(rows)])
-        weighted = values.sub_(values.mean(0)).mul_(scales).numpy()
+        weighted = values.clamp_(*limits).sub_(values.mean(0)).mul_(scales).numpy()
     size = max(_LEAST_DIMENSIONS, min(_DIMENSIONS, len(rows) // _ROWS_PER_DIMENSION))
     return torch.from_numpy(randomized_svd(weighted, size, random_state=seed)[2]).T
 

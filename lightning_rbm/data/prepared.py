@@ -166,7 +166,7 @@ class PreparedData:
         """Each view's values of `rows`, `balanced` and weighted by their `distance_weights`."""
         seed, points = self.provenance["seed"], []
         generator, weights = Generator().manual_seed(seed), self.distance_weights(clustering)
-        for view, (units, *_) in zip(self.schema.views, weights, strict=True):
+        for view, (units, *_, limits) in zip(self.schema.views, weights, strict=True):
             values = self.rows.views[view.name]
             if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
                 if (key := (view.name, clustering)) not in self._directions:
@@ -175,7 +175,9 @@ class PreparedData:
                 own = (values.deltas[rows] * units.numpy()).tocsr()
                 points.append(distance.sparse_points(own, self._directions[key]))
             else:
-                weighted = (values.take(chunk) * units for chunk in self.rows.chunks(rows))
+                weighted = (
+                    values.take(chunk).clamp(*limits) * units for chunk in self.rows.chunks(rows)
+                )
                 points.append(distance.dense_points(weighted, len(rows), view.width, generator))
         points = distance.balanced(points, self.rows.present[:, rows])
         return [view * weight.view for view, weight in zip(points, weights, strict=True)]

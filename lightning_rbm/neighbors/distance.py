@@ -42,6 +42,7 @@ class Weights(NamedTuple):
         given: The user's part, or 1.
         variance: Each unit's, before any weight.
         rounding: Each unit's `rounding_noise`, in a clustering.
+        limits: (2, units). A value past these counts as lying there.
     """
 
     units: Tensor
@@ -50,6 +51,7 @@ class Weights(NamedTuple):
     given: Tensor
     variance: Tensor
     rounding: Tensor
+    limits: Tensor
 
 
 def distance_weights(
@@ -62,24 +64,48 @@ def distance_weights(
         samples: For each, the visible values (rows, units) of some training rows.
         clustering: Whether columns without a weight from the user get their `column_relevance`.
     """
+    limits = list(map(_limits, views, samples))
+    samples = [sample.clamp(*own) for sample, own in zip(samples, limits, strict=True)]
     share, relevance = _FLAG_SHARE, [torch.ones(view.width) for view in views]
     noises = [torch.zeros(view.width) for view in views]
     if clustering:
         share, noises = _CLUSTERING_FLAG_SHARE, list(map(rounding_noise, views, samples))
         relevance = column_relevance(views, samples, noises)
     return [
-        _weights(*parts, share) for parts in zip(views, samples, relevance, noises, strict=True)
+        _weights(*parts, share)
+        for parts in zip(views, samples, relevance, noises, limits, strict=True)
     ]
 
 
+def _limits(view: View, sample: Tensor) -> Tensor:
+    """One range beyond each number's ordinary values, so that a mistyped one takes no cluster.
+
+    A small distant group still lies apart there. A value is ordinary if it is no further from the
+    central 98% than that is wide.
+    """
+    unlimited = torch.tensor([[-torch.inf], [torch.inf]]).expand(2, view.width)
+    if view.scaling != "unskewed":
+        return unlimited
+    ordered, tail = sample.sort(0).values, max(1, len(sample) // 100) * (len(sample) >= 20)
+    low, high = ordered[tail], ordered[-1 - tail]
+    is_ordinary = (sample >= 2 * low - high) & (sample <= 2 * high - low) | (low == high)
+    low, high = sample.where(is_ordinary, low).amin(0), sample.where(is_ordinary, high).amax(0)
+    is_graded = (torch.tensor(view.flag_weights()) == 0) & (low < high)
+    return torch.stack([2 * low - high, 2 * high - low]).where(is_graded, unlimited)
+
+
 def _weights(
-    view: View, sample: Tensor, relevance: Tensor, rounding: Tensor, flag_share: float
+    view: View,
+    sample: Tensor,
+    relevance: Tensor,
+    rounding: Tensor,
+    limits: Tensor,
+    flag_share: float,
 ) -> Weights:
     binary = torch.tensor(view.flag_weights())
-    ranges = sample.amax(0) - sample.amin(0)
-    if view.scaling == "unskewed":  # Without a few wild values, which would flatten their column.
-        inner = sample.quantile(sample.new_tensor([0.002, 0.998]), 0, interpolation="nearest")
-        ranges = (inner[1] - inner[0]).where(inner[1] > inner[0], ranges)
+    low, high = limits
+    # The limits lie a range beyond either end.
+    ranges = ((high - low) / 3).where(high.isfinite(), sample.amax(0) - sample.amin(0))
     is_graded = (binary == 0) & (ranges > 0)
     median = float(ranges[is_graded].median()) if is_graded.any() else 1.0
     # At equal ranges, a column whose rows fall far apart counts for more, as it may show groups.
@@ -95,7 +121,7 @@ def _weights(
     weighted = variance * units**2 + 1e-30
     # Balancing would undo a weight that all of the view's columns share.
     of_view = relevance.max() * ((weighted * given**2).sum() / weighted.sum()).sqrt()
-    return Weights(units * given, float(of_view), relevance, given, variance, rounding)
+    return Weights(units * given, float(of_view), relevance, given, variance, rounding, limits)
 
 
 def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: Generator) -> Tensor:

@@ -115,6 +115,7 @@ class SparseRows(Tensor):
 
     __sub__ = _elementwise(Tensor.__sub__)
     __mul__ = _elementwise(Tensor.__mul__)
+    clamp = _elementwise(Tensor.clamp)
     square = _elementwise(Tensor.square)
     double = _elementwise(Tensor.double)
 

@@ -12,7 +12,8 @@ class Mixture(Clustering):
     """Gives a row the posterior probability of each component.
 
     Attributes:
-        centre: The mean of the visible units of all views.
+        limits: (2, units), to which the visible units of all views are clipped.
+        centre: Their mean.
         projection: (units, dimensions), from those units to the space of the mixture.
         whiteners: With `means` and `offsets`, the `Gaussians`.
         temperature: Divides the log-probabilities, which are overconfident as they are.
@@ -20,6 +21,7 @@ class Mixture(Clustering):
 
     kind = "mixture"
     needs_all_views = True
+    limits: Tensor
     centre: Tensor
     projection: Tensor
     whiteners: Tensor
@@ -30,7 +32,9 @@ class Mixture(Clustering):
     def forward(self, activations: Activations) -> Tensor:
         """Return each cluster's probability for the visible layers in `activations`."""
         # In double precision, or rounding would let a row's cluster depend on its batch.
-        visible = side_by_side([view[0] for view in activations.layers]).double()
+        visible = (
+            side_by_side([view[0] for view in activations.layers]).clamp(*self.limits).double()
+        )
         points = (visible - self.centre) @ self.projection.double()
         mixture = Gaussians(self.whiteners.double(), self.means.double(), self.offsets.double())
         return (mixture.log_joint(points) / self.temperature).softmax(1)

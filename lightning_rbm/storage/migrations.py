@@ -7,6 +7,7 @@
 | 0.6     | 6       | 8          |
 """
 
+import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -61,7 +62,11 @@ def encoder_5_to_6(stored: StoredEncoder) -> StoredEncoder:
         name = name.replace("density.intervals.", "intervals.")
         return f"model.{name}" if name.startswith(("stacks.", "decoder.", "density.")) else name
 
-    return StoredEncoder(description, {renamed(name): t for name, t in stored.tensors.items()})
+    tensors = {renamed(name): tensor for name, tensor in stored.tensors.items()}
+    if (description["readout"] or {}).get("kind") == "mixture":  # The scaling did its clipping.
+        centre = tensors["readout.centre"]
+        tensors["readout.limits"] = centre + centre.new_tensor([[-math.inf], [math.inf]])
+    return StoredEncoder(description, tensors)
 
 
 def checkpoint_1_to_6(checkpoint: Checkpoint) -> Checkpoint:
