@@ -56,8 +56,8 @@ def _by_unit(network: Network, inputs: Tensor, steps: int) -> tuple[Tensor, Tens
             pairs = _own_and_runner_up(network, outputs(values))
         start = centres[pairs[:, 1]]
 
-        def score(visible: Tensor) -> Tensor:
-            chances = outputs(visible).gather(1, pairs)
+        def score(point: Tensor) -> Tensor:
+            chances = outputs(point).gather(1, pairs)
             return -chances.clamp(min=torch.finfo(chances.dtype).tiny).log().diff()
 
     # A missing cell stays as it is along the path, and so gets nothing.

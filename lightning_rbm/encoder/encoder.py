@@ -280,7 +280,7 @@ class Encoder(Network):
         """Return the rows with every missing value of the model's columns filled, views included.
 
         A number gets the value of its column that is nearest to its conditional mean, and a
-        category is the likeliest one. If the rows have a supervised model's label, it is filled too.
+        category is the likeliest. A supervised model also fills its label, if the rows have it.
 
         Args:
             rows: Raw rows. Their known cells, and the columns that the model does not read, are

@@ -40,7 +40,7 @@ def by_column(schema: Schema, scores: np.ndarray) -> pd.DataFrame:
 
 
 def nearness(model: Model, samples: Tensor, rows: Tensor) -> dict[str, float]:
-    """Return what `Encoder.nearness` does, for a `model` and the features of `samples` and `rows`."""
+    """Return what `Encoder.nearness` does, for a `model` and unscaled `samples` and `rows`."""
     samples, rows = model.points(samples[:_MAX_COMPARED_ROWS]), model.points(rows)
     to_rows = _nearest(samples, rows, 1)
     # A real row's nearest is itself, so its second nearest is taken.

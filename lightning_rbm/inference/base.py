@@ -149,7 +149,7 @@ class Model(nn.Module, ABC):
     # Only a model that `has_conditionals` answers the rest.
 
     def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        """Replace the features of `inputs` that are not `known` by a joint draw from `generator`."""
+        """Replace the features of `inputs` that are not `known` by one draw from `generator`."""
         _refuse()
 
     def outlier_scores(self, inputs: Tensor) -> Tensor:
@@ -175,7 +175,7 @@ class Model(nn.Module, ABC):
 
 def _refuse() -> NoReturn:
     raise InputError(
-        "This model is a plain stack of RBMs, as in the papers, so it cannot draw missing values or "
+        "This model has plain RBMs, as the papers do, so it cannot draw missing values or "
         "score outliers. Fit the recipe density, cluster, classify or regress."
     )
 

@@ -71,14 +71,13 @@ class MachineModel(Model):
         super().__init__(schema, hidden_sizes, hidden_units, units)
         self.label, self._blanks, self.outliers = columns.label, columns.blanks, columns.outliers
         self.values: Sequence[BinValues] = nn.ModuleList(columns.values)  # type: ignore[assignment]
+        blanks = columns.blanks
         stacks = [
-            CellStack(
-                columns.cells[view], widths[1:], members, columns.blanks and columns.blanks[view]
-            )
+            CellStack(columns.cells[view], widths[1:], members, blanks[view] if blanks else None)
             for view, widths in enumerate(self.widths)
         ]
         first_widths = sum(widths[1] for widths in self.widths)
-        label = columns.label and LabelUnit(columns.cells[-1], first_widths, members)
+        label = LabelUnit(columns.cells[-1], first_widths, members) if columns.label else None
         hidden = self.unit_types[hidden_units](self.widths[0][1])
         self.machine = Machine(stacks, hidden, columns.gaussian, label)
 
@@ -231,8 +230,8 @@ class MachineModel(Model):
                 is_known |= step
         if self.machine.label is not None and inputs.shape[1] > features.shape[1]:
             label = self.machine(self._read(inputs, known)[0]).label
-            drawn = _drawn(self.machine.label.cells, self.values[-1], label, generator)
-            inputs[:, -1] = inputs[:, -1].where(known[:, -1], drawn[0])
+            (labels,) = _drawn(self.machine.label.cells, self.values[-1], label, generator)
+            inputs[:, -1] = inputs[:, -1].where(known[:, -1], labels)
         return inputs
 
     def _by_view(
@@ -251,7 +250,7 @@ class MachineModel(Model):
 
     @cached_property
     def _steps(self) -> list[Tensor]:
-        """For each step of a draw, a mask of its features. Categories come first, and text never."""
+        """A mask of each step's features in a draw. Categories come first, and text never."""
         features, is_number = self.scalers.unit_features, torch.zeros(len(self.schema.features))
         is_number[self.scalers.number_positions[1]] = 1
         order = is_number.argsort(stable=True)

@@ -75,13 +75,13 @@ class Outliers(Constants):
         return self
 
     def scores(self, scalers: Scalers, inputs: Tensor) -> Tensor:
-        """The squared distance for each known unit. A new value adds the training rows' greatest."""
+        """The squared distance for each known unit. A new value adds the greatest in training."""
         z, known = self._standardised(scalers, inputs)
         scores = self.gaussian.distance(z, known) / known.sum(1).clamp(min=1)
         return scores + self.usual_scores[-1] * scalers.is_new(inputs).any(1).to(scores)
 
     def cell_scores(self, scalers: Scalers, inputs: Tensor) -> Tensor:
-        """The size of each feature's z-score: given the other features, or alone if that is more."""
+        """The size of each feature's z-score: given the others, or alone if that is more."""
         z, known = self._standardised(scalers, inputs)
         features = scalers.unit_features.to(z.device)
         # Given a wild cell, every cell that goes with it would look wrong too.

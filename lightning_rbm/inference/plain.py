@@ -82,7 +82,7 @@ class PlainModel(Model):
         return inputs.where(~inputs.isnan(), self.scalers.unscale(values, inputs))
 
     def mean_field(self, visible: Visible, values: Tensor) -> Tensor:
-        """Start from `values`, and replace those that the `visible` rows lack by reconstructions."""
+        """Start from `values`, and reconstruct those that the `visible` rows lack."""
         for _ in range(_IMPUTATION_ROUNDS):
             activations = self(visible._replace(values=list(self.scalers.split_units(values))))
             values = values.where(visible.mask, torch.cat(list(self.expected(activations)), 1))
@@ -99,7 +99,7 @@ class PlainModel(Model):
         return self.scalers.unscale(values, self.scalers.nothing(n))
 
     def gibbs_samples(self, n: int, generator: Generator) -> Tensor | None:
-        """Draw `n` rows from each view's first RBM with `generator`, or None if a chain diverges."""
+        """Draw `n` rows from each view's first RBM with `generator`, or None on divergence."""
         parts = []
         for layer in (stack.layers[0] for stack in self.stacks):
             start = layer.hidden.mean(layer.hidden_bias.new_zeros(n, layer.hidden.size))

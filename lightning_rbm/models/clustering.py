@@ -63,8 +63,9 @@ _MAX_SCORED_ROWS = 1_000_000
 class MCAE(MachineModule):
     """Clusters rows by their codes in a stack of RBMs, which draws similar rows' codes together.
 
-    The defaults are the recipe `cluster`, which is our extension of the MC-AE of Chu et al. It learns
-    from hidden cells, with other blocks and another read-out. The published model is the recipe `mcae-paper`:
+    The defaults are the recipe `cluster`, which is our extension of the MC-AE of Chu et al. It
+    learns from hidden cells, with other blocks and another read-out. The published model is the
+    recipe `mcae-paper`:
 
         MCAE(hidden_sizes=["input"] * 3, layerwise=True, visible_units="bernoulli",
              blocks="partitions", readout="kmeans", eta=0.1, epochs=100, learning_rate=0.001,

@@ -133,7 +133,7 @@ class MachineModule(RBMModule):
         super().check_data()
         require(
             self.uses_machine or self.members is None,
-            "`members` is for the default models. These settings train plain RBMs, as the papers do.",
+            "`members` is for the default models. These settings train the papers' plain RBMs.",
         )
         defaults: Any = MachineModule.__init__.__kwdefaults__
         given = [f"`{name}`" for name in _OF_BLOCKS if getattr(self, name) != defaults[name]]
@@ -163,10 +163,10 @@ class MachineModule(RBMModule):
     def hidden_cell_terms(self, batch: Batch, label: Tensor | None = None) -> dict[str, Tensor]:
         """The loss of the cells that are hidden in a `batch`, whose `label` may be shown."""
         visible, n_rows = self.visible(batch), len(batch.labels)
-        # Predicting the cells is most of a step's work, so a larger ensemble does it for fewer rows.
+        # Predicting the cells is most of a step's work, so a larger ensemble takes fewer rows.
         if self.machine.members > 2 and not any(map(is_sparse, visible.values)):
             visible = visible.first(n_rows := math.ceil(2 * n_rows / self.machine.members))
-        held_out = self.held_out(batch)
+        held_out = self.held_out(batch) if torch.is_grad_enabled() else None
         loss = hidden_cell_loss(
             self.machine,
             visible,
@@ -181,8 +181,8 @@ class MachineModule(RBMModule):
         return {"hidden_cell_loss": eta * self.track("hidden_cell_loss", loss)}
 
     def held_out(self, batch: Batch) -> Tensor | None:
-        """Which rows of a `batch` each member holds out, as (members, rows). Only training does."""
-        if batch.folds is None or not torch.is_grad_enabled():
+        """Which rows of a `batch` each member holds out, as (members, rows)."""
+        if batch.folds is None:
             return None
         return batch.folds == torch.arange(self.machine.members, device=batch.folds.device)[:, None]
 

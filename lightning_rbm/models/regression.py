@@ -25,7 +25,7 @@ _SUSPECT_RATIO, _MAX_SUSPECTS, _LEAST_COMPARED = 5, 3, 20
 class RegressionRBM(SupervisedModule):
     """Predicts a number, with an interval, from a model of the whole table.
 
-    Rows without a label train the model of the other columns. The defaults are the recipe `regress`.
+    Rows without a label train the model of the other columns. The defaults are `regress`.
     """
 
     numeric_label = True
@@ -84,7 +84,7 @@ class RegressionRBM(SupervisedModule):
         return FitResult(self.encoder, scores)
 
     def _errors(self, batch: Batch, share: float, generator: Generator) -> Tensor:
-        """With a `share` of the cells hidden: each row's error in deviations, and its missing share."""
+        """Each row's error in deviations and its missing share, with a `share` of cells hidden."""
         visible = self.visible(batch)
         masks = hidden_at_random(self.machine, torch.full((len(batch.labels), 1), share), generator)
         activations = self.machine(visible := visible.without(masks))

@@ -38,7 +38,7 @@ class SupervisedModule(MachineModule):
 
     Args:
         label_weight: The weight of the label's log-likelihood in the machine's loss.
-        consistency: The PCRBM paper's lambda, the weight of posterior consistency between two views.
+        consistency: The PCRBM paper's lambda, the weight of two views' posterior consistency.
             With None, the machine's pairs of views share a weight of 5, and plain RBMs have none.
         pair_consistency: Other weights for some pairs of views, as in {first: {second: 8}}.
     """
@@ -96,7 +96,7 @@ class SupervisedModule(MachineModule):
         if self.stopping.has_stopped and torch.is_grad_enabled():
             loss = self._distillation(batch, hidden, activations)
         else:
-            held_out = self.held_out(batch)
+            held_out = self.held_out(batch) if torch.is_grad_enabled() else None
             trains = None if held_out is None else ~held_out
             loss = torch.div(*self._label_loss(batch, activations, trains))
         terms = self.hidden_cell_terms(batch, label)
@@ -132,7 +132,7 @@ class SupervisedModule(MachineModule):
         )
 
     def held_out_batches(self) -> Iterator[Batch]:
-        """The `held_out_rows`, in chunks. A row's fold is the member that has not seen its label."""
+        """The `held_out_rows`, in chunks. A row's fold is the member that holds it out."""
         batches = self.data.rows.batches(self.held_out_rows(), stay_sparse=True)
         return (batch.to(self.device) for batch in batches)
 
@@ -176,7 +176,7 @@ class SupervisedModule(MachineModule):
         return torch.stack([(losses * weights).sum(), weights.sum().clamp(min=1e-12)])
 
     def _distillation(self, batch: Batch, hidden: list[Tensor], activations: Activations) -> Tensor:
-        """The Kullback-Leibler divergence of each member's label from that with its best weights."""
+        """The Kullback-Leibler divergence of each member's label from its best weights'."""
         with torch.no_grad():
             teacher = functional_call(
                 self.machine, self.stopping.best, (self.visible(batch), hidden)
@@ -187,10 +187,10 @@ class SupervisedModule(MachineModule):
 
     @torch.no_grad()
     def _held_out_loss(self) -> float:
-        sums, members = [], torch.arange(self.machine.members, device=self.device)[:, None]
+        sums = []
         for batch in self.held_out_batches():
             activations = functional_call(
                 self.machine, self.stopping.average, (self.visible(batch),)
             )
-            sums.append(self._label_loss(batch, activations, batch.folds == members))
+            sums.append(self._label_loss(batch, activations, self.held_out(batch)))
         return float(torch.div(*torch.stack(sums).sum(0)))

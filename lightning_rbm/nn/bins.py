@@ -57,7 +57,7 @@ def bin_sums(bins: Tensor, values: Tensor) -> Tensor:
 
 
 class BinValues(nn.Module):
-    """A few quantiles of the raw values in each bin. They turn bins into values that a column holds.
+    """A few quantiles of the raw values in each bin, which turn bins into valid values.
 
     Args:
         quantiles: (columns, bins, quantiles), in float64. A bin that is not used repeats the last.
@@ -114,7 +114,7 @@ class BinValues(nn.Module):
         return _rounded(_interpolate(values, positions), self._decimals)
 
     def draw(self, columns: Tensor, bins: Tensor, generator: Generator) -> Tensor:
-        """Draw a value with `generator` from each of the `bins` (columns, rows) of some `columns`."""
+        """Draw a value with `generator` from each of the `bins` (columns, rows) of `columns`."""
         within = torch.rand(bins.shape, generator=generator, device=generator.device).cpu().double()
         positions = bins.cpu() * _QUANTILES + within * (_QUANTILES - 1)
         return _rounded(_interpolate(self._values[columns], positions), self._decimals[columns])

@@ -223,11 +223,12 @@ class Cells(Constants):
         linear: tuple[Tensor, Tensor] | None,
     ) -> Tensor:
         deviation = self.deviation[targets, None]
-        mean, variance = (linear[0].T / deviation, linear[1].T / deviation**2) if linear else (0, 1)
+        mean, variance = linear or (0 * deviation.T, deviation.T**2)
+        mean, variance = mean.T / deviation, variance.T / deviation**2
         precision = log_precision.clamp(max=_MAX_LOG_PRECISION).exp()[:, :, None]
         of_values = (of_values + mean / variance)[:, :, None]
         of_ramps = of_ramps.unflatten(1, (len(targets), self.n_ramps))
-        of_squares = (1 - precision / (variance[:, None] if linear else 1)) / 2
+        of_squares = (1 - precision / variance[:, None]) / 2
         natural = torch.cat([precision * of_values, precision * of_ramps, of_squares], 2)
 
         means = self.bin_means[targets]

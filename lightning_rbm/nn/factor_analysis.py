@@ -139,7 +139,7 @@ class FactorAnalysis(Constants):
 
 
 def inverse(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """The inverses and log-determinants of `matrices` (..., k, k): the identity plus a Gram matrix."""
+    """The inverses and log-determinants of positive definite `matrices` (..., k, k)."""
     identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
     pivots = []
     if not torch.compiler.is_exporting():

@@ -6,7 +6,7 @@ same weights. Several members run side by side, in the first dimension of every 
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Generator, Tensor, nn
@@ -47,7 +47,7 @@ class CellStack(nn.Module):
     Attributes:
         precision_weight: From the first hidden layer to the sharpness of each number.
         shrinkage: For each column, the log of a factor on all that comes down to it. It learns from
-            held-out rows alone, so a column that cannot be predicted falls back on the linear model.
+            held-out rows alone, so an unpredictable column falls back on the linear model.
         gain: With a label, a factor on each column's weights, which picks out those that matter.
         blank_weight: From the `blanks` to the first hidden layer, as a blank may tell the label.
     """
@@ -58,7 +58,8 @@ class CellStack(nn.Module):
         super().__init__()
         self.cells, self.blanks = cells, torch.tensor(blanks or [], dtype=torch.long)
         pairs = pairwise([cells.n_statistics, *widths])
-        self.layers = nn.ModuleList(Layer(members, *pair) for pair in pairs)
+        layers = nn.ModuleList(Layer(members, *pair) for pair in pairs)
+        self.layers = cast(Sequence[Layer], layers)
         self.precision_weight = _zeros(members, cells.n_numbers, widths[0])
         self.shrinkage = nn.Parameter(torch.zeros(cells.n_columns))
         self.gain = None if blanks is None else _zeros(members, cells.n_columns, 1)
@@ -66,7 +67,7 @@ class CellStack(nn.Module):
 
     def first_weight(self) -> Tensor:
         """The first layer's weights, times the columns' gains."""
-        weight: Tensor = self.layers[0]()
+        weight = self.layers[0]()
         if self.gain is None:
             return weight
         columns = self.cells.statistic_columns.to(weight.device, non_blocking=True)
@@ -89,7 +90,7 @@ class CellStack(nn.Module):
             linear: Their conditional means and variances under the Gaussian hidden units.
             held_out: In training, which rows each member holds out, as (members, rows).
         """
-        cells, bias = self.cells, self.layers[0].visible_bias.mT  # type: ignore[union-attr]
+        cells, bias = self.cells, self.layers[0].visible_bias.mT
         columns = cells.statistic_columns.to(weight.device, non_blocking=True)
         if len(targets) < cells.n_numbers:
             rows = cells.statistics_of(targets)
@@ -160,13 +161,13 @@ class Machine(nn.Module):
         label: LabelUnit | None,
     ) -> None:
         super().__init__()
-        self.stacks: Sequence[CellStack] = nn.ModuleList(stacks)  # type: ignore[assignment]
+        self.stacks = cast(Sequence[CellStack], nn.ModuleList(stacks))
         self.units, self.gaussian, self.label = units, gaussian, label
 
     @property
     def members(self) -> int:
         """The size of the ensemble."""
-        return len(self.stacks[0].layers[0].weight)  # type: ignore[arg-type]
+        return len(self.stacks[0].layers[0].weight)
 
     @torch.no_grad()
     def initialise(self, generator: Generator) -> None:
@@ -276,7 +277,7 @@ class Machine(nn.Module):
 def _drive(stack: CellStack, weight: Tensor, values: Tensor, known: Tensor) -> Tensor:
     """The input of the first hidden layer, as (members, rows, units)."""
     statistics = stack.cells.statistics(values, known).to(weight.dtype)
-    bias: Tensor = stack.layers[0].hidden_bias  # type: ignore[assignment]
+    bias = stack.layers[0].hidden_bias
     if is_sparse(statistics):
         return statistics @ weight + bias
     return torch.baddbmm(bias, statistics.expand(len(weight), -1, -1), weight)

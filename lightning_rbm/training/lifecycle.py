@@ -153,7 +153,7 @@ class EncoderModule(LightningModule, ABC):
         return None
 
     def calibrate(self) -> None:
-        """Fit what needs the read-out or held-out rows: a threshold, or a regression's intervals."""
+        """Fit what needs the read-out or held-out rows: a threshold, or intervals."""
 
     def score(self, part: Part) -> Scores:
         """Score the read-out on the rows held out for `part`, which is "val" or "test"."""
@@ -522,7 +522,7 @@ class EncoderModule(LightningModule, ABC):
         )
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
         """As Lightning's, with `checkpoint_path`, `args` and `kwargs`, after any migration.
 
         Lightning gives the stored arguments to the class before any hook could see them.

@@ -23,7 +23,7 @@ def test_a_view_gains_nothing_by_its_width(generator):
 
 
 def weights_of(frame, clustering, **options):
-    data = RBMDataModule(frame, **options)
+    data = RBMDataModule(frame, **{"scaling": "range"} | options)
     schema = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto")
     one_hot = pd.get_dummies(frame, prefix_sep=" = ").astype("float32")
     samples = [torch.tensor(one_hot[view.unit_names].to_numpy()) for view in schema.views]
@@ -50,6 +50,14 @@ def test_a_column_that_depends_on_nothing_gets_a_low_weight():
 def test_independent_columns_all_keep_their_weight():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 6))).add_prefix("x")
     assert set(weights_of(frame, clustering=True).values()) == {1}
+
+
+def test_the_default_scaling_gets_equal_ranges_whatever_is_mistyped():
+    x = np.random.default_rng(0).uniform(size=1000)
+    frame = pd.DataFrame({"x": x, "twice": 2 * x, "four times": np.r_[1e6, 4 * x[1:]]})
+    assert weights_of(frame, clustering=False, scaling="auto") == pytest.approx(
+        {"x": 2, "twice": 1, "four times": 0.5}, rel=0.01
+    )
 
 
 def test_the_values_of_one_category_do_not_vouch_for_each_other():

@@ -53,7 +53,7 @@ class Decoder(Constants):
 
 
 class DiagonalMixture(Constants):
-    """A Gaussian mixture over the visible values, whose components share one diagonal covariance."""
+    """A Gaussian mixture over the visible values, with one diagonal covariance."""
 
     means: Tensor
     shares: Tensor

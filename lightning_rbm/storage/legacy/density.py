@@ -24,7 +24,7 @@ _MAX_DECIMALS = 10
 
 
 class Posterior(NamedTuple):
-    """What the known values say of each component, in tensors that begin (rows, members, components).
+    """What a row says of each component. Each tensor begins (rows, members, components).
 
     Attributes:
         distance: The squared Mahalanobis distance from it.
@@ -184,7 +184,7 @@ class Density(Constants):
         return self._unmapped(self.mixture.draw(self._infer(values, known), generator))
 
     def with_category_noise(self, draws: Tensor, generator: Generator) -> Tensor:
-        """Shift the `draws` with `generator`, so that each category's greatest unit is its choice."""
+        """Shift the `draws` with `generator`, so that a category's greatest unit is chosen."""
         gumbel = -torch.empty_like(draws).exponential_(generator=generator).log()
         return draws + _TEMPERATURE * (self.stored("choice.bias") + gumbel)
 

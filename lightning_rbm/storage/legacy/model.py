@@ -96,7 +96,7 @@ class DecoderModel(PlainModel):
 
 
 class DensityModel(DecoderModel):
-    """A model whose density fills, samples and scores. Without stacks, that also gives the codes."""
+    """A model whose density fills, samples and scores. Without stacks, it gives the codes."""
 
     kind = "mixture density"
     has_conditionals = True
