@@ -20,6 +20,7 @@ from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.nn.machine import CellStack, LabelUnit, Machine
 from lightning_rbm.nn.sparse import distinct_masks
+from lightning_rbm.nn.units import Bernoulli
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
@@ -52,6 +53,7 @@ class MachineModel(Model):
     """The `Machine` of a default recipe, with what turns its bins into raw values.
 
     Args:
+        bernoulli_top: Whether the top layer has Bernoulli units, whatever the others have.
         columns: What is known of the table.
         members: The size of the ensemble.
     """
@@ -64,6 +66,7 @@ class MachineModel(Model):
         schema: Schema,
         hidden_sizes: Sequence[Width],
         hidden_units: str,
+        bernoulli_top: bool,
         columns: Columns,
         members: int,
         units: UnitLookup = import_units,
@@ -71,7 +74,7 @@ class MachineModel(Model):
         super().__init__(schema, hidden_sizes, hidden_units, units)
         self.label, self._blanks, self.outliers = columns.label, columns.blanks, columns.outliers
         self.values: Sequence[BinValues] = nn.ModuleList(columns.values)  # type: ignore[assignment]
-        blanks = columns.blanks
+        blanks, self._bernoulli_top = columns.blanks, bernoulli_top
         stacks = [
             CellStack(columns.cells[view], widths[1:], members, blanks[view] if blanks else None)
             for view, widths in enumerate(self.widths)
@@ -79,7 +82,8 @@ class MachineModel(Model):
         first_widths = sum(widths[1] for widths in self.widths)
         label = LabelUnit(columns.cells[-1], first_widths, members) if columns.label else None
         hidden = self.unit_types[hidden_units](self.widths[0][1])
-        self.machine = Machine(stacks, hidden, columns.gaussian, label)
+        top = Bernoulli(self.n_codes) if bernoulli_top else hidden
+        self.machine = Machine(stacks, [hidden] * (len(hidden_sizes) - 1) + [top], columns.gaussian, label)
 
     @classmethod
     def restore(
@@ -95,13 +99,13 @@ class MachineModel(Model):
             Outliers(**with_prefix(tensors, "outliers.")),
             label,
         )
-        shape = stored["hidden_sizes"], stored["hidden_units"], columns, stored["members"]
-        return cls(schema, *shape, stored_units(stored["custom_units"]))
+        layers = stored["hidden_sizes"], stored["hidden_units"], stored["bernoulli_top"]
+        return cls(schema, *layers, columns, stored["members"], stored_units(stored["custom_units"]))
 
     def describe(self) -> dict[str, Any]:
         label = self.label and self.label.to_dict()
         own = {"members": self.machine.members, "blanks": self._blanks, "label": label}
-        return super().describe() | own
+        return super().describe() | own | {"bernoulli_top": self._bernoulli_top}
 
     @property
     def stacks(self) -> Sequence[CellStack]:

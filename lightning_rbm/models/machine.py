@@ -1,6 +1,5 @@
 """The base class of the default models, whose RBMs learn to predict the cells hidden from them."""
 
-import math
 from typing import Any
 
 import torch
@@ -144,7 +143,9 @@ class MachineModule(RBMModule):
         if not self.uses_machine:
             return super().build_encoder()
         units = "rectified" if self.hidden_units == "auto" else self.hidden_units
-        shape = self.hidden_sizes, units, self.members or self.usual_members
+        # The block loss draws out unbounded codes so far that their clusters are cut badly.
+        is_bounded = self.hidden_units == "auto" and self.has_neighbourhoods
+        shape = self.hidden_sizes, units, is_bounded, self.members or self.usual_members
         return Encoder(build_machine(self.data, *shape, self.supervised, self.seed))
 
     def usual_weight_decay(self, data: PreparedData) -> float:
@@ -162,18 +163,20 @@ class MachineModule(RBMModule):
 
     def hidden_cell_terms(self, batch: Batch, label: Tensor | None = None) -> dict[str, Tensor]:
         """The loss of the cells that are hidden in a `batch`, whose `label` may be shown."""
-        visible, n_rows = self.visible(batch), len(batch.labels)
-        # Predicting the cells is most of a step's work, so a larger ensemble takes fewer rows.
-        if self.machine.members > 2 and not any(map(is_sparse, visible.values)):
-            visible = visible.first(n_rows := math.ceil(2 * n_rows / self.machine.members))
+        visible, rows = self.visible(batch), slice(None)
+        # Predicting the cells is most of a step's work. So it takes one row of each block, or
+        # fewer rows for a larger ensemble.
+        if not any(map(is_sparse, visible.values)):
+            step = self.block_size if self.has_neighbourhoods else max(1, self.machine.members // 2)
+            visible = visible.take(rows := slice(0, None, step))
         held_out = self.held_out(batch) if torch.is_grad_enabled() else None
         loss = hidden_cell_loss(
             self.machine,
             visible,
-            batch.row_weights(torch.float32)[:n_rows],
-            None if held_out is None else held_out[:, :n_rows],
+            batch.row_weights(torch.float32)[rows],
+            None if held_out is None else held_out[:, rows],
             self.step_generator(),
-            None if label is None else label[:n_rows],
+            None if label is None else label[rows],
         )
         eta = (self.usual_eta if self.eta is None else self.eta) * self._width_factor(
             self.model.schema.width

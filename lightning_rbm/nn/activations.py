@@ -28,10 +28,10 @@ class Visible(NamedTuple):
         n_rows = max(mask.shape[0] for mask in self.masks)
         return torch.cat([mask.expand(n_rows, -1) for mask in self.masks], 1)
 
-    def first(self, n_rows: int) -> "Visible":
-        """The first `n_rows`."""
-        values, masks = ([view[:n_rows] for view in part] for part in (self.values, self.masks))
-        return Visible(values, masks, self.present[:, :n_rows])
+    def take(self, rows: slice) -> "Visible":
+        """Some of the `rows`, from the first on."""
+        values, masks = ([view[rows] for view in part] for part in (self.values, self.masks))
+        return Visible(values, masks, self.present[:, rows])
 
     def without(self, hidden: Sequence[Tensor]) -> "Visible":
         """The same rows, where the units that are `hidden` in each view count as missing."""

@@ -238,7 +238,7 @@ class Cells(Constants):
         ramps = _ramps(means.T, self.knots[targets]) - self.ramp_means[targets]
         statistics = torch.cat([z, ramps.transpose(0, 1), z.square()], 2)
         # With the members beside the rows, each number takes one matrix product.
-        natural = natural.permute(1, 2, 0, 3).flatten(2)
+        natural = natural.permute(1, 2, 0, 3).flatten(2).float()
         logits = torch.baddbmm(self.counts[targets, :, None].log(), statistics, natural)
         logits = F.hardtanh(logits - logits.detach().amax(1, keepdim=True), -_NEGLIGIBLE, 1)
         return logits.log_softmax(1).unflatten(2, (precision.shape[0], -1)).movedim(2, 0)

@@ -19,6 +19,8 @@ from lightning_rbm.nn.units import Independent
 
 # Gains and shrinkages are single numbers with far to go, so their steps count for more.
 _RATE = 3.0
+# A step of Adam moves every weight about equally far, so more columns send up less each.
+_FULL_COLUMNS = 64
 
 
 class Layer(nn.Module):
@@ -64,6 +66,7 @@ class CellStack(nn.Module):
         self.shrinkage = nn.Parameter(torch.zeros(cells.n_columns))
         self.gain = None if blanks is None else _zeros(members, cells.n_columns, 1)
         self.blank_weight = _zeros(members, len(self.blanks), widths[0])
+        self.scale = min(1, _FULL_COLUMNS / cells.n_columns) ** 0.5
 
     def first_weight(self) -> Tensor:
         """The first layer's weights, times the columns' gains."""
@@ -148,7 +151,7 @@ class Machine(nn.Module):
 
     Args:
         stacks: That of each view.
-        units: The type of the hidden units.
+        units: The type of each hidden layer's units.
         gaussian: Gaussian hidden units over all views' numbers, which give their linear relations.
         label: The label's unit, if the model is supervised.
     """
@@ -156,13 +159,14 @@ class Machine(nn.Module):
     def __init__(
         self,
         stacks: Sequence[CellStack],
-        units: Independent,
+        units: Sequence[Independent],
         gaussian: FactorAnalysis,
         label: LabelUnit | None,
     ) -> None:
         super().__init__()
         self.stacks = cast(Sequence[CellStack], nn.ModuleList(stacks))
-        self.units, self.gaussian, self.label = units, gaussian, label
+        self.units = cast(Sequence[Independent], nn.ModuleList(units))
+        self.gaussian, self.label = gaussian, label
 
     @property
     def members(self) -> int:
@@ -174,7 +178,7 @@ class Machine(nn.Module):
         """Draw the starting weights with `generator`."""
         for stack in self.stacks:
             first, *others = stack.layers
-            first.weight.normal_(std=0.5 / stack.cells.n_columns**0.5, generator=generator)
+            first.weight.normal_(std=0.5 / stack.cells.n_columns**0.5 / stack.scale, generator=generator)
             first.hidden_bias.normal_(std=0.3, generator=generator)
             for layer in others:
                 layer.weight.normal_(std=layer.weight.shape[1] ** -0.5, generator=generator)
@@ -250,10 +254,10 @@ class Machine(nn.Module):
         inputs, upward = [], []
         for stack, drive in zip(self.stacks, drives, strict=True):
             inputs.append([drive])
-            upward.append([self._mean(drive)])
-            for layer in stack.layers[1:]:
+            upward.append([self._mean(0, drive)])
+            for depth, layer in enumerate(stack.layers[1:], 1):
                 inputs[-1].append(torch.baddbmm(layer.hidden_bias, upward[-1][-1], layer()))
-                upward[-1].append(self._mean(inputs[-1][-1]))
+                upward[-1].append(self._mean(depth, inputs[-1][-1]))
         if not descend:
             return _State(upward, [])
         top = upward[0][-1]
@@ -263,15 +267,15 @@ class Machine(nn.Module):
         first = []
         for stack, own in zip(self.stacks, inputs, strict=True):
             hidden = top
-            for layer, below in zip(stack.layers[:0:-1], own[-2::-1], strict=True):
-                hidden = self._mean(
-                    torch.baddbmm(below + layer.visible_bias, hidden, layer.weight.mT)
-                )
+            for depth in reversed(range(len(own) - 1)):
+                above = stack.layers[depth + 1]
+                total = torch.baddbmm(own[depth] + above.visible_bias, hidden, above.weight.mT)
+                hidden = self._mean(depth, total)
             first.append(hidden)
         return _State(upward, first)
 
-    def _mean(self, inputs: Tensor) -> Tensor:
-        return self.units.mean(inputs.flatten(0, 1)).view_as(inputs)
+    def _mean(self, depth: int, inputs: Tensor) -> Tensor:
+        return self.units[depth].mean(inputs.flatten(0, 1)).view_as(inputs)
 
 
 def _drive(stack: CellStack, weight: Tensor, values: Tensor, known: Tensor) -> Tensor:
@@ -279,8 +283,8 @@ def _drive(stack: CellStack, weight: Tensor, values: Tensor, known: Tensor) -> T
     statistics = stack.cells.statistics(values, known).to(weight.dtype)
     bias = stack.layers[0].hidden_bias
     if is_sparse(statistics):
-        return statistics @ weight + bias
-    return torch.baddbmm(bias, statistics.expand(len(weight), -1, -1), weight)
+        return statistics @ weight * stack.scale + bias
+    return torch.baddbmm(bias, statistics.expand(len(weight), -1, -1), weight, alpha=stack.scale)
 
 
 def _zeros(*shape: int) -> nn.Parameter | None:

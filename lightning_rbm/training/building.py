@@ -28,6 +28,7 @@ def build_machine(
     data: PreparedData,
     hidden_sizes: Sequence[Width],
     hidden_units: str,
+    bernoulli_top: bool,
     members: int,
     supervised: bool,
     seed: int,
@@ -38,6 +39,7 @@ def build_machine(
         data: The table.
         hidden_sizes: Each layer's width.
         hidden_units: Their unit type.
+        bernoulli_top: Whether the top layer has Bernoulli units instead.
         members: The most members.
         supervised: Whether the machine has a label.
         seed: Seeds the sample, the Gaussian hidden units and the weights.
@@ -63,7 +65,7 @@ def build_machine(
     n_weights = sum(c.n_statistics * (c.width if first == "input" else first) for c in cells)
     members = int(np.clip(_FIRST_WEIGHTS // n_weights, 1, members))
     columns = Columns(cells, values, blanks, gaussian, outliers, label)
-    model = MachineModel(data.schema, hidden_sizes, hidden_units, columns, members)
+    model = MachineModel(data.schema, hidden_sizes, hidden_units, bernoulli_top, columns, members)
     model.float().machine.initialise(generator)
     return model
 

@@ -50,7 +50,7 @@ class RBMModule(EncoderModule):
             values is bernoulli and any other gaussian. Text columns are always categorical.
         hidden_units: The unit type of the hidden layers: bernoulli, rectified, gaussian, poisson,
             softplus, arcsinh, or the class path of your own. With auto it is bernoulli for plain
-            RBMs, and rectified for a default model.
+            RBMs and for the codes of a model with blocks, and otherwise rectified.
         eta: The weight of the likelihood in the loss. With None it is 0.03 for contrastive
             divergence, and for hidden cells 50 in a clustering and otherwise 10.
         epochs: Epochs of training; for each layer, if they train one by one.
