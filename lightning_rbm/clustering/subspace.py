@@ -84,7 +84,7 @@ def _directions(
     data: PreparedData, rows: np.ndarray, limits: Tensor, scales: Tensor, seed: int
 ) -> Tensor:
     if data.rows.is_sparse:  # Not centred, which costs a dimension but keeps it sparse.
-        weighted = data.rows.as_sparse(data.sample_rows(MAX_SVD_ROWS)).deltas * scales.numpy()
+        weighted = data.rows.as_sparse(data.sample_rows(MAX_SVD_ROWS)) * scales.numpy()
     else:
         values = torch.cat([torch.cat([*b.views.values()], 1) for b in data.rows.batches(rows)])
         weighted = values.clamp_(*limits).sub_(values.mean(0)).mul_(scales).numpy()

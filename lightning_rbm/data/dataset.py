@@ -16,14 +16,22 @@ from lightning_rbm.data.storage import (
     CompactValues,
     DenseValues,
     MissingCells,
+    RawValues,
     ScratchFile,
     StoredValues,
 )
-from lightning_rbm.io.matrices import CACHED_VALUES, SPARSE_SAVING, Matrix, chunks, fits_in_chunk
+from lightning_rbm.io.matrices import (
+    CACHED_VALUES,
+    SPARSE_SAVING,
+    Matrix,
+    chunks,
+    fits_in_chunk,
+    is_mostly_zeros,
+)
 from lightning_rbm.io.table import Table
 from lightning_rbm.nn.devices import float64_device
-from lightning_rbm.nn.sparse import side_by_side
-from lightning_rbm.schema.scaler import Scaler, SparseValues, input_tensor, is_mostly_zeros
+from lightning_rbm.nn.sparse import SparseRows, side_by_side
+from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.targets import UNLABELLED
 from lightning_rbm.schema.view import View
@@ -151,7 +159,7 @@ class ScaledRows(Dataset[Batch]):
     @property
     def is_sparse(self) -> bool:
         """Whether any view is stored as a sparse matrix."""
-        return any(isinstance(values, SparseValues) for values in self.views.values())
+        return any(isinstance(values, RawValues) for values in self.views.values())
 
     def weights_of(self, rows: Tensor | np.ndarray) -> Tensor | None:
         """The sample weights of these `rows`, or None if the table has none."""
@@ -177,28 +185,25 @@ class ScaledRows(Dataset[Batch]):
         """These `rows`, in order, as a batch for each of their `chunks`, given `stay_sparse`."""
         return map(self.batch, self.chunks(rows, stay_sparse=stay_sparse))
 
-    def as_sparse(self, rows: np.ndarray) -> SparseValues:
-        """The views of these `rows` side by side, as one sparse matrix."""
+    def as_sparse(self, rows: np.ndarray) -> sparse.csr_array:
+        """The views of these `rows` side by side, less the row that they mostly equal."""
         parts = [
-            SparseValues(values.deltas[rows], values.baseline)
-            if isinstance(values, SparseValues)
-            else SparseValues.of(values.take(torch.from_numpy(rows)))
-            for values in self.views.values()
+            view.sparse_rows(rows) if isinstance(view, RawValues) else view.take(torch.tensor(rows))
+            for view in self.views.values()
         ]
-        deltas, baselines = zip(*parts, strict=True)
-        return SparseValues(sparse.hstack(deltas, format="csr"), torch.cat(baselines))
+        return SparseRows.of(side_by_side(parts)).less_baseline()
 
     def _stays_sparse(self, view: str) -> bool:
         """A missing value needs a dense mask, and a missing view is inferred."""
         values = self.views[view]
         has_gaps = any(cells.count for cells in self.missing.values())
-        return isinstance(values, SparseValues) and is_mostly_zeros(values.deltas) and not has_gaps
+        return isinstance(values, RawValues) and is_mostly_zeros(values.features) and not has_gaps
 
 
 def _store(view: View, scaler: Scaler, features: Matrix) -> StoredValues:
     n_rows = features.shape[0]
     if sparse.issparse(features) and not fits_in_chunk(n_rows, view.width):
-        return scaler.sparse(features)
+        return RawValues(features, scaler)
     values = torch.empty(features.shape, dtype=torch.float32)
     for rows, chunk in _compact_chunks(scaler, features):
         values[rows] = chunk

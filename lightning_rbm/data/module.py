@@ -357,9 +357,7 @@ def _scale(
     if not usable.all():
         warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")
         split = Split(*(part[usable[part]] for part in split))
-    counted = (
-        split.train if weights is None else split.train[weights.values.numpy()[split.train] > 0]
-    )
+    counted = split.train[weights.values.numpy()[split.train] > 0] if weights else split.train
     folds = deal_folds(counted, len(rows), codes if supervised else None, provenance["seed"])
     return PreparedData(
         source, replace(rows, folds=folds), target or source.target, split, provenance

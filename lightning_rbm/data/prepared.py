@@ -9,11 +9,12 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
+from lightning_rbm.data.storage import RawValues
 from lightning_rbm.errors import DataWarning, require
 from lightning_rbm.io.matrices import CHUNK_VALUES, random_rows
 from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors import distance
-from lightning_rbm.schema.scaler import SparseValues, input_tensor
+from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
 from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers, has_label
@@ -168,11 +169,11 @@ class PreparedData:
         generator, weights = Generator().manual_seed(seed), self.distance_weights(clustering)
         for view, (units, *_, limits) in zip(self.schema.views, weights, strict=True):
             values = self.rows.views[view.name]
-            if view.width > distance.SEARCH_WIDTH and isinstance(values, SparseValues):
+            if view.width > distance.SEARCH_WIDTH and isinstance(values, RawValues):
                 if (key := (view.name, clustering)) not in self._directions:
-                    most = values.deltas[self.sample_rows(MAX_SVD_ROWS)] * units.numpy()
-                    self._directions[key] = distance.sparse_directions(most, seed)
-                own = (values.deltas[rows] * units.numpy()).tocsr()
+                    most = values.sparse_rows(self.sample_rows(MAX_SVD_ROWS)) * units
+                    self._directions[key] = distance.sparse_directions(most.less_baseline(), seed)
+                own = (values.sparse_rows(rows) * units).less_baseline()
                 points.append(distance.sparse_points(own, self._directions[key]))
             else:
                 weighted = (

@@ -298,9 +298,8 @@ class NeighbourBlocks(EpochSampler):
         anchors = torch.cat(passes)[:wanted]
         if 0 < len(self._labelled) < len(self.rows):  # Every batch needs labels, however few exist.
             labelled = torch.from_numpy(np.flatnonzero(np.isin(self.graph_rows, self._labelled)))
-            anchors[::4] = labelled[
-                torch.randint(len(labelled), anchors[::4].shape, generator=generator)
-            ]
+            chosen = torch.randint(len(labelled), anchors[::4].shape, generator=generator)
+            anchors[::4] = labelled[chosen]
         near = graph.neighbours[graph.identity[anchors]]
         picks = torch.multinomial(graph.copies[near].float(), size - 1, generator=generator)
         members = torch.cat([anchors[:, None], graph.example[near.gather(1, picks)]], 1)
@@ -354,9 +353,8 @@ class RandomRows(EpochSampler):
             positions = self.epoch * math.prod(shape) + torch.arange(math.prod(shape)).view(shape)
             batches = self._stream[positions % len(self.rows)]
         else:
-            batches = torch.from_numpy(self.rows)[
-                torch.randint(len(self.rows), shape, generator=generator)
-            ]
+            positions = torch.randint(len(self.rows), shape, generator=generator)
+            batches = torch.from_numpy(self.rows)[positions]
         return (BatchIndices(rows, torch.zeros_like(rows)) for rows in batches)
 
 

@@ -12,9 +12,9 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.errors import InputError
-from lightning_rbm.io.matrices import Matrix, chunks, dense, fits_in_chunk
+from lightning_rbm.io.matrices import Matrix, chunks, dense, fits_in_chunk, is_mostly_zeros
 from lightning_rbm.nn.sparse import SparseRows
-from lightning_rbm.schema.scaler import Scaler, SparseValues, is_mostly_zeros
+from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.view import View
 
 # A scratch file is read in pages of this many bytes, of which so many are in use at a time.
@@ -78,7 +78,23 @@ class CompactValues(NamedTuple):
         return self.scaler.expand(self.values[rows])
 
 
-StoredValues = DenseValues | CompactValues | SparseValues
+class RawValues(NamedTuple):
+    """A sparse matrix of features, which is scaled batch by batch."""
+
+    features: Matrix
+    scaler: Scaler
+
+    def take(self, rows: Tensor) -> Tensor:
+        """The visible values of `rows`."""
+        values = self.sparse_rows(rows.numpy())
+        return values if is_mostly_zeros(self.features) else values.dense
+
+    def sparse_rows(self, rows: np.ndarray) -> SparseRows:
+        """The same for any number of `rows`, since they are never made dense."""
+        return SparseRows.of(self.scaler(SparseRows.of(self.features[rows]).double())[0])
+
+
+StoredValues = DenseValues | CompactValues | RawValues
 
 
 class MissingCells:

@@ -25,10 +25,11 @@ from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import SPARSE_SAVING, chunks, concatenated
 from lightning_rbm.io.table import Rows, Table, as_table, require_exact
 from lightning_rbm.nn.activations import Activations
+from lightning_rbm.nn.sparse import SparseRows
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
 from lightning_rbm.schema.categories import Category
-from lightning_rbm.schema.scaler import input_tensor, sparse_rows
+from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.storage import encoders
 
@@ -511,9 +512,8 @@ class Encoder(Network):
                 view.warn_of_empty_columns(views[view.name])
             (name, first), *others = views.items()
             if stay_sparse and not others and self.scalers[name].keeps_sparse(first):
-                zeros = torch.zeros(width, dtype=torch.float64)
                 parts = chunks(len(table), max(READOUT_WIDTH, width // SPARSE_SAVING))
-                yield from (sparse_rows(first[chunk], zeros) for chunk in parts)
+                yield from (SparseRows.of(first[chunk]).double() for chunk in parts)
                 continue
             for chunk in chunks(len(table), max(READOUT_WIDTH, width)):
                 inputs = torch.cat([input_tensor(view[chunk]) for view in views.values()], 1)

@@ -83,7 +83,8 @@ class MachineModel(Model):
         label = LabelUnit(columns.cells[-1], first_widths, members) if columns.label else None
         hidden = self.unit_types[hidden_units](self.widths[0][1])
         top = Bernoulli(self.n_codes) if bernoulli_top else hidden
-        self.machine = Machine(stacks, [hidden] * (len(hidden_sizes) - 1) + [top], columns.gaussian, label)
+        by_layer = [hidden] * (len(hidden_sizes) - 1) + [top]
+        self.machine = Machine(stacks, by_layer, columns.gaussian, label)
 
     @classmethod
     def restore(
@@ -100,7 +101,8 @@ class MachineModel(Model):
             label,
         )
         layers = stored["hidden_sizes"], stored["hidden_units"], stored["bernoulli_top"]
-        return cls(schema, *layers, columns, stored["members"], stored_units(stored["custom_units"]))
+        units = stored_units(stored["custom_units"])
+        return cls(schema, *layers, columns, stored["members"], units)
 
     def describe(self) -> dict[str, Any]:
         label = self.label and self.label.to_dict()
@@ -167,9 +169,8 @@ class MachineModel(Model):
         return filled
 
     def sample(self, n: int, generator: Generator) -> Tensor:
-        inputs = nn.functional.pad(
-            self.scalers.nothing(n), (0, int(bool(self.label))), value=torch.nan
-        )
+        width = len(self.schema.features) + bool(self.label)
+        inputs = torch.full((n, width), torch.nan, dtype=torch.float64)
         return self.draw(inputs, ~inputs.isnan(), generator)
 
     def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
@@ -191,9 +192,8 @@ class MachineModel(Model):
 
     def number_range(self) -> tuple[Tensor, Tensor]:
         quantiles = [values.quantiles for values in self.values[: len(self.stacks)]]
-        return torch.cat([q[:, 0, 0] for q in quantiles]), torch.cat(
-            [q[:, -1, -1] for q in quantiles]
-        )
+        least, greatest = (torch.cat([own[:, end, end] for own in quantiles]) for end in (0, -1))
+        return least, greatest
 
     def points(self, inputs: Tensor) -> Tensor:
         values = torch.cat(self.scalers.visible(inputs).values, 1)
@@ -275,9 +275,8 @@ class MachineModel(Model):
         total = -torch.stack([stack.cells.beyond_range(values) for stack, values in views]).sum(0)
         before = torch.zeros_like(known[0])
         for step in self._steps:
-            predictions = self.machine.predict(
-                self._read(inputs, known & before)[0], self._targets(step)
-            )
+            so_far = self._read(inputs, known & before)[0]
+            predictions = self.machine.predict(so_far, self._targets(step))
             asked = self.scalers.split((known & step).to(self.device))
             for (stack, values), prediction, own in zip(views, predictions, asked, strict=True):
                 chances = stack.cells.log_probability(prediction, values).exp().mean(0)

@@ -45,9 +45,8 @@ class Outliers(Constants):
         values, known = _linear(scalers, inputs)
         values = values.where(known, torch.nan)
         # Without the extreme 1%, so that one wild value does not flatten its column.
-        low, high = values.nanquantile(
-            values.new_tensor([0.005, 0.995]), 0, interpolation="nearest"
-        )
+        ends = values.new_tensor([0.005, 0.995])
+        low, high = values.nanquantile(ends, 0, interpolation="nearest")
         inner = values.clamp(low, high).where(low < high, values)
         centre = inner.nanmean(0).nan_to_num()
         deviation = (inner - centre).square().nanmean(0).sqrt().nan_to_num()
@@ -67,9 +66,8 @@ class Outliers(Constants):
             typical = filled[distances <= distances.quantile(1 - _TRIMMED, interpolation="higher")]
             gaussian = FactorAnalysis.fit(typical, known.new_ones(1, 1), generator, floor)
         tensors = {"centre": centre, "gain": gain, "usual_scores": torch.zeros(_SCORE_QUANTILES)}
-        self = cls(
-            **{n: t.float() for n, t in tensors.items()}, **gaussian.state_dict(prefix="gaussian.")
-        )
+        own = {name: tensor.float() for name, tensor in tensors.items()}
+        self = cls(**own, **gaussian.state_dict(prefix="gaussian."))
         scores = self.scores(scalers, inputs)
         self.usual_scores.copy_(scores.quantile(torch.linspace(0, 1, _SCORE_QUANTILES).to(scores)))
         return self
@@ -88,11 +86,8 @@ class Outliers(Constants):
         is_tame = known & (z.abs() < _WILD)
         mean, variance = self.gaussian.given_others(z * is_tame, is_tame, features)
         by_unit = z.abs().maximum(((z - mean).abs() / variance.sqrt()).where(is_tame, 0))
-        sizes = (
-            z.new_zeros(inputs.shape)
-            .scatter_reduce_(1, features.expand_as(z), by_unit, "amax")
-            .cpu()
-        )
+        sizes = z.new_zeros(inputs.shape)
+        sizes = sizes.scatter_reduce_(1, features.expand_as(z), by_unit, "amax").cpu()
         of_new = sizes.amax(1, keepdim=True).clamp(min=_WILD)
         return of_new.where(scalers.is_new(inputs), sizes).where(~inputs.isnan(), torch.nan)
 

@@ -1,5 +1,6 @@
 """Operations on dense and sparse matrices alike, and splitting their rows into chunks."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ CHUNK_VALUES = 2**22
 CACHED_VALUES = 2**17
 # Chunks that stay sparse are so many times as long, and no more: a user's code may make one dense.
 SPARSE_SAVING = 8
+# With a greater share of stored values, dense products are the quicker.
+_MAX_STORED_SHARE = 0.05
 
 # A two-dimensional NumPy array or SciPy sparse array.
 Matrix = Any
@@ -21,6 +24,11 @@ Part = TypeVar("Part")
 def dense(matrix: Matrix) -> np.ndarray:
     """Return the matrix as a NumPy array, without copying one that is dense already."""
     return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def is_mostly_zeros(matrix: Matrix) -> bool:
+    """Whether a `matrix` is sparse, and so much so that its products should be sparse too."""
+    return sparse.issparse(matrix) and matrix.nnz < _MAX_STORED_SHARE * math.prod(matrix.shape)
 
 
 def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:

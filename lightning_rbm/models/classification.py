@@ -151,18 +151,16 @@ class ExpPCRBM(SupervisedModule):
         assert self.machine.label is not None
         log_chances = activations.label.categories.mT
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            members = block_members(
-                batch.blocks, batch.n_blocks, log_chances.new_ones(len(batch.blocks), 1)
-            )
+            everyone = log_chances.new_ones(len(batch.blocks), 1)
+            members = block_members(batch.blocks, batch.n_blocks, everyone)
             chances = members.T @ log_chances.exp().mean(0)
             # Without the classes' own shares, the commonest would take every block.
             chances = chances / chances.mean(0) * self.machine.label.cells.centre
             target = F.normalize(chances.square(), p=1)[batch.blocks]
         loss = self.track("self_training_loss", -(target * log_chances).sum(2).mean())
         # It starts from nothing, since the first guesses are poor.
-        weight = (
-            self.unlabelled_share * min(1, 2 * self.fit_epoch / self.epochs) * self.label_weight
-        )
+        ramp = min(1, 2 * self.fit_epoch / self.epochs)
+        weight = self.unlabelled_share * ramp * self.label_weight
         return super().neighbour_terms(batch, activations) | {"self_training_loss": weight * loss}
 
     def readout_rows(self) -> np.ndarray:

@@ -17,7 +17,6 @@ from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import CODE_SCALE, block_loss
 from lightning_rbm.nn.machine import Machine
 from lightning_rbm.nn.pseudolikelihood import hidden_cell_loss
-from lightning_rbm.nn.sparse import is_sparse
 from lightning_rbm.training.building import build_machine
 from lightning_rbm.training.module import RBMModule
 
@@ -163,24 +162,21 @@ class MachineModule(RBMModule):
 
     def hidden_cell_terms(self, batch: Batch, label: Tensor | None = None) -> dict[str, Tensor]:
         """The loss of the cells that are hidden in a `batch`, whose `label` may be shown."""
-        visible, rows = self.visible(batch), slice(None)
         # Predicting the cells is most of a step's work. So it takes one row of each block, or
         # fewer rows for a larger ensemble.
-        if not any(map(is_sparse, visible.values)):
-            step = self.block_size if self.has_neighbourhoods else max(1, self.machine.members // 2)
-            visible = visible.take(rows := slice(0, None, step))
+        step = self.block_size if self.has_neighbourhoods else max(1, self.machine.members // 2)
+        rows = slice(0, None, step)
         held_out = self.held_out(batch) if torch.is_grad_enabled() else None
         loss = hidden_cell_loss(
             self.machine,
-            visible,
+            self.visible(batch).take(rows),
             batch.row_weights(torch.float32)[rows],
             None if held_out is None else held_out[:, rows],
             self.step_generator(),
             None if label is None else label[rows],
         )
-        eta = (self.usual_eta if self.eta is None else self.eta) * self._width_factor(
-            self.model.schema.width
-        )
+        eta = self.usual_eta if self.eta is None else self.eta
+        eta *= self._width_factor(self.model.schema.width)
         return {"hidden_cell_loss": eta * self.track("hidden_cell_loss", loss)}
 
     def held_out(self, batch: Batch) -> Tensor | None:
@@ -198,11 +194,8 @@ class MachineModule(RBMModule):
 
     def divergence_weight(self, phases: Phases) -> float:
         n_sharing = len(self.encoder.views) if self.has_neighbourhoods else 1
-        return (
-            super().divergence_weight(phases)
-            * self._width_factor(phases.layer.visible.size)
-            / n_sharing
-        )
+        factor = self._width_factor(phases.layer.visible.size) / n_sharing
+        return super().divergence_weight(phases) * factor
 
     def _width_factor(self, width: int) -> float:
         """The likelihood's factor for a `width`. That of many units would drown the others."""
@@ -218,11 +211,8 @@ class MachineModule(RBMModule):
             loss = block_loss(joint, batch.blocks, batch.n_blocks, present.any(0), self.push)
             terms = {"block_loss": self.block_weight * self.track("block_loss", loss)}
             if len(codes) > 1:
-                blocks = batch.blocks.repeat(len(codes))
-                loss = block_loss(
-                    codes.flatten(0, 1), blocks, batch.n_blocks, present.flatten(), self.push
-                )
-                terms["view_block_loss"] = self.view_block_weight * self.track(
-                    "view_block_loss", loss
-                )
+                codes, blocks = codes.flatten(0, 1), batch.blocks.repeat(len(codes))
+                loss = block_loss(codes, blocks, batch.n_blocks, present.flatten(), self.push)
+                self.track("view_block_loss", loss)
+                terms["view_block_loss"] = self.view_block_weight * loss
         return terms

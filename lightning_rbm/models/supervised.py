@@ -1,5 +1,6 @@
 """What classification and regression share: the label as one more visible unit of the machine."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -114,9 +115,7 @@ class SupervisedModule(MachineModule):
         position = {view: index for index, view in enumerate(self.encoder.views)}
         n_views, consistency = len(position), self.consistency
         if consistency is None:
-            consistency = (
-                self.uses_machine * _TOTAL_CONSISTENCY / max(1, n_views * (n_views - 1) // 2)
-            )
+            consistency = self.uses_machine * _TOTAL_CONSISTENCY / max(1, math.comb(n_views, 2))
         weights = torch.full((n_views, n_views), float(consistency))
         for pair, weight in self.pair_consistency.items():
             first, second = sorted(position[view] for view in pair)
@@ -127,9 +126,8 @@ class SupervisedModule(MachineModule):
         """The labelled training rows that some member holds out, or a sample of them."""
         rows = self.data.labelled(self.data.split.train)
         folds = self.data.folds[rows]
-        return subsample(
-            rows[(folds >= 0) & (folds < self.machine.members)], _MAX_HELD_OUT, self.seed
-        )
+        is_held_out = (folds >= 0) & (folds < self.machine.members)
+        return subsample(rows[is_held_out], _MAX_HELD_OUT, self.seed)
 
     def held_out_batches(self) -> Iterator[Batch]:
         """The `held_out_rows`, in chunks. A row's fold is the member that holds it out."""
@@ -178,9 +176,8 @@ class SupervisedModule(MachineModule):
     def _distillation(self, batch: Batch, hidden: list[Tensor], activations: Activations) -> Tensor:
         """The Kullback-Leibler divergence of each member's label from its best weights'."""
         with torch.no_grad():
-            teacher = functional_call(
-                self.machine, self.stopping.best, (self.visible(batch), hidden)
-            )
+            inputs = self.visible(batch), hidden
+            teacher = functional_call(self.machine, self.stopping.best, inputs)
         assert activations.label is not None
         own, target = map(label_log_probabilities, (activations.label, teacher.label))
         return (target.exp() * (target - own)).sum(1).mean()
@@ -189,8 +186,7 @@ class SupervisedModule(MachineModule):
     def _held_out_loss(self) -> float:
         sums = []
         for batch in self.held_out_batches():
-            activations = functional_call(
-                self.machine, self.stopping.average, (self.visible(batch),)
-            )
+            visible = self.visible(batch)
+            activations = functional_call(self.machine, self.stopping.average, (visible,))
             sums.append(self._label_loss(batch, activations, self.held_out(batch)))
         return float(torch.div(*torch.stack(sums).sum(0)))

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.neighbors.relevance import column_relevance, rounding_noise
-from lightning_rbm.schema.scaler import sparse_rows
+from lightning_rbm.nn.sparse import SparseRows
 from lightning_rbm.schema.view import View
 
 # A view that is sparse, or has more than _MAX_VALUES values, is searched in this many dimensions.
@@ -140,7 +140,8 @@ def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:
     """
     by_column = values.T.tocsr()
     used = np.flatnonzero(np.diff(by_column.indptr))
-    rows, columns = _as_tensor(by_column[used].T), _as_tensor(by_column[used])
+    # As tensors, whose products use every thread. SciPy's use only one.
+    rows, columns = SparseRows.of(by_column[used].T), SparseRows.of(by_column[used])
     basis = columns @ torch.randn(len(rows), SEARCH_WIDTH, generator=Generator().manual_seed(seed))
     for _ in range(_POWER_STEPS):
         basis = columns @ (rows @ F.normalize(basis, dim=0))
@@ -152,11 +153,6 @@ def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:
 
 def sparse_points(values: sparse.sparray, directions: Tensor) -> Tensor:
     """Project sparse `values` on their `sparse_directions`, which are the `directions`."""
-    points = _as_tensor(values) @ directions
+    points = SparseRows.of(values) @ directions
     # Restore each row's norm, or the rows that shrank most would be everyone's neighbours.
     return F.normalize(points) * torch.from_numpy(values.power(2).sum(1)).sqrt()[:, None]
-
-
-def _as_tensor(values: sparse.sparray) -> Tensor:
-    """Its products use every thread, and SciPy's only one."""
-    return sparse_rows(values.tocsr(), torch.zeros(values.shape[1]))

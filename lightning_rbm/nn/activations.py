@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.nn.cells import Prediction
+from lightning_rbm.nn.sparse import take_rows
 
 
 class Visible(NamedTuple):
@@ -30,8 +31,8 @@ class Visible(NamedTuple):
 
     def take(self, rows: slice) -> "Visible":
         """Some of the `rows`, from the first on."""
-        values, masks = ([view[rows] for view in part] for part in (self.values, self.masks))
-        return Visible(values, masks, self.present[:, rows])
+        values = [take_rows(view, rows) for view in self.values]
+        return Visible(values, [mask[rows] for mask in self.masks], self.present[:, rows])
 
     def without(self, hidden: Sequence[Tensor]) -> "Visible":
         """The same rows, where the units that are `hidden` in each view count as missing."""

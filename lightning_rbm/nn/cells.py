@@ -43,7 +43,7 @@ class Cells(Constants):
 
     Attributes:
         centre: Each visible unit's mean.
-        gain: Each one's factor, which is 0 for a constant.
+        gain: Each one's factor.
         deviation: Each number's standard deviation, after that factor.
         knots: (numbers, ramps + 1), where the ramps begin and end.
         ramp_means: (numbers, ramps).
@@ -93,10 +93,8 @@ class Cells(Constants):
         bin_means = bin_sums(bins, numbers) / counts.clamp(min=1)
         ends = counts.cumsum(1).long()
         low, high = numbers[:, 0], numbers.gather(1, ends[:, -1:] - 1)[:, 0]
-        either_side = (
-            numbers.gather(1, ends[:, :-1].clamp(max=len(values) - 1) - i) for i in (0, 1)
-        )
-        edges = torch.stack(list(either_side)).mean(0).where(counts[:, 1:] > 0, torch.inf)
+        after = ends[:, :-1].clamp(max=len(values) - 1)
+        edges = (numbers.gather(1, after - 1) + numbers.gather(1, after)) / 2
 
         mean = numbers.nanmean(1)
         variance = (numbers - mean[:, None]).square().nanmean(1).where(high > low, 0)
@@ -112,11 +110,11 @@ class Cells(Constants):
         knots = numbers.gather(1, ranks)
         return cls(
             centre=torch.cat([mean, shares]),
-            gain=torch.cat([gain * (high > low), torch.ones_like(shares)]),
+            gain=torch.cat([gain.expand_as(mean), torch.ones_like(shares)]),
             deviation=deviation.where(high > low, 1),
             knots=knots,
             ramp_means=_ramps(numbers.T, knots).nanmean(0),
-            edges=edges.clamp(max=torch.finfo(edges.dtype).max / 4),
+            edges=edges.where(counts[:, 1:] > 0, torch.finfo(edges.dtype).max / 4),
             bin_means=bin_means.where(counts > 0, high[:, None]),
             counts=counts,
             sizes=torch.tensor(sizes, dtype=torch.float32),
@@ -136,11 +134,8 @@ class Cells(Constants):
 
     def statistics_of(self, targets: Tensor) -> Tensor:
         """The positions of the statistics of the numbers `targets`, and of all categories."""
-        ramps = (
-            self.width
-            + targets[:, None] * self.n_ramps
-            + torch.arange(self.n_ramps, device=targets.device)
-        )
+        own = torch.arange(self.n_ramps, device=targets.device)
+        ramps = self.width + targets[:, None] * self.n_ramps + own
         one_hot = torch.arange(self.n_numbers, self.width, device=targets.device)
         return torch.cat([targets, one_hot, ramps.flatten()])
 
@@ -232,11 +227,9 @@ class Cells(Constants):
         natural = torch.cat([precision * of_values, precision * of_ramps, of_squares], 2)
 
         means = self.bin_means[targets]
-        z = ((means - self.centre[targets, None]) * self.gain[targets, None] / deviation)[
-            :, :, None
-        ]
+        z = (means - self.centre[targets, None]) * self.gain[targets, None] / deviation
         ramps = _ramps(means.T, self.knots[targets]) - self.ramp_means[targets]
-        statistics = torch.cat([z, ramps.transpose(0, 1), z.square()], 2)
+        statistics = torch.cat([z[:, :, None], ramps.transpose(0, 1), z.square()[:, :, None]], 2)
         # With the members beside the rows, each number takes one matrix product.
         natural = natural.permute(1, 2, 0, 3).flatten(2).float()
         logits = torch.baddbmm(self.counts[targets, :, None].log(), statistics, natural)
@@ -250,9 +243,8 @@ class Cells(Constants):
         shares, is_tick_box = self.centre[self.n_numbers :, None], self.sizes[:, None] < 1.5
         bias = shares.logit().where(is_tick_box[groups], shares.log())
         logits = F.hardtanh(inputs + bias, -_NEGLIGIBLE, _NEGLIGIBLE)
-        return logits - (self._by_category(logits.exp()) + is_tick_box).log().index_select(
-            1, groups
-        )
+        totals = self._by_category(logits.exp()) + is_tick_box
+        return logits - totals.log().index_select(1, groups)
 
     def _by_category(self, values: Tensor) -> Tensor:
         """Sum `values` (members, one-hot units, rows) over each category's units."""

@@ -56,9 +56,8 @@ class FactorAnalysis(Constants):
             n_factors: The most factors.
         """
         n_rows, width = values.shape
-        n_factors = max(
-            1, min(n_factors, _MAX_FACTORS, width, n_rows, math.isqrt(_MAX_WORK // width))
-        )
+        affordable = max(1, math.isqrt(_MAX_WORK // width))
+        n_factors = min(n_factors, _MAX_FACTORS, width, n_rows, affordable)
         prior = _PRIOR_ROWS / (n_rows + _PRIOR_ROWS)
         fitted = cls._of_complete(values, n_factors, prior, floor, generator)
         if known.all():
@@ -104,9 +103,8 @@ class FactorAnalysis(Constants):
             return values.new_empty(len(values), *shape).normal_(generator=generator)
 
         # A draw from the prior, moved by the regression on how far its known units are off.
-        prior = noise(self.loadings.shape[1]) @ self.loadings.T + self.noise.sqrt() * noise(
-            len(self.mean)
-        )
+        width, n_factors = self.loadings.shape
+        prior = noise(n_factors) @ self.loadings.T + self.noise.sqrt() * noise(width)
         return prior + self.conditional((values - prior) * known, known)[0]
 
     def distance(self, values: Tensor, known: Tensor) -> Tensor:
@@ -162,9 +160,8 @@ def _products(left: Tensor, right: Tensor) -> Tensor:
 
 def _leading_components(rows: Tensor, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
     """A randomised SVD's squared values and directions. torch's draws from the global generator."""
-    basis = rows.new_empty(rows.shape[1], min(rows.shape[1], 2 * count)).normal_(
-        generator=generator
-    )
+    width = rows.shape[1]
+    basis = rows.new_empty(width, min(width, 2 * count)).normal_(generator=generator)
     for _ in range(3):
         basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
     projected = rows @ basis

@@ -123,10 +123,9 @@ class LabelUnit(nn.Module):
         super().__init__()
         self.cells = cells
         # A number's last row of weights gives its precision.
-        self.weight = nn.Parameter(
-            torch.zeros(members, cells.n_statistics + cells.n_numbers, width)
-        )
-        self.bias = nn.Parameter(torch.zeros(members, self.weight.shape[1], 1))
+        n_inputs = cells.n_statistics + cells.n_numbers
+        self.weight = nn.Parameter(torch.zeros(members, n_inputs, width))
+        self.bias = nn.Parameter(torch.zeros(members, n_inputs, 1))
 
     def up(self, values: Tensor, known: Tensor) -> Tensor:
         """What the `known` ones among the label's `values` send to the hidden units."""
@@ -178,14 +177,14 @@ class Machine(nn.Module):
         """Draw the starting weights with `generator`."""
         for stack in self.stacks:
             first, *others = stack.layers
-            first.weight.normal_(std=0.5 / stack.cells.n_columns**0.5 / stack.scale, generator=generator)
+            std = 0.5 / min(stack.cells.n_columns, _FULL_COLUMNS) ** 0.5
+            first.weight.normal_(std=std, generator=generator)
             first.hidden_bias.normal_(std=0.3, generator=generator)
             for layer in others:
                 layer.weight.normal_(std=layer.weight.shape[1] ** -0.5, generator=generator)
         if self.label is not None:
-            self.label.weight[:, : self.label.cells.n_statistics].normal_(
-                std=0.1, generator=generator
-            )
+            of_statistics = self.label.weight[:, : self.label.cells.n_statistics]
+            of_statistics.normal_(std=0.1, generator=generator)
 
     def forward(self, visible: Visible, hidden: Sequence[Tensor] | None = None) -> Activations:
         """The members' mean of every layer, and each member's prediction of the label.

@@ -27,10 +27,8 @@ def hidden_at_random(machine: Machine, shares: Tensor, generator: Generator) -> 
         shares = shares[:1]
     masks = []
     for cells in (stack.cells for stack in machine.stacks):
-        chances = _uniform(generator, len(shares), cells.n_columns)
-        masks.append(
-            (chances < shares.to(device))[:, cells.unit_columns.to(device, non_blocking=True)]
-        )
+        is_hidden = _uniform(generator, len(shares), cells.n_columns) < shares.to(device)
+        masks.append(is_hidden[:, cells.unit_columns.to(device, non_blocking=True)])
     return masks
 
 

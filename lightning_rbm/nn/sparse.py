@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.nn.devices import copied_to
@@ -84,13 +85,29 @@ class SparseRows(Tensor):
         return cls(baseline, offsets, offsets[:0], baseline[:0])
 
     @classmethod
-    def of(cls, values: Tensor) -> "SparseRows":
-        """Any `values`. Of dense ones, all are stored."""
-        if is_sparse(values):
-            return values  # type: ignore[return-value]
-        n_rows, width = values.shape
-        offsets, columns = width * torch.arange(n_rows + 1), torch.arange(width).repeat(n_rows)
-        return cls(values.new_ones(width), offsets, columns, values.flatten())
+    def of(cls, values: Any) -> "SparseRows":
+        """Any `values`: a SciPy matrix, or a tensor. Its baseline is 0, or True if it is a mask."""
+        if isinstance(values, Tensor):
+            if isinstance(values, SparseRows) and is_sparse(values):
+                return values
+            baseline = values.new_full(values.shape[1:], values.dtype == torch.bool)
+            is_stored = values != baseline
+            offsets = F.pad(is_stored.sum(1).cumsum(0), (1, 0))
+            return cls(baseline, offsets, is_stored.nonzero()[:, 1], values[is_stored])
+        matrix = values.tocsr()
+        offsets, columns, cells = map(torch.tensor, (matrix.indptr, matrix.indices, matrix.data))
+        return cls(cells.new_zeros(matrix.shape[1]), offsets.long(), columns.long(), cells)
+
+    def less_baseline(self) -> sparse.csr_array:
+        """Each row's difference from the baseline, for SciPy and scikit-learn."""
+        indices = (part.int().numpy() for part in (self.columns, self.offsets))
+        return sparse.csr_array((self._deltas.numpy(), *indices), tuple(self.shape))
+
+    def first_columns(self, count: int) -> "SparseRows":
+        """The first `count` columns."""
+        kept = self.columns < count
+        offsets = F.pad(kept.cumsum(0), (1, 0))[self.offsets]
+        return SparseRows(self.baseline[:count], offsets, self.columns[kept], self.cells[kept])
 
     @cached_property
     def dense(self) -> Tensor:
@@ -232,6 +249,17 @@ def distinct_masks(mask: Tensor) -> Tensor:
     if not mask.is_cpu or torch.compiler.is_exporting():
         return mask
     return mask[:1] if (mask.numpy() == mask.numpy()[:1]).all() and len(mask) else mask
+
+
+def take_rows(values: Tensor, rows: slice) -> Tensor:
+    """`values[rows]`, as a sparse copy if the `values` are sparse."""
+    if not (isinstance(values, SparseRows) and is_sparse(values)):
+        return values[rows]
+    is_chosen = torch.zeros(len(values), dtype=torch.bool)
+    is_chosen[rows] = True
+    kept = is_chosen[values.row_of_cells]
+    offsets = F.pad(values.offsets.diff()[rows].cumsum(0), (1, 0))
+    return SparseRows(values.baseline, offsets, values.columns[kept], values.cells[kept])
 
 
 def side_by_side(parts: Sequence[Tensor]) -> Tensor:

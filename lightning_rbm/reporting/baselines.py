@@ -46,7 +46,7 @@ def baseline_scores(data: PreparedData, positive: int | None) -> dict[str, Score
 
 def _visible(data: PreparedData, rows: torch.Tensor) -> Matrix:
     if data.rows.is_sparse:
-        return data.rows.as_sparse(rows.numpy()).deltas
+        return data.rows.as_sparse(rows.numpy())
     return torch.cat(list(data.rows.batch(rows).views.values()), 1).numpy()
 
 

@@ -1,17 +1,14 @@
 """From a view's features to its visible values and back, in torch, one batch at a time."""
 
-import math
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor
 
-from lightning_rbm.io.matrices import Matrix, chunks, dense
-from lightning_rbm.nn.sparse import SparseRows, is_sparse
+from lightning_rbm.io.matrices import Matrix, dense, is_mostly_zeros
+from lightning_rbm.nn.sparse import SparseRows, is_sparse, side_by_side
 from lightning_rbm.schema.view import View
 
 # A new row may lie any distance from the training rows; its codes must still be finite.
@@ -20,34 +17,8 @@ _MAX_VISIBLE = 1e12
 _MAX_WIDTHS = 1e150
 # A value that has passed through float32 is still the same.
 _TOLERANCE = 1e-6
-# With a greater share of stored values, dense products are the quicker.
-_MAX_STORED_SHARE = 0.05
 # A sparse product subtracts the scaled zero from each value, and a larger one would round it.
 _MAX_SCALED_ZERO = 100
-
-
-class SparseValues(NamedTuple):
-    """Visible values that stay sparse although scaling moves the zeros.
-
-    Attributes:
-        deltas: The values minus `baseline`, as a sparse matrix.
-        baseline: The visible values of a row of zeros.
-    """
-
-    deltas: Matrix
-    baseline: Tensor
-
-    @classmethod
-    def of(cls, values: Tensor) -> "SparseValues":
-        """Convert dense `values`, with a baseline of zero."""
-        return cls(sparse.csr_array(values.numpy()), torch.zeros(values.shape[1]))
-
-    def take(self, rows: Tensor) -> Tensor:
-        """Return the visible values at the positions `rows`."""
-        deltas = self.deltas[rows.numpy()]
-        if is_mostly_zeros(self.deltas):
-            return sparse_rows(deltas, self.baseline)
-        return torch.from_numpy(deltas.toarray()).add_(self.baseline)
 
 
 class Scaler:
@@ -126,32 +97,8 @@ class Scaler:
             torch.cat([compact[:, : self._n_numbers], one_hot], 1) if self._n_numbers else one_hot
         )
 
-    def sparse(self, features: Matrix) -> SparseValues:
-        """Return the visible values of `features` in a CSR matrix, without making them dense."""
-        numbers = features[:, : self._n_numbers]
-        baseline = self._scaled(torch.zeros(self._n_numbers, dtype=torch.float64))
-        columns = torch.from_numpy(numbers.indices)
-        # In a column without zeros, the baseline could be so large that it rounded the rest away.
-        is_full = columns.bincount(minlength=self._n_numbers) == features.shape[0]
-        baseline[is_full] = 0
-        stored = self._scaled(torch.from_numpy(numbers.data), columns) - baseline[columns]
-        deltas = sparse.csr_array((stored.numpy(), numbers.indices, numbers.indptr), numbers.shape)
-        if self._view.row_length is not None:
-            lengths = np.sqrt(deltas.power(2).sum(1)).clip(min=1e-12)
-            deltas.data *= np.repeat(self._view.row_length / lengths, np.diff(deltas.indptr))
-        deltas.data -= (self._centres * is_full).numpy()[deltas.indices]
-        if self._view.categories:
-            positions, width = features[:, self._n_numbers :], self._view.width - self._n_numbers
-            parts = (positions[rows] for rows in chunks(features.shape[0], width))
-            one_hot = [sparse.csr_array(self._one_hot(input_tensor(p)).numpy()) for p in parts]
-            deltas = sparse.hstack([deltas, sparse.vstack(one_hot)], format="csr")
-        baseline = F.pad(
-            baseline - self._centres * ~is_full, (0, self._view.width - self._n_numbers)
-        )
-        return SparseValues(deltas.astype(np.float32), baseline.float())
-
     def keeps_sparse(self, features: Matrix) -> bool:
-        """Whether a call can take these `features` as `sparse_rows`, which is the quicker."""
+        """Whether a model can take these `features` as `SparseRows`, which is the quicker."""
         return (
             is_mostly_zeros(features)
             and not self._view.categories
@@ -172,13 +119,9 @@ class Scaler:
         scaled = (numbers - shift) * gain
         is_third = torch.minimum(scaled.abs(), (scaled - 1).abs()) > _TOLERANCE
         has_changed = (numbers - shift).abs() > _TOLERANCE * shift.abs()
-        is_flag = torch.tensor(
-            [feature.is_flag for feature in self._view.numbers], dtype=torch.bool
-        )
-        # Any text has terms that the training rows lacked.
-        is_new = torch.where(gain == 0, has_changed, is_flag & is_third) & (
-            self._view.row_length is None
-        )
+        is_flag = torch.tensor([number.is_flag for number in self._view.numbers]).bool()
+        is_new = torch.where(gain == 0, has_changed, is_flag & is_third)
+        is_new &= self._view.row_length is None  # Any text has terms that the training rows lacked.
         return torch.cat([is_new, features[:, self._n_numbers :].isinf()], 1)
 
     def without_arcsinh(self, values: Tensor) -> Tensor:
@@ -186,9 +129,8 @@ class Scaler:
         (*_, shift, gain), values = self._constants, values.double()
         numbers = values[:, : self._n_numbers]
         linear = (numbers / gain + shift).sinh().clamp(-_MAX_VISIBLE, _MAX_VISIBLE)
-        return torch.cat(
-            [linear.where(self._bends[2] > 0, numbers), values[:, self._n_numbers :]], 1
-        )
+        numbers = linear.where(self._bends[2] > 0, numbers)
+        return torch.cat([numbers, values[:, self._n_numbers :]], 1)
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
         """Unscale visible `values`. The rows' `known` features give a normalised row's length."""
@@ -210,14 +152,21 @@ class Scaler:
         return torch.column_stack([numbers, *(column.double() for column in positions)])
 
     def _scale_sparse(self, features: SparseRows) -> Tensor:
-        baseline = self._scaled(features.baseline)
-        cells = self._scaled(features.cells, features.columns)
+        numbers = features.first_columns(self._n_numbers)
+        cells = self._scaled(numbers.cells, numbers.columns)
         if self._view.row_length is not None:  # By tf-idf, which leaves the zeros as they are.
-            rows = features.row_of_cells
-            lengths = cells.new_zeros(len(features)).index_add_(0, rows, cells.square()).sqrt()
+            rows = numbers.row_of_cells
+            lengths = cells.new_zeros(len(numbers)).index_add_(0, rows, cells.square()).sqrt()
             cells = cells / lengths.clamp(min=1e-12)[rows] * self._view.row_length
-        scaled = SparseRows(baseline, features.offsets, features.columns, cells)
-        return (scaled - self._centres).to(torch.float32)
+        # In a column without zeros, the baseline could be so large that it rounded the rest away.
+        is_full = numbers.columns.bincount(minlength=self._n_numbers) == len(numbers)
+        baseline = self._centres.where(is_full, self._scaled(numbers.baseline))
+        scaled = SparseRows(baseline, numbers.offsets, numbers.columns, cells) - self._centres
+        parts = [scaled.to(torch.float32)]
+        if self._view.categories:
+            categories = torch.arange(self._n_numbers, features.shape[1])
+            parts.append(self._one_hot(features.index_select(1, categories)))
+        return side_by_side(parts)
 
     def _scaled(self, numbers: Tensor, columns: Tensor | None = None) -> Tensor:
         """`columns` gives each number's column, for the stored values of a sparse matrix."""
@@ -246,17 +195,6 @@ def arcsinh(x: Tensor) -> Tensor:
     if torch.compiler.is_exporting():
         return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()
     return x.asinh()
-
-
-def is_mostly_zeros(matrix: Matrix) -> bool:
-    """Whether a `matrix` is sparse, and so much so that its products should be sparse too."""
-    return sparse.issparse(matrix) and matrix.nnz < _MAX_STORED_SHARE * math.prod(matrix.shape)
-
-
-def sparse_rows(deltas: Matrix, baseline: Tensor) -> SparseRows:
-    """The sum of a CSR matrix of `deltas` and a `baseline` row."""
-    offsets, columns = (torch.from_numpy(a).long() for a in (deltas.indptr, deltas.indices))
-    return SparseRows(baseline, offsets, columns, torch.from_numpy(deltas.data) + baseline[columns])
 
 
 def input_tensor(features: Matrix) -> Tensor:

@@ -5,15 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from lightning_rbm.io.matrices import (
-    CACHED_VALUES,
-    Matrix,
-    chunks,
-    column_range,
-    fits_in_chunk,
-)
+from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, column_range
+from lightning_rbm.nn.sparse import SparseRows
 from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.unskewing import fit_arcsinh
 from lightning_rbm.schema.view import NumericFeature, View
@@ -145,13 +141,11 @@ def _centred(view: View, numbers: Matrix) -> View:
     """Thousands of inputs of one sign would saturate the hidden units in a few steps."""
     if view.numbers[0].unit != "gaussian":
         return view
+    as_tensor = SparseRows.of if sparse.issparse(numbers) else input_tensor
     scaler = Scaler(view)
-    if sparse.issparse(numbers) and not fits_in_chunk(*numbers.shape):
-        sums = scaler.sparse(numbers).deltas.astype(np.float64).sum(0)
-    else:
-        parts = (scaler.compact(input_tensor(numbers[rows])) for rows in chunks(*numbers.shape))
-        sums = sum(part.numpy().sum(0, dtype=np.float64) for part in parts)
-    means = (sums / numbers.shape[0]).tolist()
+    parts = [numbers] if sparse.issparse(numbers) else (numbers[c] for c in chunks(*numbers.shape))
+    sums = sum(scaler(as_tensor(part).double())[0].double().sum(0) for part in parts)
+    means = torch.div(sums, numbers.shape[0]).tolist()
     # Not by `replace`, which is slow for a large vocabulary. No feature of this scaling is bent.
     centred = (
         NumericFeature(f.name, f.unit, f.fill, f.shift, f.gain, f.low, f.high, centre=mean)

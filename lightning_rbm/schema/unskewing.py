@@ -53,10 +53,8 @@ def _likeliest(rows: Tensor, least: Tensor) -> Tensor:
     varies = floor < ceiling
     rows = rows.clamp(floor, ceiling).where(varies, rows)
     mean, deviation = _moments(rows)
-    mean, deviation = (
-        mean.where(varies, floor.fmax(least)),
-        deviation.where(varies, _LEAST_DEVIATION),
-    )
+    mean = mean.where(varies, floor.fmax(least))
+    deviation = deviation.where(varies, _LEAST_DEVIATION)
 
     candidates = [(mean, _LINEAR_WIDTH * deviation)]
     for origin in (rows.nanmedian(0).values.where(least < 0, 0), least):

@@ -124,6 +124,8 @@ def checkpoint_7_to_8(checkpoint: Checkpoint) -> Checkpoint:
     else:  # A density had no stacks, and an unfinished one gives no model now.
         settings["hidden_sizes"] = [128, 32]
         changed["trained_layers"] = 2 * is_finalized
+    if settings.get("blocks") == "neighbours" and settings.get("steps_per_epoch", 0) is None:
+        settings["steps_per_epoch"] = 35 if len(encoder["schema"]["views"]) == 1 else 25
     defaults: tuple[str, ...] = ("eta", "hidden_units", "weight_decay", "consistency", "head_steps")
     defaults += ("epochs", "steps_per_epoch", "learning_rate")
     inherited = [name for name in (*own["inherited"], *defaults) if name in (*settings, "schema")]

@@ -31,7 +31,7 @@ _NOT_OF_PAPERS = {
 _OF_STACKS = {"hidden_units": "bernoulli", "weight_decay": 0, "learning_rate": 0.02}
 _OLD_DEFAULTS: dict[str, dict[str, Any]] = {
     "MCAE": _OF_STACKS | {"eta": 0.03},
-    "ExpPCRBM": _OF_STACKS | {"eta": 0.1, "consistency": 0, "epochs": 8, "steps_per_epoch": 50},
+    "ExpPCRBM": _OF_STACKS | {"eta": 0.1, "consistency": 0, "epochs": 8},
     "DensityRBM": {"epochs": 12, "learning_rate": 0.03, "members": 4},
     "RegressionRBM": {"epochs": 12, "learning_rate": 0.03, "members": 8},
 }

@@ -103,10 +103,8 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
 @torch.no_grad()
 def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, schema = model.data, model.encoder.schema
-    real, generator = (
-        data.training_features(),
-        Generator(model.device).manual_seed(model.seed),
-    )
+    real = data.training_features()
+    generator = Generator(model.device).manual_seed(model.seed)
     drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)[
         :, : real.shape[1]
     ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from lightning_rbm.data.prepared import PreparedData, subsample
@@ -87,9 +88,7 @@ def _fit_gaussian(
     """Categories and text count as constants, so that they take none of the factors."""
     standardised, deviations = [], []
     for own, values, mask in zip(cells, *visible[:2], strict=True):
-        deviations.append(
-            torch.nn.functional.pad(own.deviation, (0, own.width - own.n_numbers), value=1)
-        )
+        deviations.append(F.pad(own.deviation, (0, own.width - own.n_numbers), value=1))
         is_number = torch.arange(own.width) < own.n_numbers
         standardised.append(own.centred(own.within_bins(values), mask & is_number) / deviations[-1])
     is_used = is_modelled & torch.cat([torch.arange(c.width) < c.n_numbers for c in cells])

@@ -63,10 +63,8 @@ def _reference(
         return Reference(deciles, counts, nothing, nothing, nothing)
 
     inputs = inputs[: _PREDICTED_ROWS if supervised else None]
-    outputs, visible = (
-        encoder.outputs(inputs),
-        torch.cat(encoder.scalers.visible(inputs).values, 1).double(),
-    )
+    outputs = encoder.outputs(inputs)
+    visible = torch.cat(encoder.scalers.visible(inputs).values, 1).double()
     shares = torch.ones_like(outputs) if encoder.readout is None else outputs.nan_to_num() + 1e-12
     centres = (shares / shares.sum(0)).T @ visible
     # A model is surer of the rows that it has learnt the labels of than it will be of new ones.

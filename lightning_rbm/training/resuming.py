@@ -75,9 +75,8 @@ def restart_with_machine(checkpoint: dict[str, Any], own: Mapping[str, Any]) -> 
         name = name.replace(".stacks.", ".machine.stacks.", 1)
         if found := re.fullmatch(r"(.*\.stacks\.\d+)\.(\d+\.(?:weight|hidden_bias))", name):
             # A first layer also has rows for the ramps, which come last.
-            state[f"{found[1]}.layers.{found[2]}"][:, : len(weights) if weights.ndim > 1 else 1] = (
-                weights
-            )
+            n_rows = len(weights) if weights.ndim > 1 else 1
+            state[f"{found[1]}.layers.{found[2]}"][:, :n_rows] = weights
     warn(
         "This checkpoint is from an earlier release, whose model has been replaced. The fit keeps "
         "its data, its settings and the weights of any stacks, and trains for all its epochs again."

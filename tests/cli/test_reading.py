@@ -137,7 +137,7 @@ def test_dates_and_text_predict_through_the_pyfunc_and_are_not_exported(
 ):
     orders[:200].to_csv("train.csv", index=False)
     data = ("--data.path=train.csv", "--data.label=y", "--data.dates=ordered", "--data.text=note")
-    lightning("fit", "-c", "classify", *data, *QUICK, "--registry.name=m")
+    lightning("fit", "-c", "classify", *data, "--run.pictures=false", "--registry.name=m")
     folder = store.download("models:/m/1", "downloaded")
     served = mlflow.pyfunc.load_model(str(folder)).predict(orders[200:])
     assert (served.prediction == orders.y[200:]).mean() > 0.93

@@ -23,10 +23,10 @@ from lightning_rbm import (
 )
 from lightning_rbm.data import prepared, samplers
 from lightning_rbm.data.samplers import DataRequirements
+from lightning_rbm.data.storage import RawValues
 from lightning_rbm.io import matrices
 from lightning_rbm.io.matrices import dense
 from lightning_rbm.nn.sparse import SparseRows, is_sparse
-from lightning_rbm.schema.scaler import SparseValues
 from lightning_rbm.tracking.run import write_artifacts
 
 ROWS, WIDTH, BATCH = 600, 1500, 64
@@ -104,7 +104,7 @@ def test_sparse_values_are_the_dense_ones(small_chunks, counts, scaling):
     for rows in (sparse.csr_array(cells), cells):
         data = RBMDataModule(rows, scaling=scaling, categorical=[6])
         found.append(data.prepare_to_fit(DataRequirements("auto", False, None, 0)).rows)
-    assert isinstance(found[0].views["all"], SparseValues)
+    assert isinstance(found[0].views["all"], RawValues)
     assert found[0].schema.is_close_to(found[1].schema)
     assert [rows.missing["all"].count for rows in found] == [7, 7]
     torch.testing.assert_close(*(rows.batch(torch.arange(ROWS)) for rows in found))
@@ -219,7 +219,7 @@ def test_every_kind_of_fit_takes_sparse_rows(
         rows["numbers"] = np.where(numbers < 0.3, np.nan, numbers)
     model, labels = model(), np.arange(200) % 3
     trainer(**options).fit(model, RBMDataModule(rows, labels, val_fraction=0.05))
-    assert isinstance(model.data.rows.views["words"], SparseValues)
+    assert isinstance(model.data.rows.views["words"], RawValues)
     found = model.codes(np.arange(20))
     rows = {name: dense(view[:20]) for name, view in rows.items()}
     np.testing.assert_allclose(found, model.encoder.transform(rows), atol=1e-3, equal_nan=False)

@@ -63,7 +63,7 @@ def test_a_wide_layer_on_a_short_table_scores_outliers_low():
 def test_a_model_of_plain_rbms_names_the_recipes_that_score_outliers(loans):
     encoder = RBMTransformer(4, max_epochs=1).fit(loans).encoder_
     for method in (encoder.outliers, encoder.cell_scores, encoder.impute_draws):
-        with pytest.raises(InputError, match=r"plain stack.*recipe density"):
+        with pytest.raises(InputError, match=r"plain RBMs.*recipe density"):
             method(loans)
 
 

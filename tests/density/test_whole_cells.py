@@ -16,6 +16,7 @@ from lightning_rbm import (
     PCRBMRegressor,
     RBMImputer,
 )
+from lightning_rbm.data.prepared import PreparedData
 
 
 @pytest.fixture
@@ -102,6 +103,14 @@ def test_a_blank_can_tell_the_label(rng, column):
     rows, labels = noise(rng, 600).assign(word=rng.choice([*"xy"], 600)), rng.random(600) < 0.4
     rows[column] = rows[column].mask(labels)
     assert score(PCRBMClassifier, rows, labels) > 0.95
+
+
+def test_a_flag_that_is_too_rare_for_the_sampled_rows_is_still_read(rng, monkeypatch):
+    monkeypatch.setattr(PreparedData, "MAX_SAMPLE_ROWS", 20)
+    rows = noise(rng, 2000).assign(alarm=1.0 * (np.arange(2000) == 505))
+    model = fitted(RBMImputer, rows, epochs=1).encoder_
+    assert model.model.stacks[0].cells.counts.count_nonzero(1).min() == 1  # None had the flag.
+    assert not np.allclose(*(model.transform(rows.assign(alarm=value)) for value in (0, 1)))
 
 
 def test_rows_from_two_sensors_may_alternate(rng):

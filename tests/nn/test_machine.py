@@ -41,7 +41,9 @@ def machine(cells, values, known, generator):
 
 def machine_of(cells, values, known, generator):
     gaussian = FactorAnalysis.fit(cells.centred(values, known), known, generator)
-    machine = Machine([CellStack(cells, [8, 4], MEMBERS, None)], Rectified(8), gaussian, None)
+    machine = Machine(
+        [CellStack(cells, [8, 4], MEMBERS, None)], [Rectified(8), Rectified(4)], gaussian, None
+    )
     for parameter in machine.parameters():
         parameter.data.normal_(std=0.2, generator=generator)
     return machine
@@ -118,7 +120,7 @@ def test_sparse_rows_give_what_dense_ones_do(generator):
 
 
 def test_the_same_weights_lead_up_and_down(machine, cells, values, known):
-    stack, mean = machine.stacks[0], machine.units.mean
+    stack, mean = machine.stacks[0], machine.units[0].mean
     first, second = stack.layers
     drive = cells.statistics(values, known) @ first.weight + first.hidden_bias
     top = mean(mean(drive) @ second.weight + second.hidden_bias)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_rbm.nn.sparse import SparseRows, is_complete, is_sparse, side_by_side
+from lightning_rbm.nn.sparse import SparseRows, is_complete, is_sparse, side_by_side, take_rows
 
 GENERATOR = torch.Generator().manual_seed(0)
 BASELINE, VECTOR = torch.randn(2, 6, generator=GENERATOR)
@@ -32,6 +32,7 @@ STAYING_SPARSE = {
     "to": lambda x: x.to(MATRIX.double()),
     "columns": lambda x: x.index_select(1, torch.tensor([4, 3, 4, 0]).int()),
     "chosen rows": lambda x: x.index_select(0, torch.tensor([3, 0, 3, 1])),
+    "every other row": lambda x: take_rows(x, slice(0, None, 2)),
     "side by side": lambda x: side_by_side([LEFT.T, x, x]),
 }
 OTHERS = {

@@ -11,6 +11,7 @@ from lightning_rbm.storage.recipes import RECIPES, read_config, stamped
 
 # What today's defaults replace: the options that are gone, and the old defaults beside them.
 REPLACED = {
+    "cluster": {"eta", "learning_rate"},
     "classify": {"heads", "hidden_units", "epochs", "learning_rate"},
     "density": {"hidden_size", "components", "members", "epochs"},
     "regress": {"hidden_size", "components", "members", "epochs"},
@@ -51,7 +52,7 @@ def test_a_stored_comparison_keeps_its_values(path):
 def test_a_runs_logged_config_repeats_the_fit(path, lightning, notices):
     logged = yaml.safe_load(path.read_text())
     options = logged["model"]["init_args"]
-    replaced = {"heads", "head_steps", "density_weight", "density_epochs", "steps_per_epoch"}
+    replaced = {"heads", "head_steps", "density_weight", "density_epochs"}
     replaced |= {"hidden_units", "eta", "consistency", "learning_rate", "weight_decay"}
     logged["model"]["init_args"] = {name: options[name] for name in options.keys() - replaced}
     assert_same(printed_config(path), logged)

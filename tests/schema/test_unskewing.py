@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.stats import skew
 
 from lightning_rbm import RBMDataModule
+from lightning_rbm.nn.sparse import SparseRows
 from lightning_rbm.schema.fitting import fit_schema
 from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.view import View
@@ -52,7 +53,7 @@ def test_scaling_is_stored_and_inverted():
 
 def test_a_sparse_matrix_is_scaled_as_a_dense_one():
     rows = sparse.csr_array(ROWS.to_numpy())
-    values = Scaler(view_of(rows)).sparse(rows).take(torch.arange(500))
+    values = Scaler(view_of(rows))(SparseRows.of(rows))[0]
     torch.testing.assert_close(values, scaled(ROWS), atol=1e-4, rtol=0)
 
 

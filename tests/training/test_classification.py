@@ -31,7 +31,7 @@ def test_probabilities_are_as_good_as_logistic_regressions(separation):
 
 def test_a_curved_boundary():
     rows, labels = make_circles(300, noise=0.08, factor=0.5, random_state=0)
-    model = PCRBMClassifier(max_epochs=1, random_state=0).fit(rows[:200], labels[:200])
+    model = PCRBMClassifier(random_state=0).fit(rows[:200], labels[:200])
     assert model.score(rows[200:], labels[200:]) > 0.95
 
 

@@ -70,6 +70,7 @@ def test_the_loss_reads_no_value_and_keeps_to_its_device(
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     generator = type("OnMeta", (torch.Generator,), {"device": torch.device("meta")})()
     monkeypatch.setattr("lightning_rbm.training.module.Generator", lambda _: generator)
+    monkeypatch.setattr(torch.Tensor, "exponential_", lambda values, **_: values)
     model._generator = None
     sampler.column_groups = move_data_to_device(getattr(sampler, "column_groups", None), "meta")
     terms = model.loss_terms(move_data_to_device(batch, "meta"))

@@ -53,21 +53,15 @@ class Mixtures(Constants):
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         """The loadings (members, components, factors, units), means and variances, in float64."""
         log_variance = _RATE * (self.shared_log_variance + self.own_log_variance)
-        stored = (
-            self.shared_weight + self.own_weight,
-            self.mean,
-            self.least_variance + log_variance.exp(),
-        )
+        variance = self.least_variance + log_variance.exp()
+        stored = self.shared_weight + self.own_weight, self.mean, variance
         weight, mean, variance = (part.double().movedim((-2, -1), (0, 1)) for part in stored)
         return weight, mean, variance
 
     def forward(self, values: Tensor, known: Tensor) -> Posterior:
         """Infer the factors from the `values` (rows, units) that are `known`."""
-        (weight, mean, variance), values, mask = (
-            self.parts(),
-            values.where(known, 0),
-            known.double(),
-        )
+        weight, mean, variance = self.parts()
+        values, mask = values.where(known, 0), known.double()
 
         def summed(rows: Tensor, terms: Tensor) -> Tensor:
             return (rows @ terms.flatten(0, -2).T).unflatten(1, terms.shape[:-1])
@@ -90,9 +84,8 @@ class Mixtures(Constants):
     def moments(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """A missing unit's mean and variance in each component, given the `posterior`."""
         weight, mean, variance = self.parts()
-        spread = torch.einsum(
-            "nmkgh,mkghv->nmkv", posterior.covariance, weight[:, :, :, None] * weight[:, :, None]
-        )
+        products = weight[:, :, :, None] * weight[:, :, None]
+        spread = torch.einsum("nmkgh,mkghv->nmkv", posterior.covariance, products)
         return mean + torch.einsum("nmkh,mkhv->nmkv", posterior.mean, weight), variance + spread
 
     def draw(self, posterior: Posterior, generator: Generator) -> Tensor:
@@ -101,11 +94,10 @@ class Mixtures(Constants):
         picks = torch.multinomial(chances, 1, generator=generator)[:, 0]
         factors, covariance = (p.flatten(1, 2)[range(len(picks)), picks] for p in posterior[2:])
         weight, mean, variance = (part.flatten(0, 1)[picks] for part in self.parts())
-        # The noise is drawn transposed, so that a seed gives the samples that it did.
-        noise = torch.empty_like(factors.T.contiguous()).T.normal_(generator=generator)
+        noise = torch.empty_like(factors).normal_(generator=generator)
         factors = factors + (torch.linalg.cholesky(covariance) @ noise[..., None])[..., 0]
         deviation = (variance - self.least_variance[:, 0, 0]).clamp(min=0).sqrt()
-        noise = torch.empty_like(mean.T.contiguous()).normal_(generator=generator).T
+        noise = torch.empty_like(mean).normal_(generator=generator)
         return mean + (factors[:, None] @ weight)[:, 0] + noise * deviation
 
 
@@ -148,10 +140,8 @@ class Density(Constants):
 
     def predict(self, values: Tensor, known: Tensor) -> Tensor:
         """The classes' probabilities, or a number's mean and typical error, as (rows, outputs)."""
-        posterior, stored = (
-            self._infer(values, known),
-            with_prefix(dict(self.named_buffers()), "label."),
-        )
+        posterior = self._infer(values, known)
+        stored = with_prefix(dict(self.named_buffers()), "label.")
         gates = posterior.log_density / stored["log_temperature"].exp() + stored["logits"]
         gates = drop_negligible(gates).softmax(2)[..., None]
         weight, bias = (stored[name].movedim((-2, -1), (0, 1)) for name in ("weight", "bias"))
@@ -160,9 +150,8 @@ class Density(Constants):
             return (gates * inputs.softmax(3)).sum(2).mean(1)
         centre, deviation = stored["moments"].double().sum(0)
         spread = (gates * stored["log_spread"][..., None]).sum(2).exp()
-        return torch.cat(
-            [centre + deviation * (gates * inputs).sum(2), deviation * spread], 2
-        ).mean(1)
+        mean = centre + deviation * (gates * inputs).sum(2)
+        return torch.cat([mean, deviation * spread], 2).mean(1)
 
     def expected(self, values: Tensor, known: Tensor) -> Tensor:
         """Each visible unit's conditional mean, by Gauss-Hermite quadrature."""
@@ -210,10 +199,8 @@ class Density(Constants):
 
     def log_likelihood(self, values: Tensor, known: Tensor) -> Tensor:
         """The ensemble's log-density of the known values."""
-        known, (centre, width, _, deviation) = (
-            known & self.modelled,
-            self.stored("unskew.constants").double(),
-        )
+        known = known & self.modelled
+        centre, width, _, deviation = self.stored("unskew.constants").double()
         by_member = self.mixture.mix(self.mixture(self.mapped(values), known).log_density)
         jacobian = -((values - centre).hypot(width) * deviation).log().where(known, 0).sum(1)
         return by_member.logsumexp(1) - math.log(by_member.shape[1]) + jacobian

@@ -173,18 +173,11 @@ class DensityModel(DecoderModel):
         return self.density.usual_scores
 
     def cell_scores(self, inputs: Tensor) -> Tensor:
-        (values, known), features = (
-            self._unclipped(inputs),
-            self.scalers.unit_features.to(self.device),
-        )
-        alone = (
-            self.density.mapped(values, "standardise")
-            .square()
-            .where(known & self.density.modelled, 0)
-        )
-        squares = alone.new_zeros(inputs.shape).scatter_reduce_(
-            1, features.expand_as(alone), alone, "amax"
-        )
+        values, known = self._unclipped(inputs)
+        features = self.scalers.unit_features.to(self.device)
+        z = self.density.mapped(values, "standardise").where(known & self.density.modelled, 0)
+        squares = z.new_zeros(inputs.shape)
+        squares.scatter_reduce_(1, features.expand_as(z), z.square(), "amax")
         known = known & (squares < _WILD_Z**2)[:, features]
         distance = partial(self._in_chunks, self.density.distance, values)
         of_all = distance(known)
