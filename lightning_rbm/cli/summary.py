@@ -127,13 +127,12 @@ def describe_result(
 
 
 def _describe_view(view: View, n_missing: int) -> str:
-    by_unit: dict[str, list[str]] = {}
-    for column in view.numbers:
-        by_unit.setdefault(column.unit, []).append(column.name)
-    by_unit["categorical"] = [column.name for column in view.categories]
-    kinds = [
-        _line("", f"  {unit}: {listing(names, 6)}") for unit, names in by_unit.items() if names
-    ]
+    by_kind = {
+        "numeric": [column.name for column in view.numbers if not column.is_flag],
+        "two-valued": [column.name for column in view.numbers if column.is_flag],
+        "categorical": [column.name for column in view.categories],
+    }
+    kinds = [_line("", f"  {kind}: {listing(own, 6)}") for kind, own in by_kind.items() if own]
     n_columns = len(view.columns)
     title = f"{view.name}: {n_columns:,} column{'s' * (n_columns > 1)}, scaling {view.scaling}"
     return "\n".join([f"{title}, {n_missing:,} missing values", *kinds])

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -20,6 +21,12 @@ from lightning_rbm.training.trainer import fit_quietly
 
 Options = Mapping[str, Any] | None
 RandomState = int | np.random.RandomState | None
+
+
+def labels_like(y: Any, values: np.ndarray) -> pd.Series:
+    """The labels' `values`, with the index and the name of `y` if that is a Series."""
+    index, name = (y.index, y.name) if isinstance(y, pd.Series) else (None, None)
+    return pd.Series(values, index, name=name)
 
 
 class EncoderEstimator(TransformerMixin, BaseEstimator):

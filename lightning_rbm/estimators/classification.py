@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from lightning_rbm.errors import listing, require
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState, labels_like
 from lightning_rbm.inference.base import Width
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import ExpPCRBM
@@ -92,7 +92,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         # Positions, so that `y` alone says which labels are equal and which are missing.
         codes = np.full(len(labels), np.nan)
         codes[known] = positions
-        label = pd.Series(codes, y.index if isinstance(y, pd.Series) else None)
+        label = labels_like(y, codes)
         with self._own_argument_names():
             model = ExpPCRBM(**self._model_arguments())
             self._train(

@@ -22,7 +22,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
 
     A frame comes back as a frame with its index, and an array as an array. The columns are always
     those of `fit`, in their order. One that was empty there is filled with 0, as scikit-learn's
-    imputers do with `keep_empty_features`.
+    imputers do with `keep_empty_features`. So is a tick box, which had only 1 and empty cells.
 
     Attributes:
         encoder_: The trained `Encoder`, which also draws synthetic rows and scores outliers.
@@ -61,9 +61,11 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         schema = self.encoder_.schema
         empty = [name for name, why in schema.left_out.items() if why.endswith(Empty.description)]
         # One number among empty cells is read as a tick box, which a pipeline needs filled too.
+        # Beside a 1, an empty cell says no.
         ticks = (c for view in schema.views for c in view.categories if c.is_tick_box)
         constants = {column.name: as_number(column.categories[0]) for column in ticks}
-        self._constants = pd.Series(constants | dict.fromkeys(empty, 0.0)).dropna().to_dict()
+        fills = pd.Series(constants | dict.fromkeys(empty, 0.0))
+        self._constants = fills.replace(1, 0).dropna().to_dict()
         if empty:
             warn(f"{listing(empty)} had no value to learn from, and will be filled with 0.")
         return self

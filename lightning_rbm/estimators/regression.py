@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 
 from lightning_rbm.errors import require
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState, labels_like
 from lightning_rbm.inference.intervals import COVERAGE
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import RegressionRBM
@@ -55,9 +55,7 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
         """Train on the rows `X` and their numbers `y`, weighing each by its `sample_weight`."""
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The regressor requires y to be passed, but the target y is None.")
-        labels = pd.Series(
-            column_or_1d(y, warn=True), y.index if isinstance(y, pd.Series) else None
-        )
+        labels = labels_like(y, column_or_1d(y, warn=True))
         require(
             not labels.hasnans or (self.unlabelled is not None and pd.isna(self.unlabelled)),
             "Input y contains NaN. If that means that a row has no label, set `unlabelled=np.nan`.",

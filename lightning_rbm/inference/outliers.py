@@ -98,8 +98,8 @@ class Outliers(Constants):
 
 
 def _linear(scalers: Scalers, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The visible values of `inputs` without their arcsinh, in float64, and which are known."""
-    visible = scalers.visible(inputs.nan_to_num(torch.nan, posinf=torch.nan))
-    views = zip(scalers.values(), visible.values, strict=True)
-    values = torch.cat([scaler.without_arcsinh(own) for scaler, own in views], 1)
-    return values, visible.mask.expand_as(values)
+    """Each view's `Scaler.linear` of `inputs`, side by side, and which values are known."""
+    parts = scalers.split(inputs.nan_to_num(torch.nan, posinf=torch.nan))
+    views = list(zip(scalers.values(), parts, strict=True))
+    values = torch.cat([scaler.linear(part) for scaler, part in views], 1)
+    return values, ~torch.cat([scaler.missing_mask(part) for scaler, part in views], 1)

@@ -150,6 +150,10 @@ class MCAE(MachineModule):
         if self._earlier:
             check_alignable(self._earlier.encoder, self.data)
 
+    def unused_options(self) -> list[str]:
+        of_partitions = ["row_groups", "column_groups", "centres"] * (self.blocks != "partitions")
+        return super().unused_options() + of_partitions
+
     def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
         sampler, plan = self.samplers.get("train"), self.partitions
         if not isinstance(sampler, PartitionedRows):

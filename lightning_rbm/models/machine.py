@@ -9,7 +9,7 @@ from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.data.samplers import BLOCK_ROWS, BlockPlan, Neighbourhoods, RandomBatches
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import notices, number, require, require_choice, whole_number
+from lightning_rbm.errors import number, require, require_choice, whole_number
 from lightning_rbm.inference.machine import MachineModel
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.nn.activations import mean_over_views
@@ -23,10 +23,7 @@ from lightning_rbm.training.module import RBMModule
 # The weight decay is this divided by the number of rows, as a prior's share of a mean loss is.
 _PRIOR_ROWS = 200
 _MAX_EFFECTIVE_WIDTH = 50
-_OF_BLOCKS = (
-    *("neighbours", "metric_rounds", "block_size", "block_rows"),
-    *("block_weight", "push", "view_block_weight"),
-)
+_OF_BLOCKS = "neighbours metric_rounds block_size block_weight view_block_weight push"
 
 
 @with_inherited_args
@@ -133,10 +130,11 @@ class MachineModule(RBMModule):
             self.uses_machine or self.members is None,
             "`members` is for the default models. These settings train the papers' plain RBMs.",
         )
-        defaults: Any = MachineModule.__init__.__kwdefaults__
-        given = [f"`{name}`" for name in _OF_BLOCKS if getattr(self, name) != defaults[name]]
-        if given and isinstance(self.block_plan(), RandomBatches):
-            notices.info("This fit has no blocks, so it does not use %s.", ", ".join(given))
+
+    def unused_options(self) -> list[str]:
+        unused = super().unused_options() + ["view_block_weight"] * (len(self.data.rows.views) == 1)
+        unused += ["block_rows"] * isinstance(self.block_plan(), RandomBatches | None)
+        return unused if self.has_neighbourhoods else [*unused, *_OF_BLOCKS.split()]
 
     def build_encoder(self) -> Encoder:
         if not self.uses_machine:

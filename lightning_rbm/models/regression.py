@@ -99,10 +99,11 @@ class RegressionRBM(SupervisedModule):
         rows = self.data.labelled(np.arange(len(self.data.rows)))
         labels = self.data.rows.labels.numpy()[rows]
         distances = abs(labels - np.median(labels))
-        # Among distinct values, or the few labels beside a spike would all be suspects.
-        if len(distinct := np.unique(distances)) < _LEAST_COMPARED:
+        # The few labels beside a spike would all be suspects.
+        if np.count_nonzero(distances) < _LEAST_COMPARED:
             return
-        for count in range(_MAX_SUSPECTS, 0, -1):
+        distinct = np.unique(distances[distances > 0])
+        for count in range(min(_MAX_SUSPECTS, len(distinct) - 1), 0, -1):
             suspects = np.flatnonzero(distances >= distinct[-count])
             if distinct[-count] > _SUSPECT_RATIO * distinct[-count - 1] and len(suspects) == count:
                 named = ", ".join(f"{labels[i]:,.10g} in row {rows[i] + 1:,}" for i in suspects)

@@ -89,6 +89,9 @@ class SupervisedModule(MachineModule):
                 "A view in `pair_consistency`", view, [v.name for v in self.data.schema.views]
             )
 
+    def unused_options(self) -> list[str]:
+        return super().unused_options() + ["consistency"] * (len(self.data.rows.views) == 1)
+
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
         """The hidden cells' loss for a `batch`, and the terms of a second pass that hides few."""
         label = self.model.label_values(batch.labels.where(has_label(batch.labels), torch.nan))

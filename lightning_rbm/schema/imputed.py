@@ -1,5 +1,6 @@
 """Putting a model's estimates into the gaps of a raw column, in the type of its other cells."""
 
+import warnings
 from contextlib import suppress
 from datetime import date, datetime
 from numbers import Real
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
+from pandas.tseries.api import guess_datetime_format
 
 from lightning_rbm.io.notation import Notation, is_number, with_points
 from lightning_rbm.io.table import Table
@@ -44,6 +46,19 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     elif kind != "floating":
         return estimates
     return with_gaps_filled(column, estimates, decimal)
+
+
+def dates_as_written(column: Column, dates: np.ndarray, day_first: bool) -> np.ndarray:
+    """Write `dates` in the one form of a `column`'s cells, if it has one. `day_first` is a hint."""
+    words = column.text.dropna().unique()[:_EXAMPLES]
+    if not len(words) or isinstance(column.table.as_given(column.name).dropna().iloc[0], date):
+        return dates
+    with warnings.catch_warnings(action="ignore"):  # Of a hint that does not fit.
+        forms = [guess_datetime_format(words[0], hint) for hint in (day_first, not day_first)]
+    for form in filter(None, forms):
+        if pd.to_datetime(words, format=form, errors="coerce", utc=True).notna().all():
+            return pd.to_datetime(dates, utc=True).strftime(form).to_numpy(object)
+    return dates
 
 
 def with_gaps_filled(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series:

@@ -15,7 +15,7 @@ from lightning_rbm.schema.view import View
 _MAX_VISIBLE = 1e12
 # The argument of an arcsinh, whose square must be finite.
 _MAX_WIDTHS = 1e150
-# A value that has passed through float32 is still the same.
+# A flag that has passed through float32 is still the same.
 _TOLERANCE = 1e-6
 # A sparse product subtracts the scaled zero from each value, and a larger one would round it.
 _MAX_SCALED_ZERO = 100
@@ -118,19 +118,18 @@ class Scaler:
         numbers = features[:, : self._n_numbers]
         scaled = (numbers - shift) * gain
         is_third = torch.minimum(scaled.abs(), (scaled - 1).abs()) > _TOLERANCE
-        has_changed = (numbers - shift).abs() > _TOLERANCE * shift.abs()
+        has_changed = (numbers != shift) & (numbers != shift.float()) & ~numbers.isnan()
         is_flag = torch.tensor([number.is_flag for number in self._view.numbers]).bool()
         is_new = torch.where(gain == 0, has_changed, is_flag & is_third)
         is_new &= self._view.row_length is None  # Any text has terms that the training rows lacked.
         return torch.cat([is_new, features[:, self._n_numbers :].isinf()], 1)
 
-    def without_arcsinh(self, values: Tensor) -> Tensor:
-        """Return visible `values` in float64, with each number linear in its raw value again."""
-        (*_, shift, gain), values = self._constants, values.double()
-        numbers = values[:, : self._n_numbers]
-        linear = (numbers / gain + shift).sinh().clamp(-_MAX_VISIBLE, _MAX_VISIBLE)
-        numbers = linear.where(self._bends[2] > 0, numbers)
-        return torch.cat([numbers, values[:, self._n_numbers :]], 1)
+    def linear(self, features: Tensor) -> Tensor:
+        """The visible values in float64, without the arcsinh, clipping or a row's normalising."""
+        (fill, *_, gain), width = self._constants, self._bends[1]
+        numbers, positions = features.tensor_split([self._n_numbers], 1)
+        numbers = ((numbers - fill) / width * gain).nan_to_num().clamp(-_MAX_VISIBLE, _MAX_VISIBLE)
+        return torch.cat([numbers, self._one_hot(positions)], 1)
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
         """Unscale visible `values`. The rows' `known` features give a normalised row's length."""

@@ -22,7 +22,12 @@ from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
-from lightning_rbm.schema.imputed import in_own_type, passed_through, with_gaps_filled
+from lightning_rbm.schema.imputed import (
+    dates_as_written,
+    in_own_type,
+    passed_through,
+    with_gaps_filled,
+)
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.view import STORED_NAMES, View
 
@@ -162,6 +167,9 @@ class Schema:
                 own = {name: passed_through(table, found, name == self.id_column)} | own
             elif whole is not None and isinstance(kind, Amount | None):
                 own = {name: in_own_type(column, own[name], mark, name in whole)}
+            elif whole is not None and isinstance(kind, Date):
+                dates = dates_as_written(column, own[name], bool(kind.day_first))
+                own = {name: with_gaps_filled(column, dates, mark)}
             elif kind is not None or found in table.words:
                 own = {name: with_gaps_filled(column, own[name], mark)}
             elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":

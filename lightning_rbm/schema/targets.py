@@ -112,15 +112,19 @@ class Numbers(Target):
         marks = set((table.marks or {}).values())
         return cls(table.options.decimal or (marks.pop() if len(marks) == 1 else None))
 
+    def amounts(self, name: str, labels: ArrayLike) -> Amount:
+        """The type of a column of this `name`, with the currencies that the `labels` have."""
+        amounts = Amount.restore(name, {"decimal": self.decimal})
+        amounts.fit_units(_as_column(name, labels))
+        return amounts
+
     def encode(self, labels: ArrayLike) -> np.ndarray:
         """Return the value of each of the `labels`. One that is no number is an error."""
         cells = pd.Series(labels)
         if self.decimal == "," or cells.dtype.kind not in "biuf":
-            column = Column(as_table(pd.DataFrame({"label": cells.astype(str)})), "label")
-            amounts = Amount.restore("label", {"decimal": self.decimal})
-            amounts.fit_units(column)
+            column = _as_column("label", cells)
             try:
-                cells = pd.Series(amounts.encode(column)[:, 0])
+                cells = pd.Series(self.amounts("label", cells).encode(column)[:, 0])
             except InputError:
                 words = (word for word in map(str, cells) if not _is_amount(word))
                 raise InputError(
@@ -146,6 +150,10 @@ def warn_of_numeric_classes(classes: Sequence[Any]) -> None:
             f"The label holds {len(classes):,} different numbers, and each counts as a class. To "
             "predict a number, use the recipe regress, or PCRBMRegressor."
         )
+
+
+def _as_column(name: str, labels: ArrayLike) -> Column:
+    return Column(as_table(pd.DataFrame({name: pd.Series(labels).astype(str)})), name)
 
 
 def _is_amount(word: str) -> bool:

@@ -1,6 +1,7 @@
 """Building an untrained machine for a table: its bins, its Gaussian hidden units and its label."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.scalers import Scalers
 from lightning_rbm.schema.scaling import fit_scaling
-from lightning_rbm.schema.targets import Classes
+from lightning_rbm.schema.targets import Numbers
 from lightning_rbm.schema.view import View
 
 # A wide table gets fewer members, so that their first layers have about this many weights in all.
@@ -110,12 +111,16 @@ def _blanks(cells: Sequence[Cells], visible: Visible) -> list[list[int]]:
 
 def _label_view(data: PreparedData, labels: Tensor) -> View:
     """The label as a column, under its own name or else one that no other column has."""
-    name = next(iter(data.source.label_columns), "label")
+    given = getattr(data.source.reader.label, "name", None)  # That of a Series.
+    name = next(iter(data.source.label_columns), given if isinstance(given, str) else "label")
     while name in (*data.schema.inputs, *(view.name for view in data.schema.views)):
         name += "_"
-    if not isinstance(data.target, Classes):
-        return fit_scaling(name, [name], labels.numpy(), "unskewed", None)
-    classes = [str(one) for one in data.target.classes]
+    if isinstance(data.target, Numbers):
+        view = fit_scaling(name, [name], labels.numpy(), "unskewed", None)
+        typed = data.source.target.classes if data.source.target else ()
+        amounts = data.target.amounts(name, [cell for cell in typed if isinstance(cell, str)])
+        return replace(view, custom=(amounts,)) if amounts.units else view
+    classes = [str(one) for one in data.classes.classes]
     shares = labels[:, 0].long().bincount(minlength=len(classes)) / len(labels)
     column = Category.restore(name, {"categories": classes, "shares": shares.tolist()})
     return View(name, "none", (), (column,))

@@ -17,7 +17,7 @@ from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.data.samplers import BlockPlan
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import number, require, require_choice, whole_number
+from lightning_rbm.errors import notices, number, require, require_choice, whole_number
 from lightning_rbm.inference.base import Width
 from lightning_rbm.inference.plain import PlainModel
 from lightning_rbm.inference.units import check_unit_name
@@ -256,6 +256,17 @@ class RBMModule(EncoderModule):
     def block_plan(self) -> BlockPlan:
         """The kind of blocks that the batches must have."""
         return None
+
+    def unused_options(self) -> list[str]:
+        """The options that have no effect on a fit of `self.data`."""
+        return [] if self.gradient_clip_val else ["gradient_clip_algorithm"]
+
+    def check_data(self) -> None:
+        super().check_data()
+        unused = dict.fromkeys(name for name in self.unused_options() if name in self.hparams)
+        given = [f"`{n}`" for n in unused if self.hparams[n] != resuming.default_of(self, n)]
+        if given:
+            notices.info("This fit has no use for %s.", ", ".join(given))
 
     def build_encoder(self) -> Encoder:
         """A new encoder for `self.data`, with each layer centred on its input."""

@@ -35,12 +35,16 @@ def settings(model: LightningModule) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if not name.startswith("_")}
 
 
+def default_of(model: LightningModule, name: str) -> Any:
+    """The default of the `model`'s argument `name`, which a base class may have declared."""
+    signatures = (inspect.signature(cls.__init__).parameters for cls in type(model).mro())  # type: ignore[misc]
+    return next(arguments[name].default for arguments in signatures if name in arguments)
+
+
 def inherit_settings(stored: Mapping[str, Any], model: LightningModule) -> None:
     """Give the `model` the defaults of the release that began its fit, where it has today's."""
     for name in model.hparams.keys() & stored["inherited"]:
-        signatures = (inspect.signature(cls.__init__).parameters for cls in type(model).mro())  # type: ignore[misc]
-        default = next(arguments[name].default for arguments in signatures if name in arguments)
-        if model.hparams[name] in (None, default):
+        if model.hparams[name] in (None, default_of(model, name)):
             model.hparams[name] = stored["settings"][name]
             setattr(model, name, stored["settings"][name])
 

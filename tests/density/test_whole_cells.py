@@ -15,6 +15,7 @@ from lightning_rbm import (
     PCRBMClassifier,
     PCRBMRegressor,
     RBMImputer,
+    RegressionRBM,
 )
 from lightning_rbm.data.prepared import PreparedData
 
@@ -207,3 +208,56 @@ def test_a_stored_model_holds_no_training_row(rng, kind, tmp_path):
         for axis in np.flatnonzero(np.equal(tensor.shape, 5)):
             stored = np.moveaxis(tensor, axis, -1).reshape(-1, 1, 5)
             assert all((abs(stored - form).max(2) > 1e-3).all() for form in forms), name
+
+
+def test_a_mistyped_rating_is_named(rng):
+    labels = np.append(55, rng.integers(1, 6, 199))
+    with pytest.warns(DataWarning, match="55 in row 1"):
+        fitted(PCRBMRegressor, noise(rng, 200), labels, epochs=1)
+
+
+def test_a_small_change_in_a_large_constant_is_an_outlier(rng):
+    rows = noise(rng, 200).assign(fee=2_000_000_001.0)
+    encoder = fitted(RBMImputer, rows, epochs=1).encoder_
+    fees = [2_000_001_000, 2_000_000_001, np.float32(2_000_000_001), np.nan]
+    named = encoder.outliers(rows.head(4).assign(a=0, b=0, c=0, fee=fees))["outlier_columns"]
+    assert named.tolist() == ["fee", "", "", ""]
+
+
+def test_an_enormous_term_count_is_an_outlier(rng):
+    counts = rng.integers(1, 6, (400, 250)) * (rng.random((400, 250)) < 0.03)
+    rows = pd.DataFrame(counts).add_prefix("term")
+    encoder = fitted(RBMImputer, rows, epochs=1).encoder_
+    assert encoder.schema.views[0].scaling == "tfidf"
+    found = encoder.outliers(rows.head(1).assign(term7=5000)).iloc[0]
+    assert (found["outlier_percentile"], found["outlier_columns"]) == (100, "term7")
+
+
+def test_the_imputer_ticks_no_box(rng):
+    is_ticked = rng.random(200) < 0.3
+    rows = noise(rng, 200).assign(box=np.where(is_ticked, 1, np.nan))
+    assert (fitted(RBMImputer, rows, epochs=1).transform(rows)["box"] == is_ticked).all()
+
+
+@pytest.mark.parametrize("kind", [PCRBMClassifier, PCRBMRegressor])
+def test_an_estimator_fills_and_samples_its_label_under_its_name(rng, kind):
+    rows = noise(rng, 200)
+    encoder = fitted(kind, rows, (rows["a"] > 0).astype(int).rename("late"), epochs=1).encoder_
+    assert encoder.impute(rows.assign(late=np.nan))["late"].isin([0, 1]).all()
+    assert (encoder.sample(3, given={"late": 1})["late"] == 1).all()
+
+
+def test_a_label_of_amounts_is_filled_with_amounts(rng, fit):
+    rows = noise(rng, 200).assign(price=[f"${n:,}" for n in rng.integers(1000, 9000, 200)])
+    encoder = fit(RegressionRBM(epochs=1), rows, label="price").encoder
+    filled = encoder.impute(rows.assign(price=rows["price"].mask(rows.index < 5)))
+    assert filled["price"].str.fullmatch(r"\$\d,\d{3}").all()
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%Y-%m", "%Y%m%d"])
+def test_a_date_is_filled_as_the_others_are_written(rng, form):
+    days = pd.Series(pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(900, size=200), "D"))
+    rows = noise(rng, 200).assign(day=days.dt.strftime(form).mask(days.index % 9 == 0))
+    imputer = RBMImputer(max_epochs=1, data_options={"dates": "day"}, random_state=0)
+    filled = pd.to_datetime(imputer.fit_transform(rows)["day"], format=form)
+    assert filled.between("2021-01-01", days.max()).all()
