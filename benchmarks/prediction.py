@@ -1,8 +1,11 @@
 """Classes and numbers on mixed tables, beside CatBoost and a linear model."""
 
+import math
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,9 +18,15 @@ from benchmarks.harness import UNTRAINED, Benchmark, Scores, main, timed
 from benchmarks.tables import SECONDS, as_numbers, by_suite, files, read
 from lightning_rbm import PCRBMClassifier, PCRBMRegressor
 
-CLASSIFIERS = {"classify": {}, "classify, untrained": UNTRAINED}
-REGRESSORS = {"regress": {}, "regress, untrained": UNTRAINED}
+CLASSIFIERS = {"classify": {}, "classify, one stage": {}, "classify, untrained": UNTRAINED}
+REGRESSORS = {"regress": {}, "regress, one stage": {}, "regress, untrained": UNTRAINED}
 _split = partial(train_test_split, test_size=0.3, random_state=0)
+
+
+def _stages(method: str) -> AbstractContextManager[Any]:
+    """With one stage, the training labels are learnt to the end of the fit."""
+    endless = patch("lightning_rbm.training.stopping._PATIENCE", math.inf)
+    return endless if method.endswith("one stage") else nullcontext()
 
 
 def _catboost(kind: str, **options: Any) -> Any:
@@ -46,7 +55,7 @@ def classes(folder: Path, table: str, method: str, seed: int) -> Scores:
     else:
         model, rows = BASELINE_CLASSIFIERS[method](), scale(as_numbers(rows))
     train, test, known, true = _split(rows, labels, stratify=labels)
-    with timed() as scores:
+    with timed() as scores, _stages(method):
         model.fit(train, known)
     is_of_class = true[:, None] == np.asarray(model.classes_)
     auc = roc_auc_score(is_of_class, model.predict_proba(test), average="weighted")
@@ -61,7 +70,7 @@ def numbers(folder: Path, table: str, method: str, seed: int) -> Scores:
     else:
         model, rows = BASELINE_REGRESSORS[method](), scale(as_numbers(rows))
     train, test, known, true = _split(rows, labels)
-    with timed() as scores:
+    with timed() as scores, _stages(method):
         model.fit(train, known)
     if method in REGRESSORS:
         scores = {"coverage": true.between(*model.predict_interval(test).T).mean()} | scores

@@ -11,8 +11,6 @@ from lightning_rbm.nn.bins import assign_bins, bin_sums, ordered
 from lightning_rbm.nn.constants import Constants
 from lightning_rbm.nn.sparse import is_sparse, zero_where_unknown
 
-# Ramps let a column act non-linearly. A view with more numbers than this does without them.
-_RAMPS, _MAX_RAMPED = 8, 64
 # A spike with a few far values counts as if it had this share of its range as its deviation.
 _LEAST_DEVIATION = 1 / 8
 # A lower logit would make subnormal gradients, on which a CPU is very slow.
@@ -78,7 +76,9 @@ class Cells(Constants):
         self.statistic_columns = torch.cat([self.unit_columns, ramp_columns])
 
     @classmethod
-    def fit(cls, values: Tensor, known: Tensor, n_numbers: int, sizes: Sequence[int]) -> Self:
+    def fit(
+        cls, values: Tensor, known: Tensor, n_numbers: int, sizes: Sequence[int], n_ramps: int
+    ) -> Self:
         """Find the bins and the ramps.
 
         Args:
@@ -86,6 +86,7 @@ class Cells(Constants):
             known: Their mask.
             n_numbers: How many are numbers.
             sizes: The number of units of each category.
+            n_ramps: How many ramps each number gets.
         """
         numbers = ordered(values.where(known, torch.nan)[:, :n_numbers])
         bins = assign_bins(numbers)
@@ -105,7 +106,6 @@ class Cells(Constants):
         one_hot, is_known = values[:, n_numbers:], known[:, n_numbers:]
         shares = (one_hot.where(is_known, 0).sum(0) + 1) / (is_known.sum(0) + 2)
 
-        n_ramps = _RAMPS * (n_numbers <= _MAX_RAMPED)
         ranks = (torch.linspace(0, 1, n_ramps + 1) * (ends[:, -1:] - 1)).round().long()
         knots = numbers.gather(1, ranks)
         return cls(

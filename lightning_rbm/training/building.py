@@ -1,5 +1,6 @@
 """Building an untrained machine for a table: its bins, its Gaussian hidden units and its label."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,6 +25,9 @@ from lightning_rbm.schema.view import View
 
 # A wide table gets fewer members, so that their first layers have about this many weights in all.
 _FIRST_WEIGHTS = 2**19
+# Ramps let a column act non-linearly. A view with more numbers than this does without them, and a
+# label overfits on them unless there are so many labels for each.
+_RAMPS, _MAX_RAMPED, _LABELS_PER_RAMP = 8, 64, 2
 
 
 def build_machine(
@@ -49,17 +53,19 @@ def build_machine(
     generator, scalers = Generator().manual_seed(seed), Scalers(data.schema.views)
     inputs, is_modelled = data.training_features(), torch.tensor(data.schema.is_modelled)
     visible = scalers.visible(inputs)
-    cells, values = _fit_columns(scalers, inputs)
+    rows = data.counted(data.labelled(data.split.train))
+    ramps = _ramps(scalers.views, len(rows) if supervised else math.inf)
+    cells, values = _fit_columns(scalers, inputs, ramps)
     gaussian = _fit_gaussian(cells, visible, is_modelled, generator)
     label = blanks = None
     if supervised:
-        rows = subsample(data.counted(data.labelled(data.split.train)), data.MAX_SAMPLE_ROWS, seed)
+        rows = subsample(rows, data.MAX_SAMPLE_ROWS, seed)
         if (weights := data.rows.weights_of(rows)) is not None:  # A weight counts as repeats.
             ends = (weights.double().cumsum(0) * len(rows) / weights.double().sum()).round()
             rows = rows.repeat(np.diff(ends.long().numpy(), prepend=0))
         labels = data.rows.labels[rows].double()[:, None]
         label, blanks = _label_view(data, labels), _blanks(cells, visible)
-        own_cells, own_values = _fit_columns(Scalers([label]), labels)
+        own_cells, own_values = _fit_columns(Scalers([label]), labels, [_RAMPS])
         cells, values = cells + own_cells, values + own_values
     outliers = Outliers.fit(scalers, inputs, is_modelled, generator)
 
@@ -72,13 +78,21 @@ def build_machine(
     return model
 
 
-def _fit_columns(scalers: Scalers, inputs: Tensor) -> tuple[list[Cells], list[BinValues]]:
+def _ramps(views: Sequence[View], n_labels: float) -> list[int]:
+    """How many ramps the numbers of each view get."""
+    ramps = [_RAMPS * (len(view.numbers) <= _MAX_RAMPED) for view in views]
+    total = sum(own * len(view.numbers) for own, view in zip(ramps, views, strict=True))
+    return ramps if n_labels >= _LABELS_PER_RAMP * total else [0] * len(views)
+
+
+def _fit_columns(
+    scalers: Scalers, inputs: Tensor, ramps: Sequence[int]
+) -> tuple[list[Cells], list[BinValues]]:
     cells, values, visible = [], [], scalers.visible(inputs)
-    for view, raw, scaled, mask in zip(
-        scalers.views, scalers.split(inputs), *visible[:2], strict=True
-    ):
+    views = zip(scalers.views, scalers.split(inputs), *visible[:2], ramps, strict=True)
+    for view, raw, scaled, mask, n_ramps in views:
         sizes = [len(column.categories) for column in view.categories]
-        cells.append(Cells.fit(scaled, mask.expand_as(scaled), len(view.numbers), sizes))
+        cells.append(Cells.fit(scaled, mask.expand_as(scaled), len(view.numbers), sizes, n_ramps))
         values.append(BinValues.fit(raw[:, : len(view.numbers)], cells[-1].counts))
     return cells, values
 

@@ -31,7 +31,7 @@ def known(generator):
 
 @pytest.fixture
 def cells(values, known):
-    return Cells.fit(values, known, 2, [3, 1])
+    return Cells.fit(values, known, 2, [3, 1], 8)
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_categories_and_ticks_are_drawn_with_their_probabilities(
 
 def test_a_value_under_the_mask_changes_nothing(machine, cells, values, known):
     other = values.where(known, 99)
-    assert_close(Cells.fit(other, known, 2, [3, 1]).state_dict(), cells.state_dict())
+    assert_close(Cells.fit(other, known, 2, [3, 1], 8).state_dict(), cells.state_dict())
     assert_close(*(machine.predict(visible(rows, known)) for rows in (other, values)))
     assert_close(*(machine(visible(rows, known)).codes for rows in (other, values)))
 
@@ -110,7 +110,7 @@ def test_sparse_rows_give_what_dense_ones_do(generator):
     values = torch.rand(N_ROWS, 80, generator=generator)
     values, known = values * (values > 0.8), torch.rand(1, 80, generator=generator) < 0.7
     everything = torch.ones_like(values, dtype=torch.bool)
-    machine = machine_of(Cells.fit(values, everything, 80, []), values, everything, generator)
+    machine = machine_of(Cells.fit(values, everything, 80, [], 0), values, everything, generator)
     csr = values.to_sparse()
     offsets = F.pad((values > 0).sum(1).cumsum(0), (1, 0))
     rows = SparseRows(torch.zeros(80), offsets, csr.indices()[1], csr.values())

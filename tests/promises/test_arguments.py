@@ -123,6 +123,20 @@ def test_an_argument_of_the_other_way_to_train_is_refused(model, argument, fit, 
 @pytest.mark.parametrize("model", [DensityRBM, ExpPCRBM])
 def test_a_fit_without_blocks_says_that_their_arguments_are_idle(model, shop, notices):
     model().prepare_to_fit(RBMDataModule(shop, "label"))
-    assert "no blocks" not in notices.text
+    assert "no use for" not in notices.text
     model(**OF_BLOCKS).prepare_to_fit(RBMDataModule(shop, "label"))
     assert all(f"`{name}`" in notices.text for name in OF_BLOCKS)
+
+
+@pytest.mark.parametrize(
+    ("model", "argument", "value"),
+    [
+        (MCAE, "row_groups", 3),
+        (MCAE, "view_block_weight", 3),
+        (ExpPCRBM, "consistency", 3),
+        (DensityRBM, "gradient_clip_algorithm", "value"),
+    ],
+)
+def test_a_fit_names_an_argument_that_it_has_no_use_for(model, argument, value, shop, notices):
+    model(**{argument: value}).prepare_to_fit(RBMDataModule(shop, "label"))
+    assert f"no use for `{argument}`." in notices.text
