@@ -138,7 +138,7 @@ BENCHMARKS = {
     "benchmarks-multi-view": _benchmark(partial(public_sets, task="multi_view", label="Y")),
     "unbalanced": _benchmark(SUITE, unbalanced, seeds=1),
     "cluster-count": _benchmark(SUITE, *_COUNTS, seeds=1),
-    "wider-cluster-count": _benchmark(NARROW, *_COUNTS),
+    "wider-cluster-count": _benchmark(NARROW, *_COUNTS, seeds=1),
     "clustering-ablation": _benchmark(
         ABLATED,
         nmi_of_part,
