@@ -19,6 +19,7 @@ from lightning_rbm.data.storage import (
     RawValues,
     ScratchFile,
     StoredValues,
+    less_baseline,
 )
 from lightning_rbm.io.matrices import (
     CACHED_VALUES,
@@ -30,7 +31,7 @@ from lightning_rbm.io.matrices import (
 )
 from lightning_rbm.io.table import Table
 from lightning_rbm.nn.devices import float64_device
-from lightning_rbm.nn.sparse import SparseRows, side_by_side
+from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.targets import UNLABELLED
@@ -191,7 +192,7 @@ class ScaledRows(Dataset[Batch]):
             view.sparse_rows(rows) if isinstance(view, RawValues) else view.take(torch.tensor(rows))
             for view in self.views.values()
         ]
-        return SparseRows.of(side_by_side(parts)).less_baseline()
+        return less_baseline(side_by_side(parts))
 
     def _stays_sparse(self, view: str) -> bool:
         """A missing value needs a dense mask, and a missing view is inferred."""

@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
-from lightning_rbm.data.storage import RawValues
+from lightning_rbm.data.storage import RawValues, less_baseline
 from lightning_rbm.errors import DataWarning, require
 from lightning_rbm.io.matrices import CHUNK_VALUES, random_rows
 from lightning_rbm.io.table import Table
@@ -172,8 +172,8 @@ class PreparedData:
             if view.width > distance.SEARCH_WIDTH and isinstance(values, RawValues):
                 if (key := (view.name, clustering)) not in self._directions:
                     most = values.sparse_rows(self.sample_rows(MAX_SVD_ROWS)) * units
-                    self._directions[key] = distance.sparse_directions(most.less_baseline(), seed)
-                own = (values.sparse_rows(rows) * units).less_baseline()
+                    self._directions[key] = distance.sparse_directions(less_baseline(most), seed)
+                own = less_baseline(values.sparse_rows(rows) * units)
                 points.append(distance.sparse_points(own, self._directions[key]))
             else:
                 weighted = (

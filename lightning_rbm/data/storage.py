@@ -97,6 +97,13 @@ class RawValues(NamedTuple):
 StoredValues = DenseValues | CompactValues | RawValues
 
 
+def less_baseline(values: Tensor) -> sparse.csr_array:
+    """The `values` less the row that they mostly equal, for SciPy and scikit-learn."""
+    rows = SparseRows.of(values)
+    indices = (part.int().numpy() for part in (rows.columns, rows.offsets))
+    return sparse.csr_array((rows.deltas.numpy(), *indices), tuple(rows.shape))
+
+
 class MissingCells:
     """One bit for each cell of a `view` in a table of `n_rows`, kept only if a cell is missing."""
 

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
-from lightning_rbm.io.joins import is_views
+from lightning_rbm.io.joins import is_views, joined
 from lightning_rbm.io.table import Rows, as_table, is_frame
 from lightning_rbm.io.values import as_number
 from lightning_rbm.models import DensityRBM
@@ -22,7 +22,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
 
     A frame comes back as a frame with its index, and an array as an array. The columns are always
     those of `fit`, in their order. One that was empty there is filled with 0, as scikit-learn's
-    imputers do with `keep_empty_features`. So is a tick box, which had only 1 and empty cells.
+    imputers do with `keep_empty_features`. So is a tick box, which had only 1 and was mostly empty.
 
     Attributes:
         encoder_: The trained `Encoder`, which also draws synthetic rows and scores outliers.
@@ -61,11 +61,13 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         schema = self.encoder_.schema
         empty = [name for name, why in schema.left_out.items() if why.endswith(Empty.description)]
         # One number among empty cells is read as a tick box, which a pipeline needs filled too.
-        # Beside a 1, an empty cell says no.
         ticks = (c for view in schema.views for c in view.categories if c.is_tick_box)
         constants = {column.name: as_number(column.categories[0]) for column in ticks}
-        fills = pd.Series(constants | dict.fromkeys(empty, 0.0))
-        self._constants = fills.replace(1, 0).dropna().to_dict()
+        if ones := [name for name, value in constants.items() if value == 1]:
+            # Where most cells are empty, they say no, and are no gaps in a constant.
+            table = joined(rows, schema.id_column)
+            constants |= {name: float(table.as_given(name).notna().mean() > 0.5) for name in ones}
+        self._constants = pd.Series(constants | dict.fromkeys(empty, 0.0)).dropna().to_dict()
         if empty:
             warn(f"{listing(empty)} had no value to learn from, and will be filled with 0.")
         return self

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor
 
 from lightning_rbm.nn.devices import copied_to
@@ -98,11 +97,6 @@ class SparseRows(Tensor):
         offsets, columns, cells = map(torch.tensor, (matrix.indptr, matrix.indices, matrix.data))
         return cls(cells.new_zeros(matrix.shape[1]), offsets.long(), columns.long(), cells)
 
-    def less_baseline(self) -> sparse.csr_array:
-        """Each row's difference from the baseline, for SciPy and scikit-learn."""
-        indices = (part.int().numpy() for part in (self.columns, self.offsets))
-        return sparse.csr_array((self._deltas.numpy(), *indices), tuple(self.shape))
-
     def first_columns(self, count: int) -> "SparseRows":
         """The first `count` columns."""
         kept = self.columns < count
@@ -170,7 +164,7 @@ class SparseRows(Tensor):
             return NotImplemented
         if args == (1,):
             sums = self.baseline.sum().repeat(len(self))
-            return sums.index_add_(0, self.row_of_cells, self._deltas)
+            return sums.index_add_(0, self.row_of_cells, self.deltas)
         # Not from the deltas, whose rounding could make a sum of squares negative.
         sums = (len(self) - self.columns.bincount(minlength=self.shape[1])) * self.baseline
         return sums.index_add_(0, self.columns, self.cells.to(sums))
@@ -191,7 +185,7 @@ class SparseRows(Tensor):
             self.offsets,
             mode="sum",
             sparse=matrix.is_leaf,
-            per_sample_weights=self._deltas,
+            per_sample_weights=self.deltas,
             include_last_offset=True,
         )
 
@@ -201,12 +195,13 @@ class SparseRows(Tensor):
             return NotImplemented
         indices = torch.stack([self.columns, self.row_of_cells])
         stored = torch.sparse_coo_tensor(
-            indices, self._deltas, self.shape[::-1], check_invariants=False
+            indices, self.deltas, self.shape[::-1], check_invariants=False
         )
         return torch.outer(self.baseline, matrix.sum(1)).addmm_(stored, matrix.T.contiguous()).T
 
     @property
-    def _deltas(self) -> Tensor:
+    def deltas(self) -> Tensor:
+        """The stored values less their columns' baseline."""
         cells = self.cells if self.cells.is_floating_point() else self.cells.long()
         return cells - self.baseline[self.columns].to(cells)
 

@@ -63,7 +63,7 @@ def test_a_row_without_any_value_gets_typical_ones(encoder, loans):
 )
 def test_the_other_default_models_fill_as_well(model, loans, new_loans):
     model.set_params(random_state=0)
-    encoder = model.fit(loans[["income", "amount"]], loans["age"] > 40).encoder_
+    encoder = model.fit(loans[["income", "amount"]], (loans["age"] > 40).rename("older")).encoder_
     filled = encoder.impute(new_loans.assign(amount=None))
     assert r2_score(new_loans["amount"], filled["amount"]) > 0.8
 

@@ -94,10 +94,11 @@ class Mixtures(Constants):
         picks = torch.multinomial(chances, 1, generator=generator)[:, 0]
         factors, covariance = (p.flatten(1, 2)[range(len(picks)), picks] for p in posterior[2:])
         weight, mean, variance = (part.flatten(0, 1)[picks] for part in self.parts())
-        noise = torch.empty_like(factors).normal_(generator=generator)
+        # The noise is drawn transposed, so that a seed gives the samples that it did.
+        noise = torch.empty_like(factors.T.contiguous()).T.normal_(generator=generator)
         factors = factors + (torch.linalg.cholesky(covariance) @ noise[..., None])[..., 0]
         deviation = (variance - self.least_variance[:, 0, 0]).clamp(min=0).sqrt()
-        noise = torch.empty_like(mean).normal_(generator=generator)
+        noise = torch.empty_like(mean.T.contiguous()).normal_(generator=generator).T
         return mean + (factors[:, None] @ weight)[:, 0] + noise * deviation
 
 
