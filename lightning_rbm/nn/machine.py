@@ -81,6 +81,7 @@ class CellStack(nn.Module):
         hidden: Tensor,
         weight: Tensor,
         targets: Tensor,
+        known: Tensor,
         linear: tuple[Tensor, Tensor],
         held_out: Tensor | None,
     ) -> Prediction:
@@ -90,6 +91,7 @@ class CellStack(nn.Module):
             hidden: The first hidden layer, as (members, rows, units).
             weight: The `first_weight`.
             targets: Positions of numbers, in order.
+            known: Which visible units the hidden layer was shown, as (rows or 1, units).
             linear: Their conditional means and variances under the Gaussian hidden units.
             held_out: In training, which rows each member holds out, as (members, rows).
         """
@@ -101,6 +103,8 @@ class CellStack(nn.Module):
         inputs = torch.baddbmm(bias, weight, hidden.mT)
         if self.precision_weight is not None:
             of_precision = self.precision_weight.index_select(1, targets) @ hidden.mT
+            # It is learnt for guesses, and would blur the reconstruction of a number that is known.
+            of_precision = of_precision.masked_fill(known.index_select(1, targets).T, 0)
             inputs, columns = torch.cat([inputs, of_precision], 1), torch.cat([columns, targets])
         factors = (_RATE * self.shrinkage).exp()[columns, None]
         if held_out is None:
@@ -242,11 +246,9 @@ class Machine(nn.Module):
             centred = side_by_side([stack.cells.centred(*cells) for stack, *cells in views])
             linear = self.gaussian.conditional(centred, visible.mask, units)
         means, variances = (part.split([len(own) for own in targets], 1) for part in linear)
-        by_view = zip(self.stacks, first, weights, targets, means, variances, strict=True)
-        return [
-            stack.predict(hidden, weight, own, (mean, variance), held_out)
-            for stack, hidden, weight, own, mean, variance in by_view
-        ]
+        linears = zip(means, variances, strict=True)
+        by_view = zip(self.stacks, first, weights, targets, visible.masks, linears, strict=True)
+        return [stack.predict(*own, held_out) for stack, *own in by_view]
 
     def _mean_field(self, drives: list[Tensor], present: Tensor, descend: bool) -> _State:
         """Go up each stack from its first layer's input, average the top, and come down again."""

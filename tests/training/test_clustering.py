@@ -33,7 +33,7 @@ def agreement(separation):
 @pytest.mark.parametrize("readout", ["mixture", "graph", "kmeans", "spectral"])
 def test_every_readout_assigns_new_rows_and_repeats_its_labels(readout, separation):
     rows, truth = make_blobs(400, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
-    model = clusterer(3, max_epochs=4, readout=readout).fit(rows[:300])
+    model = MCAEClusterer(3, readout=readout, random_state=0).fit(rows[:300])
     assert (model.predict(rows[:300]) == model.labels_).all()
     assert (model.encoder_.predict_proba(rows[:300]).argmax(1) == model.labels_).all()
     assert adjusted_rand_score(truth[300:], model.predict(rows[300:])) > 0.95
@@ -45,7 +45,7 @@ def test_two_clouds(separation):
     rows, truth = make_blobs(
         400, centers=[[0.3, 0.5], [0.75, 0.5]], cluster_std=0.03, random_state=0
     )
-    model = MCAEClusterer(2, random_state=0).fit(rows)
+    model = MCAEClusterer(2, max_epochs=4, random_state=0).fit(rows)
     assert adjusted_rand_score(truth, model.labels_) > 0.95
     assert separation(model.transform(rows), truth) > 1
     back = model.encoder_.reconstruct(rows).to_numpy()
