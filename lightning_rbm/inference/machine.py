@@ -169,8 +169,8 @@ class MachineModel(Model):
         return filled
 
     def sample(self, n: int, generator: Generator) -> Tensor:
-        width = len(self.schema.features) + bool(self.label)
-        inputs = torch.full((n, width), torch.nan, dtype=torch.float64)
+        label_padding = 0, int(self.label is not None)
+        inputs = nn.functional.pad(self.scalers.nothing(n), label_padding, value=torch.nan)
         return self.draw(inputs, ~inputs.isnan(), generator)
 
     def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:

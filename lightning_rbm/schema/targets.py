@@ -112,19 +112,19 @@ class Numbers(Target):
         marks = set((table.marks or {}).values())
         return cls(table.options.decimal or (marks.pop() if len(marks) == 1 else None))
 
-    def amounts(self, name: str, labels: ArrayLike) -> Amount:
-        """The type of a column of this `name`, with the currencies that the `labels` have."""
-        amounts = Amount.restore(name, {"decimal": self.decimal})
-        amounts.fit_units(_as_column(name, labels))
+    def amounts(self, labels: Column) -> Amount:
+        """The type of a column of `labels`, with the currencies that they have."""
+        amounts = Amount.restore(labels.name, {"decimal": self.decimal})
+        amounts.fit_units(labels)
         return amounts
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
         """Return the value of each of the `labels`. One that is no number is an error."""
         cells = pd.Series(labels)
         if self.decimal == "," or cells.dtype.kind not in "biuf":
-            column = _as_column("label", cells)
+            column = as_column("label", cells)
             try:
-                cells = pd.Series(self.amounts("label", cells).encode(column)[:, 0])
+                cells = pd.Series(self.amounts(column).encode(column)[:, 0])
             except InputError:
                 words = (word for word in map(str, cells) if not _is_amount(word))
                 raise InputError(
@@ -152,7 +152,8 @@ def warn_of_numeric_classes(classes: Sequence[Any]) -> None:
         )
 
 
-def _as_column(name: str, labels: ArrayLike) -> Column:
+def as_column(name: str, labels: ArrayLike) -> Column:
+    """The `labels` as a column of text with this `name`."""
     return Column(as_table(pd.DataFrame({name: pd.Series(labels).astype(str)})), name)
 
 

@@ -20,7 +20,7 @@ from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.scalers import Scalers
 from lightning_rbm.schema.scaling import fit_scaling
-from lightning_rbm.schema.targets import Numbers
+from lightning_rbm.schema.targets import Numbers, as_column
 from lightning_rbm.schema.view import View
 
 # A wide table gets fewer members, so that their first layers have about this many weights in all.
@@ -132,7 +132,8 @@ def _label_view(data: PreparedData, labels: Tensor) -> View:
     if isinstance(data.target, Numbers):
         view = fit_scaling(name, [name], labels.numpy(), "unskewed", None)
         typed = data.source.target.classes if data.source.target else ()
-        amounts = data.target.amounts(name, [cell for cell in typed if isinstance(cell, str)])
+        words = as_column(name, [cell for cell in typed if isinstance(cell, str)])
+        amounts = data.target.amounts(words)
         return replace(view, custom=(amounts,)) if amounts.units else view
     classes = [str(one) for one in data.classes.classes]
     shares = labels[:, 0].long().bincount(minlength=len(classes)) / len(labels)
