@@ -78,11 +78,14 @@ class CompactValues(NamedTuple):
         return self.scaler.expand(self.values[rows])
 
 
-class RawValues(NamedTuple):
-    """A sparse matrix of features, which is scaled batch by batch."""
+class RawValues:
+    """A sparse matrix of `features`, which the `scaler` scales batch by batch."""
 
-    features: Matrix
-    scaler: Scaler
+    def __init__(self, features: Matrix, scaler: Scaler) -> None:
+        self.features, self._scaler = features, scaler
+        # Of the whole table, so that all batches have one baseline.
+        is_full = np.bincount(features.indices, minlength=features.shape[1]) == features.shape[0]
+        self._baseline = torch.from_numpy(np.where(is_full, np.nan, 0))
 
     def take(self, rows: Tensor) -> Tensor:
         """The visible values of `rows`."""
@@ -91,7 +94,9 @@ class RawValues(NamedTuple):
 
     def sparse_rows(self, rows: np.ndarray) -> SparseRows:
         """The same for any number of `rows`, since they are never made dense."""
-        return SparseRows.of(self.scaler(SparseRows.of(self.features[rows]).double())[0])
+        own = SparseRows.of(self.features[rows])
+        features = SparseRows(self._baseline, own.offsets, own.columns, own.cells.double())
+        return SparseRows.of(self._scaler(features)[0])
 
 
 StoredValues = DenseValues | CompactValues | RawValues

@@ -157,9 +157,8 @@ class Scaler:
             rows = numbers.row_of_cells
             lengths = cells.new_zeros(len(numbers)).index_add_(0, rows, cells.square()).sqrt()
             cells = cells / lengths.clamp(min=1e-12)[rows] * self._view.row_length
-        # In a column without zeros, the baseline could be so large that it rounded the rest away.
-        is_full = numbers.columns.bincount(minlength=self._n_numbers) == len(numbers)
-        baseline = self._centres.where(is_full, self._scaled(numbers.baseline))
+        # A baseline of NaN is one that no row has. It becomes 0, which rounds no value away.
+        baseline = self._centres.where(numbers.baseline.isnan(), self._scaled(numbers.baseline))
         scaled = SparseRows(baseline, numbers.offsets, numbers.columns, cells) - self._centres
         parts = [scaled.to(torch.float32)]
         if self._view.categories:

@@ -246,6 +246,12 @@ def test_a_column_of_large_numbers_does_not_round_the_others_away(fit, documents
     )
 
 
+def test_a_row_of_the_sparse_matrix_does_not_depend_on_the_others(of_documents):
+    rows = of_documents[0].data.rows
+    alone, among = (rows.as_sparse(np.arange(count))[[0]].toarray() for count in (1, 50))
+    np.testing.assert_array_equal(alone, among)
+
+
 def test_a_sparse_row_of_one_dimension_is_refused(of_documents, documents):
     with pytest.raises(InputError, match="two dimensions"):
         of_documents[0].encoder.transform(documents[1])
