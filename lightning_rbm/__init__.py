@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         CollapseWarning,
         DataWarning,
         InputError,
+        InstabilityWarning,
         NoStructureWarning,
         TrainingError,
     )
@@ -59,6 +60,7 @@ __all__ = [
     "FitResult",
     "Independent",
     "InputError",
+    "InstabilityWarning",
     "MCAEClusterer",
     "McrGRBM",
     "McrRBM",
@@ -92,6 +94,7 @@ _HOMES = {
     "FitResult": "training.result",
     "Independent": "nn.units",
     "InputError": "errors",
+    "InstabilityWarning": "errors",
     "MCAE": "models",
     "MCAEClusterer": "estimators",
     "McrGRBM": "models",

@@ -9,7 +9,9 @@ import logging
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Real
 
 # Notices are INFO records: the command line shows them, and a program may ask for them.
@@ -17,6 +19,9 @@ notices = logging.getLogger("lightning_rbm")
 
 # The exit status after SIGTERM.
 TERMINATED = 143
+
+# While warnings are merged: for each cause, every column's message and example.
+_causes: ContextVar[dict[str, dict[str, tuple[str, str]]]] = ContextVar("causes")
 
 # Quoted text is matched too, so that backticks in a user's column name or cell are passed over.
 _QUOTED_OR_ARGUMENT = re.compile(
@@ -41,6 +46,10 @@ class NoStructureWarning(UserWarning):
     """A fit gave clusters, but they are cuts through one group and not groups of their own."""
 
 
+class InstabilityWarning(UserWarning):
+    """A fit gave clusters, but other rows of the same kind would give other ones."""
+
+
 class DataWarning(UserWarning):
     """Some data is left out, or read in a way that changes the answer. The message names it."""
 
@@ -48,13 +57,35 @@ class DataWarning(UserWarning):
         return " ".join(map(str, self.args))
 
 
-def warn(message: str, example: str = "") -> None:
+def warn(message: str, example: str = "", column: str | None = None) -> None:
     """Give a `DataWarning`. Whatever changes an answer is one, and not only a notice.
 
     The command line shows a `message` once, though each chunk of a file brings its own `example`.
+    Within `merged_warnings`, messages that differ only in their `column` become one.
     """
+    if column is not None and (causes := _causes.get(None)) is not None:
+        causes.setdefault(message.replace(repr(column), ""), {})[column] = message, example
+        return
     parts = [message, f"For example: {example}."] if example else [message]
     warnings.warn(DataWarning(*parts), stacklevel=2)
+
+
+@contextmanager
+def merged_warnings() -> Iterator[None]:
+    """Give one warning for each cause at the end of the block, however many columns have it."""
+    if _causes.get(None) is not None:  # An outer block gives them.
+        yield
+        return
+    causes: dict[str, dict[str, tuple[str, str]]] = {}
+    token = _causes.set(causes)
+    try:
+        yield
+    finally:
+        _causes.reset(token)
+    for by_column in causes.values():
+        first, *others = by_column
+        message, example = by_column[first]
+        warn(f"{message} The same goes for {listing(others)}." if others else message, example)
 
 
 def require(condition: bool, message: str) -> None:

@@ -25,6 +25,7 @@ _SUMMARIES = {
     "encode": "Write a registered model's predictions and codes.",
     "impute": "Write a table with its gaps filled by a registered model.",
     "sample": "Write synthetic rows from a registered model.",
+    "similar": "Write the rows that a registered model finds most similar to each row.",
     "report": "Write a page that explains a registered model.",
     "name": "Name a model's clusters, and register it as the next version.",
     "drift": "Say how a table differs from a model's training rows.",
@@ -39,6 +40,7 @@ _COMMANDS = {
     "encode": rows.encode,
     "impute": rows.impute,
     "sample": rows.sample,
+    "similar": rows.similar,
     "report": decisions.report,
     "name": decisions.name,
     "drift": decisions.drift,
@@ -68,6 +70,9 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
   --data.label COLUMN    The classes or numbers to learn. A clustering is only scored against them.
   --data.views MAPPING   The columns of each view: '{{size: 1..10, rest: ["* error", age]}}'
   --data.ignore COLUMNS  Columns to leave out.
+  --data.examples COLUMN A column that names the cluster of a few rows, for the clusters to follow.
+  --data.describe COLUMNS
+                         Columns that describe the clusters, but do not form them.
   --model.n_clusters N   The number of clusters, or a range such as '[3, 8]'. By default it is
                          chosen from the data.
   --model.align_to URI   Keep the cluster numbers and names of this earlier model.

@@ -26,6 +26,7 @@ _OTHER_COMMANDS = {
     "encode": [*_READING, "coverage"],
     "impute": [*_READING, "draws", "seed"],
     "sample": [*_READING, "rows", "given", "seed"],
+    "similar": _READING,
     "drift": _READING,
     "report": ["output", "ckpt_path"],
     "name": [*_REGISTRY, "ckpt_path"],
@@ -55,7 +56,7 @@ def for_terminal(message: str, command: str) -> str:
     """The message with this command's flags in place of arguments, and no passwords."""
 
     def as_flag(name: str, value: str | None) -> str | None:
-        if command in ("encode", "impute", "drift") and name in ("path", "data.path"):
+        if command in ("encode", "impute", "similar", "drift") and name in ("path", "data.path"):
             return "PATH"
         if command in TRAINING_COMMANDS and name.startswith(("data.", "model.", "trainer.")):
             option: str | None = name

@@ -1,4 +1,4 @@
-"""The commands that write rows from a stored model: `encode`, `impute` and `sample`."""
+"""The commands that write rows from a stored model: `encode`, `impute`, `sample`, `similar`."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +108,27 @@ def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
             yield rows
 
     write_frames(drawn(), options.output)
+
+
+def similar(parser: ArgumentParser, args: Sequence[str]) -> None:
+    """Write the rows that are most similar to each row of a table."""
+    add_model_and_table(parser)
+    parser.add_argument("--among", metavar="FILE", help="the rows to search (default: the others)")
+    parser.add_argument("-n", type=int, default=10, help="how many for each row (default: 10)")
+    options = parser.parse_args(args)
+    require(options.n > 0, "-n must be 1 or more.")
+
+    from lightning_rbm.io.selectors import id_name
+    from lightning_rbm.io.writers import check_output, write_frames
+
+    model, reader = open_model(options)
+    ((table, *_),), among = reader.chunks(whole=True), None
+    if options.among is not None:
+        check_output(options.output, options.among)
+        ((among, *_),) = replace(reader, path=options.among, views={}).chunks(whole=True)
+    if options.id is not None:
+        model.schema = replace(model.schema, id_column=id_name(table, options.id))
+    write_frames([model.similar(table, among, options.n)], options.output)
 
 
 def _report_nearness(model: "Encoder", samples: "DataFrame", reader: "TableReader") -> None:

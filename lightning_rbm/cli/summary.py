@@ -9,13 +9,19 @@ import pandas as pd
 
 from lightning_rbm.cli.messages import READ_OPTIONS, command_line
 from lightning_rbm.data.prepared import PreparedData
+from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
+from lightning_rbm.schema.ordered import Ordered, TopCoded
 from lightning_rbm.schema.targets import Numbers
+from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.view import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
+
+_READ_AS: dict[type, str] = {Ordered: "ordered", TopCoded: "top-coded", Ticks: "several ticks"}
+_KINDS = ("numeric", "two-valued", *_READ_AS.values())
 
 
 def describe_data(data: PreparedData) -> str:
@@ -54,6 +60,12 @@ def describe_scores(scores: Mapping[str, float]) -> str:
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"
         lines[title].append(f"{name.removeprefix(groups[title])} {shown}")
     return "\n".join(_line(title, "  ".join(items)) for title, items in lines.items() if items)
+
+
+def describe_method(card: ModelCard) -> str:
+    """Which way of clustering won, and whether examples guided it."""
+    guided = f"; guided by {card.n_examples:,} examples" if card.n_examples else ""
+    return _line("Method", f"{card.candidate}{guided}")
 
 
 def describe_counts(scores: Mapping[int, float]) -> str:
@@ -127,11 +139,14 @@ def describe_result(
 
 
 def _describe_view(view: View, n_missing: int) -> str:
-    by_kind = {
-        "numeric": [column.name for column in view.numbers if not column.is_flag],
-        "two-valued": [column.name for column in view.numbers if column.is_flag],
-        "categorical": [column.name for column in view.categories],
-    }
+    by_kind: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+    owners = {kind.name: _READ_AS.get(type(kind)) for kind in view.custom}
+    for number, column in zip(view.numbers, view.feature_columns, strict=False):
+        if (kind := owners.get(column)) is None:
+            by_kind["two-valued" if number.is_flag else "numeric"].append(number.name)
+        elif column not in by_kind[kind]:
+            by_kind[kind].append(column)
+    by_kind["categorical"] = [column.name for column in view.categories]
     kinds = [_line("", f"  {kind}: {listing(own, 6)}") for kind, own in by_kind.items() if own]
     n_columns = len(view.columns)
     title = f"{view.name}: {n_columns:,} column{'s' * (n_columns > 1)}, scaling {view.scaling}"

@@ -176,11 +176,13 @@ class TrainingCLI(LightningCLI):
         run, uri = self._fit_in_a_run(kwargs)
         if self.model.scores:
             print(summary.describe_scores(self.model.scores))
+        if (card := self.model.encoder.card) and card.candidate:
+            print(summary.describe_method(card))
         if self.model.result and (counts := self.model.result.count_scores):
             print(summary.describe_counts(counts))
         if (stability := self.model.encoder.stability) is not None:
             print(summary.describe_stability(self.model.encoder.classes, stability))
-        if (card := self.model.encoder.card) and card.changes:
+        if card and card.changes:
             print(summary.describe_changes(self.model.encoder.changes()))
         if decision := summary.describe_decision(self.model.encoder):
             print(decision)

@@ -69,8 +69,11 @@ def align(
     unmatched = [position for position in range(len(new.classes)) if position not in numbers]
     numbers |= {position: old.next_number + i for i, position in enumerate(unmatched)}
     in_order = [numbers[position] for position in range(len(new.classes))]
+    given = {in_order[position]: name for position, name in new.names.items()}  # By examples.
+    taken = {name.casefold() for name in given.values()}
+    kept = {n: name for n, name in old.names.items() if name.casefold() not in taken}
     new.renumber(in_order)
-    new.names = {number: name for number, name in old.names.items() if number in in_order}
+    new.names = {n: name for n, name in sorted((kept | given).items()) if n in in_order}
     new.next_number = old.next_number + len(unmatched)
     caveat = (
         f"Nearly all values of {listing(replaced)} differ from those that the earlier model saw, "

@@ -1,111 +1,147 @@
-"""Four ways to cluster the same rows, each of which suits other tables."""
+"""Five ways to cluster the same rows, each of which suits other tables."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, NamedTuple, Self, get_args
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.cluster import KMeans
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans, SpectralClustering
 from torch import Tensor
 
+from lightning_rbm.clustering.graph_cut import few_distinct_rows
+from lightning_rbm.clustering.sample import Sample
 from lightning_rbm.io.matrices import random_rows
 from lightning_rbm.nn.gaussians import Gaussians
-from lightning_rbm.readouts.prototypes import Prototypes, few_distinct_rows
 
-# Of equally good candidates the first is kept, as it rests least on the training.
-Kind = Literal["mixture from k-means", "mixture from the cut", "mixture from whitened", "cut"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+Method = Literal["mixture", "graph", "kmeans", "spectral"]
 
-_STARTS, _START_ROWS = 4, 2500
-_RESAMPLE_PROTOTYPES = 200
+CELLS = "a Gaussian mixture, started from k-means of the cells"
+WHITENED = "a Gaussian mixture, started from the whitened cells"
+CODES = "a Gaussian mixture, started from k-means of the codes"
+K_MEANS, CUT, SPECTRAL = "k-means of the codes", "a graph cut of the codes", "spectral clustering"
+# The candidates of each read-out. Of equally good ones the first is kept.
+KINDS: dict[Method, tuple[str, ...]] = {
+    "mixture": (CELLS, WHITENED, CODES, K_MEANS, CUT),
+    "graph": (CUT,),
+    "kmeans": (K_MEANS,),
+    "spectral": (SPECTRAL,),
+}
+
+_STARTS, _START_ROWS, _STEPS = 4, 2500, 20
+# A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
+_LEAST_ROWS, _MAX_COMPONENTS = 3, 100
+
+
+class Prototypes(NamedTuple):
+    """Some `points` in the space of the codes, and the cluster that `owners` gives each."""
+
+    points: Tensor
+    owners: Tensor
 
 
 class Candidate(NamedTuple):
-    """Each row's cluster, and the mixture that assigns them unless they are the cut's own."""
+    """The `kind` of clustering, each row's cluster, and the `model` that assigns rows so."""
 
-    kind: Kind
+    kind: str
     clusters: Tensor
-    mixture: Gaussians | None = None
+    model: Gaussians | Prototypes
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The rows on which candidates are fitted and compared.
-
-    Attributes:
-        points: Their principal components.
-        noise: The covariance that is added to each of the `points`.
-        lost: The share of the rows' variance that the `points` leave out.
-        codes: Their codes.
-        prototypes: A summary of the codes of these rows, or of more.
-        positions: Where these rows are among the rows of `prototypes`.
-        seed: Seeds k-means.
-        are_counts: Whether all columns are term counts.
-    """
-
-    points: Tensor
-    noise: Tensor
-    lost: float
-    codes: Tensor
-    prototypes: Prototypes
-    positions: np.ndarray
-    seed: int
-    are_counts: bool = False
-
-    def __len__(self) -> int:
-        return len(self.points)
-
-    def candidate(self, kind: Kind, count: int) -> Candidate:
-        """Find `count` clusters in the way that `kind` names."""
-        if kind == "mixture from k-means":
-            start = k_means(self.points, count, _STARTS, self.seed)
-        elif kind == "mixture from whitened":
-            start = self._whitened_start(count)
-        else:
-            start = torch.from_numpy(self.prototypes.partition(count).clusters[self.positions])
-        if kind == "cut":
-            return Candidate(kind, start)
-        mixture = self.gaussians(start, count).refined(self.points, self.noise)
-        return Candidate(kind, mixture.log_joint(self.points).argmax(1), mixture)
-
-    def gaussians(self, clusters: Tensor, count: int, tied: bool = False) -> Gaussians:
-        """A Gaussian for each of the `count` `clusters`, with one covariance if `tied`."""
-        return Gaussians.of_groups(self.points, self.noise, clusters, count, tied)
-
-    def gain(self, clusters: Tensor, count: int) -> float:
-        """How much likelier, in nats a row, `count` Gaussians for the `clusters` are than one."""
-        return self.gaussians(clusters, count).log_likelihood(self.points) - self._of_one_gaussian
-
-    def take(self, rows: np.ndarray, count: int, seed: int) -> Self:
-        """These `rows` alone, to be cut into `count` clusters afresh from another `seed`."""
-        points, codes = self.points[rows], self.codes[rows]
-        points = points - points.mean(0)
-        summary = Prototypes(codes, points, None, count, seed, _RESAMPLE_PROTOTYPES)
-        positions = np.arange(len(rows))
-        return replace(
-            self, points=points, codes=codes, prototypes=summary, positions=positions, seed=seed
-        )
-
-    @cached_property
-    def _of_one_gaussian(self) -> float:
-        together = torch.zeros(len(self), dtype=torch.long)
-        return self.gaussians(together, 1).log_likelihood(self.points)
-
-    def _whitened_start(self, count: int) -> Tensor:
-        """Finds groups that are stretched alike and lie side by side, which k-means cuts across."""
-        whitened = self.points / (self.points.square().mean(0) + self.noise.diagonal()).sqrt()
-        starts = (k_means(whitened, count, 1, self.seed + i) for i in range(_STARTS))
-        fits = [
-            self.gaussians(s, count, tied=True).refined(self.points, self.noise) for s in starts
-        ]
-        best = max(fits, key=lambda mixture: mixture.log_likelihood(self.points))
-        return best.log_joint(self.points).argmax(1)
+def candidates(sample: Sample, kinds: tuple[str, ...], count: int) -> Iterator[Candidate]:
+    """Find `count` clusters in a `sample`, in each of the ways that `kinds` names."""
+    points, codes = sample.points, sample.codes
+    if CELLS in kinds:
+        yield _mixture(CELLS, sample, nearest(points, _centres(sample, points, count)), count)
+    if WHITENED in kinds:
+        yield _mixture(WHITENED, sample, _whitened_start(sample, count), count)
+    if CODES in kinds or K_MEANS in kinds:
+        centres = _centres(sample, codes, count)
+        clusters = nearest(codes, centres)
+        if CODES in kinds:
+            yield _mixture(CODES, sample, clusters, count)
+        if K_MEANS in kinds:
+            yield Candidate(K_MEANS, clusters, Prototypes(centres, torch.arange(count)))
+    for kind in (CUT, SPECTRAL):
+        if kind in kinds:
+            yield _cut(kind, sample, count)
 
 
-def k_means(points: Tensor, count: int, starts: int, seed: int) -> Tensor:
-    """The `points`' cluster among `count`, in the best of so many `starts` from `seed`."""
-    kmeans = KMeans(count, n_init=starts, max_iter=20, random_state=seed % 2**32)
+def worth_trying(method: Method, count: int, n_rows: int) -> tuple[str, ...]:
+    """The kinds of candidate that a `method` has for `count` clusters of `n_rows`."""
+    is_possible = method != "mixture" or fits_mixture(count, n_rows)
+    return KINDS[method] if is_possible else (K_MEANS, CUT)
+
+
+def fits_mixture(count: int, n_rows: int) -> bool:
+    """Whether a mixture of `count` components is worth fitting to `n_rows`."""
+    return 1 < count <= min(_MAX_COMPONENTS, n_rows // _LEAST_ROWS)
+
+
+def k_means(
+    points: Tensor, count: int, starts: int, seed: int, weights: Tensor | None = None
+) -> Tensor:
+    """The `count` centres of `points` with `weights`, in the best of some `starts` from `seed`."""
+    kmeans = KMeans(count, n_init=starts, max_iter=_STEPS, random_state=seed % 2**32)
+    rows = random_rows(len(points), _START_ROWS, seed)
     with few_distinct_rows():
-        kmeans.fit(points[random_rows(len(points), _START_ROWS, seed)].numpy())
-    return torch.from_numpy(kmeans.predict(points.numpy())).long()
+        kmeans.fit(points[rows].numpy(), sample_weight=None if weights is None else weights[rows])
+    return torch.from_numpy(kmeans.cluster_centers_)
+
+
+def nearest(points: Tensor, centres: Tensor) -> Tensor:
+    """For each of the `points`, the position of the nearest of the `centres`."""
+    return torch.cdist(points.double(), centres.double()).argmin(1)
+
+
+def _centres(sample: Sample, points: Tensor, count: int, start: int | None = None) -> Tensor:
+    """k-means, in which the examples hold on to their clusters. `start` asks for only that one."""
+    starts = _STARTS if start is None else 1
+    centres = k_means(points, count, starts, sample.seed + (start or 0), sample.weights)
+    if not sample.n_named:
+        return centres
+    named = torch.stack([points[sample.examples == own].mean(0) for own in range(sample.n_named)])
+    replaced = linear_sum_assignment(torch.cdist(named, centres))[1]
+    centres = torch.cat([named, centres[np.setdiff1d(np.arange(count), replaced)]])
+    weights, prior = sample.guidance(count)
+    for _ in range(_STEPS):
+        clusters = (prior - torch.cdist(points, centres)).argmax(1)
+        members = F.one_hot(clusters, count).T * weights
+        sizes = members.sum(1, keepdim=True)
+        centres = (members @ points / sizes).where(sizes > 0, centres)
+    return centres
+
+
+def _mixture(kind: str, sample: Sample, start: Tensor, count: int, tied: bool = False) -> Candidate:
+    start = start.where(sample.examples < 0, sample.examples)
+    mixture = sample.gaussians(start, count, tied)
+    mixture = mixture.refined(sample.points, sample.noise, *sample.guidance(count))
+    return Candidate(kind, mixture.log_joint(sample.points).argmax(1), mixture)
+
+
+def _whitened_start(sample: Sample, count: int) -> Tensor:
+    """Finds groups that are stretched alike and lie side by side, which k-means cuts across."""
+    whitened = sample.points / (sample.points.square().mean(0) + sample.noise.diagonal()).sqrt()
+    starts = (nearest(whitened, _centres(sample, whitened, count, i)) for i in range(_STARTS))
+    fits = (_mixture(WHITENED, sample, start, count, tied=True).clusters for start in starts)
+    return max(fits, key=lambda found: sample.likelihood(sample.gaussians(found, count, True)))
+
+
+def _cut(kind: str, sample: Sample, count: int) -> Candidate:
+    graph = sample.graph
+    if count == 1 or count >= len(graph):
+        owners = np.arange(len(graph)) % count
+    elif kind == CUT:
+        owners = graph.cut(count)
+    else:
+        neighbours = {"affinity": "nearest_neighbors", "n_neighbors": min(10, len(graph) - 1)}
+        spectral = SpectralClustering(count, **neighbours, random_state=sample.seed)
+        with few_distinct_rows():
+            owners = spectral.fit_predict(graph.prototypes)
+    # Each name goes to the group that has the most of its examples.
+    shared, named = np.zeros((count, count)), sample.examples.numpy()
+    np.add.at(shared, (owners[graph.nearest], named), named >= 0)
+    owners = linear_sum_assignment(shared, maximize=True)[1][owners]
+    model = Prototypes(torch.from_numpy(graph.prototypes).float(), torch.from_numpy(owners))
+    return Candidate(kind, model.owners[graph.nearest], model)

@@ -1,25 +1,16 @@
-"""Choosing among candidates and numbers of clusters without labels.
-
-The rules come from `benchmarks.cluster_choice`; docs/methods.md says how their weights were set.
-"""
+"""The rule that chooses among the candidates, and among numbers of clusters, without labels."""
 
 import math
 from typing import NamedTuple
 
-from lightning_rbm.clustering.candidates import KINDS, Candidate, Sample
-from lightning_rbm.neighbors.graph import Graph
+import numpy as np
+from sklearn.metrics import normalized_mutual_info_score
 
-# Differences between gains, in nats a row, or between cuts count for little far below these.
-LEAST_GAIN, LEAST_CUT = 0.05, 0.002
-# The cut counts for more where the Gaussians see less of the table than the graph does.
-_CUT_POWER, _LOST_CUT_POWER = 0.18, 0.55
-_COUNT_CUT_WEIGHT, _COUNT_POWER = 3.0, 0.25
-# A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
-_LEAST_ROWS, _MAX_COMPONENTS = 3, 100
-# Where the components leave out more of the variance, the last ones are noise, not to be whitened.
-_MAX_WHITENED_LOSS = 0.5
-# Of term counts, such components are the commonest terms, and a mixture splits rows by having one.
-_MAX_LOSS_OF_COUNTS = 0.9
+from lightning_rbm.clustering.candidates import Candidate, Method, candidates, worth_trying
+from lightning_rbm.clustering.sample import Sample
+
+# Clusters that leak less have gaps between them.
+_GAP = 0.01
 
 
 class Evidence(NamedTuple):
@@ -28,70 +19,73 @@ class Evidence(NamedTuple):
     Attributes:
         candidate: The clusters.
         count: How many were asked for.
+        followed: The share of the examples that are in their own cluster.
         gain: By how many nats a row a Gaussian for each cluster beats a single Gaussian.
         penalty: The BIC's charge for the clusters' means, in nats a row.
-        cut: The normalised cut of the neighbour graph.
-        lost: The share of the rows' variance that the graph sees, and the Gaussians do not.
+        leak: The greatest share of a cluster's nearest neighbours that are in other clusters.
+        agreement: Its mean normalised mutual information with all candidates of that count.
     """
 
     candidate: Candidate
     count: int  # type: ignore[assignment]
+    followed: float
     gain: float
     penalty: float
-    cut: float
-    lost: float
+    leak: float
+    agreement: float
 
     @property
-    def score(self) -> float:
-        """Ranks the candidates for one number of clusters."""
-        power = _CUT_POWER + _LOST_CUT_POWER * self.lost
+    def has_gaps(self) -> bool:
+        """Whether hardly a row has a neighbour in another cluster, whatever their shapes are."""
+        return self.leak < _GAP
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Orders the candidates for one number of clusters."""
         # Rounded, so that the same clusters in another order tie.
-        return round((LEAST_GAIN + max(0, self.gain)) / (LEAST_CUT + self.cut) ** power, 4)
+        score = round(max(0, self.gain) * self.agreement, 4)
+        return self.followed, self.has_gaps, score, round(self.agreement, 4)
 
     @property
     def count_score(self) -> float:
-        """Ranks the best candidates for different numbers of clusters."""
-        gain = LEAST_GAIN + max(0, self.gain - self.penalty)
-        return gain * math.exp(-_COUNT_CUT_WEIGHT * self.cut) / self.count**_COUNT_POWER
+        """Orders the best candidates for different numbers of clusters."""
+        return self.followed * max(0, self.gain - self.penalty) * (1 - self.leak)
+
+
+def weigh_candidates(sample: Sample, found: list[Candidate], count: int) -> list[Evidence]:
+    """The evidence for the candidates that were `found` for `count` clusters of a `sample`."""
+    found = [one for one in found if len(one.clusters.unique()) == count] or found[-1:]
+    agreement = np.eye(len(found))
+    for i, j in zip(*np.triu_indices(len(found), 1), strict=True):
+        pair = found[i].clusters.numpy(), found[j].clusters.numpy()
+        agreement[i, j] = agreement[j, i] = normalized_mutual_info_score(*pair)
+    penalty = count * sample.points.shape[1] * math.log(len(sample)) / (2 * len(sample))
+
+    def evidence(candidate: Candidate, agreement: float) -> Evidence:
+        clusters = candidate.clusters
+        followed, gain = sample.followed(clusters), sample.gain(clusters, count)
+        return Evidence(candidate, count, followed, gain, penalty, sample.leak(clusters), agreement)
+
+    return list(map(evidence, found, agreement.mean(1).tolist()))
+
+
+def best_by_count(
+    sample: Sample, method: Method, counts: range, patience: float = math.inf
+) -> list[Evidence]:
+    """The best candidate of a `method` for each of the `counts` of a `sample`'s clusters.
+
+    The search ends once `patience` counts in a row have not beaten the best.
+    """
+    best: list[Evidence] = []
+    for count in counts:
+        kinds = worth_trying(method, count, len(sample))
+        found = weigh_candidates(sample, list(candidates(sample, kinds, count)), count)
+        best.append(max(found, key=lambda one: one.rank))
+        if count - best_count(best).count >= patience:
+            break
+    return best
 
 
 def best_count(found: list[Evidence]) -> Evidence:
     """The best of what was `found` for different numbers of clusters."""
     return max(found, key=lambda one: one.count_score)
-
-
-def fits_mixture(count: int, n_rows: int) -> bool:
-    """Whether a mixture of `count` components is worth fitting to `n_rows`."""
-    return 1 < count <= min(_MAX_COMPONENTS, n_rows // _LEAST_ROWS)
-
-
-def weigh_candidates(sample: Sample, graph: Graph, count: int) -> list[Evidence]:
-    """Fit every kind of candidate with `count` clusters to a `sample`, whose `graph` this is."""
-    misleads = sample.are_counts and sample.lost > _MAX_LOSS_OF_COUNTS
-    kinds = KINDS if fits_mixture(count, len(sample)) and not misleads else KINDS[-1:]
-    if sample.lost > _MAX_WHITENED_LOSS:
-        kinds = tuple(kind for kind in kinds if kind != "mixture from whitened")
-    *mixtures, cut = (sample.candidate(kind, count) for kind in kinds)
-    complete = [one for one in mixtures if len(one.clusters.unique()) == count]
-    penalty = count * sample.points.shape[1] * math.log(len(sample)) / (2 * len(sample))
-
-    def evidence(candidate: Candidate) -> Evidence:
-        gain, cut = sample.gain(candidate.clusters, count), graph.cut(candidate.clusters, count)
-        return Evidence(candidate, count, gain, penalty, cut, sample.lost)
-
-    return list(map(evidence, (*complete, cut)))
-
-
-def best_by_count(
-    sample: Sample, graph: Graph, counts: list[int], patience: float
-) -> list[Evidence]:
-    """The best candidate for each of the `counts`, as `weigh_candidates` has `sample` and `graph`.
-
-    The search ends once `patience` counts in a row have not beaten the best.
-    """
-    found: list[Evidence] = []
-    for count in counts:
-        found.append(max(weigh_candidates(sample, graph, count), key=lambda one: one.score))
-        if count - best_count(found).count >= patience:
-            break
-    return found

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rbm.clustering.candidates import Sample, k_means
+from lightning_rbm.clustering.candidates import k_means, nearest
+from lightning_rbm.clustering.sample import Sample
 from lightning_rbm.clustering.validation import RESAMPLES
 from lightning_rbm.nn.gaussians import Gaussians
 
@@ -28,13 +29,11 @@ class WholeTable(NamedTuple):
 
     Attributes:
         points: Yields the points of some rows, in chunks.
-        rows: All training rows.
-        searched: Those that lack no more cells than the median row. With means in their gaps, the
-            others would lie apart from their clusters.
+        searched: The rows that lack no more cells than the median row. With means in their gaps,
+            the others would lie apart from their clusters.
     """
 
     points: Callable[[np.ndarray], Iterable[Tensor]]
-    rows: np.ndarray
     searched: np.ndarray
 
 
@@ -98,7 +97,8 @@ def _proposals(
     """Grow a component from each k-means cluster. Yield those that lie apart, and their rows."""
     points, log_density, n_rows = unlikely
     count = min(len(mixture.means) + _SPARE_STARTS, len(points))
-    starts, pooled = k_means(points, count, 1, sample.seed), mixture.pooled_covariance()
+    starts = nearest(points, k_means(points, count, 1, sample.seed))
+    pooled = mixture.pooled_covariance()
     for start in starts.bincount().argsort(descending=True):
         members = starts == start
         for _ in range(_STEPS):

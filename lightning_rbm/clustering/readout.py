@@ -1,19 +1,19 @@
-"""The default read-out of a clustering: the best of the candidates, ready to assign new rows."""
+"""The read-out of a clustering: the best of the candidates, ready to assign new rows."""
 
 import math
 
 import torch
 
 from lightning_rbm.clustering import validation
-from lightning_rbm.clustering.candidates import Sample
-from lightning_rbm.clustering.choice import Evidence, best_by_count, best_count, fits_mixture
+from lightning_rbm.clustering.candidates import Method, Prototypes, fits_mixture
+from lightning_rbm.clustering.choice import Evidence, best_by_count, best_count
+from lightning_rbm.clustering.counts import Count, tried_counts
 from lightning_rbm.clustering.rare_groups import RareGroup, WholeTable, find_rare_groups
+from lightning_rbm.clustering.sample import Sample
 from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.errors import notices
-from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.gaussians import Gaussians
 from lightning_rbm.readouts import Clustering, Clusters, Mixture
-from lightning_rbm.readouts.clusters import Count, tried_counts
 
 # With `auto`, larger counts are tried until this many in a row have not beaten the best.
 _PATIENCE = 7
@@ -25,8 +25,9 @@ _LEAST_AGREEMENT = 0.95
 def best_readout(
     sample: Sample,
     subspace: Subspace,
-    graph: Graph,
+    method: Method,
     n_clusters: Count,
+    names: list[str],
     table: WholeTable | None = None,
 ) -> Clustering:
     """Choose the clusters of a `sample`, and measure how far they can be trusted.
@@ -34,25 +35,35 @@ def best_readout(
     Args:
         sample: The rows.
         subspace: What gave their points.
-        graph: Their neighbours.
+        method: Which candidates compete. Only those of "mixture" are tested for their worth.
         n_clusters: How many clusters to find, a range to choose from, or "auto".
+        names: The names of the clusters that have examples.
         table: All rows, if the sample has only some.
     """
-    counts, is_auto = tried_counts(n_clusters, len(sample)), n_clusters == "auto"
+    counts, is_auto = tried_counts(n_clusters, len(sample), len(names)), n_clusters == "auto"
     # With too few distinct rows for any of the counts, the check for collapse speaks.
-    possible = [count for count in counts if count <= len(sample.prototypes)]
-    fallback = [1 if is_auto else counts.start]
-    found = best_by_count(sample, graph, possible or fallback, _PATIENCE if is_auto else math.inf)
-    chosen = best_count(found)
-    rare = [] if table is None else _rare_groups(sample, chosen, table)
+    possible = range(counts.start, min(counts.stop, len(sample.codes.unique(dim=0)) + 1))
+    least = max(1, len(names)) if is_auto else counts.start
+    patience = _PATIENCE if is_auto else math.inf
+    found = best_by_count(sample, method, possible or range(least, least + 1), patience)
+    chosen, is_tested = best_count(found), method == "mixture"
+    rare = _rare_groups(sample, chosen, table) if table and is_tested else []
     if rare:
-        most = math.inf if is_auto else max(counts)
-        found, rare = _beside_rare_groups(sample, graph, found, rare, most)
+        found, rare = _beside_rare_groups(sample, found, rare, math.inf if is_auto else counts[-1])
         chosen = best_count(found)
-    readout = _as_readout(sample, subspace, chosen, rare, table)
+
+    readout = _as_readout(sample, subspace, chosen, rare)
+    if is_tested:
+        stability = [*validation.stability(sample, chosen), *(group.stability for group in rare)]
+        readout.register_buffer("stability", torch.tensor(stability))
+        readout.lacks_structure = validation.lacks_structure(sample, chosen)
+    sizes = chosen.candidate.clusters.bincount(sample.weights, chosen.count)
+    numbers = sizes.argsort(descending=True, stable=True).argsort().tolist()
+    readout.renumber([*numbers, *range(chosen.count, chosen.count + len(rare))])
+    readout.names = dict(sorted(zip(numbers, names, strict=False)))
+    readout.candidate = chosen.candidate.kind
     if possible and not isinstance(n_clusters, int):
         readout.count_scores = {one.count + len(rare): one.count_score for one in found}
-    readout.lacks_structure = validation.lacks_structure(sample, chosen)
     return readout
 
 
@@ -65,14 +76,15 @@ def _rare_groups(sample: Sample, chosen: Evidence, table: WholeTable) -> list[Ra
 
 
 def _beside_rare_groups(
-    sample: Sample, graph: Graph, found: list[Evidence], groups: list[RareGroup], most: float
+    sample: Sample, found: list[Evidence], groups: list[RareGroup], most: float
 ) -> tuple[list[Evidence], list[RareGroup]]:
     """The counts of large clusters that leave room for some `groups`, and those groups.
 
     There are no groups if those counts are worse than the best that was `found`.
     """
     least = found[0].count
-    fewer = best_by_count(sample, graph, [*range(max(1, least - len(groups)), least)], math.inf)
+    counts = range(max(1, sample.n_named, least - len(groups)), least)
+    fewer = best_by_count(sample, "mixture", counts)
     for added in range(len(groups), 0, -1):
         options = [one for one in (*fewer, *found) if least <= one.count + added <= most]
         if options and (best := best_count(options)).count_score >= best_count(found).count_score:
@@ -90,33 +102,25 @@ def _beside_rare_groups(
 
 
 def _mixture_of(sample: Sample, chosen: Evidence) -> Gaussians:
-    _, clusters, mixture = chosen.candidate
-    return sample.gaussians(clusters, chosen.count) if mixture is None else mixture
+    _, clusters, model = chosen.candidate
+    return model if isinstance(model, Gaussians) else sample.gaussians(clusters, chosen.count)
 
 
 def _as_readout(
-    sample: Sample,
-    subspace: Subspace,
-    chosen: Evidence,
-    rare: list[RareGroup],
-    table: WholeTable | None,
+    sample: Sample, subspace: Subspace, chosen: Evidence, rare: list[RareGroup]
 ) -> Clustering:
-    (_, clusters, mixture), count = chosen.candidate, chosen.count
-    stability = validation.stability(sample, chosen)
-    if (mixture := _mixture_of(sample, chosen) if rare else mixture) is None:
-        tensors = sample.prototypes.partition(count).tensors
-        return Clusters(range(count), **tensors, stability=stability)
-    order = clusters.bincount().argsort(descending=True, stable=True)
-    mixture = Gaussians(*(tensor[order] for tensor in mixture))
-    mixture = Gaussians.cat([mixture, *(group.component for group in rare)])
-    if table is not None:
-        mixture = mixture.after_pass(table.points(table.rows), sample.noise)
+    _, clusters, model = chosen.candidate
+    if isinstance(model, Prototypes) and not rare:
+        groups = (sample.codes[clusters == cluster] for cluster in clusters.unique())
+        inertia = torch.cat([codes - codes.mean(0) for codes in groups]).square().sum(1).mean()
+        tensors = {"prototypes": model.points, "owners": model.owners}
+        return Clusters(range(chosen.count), **tensors, temperature=inertia.clamp(min=1e-6))
+    mixture = Gaussians.cat([_mixture_of(sample, chosen), *(group.component for group in rare)])
     return Mixture(
-        range(count + len(rare)),
+        range(chosen.count + len(rare)),
         limits=subspace.limits,
         centre=subspace.centre,
         projection=subspace.projection,
         **mixture._asdict(),
         temperature=torch.tensor(1 + _TEMPERATURE * max(0, chosen.gain)),
-        stability=torch.cat([stability[order], torch.tensor([g.stability for g in rare])]),
     )

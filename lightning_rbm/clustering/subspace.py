@@ -27,7 +27,6 @@ class Subspace(NamedTuple):
         projection: (units, dimensions).
         points: The rows, as (rows, dimensions).
         noise: The covariance that rounding, gaps and low weights add to every point.
-        lost: The share of the weighted variance that lies outside the subspace.
     """
 
     limits: Tensor
@@ -35,7 +34,6 @@ class Subspace(NamedTuple):
     projection: Tensor
     points: Tensor
     noise: Tensor
-    lost: float
 
     @classmethod
     def fit(cls, data: PreparedData, rows: np.ndarray, filled: Iterable[Tensor], seed: int) -> Self:
@@ -51,23 +49,21 @@ class Subspace(NamedTuple):
         scales = torch.cat(list(map(_balanced_scales, weights)))
         limits = torch.cat([view.limits for view in weights], 1)
         projection = scales[:, None] * _directions(data, rows, limits, scales, seed)
-        sums, squares = torch.zeros(2, len(scales), dtype=torch.float64)
+        sums = torch.zeros(len(scales), dtype=torch.float64)
         projected, start = torch.empty(len(rows), projection.shape[1], dtype=torch.float64), 0
         for values in (chunk.clamp(*limits) for chunk in filled):
             projected[start : (start := start + len(values))] = (
                 values.double() @ projection.double()
             )
-            sums, squares = sums + values.sum(0), squares + values.square().sum(0)
+            sums += values.sum(0)
         centre = sums / len(rows)
         points = (projected - centre @ projection.double()).float()
-        total = ((squares / len(rows) - centre**2) * scales**2).sum().clamp(min=1e-12)
-        lost = float((1 - points.square().mean(0).sum() / total).clamp(0, 1))
 
         known = (batch.observed.sum(0) for batch in data.rows.batches(rows, stay_sparse=True))
         missing = (len(rows) - sum(known, torch.zeros(len(scales)))) / len(rows)
         ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
         noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
-        return cls(limits, centre.float(), projection, points, noise, lost)
+        return cls(limits, centre.float(), projection, points, noise)
 
     def project(self, values: Tensor) -> Tensor:
         """The points of visible `values`."""
@@ -93,11 +89,11 @@ def _directions(
 
 
 def _unit_noise(weights: list[Weights], missing: Tensor) -> Tensor:
-    relevance, given, variance, rounding = (
+    relevance, given, variance, rounding, copies = (
         torch.cat([getattr(view, name) for view in weights])
-        for name in ("relevance", "given", "variance", "rounding")
+        for name in ("relevance", "given", "variance", "rounding", "copies")
     )
     blur = _BLUR_BY_RELEVANCE * (1 - relevance) ** 2
     blur += _BLUR_BY_USER * ((given.max() / given) ** 2 - 1)
     # Filled gaps lie closer together than the values that they stand for.
-    return rounding + (blur + missing) * variance
+    return (rounding + (blur + missing) * variance) * copies

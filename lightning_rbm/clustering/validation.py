@@ -5,14 +5,13 @@ import torch
 from sklearn.metrics.cluster import contingency_matrix
 from torch import Tensor
 
-from lightning_rbm.clustering.candidates import Sample
-from lightning_rbm.clustering.choice import LEAST_GAIN, Evidence
-from lightning_rbm.nn.gaussians import Gaussians
+from lightning_rbm.clustering.candidates import CELLS, WHITENED, candidates, fits_mixture
+from lightning_rbm.clustering.choice import Evidence
+from lightning_rbm.clustering.sample import Sample
 
-RESAMPLES, _RESAMPLE_ROWS = 5, 1000
-_GAP_ROWS, _MAX_CROSSING = 2000, 0.002
+RESAMPLES, _RESAMPLE_ROWS, _RESAMPLE_PROTOTYPES = 5, 1000, 200
 # Held-out rows flatter the clusters a little, as those were drawn around them too.
-_PENALTY_SHARE = 0.25
+_LEAST_SEPARATION, _PENALTY_SHARE = 0.05, 0.25
 # In nats. A mistyped value must not outweigh all other rows.
 _MAX_LOSS = 10
 
@@ -20,20 +19,26 @@ _MAX_LOSS = 10
 def stability(sample: Sample, chosen: Evidence) -> Tensor:
     """Each `chosen` cluster's mean Jaccard index with its best match in halves of the `sample`.
 
-    Each half is clustered afresh in the chosen way (Hennig, 2007), but the RBMs are not retrained.
+    Each half is clustered afresh in the chosen way (Hennig, 2007). The RBMs are not retrained, so
+    any cut of their codes would come back. Such clusters, unless they have gaps, must therefore
+    also be found from the cells.
     """
-    clusters, count = chosen.candidate.clusters.numpy(), chosen.count
+    (kind, clusters, _), count = chosen.candidate, chosen.count
     size, rng = min(_RESAMPLE_ROWS, len(sample) // 2), np.random.default_rng(sample.seed)
+    is_flattered = kind not in (CELLS, WHITENED) and not chosen.has_gaps
+    kinds = (CELLS, kind) if is_flattered and fits_mixture(count, size) else (kind,)
     totals, seen = np.zeros((2, count))
+    examples = np.flatnonzero(sample.examples >= 0)
     for _ in range(RESAMPLES if size >= count else 0):
-        rows = rng.choice(len(sample), size, replace=False)
-        half = sample.take(rows, count, int(rng.integers(2**31)))
-        again = half.candidate(chosen.candidate.kind, count).clusters.numpy()
-        shared, drawn = contingency_matrix(clusters[rows], again), np.unique(clusters[rows])
-        either = shared.sum(1, keepdims=True) + shared.sum(0) - shared
-        has_pair = shared.sum(1) > 1  # One row alone says nothing of its cluster.
-        totals[drawn] += has_pair * (shared / either).max(1)
-        seen[drawn] += has_pair
+        rows = np.union1d(rng.choice(len(sample), size, replace=False), examples)
+        half = sample.take(rows, max(_RESAMPLE_PROTOTYPES, 2 * count), int(rng.integers(2**31)))
+        own = clusters[rows].numpy()
+        for again in candidates(half, kinds, count):
+            shared, drawn = contingency_matrix(own, again.clusters.numpy()), np.unique(own)
+            either = shared.sum(1, keepdims=True) + shared.sum(0) - shared
+            has_pair = shared.sum(1) > 1  # One row alone says nothing of its cluster.
+            totals[drawn] += has_pair * (shared / either).max(1)
+            seen[drawn] += has_pair
     return torch.from_numpy(totals / seen.clip(min=1)).float()
 
 
@@ -44,35 +49,25 @@ def separation(sample: Sample, chosen: Evidence) -> float:
     cuts through one Gaussian less, and only gaps or differences of shape give more.
     """
     clusters, total = chosen.candidate.clusters, 0.0
-    order = torch.from_numpy(np.random.default_rng(sample.seed).permutation(len(sample)))
-    folds = order.tensor_split(min(5, len(sample)))
-    for index, held_out in enumerate(folds):
-        fitted = torch.cat(folds[:index] + folds[index + 1 :])
+    order = np.random.default_rng(sample.seed).permutation(len(sample))
+    for held_out in np.array_split(order, min(5, len(sample))):
+        rows = np.setdiff1d(order, held_out)
+        fitted = sample.take(rows, sample.n_prototypes, sample.seed)
         own, one = (
-            Gaussians.of_groups(sample.points[fitted], sample.noise, groups[fitted], count)
+            fitted.gaussians(groups[rows], count)
             .log_joint(sample.points[held_out])
-            .gather(1, groups[held_out, None])
+            .gather(1, groups[held_out, None])[:, 0]
             for groups, count in ((clusters, chosen.count), (0 * clusters, 1))
         )
-        total += float((own - one).clamp(min=-_MAX_LOSS).sum())
-    return total / len(sample)
+        total += float((own - one).clamp(min=-_MAX_LOSS) @ sample.weights[held_out])
+    return total / float(sample.weights.sum())
 
 
 def lacks_structure(sample: Sample, chosen: Evidence) -> bool:
-    """Whether the `chosen` clusters of the `sample` are no better than cuts through one group."""
-    least = max(LEAST_GAIN, _PENALTY_SHARE * chosen.penalty)
-    return (
-        chosen.count > 1 and separation(sample, chosen) <= least and not _has_gaps(sample, chosen)
-    )
+    """Whether the `chosen` clusters of the `sample` are no better than cuts through one group.
 
-
-def _has_gaps(sample: Sample, chosen: Evidence) -> bool:
-    """Rings are no Gaussians, but even with its noise hardly a row is nearest to another ring."""
-    every = slice(None, None, 1 + len(sample) // _GAP_ROWS)
-    # A row's nearest would be its own copy.
-    distinct = np.unique(sample.points[every], axis=0, return_index=True)[1]
-    points, clusters = sample.points[every][distinct], chosen.candidate.clusters[every][distinct]
-    draws = torch.randn(points.shape, generator=torch.Generator().manual_seed(sample.seed))
-    points = points + draws @ torch.linalg.cholesky(sample.noise).T
-    nearest = torch.cdist(points, points).fill_diagonal_(torch.inf).argmin(1)
-    return float((clusters != clusters[nearest]).float().mean()) <= _MAX_CROSSING
+    With examples, the user has said where to cut.
+    """
+    if chosen.count == 1 or chosen.has_gaps or sample.n_named:
+        return False
+    return separation(sample, chosen) <= max(_LEAST_SEPARATION, _PENALTY_SHARE * chosen.penalty)

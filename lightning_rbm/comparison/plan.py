@@ -28,6 +28,8 @@ SCORES = {
 # Beside its scores, a cell may return this entry: the subject and bins of its calibration, as JSON.
 CALIBRATION = "calibration"
 _FIT_OPTIONS = (
+    "ordered",
+    "multi_select",
     "categorical",
     "numeric",
     "dates",
@@ -191,11 +193,12 @@ class LabelledData:
                 f"{subject} cannot have `{option}`. A comparison makes its own splits: set "
                 "`folds`, `test_folds` or `seeds` instead.",
             )
-        require(
-            options.get("sample_weight") is None,
-            f"{subject} cannot have `sample_weight`: a comparison counts every row the same. "
-            "Name that column in `ignore`.",
-        )
+        for option in ("sample_weight", "examples", "describe"):
+            require(
+                options.get(option) is None,
+                f"{subject} cannot have `{option}`: a comparison counts every row the same, and "
+                "gives every method the same columns. Name that column in `ignore`.",
+            )
         module = RBMDataModule(**options)
         source = module.source
         if source.labels is None or source.target is None:

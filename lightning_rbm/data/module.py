@@ -14,6 +14,7 @@ from torch import Generator
 from torch.utils.data import DataLoader, Dataset
 
 from lightning_rbm.data.dataset import Batch, BatchIndices, ScaledRows
+from lightning_rbm.data.examples import read_examples
 from lightning_rbm.data.loaders import read_loader
 from lightning_rbm.data.prepared import (
     PreparedData,
@@ -24,11 +25,22 @@ from lightning_rbm.data.prepared import (
 )
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
 from lightning_rbm.data.weights import SampleWeights, read_weights
-from lightning_rbm.errors import DataWarning, InputError, notices, require, warn, whole_number
+from lightning_rbm.errors import (
+    DataWarning,
+    InputError,
+    merged_warnings,
+    notices,
+    require,
+    warn,
+    whole_number,
+)
+from lightning_rbm.io.missing import Codes
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
-from lightning_rbm.io.selectors import Selector, select
-from lightning_rbm.schema.fitting import Columns, Scaling, fit_schema
+from lightning_rbm.io.selectors import Selector, one_column
+from lightning_rbm.schema.fitting import fit_described, fit_schema
+from lightning_rbm.schema.options import Columns
+from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.schema.source import Source, read_source
 from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers
@@ -51,6 +63,13 @@ class RBMDataModule(LightningDataModule):
         ignore: Columns to leave out.
         sample_weight: The column that says how much each row counts, for a model that takes
             weights. It is not a feature. In Python, also the weights themselves.
+        examples: For a clustering, a column that names the cluster of a few rows. The clusters
+            follow those rows and take those names.
+        describe: For a clustering, columns that its profiles show, but that do not form it.
+        missing_values: Codes that stand for a missing value, such as [999, Refused], or a mapping
+            from a column's name or pattern to its codes.
+        ordered: For a column's name or pattern, its answers from the lowest up.
+        multi_select: Columns whose cells list several ticked options, if that is not detected.
         categorical: Columns to read as categories, whatever they hold.
         numeric: Columns to read as numbers, though they look like ids.
         dates: Columns of dates, to use as elapsed time and as cycles.
@@ -86,6 +105,11 @@ class RBMDataModule(LightningDataModule):
         id: str | int | None = None,
         ignore: Selector | None = None,
         sample_weight: str | int | Sequence[float] | None = None,
+        examples: str | int | None = None,
+        describe: Selector | None = None,
+        missing_values: Codes | dict[str, Codes] | None = None,
+        ordered: dict[str, list[Any]] | None = None,
+        multi_select: Selector | None = None,
         categorical: Selector | None = None,
         numeric: Selector | None = None,
         dates: Selector | None = None,
@@ -128,6 +152,11 @@ class RBMDataModule(LightningDataModule):
             dates,
             text,
             column_weights,
+            multi_select,
+            ordered,
+            describe,
+            examples,
+            sample_weight if isinstance(sample_weight, str | int) else None,
         )
         self.column_types = column_types
         self.sample_weight = sample_weight
@@ -141,6 +170,7 @@ class RBMDataModule(LightningDataModule):
             transpose,
             day_first,
             na_is_missing,
+            missing_values,
         )
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         self.val_fraction = None if val_fraction is None else float(val_fraction)
@@ -222,7 +252,8 @@ class RBMDataModule(LightningDataModule):
                 notices.info(
                     "This is not the table of the fit, so all its labelled rows are scored."
                 )
-        self._prepared = _scale(source, schema, split, trained_on, target, weights, supervised)
+        data = _scale(source, schema, split, trained_on, target, weights, supervised)
+        self._prepared = self._steered(data) if len(split.train) else data
         self._needs, self.samplers = None, {}
         return self._prepared
 
@@ -256,6 +287,7 @@ class RBMDataModule(LightningDataModule):
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
+    @merged_warnings()
     def _prepare_to_fit(self, needs: DataRequirements, schema: Schema | None) -> PreparedData:
         test_fraction = self.test_fraction if needs.supervised else 0.0
         val_fraction = 0.0 if needs.validation is False else self.val_fraction
@@ -268,12 +300,8 @@ class RBMDataModule(LightningDataModule):
             seed=needs.seed if self.seed is None else self.seed,
             batch_size=self.batch_size,
         )
-        columns = self.columns
         if self.weights:
             provenance["sample_weight"] = self.weights.digest
-            if self.weights.column:
-                ignored = select(self.source.table, columns.ignore, "`ignore`")
-                columns = replace(columns, ignore=[*ignored, self.weights.column])
         split = self._split(provenance, needs.supervised, needs.numeric_label)
         min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
         if schema is None:
@@ -281,7 +309,7 @@ class RBMDataModule(LightningDataModule):
             rows = split.train if needs.supervised else np.arange(self.source.n_rows)
             schema = fit_schema(
                 self.source,
-                columns,
+                self.columns,
                 rows,
                 needs.visible_units,
                 column_types=self.column_types,
@@ -293,7 +321,16 @@ class RBMDataModule(LightningDataModule):
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
         )
-        return data
+        return self._steered(data)
+
+    def _steered(self, data: PreparedData) -> PreparedData:
+        """The `data` with its examples, and its columns that describe clusters."""
+        examples, given = None, self.columns.examples
+        if given is not None:
+            column = one_column(self.source.table, given, "`examples`")
+            examples = read_examples(self.source, column, data.rows.present.any(0).numpy())
+        described = fit_described(self.source, self.columns, self.column_types)
+        return replace(data, examples=examples, described=described)
 
     def _split(self, plan: Provenance, supervised: bool, numeric_label: bool) -> Split:
         labels = self.source.labels if supervised else None

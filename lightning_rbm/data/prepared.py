@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import ClassVar, Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -9,11 +10,14 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
+from lightning_rbm.data.examples import Examples
 from lightning_rbm.data.storage import RawValues, less_baseline
 from lightning_rbm.errors import DataWarning, require
 from lightning_rbm.io.matrices import CHUNK_VALUES, random_rows
 from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors import distance
+from lightning_rbm.neighbors.relevance import example_relevance
+from lightning_rbm.schema.recodes import find_recodes
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
@@ -58,6 +62,8 @@ class PreparedData:
         target: What its label means, if it has one: classes, or numbers.
         split: Which rows train, validate and test. Rows without any value are in none.
         provenance: How the split was made.
+        examples: The rows whose cluster the user has named, if any.
+        described: The types of the columns that only describe clusters, if any.
     """
 
     MAX_SAMPLE_ROWS: ClassVar[int] = 5000
@@ -67,6 +73,8 @@ class PreparedData:
     target: Classes | Numbers | None
     split: Split
     provenance: Provenance
+    examples: Examples | None = None
+    described: Schema | None = None
     _weights: dict[bool, list[distance.Weights]] = field(default_factory=dict, init=False)
     _directions: dict[tuple[str, bool], Tensor] = field(default_factory=dict, init=False)
 
@@ -153,15 +161,29 @@ class PreparedData:
         """Whether the user said how much some column counts."""
         return any(view.column_weights for view in self.schema.views)
 
+    @cached_property
+    def recoded_columns(self) -> dict[str, str]:
+        """For each column that another determines, that other one."""
+        return find_recodes(self.schema, partial(self.features, self.split.train))
+
     def distance_weights(self, clustering: bool) -> list[distance.Weights]:
         """Each view's weights in the distance between rows, for `clustering` or else for labels."""
         if clustering not in self._weights:
             rows = self.sample_rows(min(2000, 2 + CHUNK_VALUES // self.schema.width))
             samples = list(self.rows.batch(torch.from_numpy(rows)).views.values())
+            sources = self.recoded_columns if clustering else None
             self._weights[clustering] = distance.distance_weights(
-                self.schema.views, samples, clustering=clustering
+                self.schema.views, samples, sources, self._relevance_to_examples()
             )
         return self._weights[clustering]
+
+    def _relevance_to_examples(self) -> list[Tensor] | None:
+        if self.examples is None:
+            return None
+        rows = subsample(self.examples.rows(0), self.sample_size, 0)
+        names = torch.from_numpy(self.examples.clusters[rows]).long()
+        views = self.rows.batch(torch.from_numpy(rows)).views.values()
+        return [example_relevance(values, names) for values in views]
 
     def points(self, rows: np.ndarray, *, clustering: bool) -> list[Tensor]:
         """Each view's values of `rows`, `balanced` and weighted by their `distance_weights`."""

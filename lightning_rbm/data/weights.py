@@ -22,11 +22,9 @@ class SampleWeights:
 
     Attributes:
         values: The weights as float32, with a mean of 1.
-        column: The table's column that holds them, if one does.
     """
 
     values: Tensor
-    column: str | None
 
     @property
     def digest(self) -> str:
@@ -36,7 +34,6 @@ class SampleWeights:
 
 def read_weights(source: Source, given: Any) -> SampleWeights:
     """Read the weights of the rows of `source`, which are `given` as a column or as numbers."""
-    column = None
     if isinstance(given, str | int):
         column = one_column(source.table, given, "`sample_weight`")
         require(column not in source.label_columns, f"`sample_weight`: {column!r} is the label.")
@@ -55,7 +52,7 @@ def read_weights(source: Source, given: Any) -> SampleWeights:
         )
     require(bool(values.any()), "`sample_weight`: every weight is zero.")
     values = values / values.max()  # So that their sum cannot overflow.
-    return SampleWeights(torch.from_numpy(values / values.mean()).float(), column)
+    return SampleWeights(torch.from_numpy(values / values.mean()).float())
 
 
 def _as_numbers(given: Any, source: Source) -> np.ndarray:

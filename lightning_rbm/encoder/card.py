@@ -20,6 +20,8 @@ class ModelCard:
         profiles: The rows of `Encoder.profiles`.
         changes: The rows of `Encoder.changes`.
         warnings: What the fit found wrong with its result.
+        candidate: For a clustering, the way of finding clusters that won.
+        n_examples: How many rows had their cluster named by the user, which makes the fit guided.
     """
 
     model: str
@@ -33,3 +35,5 @@ class ModelCard:
     profiles: list[dict[str, Any]] = field(default_factory=list)
     changes: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    candidate: str | None = None
+    n_examples: int = 0

@@ -16,6 +16,7 @@ from lightning_rbm.nn.sparse import is_sparse
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.text import Text
 
@@ -112,6 +113,8 @@ class Events:
                 return f"the time of the {part.partition('_')[0]} {differs}"
             is_whole = edge.is_integer() or span > _DAYS_WITHOUT_TIME
             return f"{('before', 'after')[side]} {as_date(edge, is_whole)} {shares}"
+        if isinstance(owner, Ordered):
+            return f"{('below', 'above')[side]} {owner.show(edge)!r} {shares}"
         subject = "" if name == column else f"{part!r} "
         return f"{subject}{('below', 'above')[side]} {readable(edge, span / 1000)} {shares}"
 

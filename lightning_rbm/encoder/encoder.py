@@ -19,7 +19,8 @@ from lightning_rbm.encoder.drift import DriftMonitor
 from lightning_rbm.encoder.given import read_given
 from lightning_rbm.encoder.network import READOUT_WIDTH, Network
 from lightning_rbm.encoder.outliers import by_column, describe_outliers, nearness
-from lightning_rbm.errors import require, require_choice
+from lightning_rbm.encoder.similarity import nearest_rows
+from lightning_rbm.errors import require, require_choice, whole_number
 from lightning_rbm.inference.intervals import COVERAGE, ESTIMATES
 from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import SPARSE_SAVING, chunks, concatenated
@@ -197,6 +198,21 @@ class Encoder(Network):
             return layers[index][-1].where(present[index, :, None], torch.nan)
 
         return self._map(rows, codes)
+
+    def similar(self, rows: Rows, among: Rows = None, n: int = 10) -> pd.DataFrame:
+        """Return, for each `row`, the `rank` and `distance` of the `similar` rows, nearest first.
+
+        The distance is that between their codes. A row is called by its id if it has one, or else
+        by its frame's index, its position in an array, or its number in a file, counted from 1.
+
+        Args:
+            rows: Raw rows.
+            among: The raw rows to search. By default, the other `rows`.
+            n: How many to return for each row, if there are so many.
+        """
+        n = whole_number("n", n)
+        others = None if among is None else self._named_codes(among)
+        return nearest_rows(self._named_codes(rows), others, n)
 
     @property
     def stability(self) -> np.ndarray | None:
@@ -457,6 +473,15 @@ class Encoder(Network):
             require_exact(ids := table.merged(copies), f"The id {name!r}")
             frame.insert(0, name, ids, allow_duplicates=True)
         return frame
+
+    def _named_codes(self, rows: Rows) -> pd.DataFrame:
+        table = joined(rows, self.schema.id_column)
+        codes, ids = pd.DataFrame(self.transform(table)), self.with_ids(pd.DataFrame(), table)
+        if not ids.empty:
+            return codes.set_axis(ids.iloc[:, 0])
+        if table.row_numbers is not None:  # It comes from a file.
+            return codes.set_axis(np.asarray(table.row_numbers) + 1)
+        return _indexed(codes, table)
 
     def _generator(self, seed: int | None) -> Generator:
         generator = Generator(self.device)

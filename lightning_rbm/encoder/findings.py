@@ -8,9 +8,8 @@ import pandas as pd
 from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.network import FIT_AGAIN, Network
 from lightning_rbm.errors import InputError, listing, require
+from lightning_rbm.io.values import MAX_NAME_LENGTH
 from lightning_rbm.readouts import Clustering
-
-_MAX_NAME_LENGTH = 200
 
 
 def card_of(network: Network) -> ModelCard:
@@ -45,8 +44,8 @@ def merged_names(readout: Clustering, given: Mapping[int, str]) -> dict[int, str
             f"There is no cluster {number!r}. The clusters are {listing(readout.classes, 30)}.",
         )
         require(
-            isinstance(name, str) and len(name) <= _MAX_NAME_LENGTH,
-            f"The name of cluster {number} must be text of at most {_MAX_NAME_LENGTH} characters.",
+            isinstance(name, str) and len(name) <= MAX_NAME_LENGTH,
+            f"The name of cluster {number} must be text of at most {MAX_NAME_LENGTH} characters.",
         )
         names[int(number)] = " ".join(name.split())
     shown = pd.Index([names.get(number) or f"Cluster {number}" for number in readout.classes])

@@ -19,8 +19,10 @@ from lightning_rbm.errors import listing, require
 from lightning_rbm.inference.intervals import ESTIMATES
 from lightning_rbm.io.values import EXACT_BELOW, as_number
 from lightning_rbm.readouts.decision import DecisionRule
+from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.dates import Date
+from lightning_rbm.schema.ordered import Ordered, TopCoded
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.text import Text
 
@@ -35,7 +37,8 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
     read-out, `probabilities` and `prediction`. A regression's are `codes`, `prediction`, and the
     90% interval's `lower` and `upper`. The metadata lists each input's columns, in order, and the
     classes. The code of a custom column type is not exported: `numbers` takes its features.
-    It takes amounts as plain numbers. A model with dates or free text is refused.
+    It takes amounts and bounds as plain numbers, and each ticked option as 0 or 1.
+    A model with dates or free text is refused.
 
     Args:
         encoder: The trained model.
@@ -81,9 +84,19 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
 class _Outputs(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, schema = encoder, encoder.schema
+        # The feature of any other type, such as a category's position, is not the cell itself.
+        codes = [
+            schema.missing_values.get(name, [])
+            if isinstance(schema.types.get(name), Amount | TopCoded | None)
+            else []
+            for name in schema.feature_columns
+        ]
+        self.missing_values = torch.tensor(pd.DataFrame(codes).map(as_number).to_numpy(float)).T
 
     def forward(self, features: Tensor) -> list[Tensor]:
+        for codes in self.missing_values:
+            features = features.where(features != codes, torch.nan)
         activations = self.encoder.read(features)
         # A graph cannot refuse a row that has no view, so it returns NaN for it.
         known = activations.present.any(0)[:, None]
@@ -97,7 +110,7 @@ class _Outputs(nn.Module):
 
 def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:
     """Look up the categories and gather the tensor that the exported part starts from."""
-    by_name = {column.name: column for view in schema.views for column in view.categories}
+    by_name = {n: kind for n, kind in schema.types.items() if isinstance(kind, Category | Ordered)}
     numbers = [name for name in schema.features if name not in by_name]
     categories = [name for name in schema.features if name in by_name]
     nodes, parts = [], ["numbers"] * bool(numbers)
@@ -138,17 +151,18 @@ def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:
     return {"numbers": numbers, "categories": categories}
 
 
-def _spellings(column: Category) -> dict[str, int]:
+def _spellings(column: Category | Ordered) -> dict[str, int]:
     """ONNX compares text exactly, so the usual spellings of each category are listed."""
     words = (form for word in _FLAG_WORDS for form in (word, word.title(), word.upper()))
     flags: dict[str, Any] = {word: column.position(word) for word in words}
     spellings = {word: int(found) for word, found in flags.items() if pd.notna(found)}
-    for position, word in enumerate(column.categories):
+    exact: dict[str, Any] = {word: column.position(word) for word in column.categories}
+    for word, position in exact.items():
         forms = [word.lower(), word.upper(), word.title(), word.capitalize(), word]
         if abs(number := as_number(word)) < EXACT_BELOW:
             forms += [repr(number), f"{number:.15g}"]
         spellings |= dict.fromkeys(forms, position)
-    return spellings | {word: position for position, word in enumerate(column.categories)}
+    return spellings | exact
 
 
 def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray, rule: DecisionRule) -> None:

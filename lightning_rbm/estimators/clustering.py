@@ -1,17 +1,17 @@
 """The scikit-learn clusterer."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
+from lightning_rbm.clustering.counts import Count
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.inference.base import Width
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import MCAE
-from lightning_rbm.readouts.clusters import Count
 
 
 class MCAEClusterer(ClusterMixin, EncoderEstimator):
@@ -36,7 +36,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         align_to: An earlier clustering's URI or `encoder_`, whose numbers and names to keep.
         max_epochs: The epochs of training. By default 20.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
-        data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
+        data_options: Other arguments of `RBMDataModule`, such as `examples` or `describe`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
         verbose: Whether to show a progress bar.
     """
@@ -68,15 +68,16 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: object = None) -> Self:
-        """Train on the rows `X` and cluster them. `y` is ignored."""
+    def fit(self, X: Rows, y: object = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows `X`, weighing each by its `sample_weight`. `y` is ignored."""
         rows = self._rows(X, reset=True, at_least=2)
         arguments = self._arguments(
             hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
         )
         with self._own_argument_names():
             model = MCAE(self.n_clusters, **arguments)
-            self._train(model, rows, views=self.views, column_weights=self.column_weights)
+            data = {"views": self.views, "column_weights": self.column_weights}
+            self._train(model, rows, None, sample_weight, **data)
         self.labels_ = np.full(model.data.source.n_rows, -1)
         usable = model.data.usable_rows
         self.labels_[usable] = self.encoder_.classes[model.clusters(usable)]

@@ -12,7 +12,8 @@ from lightning_rbm.io import notation
 from lightning_rbm.io.header import HEAD_LINES, Cells
 from lightning_rbm.io.notation import NUMBER, OTHER_MARK, THOUSANDS, Evidence, TypedAmount
 from lightning_rbm.io.options import ReadOptions
-from lightning_rbm.io.values import EXACT_BELOW, MISSING_MARKERS
+from lightning_rbm.io.ticks import tick_separator
+from lightning_rbm.io.values import EXACT_BELOW, MISSING_MARKERS, PADDED_CODE
 
 # What 4.500 ends in, which is 4.5 or 4500.
 _THREE_DIGITS = re.compile(rb"\.\d{3}(?!\d)")
@@ -47,6 +48,9 @@ class NumberReader:
     ) -> pd.DataFrame:
         """Read the chunk `body`, from row `start` on. `parse` does so with the given dtypes."""
         frame = parse(dict.fromkeys(self._verbatim, str))
+        if no_numbers := [*self._padded_codes(frame, parse, body), *self._ticks(frame)]:
+            self._verbatim = [*self._verbatim, *no_numbers]
+            frame = parse(dict.fromkeys(self._verbatim, str))
         floats = list(frame.columns[list(map(is_float_dtype, frame.dtypes))])
         typed, dotted = _numbers_in_text(frame, self._verbatim)
         dotted += floats
@@ -66,6 +70,21 @@ class NumberReader:
         if long := np.compress((abs(values) >= EXACT_BELOW).any(0), floats).tolist():
             return parse(dict.fromkeys(self._verbatim + long, str))
         return frame
+
+    def _padded_codes(
+        self, frame: pd.DataFrame, parse: Callable[[object], pd.DataFrame], body: bytes
+    ) -> list[int]:
+        """The columns of a `frame` that have lost leading zeros, by which they are codes."""
+        if not re.search(rb'(?:^|[\n%b])[" ]*0\d\d' % re.escape(self._separator.encode()), body):
+            return []
+        numbers = frame.select_dtypes("number")
+        strings = parse(str)[numbers.columns[~(numbers % 1 > 0).any()]]
+        return [i for i, cells in strings.items() if cells.str.fullmatch(PADDED_CODE).any()]
+
+    def _ticks(self, frame: pd.DataFrame) -> list[int]:
+        """The columns of a `frame` in which 2,5 lists two options. `decimal` overrules that."""
+        columns = () if self._given == "," else _text_columns(frame, self._verbatim)
+        return [i for i, cells in columns if tick_separator(cells.value_counts()) == ","]
 
     @property
     def _trusts_points(self) -> bool:

@@ -17,6 +17,7 @@ from lightning_rbm.io.values import as_number, is_missing, normalize_text
 HEAD_LINES = 200
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
+_PLACEHOLDER = re.compile("(Open-Ended )?Response")
 
 Cells = Sequence[str]
 
@@ -65,6 +66,9 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
     rows = [[cell.strip() for cell in row] for row in head]
     start = table_start(rows)
     width = max(len(row) for row in rows[start:])
+    for top in () if options.header is False else range(max(0, start - 1), start + 1):
+        if joined := _questions_and_options(*rows[top:]):
+            return Header(joined, top + 2, width)
     if options.header is False:
         # A nearly empty row may then be data, so only one that starts with text is a title.
         numeric = (i for i, row in enumerate(rows[:start]) if row and _is_number(row[0]))
@@ -127,6 +131,25 @@ def check_last_row(row: Cells, index: int, above: Sequence[Cells], options: Read
             f"line {line} ({listing(filter(None, row), 3)}) {problem}. If it is not data, leave "
             f"it out with `skip_lines={line}`."
         )
+
+
+def _questions_and_options(top: Cells, second: Cells = (), *body: Cells) -> list[str] | None:
+    """The names of a survey's export, which has each question above the options that it spans."""
+    pairs = list(zip_longest(top, second, fillvalue=""))
+    placeholders = {option for option in second if _PLACEHOLDER.fullmatch(option)}
+    has_placeholder = bool(placeholders) and all(map(placeholders.isdisjoint, body))
+    # The respondent's id has no option, but every respondent has an id.
+    has_spans = any(option and not question for question, option in pairs) and (
+        any(top[:1]) and not second[0] and all(row[0] for row in body if any(row))
+    )
+    if not (body and sum(map(bool, top)) > 1 and (has_placeholder or has_spans)):
+        return None
+    names, latest = [], ""
+    for question, option in pairs:
+        latest = question or latest
+        is_plain = not option or _PLACEHOLDER.fullmatch(option)
+        names.append(question if is_plain else f"{latest}: {option}")
+    return names
 
 
 def _is_title(row: Cells, width: int) -> bool:

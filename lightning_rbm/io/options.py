@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from lightning_rbm.errors import require
 
@@ -30,6 +31,7 @@ class ReadOptions:
     transpose: bool | None = None
     day_first: bool | None = None
     na_is_missing: bool | None = None
+    missing_values: Any = None
     fitted_marks: Mapping[str, str] = field(default_factory=dict)
     fitted_numbers: Collection[str] | None = None
     fitted_quantities: Mapping[str, bool] = field(default_factory=dict)

@@ -16,8 +16,9 @@ from lightning_rbm.errors import InputError, listing, require, require_choice
 from lightning_rbm.io import formats, joins
 from lightning_rbm.io.joins import MAX_VIEWS, PATH
 from lightning_rbm.io.matching import LABEL, are_in_one_order
+from lightning_rbm.io.missing import codes_by_column, without_codes
 from lightning_rbm.io.options import FILE_OPTIONS, ReadOptions
-from lightning_rbm.io.selectors import one_column
+from lightning_rbm.io.selectors import id_name, one_column
 from lightning_rbm.io.table import Rows, Table, as_table, is_frame, transposed
 
 MAX_CELLS_BESIDE_SPARSE = 200_000_000
@@ -103,8 +104,15 @@ class TableReader:
             if len(table):
                 table = replace(table, row_numbers=range(n_rows, n_rows + len(table)))
                 n_rows += len(table)
-                yield self._with_labels(table, labels)
+                yield self._with_labels(without_codes(table, self.missing_codes(table)), labels)
         require(n_rows > 0, f"There are no rows in {self.name}.")
+
+    def missing_codes(self, table: Table) -> dict[str, list[str]]:
+        """For each column of a `table` that has any, the codes that stand for a missing value."""
+        if (given := self.options.missing_values) is None:
+            return {}
+        ids = table.ids if self._id is None else (*table.ids, id_name(table, self._id))
+        return codes_by_column(table, given, ids)
 
     @cached_property
     def _can_join_in_chunks(self) -> bool:

@@ -10,6 +10,10 @@ MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"
 MAX_MAGNITUDE = 1e306
 # A float holds every whole number below this, and may have rounded one from here on.
 EXACT_BELOW = 2**53
+# Of a cluster, in characters.
+MAX_NAME_LENGTH = 200
+# A postcode or the like. Two such digits may be a month or an hour.
+PADDED_CODE = re.compile(r"0\d{2,}(-\d+)?")
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")

@@ -1,12 +1,11 @@
 """The clustering models: MCAE, McrRBM and McrGRBM."""
 
-import math
 import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,19 +13,15 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.clustering.alignment import align, check_alignable
-from lightning_rbm.clustering.candidates import Sample
+from lightning_rbm.clustering.candidates import Method
+from lightning_rbm.clustering.counts import MAX_CLUSTERS, Count, checked_count, tried_counts
 from lightning_rbm.clustering.rare_groups import WholeTable
 from lightning_rbm.clustering.readout import best_readout
+from lightning_rbm.clustering.sample import Sample
 from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.prepared import Part, subsample
-from lightning_rbm.data.samplers import (
-    BlockPlan,
-    DataRequirements,
-    NeighbourBlocks,
-    PartitionedRows,
-    Partitions,
-)
+from lightning_rbm.data.samplers import BlockPlan, DataRequirements, PartitionedRows, Partitions
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.inference.base import Width
@@ -34,14 +29,11 @@ from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.earlier import EarlierModel
 from lightning_rbm.models.machine import MachineModule
 from lightning_rbm.models.papers import mcae
-from lightning_rbm.neighbors.graph import Graph
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.nn.sparse import side_by_side
-from lightning_rbm.readouts.base import Readout
-from lightning_rbm.readouts.clusters import Clusters, Count, checked_count, tried_counts
-from lightning_rbm.readouts.prototypes import Prototypes
+from lightning_rbm.readouts.base import Clustering, Readout
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import profile_table
@@ -50,11 +42,11 @@ from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
 
 ClusteringBlocks = Literal["neighbours", "partitions", "none"]
-Method = Literal["mixture", "graph", "kmeans", "spectral"]
 Centres = Literal["block", "unit"]
 
 # Past these sizes, a sample of the rows serves.
-_MAX_MIXTURE_ROWS, _MAX_MIXTURE_VALUES = 5000, 2**25
+_SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 100, 2**25
+_PROTOTYPES = 500
 _MAX_SILHOUETTE_ROWS = 3000
 _MAX_SCORED_ROWS = 1_000_000
 
@@ -75,8 +67,8 @@ class MCAE(MachineModule):
 
     Args:
         n_clusters: How many clusters to find, a range such as [3, 8] to choose from, or auto.
-        readout: How the codes are clustered: by a normalised cut (graph), kmeans or spectral. With
-            mixture, the best of that cut and three Gaussian mixtures is kept.
+        readout: With mixture, the best of five candidates gives the clusters. The others are a
+            normalised cut (graph), kmeans or spectral clustering of the codes alone.
         layerwise: Train one layer after another, as the paper does, each on blocks found in its
             own input.
         blocks: Also partitions, for the paper's LSH blocks and penalty. With those, with none or
@@ -90,6 +82,7 @@ class MCAE(MachineModule):
 
     block_choices = get_args(ClusteringBlocks)
     usual_members, usual_eta = 1, 50.0
+    takes_sample_weight = takes_steering = True
 
     def __init__(
         self,
@@ -142,10 +135,20 @@ class MCAE(MachineModule):
 
     def check_data(self) -> None:
         super().check_data()
-        n_rows = len(self.data.split.train)
+        n_rows = len(self.data.counted(self.data.split.train))
         require(
             self.n_clusters == "auto" or bool(np.min(self.n_clusters) <= n_rows),
             f"`n_clusters` is {self.n_clusters}, but there are only {n_rows:,} rows.",
+        )
+        n_named = len(self.data.examples.names) if self.data.examples else 0
+        most = MAX_CLUSTERS if self.n_clusters == "auto" else np.max(self.n_clusters)
+        require(
+            bool(n_named <= most),
+            f"`examples` names {n_named:,} clusters, but `n_clusters` allows only {most:,}.",
+        )
+        require(
+            self.uses_machine or self.data.rows.weights is None,
+            "The papers' plain RBMs count every row the same, so they cannot take `sample_weight`.",
         )
         if self._earlier:
             check_alignable(self._earlier.encoder, self.data)
@@ -168,50 +171,37 @@ class MCAE(MachineModule):
             track=self.track,
         )
 
-    def readout_rows(self) -> np.ndarray:
-        rows = super().readout_rows()
-        # The graph's connected components are known only for its own rows.
-        if self.blocks == "neighbours" and len(rows) > self.block_rows:
-            return self.data.sample_rows(self.block_rows)
-        return rows
-
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout:
-        if self.readout == "mixture":
-            sample, subspace, graph = self.mixture_inputs(activations.codes)
-            table = (
-                self._whole_table(subspace) if len(self.data.split.train) > len(sample) else None
-            )
-            return best_readout(sample, subspace, graph, self.n_clusters, table)
-        inputs, components = self._cut_inputs() if self.readout == "graph" else (None, None)
-        return Clusters.fit(
-            activations,
-            self.n_clusters,
-            method=self.readout,
-            inputs=inputs,
-            components=components,
-            seed=self.seed,
-        )
+        sample, subspace = self.cluster_sample()
+        table = self._whole_table(subspace) if len(self.data.split.train) > len(sample) else None
+        names = self.data.examples.names if self.data.examples else []
+        return best_readout(sample, subspace, self.readout, self.n_clusters, names, table)
+
+    def sample_rows(self) -> np.ndarray:
+        """The rows that the clusters are found in: a sample of those that count, and examples."""
+        data = self.data
+        rows = data.counted(data.split.train)
+        affordable = _SAMPLE_ROWS if data.rows.is_sparse else _SAMPLE_VALUES // data.schema.width
+        least = max(_LEAST_SAMPLE_ROWS, 2 * max(tried_counts(self.n_clusters, len(rows))))
+        rows = subsample(rows, min(_SAMPLE_ROWS, max(least, affordable)), self.seed)
+        return np.union1d(rows, data.examples.rows(self.seed)) if data.examples else rows
 
     @torch.no_grad()
-    def mixture_inputs(self, codes: Tensor) -> tuple[Sample, Subspace, Graph]:
-        """A sample of the `readout_rows`, whose `codes` these are, with its subspace and graph."""
-        data, rows = self.data, self.readout_rows()
-        affordable = math.inf if data.rows.is_sparse else _MAX_MIXTURE_VALUES // data.schema.width
-        limit = int(min(_MAX_MIXTURE_ROWS, max(100, affordable)))
-        positions = subsample(np.arange(len(rows)), limit, self.seed)
-        most = max(tried_counts(self.n_clusters, len(rows)))
-        prototypes, rows = Prototypes(codes, *self._cut_inputs(), most, self.seed), rows[positions]
-
+    def cluster_sample(self) -> tuple[Sample, Subspace]:
+        """The `sample_rows` as the candidates take them, and the subspace of their points."""
+        data, rows = self.data, self.sample_rows()
         subspace = Subspace.fit(data, rows, self._filled_values(rows), self.seed)
-        *_, points, noise, lost = subspace
-        codes = codes.cpu()[positions]
-        are_counts = all(view.row_length is not None for view in data.schema.views)
-        sample = Sample(points, noise, lost, codes, prototypes, positions, self.seed, are_counts)
-
-        graph = self._trained_graph(rows) or self.neighbourhoods.graph(
-            data.points(rows, clustering=True), data.rows.present[:, rows], self.seed, self.device
-        )
-        return sample, subspace, graph
+        weights = data.rows.weights_of(rows)
+        examples = data.examples.clusters[rows] if data.examples else np.full(len(rows), UNLABELLED)
+        return Sample(
+            subspace.points,
+            subspace.noise,
+            self.codes(rows),
+            torch.ones(len(rows)) if weights is None else weights / weights.mean(),
+            torch.from_numpy(examples).long(),
+            max(_PROTOTYPES, 2 * max(tried_counts(self.n_clusters, len(rows)))),
+            self.seed,
+        ), subspace
 
     def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
         """The visible values of these `rows`, in chunks, with missing views inferred."""
@@ -224,25 +214,13 @@ class MCAE(MachineModule):
             yield side_by_side(views).to("cpu")
 
     def _whole_table(self, subspace: Subspace) -> WholeTable:
-        rows = self.data.split.train
+        rows = self.data.counted(self.data.split.train)
         gaps = np.sum([cells.by_row()[rows] for cells in self.data.rows.missing.values()], 0)
 
         def points(some: np.ndarray) -> Iterator[Tensor]:
             return map(subspace.project, self._filled_values(some))
 
-        return WholeTable(points, rows, rows[gaps <= np.median(gaps)])
-
-    def _cut_inputs(self) -> tuple[Tensor, np.ndarray | None]:
-        """The weighted columns of the `readout_rows`, and their connected components if known."""
-        rows = self.readout_rows()
-        graph = self._trained_graph(rows)
-        return torch.cat(self.data.points(rows, clustering=True), 1), graph and graph.components()
-
-    def _trained_graph(self, rows: np.ndarray) -> Graph | None:
-        """The graph that the blocks were drawn from, if it is that of these `rows`."""
-        sampler = self.samplers.get("train")
-        is_same = isinstance(sampler, NeighbourBlocks) and np.array_equal(rows, sampler.graph_rows)
-        return cast(NeighbourBlocks, sampler).graph if is_same else None
+        return WholeTable(points, rows[gaps <= np.median(gaps)])
 
     def score(self, part: Part) -> Scores:
         rows = subsample(self.data.scored_rows(part), _MAX_SCORED_ROWS, self.seed)
@@ -254,6 +232,11 @@ class MCAE(MachineModule):
         sample = np.random.default_rng(self.seed).permutation(len(rows))[:_MAX_SILHOUETTE_ROWS]
         codes = self.codes(rows[sample]).numpy()
         scores["silhouette"] = metrics.silhouette(codes, clusters[sample])
+        if self.data.examples and isinstance(self.encoder.readout, Clustering):
+            named = self.data.examples.rows(self.seed)
+            found = np.array(self.encoder.readout.all_names)[self.clusters(named)]
+            given = np.array(self.data.examples.names)[self.data.examples.clusters[named]]
+            scores["examples_followed"] = float((found == given).mean())
         return scores | {"clusters": float(len(np.unique(clusters)))}
 
     def summarize(self) -> FitResult:

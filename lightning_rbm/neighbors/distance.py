@@ -1,6 +1,7 @@
 """How much each column and each view counts towards the distance between rows."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,6 @@ from lightning_rbm.schema.view import View
 SEARCH_WIDTH = 256
 _MAX_VALUES = 2**25
 _POWER_STEPS = 2
-# A change of flag or category, as a share of the median range of the numeric columns. At the full
-# range, a few flags would split the rows more cleanly than the real groups do.
-_FLAG_SHARE, _CLUSTERING_FLAG_SHARE = 0.5, 0.25
 
 
 def balanced(views: list[Tensor], present: Tensor) -> list[Tensor]:
@@ -42,6 +40,7 @@ class Weights(NamedTuple):
         given: The user's part, or 1.
         variance: Each unit's, before any weight.
         rounding: Each unit's `rounding_noise`, in a clustering.
+        copies: In a clustering, how many columns recode each unit's own, itself included.
         limits: (2, units). A value past these counts as lying there.
     """
 
@@ -51,30 +50,41 @@ class Weights(NamedTuple):
     given: Tensor
     variance: Tensor
     rounding: Tensor
+    copies: Tensor
     limits: Tensor
 
 
 def distance_weights(
-    views: Sequence[View], samples: Sequence[Tensor], *, clustering: bool
+    views: Sequence[View],
+    samples: Sequence[Tensor],
+    sources: Mapping[str, str] | None = None,
+    least: Sequence[Tensor] | None = None,
 ) -> list[Weights]:
     """Put binary and numeric columns on one scale, and apply the user's weights.
 
     Args:
         views: The schema's views.
         samples: For each, the visible values (rows, units) of some training rows.
-        clustering: Whether columns without a weight from the user get their `column_relevance`.
+        sources: For a clustering, the column that each recoded column follows from. These then
+            share one column's weight, and all columns get their `column_relevance`.
+        least: For each view, the relevance that its units have at least.
     """
     limits = list(map(_limits, views, samples))
     samples = [sample.clamp(*own) for sample, own in zip(samples, limits, strict=True)]
-    share, relevance = _FLAG_SHARE, [torch.ones(view.width) for view in views]
+    relevance = [torch.ones(view.width) for view in views]
     noises = [torch.zeros(view.width) for view in views]
-    if clustering:
-        share, noises = _CLUSTERING_FLAG_SHARE, list(map(rounding_noise, views, samples))
-        relevance = column_relevance(views, samples, noises)
-    return [
-        _weights(*parts, share)
-        for parts in zip(views, samples, relevance, noises, limits, strict=True)
+    if sources is not None:
+        noises = list(map(rounding_noise, views, samples))
+        relevance = column_relevance(views, samples, noises, sources)
+    if least is not None:
+        relevance = list(map(torch.maximum, relevance, least))
+    sources = sources or {}
+    recodes = Counter(sources.values())
+    copies = [
+        torch.tensor([1.0 + recodes[sources.get(name, name)] for name in view.unit_columns])
+        for view in views
     ]
+    return list(map(_weights, views, samples, relevance, noises, copies, limits))
 
 
 def _limits(view: View, sample: Tensor) -> Tensor:
@@ -95,33 +105,22 @@ def _limits(view: View, sample: Tensor) -> Tensor:
 
 
 def _weights(
-    view: View,
-    sample: Tensor,
-    relevance: Tensor,
-    rounding: Tensor,
-    limits: Tensor,
-    flag_share: float,
+    view: View, sample: Tensor, relevance: Tensor, rounding: Tensor, copies: Tensor, limits: Tensor
 ) -> Weights:
-    binary = torch.tensor(view.flag_weights())
-    low, high = limits
-    # The limits lie a range beyond either end.
-    ranges = ((high - low) / 3).where(high.isfinite(), sample.amax(0) - sample.amin(0))
-    is_graded = (binary == 0) & (ranges > 0)
-    median = float(ranges[is_graded].median()) if is_graded.any() else 1.0
-    # At equal ranges, a column whose rows fall far apart counts for more, as it may show groups.
-    of_numbers = (median / ranges).where(is_graded & (view.scaling == "unskewed"), 1)
+    binary, variance = torch.tensor(view.flag_weights()), sample.var(0, correction=0)
+    # A change of flag or category counts as much as two random rows differ in a number.
+    step = (2 * variance[(binary == 0) & (variance > 0)].mean()).sqrt().nan_to_num(1)
     given = torch.tensor([view.column_weights.get(name, torch.nan) for name in view.unit_columns])
     # The user's weight replaces that of the column's most relevant feature.
     columns = torch.from_numpy(np.unique(view.unit_columns, return_inverse=True)[1])
     greatest = torch.zeros(view.width).scatter_reduce(0, columns, relevance, "amax")[columns]
     relevance, given = relevance.where(given.isnan(), relevance / greatest), given.nan_to_num(1)
 
-    units = relevance * torch.where(binary == 0, of_numbers, binary * median * flag_share)
-    variance = sample.var(0, correction=0)
+    units = relevance * torch.where(binary == 0, 1, binary * step) / copies.sqrt()
     weighted = variance * units**2 + 1e-30
     # Balancing would undo a weight that all of the view's columns share.
-    of_view = relevance.max() * ((weighted * given**2).sum() / weighted.sum()).sqrt()
-    return Weights(units * given, float(of_view), relevance, given, variance, rounding, limits)
+    of_view = float(relevance.max() * ((weighted * given**2).sum() / weighted.sum()).sqrt())
+    return Weights(units * given, of_view, relevance, given, variance, rounding, copies, limits)
 
 
 def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: Generator) -> Tensor:

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.linalg import eigh
-from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
@@ -39,27 +37,6 @@ class Graph(NamedTuple):
     def to(self, device: torch.device) -> "Graph":
         """Return the graph on `device`."""
         return Graph(*(part.to(device) for part in self))
-
-    def components(self) -> np.ndarray:
-        """Return the index of each row's connected component."""
-        n_rows, k = self.neighbours.shape
-        ends = np.arange(n_rows).repeat(k), self.neighbours.flatten().cpu().numpy()
-        edges = sparse.coo_array((np.ones(n_rows * k, dtype=bool), ends), shape=(n_rows, n_rows))
-        return connected_components(edges, directed=False)[1][self.identity.cpu().numpy()]
-
-    def cut(self, groups: Tensor, count: int) -> float:
-        """The normalised cut of the rows' `groups`, which are below `count`.
-
-        It is 0 if no edge joins two groups, and about 1 for random groups.
-        """
-        own, k = groups[self.example], self.neighbours.shape[1]
-        # A row's copies are its nearest neighbours, and leave less room for the others.
-        to_copies = (self.copies - 1).clamp(max=k).double()
-        weights = (self.copies * (1 - to_copies / k)).repeat_interleave(k)
-        pairs = (own[:, None] * count + own[self.neighbours]).flatten()
-        edges = pairs.bincount(weights, count**2).view(count, count)
-        edges = edges + edges.T + 2 * own.bincount(self.copies * to_copies, count).diag()
-        return float((1 - edges.diag() / edges.sum(1).clamp(min=1e-12)).sum()) / max(1, count - 1)
 
 
 def neighbour_graph(

@@ -1,12 +1,14 @@
 """How much structure each column carries: how well the others predict it, linearly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
+from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.view import View
 
 _HIDDEN = 8
@@ -17,12 +19,16 @@ _LEAST_WEIGHT = 0.15
 
 
 def column_relevance(
-    views: Sequence[View], samples: Sequence[Tensor], noises: Sequence[Tensor]
+    views: Sequence[View],
+    samples: Sequence[Tensor],
+    noises: Sequence[Tensor],
+    sources: Mapping[str, str],
 ) -> list[Tensor]:
     """Weigh each unit of the `views` from 0.15 to 1, by `samples` and their rounding `noises`.
 
     Groups make columns depend on each other. At full weight, a column that depends on none would
     blur the groups if it is a number, and split them if it is a flag. If none does, all get 1.
+    A recoded column, whose origin `sources` gives, says nothing for that origin.
     """
     weights = [torch.ones(view.width) for view in views]
     # Each term of a text is too rare to be predicted, and tf-idf has weighed it already.
@@ -31,14 +37,23 @@ def column_relevance(
         return weights
     parts = [(views[index], samples[index], noises[index]) for index in judged]
     # Within its view, as a narrow one would be lost among the others, and among all views.
-    shares = np.concatenate([_explained(part) for part in parts])
+    shares = np.concatenate([_explained(sources, part) for part in parts])
     if len(judged) > 1:
-        shares = np.maximum(shares, _explained(*parts))
+        shares = np.maximum(shares, _explained(sources, *parts))
     relevance = np.sqrt(shares / min(_FULL_SHARE, shares.max())).clip(_LEAST_WEIGHT, 1)
     by_view = torch.from_numpy(relevance).float().split([views[i].width for i in judged])
     for index, found in zip(judged, by_view, strict=True):
         weights[index] = found
     return weights
+
+
+def example_relevance(values: Tensor, names: Tensor) -> Tensor:
+    """Weigh each unit from 0 to 1 by how well its `values` tell the examples' `names` apart."""
+    members, centred = F.one_hot(names).T.float(), values - values.mean(0)
+    between = ((members @ centred).square() / members.sum(1, keepdim=True).clamp(min=1)).sum(0)
+    share = between / centred.square().sum(0).clamp(min=1e-9)
+    by_chance = (len(members) - 1) / max(1, len(names) - 1)
+    return ((share - 2 * by_chance) / _FULL_SHARE).clamp(0, 1).sqrt()
 
 
 def rounding_noise(view: View, sample: Tensor) -> Tensor:
@@ -55,14 +70,22 @@ def rounding_noise(view: View, sample: Tensor) -> Tensor:
     return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
 
 
-def _explained(*parts: tuple[View, Tensor, Tensor]) -> np.ndarray:
+def _questions(view: View) -> list[str]:
+    """Each unit's column. Every option that can be ticked in a cell is a question of its own."""
+    ticked = {kind.name for kind in view.custom if isinstance(kind, Ticks)}
+    units = zip(view.unit_columns, view.unit_features, strict=True)
+    return [view.features[feature] if name in ticked else name for name, feature in units]
+
+
+def _explained(sources: Mapping[str, str], *parts: tuple[View, Tensor, Tensor]) -> np.ndarray:
     """For each unit, the share of its feature's variance that other columns explain beyond chance.
 
     A category is one feature. A date has several, of which only some may matter.
     """
     views, samples, noises = zip(*parts, strict=True)
     values = torch.cat(samples, 1).numpy()
-    columns = np.unique([name for v in views for name in v.unit_columns], return_inverse=True)[1]
+    questions = [sources.get(name, name) for view in views for name in _questions(view)]
+    columns = np.unique(questions, return_inverse=True)[1]
     starts = np.cumsum([0, *(len(view.features) for view in views[:-1])])
     features = np.concatenate([s + v.unit_features for s, v in zip(starts, views, strict=True)])
     hidden = min(_HIDDEN, len(values) - 1, values.shape[1] - 1)

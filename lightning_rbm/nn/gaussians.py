@@ -1,11 +1,10 @@
 """A mixture of Gaussians with full covariances, fitted by expectation-maximisation (EM)."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # Terms below exp(-30) of the greatest would become subnormal floats, on which a CPU is very slow.
@@ -41,16 +40,16 @@ class Gaussians(NamedTuple):
             points: (rows, dimensions), centred.
             noise: The covariance of noise that every point is taken to have on top of its value.
                 With it, a component gains nothing by shrinking onto a category or a whole number.
-            memberships: (rows, components), how much each row belongs to each.
+            memberships: (rows, components), how much each row belongs to each, times its weight.
             tied: Whether the components share one covariance.
         """
-        n_rows, sizes = len(points), memberships.sum(0) + 1e-9
+        sizes, weighted = memberships.sum(0) + 1e-9, points.T * memberships.sum(1)
         means = memberships.T @ points / sizes[:, None]
-        covariances = pooled = (points.T @ points - (means.T * sizes) @ means)[None] / n_rows
+        covariances = pooled = (weighted @ points - (means.T * sizes) @ means)[None] / sizes.sum()
         if not tied:
-            scatter = _moments(points, memberships) - _outer(sizes, means)
+            scatter = _scatter(points, memberships, sizes, means)
             covariances = _shrunk(scatter, sizes, pooled)
-        return cls._of(sizes / n_rows, means, covariances, noise)
+        return cls._of(sizes / sizes.sum(), means, covariances, noise)
 
     @classmethod
     def of_few(cls, points: Tensor, noise: Tensor, pooled: Tensor, n_rows: int) -> "Gaussians":
@@ -77,38 +76,25 @@ class Gaussians(NamedTuple):
         )
         return cls(whiteners, (whiteners @ means[:, :, None])[:, :, 0], offsets)
 
-    @classmethod
-    def of_groups(
-        cls, points: Tensor, noise: Tensor, groups: Tensor, count: int, tied: bool = False
-    ) -> "Gaussians":
-        """`estimate` of the `points`, `noise` and `tied`, where `groups` are below `count`."""
-        return cls.estimate(points, noise, F.one_hot(groups, count).to(points), tied)
+    def refined(self, points: Tensor, noise: Tensor, weights: Tensor, prior: Tensor) -> "Gaussians":
+        """Run EM from these components.
 
-    def refined(self, points: Tensor, noise: Tensor) -> "Gaussians":
-        """Run EM from these components, with `points` and `noise` as in `estimate`."""
+        Args:
+            points: As in `estimate`.
+            noise: Likewise.
+            weights: How much each row counts.
+            prior: (rows, components), added to the log-probabilities.
+        """
         mixture, previous, tied = self, -math.inf, len(self.whiteners) < len(self.means)
         for _ in range(_MAX_STEPS):
-            joint = drop_negligible(mixture.log_joint(points))
+            joint = drop_negligible(mixture.log_joint(points) + prior)
             by_row = joint.logsumexp(1, keepdim=True)
-            if abs((likelihood := float(by_row.mean())) - previous) < _TOLERANCE:
+            likelihood = float(weights @ by_row / weights.sum())
+            if abs(likelihood - previous) < _TOLERANCE:
                 break
-            mixture = self.estimate(points, noise, (joint - by_row).exp(), tied)
+            mixture = self.estimate(points, noise, (joint - by_row).exp() * weights[:, None], tied)
             previous = likelihood
         return mixture
-
-    def after_pass(self, chunks: Iterable[Tensor], noise: Tensor) -> "Gaussians":
-        """One step of EM over `chunks` of points that need not fit in memory, with `noise`."""
-        sizes, sums, moments = torch.tensor([1e-9, 0, 0], dtype=torch.float64)
-        for points in chunks:
-            memberships = drop_negligible(self.log_joint(points)).softmax(1).double()
-            points = points.double()
-            sizes, sums = sizes + memberships.sum(0), sums + memberships.T @ points
-            moments = moments + _moments(points, memberships)
-        means = sums / sizes[:, None]
-        scatter = moments - _outer(sizes, means)
-        covariances = _shrunk(scatter, sizes, scatter.sum(0) / sizes.sum())
-        shares = sizes / sizes.sum()
-        return self._of(shares.to(noise), means.to(noise), covariances.to(noise), noise)
 
     def centres(self) -> Tensor:
         """The components' means, as points."""
@@ -137,24 +123,17 @@ class Gaussians(NamedTuple):
         """log p(point) for each of the `points`."""
         return drop_negligible(self.log_joint(points)).logsumexp(1)
 
-    def log_likelihood(self, points: Tensor) -> float:
-        """The mean log-density of the `points`."""
-        return float(self.log_density(points).mean())
-
 
 def drop_negligible(logits: Tensor) -> Tensor:
     """Raise the `logits` that are far below the greatest in the last dimension."""
     return logits.maximum(logits.detach().amax(-1, keepdim=True) - _NEGLIGIBLE)
 
 
-def _moments(points: Tensor, memberships: Tensor) -> Tensor:
-    """Each component's sum of its points' outer products."""
+def _scatter(points: Tensor, memberships: Tensor, sizes: Tensor, means: Tensor) -> Tensor:
+    """Each component's sum of the outer products of its points' deviations."""
     moments = (memberships[:, :, None] * points[:, None]).flatten(1).T @ points
-    return moments.unflatten(0, (memberships.shape[1], points.shape[1]))
-
-
-def _outer(sizes: Tensor, means: Tensor) -> Tensor:
-    return sizes[:, None, None] * means[:, :, None] * means[:, None]
+    outer = sizes[:, None, None] * means[:, :, None] * means[:, None]
+    return moments.view_as(outer) - outer
 
 
 def _shrunk(scatter: Tensor, sizes: Tensor, pooled: Tensor) -> Tensor:

@@ -1,7 +1,4 @@
-"""How codes become answers. Each read-out has its `fit` beside its `forward`.
-
-Only `fit` imports scikit-learn, so an application that loads a model does not need it.
-"""
+"""How activations become clusters or classes. Fitting them is elsewhere."""
 
 from lightning_rbm.readouts.base import Clustering, Readout
 from lightning_rbm.readouts.clusters import Clusters

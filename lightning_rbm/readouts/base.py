@@ -81,10 +81,12 @@ class Clustering(Readout, ABC):
             that was tried. It is not stored.
         lacks_structure: After a fit, whether the clusters were found to be mere cuts through one
             group. It is not stored.
+        candidate: After a fit, which way of clustering won. The model card stores it.
     """
 
     count_scores: dict[int, float] | None = None
     lacks_structure: bool | None = None
+    candidate: str | None = None
 
     def __init__(self, classes: Iterable[Any], **tensors: Tensor) -> None:
         super().__init__(classes, **tensors)

@@ -30,6 +30,7 @@ _SCORES = {
     "coverage": ("Coverage", "The share of rows that lie in their 90% interval."),
     "nmi": ("NMI", "How well the clusters agree with the label, from 0 to 1."),
     "ari": ("ARI", "The same agreement, where 0 is chance and 1 is perfect."),
+    "examples_followed": ("Examples followed", "The share that are in the cluster they name."),
     "log_likelihood": ("Log-likelihood", "How well the model fits the rows. Higher is better."),
     "copied_share": ("Copied share", "The share of synthetic rows that equal a real one."),
 }
@@ -53,6 +54,7 @@ def render_report(encoder: Encoder) -> str:
         n_columns=len(encoder.schema.columns),
         clusters=clusters,
         by_number={cluster["number"]: cluster for cluster in clusters},
+        is_weighted=any("weighted_share" in trait for trait in card.profiles),
         scores=list(_scores(card)),
         has_other_scores=bool(card.scores) and not clusters,
         has_dates=any(isinstance(kind, Date) for kind in encoder.schema.types.values()),
@@ -76,14 +78,17 @@ def _clusters(encoder: Encoder, card: ModelCard) -> Iterator[dict[str, Any]]:
     names, stability, rows = readout.all_names, encoder.stability, max(1, sum(card.sizes))
     for position, size in enumerate(card.sizes):
         number = readout.classes[position]
+        traits = [trait for trait in card.profiles if trait["cluster"] == number]
         yield {
             "number": number,
             "name": names[position],
             "is_named": number in readout.names,
             "size": size,
-            "share": size / rows,
+            "share": next(
+                (t["weighted_share"] for t in traits if "weighted_share" in t), size / rows
+            ),
             "stability": None if stability is None else stability[position],
-            "traits": [trait for trait in card.profiles if trait["cluster"] == number],
+            "traits": traits,
             # By the golden angle, so that a cluster keeps its colour after an aligned refit.
             "hue": round(210 + 137.5 * number) % 360,
         }

@@ -99,9 +99,11 @@ def cluster_profiles(profiles: pd.DataFrame) -> Figure:
     clusters = list(profiles.groupby("cluster"))
     figure = _figure("Cluster sizes, and what sets each apart", 10, 1.2 + 0.62 * len(clusters))
     sizes, notes = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
+    is_weighted = "weighted_share" in profiles
     for position, (number, rows) in enumerate(clusters):
-        bar = sizes.barh(position, rows["rows"].iloc[0], color=_colour(number))
-        sizes.bar_label(bar, fmt=" {:,.0f}")
+        size = rows["weighted_share" if is_weighted else "rows"].iloc[0]
+        bar = sizes.barh(position, size, color=_colour(number))
+        sizes.bar_label(bar, fmt=" {:.0%}" if is_weighted else " {:,.0f}")
         lines = [
             f"{_short(row.column, 40)}: {row.typical}; overall {row.overall_typical}"
             for row in rows[:3].itertuples()
@@ -109,7 +111,7 @@ def cluster_profiles(profiles: pd.DataFrame) -> Figure:
         notes.text(0, position, "\n".join(lines), va="center")
     names = [rows["name"].iloc[0] if "name" in rows else f"Cluster {n}" for n, rows in clusters]
     sizes.set_yticks(range(len(clusters)), map(_short, names))
-    sizes.set(xlabel="Rows", ylim=(len(clusters) - 0.5, -0.5))
+    sizes.set(xlabel="Weighted share" if is_weighted else "Rows", ylim=(len(clusters) - 0.5, -0.5))
     sizes.margins(x=0.2)
     notes.axis("off")
     return figure

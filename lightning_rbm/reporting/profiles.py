@@ -1,6 +1,7 @@
 """Cluster profiles: the columns that distinguish each cluster, in their original units."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
@@ -35,18 +36,27 @@ def profile_table(
     """
     schema, source, rows = data.schema, data.source, data.usable_rows
     limit = int(np.clip(_MAX_VALUES // schema.width, _LEAST_ROWS, _MAX_ROWS))
-    held = subsample(source.held(rows), limit, seed)
+    held = subsample(source.held(data.counted(rows)), limit, seed)
     sample = source.table.take(held)
     sampled = np.asarray(sample.row_numbers) if source.is_large else held
     clusters = assign(sampled)
     everyone = clusters if len(sampled) == len(rows) else assign(rows)
     sizes = np.bincount(everyone, minlength=len(encoder.classes))
+    weights = np.ones(len(data.rows)) if data.rows.weights is None else data.rows.weights.numpy()
+    weights = weights.astype(float)
 
     strengths = _unit_strengths(schema, data.rows.batches(sampled), clusters)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
-        profiles = _cluster_profiles(schema, schema.encode(sample), clusters, strengths)
+        inputs = schema.encode(sample)
+        profiles = _cluster_profiles(schema, inputs, clusters, weights[sampled], strengths)
+        if data.described:
+            inputs = data.described.encode(sample)
+            profiles = _with_described(profiles, data.described, inputs, clusters, weights[sampled])
     positions = profiles["cluster"].to_numpy(int)
     profiles.insert(1, "rows", sizes[positions])
+    if data.rows.weights is not None:
+        shares = np.bincount(everyone, weights[rows]) / weights[rows].sum()
+        profiles.insert(2, "weighted_share", shares[positions])
     if (stability := encoder.stability) is not None:
         profiles["stability"] = stability[positions]
     return profiles.assign(cluster=encoder.classes[positions]), sizes
@@ -79,7 +89,11 @@ def _unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarr
 
 
 def _cluster_profiles(
-    schema: Schema, inputs: Mapping[str, Matrix], clusters: np.ndarray, strengths: np.ndarray
+    schema: Schema,
+    inputs: Mapping[str, Matrix],
+    clusters: np.ndarray,
+    weights: np.ndarray,
+    strengths: np.ndarray,
 ) -> pd.DataFrame:
     """List each cluster's most distinctive traits, each beside the cluster's rule.
 
@@ -87,13 +101,14 @@ def _cluster_profiles(
         schema: The fitted schema.
         inputs: For each view, the unscaled numbers and category indices of some or all rows.
         clusters: The position of each of those rows' cluster.
+        weights: Their sample weights.
         strengths: Their `_unit_strengths`.
     """
     units = [(i, feature) for i, view in enumerate(schema.views) for feature in view.unit_features]
 
     @cache
     def trait(view: int, feature: int) -> Trait:
-        return trait_of(schema.views[view], inputs[schema.views[view].name], feature)
+        return trait_of(schema.views[view], inputs[schema.views[view].name], feature, weights)
 
     def distinctive(cluster: int) -> Iterator[tuple[Trait, Summary]]:
         members, seen = np.flatnonzero(clusters == cluster), set[str]()
@@ -108,9 +123,34 @@ def _cluster_profiles(
     records = []
     for cluster in np.unique(clusters):
         top = dict(islice(distinctive(cluster), _RULE_TRAITS))
-        rule = find_rule(list(top), clusters == cluster)
+        rule = find_rule(list(top), clusters == cluster, weights)
         records += [(cluster, *one, *rule) for one in islice(top.values(), _SHOWN_TRAITS)]
     return pd.DataFrame(records, columns=["cluster", *Summary._fields, *Rule._fields])
+
+
+def _with_described(
+    profiles: pd.DataFrame,
+    schema: Schema,
+    inputs: Mapping[str, Matrix],
+    clusters: np.ndarray,
+    weights: np.ndarray,
+) -> pd.DataFrame:
+    """Add every column of the `schema` in `describe`, by its most distinctive feature."""
+    traits = defaultdict(list)
+    for view in schema.views:
+        for position, column in enumerate(view.feature_columns):
+            traits[column].append(trait_of(view, inputs[view.name], position, weights))
+    records = []
+    for first in profiles.drop_duplicates("cluster").to_dict("records"):
+        members = np.flatnonzero(clusters == first["cluster"])
+        for column in schema.columns:
+            summaries = (trait.summary(members) for trait in traits[column])
+            records.append(first | max(summaries, key=lambda one: abs(one.difference))._asdict())
+    parts = [
+        profiles.assign(only_describes=False),
+        pd.DataFrame(records).assign(only_describes=True),
+    ]
+    return pd.concat(parts).sort_values("cluster", kind="stable", ignore_index=True)
 
 
 def as_markdown(profiles: pd.DataFrame) -> str:
@@ -120,7 +160,9 @@ def as_markdown(profiles: pd.DataFrame) -> str:
     for (cluster, rows), top in profiles.groupby(["cluster", "rows"]):
         first = top.iloc[0]
         name = f", {markdown.escape(first['name'])}" if "name" in top else ""
-        parts += [f"## Cluster {cluster}{name}: {rows:,} rows ({as_percent(rows / total)})"]
+        share = as_percent(first.get("weighted_share", rows / total))
+        weighted = ", weighted" if "weighted_share" in top else ""
+        parts += [f"## Cluster {cluster}{name}: {rows:,} rows ({share}{weighted})"]
         if first["rule"]:
             parts += [f"Its rule is: {markdown.escape(first['rule'])}."]
         if "stability" in top:

@@ -29,8 +29,11 @@ class Rule(NamedTuple):
     recall: float
 
 
-def find_rule(traits: Sequence[Trait], is_member: np.ndarray) -> Rule:
-    """Add, one by one, the condition on the `traits` that best tells the rows of `is_member`."""
+def find_rule(traits: Sequence[Trait], is_member: np.ndarray, weights: np.ndarray) -> Rule:
+    """Add, one by one, the condition on the `traits` that best tells the rows of `is_member`.
+
+    In its precision and recall, the rows count by their `weights`.
+    """
     groups = np.flatnonzero(is_member), np.flatnonzero(~is_member)
     members, others = (subsample(rows, _SEARCHED_ROWS, 0) for rows in groups)
     rows = np.concatenate([members, others])
@@ -52,5 +55,7 @@ def find_rule(traits: Sequence[Trait], is_member: np.ndarray) -> Rule:
         words.append(condition.text)
         meets &= condition.holds(trait.values)
         met = met & met[index] & np.array([other is not trait for other, _ in options])[:, None]
-    hits = int((meets & is_member).sum())
-    return Rule(" and ".join(words), hits / max(1, int(meets.sum())), hits / len(groups[0]))
+    hits, n_met, total = (
+        float(weights[own].sum()) for own in (meets & is_member, meets, is_member)
+    )
+    return Rule(" and ".join(words), hits / (n_met or 1), hits / total)

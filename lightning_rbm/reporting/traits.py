@@ -13,7 +13,9 @@ from lightning_rbm.io.matrices import Matrix, dense
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
+from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.view import View
 
 # A bound in a rule leaves out about one of these shares of the cluster.
@@ -44,21 +46,25 @@ class Summary(NamedTuple):
 
 @dataclass(eq=False)
 class Quantity:
-    """A number or a date, whose `values` are NaN where missing, and which `show` formats."""
+    """A number or a date, whose `values` are NaN where missing, and which `show` formats.
+
+    Each row counts as much as `weights` says.
+    """
 
     name: str
     values: np.ndarray
+    weights: np.ndarray
     show: Callable[[float, float], str] = readable
 
     def summary(self, members: np.ndarray) -> Summary:
         """Compare the rows at the positions `members` with all."""
-        own = _known(self.values[members])
-        missing = [1 - len(own) / len(members), self._missing]
-        if missing[0] > max(0.5, missing[1] + _NOTED_MISSING) or not len(own):
+        own, weights = self.values[members], self.weights[members]
+        missing = [_mean(np.isnan(own), weights), self._missing]
+        if missing[0] > max(0.5, missing[1] + _NOTED_MISSING) or np.isnan(own).all():
             return _of_share(f"{self.name} = {_MISSING}", *missing)
-        quartiles, overall = _quantiles(own, [0.25, 0.5, 0.75]), self._quartiles
+        quartiles, overall = _quartiles(own, weights), self._quartiles
         scale, overall_mean, deviation = self._moments
-        mean = scale * (own / scale).mean()
+        mean = scale * _mean(own / scale, weights)
         if np.array_equal(quartiles, overall):  # As in a column of mostly zeros.
             step = abs(mean - overall_mean) / 10
             words = [f"{self.show(value, step)} on average" for value in (mean, overall_mean)]
@@ -77,7 +83,7 @@ class Quantity:
         yield Condition(f"{self.name} is {_MISSING}", np.isnan)
         if not len(own := _known(self.values[members])):
             return
-        lows, highs = _quantiles(own, [_TAILS, 1 - _TAILS])
+        lows, highs = np.quantile(own, [_TAILS, 1 - _TAILS], method="nearest")
         spread = min(filter(None, [self._spread, highs[-1] - lows[-1]]))
         # What tells a cluster may be that many of its rows are not at the usual end, such as 0.
         lows = np.append(lows, own.min(where=own > lows[0], initial=highs[0]))
@@ -106,11 +112,11 @@ class Quantity:
 
     @cached_property
     def _missing(self) -> float:
-        return float(np.isnan(self.values).mean())
+        return _mean(np.isnan(self.values), self.weights)
 
     @cached_property
     def _quartiles(self) -> np.ndarray:
-        return _quantiles(_known(self.values), [0.25, 0.5, 0.75])
+        return _quartiles(self.values, self.weights)
 
     @cached_property
     def _spread(self) -> float:
@@ -119,21 +125,27 @@ class Quantity:
     @cached_property
     def _moments(self) -> tuple[float, float, float]:
         """The greatest size, the mean and the deviation. The square of a large number overflows."""
-        known = _known(self.values)
-        scale = max(abs(known).max(), 1e-300)
-        return scale, scale * (known / scale).mean(), scale * max((known / scale).std(), 1e-12)
+        scale = max(np.nanmax(abs(self.values)), 1e-300)
+        mean = _mean(self.values / scale, self.weights)
+        deviation = math.sqrt(_mean((self.values / scale - mean) ** 2, self.weights))
+        return scale, scale * mean, scale * max(deviation, 1e-12)
 
 
 class Choice:
     """One of some `levels` in each row, whose positions are the `values`. NaN is one more level.
 
-    Its words are the `name`, the `verb` and a level.
+    Its words are the `name`, the `verb` and a level. Each row counts as much as `weights` says.
     """
 
     def __init__(
-        self, name: str, values: np.ndarray, levels: Sequence[str], verb: str = "is"
+        self,
+        name: str,
+        values: np.ndarray,
+        weights: np.ndarray,
+        levels: Sequence[str],
+        verb: str = "is",
     ) -> None:
-        self.name, self.levels, self.verb = name, [*levels], verb
+        self.name, self.weights, self.levels, self.verb = name, weights, [*levels], verb
         self.values = np.nan_to_num(values, nan=len(levels)).astype(int)
         if np.isnan(values).any():
             self.levels.append(_MISSING if verb == "is" else "no text")
@@ -159,15 +171,15 @@ class Choice:
             yield Condition(text, partial(np.not_equal, order[-1]))
 
     def _shares(self, rows: np.ndarray | slice) -> np.ndarray:
-        counts = np.bincount(self.values[rows], minlength=len(self.levels))
+        counts = np.bincount(self.values[rows], self.weights[rows], len(self.levels))
         return counts / counts.sum()
 
 
 Trait = Quantity | Choice
 
 
-def trait_of(view: View, features: Matrix, position: int) -> Trait:
-    """The trait that stands for the feature at a `position` among a `view`'s `features`."""
+def trait_of(view: View, features: Matrix, position: int, weights: np.ndarray) -> Trait:
+    """The trait for the feature at a `position` among a `view`'s `features`, with row `weights`."""
 
     def cells(index: int) -> np.ndarray:
         return dense(features[:, [index]])[:, 0].astype(np.float64)
@@ -177,24 +189,30 @@ def trait_of(view: View, features: Matrix, position: int) -> Trait:
     if position >= len(view.numbers):
         kind = view.categories[position - len(view.numbers)]
         if not kind.is_tick_box:
-            return Choice(name, values, kind.categories)
+            return Choice(name, values, weights, kind.categories)
         # isnan takes no sparse matrix.
         has_view = ((features != features).sum(1) < features.shape[1]) | view.is_checklist
-        return Choice(
-            name, np.where(np.isnan(values) & has_view, 1, values), [*kind.categories, "empty"]
-        )
+        values = np.where(np.isnan(values) & has_view, 1, values)
+        ticked = "ticked" if name.endswith(kind.categories[0]) else kind.categories[0]
+        return Choice(name, values, weights, [ticked, "empty"])
     owner = next((kind for kind in view.custom if kind.name == column), None)
     part = name.removeprefix(f"{column}:")
     if isinstance(owner, Text):
-        return Choice(column, np.sign(values), [f'no "{part}"', f'"{part}"'], "has")
+        return Choice(column, np.sign(values), weights, [f'no "{part}"', f'"{part}"'], "has")
     if isinstance(owner, Date):
-        return _of_date(column, part, cells(view.features.index(f"{column}:days")))
+        return _of_date(column, part, cells(view.features.index(f"{column}:days")), weights)
+    if isinstance(owner, Ticks):
+        return Choice(f"{column}: {part}", values, weights, ["not ticked", "ticked"])
     units = list(owner.units) if isinstance(owner, Amount) else []
-    show = partial(_with_unit, units[0]) if len(units) == 1 else readable
+    show: Callable[[float, float], str] = (
+        partial(_with_unit, units[0]) if len(units) == 1 else readable
+    )
+    if isinstance(owner, Ordered):
+        show = owner.show
     if len(distinct := np.unique(_known(values))) == 2:
         levels = [show(value, np.ptp(distinct) / 1e6) for value in distinct]
-        return Choice(name, np.sign(values - distinct[0]), levels)
-    return Quantity(name, values, show)
+        return Choice(name, np.sign(values - distinct[0]), weights, levels)
+    return Quantity(name, values, weights, show)
 
 
 def _with_unit(unit: str, number: float, resolution: float) -> str:
@@ -203,16 +221,18 @@ def _with_unit(unit: str, number: float, resolution: float) -> str:
     return f"{readable(number, resolution)}{' ' * (unit != '%')}{unit}"
 
 
-def _of_date(column: str, part: str, days: np.ndarray) -> Trait:
+def _of_date(column: str, part: str, days: np.ndarray, weights: np.ndarray) -> Trait:
     if part.startswith("day_"):
         hours = [f"{hour}:00 to {hour + 2}:59" for hour in range(0, 24, 3)]
-        return Choice(f"the time of {column}", np.floor(days * 8 + 1e-6) % 8, hours)
+        return Choice(f"the time of {column}", np.floor(days * 8 + 1e-6) % 8, weights, hours)
     if part.startswith("week_"):  # The first day of 1970 was a Thursday.
-        return Choice(f"the weekday of {column}", (np.floor(days) + 3) % 7, [*calendar.day_name])
+        return Choice(
+            f"the weekday of {column}", (np.floor(days) + 3) % 7, weights, [*calendar.day_name]
+        )
     if part.startswith("year_"):
         months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
-        return Choice(f"the month of {column}", months + 0 * days, calendar.month_name[1:])
-    return Quantity(column, days, as_date)
+        return Choice(f"the month of {column}", months + 0 * days, weights, calendar.month_name[1:])
+    return Quantity(column, days, weights, as_date)
 
 
 def _of_share(name: str, share: float, overall: float) -> Summary:
@@ -224,8 +244,13 @@ def _known(values: np.ndarray) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def _quantiles(values: np.ndarray, levels: list) -> np.ndarray:
-    return np.quantile(values, levels, method="nearest")
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    is_known = ~np.isnan(values)
+    return float(np.average(values[is_known], weights=weights[is_known]))
+
+
+def _quartiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.nanquantile(values, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf")
 
 
 def _within(low: float, high: float, values: np.ndarray) -> np.ndarray:

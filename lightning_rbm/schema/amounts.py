@@ -54,7 +54,8 @@ class Amount(ColumnType):
         amounts = _amounts(column)
         self.units = sorted({amount.unit for amount in amounts.values()} - {""})
         if len(self.units) > 1:
-            warn(f"Column {self.name!r} mixes the units {listing(self.units)}. None is converted.")
+            message = f"Column {self.name!r} mixes the units {listing(self.units)}."
+            warn(f"{message} None is converted.", column=self.name)
         return amounts
 
     def encode(self, column: Column) -> np.ndarray:
@@ -98,6 +99,7 @@ class Amount(ColumnType):
                 f"The decimal mark of column {self.name!r} is not clear. If {mark!r} is wrong, set "
                 "`decimal`.",
                 reading(cell, mark),
+                self.name,
             )
         return mark
 
@@ -106,13 +108,15 @@ class Amount(ColumnType):
             trained = listing(self.units) or "plain numbers"
             warn(
                 f"Column {self.name!r} has amounts in {listing(new)}, but the model was trained on "
-                f"{trained}. They are read as they stand, and not converted."
+                f"{trained}. They are read as they stand, and not converted.",
+                column=self.name,
             )
         are_small = 0 < np.fmax.reduce(abs(numbers), initial=0) <= 1
         if "%" in self.units and not units and are_small and self.largest > 2:
             warn(
                 f"Column {self.name!r} seems to hold fractions, but the model was trained on "
-                "percentages. Write 14% as 14, and not as 0.14."
+                "percentages. Write 14% as 14, and not as 0.14.",
+                column=self.name,
             )
 
 

@@ -40,12 +40,12 @@ class Category(ColumnType):
         if column.has_text:
             return column.has_words
         is_tick_box = column.bounds == (1, 1) and np.isnan(column.numbers).any()
-        return is_tick_box or column.is_declared_categorical or column.has_long_codes
+        return is_tick_box or column.is_declared_categorical or column.has_codes
 
     def fit(self, column: Column) -> None:
         table, name = column.table, column.name
         table.require_exact(name)
-        keep = markers_to_keep(table.as_given(name), table, f"In column {name!r}")
+        keep = markers_to_keep(table.as_given(name), table, name)
         words = table.as_text(name, keep)
         counts: Counter[str] = Counter()
         each = words.value_counts()
@@ -73,6 +73,7 @@ class Category(ColumnType):
                 f"Column {self.name!r} has categories that the model has not learnt. They count "
                 "as missing, and make their rows outliers.",
                 listing(unknown),
+                self.name,
             )
         found = [UNSEEN if position is None else position for position in positions.values()]
         return np.array([*found, np.nan])[words.codes, None]

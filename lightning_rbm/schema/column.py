@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from pandas.api.types import is_float_dtype
+from pandas.api.types import is_float_dtype, is_numeric_dtype
 from scipy import sparse
 
 from lightning_rbm.errors import InputError
 from lightning_rbm.io.matrices import Matrix, column_range, dense
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import MAX_MAGNITUDE, as_number, category_key
+from lightning_rbm.io.values import MAX_MAGNITUDE, PADDED_CODE, as_number, category_key
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
 FEW = 10
@@ -84,7 +84,7 @@ class Column:
     @cached_property
     def integers(self) -> np.ndarray | None:
         """The known values, if they are whole and range widely enough to be ids or dates."""
-        if self._is_in_array or self.is_declared_categorical:
+        if self.is_in_array or self.is_declared_categorical:
             return None
         low, high = self.bounds
         if not (FEW <= high - low + 1 < np.inf and low.is_integer() and high.is_integer()):
@@ -108,12 +108,16 @@ class Column:
         """Whether the frame or the file says that the column holds categories."""
         return isinstance(self.table.given.get(self.name), pd.Categorical)
 
-    @property
-    def has_long_codes(self) -> bool:
-        """Whether every value is written with 16 digits or more, which no measurement has."""
-        if not self.bounds[0] >= 1e15 or self._is_in_array or self.name not in self.table.given:
+    @cached_property
+    def has_codes(self) -> bool:
+        """Whether its digits are written as no measurement's: as in 02134, or always 16 or more."""
+        cells = self.table.given.get(self.name)
+        if cells is None or self.is_in_array or is_float_dtype(cells):
             return False
-        return not is_float_dtype(self.table.given[self.name]) and self.text.str.isdecimal().all()
+        if self.bounds[0] >= 1e15:
+            return bool(self.text.str.isdecimal().all())
+        words = () if is_numeric_dtype(cells) else self.table.as_words(self.name).distinct
+        return any(map(PADDED_CODE.fullmatch, words))
 
     def unreadable(self, cells: ArrayLike, expected: str) -> InputError:
         """Return the error for a mask of `cells` that do not hold what is `expected`."""
@@ -124,7 +128,7 @@ class Column:
         )
 
     @property
-    def _is_in_array(self) -> bool:
+    def is_in_array(self) -> bool:
         """A bare array holds features alone, however much one of them looks like an id."""
         return self.name.rpartition("/")[0] in self.table.arrays
 

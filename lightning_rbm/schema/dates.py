@@ -99,7 +99,8 @@ class Date(ColumnType):
         if len({m[1] for m in found}) <= 6 < len({m[4] for m in found if len(m[4]) == 2}) / 3:
             warn(
                 f"Column {self.name!r} is read with the year last, but seems to have it first. If "
-                "so, write its years with four digits."
+                "so, write its years with four digits.",
+                column=self.name,
             )
         needs = {int(m[1]) > 12: m.string for m in found if max(int(m[1]), int(m[3])) > 12}
         unclear = [m for m in found if 12 >= int(m[1]) != int(m[3]) <= 12]
@@ -114,6 +115,7 @@ class Date(ColumnType):
                 f"Column {self.name!r} has the {'day' if order else 'month'} first, unlike the "
                 "training table, and is read so. If that is wrong, set `day_first`.",
                 repr(needs[bool(order)]),
+                self.name,
             )
         if unclear and order is None:
             if all(m[2] == "." for m in unclear):

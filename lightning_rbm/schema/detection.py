@@ -14,12 +14,16 @@ from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.column_types import ColumnType, Number
 from lightning_rbm.schema.dates import DATE
+from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ticks import Ticks
 
 # Words in a smaller share of a column's cells are typing errors, not categories.
 _RARE = 0.05
 
 # A count may have such a name too, so the values must also all differ.
 _NUMBERING_NAME = re.compile(r"(?i:[\W_](no|nr|num|number)\.?$)|[a-z](No|Nr|Num|Number)$")
+_CODE_NAME = re.compile("invoice|order|receipt|ticket|serial|code|sku", re.IGNORECASE)
+_SERIAL = re.compile(r"([A-Za-z]{1,3}-?)?(\d{3,})[A-Za-z]{0,2}")
 _TIME_NAME = re.compile(r"time|date|stamp|created|updated|(^|_)(ts|at)$", re.IGNORECASE)
 
 
@@ -101,8 +105,9 @@ class Id(Unused):
     @classmethod
     def detect(cls, column: Column) -> bool:
         if column.has_text:
-            return column.has_id_name and column.has_words and column.n_categories > FEW
-        if column.has_long_codes and not column.is_declared_categorical:
+            is_named = column.has_id_name or _is_lettered_numbering(column)
+            return is_named and column.has_words and column.n_categories > FEW
+        if column.has_codes and not column.is_declared_categorical:
             distinct = column.text.nunique()
             is_named = column.has_id_name and distinct > FEW
             return is_named or _are_many(distinct, column.counts.sum())
@@ -118,7 +123,11 @@ class Id(Unused):
 
 
 # A column has the first of these types that detects it.
-COLUMN_TYPES = (Empty, Nested, UnusedDate, Amount, UnusedText, Id, Category, Number)
+COLUMN_TYPES = (
+    *(Empty, Nested, UnusedDate),
+    *(Ticks, Amount, TopCoded, Ordered),
+    *(UnusedText, Id, Category, Number),
+)
 
 
 def detect_type(column: Column) -> type[ColumnType]:
@@ -136,17 +145,29 @@ def _refuse_malformed_numbers(column: Column) -> None:
     share = words.sum() / counts.sum()
     are_typos = share < _RARE or words.sum() == 1
     are_measurements = len(counts) - len(words) > FEW >= len(words)
-    if share < 0.5 and (are_typos or are_measurements) and not column.has_id_name:
+    are_codes = column.has_id_name or column.has_codes or _is_lettered_numbering(column)
+    if share < 0.5 and (are_typos or are_measurements) and not are_codes:
         raise InputError(
             f"Column {column.name!r} holds numbers, but also {words.index[0]!r}. Correct or empty "
-            "such cells. If the column is meant to be categories, name it in `categorical`; to "
-            "leave it out, in `ignore`."
+            "such cells, or list them in `missing_values`. If the column is meant to be "
+            "categories, name it in `categorical`; to leave it out, in `ignore`."
         )
     if share < 0.5 and np.nansum(column.numbers % 1):
         warn(
             f"Column {column.name!r} holds numbers, but also {words.index[0]!r}, and so is read as "
             "categories. Correct or empty such cells, or name the column in `categorical`."
         )
+
+
+def _is_lettered_numbering(column: Column) -> bool:
+    """Whether the cells are serial numbers of which some have letters, as in 536365 and C536379."""
+    found = [_SERIAL.fullmatch(word) for word in column.counts.index]
+    lengths = {len(serial[2]) if serial else 0 for serial in found}
+    if 0 in lengths or not any(serial and not serial[0].isdecimal() for serial in found):
+        return False
+    is_named = _NUMBERING_NAME.search(column.name) or _CODE_NAME.search(column.name)
+    has_prefixes = any(serial and serial[1] for serial in found)
+    return bool(is_named) or (has_prefixes and len(lengths) == 1 and min(lengths) >= 5)
 
 
 def _are_many(distinct: int, known: int) -> bool:

@@ -1,75 +1,33 @@
 """Fitting a schema to the training rows: each column's type, then each view's scaling."""
 
-import importlib
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any, get_args
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from lightning_rbm.errors import InputError, listing, require, require_choice, suggestion, warn
-from lightning_rbm.extensions import class_path, resolve_class
+from lightning_rbm.errors import InputError, listing, merged_warnings, require, suggestion, warn
 from lightning_rbm.io.matrices import column_range
-from lightning_rbm.io.selectors import Selector, select
+from lightning_rbm.io.selectors import select
 from lightning_rbm.io.table import Table
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType, Number
-from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.detection import Empty, Unused, detect_type
+from lightning_rbm.schema.options import Columns, ColumnTypes, chosen_scales, chosen_types
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import DEFAULT_VIEW, Source
+from lightning_rbm.schema.suspects import warn_of_suspects
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.view import NumericFeature, View, encode_numbers
 
-# For each column name or pattern, a `ColumnType` subclass or its path.
-ColumnTypes = Mapping[str, type[ColumnType] | str]
 
-_MAX_WEIGHT = 100
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The arguments of `RBMDataModule` that select columns and set their types and scaling."""
-
-    views: Mapping[str, Any]
-    id: str | int | None
-    ignore: Selector | None
-    numeric: Selector | None
-    categorical: Selector | None
-    scaling: Scaling | Mapping[str, Scaling]
-    dates: Selector | None = None
-    text: Selector | None = None
-    weights: Mapping[str, float] | None = None
-
-    def __post_init__(self) -> None:
-        for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():
-            require_choice("`scaling`", scaling, get_args(Scaling))
-        require(
-            isinstance(self.weights, Mapping | None),
-            "`column_weights` maps columns to numbers, as in {income: 2}.",
-        )
-        for columns, weight in (self.weights or {}).items():
-            require(
-                isinstance(weight, Real) and 1 / _MAX_WEIGHT <= float(weight) <= _MAX_WEIGHT,
-                f"`column_weights`: the weight of {columns!r} must be a number from "
-                f"{1 / _MAX_WEIGHT} to {_MAX_WEIGHT}, not {weight!r}. To leave a column out, name "
-                "it in `ignore`.",
-            )
-
-    @property
-    def verbatim(self) -> list[str]:
-        """The columns that are named as holding no numbers, so that a file's text must be kept."""
-        selectors = [s for s in (self.categorical, self.dates, self.text) if s is not None]
-        items = [str(i) for s in selectors for i in (s if isinstance(s, list | tuple) else [s])]
-        return [name.strip() for item in items for name in (item, *item.split(","))]
-
-
+@merged_warnings()
 def fit_schema(
     source: Source,
     options: Columns,
@@ -88,10 +46,40 @@ def fit_schema(
         column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
             overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
     """
-    views = source.view_columns(options.ignore, options.text)
+    set_aside = options.set_aside(source)
+    views = source.view_columns(list(set_aside), options.text)
+    schema = _fit_views(source, options, views, rows, units, column_types)
+    for column in Column.each(source.table, [n for n in schema.columns if n not in schema.types]):
+        warn_of_suspects(column)
+    left_out = {name: f"left out {reason}" for name, reason in set_aside.items()}
+    left_out = {n: left_out.get(n, reason) for n, reason in schema.left_out.items()}
+    return replace(schema, left_out=left_out)
+
+
+def fit_described(
+    source: Source, options: Columns, column_types: ColumnTypes | None
+) -> Schema | None:
+    """Learn the types of the columns in `describe`, if any. The arguments are `fit_schema`'s."""
+    if not (names := select(source.table, options.describe, "`describe`", source.label_columns)):
+        return None
+    options = replace(options, scaling="none", weights=None)
+    views, rows = {"describe": names}, np.arange(source.n_rows)
+    return _fit_views(source, options, views, rows, None, column_types)
+
+
+def _fit_views(
+    source: Source,
+    options: Columns,
+    views: Mapping[str, list[str]],
+    rows: np.ndarray,
+    units: str | None,
+    column_types: ColumnTypes | None,
+) -> Schema:
     rows = source.held(rows)
     table = source.table if len(rows) == len(source.table) else source.table.take(rows)
-    chosen = _chosen_types(source.table, options, {} if column_types is None else column_types)
+    scales = chosen_scales(source.table, options.ordered or {})
+    chosen = chosen_types(source.table, options, {} if column_types is None else column_types)
+    chosen = {**dict.fromkeys(scales, Ordered), **chosen}
     types: dict[str, type[ColumnType]] = {}
     for column in Column.each(table, [name for names in views.values() for name in names]):
         is_chosen = column.name in chosen and not Empty.detect(column)
@@ -109,18 +97,19 @@ def fit_schema(
         if not used and view == DEFAULT_VIEW and len(views) > 1:
             continue  # The table is free text and its ids.
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
-        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units))
+        fitted.append(_fit_view(table, view, used, scales, by_view.get(view, "auto"), units))
     if options.weights:
         fitted = _with_weights(fitted, source.table, options.weights)
     inputs = tuple(name for name in source.table.names if name not in source.label_columns)
     reasons = dict.fromkeys((name for name in inputs if name not in types), "for being in no view")
-    reasons |= dict.fromkeys(select(source.table, options.ignore, "`ignore`"), "on request")
     reasons |= dict.fromkeys([*source.table.ids, source.id_column or ""], "as the id")
     reasons |= {
         n: f"as {kind.description}" for n, kind in types.items() if issubclass(kind, Unused)
     }
     left_out = {name: f"left out {reasons[name]}" for name in inputs if name in reasons}
     schema = Schema(tuple(fitted), inputs, source.id_column, dict(table.marks or {}), left_out)
+    codes = source.reader.missing_codes(source.table)
+    schema = replace(schema, missing_values={n: codes[n] for n in schema.columns if n in codes})
     if any(view.custom for view in schema.views):
         counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
         repeated = [name for name, count in counts.items() if count > 1]
@@ -146,11 +135,16 @@ def _fit_view(
     table: Table,
     name: str,
     types: Mapping[str, type[ColumnType]],
+    scales: Mapping[str, list[str]],
     scaling: Scaling,
     units: str | None,
 ) -> View:
     plain = [column for column, kind in types.items() if kind is Number]
-    others = [_fit_column(k, Column(table, c)) for c, k in types.items() if k is not Number]
+    others = [
+        _fit_column(kind, Column(table, column), scales.get(column))
+        for column, kind in types.items()
+        if kind is not Number
+    ]
     categories = tuple(kind for kind in others if isinstance(kind, Category))
     custom = tuple(kind for kind in others if not isinstance(kind, Category))
     if not plain and not custom:
@@ -186,9 +180,11 @@ def _with_weights(views: list[View], table: Table, given: Mapping[str, float]) -
     ]
 
 
-def _fit_column(kind: type[ColumnType], column: Column) -> ColumnType:
+def _fit_column(kind: type[ColumnType], column: Column, scale: list[str] | None) -> ColumnType:
     """The state passes through JSON at once, so that a model behaves the same after loading."""
     fitted = kind(column.name)
+    if scale and isinstance(fitted, Ordered):
+        fitted.categories = scale
     fitted.fit(column)
     try:
         state = json.loads(json.dumps(fitted.state_dict(), allow_nan=False, default=_plain_scalar))
@@ -210,39 +206,6 @@ def _plain_scalar(value: Any) -> Any:
     if isinstance(value, np.number | np.bool_):
         return value.item()
     raise TypeError(f"it holds a value of type {type(value).__name__}")
-
-
-def _chosen_types(
-    table: Table, options: Columns, column_types: ColumnTypes
-) -> dict[str, type[ColumnType]]:
-    require(isinstance(column_types, Mapping), "`column_types` maps column names to classes.")
-    chosen: dict[str, type[ColumnType]] = {}
-    chosen |= dict.fromkeys(select(table, options.numeric, "`numeric`"), Number)
-    chosen |= dict.fromkeys(select(table, options.categorical, "`categorical`"), Category)
-    chosen |= dict.fromkeys(select(table, options.dates, "`dates`"), Date)
-    chosen |= dict.fromkeys(select(table, options.text, "`text`"), Text)
-    for selector, kind in column_types.items():
-        chosen |= dict.fromkeys(select(table, selector, "`column_types`"), _column_type(kind))
-    return chosen
-
-
-def _column_type(kind: object) -> type[ColumnType]:
-    if isinstance(kind, str):
-        # This path is the user's own argument, so unlike a stored one it may cause an import.
-        try:
-            if module := kind.rpartition(".")[0]:
-                importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise InputError(f"`column_types`: {kind!r} cannot be imported: {error}.") from error
-        kind = resolve_class(kind, ColumnType)
-    if not (isinstance(kind, type) and issubclass(kind, ColumnType)):
-        raise InputError(f"`column_types`: {kind!r} is not a subclass of ColumnType.")
-    require(
-        kind is Category or not issubclass(kind, Category),
-        f"`column_types`: {class_path(kind)!r} derives from Category, but a custom type gives "
-        "numeric features. Derive it from ColumnType.",
-    )
-    return kind
 
 
 def _report_unused(types: Mapping[str, type[ColumnType]], where: str) -> None:

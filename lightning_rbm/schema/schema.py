@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from lightning_rbm.errors import InputError, listing, require, warn
+from lightning_rbm.errors import InputError, listing, merged_warnings, require, warn
 from lightning_rbm.extensions import class_path
 from lightning_rbm.io.formulas import unescaped
 from lightning_rbm.io.matrices import Matrix
+from lightning_rbm.io.missing import without_codes
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.amounts import Amount
@@ -28,7 +29,9 @@ from lightning_rbm.schema.imputed import (
     passed_through,
     with_gaps_filled,
 )
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
+from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.view import STORED_NAMES, View
 
 if TYPE_CHECKING:
@@ -46,6 +49,7 @@ class Schema:
         id_column: A column that `Encoder.encode` passes through.
         decimal_marks: The decimal mark of the training files, by their separator.
         left_out: For each of the `inputs` that the model does not read, the reason.
+        missing_values: For some columns, the codes that stand for a missing value.
     """
 
     views: tuple[View, ...]
@@ -53,6 +57,7 @@ class Schema:
     id_column: str | None = None
     decimal_marks: Mapping[str, str] = field(default_factory=dict, compare=False)
     left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
+    missing_values: Mapping[str, list[str]] = field(default_factory=dict, hash=False)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -111,7 +116,8 @@ class Schema:
 
     def reading(self, reader: "TableReader") -> "TableReader":
         """Return the `reader`, set to read its files as the training files were read."""
-        spelled = [n for n, kind in self.types.items() if isinstance(kind, Category | Date | Text)]
+        of_words = Category | Date | Ordered | Text | Ticks
+        spelled = [name for name, kind in self.types.items() if isinstance(kind, of_words)]
         numbers = _with_bare_names(set(self.columns).difference(spelled))
         return replace(
             reader,
@@ -125,6 +131,7 @@ class Schema:
             verbatim=[*reader.verbatim, *_with_bare_names(spelled)],
         )
 
+    @merged_warnings()
     def encode(self, table: Table, unseen: float = math.nan) -> dict[str, Matrix]:
         """Return each view's unscaled features of a `table`, with NaN for a missing value.
 
@@ -191,14 +198,15 @@ class Schema:
             "id_column": self.id_column,
             "decimal_marks": dict(self.decimal_marks),
             "left_out": dict(self.left_out),
+            "missing_values": dict(self.missing_values),
         }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild a `stored` schema. The modules of its custom types must already be imported."""
         views = tuple(View.from_dict(view) for view in stored["views"])
-        marks, left_out = stored["decimal_marks"], stored["left_out"]
-        return cls(views, tuple(stored["inputs"]), stored["id_column"], marks, left_out)
+        others = {key: value for key, value in stored.items() if key not in ("views", "inputs")}
+        return cls(views, tuple(stored["inputs"]), **others)
 
     def _decoded(self, features: np.ndarray) -> dict[str, dict[str, Any]]:
         ends = np.cumsum([len(view.features) for view in self.views])
@@ -206,7 +214,7 @@ class Schema:
         return {name: values for view, part in parts for name, values in view.decode(part).items()}
 
     def _locate(self, table: Table) -> tuple[Table, Mapping[str, str]]:
-        """The table with a header, and its name for each column that the model reads."""
+        """The table with a header and no `missing_values`, and its name for each of `columns`."""
         if not table.has_header or (table.may_be_positional and self._lacks_names_of(table)):
             table = self._with_header(table)
         elif "0" in table.positions and self._is_reordered_default(table):
@@ -221,7 +229,8 @@ class Schema:
             )
         if names := [view.name for view in left_out]:
             warn(f"The rows lack the view {listing(names)}, so the answers rest on the others.")
-        return table, sources
+        codes = {sources[name]: own for name, own in self.missing_values.items() if name in sources}
+        return without_codes(table, codes), sources
 
     def _sources(self, table: Table) -> tuple[Mapping[str, str], list[str]]:
         """The table's name for each of the `columns` that it has, and those that it lacks."""
@@ -294,7 +303,7 @@ class Schema:
         found: dict[str, bool] = {}
         for name in self.columns:
             kind = self.types.get(name)
-            if kind is None or isinstance(kind, Category):
+            if kind is None or isinstance(kind, Category | Ordered):
                 words = () if kind is None else kind.categories
                 are_numbers = not any(math.isnan(as_number(word)) for word in words)
                 found |= dict.fromkeys(_with_bare_names([name]), are_numbers)

@@ -233,5 +233,5 @@ def _labels(
         return None, None
     require(np.ndim(values) == 1, "The labels should be one column.")
     require(len(values) == n_rows, f"There are {n_rows:,} rows but {len(values):,} labels.")
-    target = Classes.fit(values, markers_to_keep(pd.Series(values), table, "In the label"))
+    target = Classes.fit(values, markers_to_keep(pd.Series(values), table))
     return target, target.encode(values)

@@ -19,10 +19,19 @@ from lightning_rbm.schema.categories import UNSEEN, Category
 from lightning_rbm.schema.column import Column, checked_numbers
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
+from lightning_rbm.schema.ordered import Ordered, TopCoded
 from lightning_rbm.schema.text import Text
+from lightning_rbm.schema.ticks import Ticks
 
 # A stored model calls this package's types by these names, and any other by its class path.
-STORED_NAMES: dict[type[ColumnType], str] = {Amount: "amount", Date: "date", Text: "text"}
+STORED_NAMES: dict[type[ColumnType], str] = {
+    Amount: "amount",
+    Date: "date",
+    Ordered: "ordered",
+    Text: "text",
+    Ticks: "ticks",
+    TopCoded: "top-coded",
+}
 # In fewer rows, a column may be empty by chance.
 _ROWS_TO_MISS_A_COLUMN = 10
 

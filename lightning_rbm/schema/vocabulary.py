@@ -74,10 +74,10 @@ def usual_spellings(words: pd.Categorical) -> dict[str, str]:
     return {word: usual.setdefault(meaning(word), word) for word in found}
 
 
-def markers_to_keep(cells: pd.Series, table: Table, subject: str) -> list[str]:
+def markers_to_keep(cells: pd.Series, table: Table, column: str | None = None) -> list[str]:
     """Return the `DOUBTFUL_MARKERS` that are values among these `cells` of a `table`.
 
-    Unless the user has said which they are, a warning that starts with `subject` tells.
+    Unless the user has said which they are, a warning about that `column` or the label tells.
     """
     words = set(spellings(cells, DOUBTFUL_MARKERS).categories)
     found, others = sorted(words & {*DOUBTFUL_MARKERS}), words - {*DOUBTFUL_MARKERS}
@@ -86,11 +86,11 @@ def markers_to_keep(cells: pd.Series, table: Table, subject: str) -> list[str]:
     n_codes = sum(bool(_CODE.fullmatch(word)) and truth(word) is None for word in others)
     # A column whose gaps are blank does not write them as NA too.
     fits_in = "NA" not in found or n_codes >= max(1, len(others) / 2) or cells.hasnans
-    named = f"{subject}, {found[0]} counts as"
+    named = f"In {'the label' if column is None else f'column {column!r}'}, {found[0]} counts as"
     if fits_in and not _marks_missing_numbers(table, found):
-        warn(f"{named} a value. If it means missing, give `na_is_missing=True`.")
+        warn(f"{named} a value. If it means missing, give `na_is_missing=True`.", column=column)
         return found
-    warn(f"{named} missing. If it is a value, give `na_is_missing=False`.")
+    warn(f"{named} missing. If it is a value, give `na_is_missing=False`.", column=column)
     return []
 
 

@@ -8,6 +8,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
+from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
 from lightning_rbm.reporting.markdown import escape
@@ -48,10 +49,17 @@ def tags(encoder: Encoder, params: Mapping[str, str]) -> dict[str, str]:
     """The recipe, the data and the main scores, from the `encoder` and its run's `params`."""
     if (card := encoder.card) is None:
         return {name: params[name] for name in ("recipe", "data") if name in params}
-    found = {"recipe": params.get("recipe", card.model), "data": card.data}
+    found = {"recipe": params.get("recipe", card.model), "data": card.data} | clustering_tags(card)
     return found | {
         name: f"{card.scores[name]:.4g}" for name in _MAIN_SCORES if name in card.scores
     }
+
+
+def clustering_tags(card: ModelCard | None) -> dict[str, str]:
+    """Which candidate gave the clusters on a `card`, and whether examples guided them."""
+    if card is None or card.candidate is None:
+        return {}
+    return {"candidate": card.candidate, "guided": str(card.n_examples > 0).lower()}
 
 
 def description(encoder: Encoder) -> str:

@@ -21,6 +21,7 @@ from lightning_rbm.storage.recipes import stamped
 from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.failures import is_full_disk
 from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.model_page import clustering_tags
 from lightning_rbm.tracking.run_state import (
     callers_run,
     clear_error,
@@ -127,6 +128,8 @@ class Run:
             client.set_tag(self.id, "collapse", model.collapse)
         if model.result and model.result.lacks_structure:
             client.set_tag(self.id, "cluster_structure", "none")
+        for name, text in clustering_tags(model.encoder.card).items():
+            client.set_tag(self.id, name, text)
         if isinstance(model, ExpPCRBM) and model.encoder.positive_class is not None:
             client.set_tag(self.id, "positive_class", str(model.encoder.positive_class))
             if model.encoder.threshold is not None:

@@ -14,14 +14,22 @@ from lightning_rbm.inference.intervals import COVERAGE
 from lightning_rbm.io.table import Rows
 
 MAX_REQUEST_CELLS = 200_000_000
-METHODS = ("encode", "outliers", "impute", "sample")
-# Each parameter's default. `n` is the number of samples, or of draws; a `seed` of -1 is none.
-PARAMS: dict[str, Any] = {"method": "encode", "coverage": COVERAGE, "n": 0, "seed": -1}
+_MAX_PAIRS = 10**9
+METHODS = ("encode", "outliers", "impute", "sample", "similar")
+# Each parameter's default. `n` is the number of samples, draws or similar rows, and a `seed` of -1
+# is none. The first `queries` rows are looked up among the rest, or with 0 each among all others.
+PARAMS: dict[str, Any] = {
+    "method": "encode",
+    "coverage": COVERAGE,
+    "n": 0,
+    "seed": -1,
+    "queries": 0,
+}
 
 
 def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:
     """Return what the `encoder` gives for the `rows`, with these `params` in place of `PARAMS`."""
-    method, coverage, n, seed = ({**PARAMS, **params}[name] for name in PARAMS)
+    method, coverage, n, seed, queries = ({**PARAMS, **params}[name] for name in PARAMS)
     require_choice("`method`", method, METHODS)
     seed = None if seed < 0 else int(seed)
     size = len(encoder.schema.columns) if method == "sample" else getattr(rows, "size", 0)
@@ -35,9 +43,25 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
         frame = frame.drop(columns=[encoder.schema.id_column], errors="ignore")
         given = {str(name): cells.iloc[0] for name, cells in frame.items() if cells.notna().any()}
         return encoder.sample(n or 1, seed, given=given or None)
+    if method == "similar":
+        return _similar(encoder, pd.DataFrame(rows), queries, n or 10)
     if method == "impute":
         return numbered(encoder.impute_draws(rows, n, seed)) if n else encoder.impute(rows)
     return encoder.encode(rows, outliers=method == "outliers", coverage=coverage)
+
+
+def _similar(encoder: Encoder, rows: pd.DataFrame, queries: int, n: int) -> pd.DataFrame:
+    require(
+        0 <= queries < len(rows),
+        "`queries` counts the first rows of the request, and the rows to search must follow them.",
+    )
+    require(
+        (queries or len(rows)) * (len(rows) - queries) <= _MAX_PAIRS,
+        f"A request may compare {_MAX_PAIRS:,} pairs of rows. Send fewer `queries`.",
+    )
+    if queries:
+        return encoder.similar(rows.iloc[:queries], rows.iloc[queries:], n)
+    return encoder.similar(rows, n=n)
 
 
 def numbered(draws: list[pd.DataFrame]) -> pd.DataFrame:

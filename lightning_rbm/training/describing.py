@@ -13,8 +13,9 @@ from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.reference import Reference
 from lightning_rbm.errors import InputError
+from lightning_rbm.readouts import Clustering
 from lightning_rbm.reporting.baselines import baseline_scores
-from lightning_rbm.training.result import FitResult, describe_fault
+from lightning_rbm.training.result import FitResult, faults
 
 # A supervised model is slow to ask, and a few of its predictions say enough.
 _PREDICTED_ROWS = 2000
@@ -50,7 +51,9 @@ def describe_fit(
         sizes=result.sizes,
         profiles=[] if result.profiles is None else result.profiles.to_dict("records"),
         changes=result.changes,
-        warnings=list(filter(None, [describe_fault(result), result.caveat])),
+        warnings=list(map(str, faults(result))),
+        candidate=encoder.readout.candidate if isinstance(encoder.readout, Clustering) else None,
+        n_examples=int((data.examples.clusters >= 0).sum()) if data.examples else 0,
     )
 
 

@@ -48,7 +48,7 @@ from lightning_rbm.storage import checkpoints
 from lightning_rbm.training import resuming
 from lightning_rbm.training import trainer as trainers
 from lightning_rbm.training.describing import describe_fit
-from lightning_rbm.training.result import FitResult, describe_collapse, warn_of_faults
+from lightning_rbm.training.result import FitResult, describe_collapse, faults
 from lightning_rbm.training.threads import table_work
 
 _MAX_READOUT_ROWS = 100_000
@@ -66,6 +66,7 @@ class EncoderModule(LightningModule, ABC):
         supervised: Whether the read-out learns from labels.
         numeric_label: Whether those are numbers, and not classes.
         takes_sample_weight: Whether the model uses the rows' weights. If not, it refuses them.
+        takes_steering: Whether it uses the data's `examples` and `describe`, likewise.
         reference_rows: The most rows that the encoder's reference is taken from; 0 for none.
         collapse_advice: The likely cause if the fit collapses, and what to do.
 
@@ -76,6 +77,7 @@ class EncoderModule(LightningModule, ABC):
     supervised = False
     numeric_label = False
     takes_sample_weight = False
+    takes_steering = False
     reference_rows = 10_000
     collapse_advice = (
         "Either the rows are nearly all alike, or the penalty or learning rate is too strong for "
@@ -134,6 +136,11 @@ class EncoderModule(LightningModule, ABC):
             isinstance(self.block_plan(), Neighbourhoods) or not self.data.has_column_weights,
             f"This {type(self).__name__} does not look for similar rows, so `column_weights` would "
             "change nothing. They are for the recipes cluster and classify.",
+        )
+        require(
+            self.takes_steering or not (self.data.examples or self.data.described),
+            f"`examples` and `describe` are for a clustering, which {type(self).__name__} is not. "
+            "To leave a column out, name it in `ignore`.",
         )
         present = self.data.rows.present[:, self.data.split.train]
         require(
@@ -455,7 +462,8 @@ class EncoderModule(LightningModule, ABC):
             return
         self._validated = None
         self._adopt(result := self.finalize())
-        warn_of_faults(result)
+        for fault in faults(result):
+            warnings.warn(fault, stacklevel=1)
         for logger in self.loggers:
             # At step 0 the MLflow UI draws a score as a bar, not as a curve of one point.
             logger.log_metrics(self.scores, step=0)
@@ -543,9 +551,9 @@ class EncoderModule(LightningModule, ABC):
         encoder = Encoder.restore(stored["encoder"], tensors)
         if stored["is_finalized"]:
             counts = stored["training"]["count_curve"]
-            faults = stored["collapse"], counts, stored["lacks_structure"]
+            found = stored["collapse"], counts, stored["lacks_structure"]
             profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
-            result = FitResult(encoder, stored["scores"], profiles, *faults)
+            result = FitResult(encoder, stored["scores"], profiles, *found)
         if self.is_fitting and stored.get("has_ended"):  # An earlier release's model is kept.
             self.prepare_to_resume(self._datamodule(), checkpoint)
             self.encoder, self.result, self.trainer.should_stop = _copy_of(encoder), result, True

@@ -1,7 +1,6 @@
-"""What a fit produces, and the two ways in which it can fail quietly: divergence and collapse."""
+"""What a fit produces, and the ways in which it can fail quietly."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,13 @@ import pandas as pd
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import CollapseWarning, NoStructureWarning, TrainingError, warn
+from lightning_rbm.errors import (
+    CollapseWarning,
+    DataWarning,
+    InstabilityWarning,
+    NoStructureWarning,
+    TrainingError,
+)
 from lightning_rbm.readouts.base import Clustering
 from lightning_rbm.reporting.metrics import Scores
 
@@ -20,6 +25,7 @@ _MAX_ERROR = 1e4
 _MAX_CELL_LOSS = 12
 _MIN_CODE_STD = 1e-3
 _MAX_CLUSTER_SHARE = 0.95
+_LEAST_STABILITY, _LEAST_FOLLOWED = 0.6, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,21 +90,35 @@ def describe_collapse(
     return f"The fit has collapsed: {' and '.join(symptoms)}. {advice}" if symptoms else None
 
 
-def describe_fault(result: FitResult) -> str | None:
-    """Say so if the fit that gave this `result` collapsed, or found no real clusters."""
-    if result.collapse or not result.lacks_structure:
-        return result.collapse
-    return (
-        f"The table shows no cluster structure: the {len(result.encoder.classes)} clusters "
-        "describe held-out rows no better than one group does. They may serve as segments, "
-        "but they are slices of that group. Another number of clusters may fit better."
-    )
-
-
-def warn_of_faults(result: FitResult) -> None:
-    """Give the warning that `describe_fault` has for this `result`, if any, and its caveat."""
+def faults(result: FitResult) -> Iterator[Warning]:
+    """What is wrong with the `result` of a fit, with one warning for each cause."""
+    stability = result.encoder.stability
+    unstable = "" if stability is None else _describe_instability(stability)
+    if result.collapse:
+        yield CollapseWarning(result.collapse)
+    elif result.lacks_structure:
+        yield NoStructureWarning(
+            f"The table shows no cluster structure: the {len(result.encoder.classes)} clusters "
+            "describe held-out rows no better than one group does. They may serve as segments, "
+            "but they are slices of that group. Another number of clusters may fit better. "
+            f"{unstable}".rstrip()
+        )
+    elif unstable:
+        yield InstabilityWarning(f"{unstable} Try fewer clusters, or name a few in `examples`.")
+    if (followed := result.scores.get("examples_followed", 1)) < _LEAST_FOLLOWED:
+        yield DataWarning(
+            f"Only {followed:.0%} of the examples are in the cluster that they name. The columns "
+            "may not tell those groups apart, or some examples may be wrong."
+        )
     if result.caveat:
-        warn(result.caveat)
-    if message := describe_fault(result):
-        category = CollapseWarning if result.collapse else NoStructureWarning
-        warnings.warn(message, category, stacklevel=1)
+        yield DataWarning(result.caveat)
+
+
+def _describe_instability(stability: np.ndarray) -> str:
+    n_unstable = (stability < _LEAST_STABILITY).sum()
+    if n_unstable <= max(1, len(stability) / 2):
+        return ""
+    return (
+        f"{n_unstable} of the {len(stability)} clusters are unstable: with a stability below "
+        f"{_LEAST_STABILITY}, they are not found again in halves of the rows."
+    )

@@ -1,4 +1,4 @@
-"""Groups of 0.1% of the rows, of which the mixtures' sample holds one or two."""
+"""Groups of 0.1% of the rows, of which the mixtures' sample holds a handful."""
 
 import logging
 
@@ -9,11 +9,11 @@ from sklearn.metrics import adjusted_rand_score
 from lightning_rbm import MCAEClusterer
 from lightning_rbm.data.prepared import subsample
 
-ROWS, RARE, SAMPLE = 60_000, 60, 2000
+ROWS, RARE, SAMPLE = 60_000, 60, 5000
 SHORT = {
     "max_epochs": 1,
     "hidden_sizes": [16, 8],
-    "model_options": {"block_rows": SAMPLE, "steps_per_epoch": 10},
+    "model_options": {"block_rows": 2000, "steps_per_epoch": 10},
 }
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from lightning_rbm import MCAE, NoStructureWarning, RBMDataModule
+from lightning_rbm import MCAE, InstabilityWarning, NoStructureWarning, RBMDataModule
 from lightning_rbm.cli import main
 
 RNG = np.random.default_rng(0)
@@ -81,3 +81,10 @@ def test_a_checkpoint_keeps_what_the_fit_found(trainer, tmp_path):
     restored = MCAE.load_from_checkpoint(tmp_path / "last.ckpt")
     assert restored.result.lacks_structure
     np.testing.assert_array_equal(restored.encoder.stability, model.encoder.stability)
+
+
+def test_mostly_unstable_clusters_get_a_warning(clusterer):
+    rows = np.random.default_rng(0).normal(size=(600, 6)) + 12 * (np.arange(600) % 2)[:, None]
+    with pytest.warns(InstabilityWarning, match="of the 12 clusters are unstable"):
+        model = clusterer(12).fit(rows)
+    assert "unstable" in model.encoder_.card.warnings[0]

@@ -22,12 +22,13 @@ def test_a_view_gains_nothing_by_its_width(generator):
     )
 
 
-def weights_of(frame, clustering, **options):
+def weights_of(frame, clustering, sources=None, **options):
     data = RBMDataModule(frame, **{"scaling": "range"} | options)
     schema = fit_schema(data.source, data.columns, np.arange(len(frame)), "auto")
     one_hot = pd.get_dummies(frame, prefix_sep=" = ").astype("float32")
     samples = [torch.tensor(one_hot[view.unit_names].to_numpy()) for view in schema.views]
-    (weights,) = distance.distance_weights(schema.views, samples, clustering=clustering)
+    sources = (sources or {}) if clustering else None
+    (weights,) = distance.distance_weights(schema.views, samples, sources)
     return dict(zip(schema.views[0].unit_names, weights.units.tolist(), strict=True))
 
 
@@ -35,15 +36,26 @@ def test_a_column_that_depends_on_nothing_gets_a_low_weight():
     x, y, z, noise = np.random.default_rng(0).uniform(size=(4, 1000))
     frame = pd.DataFrame({"x": x, "y": y, "related": x > 0.5, "unrelated": noise > 0.5})
     frame = frame.assign(sum=(x + z) / 2).astype(float)
+    step = np.sqrt(2 * frame[["x", "y", "sum"]].var().mean())
     assert weights_of(frame, clustering=False) == pytest.approx(
-        {"x": 1, "y": 1, "sum": 1, "related": 0.5, "unrelated": 0.5}, rel=0.01
+        {"x": 1, "y": 1, "sum": 1, "related": step, "unrelated": step}, rel=0.01
     )
     assert weights_of(frame, clustering=True) == pytest.approx(
-        {"x": 1, "y": 0.15, "sum": 1, "related": 0.25, "unrelated": 0.25 * 0.15}, rel=0.01
+        {"x": 1, "y": 0.15, "sum": 1, "related": step, "unrelated": step * 0.15}, rel=0.01
     )
     given = weights_of(frame, clustering=True, column_weights={"y": 2, "*related": 0.5})
     assert given == pytest.approx(
-        {"x": 1, "y": 2, "sum": 1, "related": 0.125, "unrelated": 0.125}, rel=0.01
+        {"x": 1, "y": 2, "sum": 1, "related": step / 2, "unrelated": step / 2}, rel=0.01
+    )
+
+
+def test_recoded_columns_share_one_weight_and_do_not_vouch_for_each_other():
+    x, y, z = np.random.default_rng(0).uniform(size=(3, 1000))
+    frame = pd.DataFrame({"x": x, "sum": (x + y) / 2, "z": z, "copy": z})
+    assert weights_of(frame, clustering=True)["z"] == 1
+    share = 0.15 / 2**0.5
+    assert weights_of(frame, clustering=True, sources={"copy": "z"}) == pytest.approx(
+        {"x": 1, "sum": 1, "z": share, "copy": share}
     )
 
 
@@ -52,20 +64,12 @@ def test_independent_columns_all_keep_their_weight():
     assert set(weights_of(frame, clustering=True).values()) == {1}
 
 
-def test_the_default_scaling_gets_equal_ranges_whatever_is_mistyped():
-    x = np.random.default_rng(0).uniform(size=1000)
-    frame = pd.DataFrame({"x": x, "twice": 2 * x, "four times": np.r_[1e6, 4 * x[1:]]})
-    assert weights_of(frame, clustering=False, scaling="auto") == pytest.approx(
-        {"x": 2, "twice": 1, "four times": 0.5}, rel=0.01
-    )
-
-
 def test_the_values_of_one_category_do_not_vouch_for_each_other():
     rng = np.random.default_rng(0)
     x, y = rng.uniform(size=(2, 1000))
     frame = pd.DataFrame({"x": x, "y": (x + y) / 2, "word": rng.choice([*"abc"], 1000)})
     weights, plain = (weights_of(frame, clustering) for clustering in (True, False))
-    assert weights["word = a"] / plain["word = a"] == pytest.approx(0.15 / 2)
+    assert weights["word = a"] / plain["word = a"] == pytest.approx(0.15)
 
 
 def test_a_random_projection_preserves_relative_distances(generator, monkeypatch):

@@ -77,22 +77,6 @@ def test_the_learnt_distance_sees_past_noise(generator):
     assert learnt.mean() > plain.mean() + 0.03
 
 
-def test_distant_groups_are_separate_components():
-    points = torch.tensor([0.0, 100, 1, 101, 2, 102, 0])[:, None]
-    graph = neighbour_graph([points], torch.ones(1, 7, dtype=torch.bool), 2, rounds=0, seed=0)
-    components = graph.components()
-    assert (components == components[0]).tolist() == [True, False] * 3 + [True]
-    assert len(set(components)) == 2
-
-
-def test_the_cut_counts_the_edges_between_groups_and_takes_copies_as_neighbours():
-    line = torch.cat([torch.arange(20.0) ** 1.1, torch.full((5,), 100.0)])[:, None]
-    graph = neighbour_graph([line], torch.ones(1, 25, dtype=torch.bool), 2, rounds=0, seed=0)
-    assert graph.cut((line[:, 0] == 100).long(), 2) == 0
-    # Rows 9 and 10 point at each other, and every row has two edges out and about two in.
-    assert graph.cut((torch.arange(25) > 9).long(), 2) == pytest.approx(2 / 40 + 2 / 60)
-
-
 @pytest.mark.parametrize("exact_rows", [1000, 10_000])
 def test_some_rows_get_the_neighbours_that_they_have_among_all(generator, monkeypatch, exact_rows):
     space, rows = whole(torch.randn(3000, 3, generator=generator)), torch.arange(2999, 0, -7)

@@ -6,6 +6,10 @@ from scipy.stats import multivariate_normal
 from lightning_rbm.nn.gaussians import Gaussians
 
 
+def of_groups(points, noise, groups, count, tied=False):
+    return Gaussians.estimate(points, noise, torch.eye(count).to(points)[groups], tied)
+
+
 @pytest.fixture
 def points(generator):
     points = torch.randn(400, 3, generator=generator, dtype=torch.float64)
@@ -16,7 +20,7 @@ def points(generator):
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_joint_is_that_of_gaussians_shrunk_to_the_pooled_covariance(points, tied):
     groups = (torch.arange(400) >= 100).long()
-    joint = Gaussians.of_groups(points, points.new_zeros(3, 3), groups, 2, tied).log_joint(points)
+    joint = of_groups(points, points.new_zeros(3, 3), groups, 2, tied).log_joint(points)
     parts = [points[:100].numpy(), points[100:].numpy()]
     scatters = [len(part) * np.cov(part.T, bias=True) for part in parts]
     pooled = sum(scatters) / 400
@@ -29,9 +33,9 @@ def test_the_joint_is_that_of_gaussians_shrunk_to_the_pooled_covariance(points, 
 @pytest.mark.parametrize("tied", [False, True])
 def test_em_mends_a_poor_start(points, tied):
     noise, groups = 1e-3 * torch.eye(3).double(), (torch.arange(400) >= 200).long()
-    start = Gaussians.of_groups(points, noise, groups, 2, tied)
-    end = start.refined(points, noise)
-    assert end.log_likelihood(points) > start.log_likelihood(points) + 0.2
+    start = of_groups(points, noise, groups, 2, tied)
+    end = start.refined(points, noise, points.new_ones(400), points.new_zeros(400, 2))
+    assert end.log_density(points).mean() > start.log_density(points).mean() + 0.2
     assert end.log_joint(points).argmax(1).tolist() == [0] * 100 + [1] * 300
     assert len(end.whiteners) == (1 if tied else 2)
 
@@ -42,18 +46,19 @@ def test_with_rounding_noise_a_split_by_a_flag_gains_nothing():
 
     def gain(noise):
         split, whole = (
-            Gaussians.of_groups(flag, torch.tensor([[noise]]), groups * (count - 1), count)
+            of_groups(flag, torch.tensor([[noise]]), groups * (count - 1), count)
             for count in (2, 1)
         )
-        return split.log_likelihood(flag) - whole.log_likelihood(flag)
+        return (split.log_density(flag) - whole.log_density(flag)).mean()
 
     assert gain(1e-6) > 5
     assert gain(1 / 6) <= 0
 
 
-def test_a_pass_over_chunks_is_a_step_of_em(generator):
-    points, noise = torch.randn(300, 3, generator=generator), 0.1 * torch.eye(3)
-    start = Gaussians.of_groups(points, noise, (points[:, 0] > 0.5).long(), 2)
-    expected = Gaussians.estimate(points, noise, start.log_joint(points).softmax(1))
-    found = start.after_pass(points.split(70), noise)
-    torch.testing.assert_close(tuple(found), tuple(expected), atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_weight_of_two_is_a_row_twice(points, tied):
+    noise, groups = 1e-3 * torch.eye(3).double(), (torch.arange(400) >= 200).long()
+    start, twice = of_groups(points, noise, groups, 2, tied), torch.arange(450) % 400
+    weighted = start.refined(points, noise, twice.bincount().double(), torch.zeros(400, 2))
+    repeated = start.refined(points[twice], noise, points.new_ones(450), torch.zeros(450, 2))
+    torch.testing.assert_close(tuple(weighted), tuple(repeated))

@@ -18,6 +18,8 @@ from lightning_rbm.schema.detection import (
     UnusedText,
     detect_type,
 )
+from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ticks import Ticks
 from tests.schema.helpers import schema_of
 
 # A column of each type. A type that is listed without one fails the tests below.
@@ -26,6 +28,9 @@ EXAMPLES = {
     Nested: [None, ["a"], [], ["a", "b"]] * 10,
     UnusedDate: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
     UnusedText: [f"note {n}" for n in range(39)] + [None],
+    Ticks: ["a;b", "a", "b", "b;c", "a;c", "c"] * 10,
+    TopCoded: ["1", "2", "3", ">3", "2", "1"] * 10,
+    Ordered: ["Never", "Often", "Rarely"] * 20,
     Amount: ["$1.50", "($2)", None, "$40"] * 10,
     Id: [*range(39), None],
     Category: ["red", "green", None, "blue"] * 10,

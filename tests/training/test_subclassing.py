@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 import lightning_rbm
 from lightning_rbm import MCAE, PCRBM, ExpPCRBM, InputError, McrRBM, RBMDataModule, RBMModule
+from lightning_rbm.clustering.candidates import k_means
 from lightning_rbm.readouts.clusters import Clusters
 
 SHORT = {"hidden_sizes": [8], "epochs": 2, "seed": 0}
@@ -132,7 +133,9 @@ def test_a_subclass_fits_its_own_readout(fit, shop):
     class KMeansRBM(RBMModule):
         def fit_readout(self, activations, labels):
             calls.append((activations.codes, labels))
-            return Clusters.fit(activations, 3, method="kmeans", seed=0)
+            centres = k_means(activations.codes, 3, starts=10, seed=0)
+            owners, temperature = torch.arange(3), torch.tensor(1.0)
+            return Clusters(range(3), prototypes=centres, owners=owners, temperature=temperature)
 
     calls = []
     model = fit(KMeansRBM(**SHORT), shop, label="label")

@@ -1,0 +1,59 @@
+"""Warnings of columns of numbers that are probably not what they seem."""
+
+import re
+
+import numpy as np
+
+from lightning_rbm.errors import warn
+from lightning_rbm.schema.column import Column
+
+_HIGH_CODES = {9, *(int(d * n) for d in "789" for n in range(2, 8))}
+_HIGH_CODES |= {10**n - less for n in range(2, 8) for less in (2, 3)}
+_LOW_CODES = {-1, -2, -7, -8, *(-code for code in _HIGH_CODES)}
+# A rarer value may be one that was mistyped.
+_LEAST_CODES = 3
+
+_SURVEY_WEIGHT = re.compile(
+    r"(survey|sample|sampling|design|case|final|person|household|hh|respondent|post|p|f)"
+    r"[\W_]?(weight|wgt|wght|wt)s?\d*|(wgt|wght|fnlwgt|wtss\w*)|.*\bweighting.*"
+)
+_WEIGHT = re.compile(r"(.*[\W_])?(weight|wt|wgt)s?([\W_\d].*)?")
+
+
+def warn_of_suspects(column: Column) -> None:
+    """Warn if a `column` of numbers seems to have codes for "no answer", or survey weights."""
+    name = column.name
+    if codes := _likely_codes(column):
+        warn(
+            f"In column {name!r}, {' and '.join(map(str, codes))} may stand for no answer, but the "
+            f"model takes it as a number. If it does, give `missing_values={codes}`.",
+            column=name,
+        )
+    if _is_survey_weight(column):
+        warn(
+            f"The model trains on {name!r}. If that is a survey weight, name it in `sample_weight`."
+        )
+
+
+def _likely_codes(column: Column) -> list[int]:
+    """The usual codes that are frequent in a `column`, and lie well outside its other values."""
+    low, high = column.bounds
+    if column.is_in_array or not (low in _LOW_CODES or high in _HIGH_CODES):
+        return []
+    values, counts = np.unique(column.numbers[np.isfinite(column.numbers)], return_counts=True)
+    is_usual = np.isin(values, [*_LOW_CODES, *_HIGH_CODES])
+    if len(others := values[~is_usual]) < 2:
+        return []
+    gap = max(2, np.ptp(others) / 2)
+    is_negative = (values < 0) & (others[0] >= 0) & (len(others) > 2)
+    is_apart = (values >= others[-1] + gap) | (values <= others[0] - gap) | is_negative
+    return [int(code) for code in values[is_usual & is_apart & (counts >= _LEAST_CODES)]]
+
+
+def _is_survey_weight(column: Column) -> bool:
+    """A bare "weight" is more often that of a body, unless its mean is about 1."""
+    name = column.name.lower().rpartition("/")[2]
+    if _SURVEY_WEIGHT.fullmatch(name):
+        return True
+    is_named = _WEIGHT.fullmatch(name) and column.bounds[0] >= 0
+    return bool(is_named and 0.9 < np.nanmean(column.numbers) < 1.1)
