@@ -43,13 +43,19 @@ class PcaMixture(_Clusterer):
         return mixture.fit_predict(components)
 
 
-class LogKMeans(_Clusterer):
+class PlainKMeans(_Clusterer):
+    """k-means with ten starts."""
+
+    def fit_predict(self, rows: np.ndarray) -> np.ndarray:
+        return KMeans(self.n_clusters, n_init=10, random_state=self.random_state).fit_predict(rows)
+
+
+class LogKMeans(PlainKMeans):
     """k-means on the standardised logarithms of unscaled columns."""
 
     def fit_predict(self, rows: np.ndarray) -> np.ndarray:
         logarithms = scale(np.sign(rows) * np.log1p(abs(rows)))
-        means = KMeans(self.n_clusters, n_init=10, random_state=self.random_state)
-        return means.fit_predict(logarithms)
+        return super().fit_predict(logarithms)
 
 
 def usual_values(rows: pd.DataFrame) -> dict[str, object]:

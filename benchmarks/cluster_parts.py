@@ -2,20 +2,35 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from sklearn.metrics import normalized_mutual_info_score
 
-from benchmarks.harness import Scores
+from benchmarks.harness import UNTRAINED, Scores
 from lightning_rbm import MCAE, MCAEClusterer
+from lightning_rbm.clustering.candidates import (
+    CELLS,
+    CODES,
+    CUT,
+    K_MEANS,
+    KINDS,
+    WHITENED,
+    Candidate,
+    candidates,
+    k_means,
+    nearest,
+    worth_trying,
+)
 from lightning_rbm.clustering.choice import Evidence, weigh_candidates
+from lightning_rbm.clustering.sample import Sample
 from lightning_rbm.comparison.plan import LabelledData
 from lightning_rbm.io.matrices import dense
-from lightning_rbm.schema.scaling import _usual_scaling
 from lightning_rbm.training.trainer import fit_quietly
 
 
@@ -24,60 +39,69 @@ def _replaced(name: str, function: Callable[..., Any]) -> AbstractContextManager
 
 
 # These need a fit of their own: the model's arguments, and what to replace during it.
+_SHORT = {"epochs": 5}
 FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
-    "no arcsinh": (
-        {},
-        _replaced(
-            "schema.scaling._usual_scaling",
-            lambda *given: _usual_scaling(*given).replace("unskewed", "range"),
-        ),
-    ),
-    "no column relevance": (
-        {},
+    "untrained": (UNTRAINED, nullcontext()),
+    "5 epochs": (_SHORT, nullcontext()),
+    "5 epochs, no column relevance": (
+        _SHORT,
         _replaced(
             "neighbors.distance.column_relevance",
             lambda views, *_: [torch.ones(v.width) for v in views],
         ),
     ),
-    "no rounding noise": (
-        {},
+    "5 epochs, no rounding noise": (
+        _SHORT,
         _replaced("neighbors.distance.rounding_noise", lambda view, _: torch.zeros(view.width)),
     ),
-    "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
-    "no block loss": ({"block_weight": 0, "view_block_weight": 0}, nullcontext()),
-    "no push": ({"push": 0}, nullcontext()),
-    "no hidden-cell loss": ({"eta": 0}, nullcontext()),
+    "5 epochs, no learnt distance": (_SHORT | {"metric_rounds": 0}, nullcontext()),
 }
-# These choose otherwise among the default fit's candidates: how to rank them, and which may win.
-_Rule = Callable[[Evidence], tuple[bool, float]]
-CHOICES: Mapping[str, _Rule] = {
-    "cluster": lambda one: (True, one.score),
-    "no mixtures": lambda one: (one.candidate.kind == "cut", one.score),
-    "no stack of RBMs": lambda one: ("cut" not in one.candidate.kind, one.score),
-    "no cut as a candidate": lambda one: (one.candidate.kind != "cut", one.score),
-    "no mixture from the cut": lambda one: ("the cut" not in one.candidate.kind, one.score),
-    "no mixture from k-means": lambda one: ("k-means" not in one.candidate.kind, one.score),
-    "no mixture from whitened": lambda one: ("whitened" not in one.candidate.kind, one.score),
-    "chosen by likelihood alone": lambda one: (True, one.gain),
-    "chosen by the cut alone": lambda one: (True, -one.cut),
+_ALL = KINDS["mixture"]
+_RULE = attrgetter("rank")
+
+
+def _without(*kinds: str) -> tuple[str, ...]:
+    return tuple(kind for kind in _ALL if kind not in kinds)
+
+
+# These choose otherwise from the default fit: which candidates compete, and how they are ranked.
+CHOICES: Mapping[str, tuple[tuple[str, ...], Callable[[Evidence], Any] | None]] = {
+    "cluster": (_ALL, _RULE),
+    "no mixtures": ((K_MEANS, CUT), _RULE),
+    "no candidates from the codes": ((CELLS, WHITENED), _RULE),
+    "no mixture from the cells": (_without(CELLS), _RULE),
+    "no mixture from the whitened cells": (_without(WHITENED), _RULE),
+    "no mixture from the codes": (_without(CODES), _RULE),
+    "no k-means of the codes": (_without(K_MEANS), _RULE),
+    "no graph cut": (_without(CUT), _RULE),
+    "chosen by the gain alone": (_ALL, attrgetter("gain")),
+    "chosen by the agreement alone": (_ALL, attrgetter("agreement")),
+    "a consensus in place of a choice": (_ALL, None),
 }
-# The candidates of the latest default fit, which all of the `CHOICES` share.
-_latest: dict[str, tuple[list[Evidence], np.ndarray]] = {}
+_Fit = tuple[Sample, list[Candidate], np.ndarray]
+# The latest default fit, which all of the `CHOICES` share.
+_latest: dict[str, _Fit] = {}
 
 
 def nmi_of_part(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
-    """The NMI of a `method` on the rows that the mixtures see, of the set in `source`."""
+    """The NMI of a `method` on the rows that the candidates see, of the set in `source`."""
     if method in FITS:
         arguments, replacement = FITS[method]
         with replacement:
-            found, labels = _candidates(folder, source, arguments, seed)
+            sample, found, labels = _candidates(folder, source, arguments, seed)
     else:
         if (key := repr((source, seed))) not in _latest:
             _latest.clear()
             _latest[key] = _candidates(folder, source, {}, seed)
-        found, labels = _latest[key]
-    chosen = max(found, key=CHOICES.get(method, CHOICES["cluster"]))
-    return {"nmi": normalized_mutual_info_score(labels, chosen.candidate.clusters)}
+        sample, found, labels = _latest[key]
+    (kinds, rank), count = CHOICES.get(method, CHOICES["cluster"]), int(labels.max()) + 1
+    found = [one for one in found if one.kind in kinds] or found
+    if rank is None:
+        votes = torch.cat([F.one_hot(one.clusters) for one in found], 1).float()
+        clusters = nearest(votes, k_means(votes, count, 10, seed))
+    else:
+        clusters = max(weigh_candidates(sample, found, count), key=rank).candidate.clusters
+    return {"nmi": normalized_mutual_info_score(labels, clusters)}
 
 
 def nmi_without_views(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
@@ -94,13 +118,11 @@ def nmi_without_views(folder: Path, source: dict[str, Any], method: str, seed: i
     return {"nmi": normalized_mutual_info_score(data.labels, model.predict(fewer))}
 
 
-def _candidates(
-    folder: Path, source: dict[str, Any], arguments: dict[str, Any], seed: int
-) -> tuple[list[Evidence], np.ndarray]:
+def _candidates(folder: Path, source: dict[str, Any], arguments: dict[str, Any], seed: int) -> _Fit:
     data = LabelledData.read("set", source, folder)
     model = MCAE(data.n_classes, readout="kmeans", seed=seed, **arguments)
-    model.reference_rows = 0
-    fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
-    rows = model.readout_rows()
-    sample, _, graph = model.mixture_inputs(model.codes(rows))
-    return weigh_candidates(sample, graph, data.n_classes), data.labels[rows][sample.positions]
+    with patch.object(MCAE, "on_train_end"):  # The read-out is not needed.
+        fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
+    sample, _ = model.cluster_sample()
+    kinds = worth_trying("mixture", data.n_classes, len(sample))
+    return sample, list(candidates(sample, kinds, data.n_classes)), data.labels[model.sample_rows()]

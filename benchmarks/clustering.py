@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import normalized_mutual_info_score
+from sklearn.preprocessing import scale
 
 from benchmarks.cluster_parts import CHOICES, FITS, nmi_of_part, nmi_without_views
 from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare, main
+from benchmarks.tables import SUITES, as_numbers
+from lightning_rbm import MCAEClusterer
 from lightning_rbm.comparison.plan import LabelledData
 
 
@@ -41,19 +47,13 @@ MULTI_VIEW = {
     "MSRC": _labelled("MSRC-v5.mat", "y"),
     "BBCSport": _labelled("BBCSport.mat", "y"),
 }
-_NARROW = "crabs credit_approval dry_bean mice_protein page_blocks penguins soybean splice"
-_NARROW += " wholesale wireless zoo"
-_WIDE = "cnae9 har mnist orl_faces srbct"
-NARROW = {name: _labelled(f"wider/clustering/{name}.csv.gz") for name in _NARROW.split()}
-WIDER = NARROW | {name: _labelled(f"wider/clustering/{name}.csv.gz") for name in _WIDE.split()}
-WIDER_MULTI_VIEW = {
-    name: _labelled(f"wider/multi_view/{name}.mat", "Y")
-    for name in ("3Sources", "Cora", "Prokaryotic", "ROSMAP", "WebKB")
-}
-_ABLATED = {"numeric": SUITE, "varied": WIDER, "multi-view": MULTI_VIEW | WIDER_MULTI_VIEW}
-ABLATED = {f"{group}/{name}": one for group, sets in _ABLATED.items() for name, one in sets.items()}
+_FOLDERS = [*product(SUITES, ("clustering", "multi_view"))]
 BASELINES = {
     "k-means": "kmeans",
+    "standardised k-means": {
+        "class_path": "benchmarks.baselines.PlainKMeans",
+        "scaling": "standard",
+    },
     "spectral": "spectral",
     "UMAP + k-means": {"class_path": "benchmarks.baselines.UmapKMeans"},
     "Gaussian mixture": {"class_path": "benchmarks.baselines.PcaMixture"},
@@ -72,17 +72,51 @@ COUNT_SCORES = {
 }
 _METHODS = BASELINES | {
     "cluster": {"recipe": "cluster"},
-    "count given": {"recipe": "cluster"},
     "count chosen": {"recipe": "cluster", "init_args": {"n_clusters": "auto"}},
 }
 
 Sets = Mapping[str, dict[str, Any]]
 
 
-def public_sets(folder: Path, task: str, label: str) -> Sets:
-    """Return every set of a `task` in the folder `benchmarks`."""
-    paths = sorted((folder / "benchmarks" / task).iterdir())
+def sets_of(folder: Path, suite: str, task: str) -> Sets:
+    """Return every set of a `task` in the folder `suite`."""
+    paths, label = (
+        sorted((folder / suite / task).iterdir()),
+        "Y" if task == "multi_view" else "label",
+    )
     return {p.name.split(".")[0]: _labelled(str(p.relative_to(folder)), label) for p in paths}
+
+
+def narrow_sets(folder: Path) -> Sets:
+    """Return the tables of `wider` that have under 100 columns."""
+    sets = sets_of(folder, "wider", "clustering").items()
+    return {n: own for n, own in sets if pd.read_csv(folder / own["path"], nrows=0).shape[1] <= 100}
+
+
+def ablated_sets(folder: Path) -> Sets:
+    """Return all sets of `benchmarks` and `wider`, under names such as "wider clustering/zoo"."""
+    return {
+        f"{suite} {task}/{name}": source
+        for suite, task in _FOLDERS
+        for name, source in sets_of(folder, suite, task).items()
+    }
+
+
+def guided(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
+    """Name up to five rows of each class as examples, and score the clusters of the others."""
+    rows, rng = pd.read_csv(folder / source["path"]), np.random.default_rng(0)
+    labels, names = rows.pop("label").to_numpy(), pd.Series(None, rows.index, object)
+    for number, kind in enumerate(np.unique(labels)):
+        own = rng.permutation(np.flatnonzero(labels == kind))
+        names[own[: min(5, len(own) // 2 + 1)]] = f"kind {number}"
+    is_named = names.notna().to_numpy()
+    if method == "logistic regression":
+        columns = scale(as_numbers(rows))
+        found = LogisticRegression().fit(columns[is_named], names[is_named]).predict(columns)
+    else:
+        model = MCAEClusterer(names.nunique(), data_options={"examples": "kind"}, random_state=seed)
+        found = model.fit_predict(rows.assign(kind=names))
+    return {"nmi": normalized_mutual_info_score(labels[~is_named], found[~is_named])}
 
 
 def scores(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
@@ -116,6 +150,7 @@ def _benchmark(
     summary: Mapping[str, tuple[str, str]] = MEAN_SCORES,
     ours: Collection[str] = (),
     seeds: int = 3,
+    baselines: Collection[str] = (),
 ) -> Benchmark:
     """A benchmark of `ours`, or else of `cluster` and the baselines."""
     sets_in = sets if callable(sets) else lambda _: sets
@@ -124,25 +159,32 @@ def _benchmark(
         return measure(folder, sets_in(folder)[name], method, seed)
 
     return Benchmark(
-        sets_in, by_name, summary, ours or ["cluster"], () if ours else BASELINES, seeds
+        sets_in, by_name, summary, ours or ["cluster"], baselines if ours else BASELINES, seeds
     )
 
 
-_COUNTS = cluster_count, COUNT_SCORES, ["count chosen", "count given"]
+_COUNTS = cluster_count, COUNT_SCORES, ["count chosen"]
 BENCHMARKS = {
     "clustering": _benchmark(SUITE),
     "multi-view": _benchmark(MULTI_VIEW),
-    "wider-clustering": _benchmark(WIDER),
-    "wider-multi-view": _benchmark(WIDER_MULTI_VIEW),
-    "benchmarks-clustering": _benchmark(partial(public_sets, task="clustering", label="label")),
-    "benchmarks-multi-view": _benchmark(partial(public_sets, task="multi_view", label="Y")),
+    **{
+        f"{suite}-{task.replace('_', '-')}": _benchmark(partial(sets_of, suite=suite, task=task))
+        for suite, task in _FOLDERS
+    },
+    "guided": _benchmark(
+        partial(sets_of, suite="benchmarks", task="clustering"),
+        guided,
+        {"NMI": (ALL_SETS, "nmi")},
+        ["cluster with examples"],
+        baselines=["logistic regression"],
+    ),
     "unbalanced": _benchmark(SUITE, unbalanced, seeds=1),
     "cluster-count": _benchmark(SUITE, *_COUNTS, seeds=1),
-    "wider-cluster-count": _benchmark(NARROW, *_COUNTS, seeds=1),
+    "wider-cluster-count": _benchmark(narrow_sets, *_COUNTS),
     "clustering-ablation": _benchmark(
-        ABLATED,
+        ablated_sets,
         nmi_of_part,
-        {f"{group.capitalize()} sets": (group, "nmi") for group in _ABLATED},
+        {" ".join(group): (" ".join(group), "nmi") for group in _FOLDERS},
         [*CHOICES, *FITS],
         seeds=1,
     ),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.clustering import NARROW
+from benchmarks.clustering import narrow_sets
 from lightning_rbm import Encoder, MCAEClusterer, RBMDataModule, RBMModule
 from lightning_rbm.reporting import markdown
 from lightning_rbm.training.trainer import fit_quietly, quiet_libraries
@@ -82,7 +82,8 @@ def main() -> None:
     with quiet_libraries():
         rates = pd.DataFrame([alarms(*shape) for shape in SHAPES], [shape[0] for shape in SHAPES])
         print(markdown.table(rates, "Columns"), end="\n\n", flush=True)
-        refits = pd.DataFrame([refit(folder / data["path"]) for data in NARROW.values()], NARROW)
+        sets = narrow_sets(folder)
+        refits = pd.DataFrame([refit(folder / data["path"]) for data in sets.values()], sets)
     print(refits.mean().round(3).to_string())
 
 

@@ -219,7 +219,7 @@ def benchmarks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "module", ["clustering", "classification", "density", "prediction", "papers"]
+    "module", ["clustering", "classification", "density", "prediction", "embedding", "papers"]
 )
 def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     harness = benchmarks("harness")
@@ -278,8 +278,6 @@ def test_a_benchmark_can_be_run_in_parts(benchmarks, tmp_path, monkeypatch):
     assert "| ours | 4.500 | 3 | 1 to 2 | 02, 01 |" in page.read_text()
 
 
-@pytest.mark.parametrize(
-    "module", ["speed", "scale", "startup", "gpu", "contention", "monitoring", "cluster_choice"]
-)
+@pytest.mark.parametrize("module", ["speed", "scale", "startup", "gpu", "contention", "monitoring"])
 def test_the_other_benchmarks_can_be_imported(benchmarks, module):
     benchmarks(module)

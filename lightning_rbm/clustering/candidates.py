@@ -21,10 +21,11 @@ CELLS = "a Gaussian mixture, started from k-means of the cells"
 WHITENED = "a Gaussian mixture, started from the whitened cells"
 CODES = "a Gaussian mixture, started from k-means of the codes"
 K_MEANS, CUT, SPECTRAL = "k-means of the codes", "a graph cut of the codes", "spectral clustering"
+K_MEANS_CUT = "a graph cut of the codes, started from k-means"
 # The candidates of each read-out. Of equally good ones the first is kept.
 KINDS: dict[Method, tuple[str, ...]] = {
     "mixture": (CELLS, WHITENED, CODES, K_MEANS, CUT),
-    "graph": (CUT,),
+    "graph": (CUT, K_MEANS_CUT),
     "kmeans": (K_MEANS,),
     "spectral": (SPECTRAL,),
 }
@@ -63,7 +64,7 @@ def candidates(sample: Sample, kinds: tuple[str, ...], count: int) -> Iterator[C
             yield _mixture(CODES, sample, clusters, count)
         if K_MEANS in kinds:
             yield Candidate(K_MEANS, clusters, Prototypes(centres, torch.arange(count)))
-    for kind in (CUT, SPECTRAL):
+    for kind in (CUT, K_MEANS_CUT, SPECTRAL):
         if kind in kinds:
             yield _cut(kind, sample, count)
 
@@ -130,10 +131,13 @@ def _whitened_start(sample: Sample, count: int) -> Tensor:
 
 def _cut(kind: str, sample: Sample, count: int) -> Candidate:
     graph = sample.graph
+    points = torch.from_numpy(graph.prototypes).float()
     if count == 1 or count >= len(graph):
         owners = np.arange(len(graph)) % count
     elif kind == CUT:
         owners = graph.cut(count)
+    elif kind == K_MEANS_CUT:
+        owners = graph.cut(count, nearest(points, _centres(sample, sample.codes, count)).numpy())
     else:
         neighbours = {"affinity": "nearest_neighbors", "n_neighbors": min(10, len(graph) - 1)}
         spectral = SpectralClustering(count, **neighbours, random_state=sample.seed)
@@ -143,5 +147,5 @@ def _cut(kind: str, sample: Sample, count: int) -> Candidate:
     shared, named = np.zeros((count, count)), sample.examples.numpy()
     np.add.at(shared, (owners[graph.nearest], named), named >= 0)
     owners = linear_sum_assignment(shared, maximize=True)[1][owners]
-    model = Prototypes(torch.from_numpy(graph.prototypes).float(), torch.from_numpy(owners))
+    model = Prototypes(points, torch.from_numpy(owners))
     return Candidate(kind, model.owners[graph.nearest], model)

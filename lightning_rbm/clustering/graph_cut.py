@@ -46,9 +46,12 @@ class PrototypeGraph:
     def __len__(self) -> int:
         return len(self.prototypes)
 
-    def cut(self, count: int) -> np.ndarray:
-        """Return each prototype's group, of `count` groups that have few edges between them."""
-        return refine(self._affinity, self._merged[count])
+    def cut(self, count: int, start: np.ndarray | None = None) -> np.ndarray:
+        """Return each prototype's group, of `count` groups that have few edges between them.
+
+        They are improved from the groups in `start`, or else from merging the prototypes.
+        """
+        return refine(self._affinity, self._merged[count] if start is None else start)
 
     @cached_property
     def _affinity(self) -> np.ndarray:

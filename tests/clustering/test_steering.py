@@ -144,7 +144,7 @@ def test_the_command_reports_a_guided_fit(lightning, store):
     printed = lightning("fit", "--config=cluster", "--data.path=rows.csv", *flags)
     encoder = lightning_rbm.load("models:/m/1")
     assert f"Method       {encoder.card.candidate}; guided by 10 examples" in printed
-    assert sorted(encoder.names.values()) == ["Rich", "Poor"]
+    assert sorted(encoder.names.values()) == ["Poor", "Rich"]
     version = store.client.get_model_version("m", "1")
     for tags in (version.tags, store.client.get_run(version.run_id).data.tags):
         assert (tags["guided"], tags["candidate"]) == ("true", encoder.card.candidate)

@@ -46,18 +46,24 @@ def test_a_rule_fits_as_well_as_it_says(loans, segment, columns):
 def test_a_rule_joins_conditions_only_where_one_is_not_enough():
     rng = np.random.default_rng(0)
     x, words = rng.uniform(0, 100, 2000), rng.integers(0, 4, 2000)
-    traits = [Quantity("x", x), Choice("word", 1.0 * words, list("abcd"))]
-    assert find_rule(traits, x >= 70) == ("x is at least 70", 1, 1)
-    both = find_rule(traits, (x >= 70) & (words < 2))
+    ones = np.ones(2000)
+    traits = [Quantity("x", x, ones), Choice("word", 1.0 * words, ones, list("abcd"))]
+    assert find_rule(traits, x >= 70, ones) == ("x is at least 70", 1, 1)
+    both = find_rule(traits, (x >= 70) & (words < 2), ones)
     assert both == ("x is at least 70 and word is a or b", 1, 1)
-    assert find_rule(traits, rng.random(2000) < 0.5).rule == ""
+    assert find_rule(traits, rng.random(2000) < 0.5, ones).rule == ""
 
 
 def test_a_rule_says_what_a_cluster_has_even_if_half_of_it_has_not():
     rng, is_member = np.random.default_rng(0), np.arange(900) < 200
     bought = (rng.random(900) < np.where(is_member, 0.55, 0.02)) * rng.integers(1, 5, 900)
-    assert find_rule([Quantity("p", 1.0 * bought)], is_member).rule == "p is at least 1"
-    assert find_rule([Quantity("p", 3.0 * ~is_member * (1 + bought))], is_member).rule == "p is 0"
+    ones = np.ones(len(bought))
+
+    def rule(values):
+        return find_rule([Quantity("p", values, ones)], is_member, ones).rule
+
+    assert rule(1.0 * bought) == "p is at least 1"
+    assert rule(3.0 * ~is_member * (1 + bought)) == "p is 0"
 
 
 def test_a_share_is_of_all_rows_and_missing_cells_are_a_finding(loans, segment):
@@ -78,7 +84,7 @@ def test_a_row_without_the_view_has_not_left_a_box_empty(segments):
     tick = Category.restore("tick", {"categories": ["x"], "shares": [0.0]})
     view = replace(segments.schema.views[0], numbers=segments.schema.views[0].numbers[:1])
     features = np.array([[1, 0], [1, np.nan], [np.nan, np.nan]])
-    trait = trait_of(replace(view, categories=(tick,)), features, 1)
+    trait = trait_of(replace(view, categories=(tick,)), features, 1, np.ones(len(features)))
     assert [trait.levels[level] for level in trait.values] == ["x", "empty", "missing"]
 
 

@@ -28,9 +28,9 @@ EXAMPLES = {
     Nested: [None, ["a"], [], ["a", "b"]] * 10,
     UnusedDate: ["2024-01-31", "2024-02-01", None, "2023-12-24"] * 10,
     UnusedText: [f"note {n}" for n in range(39)] + [None],
-    Ticks: ["a;b", "a", "b", "b;c", "a;c", "c"] * 10,
-    TopCoded: ["1", "2", "3", ">3", "2", "1"] * 10,
-    Ordered: ["Never", "Often", "Rarely"] * 20,
+    Ticks: ["a;b", "a", "b", "b;c", "a;c", "c", None, "a"] * 5,
+    TopCoded: ["1", "3", None, ">3"] * 10,
+    Ordered: ["Never", "Often", None, "Rarely"] * 10,
     Amount: ["$1.50", "($2)", None, "$40"] * 10,
     Id: [*range(39), None],
     Category: ["red", "green", None, "blue"] * 10,
@@ -62,7 +62,7 @@ def test_every_used_type_encodes_row_by_row_and_survives_json(kind):
     cells, fitted = pd.Series(EXAMPLES[kind]), kind("x")
     fitted.fit(column_of("x", cells))
     features = fitted.encode(column_of("x", cells))
-    assert features.shape == (len(cells), len(kind.features))
+    assert features.shape == (len(cells), len(fitted.features))
     assert np.isnan(features).all(1).tolist() == cells.isna().tolist()
     assert list(fitted.decode(features)[cells.notna()]) == list(pd.Series(DECODED[kind]).dropna())
 

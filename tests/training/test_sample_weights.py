@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from lightning_rbm import (
-    MCAE,
     ExpPCRBM,
     InputError,
+    McrGRBM,
     PCRBMClassifier,
     RBMDataModule,
     RBMModule,
@@ -136,7 +136,7 @@ class OwnReadout(ExpPCRBM):
         return second_stage(activations, labels, self.data.target.classes)
 
 
-@pytest.mark.parametrize("model", [MCAE, RBMModule, OwnReadout])
+@pytest.mark.parametrize("model", [McrGRBM, RBMModule, OwnReadout])
 def test_a_model_that_would_ignore_weights_refuses_them(model, fit, survey):
     with pytest.raises(InputError, match="cannot take `sample_weight`"):
         fit(model(), survey, label="label", sample_weight="w")
