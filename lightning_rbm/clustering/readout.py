@@ -121,6 +121,7 @@ def _as_readout(
         limits=subspace.limits,
         centre=subspace.centre,
         projection=subspace.projection,
+        length=subspace.length,
         **mixture._asdict(),
         temperature=torch.tensor(1 + _TEMPERATURE * max(0, chosen.gain)),
     )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_rbm.data.prepared import MAX_SVD_ROWS, PreparedData
 from lightning_rbm.neighbors.distance import Weights
+from lightning_rbm.readouts.mixture import with_length
 
 _DIMENSIONS, _LEAST_DIMENSIONS, _ROWS_PER_DIMENSION = 30, 5, 10
 # As a share of the components' mean variance. Any more hides groups that lie side by side.
@@ -25,6 +26,7 @@ class Subspace(NamedTuple):
         limits: (2, units), to which they are clipped first.
         centre: The units' means.
         projection: (units, dimensions).
+        length: For term counts, the length that every point is given, and otherwise 0.
         points: The rows, as (rows, dimensions).
         noise: The covariance that rounding, gaps and low weights add to every point.
     """
@@ -32,6 +34,7 @@ class Subspace(NamedTuple):
     limits: Tensor
     centre: Tensor
     projection: Tensor
+    length: Tensor
     points: Tensor
     noise: Tensor
 
@@ -58,16 +61,20 @@ class Subspace(NamedTuple):
             sums += values.sum(0)
         centre = sums / len(rows)
         points = (projected - centre @ projection.double()).float()
+        # As in latent semantic analysis. Texts of rare words would otherwise gather at the centre.
+        are_counts = all(view.row_length is not None for view in data.schema.views)
+        length = points.square().sum(1).mean().sqrt() * are_counts
 
         known = (batch.observed.sum(0) for batch in data.rows.batches(rows, stay_sparse=True))
         missing = (len(rows) - sum(known, torch.zeros(len(scales)))) / len(rows)
         ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
         noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
-        return cls(limits, centre.float(), projection, points, noise)
+        return cls(limits, centre.float(), projection, length, with_length(points, length), noise)
 
     def project(self, values: Tensor) -> Tensor:
         """The points of visible `values`."""
-        return (values.clamp(*self.limits) - self.centre) @ self.projection
+        points = (values.clamp(*self.limits) - self.centre) @ self.projection
+        return with_length(points, self.length)
 
 
 def _balanced_scales(weights: Weights) -> Tensor:

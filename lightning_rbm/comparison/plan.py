@@ -206,9 +206,14 @@ class LabelledData:
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
         views = source.view_columns(module.columns.ignore, module.columns.text)
         kept = source.labels != UNLABELLED
-        if complete_rows:
-            for column in (column for columns in views.values() for column in columns):
-                kept &= source.table.column(column).codes >= 0
+        is_empty = kept.copy()
+        for column in (column for columns in views.values() for column in columns):
+            if not (complete_rows or is_empty.any()):
+                break
+            is_known = source.table.column(column).codes >= 0
+            is_empty &= ~is_known
+            kept &= is_known | (not complete_rows)
+        kept &= ~is_empty  # No model answers for a row without any value.
         require(kept.sum() > 1, f"{subject} has fewer than 2 usable labelled rows.")
         codes, labels = np.unique(source.labels[kept], return_inverse=True)
         options = {key: options[key] for key in _FIT_OPTIONS if key in options}

@@ -1,11 +1,17 @@
 """Clusters as the components of a mixture over the visible values."""
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.gaussians import Gaussians
 from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.readouts.base import Clustering
+
+
+def with_length(points: Tensor, length: Tensor) -> Tensor:
+    """Scale each of the `points` to this `length`, unless that is 0."""
+    return (length * F.normalize(points)).where(length > 0, points)
 
 
 class Mixture(Clustering):
@@ -15,6 +21,7 @@ class Mixture(Clustering):
         limits: (2, units), to which the visible units of all views are clipped.
         centre: Their mean.
         projection: (units, dimensions), from those units to the space of the mixture.
+        length: Unless it is 0, the length that every point is given there.
         whiteners: With `means` and `offsets`, the `Gaussians`.
         temperature: Divides the log-probabilities, which are overconfident as they are.
     """
@@ -24,6 +31,7 @@ class Mixture(Clustering):
     limits: Tensor
     centre: Tensor
     projection: Tensor
+    length: Tensor
     whiteners: Tensor
     means: Tensor
     offsets: Tensor
@@ -35,7 +43,7 @@ class Mixture(Clustering):
         visible = (
             side_by_side([view[0] for view in activations.layers]).clamp(*self.limits).double()
         )
-        points = (visible - self.centre) @ self.projection.double()
+        points = with_length((visible - self.centre) @ self.projection.double(), self.length)
         mixture = Gaussians(self.whiteners.double(), self.means.double(), self.offsets.double())
         return (mixture.log_joint(points) / self.temperature).softmax(1)
 

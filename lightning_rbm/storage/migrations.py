@@ -67,6 +67,7 @@ def encoder_5_to_6(stored: StoredEncoder) -> StoredEncoder:
     if (description["readout"] or {}).get("kind") == "mixture":  # The scaling did its clipping.
         centre = tensors["readout.centre"]
         tensors["readout.limits"] = centre + centre.new_tensor([[-math.inf], [math.inf]])
+        tensors["readout.length"] = centre.new_zeros(())
     return StoredEncoder(description, tensors)
 
 
