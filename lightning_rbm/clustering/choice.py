@@ -11,6 +11,8 @@ from lightning_rbm.clustering.sample import Sample
 
 # Clusters that leak less have gaps between them.
 _GAP = 0.01
+# Gaps decide only if each cluster has this share of the mean size. A few near copies have one too.
+_LEAST_SIZE = 0.25
 
 
 class Evidence(NamedTuple):
@@ -44,7 +46,9 @@ class Evidence(NamedTuple):
         """Orders the candidates for one number of clusters."""
         # Rounded, so that the same clusters in another order tie.
         score = round(max(0, self.gain) * self.agreement, 4)
-        return self.followed, self.has_gaps, score, round(self.agreement, 4)
+        sizes = self.candidate.clusters.bincount().float()
+        is_parted = self.has_gaps and bool(sizes.min() >= _LEAST_SIZE * sizes.mean())
+        return self.followed, is_parted, score, round(self.agreement, 4)
 
     @property
     def count_score(self) -> float:

@@ -49,6 +49,15 @@ def test_gaps_beat_a_higher_gain():
     assert winner(sample, sides, sides, moons) == 2
 
 
+def test_a_gap_around_a_few_near_copies_does_not():
+    rng, side = np.random.default_rng(0), np.arange(2000) % 2
+    points, copies = rng.normal(size=(2000, 6)) + 1.5 * side[:, None], np.arange(2000) < 15
+    points[copies] = rng.normal([6, -4, 0, 0, 0, 0], 0.5, (15, 6))
+    sample = sample_of(points)
+    assert sample.leak(torch.tensor(copies).long()) < 0.01
+    assert winner(sample, copies, side) == 1
+
+
 def test_agreement_decides_between_equal_gains():
     points = np.random.default_rng(0).uniform(-1, 1, (500, 2))
     points = np.vstack([points, points[:, ::-1]])

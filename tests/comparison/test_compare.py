@@ -45,6 +45,13 @@ def runs(store):
     return parent, children
 
 
+def test_a_row_without_any_value_is_left_out(shop, tmp_path):
+    shop.loc[3, "spend":"country"] = None
+    shop.to_csv(tmp_path / "rows.csv", index=False)
+    data = LabelledData.read("set", {"path": "rows.csv", "label": "label"}, tmp_path)
+    assert len(data.labels) == 149
+
+
 def summary():
     return pd.read_csv("comparisons/mine/summary.csv").set_index(["set", "method"])
 

@@ -65,6 +65,19 @@ def test_onnxruntime_alone_gives_the_encoders_answers(
     assert np.isnan(run("model.onnx", shop[:1].assign(**dict.fromkeys(shop)))[1]).all()
 
 
+@pytest.mark.filterwarnings("ignore::lightning_rbm.NoStructureWarning")
+def test_ordered_answers_are_text_and_codes_for_no_answer_are_missing(fit, lightning, shop):
+    shop["buys"] = np.array(["Never", "Often", "Rarely"])[np.arange(150) % 3]
+    shop.loc[::7, "visits"], shop.loc[::9, "buys"] = 999, "Refused"
+    options = {"ignore": "label", "missing_values": [999, 2, "Refused"]}
+    encoder = fit(MCAE(3, **SHORT), shop, **options).encoder
+    encoder.save("saved")
+    lightning("export", "saved", "--output", "model.onnx")
+    codes, _, prediction = run("model.onnx", shop)
+    np.testing.assert_allclose(codes, encoder.transform(shop), atol=1e-4)
+    np.testing.assert_array_equal(prediction, encoder.predict(shop))
+
+
 def test_a_regression_gives_its_codes_and_intervals(fit, lightning, shop, shop_views):
     views = shop_views | {"money": "visits"}
     encoder = fit(
