@@ -51,10 +51,11 @@ def test_gaps_beat_a_higher_gain():
 
 def test_a_gap_around_a_few_near_copies_does_not():
     rng, side = np.random.default_rng(0), np.arange(2000) % 2
-    points, copies = rng.normal(size=(2000, 6)) + 1.5 * side[:, None], np.arange(2000) < 15
-    points[copies] = rng.normal([6, -4, 0, 0, 0, 0], 0.5, (15, 6))
+    points, copies = rng.normal(size=(2000, 6)) + 1.9 * side[:, None], np.arange(2000) < 15
+    points[copies] = rng.normal([5, -3, 1, 1, 1, 1], 0.3, (15, 6))
     sample = sample_of(points)
     assert sample.leak(torch.tensor(copies).long()) < 0.01
+    assert sample.leak(torch.tensor(side)) > 0.01
     assert winner(sample, copies, side) == 1
 
 
