@@ -35,6 +35,7 @@ SHORT_PAGES = {"README", "python", "options"}
 def project(monkeypatch, store):
     """A reader's folder. No page shows a run's pictures, and they are slow to draw."""
     shutil.copy(ROOT / "examples/customers.csv", ".")
+    runpy.run_path(str(ROOT / "examples/make_survey.py"))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(run, "write_artifacts", lambda *_: None)
     with store.as_default():
@@ -177,6 +178,7 @@ def test_make_run_and_the_examples(project, short_fits, lightning, capsys, monke
         "backbone": r"fine-tuned: accuracy 0\.9",
         "load_from_registry": r"digits: 10 clusters(?s:.*)tumours: accuracy (0\.9|1)",
         "make_subscribers": r"Wrote january",
+        "make_survey": r"Wrote survey",
         "mlflow_only": r"cluster: \d",
         "run_onnx": r"onnx: \[0, 1, 1\]",
         "scikit_learn": r"accuracy from 9 labels: 0\.[7-9]",

@@ -3,7 +3,7 @@
 #   lightning fit --config cluster --data.path table.csv --model.n_clusters 5
 #
 # A stack of RBMs learns to predict hidden cells, with codes that keep each row near its neighbours.
-# A cut of the codes and three Gaussian mixtures then compete for the clusters.
+# Two clusterings of the codes and three Gaussian mixtures then compete.
 model:
   class_path: lightning_rbm.MCAE
   init_args:
@@ -17,6 +17,8 @@ model:
 # data:
 #   path: table.csv
 #   ignore: [postcode]
+#   examples: segment      # names the cluster of a few rows
+#   describe: [age, region]
 #   column_weights: {income: 2, "flag_*": 0.5}
 #   views: {size: 1..10, usage: "visits_*"}
 # registry:
