@@ -13,9 +13,10 @@ from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
-from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.targets import Numbers
 from lightning_rbm.schema.ticks import Ticks
+from lightning_rbm.schema.top_coded import TopCoded
 from lightning_rbm.schema.view import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run

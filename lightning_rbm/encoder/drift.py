@@ -19,6 +19,7 @@ from lightning_rbm.schema.formatting import as_date, as_percent, readable
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.text import Text
+from lightning_rbm.schema.ticks import Ticks
 
 # The chance of any false alarm in a table is below this.
 _ALPHA = 0.05
@@ -113,6 +114,8 @@ class Events:
                 return f"the time of the {part.partition('_')[0]} {differs}"
             is_whole = edge.is_integer() or span > _DAYS_WITHOUT_TIME
             return f"{('before', 'after')[side]} {as_date(edge, is_whole)} {shares}"
+        if isinstance(owner, Ticks):
+            return f"{part!r} {('not ticked', 'ticked')[side]} {shares}"
         if isinstance(owner, Ordered):
             return f"{('below', 'above')[side]} {owner.show(edge)!r} {shares}"
         subject = "" if name == column else f"{part!r} "

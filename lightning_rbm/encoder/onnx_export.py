@@ -22,7 +22,7 @@ from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.dates import Date
-from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.text import Text
 
@@ -88,7 +88,7 @@ class _Outputs(nn.Module):
         # The feature of any other type, such as a category's position, is not the cell itself.
         codes = [
             schema.missing_values.get(name, [])
-            if isinstance(schema.types.get(name), Amount | TopCoded | None)
+            if isinstance(schema.types.get(name), Amount | None)
             else []
             for name in schema.feature_columns
         ]

@@ -1,7 +1,9 @@
 """Codes for "no answer", such as 999 or Refused, which the user says are missing values."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,11 @@ from lightning_rbm.errors import require
 from lightning_rbm.io.matrices import column_range
 from lightning_rbm.io.selectors import select
 from lightning_rbm.io.table import Table, as_table
-from lightning_rbm.io.values import as_number, category_key
+from lightning_rbm.io.values import as_number, as_typed, category_key
 
-Codes = int | float | str | list[int | float | str]
+Codes = bool | int | float | str | list[bool | int | float | str]
+
+_ZERO_DECIMALS = re.compile(r"(?<=\d),0{1,2}$")
 
 
 def codes_by_column(table: Table, given: Any, ids: Collection[str]) -> dict[str, list[str]]:
@@ -34,14 +38,9 @@ def without_codes(table: Table, codes: Mapping[str, list[str]]) -> Table:
         return table
     emptied, ranges = {}, zip(*column_range(table.matrix(list(codes))), strict=True)
     for (name, own), (low, high) in zip(codes.items(), ranges, strict=True):
-        if name in table.words or any(low <= as_number(code) <= high for code in own):
-            words, keys = table.as_words(name), set(map(category_key, own))
-            is_code = np.array([*(category_key(w) in keys for w in words.distinct), False])
-            if is_code.any():
-                cells = table.as_given(name)
-                if is_integer_dtype(cells):  # Floats would round long codes.
-                    cells = cells.convert_dtypes()
-                emptied[name] = cells.mask(is_code[words.codes])
+        may_have_one = name in table.words or any(low <= as_number(code) <= high for code in own)
+        if may_have_one and (cells := _emptied(table, name, own)) is not None:
+            emptied[name] = cells
     if not emptied:
         return table
     changed, numbers = as_table(pd.DataFrame(emptied)), table.numbers.copy()
@@ -52,11 +51,26 @@ def without_codes(table: Table, codes: Mapping[str, list[str]]) -> Table:
     return replace(table, numbers=numbers, words={**kept, **changed.words}, given=given)
 
 
+def _emptied(table: Table, name: str, codes: list[str]) -> pd.Series | None:
+    """The column `name` without its `codes`, if it has any."""
+    words, keys = table.as_words(name), set(map(category_key, codes))
+    is_code = [category_key(_ZERO_DECIMALS.sub("", word)) in keys for word in words.distinct]
+    if not any(is_code):
+        return None
+    cells = table.as_given(name)
+    cells = cells.convert_dtypes() if is_integer_dtype(cells) else cells  # Floats would round ids.
+    # A blank would change what the column's own NA is taken for.
+    marker = "NaN" if cells.isin(["NA"]).any() and cells.dtype != "category" else None
+    return cells.mask(np.array([*is_code, False])[words.codes], marker)
+
+
 def _as_words(codes: Any) -> list[str]:
-    listed = [codes] if np.ndim(codes) == 0 and not isinstance(codes, set) else list(codes)
+    if isinstance(codes, str) and not codes.startswith(("[", "{")):
+        return [code.strip() for code in codes.split(",")]
+    listed = list(codes) if isinstance(codes, list | tuple | set | np.ndarray) else [codes]
     require(
-        all(isinstance(code, str | int | float | np.number) for code in listed),
+        all(isinstance(code, str | Real) for code in listed) and not isinstance(codes, str),
         "`missing_values` takes a list of codes, as in [999, Refused], or a mapping from columns "
-        "to such lists.",
+        "to such lists, as in {age: [-1]}.",
     )
-    return list(map(str, listed))
+    return list(map(as_typed, listed))

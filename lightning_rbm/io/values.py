@@ -35,6 +35,11 @@ def is_missing(cell: object, among_numbers: bool = False) -> bool:
     return text in MISSING_MARKERS or (among_numbers and text == "none")
 
 
+def as_typed(value: object) -> str:
+    """Return a `value` of an option as text. YAML has read No and Yes as booleans."""
+    return ("No", "Yes")[value] if isinstance(value, bool) else str(value).strip()
+
+
 def as_number(cell: object) -> float:
     """Return the cell's number, 1 or 0 for true or false, and otherwise NaN."""
     text = normalize_text(cell)

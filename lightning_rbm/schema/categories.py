@@ -20,6 +20,7 @@ from lightning_rbm.schema.vocabulary import (
 )
 
 MAX_CATEGORIES = 10_000
+_MAX_OPTIONS = 50
 # The position of a category that was not in the training rows.
 UNSEEN = -1
 
@@ -39,7 +40,10 @@ class Category(ColumnType):
     def detect(cls, column: Column) -> bool:
         if column.has_text:
             return column.has_words
-        is_tick_box = column.bounds == (1, 1) and np.isnan(column.numbers).any()
+        # An export may write each option's own number where it is ticked.
+        low, high = column.bounds
+        is_mark = low == high and low in range(1, 2 if column.is_in_array else _MAX_OPTIONS)
+        is_tick_box = is_mark and np.isnan(column.numbers).any()
         return is_tick_box or column.is_declared_categorical or column.has_codes
 
     def fit(self, column: Column) -> None:

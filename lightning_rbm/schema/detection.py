@@ -14,8 +14,9 @@ from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.column_types import ColumnType, Number
 from lightning_rbm.schema.dates import DATE
-from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.ticks import Ticks
+from lightning_rbm.schema.top_coded import TopCoded
 
 # Words in a smaller share of a column's cells are typing errors, not categories.
 _RARE = 0.05
@@ -125,7 +126,7 @@ class Id(Unused):
 # A column has the first of these types that detects it.
 COLUMN_TYPES = (
     *(Empty, Nested, UnusedDate),
-    *(Ticks, Amount, TopCoded, Ordered),
+    *(Ticks, TopCoded, Amount, Ordered),
     *(UnusedText, Id, Category, Number),
 )
 

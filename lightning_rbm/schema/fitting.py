@@ -22,7 +22,7 @@ from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import DEFAULT_VIEW, Source
-from lightning_rbm.schema.suspects import warn_of_suspects
+from lightning_rbm.schema.suspects import warn_of_codes, warn_of_weights
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.view import NumericFeature, View, encode_numbers
 
@@ -49,8 +49,8 @@ def fit_schema(
     set_aside = options.set_aside(source)
     views = source.view_columns(list(set_aside), options.text)
     schema = _fit_views(source, options, views, rows, units, column_types)
-    for column in Column.each(source.table, [n for n in schema.columns if n not in schema.types]):
-        warn_of_suspects(column)
+    for name in (name for name in schema.columns if name not in schema.types):
+        warn_of_weights(Column(source.table, name))
     left_out = {name: f"left out {reason}" for name, reason in set_aside.items()}
     left_out = {n: left_out.get(n, reason) for n, reason in schema.left_out.items()}
     return replace(schema, left_out=left_out)
@@ -85,6 +85,8 @@ def _fit_views(
         is_chosen = column.name in chosen and not Empty.detect(column)
         kind = chosen[column.name] if is_chosen else detect_type(column)
         types[column.name] = Amount if kind is Number and column.has_words else kind
+        if types[column.name] is Number:
+            warn_of_codes(column)
     _report_unused(types, " in the sample" * source.is_large)
 
     scaling = options.scaling

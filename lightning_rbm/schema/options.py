@@ -14,7 +14,7 @@ from lightning_rbm.errors import (
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.selectors import Selector, select
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import category_key
+from lightning_rbm.io.values import as_typed, category_key
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column_types import ColumnType, Number
 from lightning_rbm.schema.dates import Date
@@ -109,12 +109,11 @@ def chosen_types(
 def chosen_scales(table: Table, ordered: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
     scales: dict[str, list[str]] = {}
     for selector, answers in ordered.items():
-        # YAML reads No and Yes as booleans.
-        listed = answers if isinstance(answers, list | tuple) else ()
-        words = [("No", "Yes")[a] if isinstance(a, bool) else str(a).strip() for a in listed]
+        words = list(map(as_typed, answers)) if isinstance(answers, list | tuple) else []
         require(
             len(set(map(category_key, words))) == len(words) > 1,
-            f"`ordered`: {selector!r} needs a list of its answers, each once, from the lowest up.",
+            f"`ordered`: {selector!r} needs a list of its answers, each once, from the lowest up. "
+            "Put an answer with a comma in quotes.",
         )
         scales |= dict.fromkeys(select(table, selector, "`ordered`"), words)
     return scales

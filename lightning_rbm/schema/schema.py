@@ -32,6 +32,7 @@ from lightning_rbm.schema.imputed import (
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.ticks import Ticks
+from lightning_rbm.schema.top_coded import TopCoded
 from lightning_rbm.schema.view import STORED_NAMES, View
 
 if TYPE_CHECKING:
@@ -172,6 +173,8 @@ class Schema:
             mark = getattr(kind, "decimal", None) or self._decimal or "."
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: passed_through(table, found, name == self.id_column)} | own
+            elif isinstance(kind, TopCoded):
+                own = {name: with_gaps_filled(column, own[name], mark)}
             elif whole is not None and isinstance(kind, Amount | None):
                 own = {name: in_own_type(column, own[name], mark, name in whole)}
             elif whole is not None and isinstance(kind, Date):

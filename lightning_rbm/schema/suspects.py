@@ -20,18 +20,22 @@ _SURVEY_WEIGHT = re.compile(
 _WEIGHT = re.compile(r"(.*[\W_])?(weight|wt|wgt)s?([\W_\d].*)?")
 
 
-def warn_of_suspects(column: Column) -> None:
-    """Warn if a `column` of numbers seems to have codes for "no answer", or survey weights."""
-    name = column.name
+def warn_of_codes(column: Column) -> None:
+    """Warn if a `column` of numbers seems to have codes for "no answer"."""
     if codes := _likely_codes(column):
         warn(
-            f"In column {name!r}, {' and '.join(map(str, codes))} may stand for no answer, but the "
-            f"model takes it as a number. If it does, give `missing_values={codes}`.",
-            column=name,
+            f"In column {column.name!r}, {' and '.join(map(str, codes))} may stand for no answer, "
+            f"but is taken as a number. If it does, give `missing_values={codes}`.",
+            column=column.name,
         )
+
+
+def warn_of_weights(column: Column) -> None:
+    """Warn if a `column` of numbers seems to hold survey weights."""
     if _is_survey_weight(column):
         warn(
-            f"The model trains on {name!r}. If that is a survey weight, name it in `sample_weight`."
+            f"The model trains on {column.name!r}. If that is a survey weight, name it in "
+            "`sample_weight`."
         )
 
 
@@ -41,7 +45,7 @@ def _likely_codes(column: Column) -> list[int]:
     if column.is_in_array or not (low in _LOW_CODES or high in _HIGH_CODES):
         return []
     values, counts = np.unique(column.numbers[np.isfinite(column.numbers)], return_counts=True)
-    is_usual = np.isin(values, [*_LOW_CODES, *_HIGH_CODES])
+    is_usual = np.isin(values, [*_LOW_CODES, *_HIGH_CODES]) | ((values == 8) & (high == 9))
     if len(others := values[~is_usual]) < 2:
         return []
     gap = max(2, np.ptp(others) / 2)

@@ -32,11 +32,19 @@ class Ticks(ColumnType):
         return column.has_words and tick_separator(column.counts) is not None
 
     def fit(self, column: Column) -> None:
-        counts = column.text.value_counts()
-        used = (mark for mark in SEPARATORS if counts.index.str.contains(mark, regex=False).any())
-        self.separator = tick_separator(counts) or next(used, self.separator)
-        ticked = [option for cell in counts.index for option in options_of(cell, self.separator)]
-        self.features = sorted(set(usual_spellings(pd.Categorical(ticked)).values()))
+        cells = column.text.dropna()
+        used = [mark for mark in SEPARATORS if cells.str.contains(mark, regex=False).any()]
+        require(
+            bool(used),
+            f"`multi_select`: no cell of column {self.name!r} has {listing(SEPARATORS)} between "
+            "two options.",
+        )
+        mark = tick_separator(cells.value_counts()) or used[0]
+        self.separator = f"{mark} " if cells.str.contains(f"{mark} ", regex=False).any() else mark
+        ticked = pd.Series([option for cell in cells for option in options_of(cell, mark)])
+        counts = ticked.map(usual_spellings(pd.Categorical(ticked))).value_counts()
+        # What only one person wrote is no option.
+        self.features = sorted(counts.index[counts >= min(2, counts.max())])
         require(
             len(self.features) <= MAX_OPTIONS,
             f"`multi_select`: column {self.name!r} has {len(self.features):,} options, and "

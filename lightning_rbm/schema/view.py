@@ -19,9 +19,10 @@ from lightning_rbm.schema.categories import UNSEEN, Category
 from lightning_rbm.schema.column import Column, checked_numbers
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
-from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.ticks import Ticks
+from lightning_rbm.schema.top_coded import TopCoded
 
 # A stored model calls this package's types by these names, and any other by its class path.
 STORED_NAMES: dict[type[ColumnType], str] = {

@@ -40,7 +40,8 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
     if method == "sample":
         frame = pd.DataFrame([rows] if isinstance(rows, Mapping) else rows)
         require(len(frame) <= 1, "Samples take one row of given cells, or none.")
-        frame = frame.drop(columns=[encoder.schema.id_column], errors="ignore")
+        unread = [encoder.schema.id_column, *encoder.schema.left_out]
+        frame = frame.drop(columns=unread, errors="ignore")
         given = {str(name): cells.iloc[0] for name, cells in frame.items() if cells.notna().any()}
         return encoder.sample(n or 1, seed, given=given or None)
     if method == "similar":

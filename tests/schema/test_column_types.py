@@ -18,8 +18,9 @@ from lightning_rbm.schema.detection import (
     UnusedText,
     detect_type,
 )
-from lightning_rbm.schema.ordered import Ordered, TopCoded
+from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.ticks import Ticks
+from lightning_rbm.schema.top_coded import TopCoded
 from tests.schema.helpers import schema_of
 
 # A column of each type. A type that is listed without one fails the tests below.

@@ -1,5 +1,7 @@
 """Reading surveys and exports: each kind of column, as a frame and as a file."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,7 +62,7 @@ def test_ticked_words_become_flags(read, separator):
     [
         ["1", "2,4", "1,3", "3", "2,3", "3,4"],
         ["1", "4,2", "3,1", "3", "2,3", "1,4"],
-        ["1", "2,4", "1,2,3", "3", "4"],
+        ["1", "2,4", "1,2,3", "3", "4", "2"],
     ],
 )
 def test_ticked_numbers_are_no_decimals(read, cells):
@@ -80,6 +82,36 @@ def test_decimal_commas_are_no_ticks(tmp_path, numbers):
         "q;n\n" + "".join(f"{n:g};{i % 2}\n".replace(".", ",") for i, n in enumerate(numbers))
     )
     np.testing.assert_array_equal(features(*fitted(path))["q"], numbers)
+
+
+@pytest.mark.parametrize("code", ["0", "99", "2,97"])
+def test_ticked_numbers_may_have_a_code_among_them(read, code):
+    _, found = read(["1", "2,4", "1,3", "3", "2,3", "3,4", "1,2", code], missing_values=99)
+    assert found["q:2"][:3].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{town}, {state}" for town in ("Salem", "Dover", "Troy") for state in ("OH", "NY", "NH")],
+        [";".join(order) for order in permutations(["Price", "Speed", "Brand"])],
+    ],
+    ids=["places", "rankings"],
+)
+def test_other_lists_are_no_ticks(read, cells):
+    assert read(cells)[1].columns.tolist() == ["q"]
+
+
+def test_brackets_hold_an_option_together_and_what_one_person_wrote_is_left_out():
+    cells = ["Web (blog, shop), TV", "TV", "Web (blog, shop)"] * 20
+    cells[::6] = [f"TV, my reason {number}" for number in range(10)]
+    with pytest.warns(DataWarning, match="options that the model has not learnt.*my reason"):
+        schema, _ = fitted(pd.DataFrame({"q": cells}))
+    assert schema.types["q"].decode(np.ones((1, 2))) == "TV, Web (blog, shop)"
+
+
+def test_a_box_may_be_ticked_with_its_own_number(read):
+    assert read([3, None, None])[0].types["q"].is_tick_box
 
 
 def test_answers_with_a_comma_are_categories_unless_the_user_says(read):
@@ -144,6 +176,9 @@ def test_an_ordered_dtype_gives_the_order():
     [
         (["1", "2", "3", ">3"], [1, 2, 3, 4]),
         (["Under 18", "18", "40", "64", "65+"], [17, 18, 40, 64, 65]),
+        (["None", "1", "2", "5+"], [0, 1, 2, 5]),
+        (["1 - Poor", "2", "3", "4 = Great"], [1, 2, 3, 4]),
+        (["$20", "150", "$350+", "Under $10"], [20, 150, 350, 9]),
         (["0", "1", "5 or more", "≥ 5", None], [0, 1, 5, 5, np.nan]),
     ],
 )
@@ -188,6 +223,7 @@ def test_a_mistyped_amount_is_still_refused(read):
         ([*range(20, 60), 999], "999"),
         ([1, 2, 3, 4, 5, 9], "9"),
         ([1, 2, 3, 4, 5, 98, 99], "98 and 99"),
+        ([1, 2, 3, 4, 5, 8, 9], "8 and 9"),
         ([*range(50), -1], "-1"),
     ],
 )
@@ -209,6 +245,30 @@ def test_codes_are_missing_in_the_fit_and_in_later_rows(read, given):
     np.testing.assert_array_equal(found["q"], [3, np.nan, np.nan, 5, 4])
     later = features(schema, {"Q": ["REFUSED", 999.0, 4], "x": [1, 2, 3]})
     np.testing.assert_array_equal(later["q"], [np.nan, np.nan, 4])
+
+
+@pytest.mark.parametrize("typed", ["[No, Refused]", "No, Refused", "{q: [No, Refused]}"])
+def test_codes_as_they_are_typed_in_a_command(lightning, typed):
+    pd.DataFrame({"q": ["Yes", "No", "Refused", "Maybe"] * 75, "x": X}).to_csv("q.csv", index=False)
+    flags = "--data.path=q.csv", f"--data.missing_values={typed}", "--trainer.fast_dev_run=true"
+    assert "150 missing values" in lightning("fit", "--config=density", *flags)
+
+
+@pytest.mark.parametrize("given", ["{q:-9}", [None], [[1]]])
+def test_codes_that_cannot_be_meant_are_refused(given):
+    with pytest.raises(InputError, match="`missing_values` takes a list"):
+        fitted(pd.DataFrame({"q": [1, 2]}), missing_values=given)
+
+
+def test_a_code_with_a_decimal_comma_is_missing():
+    schema, _ = fitted(pd.DataFrame({"q": X}), missing_values=999)
+    assert np.isnan(features(schema, {"q": ["999,00"]})["q"][0])
+
+
+def test_a_code_does_not_change_what_na_means():
+    rows = pd.DataFrame({"q": ["Yes", "No", "NA", "Refused"] * 5})
+    with pytest.warns(DataWarning, match="NA counts as missing"):
+        assert fitted(rows, missing_values="Refused")[0].types["q"].categories == ("No", "Yes")
 
 
 def test_codes_empty_a_label_but_never_an_id():

@@ -1,0 +1,91 @@
+"""`TopCoded`, the column type of numbers of which some are only a bound, such as 65+."""
+
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from lightning_rbm.io.notation import TypedAmount
+from lightning_rbm.io.table import as_table
+from lightning_rbm.io.values import as_number
+from lightning_rbm.schema.amounts import Amount
+from lightning_rbm.schema.column import Column
+
+# The ways to write a bound, and on which side of it the values lie if they cannot equal it.
+_BOUNDS = {
+    r"(?:>=|≥|<=|≤|at least|at most|up to)(.+)": 0,
+    r"(?:>|more than|over|above)(.+)": 1,
+    r"(?:<|less than|fewer than|under|below)(.+)": -1,
+    r"(.+)(?:\+|plus|(?:or|and) (?:more|up|over|above|older|less|fewer|under|below|younger))": 0,
+    r"(\d+)(?: ?[=:(]| -) ?[a-z].*": 0,  # The end of a scale, as in "5 - Excellent".
+}
+
+
+class TopCoded(Amount):
+    """Numbers or amounts with bounds such as 65+ or <0.05, which count as 65 and 0.05.
+
+    Among whole numbers, >3 counts as 4.
+
+    Attributes:
+        is_whole: Whether the training numbers were whole.
+        bounds: What each of the training cells with a bound counts as.
+    """
+
+    is_whole = False
+    bounds: dict[str, float]
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        if not column.has_words:
+            return False
+        n_bounds = 0
+        for word in column.counts.index:
+            if not (is_bound := _bound(word) is not None) and not _is_number(word):
+                return False
+            n_bounds += is_bound
+        return 0 < n_bounds < len(column.counts) - 1
+
+    def fit(self, column: Column) -> None:
+        bare, _ = _without_bounds(column)
+        super().fit(bare)
+        self.is_whole = not np.nansum(super().encode(bare) % 1)
+        cells = pd.Series(self.encode(column)[:, 0], column.text)
+        self.bounds = {w: n for w, n in cells.groupby(level=0).first().items() if _bound(w)}
+
+    def encode(self, column: Column) -> np.ndarray:
+        bare, sides = _without_bounds(column)
+        return super().encode(bare) + self.is_whole * sides[:, None]
+
+    def decode(self, features: np.ndarray) -> np.ndarray:
+        numbers = pd.Series(features[:, 0].round() if self.is_whole else features[:, 0])
+        words = numbers.map({number: word for word, number in self.bounds.items()})
+        return words.where(words.notna(), numbers.map("{:.15g}".format, "ignore")).to_numpy(object)
+
+
+def _is_number(word: str) -> bool:
+    return not math.isnan(as_number(word)) or TypedAmount.parse(word) is not None
+
+
+def _bound(word: str) -> tuple[str, int] | None:
+    """The number in a `word` that is a bound, and its side. Beside bounds, None is a count."""
+    if word.casefold() == "none":
+        return "0", 0
+    for pattern, side in _BOUNDS.items():
+        if (found := re.fullmatch(pattern, word, re.IGNORECASE)) and _is_number(found[1].strip()):
+            return found[1].strip(), side
+    return None
+
+
+def _without_bounds(column: Column) -> tuple[Column, np.ndarray]:
+    """The `column` with only the number of each bound, and every cell's side."""
+    table, words = column.table, column.table.as_words(column.name)
+    bounds = [_bound(word) for word in words.distinct]
+    if not any(bounds):
+        return column, np.zeros(len(table))
+    parts = [bound or (word, 0) for word, bound in zip(words.distinct, bounds, strict=True)]
+    cells, sides = (np.array(part)[words.codes] for part in zip(*parts, (None, 0), strict=True))
+    bare = as_table(pd.DataFrame({column.name: cells}))
+    bare = replace(bare, marks=table.marks, options=table.options, row_numbers=table.row_numbers)
+    return Column(bare, column.name), sides
