@@ -154,8 +154,8 @@ class MCAE(MachineModule):
             check_alignable(self._earlier.encoder, self.data)
 
     def unused_options(self) -> list[str]:
-        of_partitions = ["row_groups", "column_groups", "centres"] * (self.blocks != "partitions")
-        return super().unused_options() + of_partitions
+        unused, of_partitions = super().unused_options(), ["row_groups", "column_groups", "centres"]
+        return unused if self.blocks == "partitions" else unused + of_partitions
 
     def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
         sampler, plan = self.samplers.get("train"), self.partitions

@@ -132,8 +132,11 @@ class MachineModule(RBMModule):
         )
 
     def unused_options(self) -> list[str]:
-        unused = super().unused_options() + ["view_block_weight"] * (len(self.data.rows.views) == 1)
-        unused += ["block_rows"] * isinstance(self.block_plan(), RandomBatches | None)
+        unused = super().unused_options()
+        if len(self.data.rows.views) == 1:
+            unused.append("view_block_weight")
+        if isinstance(self.block_plan(), RandomBatches | None):
+            unused.append("block_rows")
         return unused if self.has_neighbourhoods else [*unused, *_OF_BLOCKS.split()]
 
     def build_encoder(self) -> Encoder:

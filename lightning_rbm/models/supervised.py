@@ -90,7 +90,8 @@ class SupervisedModule(MachineModule):
             )
 
     def unused_options(self) -> list[str]:
-        return super().unused_options() + ["consistency"] * (len(self.data.rows.views) == 1)
+        unused = super().unused_options()
+        return unused if len(self.data.rows.views) > 1 else [*unused, "consistency"]
 
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
         """The hidden cells' loss for a `batch`, and the terms of a second pass that hides few."""

@@ -1,16 +1,12 @@
-"""What happens around the training steps: preparing data, `finalize`, scoring and checkpoints."""
+"""What happens around the training steps: preparing data, `finalize` and scoring."""
 
 import copy
-import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from functools import partial
-from io import BytesIO
-from typing import Any, Self
+from typing import Any
 
-import fsspec
 import numpy as np
 import pandas as pd
 import torch
@@ -38,14 +34,11 @@ from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.nn.activations import Activations, Visible
-from lightning_rbm.nn.constants import with_prefix
 from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.sparse import distinct_masks, where_observed
 from lightning_rbm.readouts import Clustering, Clusters, Readout
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
-from lightning_rbm.storage import checkpoints
-from lightning_rbm.training import resuming
 from lightning_rbm.training import trainer as trainers
 from lightning_rbm.training.describing import describe_fit
 from lightning_rbm.training.result import FitResult, describe_collapse, faults
@@ -102,9 +95,7 @@ class EncoderModule(LightningModule, ABC):
         self._validated: bool | None = None
         # The Trainer's epoch at which this fit began: not 0 if it has fitted another model.
         self._first_epoch = 0
-        # What an earlier release chose for the fit that is resumed: its schema, and some settings.
-        self._inherited: list[str] = []
-        self._is_worker = self._has_rate_finder = False
+        self._has_rate_finder = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle, such as the one that `mlflow.autolog()` uploads, must not hold the table."""
@@ -311,24 +302,6 @@ class EncoderModule(LightningModule, ABC):
         self.encoder.forget_fit()
         self.result = self._last_finalized = None
 
-    def prepare_to_resume(self, data: RBMDataModule, checkpoint: dict[str, Any]) -> None:
-        """Prepare the `data` as the fit that wrote `checkpoint` did, or refuse if it differs."""
-        stored = checkpoints.migrated(checkpoint)[checkpoints.KEY]
-        resuming.inherit_settings(stored, self)
-        resuming.require_same_model(stored, self, data.source)
-        self._inherited = stored["inherited"]
-        self._validated = stored["trained_on"]["val_fraction"] > 0
-        if self.seed != stored["seed"] and hasattr(self, "encoder"):
-            del self.encoder  # Its scaling was fitted to another split.
-        self.seed = stored["seed"]
-        self.prepare_to_fit(data)
-        resuming.require_same_split(stored, self.data)
-        if earlier := resuming.schema_to_resume(stored, self.data.schema):
-            with table_work(self.data.n_values):
-                self._data = data.prepare_to_fit(self.requirements, earlier)
-                self.encoder = self.build_encoder()
-            self.prepare_to_fit(data)
-
     @property
     def requirements(self) -> DataRequirements:
         """What the model asks of its data."""
@@ -390,7 +363,7 @@ class EncoderModule(LightningModule, ABC):
     def _finalize_copy(self, weights: Mapping[str, Tensor]) -> FitResult:
         """A copy with these `weights` stands in for the encoder, on a device that has float64."""
         trained, device = self.encoder, self.device
-        self.encoder = _copy_of(trained).float()
+        self.encoder = copy_of(trained).float()
         try:
             self.encoder.model.load_state_dict(weights)
             self.encoder.forget_fit()
@@ -438,7 +411,6 @@ class EncoderModule(LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         """Prepare the Trainer's data for this `stage`."""
-        self._is_worker = stage == "fit" and trainers.is_worker(self.trainer)
         self._has_rate_finder = trainers.has_callback(self.trainer, LearningRateFinder)
         if stage == "fit":
             if not self.trained_layers or self.current_epoch < self._first_epoch:
@@ -500,117 +472,6 @@ class EncoderModule(LightningModule, ABC):
         self._require_readout()
         return self.encoder.to_frame(self._read(self.as_batch(batch)))
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add to the `checkpoint` what rebuilds the encoder. A fit's last one gets its read-out."""
-        result, encoder, state = self.result, self.encoder, checkpoint["state_dict"]
-        if result is None and not self.untrained and resuming.fit_is_ending(self.trainer):
-            # Lightning saves it before `on_train_end`. Its weights may be a callback's averages.
-            result = self._finalize(with_prefix(state, "encoder.model."))
-            encoder = result.encoder
-            checkpoint["state_dict"] = encoder.state_dict(prefix="encoder.") | state
-        settings = resuming.settings(self)
-        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {**self.hparams, **settings}
-        checkpoints.add(
-            checkpoint,
-            encoder.describe(),
-            reference=encoder.reference_tensors(),
-            class_path=resuming.class_path(self),
-            settings=settings,
-            inherited=self._inherited,
-            seed=self.seed,
-            trained_on=self.trained_on,
-            trained_layers=self.trained_layers,
-            first_epoch=self._first_epoch,
-            is_finalized=result is not None,
-            scores=result.scores if result else {},
-            collapse=result and result.collapse,
-            lacks_structure=bool(result and result.lacks_structure),
-            arithmetic=resuming.arithmetic(self.trainer),
-            training={"count_curve": result.count_scores if result else {}},
-        )
-
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """As Lightning's, with `checkpoint_path`, `args` and `kwargs`, after any migration.
-
-        Lightning gives the stored arguments to the class before any hook could see them.
-        """
-        with ExitStack() as files:
-            if not hasattr(checkpoint_path, "read"):
-                checkpoint_path = files.enter_context(fsspec.open(os.fspath(checkpoint_path)))
-            stored = torch.load(checkpoint_path, "cpu", weights_only=kwargs.get("weights_only"))
-        torch.save(checkpoints.migrated(stored), buffer := BytesIO())
-        buffer.seek(0)
-        return super().load_from_checkpoint(buffer, *args, **kwargs)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Rebuild the encoder from a `checkpoint`, or prepare to resume its fit."""
-        checkpoint.update(checkpoints.migrated(checkpoint))  # In place: Lightning reads it next.
-        stored, result = checkpoint[checkpoints.KEY], None
-        tensors = with_prefix(checkpoint["state_dict"], "encoder.") | stored["reference"]
-        encoder = Encoder.restore(stored["encoder"], tensors)
-        if stored["is_finalized"]:
-            counts = stored["training"]["count_curve"]
-            found = stored["collapse"], counts, stored["lacks_structure"]
-            profiles = encoder.profiles() if encoder.card and encoder.card.profiles else None
-            result = FitResult(encoder, stored["scores"], profiles, *found)
-        if self.is_fitting and stored.get("has_ended"):  # An earlier release's model is kept.
-            self.prepare_to_resume(self._datamodule(), checkpoint)
-            self.encoder, self.result, self.trainer.should_stop = _copy_of(encoder), result, True
-            checkpoint.update(optimizer_states=[], lr_schedulers=[])
-        elif self.is_fitting:
-            self._resume(checkpoint)
-            is_same = type(encoder.model) is type(self.encoder.model)
-            self._last_finalized = result if is_same else None
-        else:
-            resuming.inherit_settings(stored, self)
-            self.seed, self.trained_on = stored["seed"], stored["trained_on"]
-            self.encoder, self.result = _copy_of(encoder), result
-        self.trained_layers = checkpoint[checkpoints.KEY]["trained_layers"]
-        if trainers.attached_trainer(self) and not self.is_fitting:
-            self._prepare_to_score(self._datamodule())
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """The weights. In a worker of ddp_spawn or ddp_notebook, at the end, all of the fit.
-
-        The state dict is all that Lightning copies back to the process that called `fit`.
-        `args` and `kwargs` are torch's.
-        """
-        state = super().state_dict(*args, **kwargs)
-        if self._is_worker and self.trainer.state.finished:
-            checkpoint = {"state_dict": dict(state)}
-            self.on_save_checkpoint(checkpoint)
-            state[checkpoints.KEY] = checkpoint[checkpoints.KEY]
-        return state
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Load a `state_dict` as torch does with `args` and `kwargs`, and a worker's fit in it."""
-        if checkpoints.KEY in state_dict:
-            state_dict = dict(state_dict)
-            stored = state_dict.pop(checkpoints.KEY)
-            trainer = trainers.attached_trainer(self)
-            self.trainer = None  # With it, this would be a resume.
-            try:
-                self.on_load_checkpoint({"state_dict": state_dict, checkpoints.KEY: stored})
-            finally:
-                self.trainer = trainer
-        return super().load_state_dict(state_dict, *args, **kwargs)
-
-    def _resume(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoint[checkpoints.KEY]
-        frozen = {name for name, p in self.named_parameters() if not p.requires_grad}
-        self.prepare_to_resume(self._datamodule(), checkpoint)
-        for name, parameter in self.named_parameters():
-            parameter.requires_grad_(name not in frozen)
-        resuming.warn_of_other_arithmetic(stored, self.trainer)
-        resuming.close_finished_epoch(checkpoint)
-        own = self.state_dict()
-        if self.uses_machine and stored["encoder"]["model"]["kind"] != self.encoder.model.kind:
-            resuming.restart_with_machine(checkpoint, own)
-        self._first_epoch = checkpoint[checkpoints.KEY]["first_epoch"]
-        # Without what is fitted after training.
-        checkpoint["state_dict"] = {n: t for n, t in checkpoint["state_dict"].items() if n in own}
-
     def _datamodule(self) -> RBMDataModule:
         """The Trainer's RBMDataModule, or one that holds the rows of its plain DataLoader."""
         trainer: Any = self.trainer
@@ -650,8 +511,8 @@ class EncoderModule(LightningModule, ABC):
                 self._adopt(self.finalize())
 
 
-def _copy_of(encoder: Encoder) -> Encoder:
-    """A copy that shares only the schema and scalers, which are immutable and may be large."""
+def copy_of(encoder: Encoder) -> Encoder:
+    """A copy of an `encoder` that shares only its schema and scalers, which are immutable."""
     shared = encoder.schema, encoder.scalers
     return copy.deepcopy(encoder, {id(part): part for part in shared})
 

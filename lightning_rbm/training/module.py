@@ -25,7 +25,7 @@ from lightning_rbm.nn.contrastive import ContrastiveDivergence, Phases
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.storage import checkpoints
 from lightning_rbm.training import optimization, resuming
-from lightning_rbm.training.lifecycle import EncoderModule
+from lightning_rbm.training.checkpointing import ResumableModule
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import check_divergence
 from lightning_rbm.training.threads import table_work, torch_threads
@@ -37,7 +37,7 @@ _MOMENTUM = 0.9
 _DIVERGENCE_WEIGHT = 0.03
 
 
-class RBMModule(EncoderModule):
+class RBMModule(ResumableModule):
     """A stack of RBMs for each view, and the base class of every model here.
 
     Used as it is, it trains by contrastive divergence alone and gives codes. A subclass adds a
