@@ -116,8 +116,9 @@ class Column:
             return False
         if self.bounds[0] >= 1e15:
             return bool(self.text.str.isdecimal().all())
-        words = () if is_numeric_dtype(cells) else self.table.as_words(self.name).distinct
-        return any(map(PADDED_CODE.fullmatch, words))
+        if is_numeric_dtype(cells) or np.nansum(self.numbers % 1):
+            return False
+        return any(map(PADDED_CODE.fullmatch, self.table.as_words(self.name).distinct))
 
     def unreadable(self, cells: ArrayLike, expected: str) -> InputError:
         """Return the error for a mask of `cells` that do not hold what is `expected`."""

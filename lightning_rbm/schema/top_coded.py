@@ -21,6 +21,7 @@ _BOUNDS = {
     r"(.+)(?:\+|plus|(?:or|and) (?:more|up|over|above|older|less|fewer|under|below|younger))": 0,
     r"(\d+)(?: ?[=:(]| -) ?[a-z].*": 0,  # The end of a scale, as in "5 - Excellent".
 }
+_COMMONEST = 1000
 
 
 class TopCoded(Amount):
@@ -40,12 +41,11 @@ class TopCoded(Amount):
     def detect(cls, column: Column) -> bool:
         if not column.has_words:
             return False
-        n_bounds = 0
-        for word in column.counts.index:
-            if not (is_bound := _bound(word) is not None) and not _is_number(word):
-                return False
-            n_bounds += is_bound
-        return 0 < n_bounds < len(column.counts) - 1
+        # Many rows share a bound, so a column of many amounts is soon passed over.
+        if not any(map(_bound, column.counts.nlargest(_COMMONEST).index)):
+            return False
+        others = [word for word in column.counts.index if not _bound(word)]
+        return len(others) > 1 and all(map(_is_number, others))
 
     def fit(self, column: Column) -> None:
         bare, _ = _without_bounds(column)
