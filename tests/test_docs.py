@@ -236,6 +236,7 @@ def test_the_summary_tables_match_the_csv_files(benchmarks, module):
         ("clustering", "cluster", "all", "nmi", ".3f"),
         ("wider-clustering", "cluster", "all", "nmi", ".3f"),
         ("benchmarks-clustering", "cluster", "all", "nmi", ".3f"),
+        ("guided", "cluster with examples", "all", "nmi", ".3f"),
         ("multi-view", "cluster", "all", "nmi", ".3f"),
         ("classification", "classify", "all", "accuracy", ".1%"),
         ("few-labels", "classify", "all", "accuracy", ".1%"),
