@@ -124,5 +124,5 @@ def _candidates(folder: Path, source: dict[str, Any], arguments: dict[str, Any],
     with patch.object(MCAE, "on_train_end"):  # The read-out is not needed.
         fit_quietly(model, data.datamodule(np.arange(len(data.labels)), labelled=False))
     sample, _ = model.cluster_sample()
-    kinds = worth_trying("mixture", data.n_classes, len(sample))
+    kinds = worth_trying(sample, "mixture", data.n_classes)
     return sample, list(candidates(sample, kinds, data.n_classes)), data.labels[model.sample_rows()]

@@ -31,8 +31,6 @@ KINDS: dict[Method, tuple[str, ...]] = {
 }
 
 _STARTS, _START_ROWS, _STEPS = 4, 2500, 20
-# A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
-_LEAST_ROWS, _MAX_COMPONENTS = 3, 100
 
 
 class Prototypes(NamedTuple):
@@ -69,15 +67,9 @@ def candidates(sample: Sample, kinds: tuple[str, ...], count: int) -> Iterator[C
             yield _cut(kind, sample, count)
 
 
-def worth_trying(method: Method, count: int, n_rows: int) -> tuple[str, ...]:
-    """The kinds of candidate that a `method` has for `count` clusters of `n_rows`."""
-    is_possible = method != "mixture" or fits_mixture(count, n_rows)
-    return KINDS[method] if is_possible else (K_MEANS, CUT)
-
-
-def fits_mixture(count: int, n_rows: int) -> bool:
-    """Whether a mixture of `count` components is worth fitting to `n_rows`."""
-    return 1 < count <= min(_MAX_COMPONENTS, n_rows // _LEAST_ROWS)
+def worth_trying(sample: Sample, method: Method, count: int) -> tuple[str, ...]:
+    """The kinds of candidate that a `method` has for `count` clusters of a `sample`."""
+    return KINDS[method] if method != "mixture" or sample.fits_mixture(count) else (K_MEANS, CUT)
 
 
 def k_means(

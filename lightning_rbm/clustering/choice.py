@@ -82,7 +82,7 @@ def best_by_count(
     """
     best: list[Evidence] = []
     for count in counts:
-        kinds = worth_trying(method, count, len(sample))
+        kinds = worth_trying(sample, method, count)
         found = weigh_candidates(sample, list(candidates(sample, kinds, count)), count)
         best.append(max(found, key=lambda one: one.rank))
         if count - best_count(best).count >= patience:

@@ -5,7 +5,7 @@ import math
 import torch
 
 from lightning_rbm.clustering import validation
-from lightning_rbm.clustering.candidates import Method, Prototypes, fits_mixture
+from lightning_rbm.clustering.candidates import Method, Prototypes
 from lightning_rbm.clustering.choice import Evidence, best_by_count, best_count
 from lightning_rbm.clustering.counts import Count, tried_counts
 from lightning_rbm.clustering.rare_groups import RareGroup, WholeTable, find_rare_groups
@@ -68,7 +68,7 @@ def best_readout(
 
 
 def _rare_groups(sample: Sample, chosen: Evidence, table: WholeTable) -> list[RareGroup]:
-    if chosen.count > 1 and not fits_mixture(chosen.count, len(sample)):
+    if chosen.count > 1 and not sample.fits_mixture(chosen.count):
         return []
     mixture = _mixture_of(sample, chosen)
     groups = find_rare_groups(sample, mixture, table)

@@ -18,6 +18,8 @@ from lightning_rbm.nn.gaussians import Gaussians
 _LEAK_ROWS, _NEIGHBOURS = 2000, 10
 # So many examples count as much as all the other rows of an average cluster.
 _EXAMPLES_PER_CLUSTER = 10
+# A mixture is fitted only with so many rows for each cluster, and so many clusters at most.
+_LEAST_ROWS, _MAX_COMPONENTS = 3, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class Sample:
         examples: For a row that is an example, its cluster, and otherwise -1.
         n_prototypes: The size of their `graph`.
         seed: Seeds every random choice.
+        suits_mixtures: As in `Subspace`.
     """
 
     points: Tensor
@@ -41,6 +44,7 @@ class Sample:
     examples: Tensor
     n_prototypes: int
     seed: int
+    suits_mixtures: bool = True
 
     def __len__(self) -> int:
         return len(self.points)
@@ -56,6 +60,10 @@ class Sample:
         return PrototypeGraph(
             self.codes.double().numpy(), self._links, self.n_prototypes, self.seed
         )
+
+    def fits_mixture(self, count: int) -> bool:
+        """Whether a mixture of `count` components is worth fitting."""
+        return self.suits_mixtures and 1 < count <= min(_MAX_COMPONENTS, len(self) // _LEAST_ROWS)
 
     @property
     def n_named(self) -> int:

@@ -17,6 +17,8 @@ _DIMENSIONS, _LEAST_DIMENSIONS, _ROWS_PER_DIMENSION = 30, 5, 10
 _RIDGE = 1e-3
 # A mixture would undo a column's weight by learning its scale, so a low weight adds noise instead.
 _BLUR_BY_RELEVANCE, _BLUR_BY_USER = 0.5, 0.1
+# Components that hold less of the variance of term counts are only their commonest terms.
+_LEAST_HELD = 0.1
 
 
 class Subspace(NamedTuple):
@@ -29,6 +31,7 @@ class Subspace(NamedTuple):
         length: For term counts, the length that every point is given, and otherwise 0.
         points: The rows, as (rows, dimensions).
         noise: The covariance that rounding, gaps and low weights add to every point.
+        suits_mixtures: Whether the points say enough about the rows for a mixture to sort them.
     """
 
     limits: Tensor
@@ -37,6 +40,7 @@ class Subspace(NamedTuple):
     length: Tensor
     points: Tensor
     noise: Tensor
+    suits_mixtures: bool
 
     @classmethod
     def fit(cls, data: PreparedData, rows: np.ndarray, filled: Iterable[Tensor], seed: int) -> Self:
@@ -63,13 +67,16 @@ class Subspace(NamedTuple):
         points = (projected - centre @ projection.double()).float()
         # As in latent semantic analysis. Texts of rare words would otherwise gather at the centre.
         are_counts = all(view.row_length is not None for view in data.schema.views)
-        length = points.square().sum(1).mean().sqrt() * are_counts
+        held = points.square().sum(1).mean()
+        total = torch.cat([view.variance for view in weights]) @ scales**2
+        length, suits = held.sqrt() * are_counts, not are_counts or held > _LEAST_HELD * total
 
         known = (batch.observed.sum(0) for batch in data.rows.batches(rows, stay_sparse=True))
         missing = (len(rows) - sum(known, torch.zeros(len(scales)))) / len(rows)
         ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
         noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
-        return cls(limits, centre.float(), projection, length, with_length(points, length), noise)
+        points = with_length(points, length)
+        return cls(limits, centre.float(), projection, length, points, noise, bool(suits))
 
     def project(self, values: Tensor) -> Tensor:
         """The points of visible `values`."""

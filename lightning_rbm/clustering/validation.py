@@ -5,7 +5,7 @@ import torch
 from sklearn.metrics.cluster import contingency_matrix
 from torch import Tensor
 
-from lightning_rbm.clustering.candidates import CELLS, WHITENED, candidates, fits_mixture
+from lightning_rbm.clustering.candidates import CELLS, WHITENED, candidates
 from lightning_rbm.clustering.choice import Evidence
 from lightning_rbm.clustering.sample import Sample
 
@@ -26,13 +26,13 @@ def stability(sample: Sample, chosen: Evidence) -> Tensor:
     (kind, clusters, _), count = chosen.candidate, chosen.count
     size, rng = min(_RESAMPLE_ROWS, len(sample) // 2), np.random.default_rng(sample.seed)
     is_flattered = kind not in (CELLS, WHITENED) and not chosen.has_gaps
-    kinds = (CELLS, kind) if is_flattered and fits_mixture(count, size) else (kind,)
     totals, seen = np.zeros((2, count))
     examples = np.flatnonzero(sample.examples >= 0)
     for _ in range(RESAMPLES if size >= count else 0):
         rows = np.union1d(rng.choice(len(sample), size, replace=False), examples)
         half = sample.take(rows, max(_RESAMPLE_PROTOTYPES, 2 * count), int(rng.integers(2**31)))
         own = clusters[rows].numpy()
+        kinds = (CELLS, kind) if is_flattered and half.fits_mixture(count) else (kind,)
         for again in candidates(half, kinds, count):
             shared, drawn = contingency_matrix(own, again.clusters.numpy()), np.unique(own)
             either = shared.sum(1, keepdims=True) + shared.sum(0) - shared

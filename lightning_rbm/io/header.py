@@ -137,7 +137,8 @@ def _questions_and_options(top: Cells, second: Cells = (), *body: Cells) -> list
     """The names of a survey's export, which has each question above the options that it spans."""
     pairs = list(zip_longest(top, second, fillvalue=""))
     placeholders = {option for option in second if _PLACEHOLDER.fullmatch(option)}
-    has_placeholder = bool(placeholders) and all(map(placeholders.isdisjoint, body))
+    is_data = any(map(_is_number, second)) or not all(map(placeholders.isdisjoint, body))
+    has_placeholder = bool(placeholders) and not is_data
     # The respondent's id has no option, but every respondent has an id.
     has_spans = any(option and not question for question, option in pairs) and (
         any(top[:1]) and not second[0] and all(row[0] for row in body if any(row))

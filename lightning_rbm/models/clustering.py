@@ -201,6 +201,7 @@ class MCAE(MachineModule):
             torch.from_numpy(examples).long(),
             max(_PROTOTYPES, 2 * max(tried_counts(self.n_clusters, len(rows)))),
             self.seed,
+            subspace.suits_mixtures,
         ), subspace
 
     def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:

@@ -309,6 +309,15 @@ def test_questions_above_their_options_are_joined(tmp_path, title, placeholder):
     assert table.as_given("Age").tolist() == [*range(20, 29)]
 
 
+def test_a_first_row_that_says_response_is_data(tmp_path):
+    (path := tmp_path / "log.csv").write_text("kind,size\nResponse,12\nRequest,7\nRequest,9\n")
+    assert RBMDataModule(path).source.table.shape == (3, 2)
+
+
+def test_a_table_of_ticks_alone_has_no_recodes():
+    assert recodes(pd.DataFrame({"q": ["a;b", "a", "b"] * 9})) == {}
+
+
 def recodes(rows):
     schema, table = fitted(rows)
     return find_recodes(schema, lambda _: torch.tensor(features(schema, table).to_numpy()))

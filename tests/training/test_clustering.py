@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
-from lightning_rbm import InputError, MCAEClusterer
+from lightning_rbm import MCAE, InputError, MCAEClusterer, RBMDataModule
 from lightning_rbm.reporting.profiles import as_markdown
 
 
@@ -102,6 +102,14 @@ def test_sparse_term_counts(agreement):
         0.5, 3, (150, 1)
     )
     assert agreement(clusterer(3), sparse.csr_array(rng.poisson(rates)), topic) > 0.9
+
+
+@pytest.mark.parametrize(("n_terms", "has_mixtures"), [(300, True), (3000, False)])
+def test_mixtures_compete_unless_most_of_a_vocabulary_is_lost_on_them(n_terms, has_mixtures):
+    counts = sparse.random_array((1500, n_terms), density=0.02, rng=0, format="csr").ceil()
+    model = MCAE(3, seed=0)
+    model.prepare_to_fit(RBMDataModule(counts))
+    assert model.cluster_sample()[0].fits_mixture(3) == has_mixtures
 
 
 def test_profiles_are_in_the_original_units(shop):
