@@ -118,7 +118,6 @@ def similar(parser: ArgumentParser, args: Sequence[str]) -> None:
     options = parser.parse_args(args)
     require(options.n > 0, "-n must be 1 or more.")
 
-    from lightning_rbm.io.selectors import id_name
     from lightning_rbm.io.writers import check_output, write_frames
 
     model, reader = open_model(options)
@@ -126,8 +125,7 @@ def similar(parser: ArgumentParser, args: Sequence[str]) -> None:
     if options.among is not None:
         check_output(options.output, options.among)
         ((among, *_),) = replace(reader, path=options.among, views={}).chunks(whole=True)
-    if options.id is not None:
-        model.schema = replace(model.schema, id_column=id_name(table, options.id))
+    _use_given_id(model, table, options)
     write_frames([model.similar(table, among, options.n)], options.output)
 
 
@@ -206,15 +204,20 @@ def _write_each_chunk(
     reader: "TableReader",
     answer: Callable[["Table"], "DataFrame"],
 ) -> None:
-    from lightning_rbm.io.selectors import id_name
     from lightning_rbm.io.writers import write_frames
 
     def with_given_id(table: "Table") -> "DataFrame":
-        if options.id is not None:
-            model.schema = replace(model.schema, id_column=id_name(table, options.id))
+        _use_given_id(model, table, options)
         return answer(table)
 
     write_frames(each_chunk(reader, with_given_id), options.output)
+
+
+def _use_given_id(model: "Encoder", table: "Table", options: Namespace) -> None:
+    from lightning_rbm.io.selectors import id_name
+
+    if options.id is not None:
+        model.schema = replace(model.schema, id_column=id_name(table, options.id))
 
 
 def _as_typed(text: str) -> object:

@@ -96,8 +96,11 @@ class Sample:
 
     def gain(self, clusters: Tensor, count: int) -> float:
         """How much likelier, in nats a row, `count` Gaussians for the `clusters` are than one."""
-        together = self.gaussians(0 * clusters, 1)
-        return self.likelihood(self.gaussians(clusters, count)) - self.likelihood(together)
+        return self.likelihood(self.gaussians(clusters, count)) - self._likelihood_as_one
+
+    @cached_property
+    def _likelihood_as_one(self) -> float:
+        return self.likelihood(self.gaussians(torch.zeros(len(self), dtype=torch.long), 1))
 
     def leak(self, clusters: Tensor) -> float:
         """The greatest share of a cluster's nearest neighbours that are in other `clusters`."""

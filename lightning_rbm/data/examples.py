@@ -31,8 +31,7 @@ class Examples:
 
 def read_examples(source: Source, column: str, is_usable: np.ndarray) -> Examples:
     """Read the names in a `column` of the `source`, in the rows that `is_usable` marks."""
-    tables = source.tables() if source.is_large else [source.table]
-    cells = pd.concat([Column(table, column).text for table in tables], ignore_index=True)
+    cells = pd.concat([Column(table, column).text for table in source.tables()], ignore_index=True)
     cells = cells.where(is_usable).str.replace(r"\s+", " ", regex=True)
     clusters, names = pd.factorize(cells.map(usual_spellings(pd.Categorical(cells))), sort=True)
     require(

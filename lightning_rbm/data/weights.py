@@ -37,8 +37,7 @@ def read_weights(source: Source, given: Any) -> SampleWeights:
     if isinstance(given, str | int):
         column = one_column(source.table, given, "`sample_weight`")
         require(column not in source.label_columns, f"`sample_weight`: {column!r} is the label.")
-        tables = source.tables() if source.is_large else [source.table]
-        values = np.concatenate([Column(table, column).numbers for table in tables])
+        values = np.concatenate([Column(table, column).numbers for table in source.tables()])
     else:
         values = _as_numbers(given, source)
     for is_wrong, problem in (

@@ -74,11 +74,6 @@ class Activations(NamedTuple):
         return mean_over_views(self.view_codes, self.present)
 
     @classmethod
-    def from_codes(cls, codes: Tensor) -> "Activations":
-        """Wrap `codes` (rows, units) as one view, for a read-out that needs no other layer."""
-        return cls([[codes]], codes.new_ones(1, len(codes), dtype=torch.bool))
-
-    @classmethod
     def cat(cls, chunks: Iterable["Activations"], *, visible: bool = True) -> "Activations":
         """Concatenate chunks of rows.
 

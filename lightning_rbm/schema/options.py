@@ -6,11 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
 
-from lightning_rbm.errors import (
-    InputError,
-    require,
-    require_choice,
-)
+from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.extensions import class_path, resolve_class
 from lightning_rbm.io.selectors import Selector, select
 from lightning_rbm.io.table import Table

@@ -87,7 +87,9 @@ class Source:
         return digest.hexdigest()[:16]
 
     def tables(self) -> Iterator[Table]:
-        """Read every row again, in order, a chunk at a time."""
+        """Every row, in order: `table` itself, or a large file read again, a chunk at a time."""
+        if not self.is_large:
+            return iter([self.table])
         return (chunk.table for chunk in self.reader.chunks())
 
     def held(self, rows: np.ndarray) -> np.ndarray:

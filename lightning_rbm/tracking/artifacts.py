@@ -45,7 +45,7 @@ def _members(model: MCAE) -> Iterator[pd.DataFrame]:
     """Each row's id, or else its position from 1, and its cluster."""
     data, encoder, start = model.data, model.encoder, 0
     is_usable = data.rows.present.any(0).numpy()
-    for table in data.source.tables() if data.source.is_large else [data.source.table]:
+    for table in data.source.tables():
         rows = np.arange(start, start := start + len(table))
         clusters = pd.array([None] * len(rows), "Int64")
         if (usable := is_usable[rows]).any():
