@@ -42,6 +42,7 @@ def _replaced(name: str, function: Callable[..., Any]) -> AbstractContextManager
 _SHORT = {"epochs": 5}
 FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     "untrained": (UNTRAINED, nullcontext()),
+    "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
     "5 epochs": (_SHORT, nullcontext()),
     "5 epochs, no column relevance": (
         _SHORT,
@@ -54,7 +55,6 @@ FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
         _SHORT,
         _replaced("neighbors.distance.rounding_noise", lambda view, _: torch.zeros(view.width)),
     ),
-    "5 epochs, no learnt distance": (_SHORT | {"metric_rounds": 0}, nullcontext()),
 }
 _ALL = KINDS["mixture"]
 _RULE = attrgetter("rank")
