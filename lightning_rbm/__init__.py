@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lightning_rbm.data.module import RBMDataModule
     from lightning_rbm.encoder.encoder import Encoder
     from lightning_rbm.errors import (
+        BaselineWarning,
         CollapseWarning,
         DataWarning,
         InputError,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         RBMImputer,
         RBMOutlierDetector,
         RBMTransformer,
+        Views,
     )
     from lightning_rbm.models import (
         MCAE,
@@ -50,6 +52,7 @@ __all__ = [
     "MCAE",
     "PCRBM",
     "Activations",
+    "BaselineWarning",
     "Batch",
     "CollapseWarning",
     "ColumnType",
@@ -76,6 +79,7 @@ __all__ = [
     "RegressionRBM",
     "SmoothUnits",
     "TrainingError",
+    "Views",
     "load",
     "register",
 ]
@@ -83,6 +87,7 @@ __all__ = [
 # Names are imported on first use, so that loading an encoder never imports Lightning.
 _HOMES = {
     "Activations": "nn.activations",
+    "BaselineWarning": "errors",
     "Batch": "data.dataset",
     "CollapseWarning": "errors",
     "NoStructureWarning": "errors",
@@ -111,6 +116,7 @@ _HOMES = {
     "RegressionRBM": "models",
     "SmoothUnits": "nn.smooth",
     "TrainingError": "errors",
+    "Views": "estimators",
     "load": "tracking.loading",
     "register": "tracking.registry",
 }

@@ -50,6 +50,10 @@ class InstabilityWarning(UserWarning):
     """A fit gave clusters, but other rows of the same kind would give other ones."""
 
 
+class BaselineWarning(UserWarning):
+    """A fit ended, but on held-out rows the model is not clearly better than a constant answer."""
+
+
 class DataWarning(UserWarning):
     """Some data is left out, or read in a way that changes the answer. The message names it."""
 

@@ -70,6 +70,9 @@ usage: lightning fit --config RECIPE --data.path FILE [options]
   --data.label COLUMN    The classes or numbers to learn. A clustering is only scored against them.
   --data.views MAPPING   The columns of each view: '{{size: 1..10, rest: ["* error", age]}}'
   --data.ignore COLUMNS  Columns to leave out.
+  --data.group COLUMN    Rows with one value here, such as a patient's, are held out together.
+  --data.time COLUMN     Test on the latest rows.
+  --data.folds N         Score by cross-validation, and then fit all rows.
   --data.examples COLUMN A column that names the cluster of a few rows, for the clusters to follow.
   --data.describe COLUMNS
                          Columns that describe the clusters, but do not form them.

@@ -33,10 +33,13 @@ def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
         "--outliers", action="store_true", help="add an outlier score, and the cells responsible"
     )
     parser.add_argument(
+        "--problems", action="store_true", help="add each row's unseen or far-out values"
+    )
+    parser.add_argument(
         "--coverage", type=float, default=0.9, help="of a regression's intervals (default: 0.9)"
     )
     options = parser.parse_args(args)
-    asked = {"outliers": options.outliers, "coverage": options.coverage}
+    asked = {name: getattr(options, name) for name in ("outliers", "problems", "coverage")}
 
     from lightning_rbm.reporting.drift_text import warn_of_drift
 
@@ -61,7 +64,7 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="seeds the draws (default: 0)")
     options = parser.parse_args(args)
     require(options.draws is None or options.draws > 0, "`draws` must be 1 or more.")
-    seeds, (model, reader) = _seeds(options.seed), open_model(options)
+    seed, (model, reader) = next(_seeds(options.seed)), open_model(options)
 
     def filled(table: "Table") -> "DataFrame":
         from lightning_rbm.tracking.serving import numbered
@@ -69,7 +72,7 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
         if options.draws is None:
             frame = model.impute(table)
         else:
-            frame = numbered(model.impute_draws(table, options.draws, next(seeds)))
+            frame = numbered(model.impute_draws(table, options.draws, seed))
         if len(unfilled := frame.columns[frame.isna().any()]):
             notices.info("Gaps remain in %s, which the model does not fill.", listing(unfilled))
         return frame

@@ -1,18 +1,22 @@
 """The few lines that a command prints before and after its work."""
 
 import json
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.cli.messages import READ_OPTIONS, command_line
+from lightning_rbm.cli.messages import READ_OPTIONS, command_line, for_terminal
 from lightning_rbm.data.prepared import PreparedData
-from lightning_rbm.encoder.card import ModelCard
+from lightning_rbm.encoder.card import MARGIN, SPREAD, ModelCard
+from lightning_rbm.encoder.drift import LEAST_SCORE
 from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.verdict import describe_threshold
 from lightning_rbm.errors import listing
 from lightning_rbm.io.reader import file_of
+from lightning_rbm.schema.formatting import as_percent
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.targets import Numbers
 from lightning_rbm.schema.ticks import Ticks
@@ -22,6 +26,7 @@ from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
 
 _READ_AS: dict[type, str] = {Ordered: "ordered", TopCoded: "top-coded", Ticks: "several ticks"}
+_TEXT_WIDTH = 87
 _KINDS = ("numeric", "two-valued", *_READ_AS.values())
 
 
@@ -42,7 +47,14 @@ def describe_data(data: PreparedData) -> str:
         _line("View", _describe_view(view, data.rows.missing[view.name].count))
         for view in data.schema.views
     ]
-    return "\n".join([_line("Data", text), *views])
+    return "\n".join([_line("Data", text), *_describe_split(data), *views])
+
+
+def _describe_split(data: PreparedData) -> Iterator[str]:
+    if groups := data.groups.describe():
+        yield _line("Groups", f"{groups}; the rows of a group are held out together")
+    if time := data.provenance["time"]:
+        yield _line("Time", f"the test rows are the latest by {time!r}")
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
@@ -53,12 +65,17 @@ def describe_scores(scores: Mapping[str, float]) -> str:
         "One cluster": "one_cluster_",
         "Inner folds": "cv_",
     }
-    lines: dict[str, list[str]] = {title: [] for title in groups}
+    lines: dict[str, list[str]] = {title: [] for title in ("Scores", "Folds' s.d.", *groups)}
     for name, value in scores.items():
-        if name.endswith("reconstruction_error"):
-            continue  # Logged for early stopping; not a score.
+        # The first is logged for early stopping, and the second is shown with its score.
+        if name.endswith(("reconstruction_error", MARGIN)):
+            continue
+        if name.endswith(SPREAD):
+            lines["Folds' s.d."].append(f"{name.removesuffix(SPREAD)} {value:.4f}")
+            continue
         title = max((t for t in groups if name.startswith(groups[t])), key=lambda t: groups[t])
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"
+        shown += f" ± {scores[name + MARGIN]:.4f}" if name + MARGIN in scores else ""
         lines[title].append(f"{name.removeprefix(groups[title])} {shown}")
     return "\n".join(_line(title, "  ".join(items)) for title, items in lines.items() if items)
 
@@ -82,10 +99,17 @@ def describe_stability(clusters: np.ndarray, stability: np.ndarray) -> str:
     return _line("Stability", text + "  and the others higher" * (len(shown) < len(stability)))
 
 
-def describe_changes(changes: pd.DataFrame) -> str:
-    """Which clusters an aligned fit has kept, and a line for each of its other `changes`."""
+def describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> str:
+    """The model that a fit is `aligned_to`, and a line for each of its `changes`."""
     kept = changes[changes["change"] == "kept"]
-    lines = [f"kept {listing(kept['cluster'].tolist(), 20) or 'no cluster'}"]
+    lines = [f"to {aligned_to}"] if aligned_to else []
+    lines.append(f"kept {listing(kept['cluster'].tolist(), 20) or 'no cluster'}")
+    for one in kept.to_dict("records"):
+        sizes = [one.get(side) for side in ("size_before", "size_now")]
+        moves = [one["moved"]] if one.get("moved") else []
+        if pd.notna(sizes).all() and abs(sizes[1] - sizes[0]) >= LEAST_SCORE:
+            moves.insert(0, "from {} to {} of the rows".format(*map(as_percent, sizes)))
+        lines += [f"{one['cluster']} has changed: {'; '.join(moves)}"] if moves else []
     for row in changes.drop(kept.index).itertuples():
         earlier = f"{row.earlier} {row.earlier_name!r}" if row.earlier_name else row.earlier
         words = {
@@ -102,9 +126,15 @@ def describe_decision(encoder: Encoder) -> str | None:
     """Which of a classifier's two classes is the positive one, and when it is predicted."""
     if encoder.readout is None or encoder.positive_class is None:
         return None
-    threshold = 0.5 if encoder.threshold is None else encoder.threshold
-    text = f"{encoder.positive_class!r}, predicted from a probability of {threshold:.4g}"
-    return _line("Positive", text)
+    return _line("Positive", describe_threshold(encoder))
+
+
+def describe_verdict(encoder: Encoder) -> str | None:
+    """Whether the model beats its baseline, if that is known."""
+    if encoder.verdict is None:
+        return None
+    lines = textwrap.wrap(for_terminal(encoder.verdict, "fit"), _TEXT_WIDTH, break_on_hyphens=False)
+    return "\n".join(_line("" if index else "Verdict", text) for index, text in enumerate(lines))
 
 
 def describe_result(

@@ -183,9 +183,10 @@ class TrainingCLI(LightningCLI):
         if (stability := self.model.encoder.stability) is not None:
             print(summary.describe_stability(self.model.encoder.classes, stability))
         if card and card.changes:
-            print(summary.describe_changes(self.model.encoder.changes()))
-        if decision := summary.describe_decision(self.model.encoder):
-            print(decision)
+            print(summary.describe_changes(self.model.encoder.changes(), card.aligned_to))
+        for describe in (summary.describe_decision, summary.describe_verdict):
+            if text := describe(self.model.encoder):
+                print(text)
         saved = self._last.path if self._last.exists() else None
         data = self._options.data
         predicts = not isinstance(self.model, DensityRBM)

@@ -33,11 +33,13 @@ class Overlap(NamedTuple):
         of_earlier: The share of an earlier cluster's kind of rows that a new cluster takes.
         of_new: The share of a new cluster's rows that the earlier model puts in each of its own.
         remains: Whether each earlier cluster still has a fair part of its share of the table.
+        shared: How many real rows each pair has in common. `of_earlier` is of synthetic ones.
     """
 
     of_earlier: np.ndarray
     of_new: np.ndarray
     remains: np.ndarray
+    shared: np.ndarray
 
 
 def check_alignable(earlier: Encoder, data: PreparedData) -> None:
@@ -111,7 +113,7 @@ def _overlap(encoder: Encoder, earlier: Encoder, table: Table, ignored: list[str
     remains = now.sum(1) * then.sum() > _PART_SHARE * then.sum(1) * now.sum()
     then = np.where(then.any(1, keepdims=True), then, now)
     of_earlier = then / then.sum(1, keepdims=True).clip(min=1)
-    return Overlap(of_earlier, now / now.sum(0).clip(min=1), remains)
+    return Overlap(of_earlier, now / now.sum(0).clip(min=1), remains, now)
 
 
 def _clusters(
@@ -148,14 +150,15 @@ def _changes(overlap: Overlap, old: Clustering, numbers: list[int]) -> list[dict
     records = []
 
     def record(change: str, before: int | None, after: int | None) -> None:
-        is_pair = before is not None and after is not None
+        is_pair = before is not None and after is not None and overlap.shared[before].any()
+        shares = overlap.shared / overlap.shared.sum(1, keepdims=True).clip(min=1)
         records.append(
             {
                 "change": change,
                 "earlier": None if before is None else old.classes[before],
                 "earlier_name": "" if before is None else old.names.get(old.classes[before], ""),
                 "cluster": None if after is None else numbers[after],
-                "share_of_earlier": float(overlap.of_earlier[before, after]) if is_pair else None,
+                "share_of_earlier": float(shares[before, after]) if is_pair else None,
                 "share_of_cluster": float(overlap.of_new[before, after]) if is_pair else None,
             }
         )

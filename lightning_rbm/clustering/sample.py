@@ -35,6 +35,7 @@ class Sample:
         n_prototypes: The size of their `graph`.
         seed: Seeds every random choice.
         suits_mixtures: As in `Subspace`.
+        groups: Each row's group, if some belong together.
     """
 
     points: Tensor
@@ -45,6 +46,7 @@ class Sample:
     n_prototypes: int
     seed: int
     suits_mixtures: bool = True
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.points)
@@ -52,7 +54,14 @@ class Sample:
     def take(self, rows: np.ndarray, n_prototypes: int, seed: int) -> Self:
         """These `rows` alone, to be clustered afresh with `n_prototypes` and another `seed`."""
         taken = {n: getattr(self, n)[rows] for n in ("points", "codes", "weights", "examples")}
-        return replace(self, **taken, n_prototypes=n_prototypes, seed=seed)
+        return replace(self, **taken, n_prototypes=n_prototypes, seed=seed, groups=None)
+
+    @cached_property
+    def group_numbers(self) -> np.ndarray:
+        """Each row's group, numbered from 0."""
+        if self.groups is None:
+            return np.arange(len(self))
+        return np.unique(self.groups, return_inverse=True)[1]
 
     @cached_property
     def graph(self) -> PrototypeGraph:

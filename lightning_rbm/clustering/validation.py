@@ -19,17 +19,22 @@ _MAX_LOSS = 10
 def stability(sample: Sample, chosen: Evidence) -> Tensor:
     """Each `chosen` cluster's mean Jaccard index with its best match in halves of the `sample`.
 
-    Each half is clustered afresh in the chosen way (Hennig, 2007). The RBMs are not retrained, so
-    any cut of their codes would come back. Such clusters, unless they have gaps, must therefore
-    also be found from the cells.
+    Each half has whole groups, and is clustered afresh in the chosen way (Hennig, 2007). The RBMs
+    are not retrained, so any cut of their codes would come back. Such clusters, unless they have
+    gaps, must therefore also be found from the cells.
     """
     (kind, clusters, _), count = chosen.candidate, chosen.count
-    size, rng = min(_RESAMPLE_ROWS, len(sample) // 2), np.random.default_rng(sample.seed)
+    groups, rng = sample.group_numbers, np.random.default_rng(sample.seed)
+    n_groups = groups.max() + 1
+    size = max(1, min(_RESAMPLE_ROWS * n_groups // len(sample), n_groups // 2))
     is_flattered = kind not in (CELLS, WHITENED) and not chosen.has_gaps
     totals, seen = np.zeros((2, count))
     examples = np.flatnonzero(sample.examples >= 0)
-    for _ in range(RESAMPLES if size >= count else 0):
-        rows = np.union1d(rng.choice(len(sample), size, replace=False), examples)
+    for _ in range(RESAMPLES):
+        rows = np.flatnonzero(np.isin(groups, rng.choice(n_groups, size, replace=False)))
+        if len(rows) < count:
+            continue
+        rows = np.union1d(rows, examples)
         half = sample.take(rows, max(_RESAMPLE_PROTOTYPES, 2 * count), int(rng.integers(2**31)))
         own = clusters[rows].numpy()
         kinds = (CELLS, kind) if is_flattered and half.fits_mixture(count) else (kind,)
@@ -49,9 +54,10 @@ def separation(sample: Sample, chosen: Evidence) -> float:
     cuts through one Gaussian less, and only gaps or differences of shape give more.
     """
     clusters, total = chosen.candidate.clusters, 0.0
-    order = np.random.default_rng(sample.seed).permutation(len(sample))
-    for held_out in np.array_split(order, min(5, len(sample))):
-        rows = np.setdiff1d(order, held_out)
+    order = np.random.default_rng(sample.seed).permutation(sample.group_numbers.max() + 1)
+    for part in np.array_split(order, min(5, len(order))):
+        is_held_out = np.isin(sample.group_numbers, part)
+        rows, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
         fitted = sample.take(rows, sample.n_prototypes, sample.seed)
         own, one = (
             fitted.gaussians(groups[rows], count)

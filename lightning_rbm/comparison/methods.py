@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, ParameterGrid
 
 from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Method, Task
 from lightning_rbm.data.dataset import ScaledRows
@@ -111,7 +111,7 @@ class EstimatorMethod:
             return _clustering_scores(estimator.fit_predict(X), y)
         estimator = self._build({"random_state": seed})
         if method.grid:
-            folds = StratifiedKFold(_INNER_FOLDS, shuffle=True, random_state=seed)
+            folds = data.folds(train, _INNER_FOLDS, seed)
             estimator = GridSearchCV(
                 estimator, method.grid, scoring=method.scoring, cv=folds, error_score="raise"
             )

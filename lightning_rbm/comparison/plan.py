@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
+from lightning_rbm.data.groups import find_groups
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.errors import InputError, require, require_choice
+from lightning_rbm.errors import InputError, notices, require, require_choice
 from lightning_rbm.io.formats import DATASET_PREFIXES
 from lightning_rbm.io.reader import relocated
 from lightning_rbm.io.table import Table
@@ -41,7 +42,7 @@ _FIT_OPTIONS = (
     "scaling",
     "batch_size",
 )
-_SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed")
+_SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed", "folds", "time")
 
 
 class Method(BaseModel, extra="forbid"):
@@ -171,6 +172,7 @@ class LabelledData:
         views: The column names of each view.
         options: The data set's `RBMDataModule` arguments that affect a fit.
         classes: The class that each number in `labels` stands for.
+        groups: Each row's group, if some belong together.
     """
 
     fingerprint: str
@@ -179,10 +181,13 @@ class LabelledData:
     views: dict[str, list[str]]
     options: dict[str, Any]
     classes: tuple[Any, ...]
+    groups: np.ndarray | None = None
 
     @classmethod
-    def read(cls, name: str, options: Mapping[str, Any], folder: Path) -> "LabelledData":
-        """Read the data set `name` from its `options`, with paths relative to `folder`."""
+    def read(
+        cls, name: str, options: Mapping[str, Any], folder: Path, task: Task = "clustering"
+    ) -> "LabelledData":
+        """Read the data set `name` for a `task`, by its `options` with paths from `folder`."""
         options, subject = _resolve_paths(dict(options), folder), f"The data set {name!r}"
         complete_rows = options.pop("complete_rows", False)
         known = list(inspect.signature(RBMDataModule).parameters)
@@ -204,7 +209,7 @@ class LabelledData:
         if source.labels is None or source.target is None:
             raise InputError(f"{subject} needs a `label` to score the methods against.")
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
-        views = source.view_columns(module.columns.ignore, module.columns.text)
+        views = source.view_columns(list(module.columns.set_aside(source)), module.columns.text)
         kept = source.labels != UNLABELLED
         is_empty = kept.copy()
         for column in (column for columns in views.values() for column in columns):
@@ -218,9 +223,15 @@ class LabelledData:
         codes, labels = np.unique(source.labels[kept], return_inverse=True)
         options = {key: options[key] for key in _FIT_OPTIONS if key in options}
         table = source.table.take(np.flatnonzero(kept))
-        return cls(
+        data = cls(
             source.fingerprint, table, labels, views, options, tuple(source.target.decode(codes))
         )
+        if task == "clustering":  # It is scored on the rows that it was fitted to.
+            return data
+        groups = find_groups(source, module.columns, module.column_types, module.group, True)
+        if groups.causes:
+            notices.info("%s has %s. No split divides one.", subject, groups.describe())
+        return replace(data, groups=groups.numbers[kept] if groups.causes else None)
 
     @property
     def n_classes(self) -> int:
@@ -253,7 +264,19 @@ class LabelledData:
         # Named, or the label's column and the other views would be reported as left out.
         ignore = sorted(set(self.table.names).difference(*self.views.values()))
         options: dict[str, Any] = defaults | self.options | {"test_fraction": 0, "ignore": ignore}
+        if labelled:
+            options["group"] = False if self.groups is None else self.groups[rows]
         return RBMDataModule(self.table.take(rows), label, dict(self.views), **options)
+
+    def folds(self, rows: np.ndarray, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Split positions in `rows` into `count` folds by a `seed`, without dividing a group."""
+        labels = self.labels[rows]
+        if self.groups is None:
+            return [*StratifiedKFold(count, shuffle=True, random_state=seed).split(rows, labels)]
+        n_groups = len(np.unique(groups := self.groups[rows]))
+        require(n_groups >= count, f"{count} folds need as many groups, but there are {n_groups}.")
+        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+        return [*splitter.split(rows, labels, groups)]
 
     def splits(self, plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the `plan`'s training and test rows for a `seed`. Clustering uses all for both."""
@@ -261,8 +284,7 @@ class LabelledData:
             yield np.arange(len(self.labels)), np.arange(len(self.labels))
             return
         fold_of = np.empty(len(self.labels), dtype=int)
-        splitter = StratifiedKFold(plan.folds, shuffle=True, random_state=seed)
-        for fold, (_, rows) in enumerate(splitter.split(self.labels, self.labels)):
+        for fold, (_, rows) in enumerate(self.folds(np.arange(len(fold_of)), plan.folds, seed)):
             fold_of[rows] = fold
         for first in range(plan.folds):
             is_test = (fold_of - first) % plan.folds < plan.test_folds

@@ -54,12 +54,13 @@ def cells_of(plan: Plan) -> list[Cell]:
     methods = {name: build_method(name, method, plan.task) for name, method in plan.methods.items()}
     cells = []
     for set_name, options in plan.data.items():
-        whole = LabelledData.read(set_name, options, Path(plan.folder).expanduser())
+        whole = LabelledData.read(set_name, options, Path(plan.folder).expanduser(), plan.task)
         for method_name, method in methods.items():
             variants = whole.variants(method_name, plan.methods[method_name])
             for (name, data), seed in product(variants.items(), plan.seeds):
                 inputs = [__version__, plan.folds, plan.test_folds, method.description]
                 inputs += [data.fingerprint, len(data.labels), data.views, data.options]
+                inputs += [] if data.groups is None else [_hash(data.groups.tobytes().hex())]
                 for fold, (train, test) in enumerate(data.splits(plan, seed), 1):
                     params = {"set": set_name, "method": name, "seed": seed, "fold": fold}
                     run = partial(method.score, data, train, test, seed)

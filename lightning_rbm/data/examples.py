@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import require
-from lightning_rbm.io.matrices import random_rows
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.io.values import MAX_NAME_LENGTH
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.source import Source
@@ -25,7 +25,7 @@ class Examples:
     def rows(self, seed: int) -> np.ndarray:
         """The rows that are examples. Those of a name that has very many are drawn by `seed`."""
         by_name = (np.flatnonzero(self.clusters == own) for own in range(len(self.names)))
-        kept = [rows[random_rows(len(rows), _MAX_ROWS_OF_A_NAME, seed)] for rows in by_name]
+        kept = [subsample(rows, _MAX_ROWS_OF_A_NAME, seed) for rows in by_name]
         return np.sort(np.concatenate(kept))
 
 

@@ -1,11 +1,12 @@
 """The DataModule: one table, prepared as the model that trains on it asks."""
 
+import copy
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -15,15 +16,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_rbm.data.dataset import Batch, BatchIndices, ScaledRows
 from lightning_rbm.data.examples import read_examples
+from lightning_rbm.data.groups import Groups, find_groups
 from lightning_rbm.data.loaders import read_loader
-from lightning_rbm.data.prepared import (
-    PreparedData,
-    Provenance,
-    Split,
-    deal_folds,
-    stratified_split,
-)
+from lightning_rbm.data.prepared import PreparedData, Provenance
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
+from lightning_rbm.data.splits import Split, Splitter, deal_folds, read_times
 from lightning_rbm.data.weights import SampleWeights, read_weights
 from lightning_rbm.errors import (
     DataWarning,
@@ -47,6 +44,9 @@ from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers
 from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS
 
 _VAL_FRACTION = 0.1
+# Each member of a machine holds out one of so many folds of the training rows.
+_MEMBER_FOLDS = 10
+_MAX_FOLDS = 100
 
 
 class RBMDataModule(LightningDataModule):
@@ -61,6 +61,12 @@ class RBMDataModule(LightningDataModule):
             {file: PATH}. By default all columns make one view.
         id: The column that joins the files. It is not trained on, and encode passes it through.
         ignore: Columns to leave out.
+        group: The column whose equal values mark rows that belong together, such as a patient's.
+            They stay on one side of every split. So do the rows of a repeated id, and exact copies,
+            unless this is false. In Python, also the groups themselves.
+        time: A column of dates or numbers. A supervised model is then tested on the latest rows.
+        folds: Score a supervised model by cross-validation with so many folds, and then fit it to
+            all rows.
         sample_weight: The column that says how much each row counts, for a model that takes
             weights. It is not a feature. In Python, also the weights themselves.
         examples: For a clustering, a column that names the cluster of a few rows. The clusters
@@ -104,6 +110,9 @@ class RBMDataModule(LightningDataModule):
         *,
         id: str | int | None = None,
         ignore: Selector | None = None,
+        group: str | int | bool | Sequence[Any] | None = None,
+        time: str | int | None = None,
+        folds: int | None = None,
         sample_weight: str | int | Sequence[float] | None = None,
         examples: str | int | None = None,
         describe: Selector | None = None,
@@ -137,6 +146,7 @@ class RBMDataModule(LightningDataModule):
             min(held_out) >= 0 and sum(held_out) < 1,
             "`val_fraction` and `test_fraction` must be 0 or more, and sum to under 1.",
         )
+        require(group is not True, "`group` names a column, or is false to group no rows.")
         if isinstance(path, Dataset):
             path, labels = read_loader(DataLoader(path, batch_size=256))
             label = labels if label is None else label  # type: ignore[assignment]
@@ -157,9 +167,13 @@ class RBMDataModule(LightningDataModule):
             describe,
             examples,
             sample_weight if isinstance(sample_weight, str | int) else None,
+            group if isinstance(group, str | int) and group is not False else None,
+            time,
         )
         self.column_types = column_types
-        self.sample_weight = sample_weight
+        self.sample_weight, self.group = sample_weight, group
+        self.folds = None if folds is None else whole_number("folds", folds, least=2)
+        require((self.folds or 0) <= _MAX_FOLDS, f"`folds` can be {_MAX_FOLDS} at most.")
         self.read_options = ReadOptions(
             separator,
             encoding,
@@ -178,6 +192,8 @@ class RBMDataModule(LightningDataModule):
         self.seed = None if seed is None else whole_number("data.seed", seed, least=0)
         self._prepared: PreparedData | None = None
         self._needs: DataRequirements | None = None
+        # In a copy for one fold of a cross-validation: its rows, and the table's groups.
+        self._fold: tuple[Split, Groups] | None = None
         # During a fit: the sampler of the training rows, and of the validation rows if any.
         self.samplers: dict[str, EpochSampler] = {}
 
@@ -243,19 +259,34 @@ class RBMDataModule(LightningDataModule):
         source = self._read_for(schema, trained_on, target)
         everyone, weights = np.arange(source.n_rows), None
         if source.fingerprint == trained_on["fingerprint"]:
-            split = self._split(trained_on, supervised, isinstance(target, Numbers))
+            groups = self._groups_of_fit(trained_on, supervised)
+            splitter = self._splitter(groups, trained_on, supervised, isinstance(target, Numbers))
+            split = splitter.split(trained_on["val_fraction"], trained_on["test_fraction"])
             if self.weights and self.weights.digest == trained_on.get("sample_weight"):
                 weights = self.weights  # A checkpoint may still have to fit its read-out.
         else:
             split = Split(everyone[:0], everyone, everyone)
+            groups = Groups.of_single_rows(source.n_rows)
             if target and source.labels is not None:
+                groups = self._groups_of_other(source)
                 notices.info(
                     "This is not the table of the fit, so all its labelled rows are scored."
                 )
-        data = _scale(source, schema, split, trained_on, target, weights, supervised)
+        data = _scale(source, schema, split, groups, trained_on, target, weights, supervised)
         self._prepared = self._steered(data) if len(split.train) else data
         self._needs, self.samplers = None, {}
         return self._prepared
+
+    def each_fold(self) -> Iterator[Self]:
+        """Yield a copy for each of `folds`, which tests on that fold. The models call this."""
+        data = self.prepared
+        splitter = self._splitter(
+            data.groups, data.provenance, True, isinstance(data.target, Numbers)
+        )
+        for split in splitter.folds(self.folds) if self.folds else ():
+            fold = copy.copy(self)
+            fold.folds, fold._fold = None, (split, data.groups)
+            yield fold
 
     def train_dataloader(self) -> DataLoader[Batch]:
         """Batches of training rows, with the blocks that the model asked for."""
@@ -289,20 +320,33 @@ class RBMDataModule(LightningDataModule):
 
     @merged_warnings()
     def _prepare_to_fit(self, needs: DataRequirements, schema: Schema | None) -> PreparedData:
-        test_fraction = self.test_fraction if needs.supervised else 0.0
+        require(
+            needs.supervised or (self.folds is None and self.columns.time is None),
+            "`folds` and `time` choose the test rows of classify and regress, and this model has "
+            "none. To leave a column out, name it in `ignore`.",
+        )
+        test_fraction = self.test_fraction if needs.supervised and not self.folds else 0.0
         val_fraction = 0.0 if needs.validation is False else self.val_fraction
         if val_fraction is None:
             val_fraction = _VAL_FRACTION if needs.validation or test_fraction else 0.0
+        group, time = self.group, self.columns.time
+        if group is None and not needs.finds_groups:
+            group = False
+        split, groups = self._fold or (None, self._groups(self.source, group, needs.supervised))
         provenance = Provenance(
             fingerprint=self.source.fingerprint,
             val_fraction=val_fraction,
             test_fraction=test_fraction,
             seed=needs.seed if self.seed is None else self.seed,
             batch_size=self.batch_size,
+            group=groups.digest,
+            time=None if time is None else one_column(self.source.table, time, "`time`"),
         )
         if self.weights:
             provenance["sample_weight"] = self.weights.digest
-        split = self._split(provenance, needs.supervised, needs.numeric_label)
+        if split is None:
+            splitter = self._splitter(groups, provenance, needs.supervised, needs.numeric_label)
+            split = splitter.split(val_fraction, test_fraction)
         min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
         if schema is None:
             # A clustering describes every row, also those that it validates on.
@@ -315,7 +359,7 @@ class RBMDataModule(LightningDataModule):
                 column_types=self.column_types,
             )
         data = _scale(
-            self.source, schema, split, provenance, target, self.weights, needs.supervised
+            self.source, schema, split, groups, provenance, target, self.weights, needs.supervised
         )
         n_rows = len(data.split.train)
         require(
@@ -332,12 +376,39 @@ class RBMDataModule(LightningDataModule):
         described = fit_described(self.source, self.columns, self.column_types)
         return replace(data, examples=examples, described=described)
 
-    def _split(self, plan: Provenance, supervised: bool, numeric_label: bool) -> Split:
+    def _groups(self, source: Source, given: Any, supervised: bool) -> Groups:
+        return find_groups(source, self.columns, self.column_types, given, supervised)
+
+    def _groups_of_fit(self, trained_on: Provenance, supervised: bool) -> Groups:
+        given = self.group if trained_on["group"] else False
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
+            groups = self._groups(self.source, given, supervised)
+        is_split = trained_on["val_fraction"] or trained_on["test_fraction"]
+        require(
+            groups.digest == trained_on["group"] or not is_split,
+            "The fit kept some rows together, so its held-out rows cannot be found again. Give "
+            "that fit's `group`, `id` and `ignore`.",
+        )
+        return groups
+
+    def _groups_of_other(self, source: Source) -> Groups:
+        """They only widen the scores' margins, and the table may lack the columns of the fit."""
+        with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            return self._groups(source, self.group, True)
+        return Groups.of_single_rows(source.n_rows)
+
+    def _splitter(
+        self, groups: Groups, plan: Provenance, supervised: bool, numeric_label: bool
+    ) -> Splitter:
         labels = self.source.labels if supervised else None
         if labels is not None and numeric_label:
             labels = np.where(labels == UNLABELLED, UNLABELLED, 0)
         codes = np.zeros(self.source.n_rows, np.int8) if labels is None else labels
-        return stratified_split(codes, plan["val_fraction"], plan["test_fraction"], plan["seed"])
+        times = None if plan["time"] is None else read_times(self.source, plan["time"])
+        # Rows of one id may be tested after earlier ones, as they will be in use.
+        if times is not None and self.group is not None:
+            times = groups.least(times)
+        return Splitter(codes, groups.numbers, times, plan["seed"])
 
     def _read_for(
         self, schema: Schema, trained_on: Provenance, target: Classes | Numbers | None
@@ -373,6 +444,7 @@ def _scale(
     source: Source,
     schema: Schema,
     split: Split,
+    groups: Groups,
     provenance: Provenance,
     target: Classes | Numbers | None,
     weights: SampleWeights | None,
@@ -395,10 +467,10 @@ def _scale(
         warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")
         split = Split(*(part[usable[part]] for part in split))
     counted = split.train[weights.values.numpy()[split.train] > 0] if weights else split.train
-    folds = deal_folds(counted, len(rows), codes if supervised else None, provenance["seed"])
-    return PreparedData(
-        source, replace(rows, folds=folds), target or source.target, split, provenance
-    )
+    labels = codes if supervised else None
+    folds = deal_folds(counted, groups.numbers, labels, _MEMBER_FOLDS, provenance["seed"])
+    rows = replace(rows, folds=torch.from_numpy(folds))
+    return PreparedData(source, rows, target or source.target, split, groups, provenance)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import ClassVar, Literal, NamedTuple, NotRequired, TypedDict
+from typing import ClassVar, Literal, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.data.examples import Examples
+from lightning_rbm.data.groups import Groups
+from lightning_rbm.data.splits import Split
 from lightning_rbm.data.storage import RawValues, less_baseline
 from lightning_rbm.errors import DataWarning, require
-from lightning_rbm.io.matrices import CHUNK_VALUES, random_rows
+from lightning_rbm.io.matrices import CHUNK_VALUES, subsample
 from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors import distance
 from lightning_rbm.neighbors.relevance import example_relevance
@@ -21,7 +23,7 @@ from lightning_rbm.schema.recodes import find_recodes
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import Source
-from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers, has_label
+from lightning_rbm.schema.targets import Classes, Numbers, has_label
 
 Part = Literal["val", "test"]
 
@@ -29,15 +31,6 @@ Part = Literal["val", "test"]
 _MAX_SAMPLE_VALUES = 2**28
 # Fewer sparse rows share too few columns to show how those go together.
 MAX_SVD_ROWS = 100_000
-_FOLDS = 10
-
-
-class Split(NamedTuple):
-    """The positions of the training, validation and test rows."""
-
-    train: np.ndarray
-    val: np.ndarray
-    test: np.ndarray
 
 
 class Provenance(TypedDict):
@@ -48,6 +41,10 @@ class Provenance(TypedDict):
     test_fraction: float
     seed: int
     batch_size: int | None
+    # A hash of the groups, if any rows belong together.
+    group: str | None
+    # The column by which the latest rows were tested.
+    time: str | None
     # A hash of the sample weights, if there are any.
     sample_weight: NotRequired[str]
 
@@ -61,6 +58,7 @@ class PreparedData:
         rows: Its scaled rows and label codes.
         target: What its label means, if it has one: classes, or numbers.
         split: Which rows train, validate and test. Rows without any value are in none.
+        groups: The rows that belong together, which no split divides.
         provenance: How the split was made.
         examples: The rows whose cluster the user has named, if any.
         described: The types of the columns that only describe clusters, if any.
@@ -72,6 +70,7 @@ class PreparedData:
     rows: ScaledRows
     target: Classes | Numbers | None
     split: Split
+    groups: Groups
     provenance: Provenance
     examples: Examples | None = None
     described: Schema | None = None
@@ -204,45 +203,3 @@ class PreparedData:
                 points.append(distance.dense_points(weighted, len(rows), view.width, generator))
         points = distance.balanced(points, self.rows.present[:, rows])
         return [view * weight.view for view, weight in zip(points, weights, strict=True)]
-
-
-def subsample(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:
-    """The `rows` in order, or a random sample of them if there are more than `limit`."""
-    return rows if len(rows) <= limit else rows[random_rows(len(rows), limit, seed)]
-
-
-def deal_folds(rows: np.ndarray, n_rows: int, labels: np.ndarray | None, seed: int) -> Tensor:
-    """Deal some `rows` of `n_rows` into ten folds at random, and give the others -1.
-
-    With `labels`, every fold has its share of each, and a class's only row is in none.
-    """
-    order = np.random.default_rng(seed).permutation(rows)
-    if labels is not None:
-        if labels.dtype.kind != "f":
-            order = order[np.bincount(labels[order] + 1)[labels[order] + 1] > 1]
-        order = order[np.argsort(labels[order], kind="stable")]
-        order = order[np.argsort(~has_label(labels[order]), kind="stable")]
-    folds = np.full(n_rows, -1, np.int8)
-    folds[order] = np.arange(len(order)) % _FOLDS
-    return torch.from_numpy(folds)
-
-
-def stratified_split(
-    codes: np.ndarray, val_fraction: float, test_fraction: float, seed: int
-) -> Split:
-    """Hold out a share of each class. Unlabelled rows, and one row of every class, always train."""
-    rows = np.arange(len(codes))
-    if val_fraction == test_fraction == 0:
-        return Split(rows, rows[:0], rows[:0])
-    shuffled = np.random.default_rng(seed).permutation(rows[codes != UNLABELLED])
-    by_class = shuffled[np.argsort(codes[shuffled], kind="stable")]
-    _, starts, sizes = np.unique(codes[by_class], return_index=True, return_counts=True)
-    rank = np.arange(len(by_class)) - np.repeat(starts, sizes)
-    # Rows in this order hold every class in proportion, wherever the order is cut.
-    depth = (rank + 0.5) / np.repeat(sizes, sizes)
-    spare = by_class[np.argsort(depth, kind="stable")]
-    spare = spare[~np.isin(spare, by_class[starts + sizes - 1])]
-
-    n_test, n_val = (round(share * len(by_class)) for share in (test_fraction, val_fraction))
-    test, val = np.sort(spare[:n_test]), np.sort(spare[n_test : n_test + n_val])
-    return Split(rows[~np.isin(rows, np.concatenate([val, test]))], val, test)

@@ -15,10 +15,10 @@ from torch import Generator, Tensor
 from torch.utils.data import DistributedSampler
 
 from lightning_rbm.data.dataset import Batch, BatchIndices
-from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.data.storage import OPEN_PAGES
 from lightning_rbm.errors import notices
-from lightning_rbm.io.matrices import CHUNK_VALUES, concatenated
+from lightning_rbm.io.matrices import CHUNK_VALUES, concatenated, subsample
 from lightning_rbm.neighbors import partitions
 from lightning_rbm.neighbors.distance import balanced
 from lightning_rbm.neighbors.graph import Graph, neighbour_graph
@@ -98,6 +98,7 @@ class DataRequirements:
         validation: Whether rows must (True) or must not (False) be held out for validation. With
             None, the DataModule's `val_fraction` decides.
         numeric_label: Whether its labels are numbers, and not classes.
+        finds_groups: False to resume a fit in which no rows were grouped.
     """
 
     visible_units: str | None
@@ -106,6 +107,7 @@ class DataRequirements:
     seed: int
     validation: bool | None = None
     numeric_label: bool = False
+    finds_groups: bool = True
 
 
 class EpochSampler(DistributedSampler[BatchIndices]):

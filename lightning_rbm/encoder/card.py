@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# After a score's name: half the width of its 95% interval, and its deviation among the folds.
+MARGIN, SPREAD = "_margin", "_std"
+
 
 @dataclass(frozen=True)
 class ModelCard:
@@ -22,6 +25,18 @@ class ModelCard:
         warnings: What the fit found wrong with its result.
         candidate: For a clustering, the way of finding clusters that won.
         n_examples: How many rows had their cluster named by the user, which makes the fit guided.
+        lacks_structure: Whether the clusters are mere cuts through one group, if that was tested.
+        explained: The share of the variance of the scaled columns that lies between the clusters.
+        aligned_to: Which model the `changes` are about.
+        n_tested: The number of held-out rows that the scores are of.
+        folds: If those were cross-validated, the number of folds.
+        time: If they were the latest, the column that says so.
+        groups: Which rows were kept together in every split.
+        leads: The model's lead over each baseline, and that lead's margin.
+        outcomes: For each class: its held-out rows, those that were caught, and the false alarms.
+        fills: A density's error in each column, beside that of the mean or mode.
+        marginals: The distribution of each column, in real rows and in samples.
+        outliers: The columns that make the most unusual rows so.
     """
 
     model: str
@@ -37,3 +52,15 @@ class ModelCard:
     warnings: list[str] = field(default_factory=list)
     candidate: str | None = None
     n_examples: int = 0
+    lacks_structure: bool | None = None
+    explained: float | None = None
+    aligned_to: str | None = None
+    n_tested: int = 0
+    folds: int | None = None
+    time: str | None = None
+    groups: str = ""
+    leads: dict[str, list[float]] = field(default_factory=dict)
+    outcomes: list[list[int]] = field(default_factory=list)
+    fills: list[dict[str, Any]] = field(default_factory=list)
+    marginals: list[dict[str, Any]] = field(default_factory=list)
+    outliers: list[dict[str, Any]] = field(default_factory=list)

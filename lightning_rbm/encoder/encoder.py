@@ -2,6 +2,8 @@
 
 import copy
 import os
+import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -19,8 +21,11 @@ from lightning_rbm.encoder.drift import DriftMonitor
 from lightning_rbm.encoder.given import read_given
 from lightning_rbm.encoder.network import READOUT_WIDTH, Network
 from lightning_rbm.encoder.outliers import by_column, describe_outliers, nearness
+from lightning_rbm.encoder.problems import row_problems
 from lightning_rbm.encoder.similarity import nearest_rows
-from lightning_rbm.errors import require, require_choice, whole_number
+from lightning_rbm.encoder.verdict import verdict_of
+from lightning_rbm.errors import DataWarning, require, require_choice, whole_number
+from lightning_rbm.inference.base import Model
 from lightning_rbm.inference.intervals import COVERAGE, ESTIMATES
 from lightning_rbm.io.joins import joined
 from lightning_rbm.io.matrices import SPARSE_SAVING, chunks, concatenated
@@ -35,7 +40,7 @@ from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.storage import encoders
 
 # The scores that a threshold has no say in.
-_WITHOUT_THRESHOLD = ("log_loss", "roc_auc", "average_precision", "brier")
+_WITHOUT_THRESHOLD = "log_loss|roc_auc|average_precision|brier"
 
 
 class Encoder(Network):
@@ -89,8 +94,9 @@ class Encoder(Network):
         rule = replace(readout.decision_rule, positive=positive, threshold=threshold)
         twin._require_readout().decision_rule = rule
         if twin.card and twin.reference and rule != readout.decision_rule:
-            scores = {k: v for k, v in twin.card.scores.items() if k.endswith(_WITHOUT_THRESHOLD)}
-            twin.card = replace(twin.card, scores=scores if positive_class is None else {})
+            scores = {k: v for k, v in twin.card.scores.items() if re.search(_WITHOUT_THRESHOLD, k)}
+            scores = scores if positive_class is None else {}
+            twin.card = replace(twin.card, scores=scores, leads={}, outcomes=[])
             twin.reference = twin.reference._replace(prediction_counts=torch.empty(0))
         return twin
 
@@ -115,6 +121,12 @@ class Encoder(Network):
         readout.names = findings.merged_names(readout, names)
         return twin
 
+    @property
+    def verdict(self) -> str | None:
+        """Whether the model beats its baseline, and by how much, if its fit has measured that."""
+        verdict = verdict_of(self)
+        return verdict.text if verdict else None
+
     def profiles(self) -> pd.DataFrame:
         """Return each cluster's size and rule, with a row for each column that sets it apart."""
         return findings.profiles(self)
@@ -134,8 +146,8 @@ class Encoder(Network):
         """Return how much each cell speaks for its row's prediction, or against it.
 
         For a cluster or class, the values are log-odds against the runner-up, and a row is compared
-        with the runner-up's average row. A regression's are in the label's units, and a row is
-        compared with the average row. A missing cell has 0.
+        with the runner-up's typical row, of medians and modes. A regression's are in the label's
+        units, and a row is compared with the typical row of the table. A missing cell has 0.
 
         Args:
             rows: Raw rows. The result has a data frame's index, and the model's columns.
@@ -214,12 +226,6 @@ class Encoder(Network):
         others = None if among is None else self._named_codes(among)
         return nearest_rows(self._named_codes(rows), others, n)
 
-    @property
-    def stability(self) -> np.ndarray | None:
-        """From 0 to 1, how well resampling found each cluster again, if that was measured."""
-        measured = getattr(self.readout, "stability", None)
-        return None if measured is None else measured.double().numpy(force=True)
-
     def predict(self, rows: Rows) -> np.ndarray:
         """Return each row's cluster, its class as it was spelled in training, or its number.
 
@@ -254,6 +260,7 @@ class Encoder(Network):
         rows: Rows,
         *,
         outliers: bool = False,
+        problems: bool = False,
         coverage: float = COVERAGE,
         monitor: DriftMonitor | None = None,
     ) -> pd.DataFrame:
@@ -266,6 +273,8 @@ class Encoder(Network):
         Args:
             rows: Raw rows. The result has a data frame's index.
             outliers: Whether to add the columns of `outliers`, before the codes.
+            problems: Whether to add a column `problems` before the codes. It names a row's unseen
+                categories, numbers far outside the training range, and unexpected gaps.
             coverage: That of a regression's intervals.
             monitor: Is shown the rows.
         """
@@ -282,7 +291,12 @@ class Encoder(Network):
 
         table = joined(rows, self.schema.id_column)
         parts = self._inputs(table, stay_sparse=not outliers, mark_unseen=outliers)
-        return _indexed(self.with_ids(_stacked(map(encoded, parts)), table), table)
+        frame = _stacked(map(encoded, parts))
+        if problems:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):  # It has warned.
+                found = row_problems(self, table, self._inputs(table))
+            frame.insert(frame.shape[1] - self.n_codes, "problems", found)
+        return _indexed(self.with_ids(frame, table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
         """Encode and decode each row, and return the model's columns in their original units.
@@ -308,7 +322,8 @@ class Encoder(Network):
     def impute_draws(self, rows: Rows, n: int = 5, seed: int | None = None) -> list[pd.DataFrame]:
         """Return several copies of the rows, each filled with a draw of the missing values.
 
-        How much the copies differ shows how uncertain a value is (multiple imputation).
+        This is multiple imputation: the copies differ by each cell's noise, and by the model's own
+        uncertainty. Analyse each, and pool the results by Rubin's rules.
 
         Args:
             rows: Raw rows.
@@ -316,13 +331,17 @@ class Encoder(Network):
             seed: Makes the result repeatable. By default each call gives new values.
         """
         require(n > 0, "The number of draws must be 1 or more.")
-        generator = self._generator(seed)
+        table, of_models = joined(rows, self.schema.id_column), self._generator(seed)
+        # The chunks of a file share each draw's model, but not its noise.
+        first_row = next(iter(() if table.row_numbers is None else table.row_numbers), 0)
+        sequence = np.random.SeedSequence([of_models.initial_seed(), first_row])
+        of_rows = self._generator(int(sequence.generate_state(1)[0]))
 
-        def draw(inputs: Tensor) -> Tensor:
-            return self.model.draw(inputs, self.scalers.known(inputs), generator)
+        def draw(model: Model, inputs: Tensor) -> Tensor:
+            return model.draw(inputs, self.scalers.known(inputs), of_rows)
 
-        table = joined(rows, self.schema.id_column)
-        return [self._filled(table, draw) for _ in range(n)]
+        models = (self.model.perturbed(of_models) for _ in range(n))
+        return [self._filled(table, partial(draw, model)) for model in models]
 
     @torch.no_grad()
     def sample(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -68,6 +69,12 @@ class Network(nn.Module):
     def predicts_numbers(self) -> bool:
         """Whether the model is a regression."""
         return self.intervals is not None
+
+    @property
+    def stability(self) -> np.ndarray | None:
+        """From 0 to 1, how well resampling found each cluster again, if that was measured."""
+        measured = getattr(self.readout, "stability", None)
+        return None if measured is None else measured.double().numpy(force=True)
 
     @property
     def views(self) -> dict[str, Any]:

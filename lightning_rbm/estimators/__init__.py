@@ -5,6 +5,7 @@ from lightning_rbm.estimators.clustering import MCAEClusterer
 from lightning_rbm.estimators.density import RBMImputer, RBMOutlierDetector
 from lightning_rbm.estimators.regression import PCRBMRegressor
 from lightning_rbm.estimators.transformer import PlainRBM, RBMTransformer, fastest_precision
+from lightning_rbm.estimators.views import Views
 
 __all__ = [
     "MCAEClusterer",
@@ -14,5 +15,6 @@ __all__ = [
     "RBMImputer",
     "RBMOutlierDetector",
     "RBMTransformer",
+    "Views",
     "fastest_precision",
 ]

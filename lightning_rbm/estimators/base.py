@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,15 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
         """Return the codes' names. `input_features`, if given, must be the training columns."""
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # For its errors.
         return np.array([f"code_{n + 1}" for n in range(self.encoder_.n_codes)], dtype=object)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set `params` as scikit-learn does. `model_options__learning_rate` sets one option."""
+        nested = [key for key in params if key.startswith(("model_options__", "data_options__"))]
+        super().set_params(**{key: params[key] for key in params if key not in nested})
+        for key in nested:
+            name, _, option = key.partition("__")
+            setattr(self, name, {**(getattr(self, name) or {}), option: params[key]})
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "encoder_")
@@ -113,9 +122,16 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
         rows: Rows,
         precision: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
         **data: Any,
     ) -> None:
-        """Fit the model. `sample_weight` is as `fit` was given it; the DataModule checks it."""
+        """Fit the model. The DataModule checks the `sample_weight` and `groups` of `fit`."""
+        if groups is not None:
+            require(
+                (self.data_options or {}).get("group") is None,
+                "Give `groups` to fit, or a `group` in `data_options`, but not both.",
+            )
+            data["group"] = groups
         if sample_weight is not None:
             require(
                 (self.data_options or {}).get("sample_weight") is None,
@@ -126,6 +142,7 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
                 require(float(sample_weight) > 0, "`sample_weight` must be above zero.")
             else:
                 data["sample_weight"] = sample_weight
-        module = RBMDataModule(rows, **data | dict(self.data_options or {}))
+        options = {k: v for k, v in (self.data_options or {}).items() if v is not None}
+        module = RBMDataModule(rows, **data | options)
         fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
         self.encoder_ = model.encoder

@@ -69,8 +69,11 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows `X` and their classes `y`, weighing each by its `sample_weight`."""
+    def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows `X` and their classes `y`, weighing each by its `sample_weight`.
+
+        The rows of one of the `groups` are held out together.
+        """
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The classifier requires y to be passed, but the target y is None.")
         # As objects, since NumPy would turn the -1 in ["cat", -1] into text.
@@ -99,6 +102,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
                 model,
                 rows,
                 sample_weight=sample_weight,
+                groups=groups,
                 views=self.views,
                 label=label,
                 test_fraction=0,

@@ -68,8 +68,11 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: object = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows `X`, weighing each by its `sample_weight`. `y` is ignored."""
+    def fit(self, X: Rows, y: object = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Cluster the rows `X`, weighing each by its `sample_weight`. `y` is ignored.
+
+        The rows of one of the `groups` are held out together.
+        """
         rows = self._rows(X, reset=True, at_least=2)
         arguments = self._arguments(
             hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
@@ -77,7 +80,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         with self._own_argument_names():
             model = MCAE(self.n_clusters, **arguments)
             data = {"views": self.views, "column_weights": self.column_weights}
-            self._train(model, rows, None, sample_weight, **data)
+            self._train(model, rows, None, sample_weight, groups, **data)
         self.labels_ = np.full(model.data.source.n_rows, -1)
         usable = model.data.usable_rows
         self.labels_[usable] = self.encoder_.classes[model.clusters(usable)]

@@ -53,11 +53,14 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: object = None) -> Self:
-        """Train on the cells of `X` that are there. `y` is ignored."""
+    def fit(self, X: Rows, y: object = None, groups: Any = None) -> Self:
+        """Train on the cells of `X` that are there. `y` is ignored.
+
+        The rows of one of the `groups` are held out together.
+        """
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
-            self._train(DensityRBM(**self._arguments()), rows, views=self.views)
+            self._train(DensityRBM(**self._arguments()), rows, groups=groups, views=self.views)
         schema = self.encoder_.schema
         empty = [name for name, why in schema.left_out.items() if why.endswith(Empty.description)]
         # One number among empty cells is read as a tick box, which a pipeline needs filled too.
@@ -155,15 +158,18 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: object = None) -> Self:
-        """Train on the rows `X`, and set the threshold by their scores. `y` is ignored."""
+    def fit(self, X: Rows, y: object = None, groups: Any = None) -> Self:
+        """Train on the rows `X`, and set the threshold by their scores. `y` is ignored.
+
+        The rows of one of the `groups` are held out together.
+        """
         require(
             isinstance(self.contamination, Real) and 0 < self.contamination <= 0.5,
             f"`contamination` must be above 0 and at most 0.5, not {self.contamination!r}.",
         )
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
-            self._train(DensityRBM(**self._arguments()), rows, views=self.views)
+            self._train(DensityRBM(**self._arguments()), rows, groups=groups, views=self.views)
         self.offset_ = float(np.quantile(self.encoder_.score_samples(rows), self.contamination))
         return self
 

@@ -51,8 +51,11 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Rows, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows `X` and their numbers `y`, weighing each by its `sample_weight`."""
+    def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on the rows `X` and their numbers `y`, weighing each by its `sample_weight`.
+
+        The rows of one of the `groups` are held out together.
+        """
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The regressor requires y to be passed, but the target y is None.")
         labels = labels_like(y, column_or_1d(y, warn=True))
@@ -65,6 +68,7 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
                 RegressionRBM(**self._arguments()),
                 rows,
                 sample_weight=sample_weight,
+                groups=groups,
                 views=self.views,
                 label=labels.mask(labels == self.unlabelled),
                 test_fraction=0,

@@ -152,6 +152,10 @@ class Model(nn.Module, ABC):
         """Replace the features of `inputs` that are not `known` by one draw from `generator`."""
         _refuse()
 
+    def perturbed(self, generator: Generator) -> Self:
+        """Return the model as another sample of rows might have made it, for one `draw`."""
+        return self
+
     def outlier_scores(self, inputs: Tensor) -> Tensor:
         """Return how unusual each row of `inputs` is. An unseen category is infinity there."""
         _refuse()

@@ -1,5 +1,6 @@
 """The answers of the machine. Fills, samples and likelihoods are all its conditionals."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
@@ -20,6 +21,7 @@ from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.nn.machine import CellStack, LabelUnit, Machine
 from lightning_rbm.nn.sparse import distinct_masks
+from lightning_rbm.nn.tilt import Tilt
 from lightning_rbm.nn.units import Bernoulli
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema
@@ -60,6 +62,7 @@ class MachineModel(Model):
 
     kind = "machine"
     has_conditionals = True
+    _tilt: Tilt | None = None
 
     def __init__(
         self,
@@ -177,6 +180,11 @@ class MachineModel(Model):
         parts = zip(self._in_chunks(inputs), self._in_chunks(known), strict=True)
         return torch.cat([self._draw(rows.clone(), own.clone(), generator) for rows, own in parts])
 
+    def perturbed(self, generator: Generator) -> Self:
+        twin = copy.copy(self)
+        twin._tilt = Tilt(self.machine, generator)
+        return twin
+
     def log_likelihood(self, inputs: Tensor) -> Tensor:
         """By the chain rule, in the order of `draw`. A number counts by its bin."""
         return torch.cat(list(map(self._log_likelihood, self._in_chunks(inputs))))
@@ -229,12 +237,14 @@ class MachineModel(Model):
                 # With NaN in its other cells, an empty tick box would look like a missing view.
                 visible, label = self._read(inputs.where(known, 0), known)
                 predictions = self.machine.predict(visible, self._targets(step), label)
+                predictions = self._tilt(visible, predictions) if self._tilt else predictions
                 drawn = [_drawn(*view, generator) for view in self._by_view(predictions)]
                 features[is_due] = torch.cat(drawn).T[is_due]
                 is_known |= step
         if self.machine.label is not None and inputs.shape[1] > features.shape[1]:
-            label = self.machine(self._read(inputs, known)[0]).label
-            (labels,) = _drawn(self.machine.label.cells, self.values[-1], label, generator)
+            own = self.machine(visible := self._read(inputs, known)[0]).label
+            own = self._tilt.of_label(visible, own) if self._tilt else own
+            (labels,) = _drawn(self.machine.label.cells, self.values[-1], own, generator)
             inputs[:, -1] = inputs[:, -1].where(known[:, -1], labels)
         return inputs
 

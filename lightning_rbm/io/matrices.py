@@ -47,6 +47,11 @@ def random_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).choice(n_rows, limit, replace=False))
 
 
+def subsample(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:
+    """The `rows` in order, or a random sample of them if there are more than `limit`."""
+    return rows if len(rows) <= limit else rows[random_rows(len(rows), limit, seed)]
+
+
 def concatenated(parts: Iterable[Part], join: Callable[[list[Part]], Part]) -> Part:
     """What `join` makes of all the `parts`, which are joined in fours as they come.
 

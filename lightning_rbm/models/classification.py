@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
 from lightning_rbm.inference.base import Width
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.imbalance import ClassWeight, HeldOut, Imbalance, class_totals
 from lightning_rbm.models.papers import pcrbm
@@ -22,8 +22,7 @@ from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.losses import block_members
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.readouts import LabelReadout, Readout
-from lightning_rbm.reporting import metrics
-from lightning_rbm.reporting.metrics import Scores
+from lightning_rbm.reporting.assessment import ClassAnswers
 from lightning_rbm.schema.targets import warn_of_numeric_classes
 from lightning_rbm.training.optimization import Spec
 from lightning_rbm.training.result import FitResult
@@ -181,6 +180,7 @@ class ExpPCRBM(SupervisedModule):
             shares=shares or None,
             weights=data.rows.weights_of(self.readout_rows()),
             validation_weights=data.rows.weights_of(rows),
+            groups=torch.from_numpy(data.groups.numbers[self.readout_rows()]),
             steps=self.head_steps or 20,
             seed=self.seed,
         )
@@ -189,27 +189,21 @@ class ExpPCRBM(SupervisedModule):
         if (readout := self.encoder.readout) is not None:
             readout.decision_rule = self.imbalance.rule(self.data, self._held_out(readout))
 
-    def score(self, part: Part) -> Scores:
-        rows = self.data.rows_to_score(part)
-        prefix = "val_" if part == "val" else ""
-        return self._scores(prefix, self.probabilities(rows), self.data.rows.labels[rows])
+    def answers(self, rows: np.ndarray) -> ClassAnswers:
+        return self._answers(self.probabilities(rows), self.data.rows.labels[rows])
 
     def summarize(self) -> FitResult:
-        split, readout = self.data.split, self.encoder.readout
-        scores = self.score("test") if len(split.test) else {}
-        scores |= self.score("val") if len(split.val) else {}
-        if readout is not None and readout.held_out is not None:
-            probabilities, labels = readout.held_out
-            scores |= self._scores("cv_", readout.decision_rule.reweigh(probabilities), labels)
-        return replace(super().summarize(), scores=scores)
+        result, readout = super().summarize(), self.encoder.readout
+        if readout is None or readout.held_out is None:
+            return result
+        probabilities, labels = readout.held_out
+        inner = self._answers(readout.decision_rule.reweigh(probabilities), labels).scores()
+        return replace(result, scores=result.scores | {f"cv_{k}": v for k, v in inner.items()})
 
-    def _scores(self, prefix: str, probabilities: Tensor, labels: Tensor) -> Scores:
+    def _answers(self, probabilities: Tensor, labels: Tensor) -> ClassAnswers:
         assert self.encoder.readout is not None
         rule, chances = self.encoder.readout.decision_rule, probabilities.cpu().numpy()
-        scores = metrics.classification_scores(
-            chances, labels.cpu().numpy(), rule.choose(chances), rule.positive
-        )
-        return {prefix + name: value for name, value in scores.items()}
+        return ClassAnswers(chances, rule.choose(chances), labels.cpu().numpy(), rule.positive)
 
     @torch.no_grad()
     def _label_readout(self) -> LabelReadout:

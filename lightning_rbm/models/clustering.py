@@ -20,11 +20,12 @@ from lightning_rbm.clustering.readout import best_readout
 from lightning_rbm.clustering.sample import Sample
 from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.prepared import Part, subsample
+from lightning_rbm.data.prepared import Part
 from lightning_rbm.data.samplers import BlockPlan, DataRequirements, PartitionedRows, Partitions
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.inference.base import Width
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.earlier import EarlierModel
 from lightning_rbm.models.machine import MachineModule
@@ -35,6 +36,7 @@ from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.nn.sparse import side_by_side
 from lightning_rbm.readouts.base import Clustering, Readout
 from lightning_rbm.reporting import metrics
+from lightning_rbm.reporting.changes import with_sizes_and_traits
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import profile_table
 from lightning_rbm.schema.targets import UNLABELLED
@@ -202,6 +204,7 @@ class MCAE(MachineModule):
             max(_PROTOTYPES, 2 * max(tried_counts(self.n_clusters, len(rows)))),
             self.seed,
             subspace.suits_mixtures,
+            data.groups.numbers[rows],
         ), subspace
 
     def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
@@ -246,7 +249,14 @@ class MCAE(MachineModule):
         result = replace(
             self._summary(sizes), scores=scores, profiles=profiles, sizes=sizes.tolist()
         )
-        return replace(result, changes=aligned[0], caveat=aligned[1]) if aligned else result
+        if not (aligned and self._earlier):
+            return result
+        inputs = self.data.training_features()
+        changes = with_sizes_and_traits(
+            aligned[0], self._earlier.encoder, self.encoder, profiles, inputs
+        )
+        findings = {"changes": changes, "aligned_to": self._earlier.describe()}
+        return replace(result, findings=findings, caveat=aligned[1])
 
     def profiles(self) -> pd.DataFrame:
         """What `Encoder.profiles` gives. For a model that lacks them, those of its table."""

@@ -1,18 +1,26 @@
 """`DensityRBM`: the machine with no loss but that of its hidden cells."""
 
+import copy
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Generator
 
 from lightning_rbm.data.prepared import Part
 from lightning_rbm.encoder.outliers import nearness
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.machine import MachineModule
+from lightning_rbm.reporting.density import fill_errors, outlier_columns, refilled
+from lightning_rbm.reporting.marginals import marginals
 from lightning_rbm.reporting.metrics import Scores
+from lightning_rbm.training.building import fit_gaussian
 from lightning_rbm.training.result import FitResult
 
 # A likelihood or a sample takes a pass for each column, so a fit scores only so many rows.
 _SCORED_ROWS = 1000
+_FILLED_CELLS, _LEAST_FILLED_ROWS = 2**16, 10
 
 
 @with_inherited_args
@@ -39,4 +47,31 @@ class DensityRBM(MachineModule):
         model, rows = self.encoder.model, self.data.training_features()
         generator = Generator(self.device).manual_seed(self.seed)
         samples = model.sample(min(_SCORED_ROWS, len(rows)), generator)
-        return FitResult(self.encoder, self.score("test") | nearness(model, samples, rows))
+        decoded = (self.data.schema.decode(part.numpy()) for part in (rows, samples))
+        findings = {"marginals": marginals(*decoded), "outliers": outlier_columns(model, rows)}
+        scores = self.score("test") | nearness(model, samples, rows)
+        return FitResult(self.encoder, scores, findings=findings | self._fill_errors())
+
+    def _fill_errors(self) -> dict[str, Any]:
+        """Those of each member, in the rows that it has held out."""
+        data, members = self.data, self.machine.members
+        limit = int(np.clip(_FILLED_CELLS // data.schema.width, _LEAST_FILLED_ROWS, _SCORED_ROWS))
+        is_held_out = (data.folds >= 0) & (data.folds < members)
+        others = data.counted(data.split.train[~is_held_out[data.split.train]])
+        rows = subsample(data.source.sampled(np.flatnonzero(is_held_out)), limit, self.seed)
+        if not (len(rows) and len(data.source.sampled(others))):
+            return {}
+        training, true = data.features(others, data.sample_size), data.features(rows, limit)
+        # The Gaussian hidden units have seen every row, so they are fitted again.
+        twin, filled = copy.deepcopy(self.model), true.clone()
+        twin.machine.gaussian = fit_gaussian(
+            [stack.cells for stack in twin.cpu().stacks],
+            twin.visible(training),
+            torch.tensor(data.schema.is_modelled),
+            Generator().manual_seed(self.seed),
+        )
+        for member in np.unique(data.folds[rows]):
+            twin.machine.become_member(self.machine, member)
+            is_own = data.folds[rows] == member
+            filled[is_own] = refilled(twin, true[is_own])
+        return fill_errors(twin, training, true, filled, data.groups.numbers[rows])

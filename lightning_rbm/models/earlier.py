@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError
-from lightning_rbm.tracking.loading import load
+from lightning_rbm.tracking.loading import load, pinned
 
 
 class EarlierModel:
@@ -27,3 +27,9 @@ class EarlierModel:
             return self._given if isinstance(self._given, Encoder) else load(self._given)
         except InputError as error:
             raise InputError(f"`align_to`: {error}") from None
+
+    def describe(self) -> str:
+        """Its URI or its folder's name, and the table that it learnt from."""
+        name = "an encoder" if self.uri is None else pinned(self.uri)
+        card = self.encoder.card
+        return f"{name}, which learnt from {card.n_rows:,} rows of {card.data}" if card else name

@@ -7,15 +7,13 @@ import torch
 from torch import Generator, Tensor
 
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.prepared import Part, subsample
 from lightning_rbm.errors import InputError, require, warn
 from lightning_rbm.inference.intervals import HIDDEN_SHARES, Intervals
 from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.supervised import SupervisedModule
 from lightning_rbm.nn.pseudolikelihood import hidden_at_random
-from lightning_rbm.reporting.metrics import Scores, regression_scores
-from lightning_rbm.training.result import FitResult
+from lightning_rbm.reporting.assessment import NumberAnswers
 
 # A label may be mistyped if it lies this many times as far from the median as all but a few others.
 _SUSPECT_RATIO, _MAX_SUSPECTS, _LEAST_COMPARED = 5, 3, 20
@@ -44,14 +42,10 @@ class RegressionRBM(SupervisedModule):
             len(data.rows.labels[rows].unique()) > 1,
             "A regression needs two different labels or more among its training rows.",
         )
-        batch = data.rows.batch(torch.from_numpy(subsample(rows, data.sample_size, self.seed)))
-        cells = torch.column_stack([*batch.views.values(), batch.labels])
-        if len(cells.unique(dim=0)) < len(cells) / 2:
-            warn(
-                "Most training rows repeat others, label and all. If they are copies, remove them: "
-                "held-out rows are then not new, so the scores are too good and the intervals too "
-                "narrow."
-            )
+        require(
+            len(np.unique(data.groups.numbers[rows])) > 1,
+            "A regression needs two groups or more among its training rows, to fit its intervals.",
+        )
         self._warn_of_mistyped_labels()
 
     def calibrate(self) -> None:
@@ -71,17 +65,9 @@ class RegressionRBM(SupervisedModule):
         chunks = map(self._read, self.data.rows.batches(rows))
         return concatenated((self.encoder.estimates(chunk).cpu() for chunk in chunks), torch.cat)
 
-    def score(self, part: Part) -> Scores:
-        rows = self.data.rows_to_score(part)
-        scores = regression_scores(
-            self.estimates(rows).numpy(), self.data.rows.labels[rows].numpy()
-        )
-        return {"val_" * (part == "val") + name: value for name, value in scores.items()}
-
-    def summarize(self) -> FitResult:
-        scores = self.score("test") if len(self.data.split.test) else {}
-        scores |= self.score("val") if len(self.data.split.val) else {}
-        return FitResult(self.encoder, scores)
+    def answers(self, rows: np.ndarray) -> NumberAnswers:
+        estimates = self.estimates(rows).numpy()
+        return NumberAnswers(estimates[:, 0], estimates[:, 1:], self.data.rows.labels[rows].numpy())
 
     def _errors(self, batch: Batch, share: float, generator: Generator) -> Tensor:
         """Each row's error in deviations and its missing share, with a `share` of cells hidden."""

@@ -1,7 +1,9 @@
 """What classification and regression share: the label as one more visible unit of the machine."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,21 @@ from torch.func import functional_call
 
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import RBMDataModule
-from lightning_rbm.data.prepared import subsample
+from lightning_rbm.data.prepared import Part
+from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.errors import number, require, require_choice
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.machine import MachineModule
 from lightning_rbm.models.papers import pcrbm
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.pseudolikelihood import label_log_probabilities, training_masks
+from lightning_rbm.reporting import assessment
+from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import has_label
 from lightning_rbm.storage import checkpoints
+from lightning_rbm.training.cross_validation import cross_validate
+from lightning_rbm.training.result import FitResult
 from lightning_rbm.training.stopping import LabelStopping
 
 _LABEL_WEIGHT = 10.0
@@ -66,6 +74,11 @@ class SupervisedModule(MachineModule):
         }
         self.stopping = LabelStopping()
         self.unlabelled_share, self._has_column_weights = 0.0, False
+        self._fold_cards: list[ModelCard] = []
+
+    @abstractmethod
+    def answers(self, rows: np.ndarray) -> assessment.Answers:
+        """What the finished model says of these labelled `rows` of `self.data`."""
 
     @property
     def has_neighbourhoods(self) -> bool:
@@ -77,6 +90,26 @@ class SupervisedModule(MachineModule):
         self.unlabelled_share = 0.0 if labels is None else 1 - float(has_label(labels).mean())
         self._has_column_weights, self.stopping = bool(data.columns.weights), LabelStopping()
         super().prepare_to_fit(data)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":
+            self._fold_cards = cross_validate(self)
+
+    def score(self, part: Part) -> Scores:
+        rows = self.data.rows_to_score(part)
+        if part == "val":
+            return {f"val_{name}": value for name, value in self.answers(rows).scores().items()}
+        return assessment.scores_with_margins(self.answers(rows), self.data.groups.numbers[rows])
+
+    def summarize(self) -> FitResult:
+        data, scores, findings = self.data, Scores(), assessment.Findings()
+        if self._fold_cards:
+            scores, findings = assessment.over_folds(self._fold_cards)
+        elif len(rows := data.labelled(data.split.test)):
+            scores, findings = self.score("test"), assessment.assess(data, rows, self.answers(rows))
+        scores |= self.score("val") if len(data.labelled(data.split.val)) else {}
+        return replace(super().summarize(), scores=scores, findings=findings)
 
     def check_data(self) -> None:
         super().check_data()

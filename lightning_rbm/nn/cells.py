@@ -49,6 +49,8 @@ class Cells(Constants):
         bin_means: (numbers, bins), the mean visible value in each bin.
         counts: (numbers, bins), how many of the rows that were fitted lie in each bin.
         sizes: The number of units of each category. A tick box has one.
+        evidence: How many rows each visible unit was learnt from. They count for less the more
+            others lack it, as those may be of another kind.
     """
 
     centre: Tensor
@@ -60,6 +62,7 @@ class Cells(Constants):
     bin_means: Tensor
     counts: Tensor
     sizes: Tensor
+    evidence: Tensor
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__(**tensors)
@@ -118,6 +121,7 @@ class Cells(Constants):
             bin_means=bin_means.where(counts > 0, high[:, None]),
             counts=counts,
             sizes=torch.tensor(sizes, dtype=torch.float32),
+            evidence=known.sum(0) ** 2 / len(known) * F.pad(shares, (n_numbers, 0), value=1),
         )
 
     def centred(self, values: Tensor, known: Tensor) -> Tensor:
@@ -197,8 +201,10 @@ class Cells(Constants):
         return chosen
 
     def within_bins(self, values: Tensor) -> Tensor:
-        """Visible `values` with no number past its last bins, so that one cannot spoil a fit."""
-        numbers = values[:, : self.n_numbers].clamp(self.bin_means[:, 0], self.bin_means[:, -1])
+        """Visible `values` with no number far past its last bins, where it would spoil a fit."""
+        slack = self.deviation / self.gain[: self.n_numbers]
+        limits = self.bin_means[:, 0] - slack, self.bin_means[:, -1] + slack
+        numbers = values[:, : self.n_numbers].clamp(*limits)
         return torch.cat([numbers, values[:, self.n_numbers :]], 1)
 
     def beyond_range(self, values: Tensor) -> Tensor:

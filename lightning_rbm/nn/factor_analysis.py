@@ -16,7 +16,8 @@ from lightning_rbm.nn.sparse import distinct_masks
 _MAX_FACTORS, _MAX_WORK = 32, 2**20
 # The prior is so many rows of independent columns.
 _PRIOR_ROWS = 3
-_EM_STEPS = 8
+# EM is the slower to forget its start, the more a column lacks. A large table gets the least steps.
+_LEAST_STEPS, _STEPS_PER_SHARE, _MAX_EM_WORK = 8, 128, 2**27
 # Each step fills this many rows, by repeating those of a short table, so that its noise cancels.
 _EM_ROWS = 2000
 
@@ -64,7 +65,8 @@ class FactorAnalysis(Constants):
             return fitted
         copies = max(1, min(_EM_ROWS, _MAX_WORK // width) // n_rows)
         values, known = values.repeat(copies, 1), known.expand_as(values).repeat(copies, 1)
-        for _ in range(_EM_STEPS):
+        needed = int(_STEPS_PER_SHARE * (~known).sum(0).max() / len(values))
+        for _ in range(max(_LEAST_STEPS, min(needed, _MAX_EM_WORK // values.numel() // n_factors))):
             filled = values.where(known, fitted.draw(values, known, generator))
             fitted = cls._of_complete(filled, n_factors, prior, floor, generator)
         return fitted
@@ -91,7 +93,7 @@ class FactorAnalysis(Constants):
         self, values: Tensor, known: Tensor, units: Tensor | slice = slice(None)
     ) -> tuple[Tensor, Tensor]:
         """The mean and the variance that some `units` have if they are missing."""
-        factors, covariance = self._posterior(values, known)
+        factors, covariance = self.posterior(values, known)
         loadings = self.loadings[units].to(factors)
         variance = covariance.flatten(1) @ _products(loadings, loadings).T
         return self.mean[units] + factors @ loadings.T, variance.clamp(min=0) + self.noise[units]
@@ -109,7 +111,7 @@ class FactorAnalysis(Constants):
 
     def distance(self, values: Tensor, known: Tensor) -> Tensor:
         """Each row's squared Mahalanobis distance from the mean, over its known units."""
-        factors, _ = self._posterior(values, known)
+        factors, _ = self.posterior(values, known)
         errors = (values - self.mean - factors @ self.loadings.T.to(factors)) * known
         return (errors.square() / self.noise).sum(1) + factors.square().sum(1)
 
@@ -125,7 +127,7 @@ class FactorAnalysis(Constants):
             mean, variance = others[0].where(is_own, mean), others[1].where(is_own, variance)
         return mean, variance
 
-    def _posterior(self, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    def posterior(self, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """The factors' means (rows, factors) and covariances (masks, factors, factors)."""
         mask, loadings = distinct_masks(known).to(values.dtype), self.loadings.to(values.dtype)
         weighted = loadings / self.noise[:, None]

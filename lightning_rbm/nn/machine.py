@@ -190,6 +190,12 @@ class Machine(nn.Module):
             of_statistics = self.label.weight[:, : self.label.cells.n_statistics]
             of_statistics.normal_(std=0.1, generator=generator)
 
+    @torch.no_grad()
+    def become_member(self, other: "Machine", member: int) -> None:
+        """Give every member the weights of one `member` of an `other` machine of this shape."""
+        for own, theirs in zip(self.parameters(), other.parameters(), strict=True):
+            own.copy_(theirs[member] if own.ndim == 3 else theirs)
+
     def forward(self, visible: Visible, hidden: Sequence[Tensor] | None = None) -> Activations:
         """The members' mean of every layer, and each member's prediction of the label.
 

@@ -74,15 +74,19 @@ def classification_scores(
         positive: Of two classes, the one that `roc_auc`, `average_precision` and `brier` are about.
             By default it is the rarer one. Of more, these are means over the classes in `labels`.
     """
-    likelihood = probabilities[np.arange(len(labels)), labels].clip(min=_MIN_PROBABILITY)
     predicted = probabilities.argmax(1) if predicted is None else predicted
     scores = label_scores(predicted, labels, probabilities.shape[1])
-    scores["log_loss"] = float(-np.log(likelihood).mean())
+    scores["log_loss"] = float(log_losses(probabilities, labels).mean())
     scores |= ranking_scores(probabilities, labels, positive)
     if np.isfinite(probabilities).all():
         brier = partial(metrics.brier_score_loss, pos_label=True)
         scores["brier"] = _one_vs_rest(brier, probabilities.clip(0, 1), labels, positive)
     return scores
+
+
+def log_losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each row's negative log of its `labels`' `probabilities`."""
+    return -np.log(probabilities[np.arange(len(labels)), labels].clip(min=_MIN_PROBABILITY))
 
 
 def ranking_scores(values: np.ndarray, labels: np.ndarray, positive: int | None = None) -> Scores:
@@ -97,21 +101,6 @@ def ranking_scores(values: np.ndarray, labels: np.ndarray, positive: int | None 
         "average_precision": metrics.average_precision_score,
     }
     return {name: _one_vs_rest(f, values, labels, positive) for name, f in scorers.items()}
-
-
-def regression_scores(estimates: np.ndarray, labels: np.ndarray) -> Scores:
-    """Score `estimates`, each a prediction with its lower and upper bound, against `labels`."""
-    predicted, lower, upper = estimates.T
-    coverage = float(((lower <= labels) & (labels <= upper)).mean())
-    return error_scores(predicted, labels) | {"coverage": coverage}
-
-
-def error_scores(predicted: np.ndarray, labels: np.ndarray) -> Scores:
-    """Score `predicted` numbers against `labels`."""
-    return ({"r2": float(metrics.r2_score(labels, predicted))} if len(labels) > 1 else {}) | {
-        "rmse": float(metrics.root_mean_squared_error(labels, predicted)),
-        "mae": float(metrics.mean_absolute_error(labels, predicted)),
-    }
 
 
 def rarer_class(labels: np.ndarray) -> int:

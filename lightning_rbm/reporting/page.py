@@ -7,9 +7,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_rbm.encoder import findings
-from lightning_rbm.encoder.card import ModelCard
+from lightning_rbm.encoder.card import MARGIN, SPREAD, ModelCard
 from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.verdict import describe_threshold, verdict_of
 from lightning_rbm.readouts import Clustering
+from lightning_rbm.reporting.colours import colour
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_percent, readable
 
@@ -46,17 +48,22 @@ def render_report(encoder: Encoder) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": as_percent, "count": "{:,}".format}
+    environment.filters |= {"percent": as_percent, "count": "{:,}".format, "number": _as_number}
     clusters = list(_clusters(encoder, card))
     return environment.get_template("report.html.jinja").render(
         card=card,
         title=_title(encoder, card),
+        verdict=verdict_of(encoder),
+        predicts=encoder.predicts,
+        classes=encoder.readout.classes if encoder.readout else (),
+        positive=encoder.readout
+        and encoder.positive_class is not None
+        and describe_threshold(encoder),
         n_columns=len(encoder.schema.columns),
         clusters=clusters,
         by_number={cluster["number"]: cluster for cluster in clusters},
         is_weighted=any("weighted_share" in trait for trait in card.profiles),
         scores=list(_scores(card)),
-        has_other_scores=bool(card.scores) and not clusters,
         has_dates=any(isinstance(kind, Date) for kind in encoder.schema.types.values()),
         ignored=_ignored(encoder),
         **_importances(encoder, card),
@@ -89,21 +96,30 @@ def _clusters(encoder: Encoder, card: ModelCard) -> Iterator[dict[str, Any]]:
             ),
             "stability": None if stability is None else stability[position],
             "traits": traits,
-            # By the golden angle, so that a cluster keeps its colour after an aligned refit.
-            "hue": round(210 + 137.5 * number) % 360,
+            "colour": colour(number),
         }
 
 
-def _scores(card: ModelCard) -> Iterator[list[str]]:
-    """For each score: its title, its meaning, and its value for the model and each baseline."""
-    for name, words in _SCORES.items():
+def _scores(card: ModelCard) -> Iterator[dict[str, Any]]:
+    for name, (title, meaning) in _SCORES.items():
         if name in card.scores:
-            values = [scores.get(name) for scores in (card.scores, *card.baselines.values())]
-            yield [*words, *("" if value is None else _as_score(name, value) for value in values)]
+            found = {key: card.scores.get(name + key) for key in ("", MARGIN, SPREAD)}
+            own, margin, spread = (_as_score(name, value) for value in found.values())
+            baselines = [_as_score(name, scores.get(name)) for scores in card.baselines.values()]
+            yield {"title": title, "meaning": meaning, "value": own, "baselines": baselines} | {
+                "margin": margin,
+                "spread": spread,
+            }
 
 
-def _as_score(name: str, value: float) -> str:
-    return readable(value, value / 1000) if name in ("rmse", "mae") else f"{value:.3f}"
+def _as_score(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    return _as_number(value) if name in ("rmse", "mae") else f"{value:.3f}"
+
+
+def _as_number(value: float) -> str:
+    return readable(value, value / 1000)
 
 
 def _importances(encoder: Encoder, card: ModelCard) -> dict[str, Any]:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from sklearn.manifold import TSNE
+
+from lightning_rbm.reporting.colours import colour
 
 # parse_math is off, so that dollar signs in column names and labels are not read as TeX.
 STYLE: Any = {
@@ -29,7 +30,6 @@ _MAX_LABELS = 30
 # A heat map shows every row and column, and names at most so many of each.
 _MAX_TICKS = 60
 _UNITS_SHOWN = 12
-_COLUMNS_SHOWN = 16
 
 
 def rendered(figure: Figure) -> tuple[str, bytes]:
@@ -66,7 +66,7 @@ def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int)
         panels, colourings.items(), shared_colours(*colourings.values()), strict=True
     ):
         for name, ink in inks.items():
-            axes.scatter(*points[groups == name].T, s=9, color=_colour(ink))
+            axes.scatter(*points[groups == name].T, s=9, color=colour(ink))
         if 0 < len(inks) <= 20:
             axes.legend(axes.collections, map(_short, inks), **_LEGEND)
         axes.set(title=title, xticks=[], yticks=[])
@@ -102,7 +102,7 @@ def cluster_profiles(profiles: pd.DataFrame) -> Figure:
     is_weighted = "weighted_share" in profiles
     for position, (number, rows) in enumerate(clusters):
         size = rows["weighted_share" if is_weighted else "rows"].iloc[0]
-        bar = sizes.barh(position, size, color=_colour(number))
+        bar = sizes.barh(position, size, color=colour(number))
         sizes.bar_label(bar, fmt=" {:.0%}" if is_weighted else " {:,.0f}")
         lines = [
             f"{_short(row.column, 40)}: {row.typical}; overall {row.overall_typical}"
@@ -152,28 +152,16 @@ def predictions(labels: np.ndarray, estimates: np.ndarray, title: str) -> Figure
     return figure
 
 
-def marginals(real: pd.DataFrame, samples: pd.DataFrame) -> Figure:
-    """Plot the distribution of the first columns, in `real` rows and in as many `samples`."""
-    names = real.columns[:_COLUMNS_SHOWN]
-    n_rows = -(-len(names) // 4)
-    figure = _figure("Training rows (filled) and samples (outlined)", 12, 0.6 + 2.3 * n_rows)
-    for index, name in enumerate(names, 1):
-        axes = figure.add_subplot(n_rows, 4, index, title=_short(name), yticks=[])
-        both = real[name].dropna(), samples[name].dropna()
-        if pd.api.types.is_numeric_dtype(both[0]):
-            edges = np.histogram_bin_edges(both[0], 25)
-            counts = [np.histogram(cells, edges)[0] for cells in both]
-        else:
-            words = both[0].value_counts().index[:_UNITS_SHOWN]
-            edges = np.arange(len(words) + 1) - 0.5
-            counts = [
-                cells.value_counts().reindex(words, fill_value=0).to_numpy() for cells in both
-            ]
-            axes.set_xticks(
-                range(len(words)), [_short(w, 12) for w in words], rotation=60, ha="right"
-            )
-        axes.stairs(counts[0] / max(1, len(both[0])), edges, fill=True, alpha=0.4)
-        axes.stairs(counts[1] / max(1, len(both[1])), edges, linewidth=1.5)
+def marginals(columns: Sequence[Mapping[str, Any]]) -> Figure:
+    """Plot the `columns` that `marginals.marginals` returned."""
+    n_rows = max(1, -(-len(columns) // 4))
+    figure = _figure("Training rows (filled) and samples (outlined)", 12, 0.6 + 2.6 * n_rows)
+    for index, column in enumerate(columns, 1):
+        axes = figure.add_subplot(n_rows, 4, index, title=_short(column["column"]), yticks=[])
+        levels = [_short(level, 16) for level in column["levels"]]
+        axes.set_xticks(np.arange(len(levels)) + 0.5, levels, rotation=60, ha="right")
+        axes.stairs(column["real"], fill=True, alpha=0.4)
+        axes.stairs(column["samples"], linewidth=1.5)
     return figure
 
 
@@ -201,7 +189,7 @@ def calibration(title: str, panels: Mapping[str, Mapping[str, np.ndarray]]) -> F
         axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
         for method, sums in curves.items():
             counts, *totals = sums[:, sums[0] > 0]
-            points, ink = np.divide(totals, counts), _colour(methods.index(method))
+            points, ink = np.divide(totals, counts), colour(methods.index(method))
             (lines[method],) = axes.plot(*points, color=ink, linewidth=1)
             axes.scatter(
                 points[0], points[1], s=6 + 300 * counts / counts.sum(), color=ink, alpha=0.7
@@ -276,11 +264,6 @@ def _figure(title: str, width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
     figure.suptitle(title, fontweight="bold")
     return figure
-
-
-def _colour(number: int) -> tuple[float, ...]:
-    """tab20's ten dark colours first, then its ten light ones."""
-    return colormaps["tab20"](2 * number % 20 + number // 10 % 2)
 
 
 def _short(text: object, length: int = 28) -> str:

@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import DataWarning
-from lightning_rbm.io.matrices import Matrix
+from lightning_rbm.io.matrices import Matrix, subsample
 from lightning_rbm.reporting import markdown
 from lightning_rbm.reporting.rules import Rule, find_rule
 from lightning_rbm.reporting.traits import Summary, Trait, trait_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rbm.data.prepared import subsample
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.reporting.traits import Trait
 
 _MAX_CONDITIONS = 3

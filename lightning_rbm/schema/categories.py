@@ -86,6 +86,9 @@ class Category(ColumnType):
         positions = np.nan_to_num(features[:, 0], nan=-1).astype(int)
         return np.array([*self.categories, None], object)[positions]
 
+    def knows(self, word: str) -> bool:
+        return self.position(word) is not None
+
     def state_dict(self) -> dict[str, Any]:
         return {"categories": self.categories, "shares": self.shares}
 

@@ -54,6 +54,10 @@ class ColumnType:
         """
         return None
 
+    def knows(self, word: str) -> bool:
+        """Tell whether a cell with this `word` is understood. If not, its row has a problem."""
+        return True
+
     def state_dict(self) -> dict[str, Any]:
         """Return what `fit` learnt, as values that JSON can store: by default, the attributes."""
         return {key: value for key, value in vars(self).items() if key != "name"}

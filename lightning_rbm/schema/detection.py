@@ -131,9 +131,14 @@ COLUMN_TYPES = (
 )
 
 
+def first_type(column: Column) -> type[ColumnType]:
+    """The first type that detects the `column`."""
+    return next(kind for kind in COLUMN_TYPES if kind.detect(column))
+
+
 def detect_type(column: Column) -> type[ColumnType]:
-    """The first type that detects the `column`. Numbers with typing errors are refused."""
-    found = next(kind for kind in COLUMN_TYPES if kind.detect(column))
+    """The `first_type` of a `column`. Numbers with typing errors are refused."""
+    found = first_type(column)
     is_declared = found is Category and column.is_declared_categorical
     if column.has_words and found in (UnusedDate, UnusedText, Id, Category) and not is_declared:
         _refuse_malformed_numbers(column)

@@ -27,6 +27,8 @@ _ROLES = {
     "describe": "as it only describes the clusters",
     "examples": "as it holds the examples",
     "sample_weight": "as it holds the sample weights",
+    "group": "as it holds the groups",
+    "time": "as it orders the rows",
 }
 
 
@@ -48,6 +50,8 @@ class Columns:
     describe: Selector | None = None
     examples: str | int | None = None
     sample_weight: str | int | None = None
+    group: str | int | None = None
+    time: str | int | None = None
 
     def __post_init__(self) -> None:
         for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():
@@ -72,10 +76,11 @@ class Columns:
         """The columns of a `source` that the user keeps from the model, and the reason for each."""
         table, labels = source.table, source.label_columns
         reasons = dict.fromkeys(select(table, self.ignore, "`ignore`"), "on request")
-        for name, reason in _ROLES.items():
-            reasons |= dict.fromkeys(
-                select(table, getattr(self, name), f"`{name}`", labels), reason
-            )
+        for role, reason in _ROLES.items():
+            names = select(table, getattr(self, role), f"`{role}`", labels)
+            if role in ("group", "time"):  # These are features too if they are given a type.
+                names = [name for name in names if name not in chosen_types(table, self, {})]
+            reasons |= dict.fromkeys(names, reason)
         return reasons
 
     @property

@@ -44,12 +44,15 @@ class Ordered(ColumnType):
     def encode(self, column: Column) -> np.ndarray:
         words = column.table.as_words(column.name)
         positions = {word: self.position(word) for word in words.distinct}
-        self._warn_of([w for w, found in positions.items() if not (found or is_no_answer(w))])
+        self._warn_of([word for word in positions if not self.knows(word)])
         return np.array([*positions.values(), None], float)[words.codes, None]
 
     def decode(self, features: np.ndarray) -> np.ndarray:
         positions = np.nan_to_num(features[:, 0].round().clip(1, len(self.categories)))
         return np.array([None, *self.categories], object)[positions.astype(int)]
+
+    def knows(self, word: str) -> bool:
+        return self.position(word) is not None or is_no_answer(word)
 
     def state_dict(self) -> dict[str, Any]:
         return {"categories": list(self.categories)}

@@ -71,6 +71,16 @@ class Scalers(dict[str, Scaler]):
         views = zip(self.values(), self.split(inputs), strict=True)
         return torch.cat([scaler.is_new(part) for scaler, part in views], 1)
 
+    def typical(self, inputs: Tensor) -> Tensor:
+        """Return each number's median in `inputs`, and each category's commonest value."""
+        typical = inputs.nanmedian(0).values
+        for feature in set(range(len(typical))).difference(self.number_positions[1].tolist()):
+            cells = inputs[:, feature].nan_to_num(-1).long() + 1
+            counts = cells.bincount()
+            counts[0] *= self._is_tick_box[feature]  # Only there is an empty cell a value.
+            typical[feature] = counts.argmax() - 1 if counts.argmax() else torch.nan
+        return typical
+
     def nothing(self, n_rows: int) -> Tensor:
         """Return so many rows of inputs that lack every feature."""
         return torch.full((n_rows, len(self._is_tick_box)), torch.nan, dtype=torch.float64)

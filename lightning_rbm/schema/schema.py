@@ -146,6 +146,16 @@ class Schema:
             for view in self.views
         }
 
+    def unknown_cells(self, table: Table) -> dict[str, np.ndarray]:
+        """For the columns of words, return which rows of a `table` have one that was not learnt."""
+        table, sources = self._locate(table)
+        unknown = {}
+        for name in (name for name in self.types if name in sources):
+            words = table.as_words(sources[name])
+            is_known = [*map(self.types[name].knows, words.distinct), True]
+            unknown[name] = ~np.array(is_known)[words.codes]
+        return unknown
+
     def decode(self, features: np.ndarray) -> pd.DataFrame:
         """Turn the views' unscaled `features`, side by side, into raw rows."""
         decoded = self._decoded(features)

@@ -98,6 +98,10 @@ class Source:
             return rows
         return np.flatnonzero(np.isin(np.asarray(self.table.row_numbers), rows, kind="table"))
 
+    def sampled(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of the whole table's `rows` that `table` holds."""
+        return np.asarray(self.table.row_numbers)[self.held(rows)] if self.is_large else rows
+
     def view_columns(
         self, ignore: Selector | None = None, text: Selector | None = None
     ) -> dict[str, list[str]]:

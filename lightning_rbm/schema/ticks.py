@@ -75,6 +75,9 @@ class Ticks(ColumnType):
         cells = (self.separator.join(options[own]) or None for own in features >= 0.5)
         return np.fromiter(cells, object, len(features))
 
+    def knows(self, word: str) -> bool:
+        return None not in map(self._vocabulary.position, self._options_of(word))
+
     def state_dict(self) -> dict[str, Any]:
         return {"features": self.features, "separator": self.separator}
 

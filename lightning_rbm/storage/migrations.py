@@ -121,6 +121,7 @@ def checkpoint_7_to_8(checkpoint: Checkpoint) -> Checkpoint:
     has_converged = own["training"].get("progress", {}).get("stale_epochs", 0) >= 5  # A density.
     has_ended = is_finalized and (is_due or has_converged)
     changed: dict[str, Any] = {"is_finalized": is_finalized, "has_ended": has_ended}
+    changed["trained_on"] = own["trained_on"] | {"group": None, "time": None}
     if encoder["hidden_sizes"]:  # The stacks that a resume keeps were trained with these units.
         settings["hidden_units"] = encoder["hidden_units"]
     else:  # A density had no stacks, and an unfinished one gives no model now.

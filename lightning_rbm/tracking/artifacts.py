@@ -10,12 +10,14 @@ import torch
 from matplotlib.figure import Figure
 from torch import Generator
 
-from lightning_rbm.data.prepared import subsample
 from lightning_rbm.encoder import findings
+from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.io.writers import write_table
 from lightning_rbm.models import MCAE, DensityRBM, ExpPCRBM, RegressionRBM
 from lightning_rbm.nn.activations import Activations
 from lightning_rbm.reporting import metrics, pictures, profiles
+from lightning_rbm.reporting.marginals import marginals
 from lightning_rbm.training.lifecycle import EncoderModule
 
 
@@ -24,21 +26,32 @@ def write_artifacts(
 ) -> None:
     """Write a fitted `model`'s files to `folder`, `with_pictures` and `with_members` if asked."""
     if isinstance(model, MCAE) and model.encoder.readout is not None:
-        page = profiles.as_markdown(model.profiles())
-        (folder / "cluster_profiles.md").write_text(page, encoding="utf-8")
+        write_findings(model.encoder, model.profiles(), folder, with_pictures)
         if model.count_curve:
             counts = pd.DataFrame(model.count_curve.items(), columns=["clusters", "score"])
             write_table([counts], folder / "cluster_count.csv")
-        if model.encoder.card and model.encoder.card.changes:
-            write_table([model.encoder.changes()], folder / "changes.csv")
         if with_members:
             write_table(_members(model), folder / "members.csv")
     if with_pictures:
+        is_generative = isinstance(model, DensityRBM | RegressionRBM)
         with matplotlib.rc_context(pictures.STYLE):
-            is_generative = isinstance(model, DensityRBM | RegressionRBM)
             for name, figure in _density_figures(model) if is_generative else _figures(model):
-                suffix, content = pictures.rendered(figure)
-                (folder / f"{name}{suffix}").write_bytes(content)
+                _write_figure(name, figure, folder)
+
+
+def write_findings(encoder: Encoder, found: pd.DataFrame, folder: Path, with_picture: bool) -> None:
+    """Write an `encoder`'s changes and the profiles `found` to a `folder`, `with_picture` too."""
+    (folder / "cluster_profiles.md").write_text(profiles.as_markdown(found), encoding="utf-8")
+    if encoder.card and encoder.card.changes:
+        write_table([encoder.changes()], folder / "changes.csv")
+    if with_picture:
+        with matplotlib.rc_context(pictures.STYLE):
+            _write_figure("cluster_profiles", pictures.cluster_profiles(found), folder)
+
+
+def _write_figure(name: str, figure: Figure, folder: Path) -> None:
+    suffix, content = pictures.rendered(figure)
+    (folder / f"{name}{suffix}").write_bytes(content)
 
 
 def _members(model: MCAE) -> Iterator[pd.DataFrame]:
@@ -79,9 +92,6 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
                 pictures.confusion(truth, _predictions(model, rows), title, predicted),
             )
     yield "code_map", pictures.code_map(activations.codes.cpu().numpy(), colourings, model.seed)
-    if isinstance(model, MCAE):
-        yield "cluster_profiles", pictures.cluster_profiles(model.profiles())
-
     if isinstance(model, ExpPCRBM):
         yield "calibration", _calibration(model)
     if isinstance(model, MCAE) and model.count_curve:
@@ -108,7 +118,10 @@ def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)[
         :, : real.shape[1]
     ]
-    yield "samples", pictures.marginals(schema.decode(real.numpy()), schema.decode(drawn.numpy()))
+    yield (
+        "samples",
+        pictures.marginals(marginals(*(schema.decode(x.numpy()) for x in (real, drawn)))),
+    )
     if isinstance(model, RegressionRBM):
         name, rows = (
             ("test", data.split.test) if len(data.split.test) else ("training", data.split.train)

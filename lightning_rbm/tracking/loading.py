@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -58,6 +59,19 @@ def load(uri: str | os.PathLike[str], tracking_uri: str | None = None) -> Encode
             return Encoder.load(folder)
         except InputError as error:  # The user has never seen the downloaded copy.
             raise InputError(str(error).replace(str(folder), without_passwords(uri))) from None
+
+
+def pinned(uri: str) -> str:
+    """What to call the model at a `uri` later on: by its version, or its folder's name."""
+    if not re.match(r"\w{2,}:/", uri):
+        return Path(uri).resolve().name
+    if found := re.fullmatch(r"models:/([^/@]+)@(.+)", uri):
+        from lightning_rbm.tracking.store import STORE_ERRORS, Store
+
+        with suppress(*STORE_ERRORS):
+            version = Store(read_only=True).client.get_model_version_by_alias(*found.groups())
+            return f"models:/{found[1]}/{version.version}"
+    return without_passwords(uri)
 
 
 def _encoder_folder(folder: Path) -> Path:

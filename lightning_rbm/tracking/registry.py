@@ -26,6 +26,7 @@ from lightning_rbm.reporting import page
 from lightning_rbm.tracking import bundle, databricks, model_page
 from lightning_rbm.tracking.failures import reason
 from lightning_rbm.tracking.location import without_passwords
+from lightning_rbm.tracking.naming import rewrite_with_names
 from lightning_rbm.tracking.run_state import callers_run, create_run, ending_on_failure
 from lightning_rbm.tracking.store import (
     ALREADY_EXISTS,
@@ -100,6 +101,7 @@ def register(
         with without_tracebacks():
             if run_id := run_id or callers_run(store):
                 with store.holding_spare_room():
+                    rewrite_with_names(encoder, store.client, run_id)
                     return publish(encoder, store, run_id, registry, finish=False)
             run_id = create_run(store, store.experiment_id(), f"register {name or 'a model'}", {})
             with ending_on_failure(store, run_id):

@@ -24,13 +24,18 @@ PARAMS: dict[str, Any] = {
     "n": 0,
     "seed": -1,
     "queries": 0,
+    "problems": False,
 }
 
 
 def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:
     """Return what the `encoder` gives for the `rows`, with these `params` in place of `PARAMS`."""
-    method, coverage, n, seed, queries = ({**PARAMS, **params}[name] for name in PARAMS)
+    method, coverage, n, seed, queries, problems = ({**PARAMS, **params}[name] for name in PARAMS)
     require_choice("`method`", method, METHODS)
+    require(
+        not problems or method in ("encode", "outliers"),
+        "`problems` is for the methods encode and outliers.",
+    )
     seed = None if seed < 0 else int(seed)
     size = len(encoder.schema.columns) if method == "sample" else getattr(rows, "size", 0)
     require(
@@ -48,7 +53,7 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
         return _similar(encoder, pd.DataFrame(rows), queries, n or 10)
     if method == "impute":
         return numbered(encoder.impute_draws(rows, n, seed)) if n else encoder.impute(rows)
-    return encoder.encode(rows, outliers=method == "outliers", coverage=coverage)
+    return encoder.encode(rows, outliers=method == "outliers", problems=problems, coverage=coverage)
 
 
 def _similar(encoder: Encoder, rows: pd.DataFrame, queries: int, n: int) -> pd.DataFrame:

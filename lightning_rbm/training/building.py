@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from lightning_rbm.data.prepared import PreparedData, subsample
+from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.inference.base import Width
 from lightning_rbm.inference.machine import Columns, MachineModel
 from lightning_rbm.inference.outliers import Outliers
+from lightning_rbm.io.matrices import subsample
 from lightning_rbm.nn.activations import Visible
 from lightning_rbm.nn.bins import BinValues
 from lightning_rbm.nn.cells import Cells
@@ -56,7 +57,7 @@ def build_machine(
     rows = data.counted(data.labelled(data.split.train))
     ramps = _ramps(scalers.views, len(rows) if supervised else math.inf)
     cells, values = _fit_columns(scalers, inputs, ramps)
-    gaussian = _fit_gaussian(cells, visible, is_modelled, generator)
+    gaussian = fit_gaussian(cells, visible, is_modelled, generator)
     label = blanks = None
     if supervised:
         rows = subsample(rows, data.MAX_SAMPLE_ROWS, seed)
@@ -97,10 +98,13 @@ def _fit_columns(
     return cells, values
 
 
-def _fit_gaussian(
+def fit_gaussian(
     cells: Sequence[Cells], visible: Visible, is_modelled: Tensor, generator: Generator
 ) -> FactorAnalysis:
-    """Categories and text count as constants, so that they take none of the factors."""
+    """Fit the Gaussian hidden units over the `cells` of `visible` rows, drawing by `generator`.
+
+    Categories, and units outside `is_modelled`, count as constants and take none of the factors.
+    """
     standardised, deviations = [], []
     for own, values, mask in zip(cells, *visible[:2], strict=True):
         deviations.append(F.pad(own.deviation, (0, own.width - own.n_numbers), value=1))

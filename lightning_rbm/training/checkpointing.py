@@ -45,7 +45,7 @@ class ResumableModule(EncoderModule, ABC):
         resuming.inherit_settings(stored, self)
         resuming.require_same_model(stored, self, data.source)
         self._inherited = stored["inherited"]
-        self._validated = stored["trained_on"]["val_fraction"] > 0
+        self._resumed_split = stored["trained_on"]
         if self.seed != stored["seed"] and hasattr(self, "encoder"):
             del self.encoder  # Its scaling was fitted to another split.
         self.seed = stored["seed"]

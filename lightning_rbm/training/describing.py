@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder import drift
 from lightning_rbm.encoder.attribution import attributions
 from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.reference import Reference
+from lightning_rbm.encoder.reference import Reference, typical_rows
 from lightning_rbm.errors import InputError
+from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.readouts import Clustering
-from lightning_rbm.reporting.baselines import baseline_scores
 from lightning_rbm.training.result import FitResult, faults
 
 # A supervised model is slow to ask, and a few of its predictions say enough.
@@ -39,21 +40,24 @@ def describe_fit(
     inputs = data.features(data.split.train, min(max_rows, drift.sample_size(data.schema)))
     inputs = inputs[np.random.default_rng(0).permutation(len(inputs))]
     encoder.reference = _reference(encoder, data, inputs, supervised)
-    positive = None if encoder.readout is None else encoder.readout.decision_rule.positive
+    findings = dict(result.findings)
+    if isinstance(readout := encoder.readout, Clustering):
+        findings |= {"candidate": readout.candidate, "lacks_structure": readout.lacks_structure}
+        findings["explained"] = _explained(encoder, inputs)
     encoder.card = ModelCard(
         model=model,
         data=Path(data.source.name).name,
         n_rows=len(data.split.train),
         label=next(iter(data.source.label_columns), None) if supervised else None,
         scores={name: float(value) for name, value in result.scores.items()},
-        baselines=baseline_scores(data, positive) if supervised and encoder.predicts else {},
         importances=_importances(encoder, inputs),
         sizes=result.sizes,
         profiles=[] if result.profiles is None else result.profiles.to_dict("records"),
-        changes=result.changes,
         warnings=list(map(str, faults(result))),
-        candidate=encoder.readout.candidate if isinstance(encoder.readout, Clustering) else None,
         n_examples=int((data.examples.clusters >= 0).sum()) if data.examples else 0,
+        time=data.provenance["time"],
+        groups=data.groups.describe(),
+        **findings,
     )
 
 
@@ -66,19 +70,26 @@ def _reference(
         return Reference(deciles, counts, nothing, nothing, nothing)
 
     inputs = inputs[: _PREDICTED_ROWS if supervised else None]
-    outputs = encoder.outputs(inputs)
-    visible = torch.cat(encoder.scalers.visible(inputs).values, 1).double()
-    shares = torch.ones_like(outputs) if encoder.readout is None else outputs.nan_to_num() + 1e-12
-    centres = (shares / shares.sum(0)).T @ visible
+    centres = torch.cat(encoder.scalers.visible(typical_rows(encoder, inputs)).values, 1)
     # A model is surer of the rows that it has learnt the labels of than it will be of new ones.
     held_out = np.concatenate([data.split.val, data.split.test])
     if supervised and len(data.source.held(held_out)):
-        outputs = encoder.outputs(data.features(np.sort(held_out), len(inputs)))
+        inputs = data.features(np.sort(held_out), len(inputs))
+    outputs = encoder.outputs(inputs)
     edges = nothing
     if encoder.readout is None:
         edges = outputs.quantile(outputs.new_tensor([0.2, 0.4, 0.6, 0.8])).unique()
     predicted = drift.count_predictions(encoder, outputs, edges)
-    return Reference(deciles, counts, centres.float(), edges, predicted)
+    return Reference(deciles, counts, centres, edges, predicted)
+
+
+def _explained(encoder: Encoder, inputs: torch.Tensor) -> float:
+    """The share of the variance of the visible values that lies between the clusters."""
+    inputs = inputs[: max(_LEAST_EXPLAINED_ROWS, CHUNK_VALUES // encoder.schema.width)]
+    values = torch.cat(encoder.scalers.visible(inputs).values, 1).double()
+    members, values = F.one_hot(encoder.outputs(inputs).argmax(1)).double(), values - values.mean(0)
+    between = ((members.T @ values).square().sum(1) / members.sum(0).clamp(min=1)).sum()
+    return float(between / values.square().sum().clamp(min=1e-12))
 
 
 def _importances(encoder: Encoder, inputs: torch.Tensor) -> dict[str, float]:

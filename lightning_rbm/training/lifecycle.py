@@ -41,7 +41,7 @@ from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
 from lightning_rbm.training import trainer as trainers
 from lightning_rbm.training.describing import describe_fit
-from lightning_rbm.training.result import FitResult, describe_collapse, faults
+from lightning_rbm.training.result import FitResult, baseline_warning, describe_collapse, faults
 from lightning_rbm.training.threads import table_work
 
 _MAX_READOUT_ROWS = 100_000
@@ -91,8 +91,8 @@ class EncoderModule(LightningModule, ABC):
         self._data: PreparedData | None = None
         # Kept so that the last checkpoint and the end of the fit share one `finalize`.
         self._last_finalized: FitResult | None = None
-        # When resuming: whether the checkpoint's fit held rows out for validation.
-        self._validated: bool | None = None
+        # When resuming: how the checkpoint's fit split its rows.
+        self._resumed_split: Provenance | None = None
         # The Trainer's epoch at which this fit began: not 0 if it has fitted another model.
         self._first_epoch = 0
         self._has_rate_finder = False
@@ -305,8 +305,10 @@ class EncoderModule(LightningModule, ABC):
     @property
     def requirements(self) -> DataRequirements:
         """What the model asks of its data."""
-        validation, trainer = self._validated, trainers.attached_trainer(self)
-        if validation is None and trainer and trainers.monitors_validation(trainer):
+        resumed, trainer, validation = self._resumed_split, trainers.attached_trainer(self), None
+        if resumed:
+            validation = resumed["val_fraction"] > 0
+        elif trainer and trainers.monitors_validation(trainer):
             validation = True
         return DataRequirements(
             self.visible_units,
@@ -315,6 +317,7 @@ class EncoderModule(LightningModule, ABC):
             self.seed,
             validation,
             self.numeric_label,
+            not resumed or resumed["group"] is not None,
         )
 
     # After training.
@@ -432,9 +435,9 @@ class EncoderModule(LightningModule, ABC):
         if self.untrained:
             warnings.warn(self.untrained, stacklevel=1)
             return
-        self._validated = None
+        self._resumed_split = None
         self._adopt(result := self.finalize())
-        for fault in faults(result):
+        for fault in filter(None, [*faults(result), baseline_warning(result.encoder)]):
             warnings.warn(fault, stacklevel=1)
         for logger in self.loggers:
             # At step 0 the MLflow UI draws a score as a bar, not as a curve of one point.

@@ -9,7 +9,9 @@ import pandas as pd
 from torch import Tensor, nn
 
 from lightning_rbm.encoder.encoder import Encoder
+from lightning_rbm.encoder.verdict import LEAST_STABILITY, are_mostly_unstable, verdict_of
 from lightning_rbm.errors import (
+    BaselineWarning,
     CollapseWarning,
     DataWarning,
     InstabilityWarning,
@@ -25,7 +27,7 @@ _MAX_ERROR = 1e4
 _MAX_CELL_LOSS = 12
 _MIN_CODE_STD = 1e-3
 _MAX_CLUSTER_SHARE = 0.95
-_LEAST_STABILITY, _LEAST_FOLLOWED = 0.6, 0.8
+_LEAST_FOLLOWED = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,8 @@ class FitResult:
         count_scores: If the fit chose the number of clusters, the score of each number tried.
         lacks_structure: Whether the clusters were found to be mere cuts through one group.
         sizes: How many rows of the table each cluster has.
-        changes: With `align_to`, what became of the earlier model's clusters.
-        caveat: Why those `changes` are in doubt, if they are.
+        findings: Other fields of the encoder's `ModelCard`.
+        caveat: Why an aligned fit's changes are in doubt, if they are.
     """
 
     encoder: Encoder
@@ -51,7 +53,7 @@ class FitResult:
     count_scores: dict[int, float] = field(default_factory=dict)
     lacks_structure: bool = False
     sizes: list[int] = field(default_factory=list)
-    changes: list[dict[str, Any]] = field(default_factory=list)
+    findings: dict[str, Any] = field(default_factory=dict)
     caveat: str | None = None
 
 
@@ -114,11 +116,19 @@ def faults(result: FitResult) -> Iterator[Warning]:
         yield DataWarning(result.caveat)
 
 
+def baseline_warning(encoder: Encoder) -> Warning | None:
+    """The verdict on an `encoder` that does not beat its baseline. Clusters have their `faults`."""
+    verdict = None if isinstance(encoder.readout, Clustering) else verdict_of(encoder)
+    if verdict is None or not verdict.is_poor:
+        return None
+    return BaselineWarning(f"{verdict.text.partition(':')[0]}. Its verdict has the figures.")
+
+
 def _describe_instability(stability: np.ndarray) -> str:
-    n_unstable = (stability < _LEAST_STABILITY).sum()
-    if n_unstable <= max(1, len(stability) / 2):
+    if not are_mostly_unstable(stability):
         return ""
+    n_unstable = (stability < LEAST_STABILITY).sum()
     return (
         f"{n_unstable} of the {len(stability)} clusters are unstable: with a stability below "
-        f"{_LEAST_STABILITY}, they are not found again in halves of the rows."
+        f"{LEAST_STABILITY}, they are not found again in halves of the rows."
     )

@@ -119,8 +119,9 @@ def require_same_model(stored: Mapping[str, Any], model: LightningModule, source
 
 def require_same_split(stored: Mapping[str, Any], data: PreparedData) -> None:
     """Refuse to resume with another split, batch size or sample weights."""
-    if stored["trained_on"].get("sample_weight") != data.provenance.get("sample_weight"):
-        _refuse(["`data.sample_weight` gives other weights than it was trained with"])
+    for option, values in (("sample_weight", "weights"), ("group", "groups")):
+        if stored["trained_on"].get(option) != data.provenance.get(option):
+            _refuse([f"`data.{option}` gives other {values} than it was trained with"])
     _refuse(_changes("`data.{}`", stored["trained_on"], data.provenance))
 
 

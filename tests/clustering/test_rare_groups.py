@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from lightning_rbm import MCAEClusterer
-from lightning_rbm.data.prepared import subsample
+from lightning_rbm.io.matrices import subsample
 
 ROWS, RARE, SAMPLE = 60_000, 60, 5000
 SHORT = {

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lightning_rbm import DataWarning, InputError, RBMDataModule
-from lightning_rbm.data.prepared import stratified_split
 from lightning_rbm.data.samplers import DataRequirements
+from lightning_rbm.data.splits import Splitter
 from lightning_rbm.schema.targets import UNLABELLED
 
 
@@ -14,12 +14,12 @@ def prepared(rows, supervised=False, seed=0, **options):
 
 def test_a_split_is_stratified_and_seeded():
     codes = np.repeat([0, 1, 2, UNLABELLED], [700, 299, 1, 50])
-    train, val, test = stratified_split(codes, 0.1, 0.2, seed=0)
+    train, val, test = Splitter(codes, np.arange(1050)).split(0.1, 0.2)
     assert sorted([*train, *val, *test]) == list(range(1050))
     assert np.bincount(codes[test]).tolist() == [140, 60]
     assert np.bincount(codes[val]).tolist() == [70, 30]
-    assert (test == stratified_split(codes, 0.1, 0.2, seed=0).test).all()
-    assert (test != stratified_split(codes, 0.1, 0.2, seed=1).test).any()
+    assert (test == Splitter(codes, np.arange(1050)).split(0.1, 0.2).test).all()
+    assert (test != Splitter(codes, np.arange(1050), seed=1).split(0.1, 0.2).test).any()
 
 
 def test_clustering_and_a_test_fraction_of_zero_train_on_every_row(shop):

@@ -92,6 +92,7 @@ def second_stage(
     shares: Sequence[float] | None = None,
     weights: Tensor | None = None,
     validation_weights: Tensor | None = None,
+    groups: Tensor | None = None,
     steps: int = 40,
     seed: int = 0,
 ) -> ViewHeads:
@@ -109,6 +110,7 @@ def second_stage(
         shares: Fixed weights of the views, in place of fitted ones.
         weights: Each training row's sample weight.
         validation_weights: Each validation row's sample weight.
+        groups: Each training row's group, which no fold divides.
         steps: The most L-BFGS steps for each fit.
         seed: Seeds the folds.
     """
@@ -125,7 +127,9 @@ def second_stage(
         by_view = weight.new_empty(*train.present.shape, len(classes))
         # Stratified. Unlike scikit-learn's folds, these take classes of any size.
         folds = target.argmax(1).argsort(stable=True).argsort() % _N_FOLDS
-        for out in (folds == fold for fold in range(min(_N_FOLDS, len(target)))):
+        if groups is not None:
+            folds = _by_group(folds, groups[rows].to(folds.device))
+        for out in (folds == fold for fold in folds.unique()):
             fold_weight, fold_bias = _fit_view_heads(train.take(~out), target[~out], steps)
             codes = train.take(out).view_codes
             by_view[:, out] = torch.baddbmm(fold_bias, codes, fold_weight).softmax(2)
@@ -139,6 +143,13 @@ def second_stage(
         heads.held_out = heads.mean(by_view, train.present).cpu(), labels[rows].cpu()
         heads.held_out_weights = target.sum(1).cpu()
     return heads
+
+
+def _by_group(folds: Tensor, groups: Tensor) -> Tensor:
+    """Give every row the fold of its group's first."""
+    _, own = groups.unique(return_inverse=True)
+    rows = torch.arange(len(own), device=own.device)
+    return folds[rows.scatter_reduce(0, own, rows, "amin", include_self=False)[own]]
 
 
 def _target(labels: Tensor, n_classes: int, weights: Tensor | None, rows: Activations) -> Tensor:
