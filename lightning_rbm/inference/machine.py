@@ -239,7 +239,7 @@ class MachineModel(Model):
                 predictions = self.machine.predict(visible, self._targets(step), label)
                 predictions = self._tilt(visible, predictions) if self._tilt else predictions
                 drawn = [_drawn(*view, generator) for view in self._by_view(predictions)]
-                features[is_due] = torch.cat(drawn).T[is_due]
+                features[is_due] = self._with_tails(torch.cat(drawn).T, visible, generator)[is_due]
                 is_known |= step
         if self.machine.label is not None and inputs.shape[1] > features.shape[1]:
             own = self.machine(visible := self._read(inputs, known)[0]).label
@@ -247,6 +247,23 @@ class MachineModel(Model):
             (labels,) = _drawn(self.machine.label.cells, self.values[-1], own, generator)
             inputs[:, -1] = inputs[:, -1].where(known[:, -1], labels)
         return inputs
+
+    def _with_tails(self, drawn: Tensor, visible: Visible, generator: Generator) -> Tensor:
+        """The rows that lack a number may lie past all that have it, where there are no bins.
+
+        So in a multiple imputation, a draw of the Gaussian hidden units counts if it lands there.
+        """
+        if self._tilt is None:
+            return drawn
+        linear = self.scalers.unscale(self._tilt.linear_draw(visible, generator), drawn)
+        views = zip(
+            self.stacks, self.values, *map(self.scalers.split, (linear, drawn)), strict=False
+        )
+        for stack, values, own, target in views:
+            numbers = slice(stack.cells.n_numbers)
+            tails = values.beyond(own[:, numbers].T, stack.cells.open_ends()).T
+            target[:, numbers] = tails.where(tails.isfinite(), target[:, numbers])
+        return drawn
 
     def _by_view(
         self, predictions: Sequence[Prediction]

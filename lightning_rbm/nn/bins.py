@@ -113,6 +113,19 @@ class BinValues(nn.Module):
         positions = above - 1 + ((numbers - low) / (high - low)).nan_to_num().clamp(0, 1)
         return _rounded(_interpolate(values, positions), self._decimals)
 
+    def beyond(self, numbers: Tensor, open_ends: Tensor) -> Tensor:
+        """Round the `numbers` (columns, rows) that lie past `open_ends`, and make the others NaN.
+
+        A column of a few distinct values has none. Nor has one past 0, or a share past 1 or 100.
+        """
+        low, high = self._values[:, :1], self._values[:, -1:]
+        is_open = open_ends.cpu()[:, :, None] & (self._moments[2] > 0).any(1)
+        is_beyond = (is_open[0] & (numbers < low)) | (is_open[1] & (numbers > high))
+        is_beyond &= ~((low >= 0) & (numbers < 0)) & ~((high <= 0) & (numbers > 0))
+        for whole in (1, 100):
+            is_beyond &= ~((low >= 0) & (high <= whole) & (numbers > whole))
+        return _rounded(numbers, self._decimals).where(is_beyond, torch.nan)
+
     def draw(self, columns: Tensor, bins: Tensor, generator: Generator) -> Tensor:
         """Draw a value with `generator` from each of the `bins` (columns, rows) of `columns`."""
         within = torch.rand(bins.shape, generator=generator, device=generator.device).cpu().double()

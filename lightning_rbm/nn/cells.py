@@ -16,6 +16,8 @@ _LEAST_DEVIATION = 1 / 8
 # A lower logit would make subnormal gradients, on which a CPU is very slow.
 _NEGLIGIBLE = 30.0
 _MAX_LOG_PRECISION = 6.0
+# If a Gaussian would have more rows than this past a column's last bin, something bounds it.
+_MAX_ROWS_BEYOND = 8
 
 
 class Prediction(NamedTuple):
@@ -206,6 +208,12 @@ class Cells(Constants):
         limits = self.bin_means[:, 0] - slack, self.bin_means[:, -1] + slack
         numbers = values[:, : self.n_numbers].clamp(*limits)
         return torch.cat([numbers, values[:, self.n_numbers :]], 1)
+
+    def open_ends(self) -> Tensor:
+        """Whether each number thins out below and above, and so has no bound, as (2, numbers)."""
+        ends = self.bin_means[:, [0, -1]].T - self.centre[: self.n_numbers]
+        deviations = (ends * self.gain[: self.n_numbers] / self.deviation).abs()
+        return torch.special.ndtr(-deviations) * self.counts.sum(1) < _MAX_ROWS_BEYOND
 
     def beyond_range(self, values: Tensor) -> Tensor:
         """How far each row of `values` lies past a number's last bin, in deviations less a half."""

@@ -43,6 +43,16 @@ class Tilt:
         """Shift the label's `prediction` for the `visible` rows."""
         return _tilted(prediction, *self._coefficients[-1], self._whitened(visible))
 
+    def linear_draw(self, visible: Visible, generator: Generator) -> Tensor:
+        """Draw each visible value from the shifted Gaussian hidden units alone, by `generator`."""
+        rows, views = self._whitened(visible), self._coefficients[: len(self._views)]
+        centred = side_by_side(list(map(Cells.centred, self._views, *visible[:2])))
+        mean, variance = self._gaussian.conditional(centred, visible.mask)
+        errors = torch.cat([_errors(cells.evidence, own, rows)[0] for cells, own in views]).T
+        noise = torch.empty_like(mean).normal_(generator=generator)
+        centre, gain = (torch.cat([getattr(c, n) for c in self._views]) for n in ("centre", "gain"))
+        return centre + (mean + variance.sqrt() * (errors + noise)) / gain
+
     def _whitened(self, visible: Visible) -> Tensor:
         """The projection of a constant, the Gaussian hidden units and the scaled categories."""
         centred = list(map(Cells.centred, self._views, visible.values, visible.masks))
@@ -55,15 +65,19 @@ class Tilt:
         return self._projection @ rows.float().T
 
 
+def _errors(evidence: Tensor, coefficients: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Some units' errors in deviations, and their variances of under 1, as (units, rows)."""
+    leverage = rows.square().sum(0)
+    precision = evidence[:, None] + leverage
+    return coefficients @ rows / precision.sqrt(), leverage / precision
+
+
 def _tilted(prediction: Prediction, cells: Cells, coefficients: Tensor, rows: Tensor) -> Prediction:
     targets, numbers, categories = prediction
     units = torch.cat([targets, torch.arange(cells.n_numbers, cells.width).to(targets)])
-    # With the leverage added, no error is larger than the cell's own deviation.
-    leverage = rows.square().sum(0)
-    variance = 1 / (cells.evidence[units, None] + leverage)
-    errors = coefficients[units] @ rows * variance.sqrt()
+    errors, variances = _errors(cells.evidence[units], coefficients[units], rows)
     # A category's factor has a mean of 1, or a rare one would become commoner.
-    categories = categories + (errors - leverage * variance / 2)[len(targets) :]
+    categories = categories + (errors - variances / 2)[len(targets) :]
 
     values, chances = cells.bin_means[targets, :, None], numbers.exp()
     values = values - (chances * values).sum(2, keepdim=True)
