@@ -132,16 +132,19 @@ def _with_copies(groups: Groups, source: Source, unread: set[str], labelled: boo
     table, n_rows = source.table, source.n_rows
     unread |= {*source.label_columns, *table.ids, source.id_column or ""}
     names = [name for name in table.names if name not in unread]
-    if not names or not _has_repeats(keys := _row_keys(table, names)):
+    labels = source.labels if labelled and source.labels is not None else np.zeros(n_rows, np.int8)
+    held = labels[source.sampled(np.arange(n_rows))]
+    if not names or not _has_repeats(keys := _row_keys(table, names) + pd.util.hash_array(held)):
         return groups
     if len(names) <= _MAX_COUNTED_COLUMNS:
-        shares = (np.bincount(table.column(name).codes + 1) / len(table) for name in names)
-        if n_rows * math.prod(own @ own for own in shares) > _MAX_CHANCE:
+        distinct = np.unique(keys, return_index=True)[1]
+        columns = [held, *(table.column(name).codes for name in names)]
+        shares = (np.bincount(codes[distinct] + 1) / len(distinct) for codes in columns)
+        if len(distinct) * math.prod(own @ own for own in shares) > _MAX_CHANCE:
             return groups
     if source.is_large:
         keys = np.concatenate([_row_keys(chunk, names) for chunk in source.tables()])
-    if labelled and source.labels is not None:
-        keys = keys + pd.util.hash_array(source.labels)
+        keys += pd.util.hash_array(labels)
     # Very many equal rows are a common case, such as a row of zeros.
     joined = _unless_too_large(groups, groups.joined(COPIES, keys, math.sqrt(n_rows)))
     if (n_copies := groups.count - joined.count) >= _MANY_COPIES * n_rows:

@@ -98,7 +98,7 @@ class DataRequirements:
         validation: Whether rows must (True) or must not (False) be held out for validation. With
             None, the DataModule's `val_fraction` decides.
         numeric_label: Whether its labels are numbers, and not classes.
-        finds_groups: False to resume a fit in which no rows were grouped.
+        finds_groups: Whether to look for rows that belong together, unasked.
     """
 
     visible_units: str | None

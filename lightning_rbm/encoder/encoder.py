@@ -41,6 +41,8 @@ from lightning_rbm.storage import encoders
 
 # The scores that a threshold has no say in.
 _WITHOUT_THRESHOLD = "log_loss|roc_auc|average_precision|brier"
+# Keeps the seeds that follow from a user's far from those near it.
+_STRIDE = 1_000_003
 
 
 class Encoder(Network):
@@ -260,9 +262,9 @@ class Encoder(Network):
         rows: Rows,
         *,
         outliers: bool = False,
-        problems: bool = False,
         coverage: float = COVERAGE,
         monitor: DriftMonitor | None = None,
+        problems: bool = False,
     ) -> pd.DataFrame:
         """Return the frame that the command `encode` writes and that a served model returns.
 
@@ -273,10 +275,10 @@ class Encoder(Network):
         Args:
             rows: Raw rows. The result has a data frame's index.
             outliers: Whether to add the columns of `outliers`, before the codes.
-            problems: Whether to add a column `problems` before the codes. It names a row's unseen
-                categories, numbers far outside the training range, and unexpected gaps.
             coverage: That of a regression's intervals.
             monitor: Is shown the rows.
+            problems: Whether to add a column `problems` before the codes. It names a row's unseen
+                categories, numbers far outside the training range, and unexpected gaps.
         """
 
         def encoded(inputs: Tensor) -> pd.DataFrame:
@@ -331,11 +333,10 @@ class Encoder(Network):
             seed: Makes the result repeatable. By default each call gives new values.
         """
         require(n > 0, "The number of draws must be 1 or more.")
-        table, of_models = joined(rows, self.schema.id_column), self._generator(seed)
+        table, seed = joined(rows, self.schema.id_column), self._generator(seed).initial_seed()
         # The chunks of a file share each draw's model, but not its noise.
-        first_row = next(iter(() if table.row_numbers is None else table.row_numbers), 0)
-        sequence = np.random.SeedSequence([of_models.initial_seed(), first_row])
-        of_rows = self._generator(int(sequence.generate_state(1)[0]))
+        first_row = 0 if table.row_numbers is None else int(min(table.row_numbers[:1], default=0))
+        of_rows, of_models = (self._generator(seed ^ (n * _STRIDE)) for n in (2 * first_row, 1))
 
         def draw(model: Model, inputs: Tensor) -> Tensor:
             return model.draw(inputs, self.scalers.known(inputs), of_rows)

@@ -1,12 +1,14 @@
 """One plain RBM as a scikit-learn transformer."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from lightning_rbm.data.module import RBMDataModule
+from lightning_rbm.data.samplers import DataRequirements
 from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
 from lightning_rbm.io.table import Rows
 from lightning_rbm.schema.fitting import keep_constant_columns
@@ -27,6 +29,10 @@ class PlainRBM(RBMModule):
         self.more_to_come = more_to_come
         self.reference_rows = 0 if more_to_come else 1000
         self.optimizer_state: Any = defaultdict(dict)
+
+    @property
+    def requirements(self) -> DataRequirements:
+        return replace(super().requirements, finds_groups=False)  # It scores no held-out rows.
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         if self.more_to_come and not hasattr(self, "encoder"):
@@ -119,7 +125,10 @@ class RBMTransformer(EncoderEstimator):
             return PlainRBM(**arguments | overrides)
 
     def _fit(self, rows: Rows, model: PlainRBM, epochs_before: int = 0) -> Self:
-        precision = fastest_precision() if self.precision == "auto" else self.precision
+        # A large number that is not scaled has no digits left for its differences in bfloat16.
+        is_scaled = (self.data_options or {}).get("scaling") != "none"
+        usual = fastest_precision() if is_scaled else "32-true"
+        precision = usual if self.precision == "auto" else self.precision
         with self._own_argument_names():
             self._train(model, rows, precision, batch_size=self.batch_size)
         self._optimizer_state = model.optimizer_state

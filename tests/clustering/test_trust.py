@@ -24,6 +24,7 @@ WITHOUT_GROUPS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:300 of the 600 rows repeat")
 @pytest.mark.parametrize(
     ("table", "n_clusters"), [*((table, 3) for table in WITHOUT_GROUPS), ("Gaussian", "auto")]
 )

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -185,7 +186,8 @@ def test_an_aligned_fit_resumes_and_shows_its_changes(segments, loans, lightning
     model += ("--model.steps_per_epoch=10",)
     lightning("fit", "-c", "cluster", *data, *model, "--trainer.max_epochs=1", "--registry.name=m")
     printed = lightning("fit", "--ckpt_path=last")
-    assert "Aligned      kept 0, 2\n             1 'Middle' has vanished" in printed
+    assert re.search(r"Aligned +to models:/m/1, which learnt from .*\n +kept 0, 2\n", printed)
+    assert "             1 'Middle' has vanished" in printed
     assert "Stability    0 (1.00)  2 (1.00)" in printed
     run = Path(store.client.download_artifacts(store.client.get_model_version("m", 3).run_id, ""))
     assert "vanished" in (run / "report.html").read_text()

@@ -83,7 +83,7 @@ def test_an_interval_never_shrinks_to_zero(loans):
 
 def test_copied_rows_are_a_warning(loans):
     rows = loans.loc[list(range(40)) * 8]
-    with pytest.warns(DataWarning, match="rows repeat others"):
+    with pytest.warns(DataWarning, match="280 of the 320 rows repeat"):
         PCRBMRegressor(max_epochs=1, model_options=SMALL).fit(
             rows[["age", "income"]], rows["amount"]
         )

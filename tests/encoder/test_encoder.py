@@ -104,6 +104,7 @@ def test_a_damaged_or_newer_encoder_is_refused(encoder, tmp_path, file, damage, 
 
 @pytest.mark.parametrize("kind", [partial(MCAE, 3), partial(McrGRBM, 3), ExpPCRBM, PCRBM])
 def test_an_encoder_in_double_precision_answers_alike_and_can_be_saved(kind, fit, shop, tmp_path):
+    shop = shop.assign(spend=shop["spend"] / 3)  # A value that is rounded to cents may tip over.
     single = fit(kind(hidden_sizes=[8], **SHORT), shop, label="label").encoder
     double = copy.deepcopy(single).double()
     double.save(tmp_path)
