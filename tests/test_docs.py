@@ -221,7 +221,8 @@ def benchmarks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "module", ["clustering", "classification", "density", "prediction", "embedding", "papers"]
+    "module",
+    ["clustering", "classification", "density", "imputation", "prediction", "embedding", "papers"],
 )
 def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     harness = benchmarks("harness")

@@ -85,7 +85,7 @@ def _beside_linear_model(card: ModelCard) -> str:
     name, (lead, margin) = list(card.leads.items())[-1]
     score, title = ("r2", "an R²") if "r2" in card.scores else ("roc_auc", "a ROC AUC")
     verb = "about as well" if abs(lead) <= margin else "worse" if lead > 0 else "better"
-    values = f"{card.baselines[name][score]:.3f} against {card.scores[score]:.3f}"
+    values = f"{card.baselines[name][score]:z.3f} against {card.scores[score]:z.3f}"
     return f" {name} does {verb}, with {title} of {values}."
 
 

@@ -42,7 +42,9 @@ def fill_errors(
         groups: Their groups.
     """
     names, is_choice = model.schema.encoded_features, _are_choices(model)
-    usual = training.nanmean(0).where(~is_choice, model.scalers.typical(training))
+    # The value that is nearest to the mean, since the model's fills are valid values too.
+    nearest = (training - training.nanmean(0)).abs().nan_to_num(torch.inf).argmin(0, keepdim=True)
+    usual = training.gather(0, nearest)[0].where(~is_choice, model.scalers.typical(training))
 
     def errors(guesses: Tensor, cells: Tensor) -> Tensor:
         sizes = (guesses - cells).abs()

@@ -115,7 +115,7 @@ def _scores(card: ModelCard) -> Iterator[dict[str, Any]]:
 def _as_score(name: str, value: float | None) -> str:
     if value is None:
         return ""
-    return _as_number(value) if name in ("rmse", "mae") else f"{value:.3f}"
+    return _as_number(value) if name in ("rmse", "mae") else f"{value:z.3f}"
 
 
 def _as_number(value: float) -> str:
