@@ -95,7 +95,7 @@ def measure(folder: Path, data: str, method: str, seed: int) -> Scores:
 
 
 BENCHMARKS = {
-    "imputation": Benchmark(
+    "multiple-imputation": Benchmark(
         lambda folder: SETS,
         measure,
         {f"{s.capitalize()}, {data}": (data, s) for s in ("coverage", "bias") for data in SETS},

@@ -117,6 +117,7 @@ def follow(project, capsys, request):
 
 
 @pytest.mark.filterwarnings("ignore:Joined on .* 50 lack that view")  # In tables.md.
+@pytest.mark.filterwarnings("ignore:Column .channel. has categories")  # In applications.md.
 @pytest.mark.filterwarnings("ignore:Checkpoint directory .* is not empty")  # In extending.md.
 @pytest.mark.parametrize(
     "page",

@@ -109,7 +109,7 @@ def _of_clusters(network: Network, readout: Clustering, card: ModelCard) -> Verd
         return Verdict("The model has one cluster, so it tells no rows apart.", True)
     if card.explained is None:
         return None
-    evidence = f"account for {card.explained:.0%} of the variation between rows"
+    evidence = f"account for {card.explained:.1%} of the variation between rows"
     if np.count_nonzero(card.sizes) < count:
         return Verdict(f"Some of the {count} clusters are empty. The others {evidence}.", True)
     if card.lacks_structure is None or stability is None:

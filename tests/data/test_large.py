@@ -13,7 +13,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from lightning_rbm import MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer, load
+from lightning_rbm import DataWarning, MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer, load
 from lightning_rbm.data import dataset, storage
 from lightning_rbm.io import delimited, formats
 from lightning_rbm.io.options import ReadOptions
@@ -292,3 +292,13 @@ def test_a_huge_file_beside_a_sparse_view_is_refused_unread(tmp_path):
     data = RBMDataModule(tmp_path / "rows.npy", views={"words": {"file": tmp_path / "words.npz"}})
     with pytest.raises(InputError, match="300,000,000 cells, and 200,000,000 is the limit"):
         data.source  # noqa: B018
+
+
+def test_ids_and_copies_are_grouped_across_chunks(large, shop, tmp_path):
+    rows = shop.assign(person_id=np.arange(150) // 3)
+    pd.concat([rows, rows.assign(person_id=rows["person_id"] + 50)]).to_parquet(tmp_path / "t.pq")
+    data = RBMDataModule(tmp_path / "t.pq", "label", id="person_id")
+    with pytest.warns(DataWarning, match="rows repeat"):
+        ExpPCRBM(**QUICK).prepare_to_fit(data)
+    assert data.source.is_large
+    assert data.prepared.groups.numbers.tolist() == 2 * (np.arange(150) // 3).tolist()

@@ -1,6 +1,7 @@
 """The report, as headless Chromium shows it."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 from selenium import webdriver
 
-from lightning_rbm import DensityRBM, ExpPCRBM, NoStructureWarning, RegressionRBM
+from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, NoStructureWarning, RegressionRBM
 from lightning_rbm.reporting import pictures
 from lightning_rbm.reporting.page import render_report
 
@@ -31,7 +32,7 @@ def browser():
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setenv("no_proxy", "localhost")  # Where the driver listens.
         with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-            browser.set_window_size(700, 900)
+            browser.set_window_size(800, 900)
             yield browser
 
 
@@ -71,7 +72,8 @@ def test_every_cluster_is_shown(show, segment):
         model = segment(rows, 40, {"id": None})
     texts = show(model.encoder_)
     assert texts("h3") == [f"Cluster {number}" for number in range(40)]
-    assert "no cluster structure" in texts(".warning")[0]
+    assert "do not beat a single group" in texts("#verdict.warning")[0]
+    assert "no cluster structure" in texts(".warning")[1]
     assert len(pictures.cluster_profiles(model.profiles_).axes[0].get_yticks()) == 40
 
 
@@ -83,14 +85,45 @@ def test_a_supervised_page_has_baselines(show, fit, loans):
     texts = show(model.encoder)
     assert texts("h1")[0].startswith("Predicting risky from")
     assert texts("#scores th")[1:4] == ["This model", "The commonest class", "Logistic regression"]
-    ours, commonest, linear = map(float, texts("#scores td")[1:4])
+    ours, commonest, linear = (float(cell.split()[0]) for cell in texts("#scores td")[1:4])
     assert (ours, commonest) == pytest.approx((model.scores["accuracy"], 2 / 3), abs=1e-3)
     assert linear < 0.8 < ours
 
     texts = show(fit(RegressionRBM(epochs=2, seed=0), rows, label="income").encoder)
-    _, mean, ridge = map(float, texts("#scores td")[1:4])
+    _, mean, ridge = (float(cell.split()[0]) for cell in texts("#scores td")[1:4])
     assert mean <= 0 < 0.95 < ridge
     assert "Log-likelihood" in show(fit(DensityRBM(epochs=1), rows).encoder)("#scores td")
+
+
+@pytest.mark.system
+def test_a_page_opens_with_its_verdict_and_fits_a_phone(show, browser, fit, loans, segments):
+    rows = loans(0)[0].drop(columns="loan_id")
+    frauds = rows.assign(fraud=np.where(np.arange(600) % 30, "no", "yes"))
+    models = {
+        "Missed": fit(ExpPCRBM(epochs=1, seed=0), frauds, label="fraud"),
+        "RMSE": fit(RegressionRBM(epochs=2, seed=0), rows, label="income", folds=2),
+        "Error removed": fit(DensityRBM(epochs=2, seed=0), rows),
+        "Size before": fit(MCAE(3, epochs=1, seed=0, align_to=segments), rows),
+    }
+    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    for heading, model in models.items():
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        texts = show(model.encoder)
+        assert texts("h1 + p") == [model.encoder.verdict]
+        assert heading in browser.page_source
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    texts = show(models["Missed"].encoder)
+    assert texts("#outcomes tr")[1:] == ["no 116 116 0 4", "yes 4 0 4 0"]
+    assert "The positive class is 'yes', predicted from a probability of 0.5." in texts("p")
+
+
+def test_a_cluster_has_one_colour_in_the_page_and_the_pictures(segments):
+    bars = pictures.cluster_profiles(segments.profiles()).axes[0].patches
+    dots = re.findall(r'<h3><span class="dot" style="background: (#\w+)', render_report(segments))
+    assert dots == [matplotlib.colors.to_hex(bar.get_facecolor()) for bar in bars]
+    assert len(set(dots)) == 3
 
 
 def test_the_command_writes_the_runs_page(lightning, refused, store, shop_file):
