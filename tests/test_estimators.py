@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from lightning_rbm import (
     MCAE,
+    InputError,
     MCAEClusterer,
     PCRBMClassifier,
     PCRBMRegressor,
@@ -26,6 +27,7 @@ from lightning_rbm import (
     RBMModule,
     RBMOutlierDetector,
     RBMTransformer,
+    Views,
     load,
 )
 
@@ -230,3 +232,28 @@ def test_columns_that_are_named_by_numbers_are_read_by_name(names, shop):
     rows = shop[["spend", "visits", "age"]].set_axis(names, axis=1)
     rbm = RBMTransformer(3, max_epochs=1).fit(rows)
     np.testing.assert_array_equal(rbm.transform(rows.iloc[:, ::-1]), rbm.transform(rows))
+
+
+def test_a_search_takes_views_and_options_by_name():
+    rng, labels = np.random.default_rng(0), np.arange(120) % 2
+    first = pd.DataFrame(rng.normal(size=(120, 2)) + 3 * labels[:, None], columns=["a", "b"])
+    views = Views({"first": first, "second": sparse.coo_array(rng.normal(size=(120, 3)))})
+    options = {"steps_per_epoch": 10}
+    model = PCRBMClassifier(max_epochs=2, model_options=options, random_state=0)
+    grid = {"model_options__learning_rate": [0.0, 0.02], "data_options__scaling": ["standard"]}
+    search = GridSearchCV(model, grid, cv=2, scoring="neg_log_loss").fit(views, labels)
+    assert search.best_estimator_.model_options == {"steps_per_epoch": 10, "learning_rate": 0.02}
+    assert list(search.best_estimator_.encoder_.views) == ["first", "second"]
+    assert options == {"steps_per_epoch": 10}
+    assert (pickle.loads(pickle.dumps(views))[:5]["first"] == first[:5]).all(axis=None)
+    with pytest.raises(InputError, match="same rows in the same order"):
+        Views({"first": first, "second": first[::-1]})
+
+
+def test_groups_keep_a_regressors_intervals_honest():
+    rng, who = np.random.default_rng(0), np.arange(100).repeat(6)
+    rows, labels = rng.normal(size=(100, 6))[who], rng.normal(size=100)[who]
+    rows, new = rows + rng.normal(0, 0.05, rows.shape), rng.normal(size=(1000, 6))
+    model = PCRBMRegressor(max_epochs=8, random_state=0).fit(rows, labels, groups=who)
+    lower, upper = model.predict_interval(new).T
+    assert ((lower < (true := rng.normal(size=1000))) & (true < upper)).mean() > 0.8

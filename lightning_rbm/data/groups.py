@@ -145,14 +145,14 @@ def _with_copies(groups: Groups, source: Source, unread: set[str], labelled: boo
     if source.is_large:
         keys = np.concatenate([_row_keys(chunk, names) for chunk in source.tables()])
         keys += pd.util.hash_array(labels)
-    # Very many equal rows are a common case, such as a row of zeros.
-    joined = _unless_too_large(groups, groups.joined(COPIES, keys, math.sqrt(n_rows)))
-    if (n_copies := groups.count - joined.count) >= _MANY_COPIES * n_rows:
+    most = math.sqrt(n_rows)  # More equal rows are a common case, such as a row of zeros.
+    n_copies = n_rows - Groups.of_single_rows(n_rows).joined(COPIES, keys, most).count
+    if n_copies >= _MANY_COPIES * n_rows:
         warn(
             f"{n_copies:,} of the {n_rows:,} rows repeat another row exactly. Copies stay on one "
             "side of every split, but each still counts. If they are there by mistake, remove them."
         )
-    return joined
+    return _unless_too_large(groups, groups.joined(COPIES, keys, most))
 
 
 def _unused_columns(

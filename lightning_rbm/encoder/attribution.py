@@ -11,7 +11,7 @@ from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import InputError
 
 # A row gets the next number of steps if its values miss their total by this share of their size.
-STEPS, _TOLERANCE = (24, 96, 384), 0.01
+STEPS, _TOLERANCE = (32, 128, 512), 0.01
 # Autograd keeps every member's values for every row of a chunk.
 _CHUNK_ROWS, _CHUNK_VALUES = 256, 2**20
 

@@ -150,4 +150,6 @@ def _by_name(mappings: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _margin_of_mean(margins: Sequence[float]) -> float:
-    return math.hypot(*margins) / len(margins)
+    """Folds share their training rows, which Nadeau and Bengio (2003) allow for in this way."""
+    count = len(margins)
+    return math.hypot(*margins) / count * math.sqrt(1 + count / max(1, count - 1))

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from lightning_rbm import MCAE, InstabilityWarning, NoStructureWarning, RBMDataModule
 from lightning_rbm.cli import main
+from lightning_rbm.clustering.sample import Sample
 
 RNG = np.random.default_rng(0)
 WITHOUT_GROUPS = {
@@ -96,3 +97,12 @@ def test_mostly_unstable_clusters_get_a_warning(clusterer):
     with pytest.warns(InstabilityWarning, match="of the 12 clusters are unstable"):
         model = clusterer(12).fit(rows)
     assert "unstable" in model.encoder_.card.warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore:The table shows no|.* clusters are unstable")
+def test_no_group_is_divided_to_check_the_clusters(clusterer, monkeypatch):
+    rng, who, taken, take = np.random.default_rng(0), np.arange(60).repeat(5), [], Sample.take
+    monkeypatch.setattr(Sample, "take", lambda s, rows, *a: taken.append(rows) or take(s, rows, *a))
+    clusterer(3).fit(rng.normal(size=(300, 4)), groups=who)
+    assert sorted(map(len, taken)) == [150] * 5 + [240] * 5
+    assert all(set(np.bincount(who[rows])) == {0, 5} for rows in taken)

@@ -13,7 +13,16 @@ import pytest
 import torch
 from scipy import sparse
 
-from lightning_rbm import DataWarning, MCAE, ExpPCRBM, InputError, McrGRBM, RBMDataModule, RBMTransformer, load
+from lightning_rbm import (
+    MCAE,
+    DataWarning,
+    ExpPCRBM,
+    InputError,
+    McrGRBM,
+    RBMDataModule,
+    RBMTransformer,
+    load,
+)
 from lightning_rbm.data import dataset, storage
 from lightning_rbm.io import delimited, formats
 from lightning_rbm.io.options import ReadOptions
@@ -294,7 +303,8 @@ def test_a_huge_file_beside_a_sparse_view_is_refused_unread(tmp_path):
         data.source  # noqa: B018
 
 
-def test_ids_and_copies_are_grouped_across_chunks(large, shop, tmp_path):
+def test_ids_and_copies_are_grouped_across_chunks(large, shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "SAMPLE_CELLS", 1200)
     rows = shop.assign(person_id=np.arange(150) // 3)
     pd.concat([rows, rows.assign(person_id=rows["person_id"] + 50)]).to_parquet(tmp_path / "t.pq")
     data = RBMDataModule(tmp_path / "t.pq", "label", id="person_id")

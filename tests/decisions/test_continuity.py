@@ -195,3 +195,36 @@ def test_an_aligned_fit_resumes_and_shows_its_changes(segments, loans, lightning
     members = pd.read_csv(run / "members.csv")
     encoded = lightning_rbm.load("models:/m/3").encode(pd.read_csv("rows.csv")).iloc[:, :3]
     assert members.to_numpy().tolist() == encoded.to_numpy().tolist()
+
+
+def test_a_refit_shows_sizes_and_traits_before_and_now(segments, loans, segment):
+    rows, kinds = loans(1, low=90, middle=310, high=200)
+    rows.loc[kinds == "high", "income"] *= 2
+    rows.loc[kinds == "high", "home"] = "BOAT"
+    encoder = segment(rows, align_to=segments).encoder_
+    changes = encoder.changes()
+    assert changes["change"].tolist() == ["kept"] * 3
+    assert changes["size_before"].tolist() == pytest.approx([1 / 2, 1 / 3, 1 / 6])
+    assert changes["size_now"].tolist() == pytest.approx([90 / 600, 310 / 600, 200 / 600])
+    assert re.search(r"home from OWN to BOAT.*income from 1[12]\d to 2[34]\d", changes["moved"][2])
+    assert "income" not in changes["moved"][0]
+    assert "home = OWN" in changes["traits_before"][2]
+    assert "home = BOAT" in changes["traits_now"][2]
+    with pytest.warns(lightning_rbm.DataWarning, match="BOAT"):
+        real = pd.crosstab(segments.predict(rows), encoder.predict(rows), normalize="index")
+    assert changes["share_of_earlier"].tolist() == pytest.approx(np.diag(real))
+
+
+def test_names_reach_the_runs_files(loans, lightning, store):
+    loans(0)[0].to_csv("rows.csv", index=False)
+    fit = "fit", "-c", "cluster", "--data.path=rows.csv", "--data.id=loan_id", "--registry.name=m"
+    fit += "--model.n_clusters=3", "--model.epochs=1", "--run.pictures=false"
+    lightning(*fit)
+    lightning(*fit, "--model.align_to=models:/m/1")
+    lightning("name", "models:/m/2", "0=Low, steady", "2=Rich")
+    run = Path(store.client.download_artifacts(store.client.get_model_version("m", 3).run_id, ""))
+    members, names = pd.read_csv(run / "members.csv"), ["Low, steady", "Cluster 1", "Rich"]
+    assert members["loan_id"].tolist() == loans(0)[0]["loan_id"].tolist()
+    assert members["name"].tolist() == [names[cluster] for cluster in members["cluster"]]
+    assert pd.read_csv(run / "changes.csv")["name"].tolist() == names
+    assert "## Cluster 2, Rich" in (run / "cluster_profiles.md").read_text()

@@ -286,3 +286,19 @@ def test_the_findings_are_stored_with_the_encoder_and_the_checkpoint(loans, trai
         pd.testing.assert_frame_equal(copy.profiles(), model.profiles())
         pd.testing.assert_frame_equal(copy.importances(), model.encoder.importances())
         pd.testing.assert_frame_equal(copy.drift(rows[:200]), model.encoder.drift(rows[:200]))
+
+
+def test_a_house_is_not_charged_for_a_pool_that_it_lacks():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(800, 3)), columns=["area", "age", "garden"])
+    rows["pool"] = np.where(np.arange(800) % 100, 0, rng.uniform(200, 800, 800))
+    price = 3 * rows["area"] - 2 * rows["age"] + rows["garden"] + 2 * (rows["pool"] > 0)
+    encoder = PCRBMRegressor(max_epochs=4, random_state=0).fit(rows, price).encoder_
+    assert (encoder.explain(rows[1:50])["pool"] == 0).all()
+    before = encoder.predict(rows)
+    shuffled = {name: rows.assign(**{name: rng.permutation(rows[name])}) for name in rows}
+    moves = pd.Series(
+        {name: abs(encoder.predict(x) - before).mean() for name, x in shuffled.items()}
+    )
+    found = encoder.importances()["importance"]
+    assert found.to_dict() == pytest.approx((moves / moves.sum()).to_dict(), abs=0.05)

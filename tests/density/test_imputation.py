@@ -6,6 +6,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 
 from lightning_rbm import DataWarning, MCAEClusterer, PCRBMClassifier, RBMImputer
+from lightning_rbm.io.table import as_table
 
 ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
 
@@ -119,3 +120,48 @@ def test_free_text_does_not_drown_the_other_columns(loans):
         .encoder_
     )
     assert r2_score(rows["rate"], encoder.impute(rows.assign(rate=None))["rate"]) > 0.85
+
+
+def textbook(seed, n_rows=300):
+    """y is 0.7 x and noise, and is mostly missing where x is large."""
+    rng = np.random.default_rng(seed)
+    x, z, noise = rng.normal(size=(3, n_rows))
+    y = np.where(rng.logistic(size=n_rows) < 2 * x, np.nan, 0.7 * x + 0.3 * z + 0.7 * noise)
+    return pd.DataFrame({"x": x, "z": z, "y": y})
+
+
+def slope(rows):
+    return LinearRegression().fit(rows[["x", "z"]], rows["y"]).coef_[0]
+
+
+def test_draws_are_not_shrunk_and_carry_the_models_uncertainty():
+    biases, spreads = [], []
+    for seed in range(6):
+        rows = textbook(seed)
+        slopes = [*map(slope, RBMImputer(random_state=seed).fit(rows).draw(rows, 30, seed))]
+        biases.append(np.mean(slopes) - slope(rows.dropna()))  # The complete rows are unbiased.
+        spreads.append(np.std(slopes))
+    assert abs(np.mean(biases)) < 0.03
+    # The complete rows' standard error is 0.072, of which the draws' noise alone would give 0.03.
+    assert 0.05 < np.mean(spreads) < 0.09
+
+
+def test_draws_keep_to_what_a_bounded_column_can_hold():
+    rows = textbook(0)
+    bounded = {"share": 100 / (1 + np.exp(-2 * rows["y"] - 1)), "stars": (rows["y"] + 3).round()}
+    rows = rows.assign(**bounded, cost=(2.2 - rows["y"]).abs()).drop(columns="y")
+    draws = pd.concat(RBMImputer(max_epochs=2, random_state=0).fit(rows).draw(rows, 10, 0))
+    assert draws["share"].between(0, 100).all()
+    assert set(draws["stars"]) <= set(rows["stars"])
+    assert (draws["cost"] >= 0).all()
+
+
+def test_the_chunks_of_a_file_share_each_draws_model_but_not_its_noise():
+    encoder = RBMImputer(max_epochs=1, random_state=0).fit(textbook(0, 100)).encoder_
+    table = as_table(pd.DataFrame({"x": np.ones(2000), "z": 0.0, "y": np.nan}))
+    first, second = (
+        np.array([draw["y"] for draw in encoder.impute_draws(chunk, 12, seed=0)])
+        for chunk in (table[:1000], table[1000:])
+    )
+    assert np.corrcoef(first.mean(1), second.mean(1))[0, 1] > 0.9
+    assert abs(np.corrcoef(first[0], second[0])[0, 1]) < 0.1
