@@ -13,6 +13,8 @@ _MAX_BINS, _LEAST_BINS, _VIEW_BINS = 48, 4, 2**15
 _LEAST_ROWS = 3
 _QUANTILES = 8
 _MAX_DECIMALS = 10
+# The last bin also stands for the lone extreme, which in a Gaussian is so many deviations further.
+_EXTREME_GAP = 0.25
 
 
 def ordered(numbers: Tensor) -> Tensor:
@@ -120,7 +122,8 @@ class BinValues(nn.Module):
         """
         low, high = self._values[:, :1], self._values[:, -1:]
         is_open = open_ends.cpu()[:, :, None] & (self._moments[2] > 0).any(1)
-        is_beyond = (is_open[0] & (numbers < low)) | (is_open[1] & (numbers > high))
+        gap = _EXTREME_GAP * self._values.std(1, keepdim=True)
+        is_beyond = (is_open[0] & (numbers < low - gap)) | (is_open[1] & (numbers > high + gap))
         is_beyond &= ~((low >= 0) & (numbers < 0)) & ~((high <= 0) & (numbers > 0))
         for whole in (1, 100):
             is_beyond &= ~((low >= 0) & (high <= whole) & (numbers > whole))
