@@ -2,7 +2,8 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,7 @@ def describe_data(data: PreparedData) -> str:
         _line("View", _describe_view(view, data.rows.missing[view.name].count))
         for view in data.schema.views
     ]
-    return "\n".join([_line("Data", text), *_describe_split(data), *views])
-
-
-def _describe_split(data: PreparedData) -> Iterator[str]:
-    if groups := data.groups.describe():
-        yield _line("Groups", f"{groups}; the rows of a group are held out together")
-    if time := data.provenance["time"]:
-        yield _line("Time", f"the test rows are the latest by {time!r}")
+    return "\n".join([_line("Data", text), *starmap(_line, data.split_notes.items()), *views])
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:

@@ -111,7 +111,7 @@ class EstimatorMethod:
             return _clustering_scores(estimator.fit_predict(X), y)
         estimator = self._build({"random_state": seed})
         if method.grid:
-            folds = data.folds(train, _INNER_FOLDS, seed)
+            folds = data.folds(train, min(_INNER_FOLDS, max(2, data.n_groups(train))), seed)
             estimator = GridSearchCV(
                 estimator, method.grid, scoring=method.scoring, cv=folds, error_score="raise"
             )

@@ -268,15 +268,19 @@ class LabelledData:
             options["group"] = False if self.groups is None else self.groups[rows]
         return RBMDataModule(self.table.take(rows), label, dict(self.views), **options)
 
+    def n_groups(self, rows: np.ndarray) -> int:
+        """The number of groups among the `rows`."""
+        return len(rows if self.groups is None else np.unique(self.groups[rows]))
+
     def folds(self, rows: np.ndarray, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Split positions in `rows` into `count` folds by a `seed`, without dividing a group."""
         labels = self.labels[rows]
         if self.groups is None:
             return [*StratifiedKFold(count, shuffle=True, random_state=seed).split(rows, labels)]
-        n_groups = len(np.unique(groups := self.groups[rows]))
+        n_groups = self.n_groups(rows)
         require(n_groups >= count, f"{count} folds need as many groups, but there are {n_groups}.")
         splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-        return [*splitter.split(rows, labels, groups)]
+        return [*splitter.split(rows, labels, self.groups[rows])]
 
     def splits(self, plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the `plan`'s training and test rows for a `seed`. Clustering uses all for both."""

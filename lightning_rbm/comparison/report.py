@@ -93,7 +93,7 @@ class Report:
     def verdict(self) -> str:
         """Name the `winners`, and say whether their lead is beyond chance."""
         if not (winners := self.winners):
-            return f"No method has a {self.ranked_score} on every data set, so none wins."
+            return f"No method has the score {self.ranked_score} on every data set, so none wins."
         best = f"The best mean {self.ranked_score} is that of {listing(winners)}."
         if not self.can_rank or len(winners) == self.ranked.shape[1]:
             return best

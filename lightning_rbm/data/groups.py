@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,10 +15,10 @@ from scipy.sparse.csgraph import connected_components
 from lightning_rbm.errors import require, warn
 from lightning_rbm.io.joins import labels_in_order
 from lightning_rbm.io.matrices import CACHED_VALUES, chunks
-from lightning_rbm.io.selectors import one_column
+from lightning_rbm.io.selectors import select
 from lightning_rbm.io.table import Table, as_text
 from lightning_rbm.io.values import category_key
-from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.detection import Id, Unused, UnusedText, first_type
 from lightning_rbm.schema.options import Columns, ColumnTypes, chosen_types
 from lightning_rbm.schema.source import Source
@@ -33,6 +34,11 @@ _MAX_CHANCE = 0.1
 # Rows with more columns than this do not agree by chance.
 _MAX_COUNTED_COLUMNS = 100
 _MANY_COPIES = 0.2
+_SUBJECT_NAME = re.compile(
+    r"(.*/)?(patient|subject|participant|person|respondent|customer|client|user|student|employee"
+    r"|household|account|animal|mouse)[ _]?(no|nr|number|code|name)?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +107,7 @@ def find_groups(
     if given is False:
         return groups
     if given is not None:
-        groups = groups.joined(*_given_keys(source, given))
+        groups = groups.joined(*_given_keys(source, given, options.group_columns(source.table)))
         require(
             groups.count >= _LEAST_GROUPS,
             f"`group` has only {groups.count} different values. Holding some out takes "
@@ -112,7 +118,23 @@ def find_groups(
         if _has_repeats(_column_keys([source.table], name)):
             keys = _column_keys(source.tables(), name)
             groups = _unless_too_large(groups, groups.joined(repr(name), keys, most))
-    return _with_copies(groups, source, {*unused, *options.set_aside(source)}, labelled)
+    if labelled and not groups.causes and options.time is None:
+        _warn_of_subjects(source)
+    # Rows of different times are no copies.
+    unread = {*unused, *options.set_aside(source)} - {*select(source.table, options.time, "`time`")}
+    return _with_copies(groups, source, unread, labelled)
+
+
+def _warn_of_subjects(source: Source) -> None:
+    """Such a column may be meant as a feature, so it is not grouped by unasked."""
+    for name in filter(_SUBJECT_NAME.fullmatch, source.table.names):
+        counts = Column(source.table, name).counts
+        if name not in source.label_columns and FEW < len(counts) <= counts.sum() / 2:
+            warn(
+                f"Column {name!r} seems to name {len(counts):,} subjects with several rows each, "
+                "which the scores would take for new ones. Name it in `group`, or give "
+                "`group=False` if you will predict only for these subjects."
+            )
 
 
 def _unless_too_large(before: Groups, after: Groups) -> Groups:
@@ -174,10 +196,11 @@ def _identifiers(source: Source, unused: dict[str, type[Unused]]) -> dict[str, f
     return named | {n: limits[kind] for n, kind in unused.items() if kind in limits} | named
 
 
-def _given_keys(source: Source, given: Any) -> tuple[str, np.ndarray]:
-    if isinstance(given, str | int):
-        name = one_column(source.table, given, "`group`")
-        return repr(name), _column_keys(source.tables(), name)
+def _given_keys(source: Source, given: Any, columns: list[str]) -> tuple[str, np.ndarray]:
+    if columns:
+        keys = [_keys(as_text(table.merged(columns))) for table in source.tables()]
+        return repr(columns[0]), np.concatenate(keys)
+    given = np.ravel(given) if np.shape(given)[1:] == (1,) else given
     require(
         np.shape(given) == (source.n_rows,),
         f"`group` must name a column, or have one value for each of {source.n_rows:,} rows.",

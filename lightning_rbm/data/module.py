@@ -35,7 +35,9 @@ from lightning_rbm.io.missing import Codes
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
 from lightning_rbm.io.selectors import Selector, one_column
+from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.fitting import fit_described, fit_schema
+from lightning_rbm.schema.formatting import as_date
 from lightning_rbm.schema.options import Columns
 from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.schema import Schema, require_a_view
@@ -344,9 +346,8 @@ class RBMDataModule(LightningDataModule):
         )
         if self.weights:
             provenance["sample_weight"] = self.weights.digest
-        if split is None:
-            splitter = self._splitter(groups, provenance, needs.supervised, needs.numeric_label)
-            split = splitter.split(val_fraction, test_fraction)
+        splitter = self._splitter(groups, provenance, needs.supervised, needs.numeric_label)
+        split = split or splitter.split(val_fraction, test_fraction)
         min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
         if schema is None:
             # A clustering describes every row, also those that it validates on.
@@ -365,7 +366,37 @@ class RBMDataModule(LightningDataModule):
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
         )
-        return self._steered(data)
+        return replace(self._steered(data), split_notes=self._describe(splitter, data))
+
+    def _describe(self, splitter: Splitter, data: PreparedData) -> dict[str, str]:
+        notes, time, is_whole = (
+            {},
+            data.provenance["time"],
+            self.group is not None and self.group is not False,
+        )
+        if groups := data.groups.describe():
+            notes["Groups"] = f"{groups}; the rows of a group are held out together"
+        if time and splitter.times is not None and (self.folds or len(data.split.test)):
+            when = "in later periods"
+            if not self.folds:
+                is_date, first = (
+                    Column(data.source.table, time).has_words,
+                    splitter.times[data.split.test].min(),
+                )
+                when = (
+                    f"from {as_date(first, first.is_integer()) if is_date else f'{first:.15g}'} on"
+                )
+            subject = "the groups that begin" if is_whole else "those"
+            notes["Time"] = f"the test rows are {subject} {when}, by {time!r}"
+            if groups and not is_whole:
+                notes["Groups"] = (
+                    f"{groups}; a group's later rows are tested, so it need not be new"
+                )
+        elif time:
+            notices.info(
+                "The fit has no test rows or `folds`, so `time` only leaves its column out."
+            )
+        return notes
 
     def _steered(self, data: PreparedData) -> PreparedData:
         """The `data` with its examples, and its columns that describe clusters."""

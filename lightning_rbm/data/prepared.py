@@ -60,6 +60,7 @@ class PreparedData:
         split: Which rows train, validate and test. Rows without any value are in none.
         groups: The rows that belong together, which no split divides.
         provenance: How the split was made.
+        split_notes: What to say of its groups and its times, if it has any.
         examples: The rows whose cluster the user has named, if any.
         described: The types of the columns that only describe clusters, if any.
     """
@@ -72,6 +73,7 @@ class PreparedData:
     split: Split
     groups: Groups
     provenance: Provenance
+    split_notes: dict[str, str] = field(default_factory=dict)
     examples: Examples | None = None
     described: Schema | None = None
     _weights: dict[bool, list[distance.Weights]] = field(default_factory=dict, init=False)
@@ -108,8 +110,8 @@ class PreparedData:
         rows = self.labelled(getattr(self.split, part))
         require(
             len(rows) > 0,
-            f"There are no rows to score: the fit had `{part}_fraction=0`, or `label` names no "
-            "labels. To score other rows, give `path`, and `label` too if that is a file.",
+            f"There are no rows to score: the fit had `folds` or `{part}_fraction=0`, or `label` "
+            "names no labels. To score other rows, give `path`, and `label` too if that is a file.",
         )
         return rows
 

@@ -1,15 +1,19 @@
 """Splitting a table's rows for testing, validation and cross-validation. No group is divided."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rbm.errors import require
+from lightning_rbm.errors import require, warn
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.source import Source
 from lightning_rbm.schema.targets import UNLABELLED, has_label
+
+# A few rows more or fewer in the test are not worth a warning.
+_SLACK_ROWS = 10
 
 
 class Split(NamedTuple):
@@ -46,14 +50,22 @@ class Splitter:
         if self.times is not None and test_fraction:
             is_test = self._latest(test_fraction)
             codes, n_test = np.where(is_test, UNLABELLED, codes), 0
+            n_val = round(val_fraction / (1 - test_fraction) * has_label(codes).sum())
         leaders = _leaders(self.groups, codes)
         sizes = np.bincount(leaders[has_label(codes)], minlength=len(rows))
         spare = self._spare(np.flatnonzero(sizes))
-        # The test gets a group even if that is too large, but the validation can do without.
-        test, spare = np.split(spare, [(sizes[spare].cumsum() - sizes[spare] < n_test).sum()])
-        val = spare[sizes[spare].cumsum() - sizes[spare] / 2 < n_val]
+        test = _first_groups(spare, sizes, n_test, test_fraction)
+        if n_test and not len(test):  # The test needs a group, even one that is too large.
+            test = spare[np.argsort(sizes[spare], kind="stable")[:1]]
+        val = _first_groups(spare[~np.isin(spare, test)], sizes, n_val, val_fraction)
         is_test |= np.isin(leaders, test)
         is_val = np.isin(leaders, val) & ~is_test
+        share = has_label(self.codes[is_test]).sum() / n_labelled
+        if abs(share - test_fraction) > max(test_fraction / 2, _SLACK_ROWS / n_labelled):
+            warn(
+                f"The test has {share:.1%} of the labelled rows, and not {test_fraction:.0%}, "
+                "because the rows of a group or of one time stay together. Consider `folds`."
+            )
         return Split(rows[~is_test & ~is_val], rows[is_val], rows[is_test])
 
     def folds(self, count: int) -> list[Split]:
@@ -123,12 +135,25 @@ def read_times(source: Source, name: str) -> np.ndarray:
         times = np.concatenate([kind.encode(Column(t, name))[:, 0] for t in source.tables()])
     else:
         times = np.concatenate([Column(table, name).numbers for table in source.tables()])
+        years = np.round(times * 10_000 if (times % 1).any() and times.max() < 13 else times)
+        require(
+            not ((years > 10_000) & (abs(years % 10_000 - 2000) <= 100)).all(),
+            f"`time`: the numbers in {name!r} seem to end with a year, and so are not in the order "
+            "of time. Write them as dates, such as 2025-07-31.",
+        )
     require(
         not np.isnan(times).any(),
         f"`time`: row {np.isnan(times).argmax() + 1:,} has no value in {name!r}. Every row needs "
         "one.",
     )
     return times
+
+
+def _first_groups(leaders: np.ndarray, sizes: np.ndarray, n_rows: int, share: float) -> np.ndarray:
+    """The first of some groups that have about `n_rows`, but at most twice their `share` of all."""
+    most = math.ceil(2 * share * np.count_nonzero(sizes))
+    leaders = leaders[sizes[leaders] <= 1.5 * n_rows]
+    return leaders[sizes[leaders].cumsum() - sizes[leaders] / 2 < n_rows][:most]
 
 
 def _leaders(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -30,9 +30,9 @@ class ModelCard:
         aligned_to: Which model the `changes` are about.
         n_tested: The number of held-out rows that the scores are of.
         folds: If those were cross-validated, the number of folds.
-        time: If they were the latest, the column that says so.
-        groups: Which rows were kept together in every split.
-        leads: The model's lead over each baseline, and that lead's margin.
+        split: How the rows were held out, if not at random and one by one.
+        leads: For some scores: the model's, the constant baseline's, and the margin of the
+            difference if it has one. Under "linear" are those against the linear model.
         outcomes: For each class: its held-out rows, those that were caught, and the false alarms.
         fills: A density's error in each column, beside that of the mean or mode.
         marginals: The distribution of each column, in real rows and in samples.
@@ -57,9 +57,8 @@ class ModelCard:
     aligned_to: str | None = None
     n_tested: int = 0
     folds: int | None = None
-    time: str | None = None
-    groups: str = ""
-    leads: dict[str, list[float]] = field(default_factory=dict)
+    split: list[str] = field(default_factory=list)
+    leads: dict[str, list[Any]] = field(default_factory=dict)
     outcomes: list[list[int]] = field(default_factory=list)
     fills: list[dict[str, Any]] = field(default_factory=list)
     marginals: list[dict[str, Any]] = field(default_factory=list)

@@ -12,6 +12,7 @@ from lightning_rbm.io.table import Table
 # A number is far outside if it lies beyond the training range by this share of that range.
 _FAR = 0.5
 _MAX_NAMED = 10
+_UNKNOWN = "has a value that the model has not learnt"
 
 
 def row_problems(network: Network, table: Table, chunks: Iterable[Tensor]) -> list[str]:
@@ -25,7 +26,7 @@ def row_problems(network: Network, table: Table, chunks: Iterable[Tensor]) -> li
         start += len(inputs)
     for column, is_unknown in schema.unknown_cells(table).items():
         for row in np.flatnonzero(is_unknown):
-            found[row][column] = "has a value that the model has not learnt"
+            found[row][column] = _UNKNOWN
     return [_listed([f"{column} {problem}" for column, problem in own.items()]) for own in found]
 
 
@@ -42,6 +43,7 @@ def _unusual_cells(network: Network, inputs: Tensor) -> Iterator[tuple[str, Tens
     slack = _FAR * (high - low) + 1e-6 * high.abs()  # A constant may have been a float32.
     yield "is far below the training range", inputs < low - slack
     yield "is far above the training range", inputs > high + slack
+    yield _UNKNOWN, network.scalers.is_new(inputs) & (low <= inputs) & (inputs <= high)
 
 
 def _listed(problems: list[str]) -> str:

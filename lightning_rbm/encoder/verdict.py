@@ -1,12 +1,14 @@
 """A model's verdict: whether it beats its baseline and by how much, in plain words."""
 
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_rbm.encoder.card import MARGIN, ModelCard
 from lightning_rbm.encoder.network import Network
-from lightning_rbm.readouts import Clustering
+from lightning_rbm.errors import listing
+from lightning_rbm.readouts import Clustering, Readout
 from lightning_rbm.schema.formatting import readable
 
 # Below this, other rows might not give a cluster.
@@ -26,11 +28,11 @@ def verdict_of(network: Network) -> Verdict | None:
         return None
     if isinstance(network.readout, Clustering):
         return _of_clusters(network, network.readout, card)
-    if not network.predicts:
-        return _of_fills(card) if card.leads else None
-    if not (card.baselines and (card.outcomes or network.predicts_numbers) and card.n_tested):
+    if not card.leads:
         return None
-    verdict = _of_numbers(card) if network.predicts_numbers else _of_classes(network, card)
+    if not network.predicts:
+        return _of_fills(card)
+    verdict = _of_numbers(card) if network.readout is None else _of_classes(network.readout, card)
     return verdict._replace(text=verdict.text + _beside_linear_model(card))
 
 
@@ -44,63 +46,77 @@ def describe_threshold(network: Network) -> str:
     return f"{network.readout.classes[rule.positive]!r}, predicted from a probability of {shown}"
 
 
-def _comparison(card: ModelCard, baseline: str, evidence: str) -> Verdict:
-    lead, margin = next(iter(card.leads.values()), (1.0, np.inf))
-    verb = "beats" if lead > margin else "does not clearly beat" if lead > 0 else "does not beat"
-    return Verdict(f"The model {verb} the baseline of {baseline}: {evidence}.", lead <= margin)
+def _beats(lead: list[Any]) -> bool:
+    own, plain, margin = lead
+    return margin is not None and own - plain > margin
 
 
-def _of_classes(network: Network, card: ModelCard) -> Verdict:
-    assert network.readout is not None
-    classes, (rows, caught, false_alarms) = network.readout.classes, np.transpose(card.outcomes)
-    plain = next(iter(card.baselines.values()), {}).get("accuracy", rows.max() / rows.sum())
-    evidence = f"gets {card.scores['accuracy']:.1%} of {_tested(card)} right, against {plain:.1%}"
-    if (positive := network.readout.decision_rule.positive) is not None:
-        alarms = false_alarms[positive]
+def _comparison(lead: list[Any], baseline: str, evidence: str) -> Verdict:
+    own, plain, margin = lead
+    verb = "beats" if _beats(lead) else "does not clearly beat" if own > plain else "does not beat"
+    doubt = " One row or group is too few to tell that from chance." * (margin is None)
+    return Verdict(
+        f"The model {verb} the baseline of {baseline}: {evidence}.{doubt}", not _beats(lead)
+    )
+
+
+def _of_classes(readout: Readout, card: ModelCard) -> Verdict:
+    """A rare class that is caught counts, even if that costs accuracy."""
+    lead, wording = card.leads["accuracy"], "gets {:.1%} of {} right"
+    if not _beats(lead) and _beats(card.leads["balanced_accuracy"]):
+        lead, wording = (
+            card.leads["balanced_accuracy"],
+            "gets on average {:.1%} of each class in {} right",
+        )
+    evidence = f"it {wording.format(lead[0], _tested(card))}, against {lead[1]:.1%}"
+    (rows, caught, alarms), positive = np.transpose(card.outcomes), readout.decision_rule.positive
+    if positive is not None and rows[positive]:
         evidence += (
             f", and catches {caught[positive]:,} of the {rows[positive]:,} in class "
-            f"{classes[positive]!r}, with {alarms:,} false alarm{'s' * int(alarms != 1)}"
+            f"{readout.classes[positive]!r}, with {_counted(alarms[positive], 'false alarm')}"
         )
-    verdict = _comparison(card, "always answering the commonest class", f"it {evidence}")
+    text, is_poor = _comparison(lead, "always answering the commonest class", evidence)
+    if not rows.all():
+        text += f" No row of the class {listing(compress(readout.classes, rows == 0))} was tested."
     area = card.scores.get("roc_auc", 0)
-    if verdict.is_poor and area - card.scores.get("roc_auc" + MARGIN, 1) > 0.5:
+    if is_poor and area - card.scores.get("roc_auc" + MARGIN, 1) > 0.5:
         remedy = "`class_weight`" if positive is None else "`threshold`"
-        advice = (
-            f"It does rank the rows, with a ROC AUC of {area:.2f}, so another {remedy} may help."
-        )
-        return verdict._replace(text=f"{verdict.text} {advice}")
-    return verdict
+        text += f" It does rank the rows, so another {remedy} may help."
+    return Verdict(text, is_poor)
 
 
 def _of_numbers(card: ModelCard) -> Verdict:
     errors = card.scores["rmse"], next(iter(card.baselines.values()))["rmse"]
     own, plain = (readable(error, error / 1000) for error in errors)
     evidence = f"its typical error (RMSE) on {_tested(card)} is {own}, against {plain}"
-    return _comparison(card, "always predicting the mean", evidence)
+    return _comparison(card.leads["r2"], "always predicting the mean", evidence)
 
 
 def _beside_linear_model(card: ModelCard) -> str:
-    if len(card.leads) < 2:
+    own, linear, margin = card.leads.get("linear", (0, 0, None))
+    if margin is None:
         return ""
-    name, (lead, margin) = list(card.leads.items())[-1]
-    score, title = ("r2", "an R²") if "r2" in card.scores else ("roc_auc", "a ROC AUC")
-    verb = "about as well" if abs(lead) <= margin else "worse" if lead > 0 else "better"
-    values = f"{card.baselines[name][score]:z.3f} against {card.scores[score]:z.3f}"
-    return f" {name} does {verb}, with {title} of {values}."
+    name, title = list(card.baselines)[-1], "an R²" if "r2" in card.leads else "a ROC AUC"
+    how = "better than" if own > linear else "worse than"
+    how = "about as well as" if abs(own - linear) <= margin else how
+    return f" It does {how} {name.lower()}, with {title} of {own:z.3f} against {linear:z.3f}."
 
 
 def _tested(card: ModelCard) -> str:
-    kind = "cross-validated" if card.folds else "latest" if card.time else "test"
-    return f"{'the ' * (kind == 'latest')}{card.n_tested:,} {kind} row{'s' * (card.n_tested != 1)}"
+    return _counted(card.n_tested, "cross-validated row" if card.folds else "test row")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
 def _of_fills(card: ModelCard) -> Verdict:
-    lead, _ = next(iter(card.leads.values()))
+    gain = (lead := card.leads["fills"])[0]
     evidence = (
-        f"its errors in the cells of {card.n_tested:,} held-out rows are {abs(lead):.0%} "
-        f"{'smaller' if lead > 0 else 'larger'}"
+        f"its errors in the cells of {_counted(card.n_tested, 'held-out row')} are "
+        f"{abs(gain):.1%} {'smaller' if gain > 0 else 'larger'}"
     )
-    return _comparison(card, "filling each column with its mean or commonest value", evidence)
+    return _comparison(lead, "filling each column with its mean or commonest value", evidence)
 
 
 def _of_clusters(network: Network, readout: Clustering, card: ModelCard) -> Verdict | None:

@@ -10,7 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
-from lightning_rbm.errors import InputError, listing, number, require, require_choice, whole_number
+from lightning_rbm.errors import (
+    InputError,
+    listing,
+    number,
+    require,
+    require_choice,
+    warn,
+    whole_number,
+)
 from lightning_rbm.inference.base import Width
 from lightning_rbm.io.matrices import subsample
 from lightning_rbm.models.arguments import with_inherited_args
@@ -124,6 +132,12 @@ class ExpPCRBM(SupervisedModule):
             f"and {MAX_CLASSES:,} classes is the limit. {_FOR_NUMBERS}",
         )
         warn_of_numeric_classes(classes)
+        learnt = self.data.rows.labels[self.data.labelled(self.data.split.train)].unique().tolist()
+        if self.data.provenance["time"] and len(learnt) < len(classes):
+            unseen = listing(name for own, name in enumerate(classes) if own not in learnt)
+            message = f"By `time`, no row of the class {unseen} is early enough to train on."
+            require(len(learnt) > 1, f"{message} A classifier needs two classes.")
+            warn(message)
         views = [view.name for view in self.data.schema.views]
         require(
             self.head_shares is None or set(self.head_shares) == set(views),

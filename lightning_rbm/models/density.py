@@ -47,8 +47,8 @@ class DensityRBM(MachineModule):
         model, rows = self.encoder.model, self.data.training_features()
         generator = Generator(self.device).manual_seed(self.seed)
         samples = model.sample(min(_SCORED_ROWS, len(rows)), generator)
-        decoded = (self.data.schema.decode(part.numpy()) for part in (rows, samples))
-        findings = {"marginals": marginals(*decoded), "outliers": outlier_columns(model, rows)}
+        findings = {"marginals": marginals(model.schema, rows, samples)}
+        findings["outliers"] = outlier_columns(model, rows)
         scores = self.score("test") | nearness(model, samples, rows)
         return FitResult(self.encoder, scores, findings=findings | self._fill_errors())
 

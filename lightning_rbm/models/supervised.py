@@ -14,7 +14,6 @@ from torch.func import functional_call
 from lightning_rbm.data.dataset import Batch
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import Part
-from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.errors import number, require, require_choice
 from lightning_rbm.io.matrices import subsample
 from lightning_rbm.models.arguments import with_inherited_args
@@ -26,7 +25,7 @@ from lightning_rbm.reporting import assessment
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import has_label
 from lightning_rbm.storage import checkpoints
-from lightning_rbm.training.cross_validation import cross_validate
+from lightning_rbm.training.cross_validation import fitted_folds
 from lightning_rbm.training.result import FitResult
 from lightning_rbm.training.stopping import LabelStopping
 
@@ -74,7 +73,7 @@ class SupervisedModule(MachineModule):
         }
         self.stopping = LabelStopping()
         self.unlabelled_share, self._has_column_weights = 0.0, False
-        self._fold_cards: list[ModelCard] = []
+        self._of_folds: tuple[Scores, assessment.Findings] | None = None
 
     @abstractmethod
     def answers(self, rows: np.ndarray) -> assessment.Answers:
@@ -94,21 +93,27 @@ class SupervisedModule(MachineModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit":
-            self._fold_cards = cross_validate(self)
+            tests = [twin._test() for twin in fitted_folds(self)]
+            self._of_folds = assessment.over_folds(tests) if tests else None
+
+    def _test(self) -> assessment.Test:
+        """The answers of the finished model and of its baselines, for the test rows."""
+        rows = self.data.rows_to_score("test")
+        return assessment.Test.of(self.data, rows, self.answers(rows))
 
     def score(self, part: Part) -> Scores:
         rows = self.data.rows_to_score(part)
         if part == "val":
             return {f"val_{name}": value for name, value in self.answers(rows).scores().items()}
-        return assessment.scores_with_margins(self.answers(rows), self.data.groups.numbers[rows])
+        return assessment.Test(self.answers(rows), self.data.groups.numbers[rows], {}).scores()
 
     def summarize(self) -> FitResult:
         data, scores, findings = self.data, Scores(), assessment.Findings()
-        if self._fold_cards:
-            scores, findings = assessment.over_folds(self._fold_cards)
-        elif len(rows := data.labelled(data.split.test)):
-            scores, findings = self.score("test"), assessment.assess(data, rows, self.answers(rows))
-        scores |= self.score("val") if len(data.labelled(data.split.val)) else {}
+        if self._of_folds:
+            scores, findings = self._of_folds
+        elif self.reference_rows and len(data.labelled(data.split.test)):
+            scores, findings = (test := self._test()).scores(), test.findings()
+        scores = scores | (self.score("val") if len(data.labelled(data.split.val)) else {})
         return replace(super().summarize(), scores=scores, findings=findings)
 
     def check_data(self) -> None:

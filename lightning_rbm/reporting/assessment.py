@@ -1,13 +1,14 @@
 """Judging a supervised model on held-out rows: its scores, their margins, and its baselines."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lightning_rbm.data.prepared import PreparedData
-from lightning_rbm.encoder.card import MARGIN, SPREAD, ModelCard
+from lightning_rbm.encoder.card import MARGIN, SPREAD
 from lightning_rbm.reporting import metrics, uncertainty
 from lightning_rbm.reporting.baselines import baseline_outputs
 from lightning_rbm.reporting.metrics import Scores
@@ -87,69 +88,81 @@ class NumberAnswers(NamedTuple):
 
 Answers = ClassAnswers | NumberAnswers
 
-# What a model is compared by with the constant baseline, and with the linear one. Accuracy would
-# flatter a classifier that never finds a rare class.
-_COMPARED = {ClassAnswers: ("balanced_accuracy", "roc_auc"), NumberAnswers: ("r2", "r2")}
+# What a model is compared by with the constant baseline, and with the linear one.
+_COMPARED = {
+    ClassAnswers: (("accuracy", "balanced_accuracy"), "roc_auc"),
+    NumberAnswers: (("r2",), "r2"),
+}
 
 
-def scores_with_margins(answers: Answers, groups: np.ndarray) -> Scores:
-    """The scores of some `answers`, and the margins of their 95% intervals, given the `groups`."""
-    scores, statistics = answers.scores(), answers.statistics(groups)
-    margins = {name: statistics[name].margin(groups) for name in scores if name in statistics}
-    return scores | {name + MARGIN: m for name, m in margins.items() if math.isfinite(m)}
+class Test(NamedTuple):
+    """The `answers` of a model and of its `baselines` for held-out rows, and those rows' `groups`.
+
+    With several `folds`, they are those of all folds together.
+    """
+
+    answers: Answers
+    groups: np.ndarray
+    baselines: dict[str, Answers]
+    folds: int = 1
+
+    @classmethod
+    def of(cls, data: PreparedData, rows: np.ndarray, answers: Answers) -> "Test":
+        """Fit the baselines to the `data`, and put theirs beside the `answers` for some `rows`."""
+        baselines = {n: answers.of_baseline(own) for n, own in baseline_outputs(data, rows).items()}
+        return cls(answers, data.groups.numbers[rows], baselines)
+
+    def scores(self) -> Scores:
+        """The scores, and the margins of their 95% intervals."""
+        scores, statistics = self.answers.scores(), self.answers.statistics(self.groups)
+        margins = {name: self._margin(statistics[name]) for name in scores if name in statistics}
+        return scores | {name + MARGIN: m for name, m in margins.items() if m is not None}
+
+    def findings(self) -> Findings:
+        """How the model compares with its baselines."""
+        own, leads = self.answers.statistics(self.groups), {}
+        if self.baselines:
+            constant, linear = (
+                theirs.statistics(self.groups) for theirs in self.baselines.values()
+            )
+            names, ranking = _COMPARED[type(self.answers)]
+            for key, name, theirs in [
+                *((n, n, constant) for n in names),
+                ("linear", ranking, linear),
+            ]:
+                if name in own:
+                    margin = self._margin(own[name].less(theirs[name]))
+                    leads[key] = [own[name].value, theirs[name].value, margin]
+        return {
+            "baselines": {name: theirs.scores() for name, theirs in self.baselines.items()},
+            "leads": leads,
+            "outcomes": self.answers.outcomes(),
+            "n_tested": len(self.groups),
+            "folds": self.folds if self.folds > 1 else None,
+        }
+
+    def _margin(self, statistic: Statistic) -> float | None:
+        """Folds share their training rows, which Nadeau and Bengio (2003) allow for in this way."""
+        widening = math.sqrt(1 + self.folds / (self.folds - 1)) if self.folds > 1 else 1
+        margin = statistic.margin(self.groups)
+        return margin and margin * widening
 
 
-def assess(data: PreparedData, rows: np.ndarray, answers: Answers) -> Findings:
-    """Compare the `answers` for the test `rows` of the `data` with the baselines'."""
-    groups = data.groups.numbers[rows]
-    own, baselines, leads = answers.statistics(groups), {}, {}
-    outputs = baseline_outputs(data, rows).items()
-    for (name, output), compared in zip(outputs, _COMPARED[type(answers)], strict=False):
-        baselines[name] = (theirs := answers.of_baseline(output)).scores()
-        if compared in own:
-            lead = own[compared].less(theirs.statistics(groups)[compared])
-            if math.isfinite(margin := lead.margin(groups)):
-                leads[name] = [lead.value, margin]
-    found = {"baselines": baselines, "leads": leads, "outcomes": answers.outcomes()}
-    return found | {"n_tested": len(rows)}
+def over_folds(tests: Sequence[Test]) -> tuple[Scores, Findings]:
+    """The scores and findings of all folds' `tests` together, and each score's deviation."""
+    by_baseline = zip(*(test.baselines.values() for test in tests), strict=False)
+    pooled = Test(
+        _joined([test.answers for test in tests]),
+        np.concatenate([test.groups for test in tests]),
+        dict(zip(tests[0].baselines, map(_joined, by_baseline), strict=False)),
+        len(tests),
+    )
+    spreads = pd.DataFrame([test.answers.scores() for test in tests]).std().dropna()
+    return pooled.scores() | spreads.add_suffix(SPREAD).to_dict(), pooled.findings()
 
 
-def over_folds(cards: Sequence[ModelCard]) -> tuple[Scores, Findings]:
-    """The mean scores and findings of the folds' `cards`, and each score's standard deviation."""
-    folds = _by_name(card.scores for card in cards)
-    scores = {name: float(np.mean(own)) for name, own in folds.items()}
-    for name, own in folds.items():
-        if name.endswith(MARGIN):
-            scores[name] = _margin_of_mean(own)
-        elif len(own) > 1:
-            scores[name + SPREAD] = float(np.std(own, ddof=1))
-    baselines = {
-        baseline: {name: float(np.mean(values)) for name, values in _by_name(own).items()}
-        for baseline, own in _by_name(card.baselines for card in cards).items()
-    }
-    leads = {
-        baseline: [float(np.mean([lead for lead, _ in own])), _margin_of_mean([m for _, m in own])]
-        for baseline, own in _by_name(card.leads for card in cards).items()
-    }
-    return {name: value for name, value in scores.items() if not name.startswith("cv_")}, {
-        "baselines": baselines,
-        "leads": leads,
-        "outcomes": np.sum([card.outcomes for card in cards], 0).tolist(),
-        "n_tested": sum(card.n_tested for card in cards),
-        "folds": len(cards),
-    }
-
-
-def _by_name(mappings: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """A fold may lack a score, such as the ROC AUC of a single class."""
-    values: dict[str, list[Any]] = {}
-    for mapping in mappings:
-        for name, value in mapping.items():
-            values.setdefault(name, []).append(value)
-    return values
-
-
-def _margin_of_mean(margins: Sequence[float]) -> float:
-    """Folds share their training rows, which Nadeau and Bengio (2003) allow for in this way."""
-    count = len(margins)
-    return math.hypot(*margins) / count * math.sqrt(1 + count / max(1, count - 1))
+def _joined(parts: Sequence[Answers]) -> Answers:
+    fields = zip(*parts, strict=True)
+    return type(parts[0])._make(
+        np.concatenate(own) if np.ndim(own[0]) else own[0] for own in fields
+    )

@@ -1,7 +1,7 @@
 """What a density's report shows: how well each column is filled, and what outliers are like."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from torch import Tensor
 from lightning_rbm.encoder.outliers import by_column
 from lightning_rbm.inference.base import Model
 from lightning_rbm.reporting import uncertainty
-from lightning_rbm.schema.dates import Date
-from lightning_rbm.schema.text import Text
+from lightning_rbm.reporting.features import Feature, readable_features
+from lightning_rbm.schema.formatting import as_date, as_percent, readable
 
 _PASSES = 10
 _SHOWN_COLUMNS = 50
@@ -41,7 +41,10 @@ def fill_errors(
         filled: What `refilled` made of them.
         groups: Their groups.
     """
-    names, is_choice = model.schema.encoded_features, _are_choices(model)
+    features, is_choice = [*readable_features(model.schema)], _are_choices(model)
+    is_filled = torch.zeros_like(is_choice)
+    is_filled[[feature.position for feature in features]] = True
+    is_filled &= ~model.scalers.known(model.scalers.nothing(1))[0]  # A tick box has no gaps.
     # The value that is nearest to the mean, since the model's fills are valid values too.
     nearest = (training - training.nanmean(0)).abs().nan_to_num(torch.inf).argmin(0, keepdim=True)
     usual = training.gather(0, nearest)[0].where(~is_choice, model.scalers.typical(training))
@@ -56,19 +59,25 @@ def fill_errors(
         errors(filled, true),
         errors(usual, true),
     )
-    is_used = (scale > 0) & _are_filled(model) & ~own.isnan().all(0)
+    is_used = (scale > 0) & is_filled & ~own.isnan().all(0)
     by_row = ((part / scale)[:, is_used].nansum(1).numpy() for part in (own, plain))
     lead = uncertainty.reduction(*by_row)
-    if not is_used.any() or math.isnan(margin := lead.margin(groups)):
-        return {}
-    columns = zip(names, is_choice.tolist(), own.nanmean(0), plain.nanmean(0), strict=True)
-    fills = [
-        {"column": name, "is_choice": choice, "error": float(error), "plain": float(other)}
-        for (name, choice, error, other), used in zip(columns, is_used, strict=True)
-        if used
-    ]
-    leads = {"The mean or mode": [lead.value, margin]}
-    return {"fills": fills[:_SHOWN_COLUMNS], "leads": leads, "n_tested": len(true)}
+    shown = [feature for feature in features if is_used[feature.position]][:_SHOWN_COLUMNS]
+    fills = [_fill(f, *(float(e[:, f.position].nanmean()) for e in (own, plain))) for f in shown]
+    leads = {"fills": [lead.value, 0.0, lead.margin(groups)]}
+    return {"fills": fills, "leads": leads, "n_tested": len(true)} if fills else {}
+
+
+def _fill(feature: Feature, error: float, plain: float) -> dict[str, Any]:
+    def size(value: float) -> str:
+        if feature.is_choice:
+            return f"{as_percent(value)} wrong"
+        is_amount = isinstance(feature.show, partial)  # A date or an answer is no difference.
+        days = " days" * (feature.show is as_date)
+        return (feature.show if is_amount else readable)(value, value / 100) + days
+
+    gain = 1 - error / plain if plain else 0.0
+    return {"column": feature.name, "error": size(error), "plain": size(plain), "gain": gain}
 
 
 def outlier_columns(model: Model, inputs: Tensor) -> list[dict[str, Any]]:
@@ -101,14 +110,3 @@ def _are_choices(model: Model) -> Tensor:
         [n.is_flag for n in v.numbers] + [True] * len(v.categories) for v in model.schema.views
     )
     return torch.tensor([is_choice for view in by_view for is_choice in view])
-
-
-def _are_filled(model: Model) -> Tensor:
-    """Text and tick boxes are never filled, and a date is written by its days alone."""
-    schema = model.schema
-    kinds = zip(schema.encoded_features, map(schema.types.get, schema.feature_columns), strict=True)
-    is_skipped = [
-        isinstance(kind, Text) or (isinstance(kind, Date) and not name.endswith(":days"))
-        for name, kind in kinds
-    ]
-    return ~torch.tensor(is_skipped) & ~model.scalers.known(model.scalers.nothing(1))[0]

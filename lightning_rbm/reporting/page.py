@@ -1,6 +1,7 @@
 """The report: one HTML page about a stored model, for a reader who has not seen its table."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -48,7 +49,7 @@ def render_report(encoder: Encoder) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": as_percent, "count": "{:,}".format, "number": _as_number}
+    environment.filters |= {"percent": as_percent, "count": "{:,}".format}
     clusters = list(_clusters(encoder, card))
     return environment.get_template("report.html.jinja").render(
         card=card,
@@ -103,23 +104,21 @@ def _clusters(encoder: Encoder, card: ModelCard) -> Iterator[dict[str, Any]]:
 def _scores(card: ModelCard) -> Iterator[dict[str, Any]]:
     for name, (title, meaning) in _SCORES.items():
         if name in card.scores:
-            found = {key: card.scores.get(name + key) for key in ("", MARGIN, SPREAD)}
-            own, margin, spread = (_as_score(name, value) for value in found.values())
-            baselines = [_as_score(name, scores.get(name)) for scores in card.baselines.values()]
-            yield {"title": title, "meaning": meaning, "value": own, "baselines": baselines} | {
-                "margin": margin,
-                "spread": spread,
+            show = partial(_as_score, name, card.scores[name])
+            yield {
+                "title": title,
+                "meaning": meaning,
+                "value": show(card.scores[name]),
+                "margin": show(card.scores.get(name + MARGIN)),
+                "spread": show(card.scores.get(name + SPREAD)),
+                "baselines": [show(scores.get(name)) for scores in card.baselines.values()],
             }
 
 
-def _as_score(name: str, value: float | None) -> str:
+def _as_score(name: str, size: float, value: float | None) -> str:
     if value is None:
         return ""
-    return _as_number(value) if name in ("rmse", "mae") else f"{value:z.3f}"
-
-
-def _as_number(value: float) -> str:
-    return readable(value, value / 1000)
+    return readable(value, size / 1000) if name in ("rmse", "mae") else f"{value:z.3f}"
 
 
 def _importances(encoder: Encoder, card: ModelCard) -> dict[str, Any]:

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rbm.io.matrices import Matrix, dense
-from lightning_rbm.schema.amounts import Amount
+from lightning_rbm.reporting.features import notation
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
-from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.view import View
@@ -203,22 +202,11 @@ def trait_of(view: View, features: Matrix, position: int, weights: np.ndarray) -
         return _of_date(column, part, cells(view.features.index(f"{column}:days")), weights)
     if isinstance(owner, Ticks):
         return Choice(f"{column}: {part}", values, weights, ["not ticked", "ticked"])
-    units = list(owner.units) if isinstance(owner, Amount) else []
-    show: Callable[[float, float], str] = (
-        partial(_with_unit, units[0]) if len(units) == 1 else readable
-    )
-    if isinstance(owner, Ordered):
-        show = owner.show
+    show = notation(owner)
     if len(distinct := np.unique(_known(values))) == 2:
         levels = [show(value, np.ptp(distinct) / 1e6) for value in distinct]
         return Choice(name, np.sign(values - distinct[0]), weights, levels)
     return Quantity(name, values, weights, show)
-
-
-def _with_unit(unit: str, number: float, resolution: float) -> str:
-    if unit in ("$", "£", "¥", "₹"):
-        return f"{'-' * bool(number < 0)}{unit}{readable(abs(number), resolution)}"
-    return f"{readable(number, resolution)}{' ' * (unit != '%')}{unit}"
 
 
 def _of_date(column: str, part: str, days: np.ndarray, weights: np.ndarray) -> Trait:

@@ -22,23 +22,31 @@ class Statistic(NamedTuple):
         value: The score.
         influences: Each row's part in its error, with a mean of 0.
         floor: The margin that remains if the rows all have the same part.
+        weights: Each row's part in its denominator, if that is not the number of rows.
     """
 
     value: float
     influences: np.ndarray
     floor: float = 0.0
+    weights: np.ndarray | None = None
 
-    def margin(self, groups: np.ndarray) -> float:
-        """Half the width of its 95% interval, given the rows' `groups`. One group gives NaN."""
-        sums = np.bincount(np.unique(groups, return_inverse=True)[1], self.influences)
-        if len(sums) < 2:
-            return math.nan
-        error = math.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(groups)
-        return math.hypot(stats.t.ppf((1 + _CONFIDENCE) / 2, len(sums) - 1) * error, self.floor)
+    def margin(self, groups: np.ndarray) -> float | None:
+        """Half the width of its 95% interval, by a jackknife over the rows' `groups`, if any."""
+        own = np.unique(groups, return_inverse=True)[1]
+        sums, shares = np.bincount(own, self.influences), np.bincount(own, self.weights)
+        if np.count_nonzero(shares) < 2:
+            return None
+        shares = shares / shares.sum()
+        changes = sums / len(groups) / (1 - shares).clip(min=1e-12)
+        error = math.sqrt(changes @ changes * (1 - 1 / len(sums)))
+        # A few groups that outweigh the rest are all that counts.
+        freedom = max(1, 1 / (shares @ shares) - 1)
+        return math.hypot(stats.t.ppf((1 + _CONFIDENCE) / 2, freedom) * error, self.floor)
 
     def less(self, other: Self) -> Self:
         """Its lead over an `other` model's score on the same rows."""
-        return type(self)(self.value - other.value, self.influences - other.influences, self.floor)
+        influences = self.influences - other.influences
+        return self._replace(value=self.value - other.value, influences=influences)
 
 
 def mean(values: np.ndarray) -> Statistic:
@@ -60,7 +68,7 @@ def root_mean(squares: np.ndarray) -> Statistic:
 def reduction(losses: np.ndarray, plain: np.ndarray) -> Statistic:
     """The share by which the rows' `losses` are less than the `plain` ones, as R² is."""
     left = losses.mean() / (total := plain.mean() or 1)
-    return Statistic(float(1 - left), (left * plain - losses) / total)
+    return Statistic(float(1 - left), (left * plain - losses) / total, weights=plain)
 
 
 def balanced_accuracy(hits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Statistic:

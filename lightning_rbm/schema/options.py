@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from lightning_rbm.errors import InputError, require, require_choice
 from lightning_rbm.extensions import class_path, resolve_class
-from lightning_rbm.io.selectors import Selector, select
+from lightning_rbm.io.selectors import Selector, one_column, select
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import as_typed, category_key
 from lightning_rbm.schema.categories import Category
@@ -77,11 +77,21 @@ class Columns:
         table, labels = source.table, source.label_columns
         reasons = dict.fromkeys(select(table, self.ignore, "`ignore`"), "on request")
         for role, reason in _ROLES.items():
-            names = select(table, getattr(self, role), f"`{role}`", labels)
+            given = self.group_columns(table) if role == "group" else getattr(self, role)
+            names = select(table, given, f"`{role}`", labels)
             if role in ("group", "time"):  # These are features too if they are given a type.
                 names = [name for name in names if name not in chosen_types(table, self, {})]
             reasons |= dict.fromkeys(names, reason)
         return reasons
+
+    def group_columns(self, table: Table) -> list[Any]:
+        """The column of a `table` that `group` names, and its copies in other views' files."""
+        if self.group is None:
+            return []
+        bare = str(self.group).strip().rpartition("/")[2]
+        copies = [table.find(name) for name in (bare, *(f"{view}/{bare}" for view in table.parts))]
+        found = list(filter(None, copies)) if table.parts else []
+        return found or [one_column(table, self.group, "`group`")]
 
     @property
     def verbatim(self) -> list[str]:

@@ -115,13 +115,8 @@ def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, schema = model.data, model.encoder.schema
     real = data.training_features()
     generator = Generator(model.device).manual_seed(model.seed)
-    drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)[
-        :, : real.shape[1]
-    ]
-    yield (
-        "samples",
-        pictures.marginals(marginals(*(schema.decode(x.numpy()) for x in (real, drawn)))),
-    )
+    drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)
+    yield "samples", pictures.marginals(marginals(schema, real, drawn))
     if isinstance(model, RegressionRBM):
         name, rows = (
             ("test", data.split.test) if len(data.split.test) else ("training", data.split.train)

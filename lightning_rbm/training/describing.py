@@ -12,7 +12,7 @@ from lightning_rbm.encoder import drift
 from lightning_rbm.encoder.attribution import attributions
 from lightning_rbm.encoder.card import ModelCard
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.encoder.reference import Reference, typical_rows
+from lightning_rbm.encoder.reference import Reference
 from lightning_rbm.errors import InputError
 from lightning_rbm.io.matrices import CHUNK_VALUES
 from lightning_rbm.readouts import Clustering
@@ -55,8 +55,7 @@ def describe_fit(
         profiles=[] if result.profiles is None else result.profiles.to_dict("records"),
         warnings=list(map(str, faults(result))),
         n_examples=int((data.examples.clusters >= 0).sum()) if data.examples else 0,
-        time=data.provenance["time"],
-        groups=data.groups.describe(),
+        split=list(data.split_notes.values()),
         **findings,
     )
 
@@ -70,7 +69,7 @@ def _reference(
         return Reference(deciles, counts, nothing, nothing, nothing)
 
     inputs = inputs[: _PREDICTED_ROWS if supervised else None]
-    centres = torch.cat(encoder.scalers.visible(typical_rows(encoder, inputs)).values, 1)
+    centres = torch.cat(encoder.scalers.visible(_typical_rows(encoder, inputs)).values, 1)
     # A model is surer of the rows that it has learnt the labels of than it will be of new ones.
     held_out = np.concatenate([data.split.val, data.split.test])
     if supervised and len(data.source.held(held_out)):
@@ -81,6 +80,15 @@ def _reference(
         edges = outputs.quantile(outputs.new_tensor([0.2, 0.4, 0.6, 0.8])).unique()
     predicted = drift.count_predictions(encoder, outputs, edges)
     return Reference(deciles, counts, centres, edges, predicted)
+
+
+def _typical_rows(encoder: Encoder, inputs: torch.Tensor) -> torch.Tensor:
+    """That of the `inputs` which an `encoder` puts in each class, or else of all."""
+    if encoder.readout is None:
+        return encoder.scalers.typical(inputs)[None]
+    chosen = encoder.readout.decision_rule.choose(encoder.outputs(inputs).numpy())
+    parts = (inputs[chosen == own] for own in range(len(encoder.classes)))
+    return torch.stack([encoder.scalers.typical(own if len(own) else inputs) for own in parts])
 
 
 def _explained(encoder: Encoder, inputs: torch.Tensor) -> float:

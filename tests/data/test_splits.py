@@ -161,3 +161,42 @@ def test_a_checkpoint_finds_its_test_rows_again_or_says_why_not(visits, trainer,
         trainer().test(loaded, RBMDataModule(visits, "ill"))
     with pytest.raises(InputError, match="other groups"):
         trainer().fit(ExpPCRBM(**SHORT), RBMDataModule(visits, "ill"), ckpt_path=path)
+
+
+def test_a_giant_group_trains_and_a_lopsided_test_is_a_warning(visits):
+    with pytest.warns(DataWarning, match="The test has .* and not 20%"):
+        data = prepared(visits, group=np.where(PEOPLE < 50, 0, PEOPLE))
+    assert set(np.flatnonzero(PEOPLE < 50)) <= set(data.split.train)
+    assert len(data.split.test) >= 20
+    with pytest.warns(DataWarning, match="The test has 90.0%"):
+        data = prepared(visits.assign(year=2020 + (PEOPLE >= 6)), time="year")
+    assert len(data.split.train) > 20
+
+
+def test_the_summary_says_what_a_test_by_time_holds(visits):
+    rows = visits.assign(who=PEOPLE, day=pd.Timestamp("2026-01-01") + pd.to_timedelta(PEOPLE, "D"))
+    notes = prepared(rows, time="day", id="who").split_notes
+    assert notes["Time"] == "the test rows are those from 2026-02-18 on, by 'day'"
+    assert "need not be new" in notes["Groups"]
+    assert "groups that begin from" in prepared(rows, time="day", group="who").split_notes["Time"]
+
+
+@pytest.mark.parametrize("form", ["%m.%Y", "%d%m%Y", "%m%Y"])
+def test_numbers_that_end_with_a_year_are_no_times(visits, form):
+    days = pd.Timestamp("2019-12-01") + pd.to_timedelta(10 * PEOPLE, "D")
+    with pytest.raises(InputError, match="end with a year"):
+        prepared(visits.assign(day=days.strftime(form).astype(float)), time="day")
+
+
+def test_a_column_that_is_named_like_a_subject_is_a_warning(visits):
+    with pytest.warns(DataWarning, match="'Patient' seems to name 60 subjects"):
+        prepared(visits.assign(Patient=[f"P{n}" for n in PEOPLE]))
+
+
+@pytest.mark.filterwarnings("ignore:Joined on")
+def test_each_views_copy_of_the_group_counts(visits):
+    rows = visits.assign(who=PEOPLE, key=[f"K{n}" for n in range(300)])
+    views = {"x": rows[["key", "who", "a"]], "y": rows[["key", "who", "b"]][:200]}
+    data = prepared(views, label=rows["ill"].to_numpy(), id="key", group="y/who")
+    assert_undivided(data, PEOPLE)
+    assert data.schema.columns == ["x/a", "y/b"]

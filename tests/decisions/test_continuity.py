@@ -207,7 +207,7 @@ def test_a_refit_shows_sizes_and_traits_before_and_now(segments, loans, segment)
     assert changes["size_before"].tolist() == pytest.approx([1 / 2, 1 / 3, 1 / 6])
     assert changes["size_now"].tolist() == pytest.approx([90 / 600, 310 / 600, 200 / 600])
     assert re.search(r"home from OWN to BOAT.*income from 1[12]\d to 2[34]\d", changes["moved"][2])
-    assert "income" not in changes["moved"][0]
+    assert changes["moved"][:2].tolist() == ["", ""]
     assert "home = OWN" in changes["traits_before"][2]
     assert "home = BOAT" in changes["traits_now"][2]
     with pytest.warns(lightning_rbm.DataWarning, match="BOAT"):

@@ -32,7 +32,7 @@ def browser():
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setenv("no_proxy", "localhost")  # Where the driver listens.
         with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-            browser.set_window_size(800, 900)
+            browser.set_window_size(900, 900)
             yield browser
 
 

@@ -136,7 +136,7 @@ def test_a_density_measures_its_fills_on_rows_that_it_has_not_seen(fit):
     rows.loc[:1, "x5"] = 40, 50
     with pytest.warns(BaselineWarning):  # On their own rows, 30 factors would seem to work.
         card = fit(DensityRBM(epochs=4, seed=0), rows).encoder.card
-    ratios = pd.Series({fill["column"]: fill["error"] / fill["plain"] for fill in card.fills})
+    ratios = pd.Series({fill["column"]: 1 - fill["gain"] for fill in card.fills})
     assert ratios[:2].max() < 0.4
     assert ratios[2:].median() > 0.99
     assert [card.outliers[0][key] for key in ("column", "side")] == ["x5", "high"]
@@ -155,3 +155,36 @@ def test_a_version_page_lists_every_input_and_writes_numbers_plainly(fit, store)
     assert re.findall(r"'(Column_\d+)'", version.description) == list(rows)[:-1]
     assert version.tags["rmse"] == f"{model.scores['rmse']:.0f}"
     assert version.tags["label"] == "price"
+
+
+def test_the_verdict_quotes_the_figure_that_decided(fit):
+    rows = noise()
+    kinds = np.where(np.arange(600) < 3, "rare", np.where(rows["a"] > 0, "high", "low"))
+    verdict = fit(ExpPCRBM(epochs=3, seed=0), rows, label=kinds).encoder.verdict
+    assert re.match(r"The model beats .* gets 9\d.\d% of 120 test rows right", verdict)
+    is_fraud = rows["a"] + rows.pop("b") > 1.8
+    model = fit(ExpPCRBM(epochs=3, class_weight="balanced", seed=0), rows, label=is_fraud)
+    assert re.match(r"The model beats .* on average .* against 50.0%", model.encoder.verdict)
+
+
+def test_the_verdict_says_what_was_not_tested(fit):
+    rows, sites = noise(), np.arange(600) // 200
+    with pytest.warns(lightning_rbm.DataWarning, match="The test has 33.3%"):
+        model = fit(RegressionRBM(epochs=2, seed=0), rows, label=rows["a"] * 2, group=sites)
+    assert "One row or group is too few" in model.encoder.verdict
+    model = fit(RegressionRBM(epochs=3, seed=0), rows, label=rows["a"] * 2, group=sites, folds=3)
+    assert model.encoder.verdict.startswith("The model beats")
+    kinds, groups = np.where(sites, rows["a"] > 0, 2), np.where(sites, np.arange(600), 0)
+    model = fit(ExpPCRBM(epochs=1, seed=0), rows, label=kinds, group=groups, folds=2)
+    assert "No row of the class 2 was tested" in model.encoder.verdict
+
+
+def test_a_density_writes_dates_and_amounts_as_such(fit):
+    rows = noise()[["a"]].assign(price=lambda t: [f"${100 + 9 * a:.2f}" for a in t["a"]])
+    rows["day"] = (pd.Timestamp("2026-06-01") + pd.to_timedelta((50 * rows["a"]).round(), "D"))[
+        :500
+    ]
+    card = fit(DensityRBM(epochs=1, seed=0), rows, dates="day").encoder.card
+    assert [fill["column"] for fill in card.fills] == ["a", "price", "day"]
+    assert re.fullmatch(r"\$[\d.]+ [\d.]+ days", " ".join(f["plain"] for f in card.fills[1:]))
+    assert re.fullmatch(r"2026-\d\d-\d\d to 2026-\d\d-\d\d", card.marginals[2]["levels"][1])

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
 
-from lightning_rbm.reporting.assessment import ClassAnswers, NumberAnswers, scores_with_margins
+from lightning_rbm.reporting import assessment
+from lightning_rbm.reporting.assessment import ClassAnswers, NumberAnswers
+
+
+def scores_with_margins(answers, groups):
+    return assessment.Test(answers, groups, {}).scores()
 
 
 def subjects(seed, n_subjects, n_rows=8):
@@ -44,3 +49,11 @@ def test_a_perfect_score_on_few_rows_is_not_certain_and_one_group_has_no_margin(
     answers = ClassAnswers(np.eye(2)[labels], labels, labels, 1)
     assert scores_with_margins(answers, np.arange(20))["accuracy_margin"] == pytest.approx(0.15)
     assert "accuracy_margin" not in scores_with_margins(answers, np.zeros(20))
+
+
+def test_a_group_that_outweighs_the_others_widens_the_margin():
+    labels = np.append(np.random.default_rng(0).normal(size=99), 1000)
+    scores = scores_with_margins(
+        NumberAnswers(0.2 * (labels > 9) * labels, None, labels), np.arange(100)
+    )
+    assert scores["r2_margin"] > scores["r2"] > 0.3
