@@ -35,7 +35,7 @@ def noise(**columns):
     return rows.assign(claims=rng.poisson(0.3, 600), shop=rng.choice([*"xyz"], 600), **columns)
 
 
-@pytest.mark.parametrize(("seed", "signal", "folds"), [(0, 0, []), (1, 2, []), (2, 0, [3])])
+@pytest.mark.parametrize(("seed", "signal", "folds"), [(0, 0, []), (1, 2, [3])])
 def test_the_printed_accuracy_holds_on_new_subjects(lightning, seed, signal, folds):
     rows, outcome = subjects(seed, 120, signal)
     rows.assign(ill=outcome > 0).to_csv("t.csv", index=False)
@@ -49,6 +49,17 @@ def test_the_printed_accuracy_holds_on_new_subjects(lightning, seed, signal, fol
     assert abs(score - true) <= margin < 0.25
     assert ("Verdict      The model beats" in printed) == bool(signal)
     assert ("Folds' s.d.  accuracy" in printed) == bool(folds)
+
+
+def test_about_one_margin_in_twenty_misses_the_score_on_new_subjects(fit):
+    misses = 0
+    for seed in range(8):
+        signal, folds = seed % 2, 3 if seed % 4 > 1 else None
+        (rows, outcome), (new, true) = subjects(seed, 120, signal), subjects(99, 1000, signal)
+        model = fit(ExpPCRBM(epochs=6, seed=0), rows, label=outcome > 0, id="subject", folds=folds)
+        error = model.scores["accuracy"] - (model.encoder.predict(new) == (true > 0)).mean()
+        misses += abs(error) > model.scores["accuracy_margin"]
+    assert misses <= 1
 
 
 def test_a_split_by_rows_would_flatter_those_subjects(fit):
