@@ -20,7 +20,7 @@ from lightning_rbm.data.groups import Groups, find_groups
 from lightning_rbm.data.loaders import read_loader
 from lightning_rbm.data.prepared import PreparedData, Provenance
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
-from lightning_rbm.data.splits import Split, Splitter, deal_folds, read_times
+from lightning_rbm.data.splits import Split, Splitter, deal_folds, read_times, written_time
 from lightning_rbm.data.weights import SampleWeights, read_weights
 from lightning_rbm.errors import (
     DataWarning,
@@ -35,9 +35,7 @@ from lightning_rbm.io.missing import Codes
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
 from lightning_rbm.io.selectors import Selector, one_column
-from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.fitting import fit_described, fit_schema
-from lightning_rbm.schema.formatting import as_date
 from lightning_rbm.schema.options import Columns
 from lightning_rbm.schema.scaling import Scaling
 from lightning_rbm.schema.schema import Schema, require_a_view
@@ -366,37 +364,25 @@ class RBMDataModule(LightningDataModule):
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
         )
-        return replace(self._steered(data), split_notes=self._describe(splitter, data))
+        return replace(self._steered(data), split_notes=self._split_notes(data, splitter.times))
 
-    def _describe(self, splitter: Splitter, data: PreparedData) -> dict[str, str]:
-        notes, time, is_whole = (
-            {},
-            data.provenance["time"],
-            self.group is not None and self.group is not False,
-        )
-        if groups := data.groups.describe():
-            notes["Groups"] = f"{groups}; the rows of a group are held out together"
-        if time and splitter.times is not None and (self.folds or len(data.split.test)):
-            when = "in later periods"
-            if not self.folds:
-                is_date, first = (
-                    Column(data.source.table, time).has_words,
-                    splitter.times[data.split.test].min(),
-                )
-                when = (
-                    f"from {as_date(first, first.is_integer()) if is_date else f'{first:.15g}'} on"
-                )
-            subject = "the groups that begin" if is_whole else "those"
-            notes["Time"] = f"the test rows are {subject} {when}, by {time!r}"
-            if groups and not is_whole:
-                notes["Groups"] = (
-                    f"{groups}; a group's later rows are tested, so it need not be new"
-                )
-        elif time:
-            notices.info(
-                "The fit has no test rows or `folds`, so `time` only leaves its column out."
-            )
-        return notes
+    def _split_notes(self, data: PreparedData, times: np.ndarray | None) -> dict[str, str]:
+        """What the summary and the report say of the groups, and of the `times` that are tested."""
+        groups, time = data.groups.describe(), data.provenance["time"]
+        notes = {"Groups": f"{groups}; the rows of a group are held out together"} if groups else {}
+        if time is None or times is None:
+            return notes
+        if not (self.folds or len(data.split.test)):
+            notices.info("Without test rows or `folds`, `time` only leaves its column out.")
+            return notes
+        is_grouped = self.group is not None and self.group is not False
+        if groups and not is_grouped:
+            notes["Groups"] = f"{groups}; a group's later rows are tested, so it need not be new"
+        when = "in later periods"
+        if not self.folds:
+            when = f"from {written_time(data.source, time, times[data.split.test].min())} on"
+        subject = "the groups that begin" if is_grouped else "those"
+        return notes | {"Time": f"the test rows are {subject} {when}, by {time!r}"}
 
     def _steered(self, data: PreparedData) -> PreparedData:
         """The `data` with its examples, and its columns that describe clusters."""

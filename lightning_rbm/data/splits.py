@@ -9,6 +9,7 @@ import numpy as np
 from lightning_rbm.errors import require, warn
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.dates import Date
+from lightning_rbm.schema.formatting import as_date
 from lightning_rbm.schema.source import Source
 from lightning_rbm.schema.targets import UNLABELLED, has_label
 
@@ -147,6 +148,12 @@ def read_times(source: Source, name: str) -> np.ndarray:
         "one.",
     )
     return times
+
+
+def written_time(source: Source, name: str, time: float) -> str:
+    """Write a `time` that `read_times` found in the column `name` of a `source`."""
+    is_date = Column(source.table, name).has_words
+    return as_date(time, time.is_integer()) if is_date else f"{time:.15g}"
 
 
 def _first_groups(leaders: np.ndarray, sizes: np.ndarray, n_rows: int, share: float) -> np.ndarray:
