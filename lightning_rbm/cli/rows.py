@@ -74,7 +74,10 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
         else:
             frame = numbered(model.impute_draws(table, options.draws, seed))
         if len(unfilled := frame.columns[frame.isna().any()]):
-            notices.info("Gaps remain in %s, which the model does not fill.", listing(unfilled))
+            notices.info(
+                "Gaps remain in %s, which the model does not fill, or a rule leaves blank.",
+                listing(unfilled),
+            )
         return frame
 
     from lightning_rbm.io.writers import is_delimited
@@ -92,22 +95,28 @@ def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
     add("model", help=MODEL_HELP)
     add("--rows", "-n", type=int, default=1000, metavar="N", help="how many (default: 1000)")
     add("--given", type=_as_typed, metavar="{COLUMN: VALUE}", help="cells that every row must have")
+    add("--complete", action="store_true", help="leave no gaps, though the real rows have some")
     add("--seed", type=int, default=0, help="seeds the draws (default: 0)")
     add("--compare", dest="path", metavar="FILE", help="report how near they lie to these rows")
+    add("--held_out", metavar="FILE", help="with --compare: real rows that the fit has not seen")
     _add_output_and_reading(parser)
     options = parser.parse_args(args)
     require(options.rows > 0, "`rows` must be 1 or more.")
+    is_compared = bool(options.path or options.views)
+    require(is_compared or not options.held_out, "--held_out needs --compare.")
 
-    from lightning_rbm.io.writers import write_frames
+    from lightning_rbm.io.writers import check_output, write_frames
 
     model, reader = open_model(options)
+    check_output(options.output, *filter(None, [options.held_out]))
+    sample = partial(model.sample, given=options.given, complete=options.complete)
     size, seeds = max(1, _SAMPLED_CELLS // model.schema.width), _seeds(options.seed)
 
     def drawn() -> Iterator["DataFrame"]:
         for start in range(0, options.rows, size):
-            rows = model.sample(min(size, options.rows - start), next(seeds), given=options.given)
-            if start == 0 and (options.path or options.views):
-                _report_nearness(model, rows, reader)
+            rows = sample(min(size, options.rows - start), next(seeds))
+            if start == 0 and is_compared:
+                _report_nearness(model, rows, reader, options.held_out)
             yield rows
 
     write_frames(drawn(), options.output)
@@ -132,17 +141,27 @@ def similar(parser: ArgumentParser, args: Sequence[str]) -> None:
     write_frames([model.similar(table, among, options.n)], options.output)
 
 
-def _report_nearness(model: "Encoder", samples: "DataFrame", reader: "TableReader") -> None:
-    (chunk,) = reader.chunks(whole=True)
-    found = model.nearness(samples, chunk.table)
+def _report_nearness(
+    model: "Encoder", samples: "DataFrame", reader: "TableReader", held_out: str | None
+) -> None:
+    readers = [reader, *([replace(reader, path=held_out, views={})] if held_out else [])]
+    found = model.nearness(samples, *(next(own.chunks(whole=True)).table for own in readers))
     notices.info(
         "The nearest row of %s is on average %.3g from a sample, and %.3g from another of its "
-        "rows. %.1f%% of the samples are copies of a row.",
+        "rows. %.1f%% of the samples are copies of a row, and %.1f%% have one of its rare values.",
         reader.name,
         found["sample_distance"],
         found["row_distance"],
         100 * found["copied_share"],
+        100 * found["copied_value_share"],
     )
+    if held_out:
+        notices.info(
+            "It is %.3g from a held-out row. The samples tell its rows from those with an AUC of "
+            "%.2f, where 0.5 is chance.",
+            found["held_out_distance"],
+            found["membership_auc"],
+        )
 
 
 def _seeds(seed: int) -> Iterator[int]:

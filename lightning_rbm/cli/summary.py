@@ -27,7 +27,7 @@ from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
 
 _READ_AS: dict[type, str] = {Ordered: "ordered", TopCoded: "top-coded", Ticks: "several ticks"}
-_TEXT_WIDTH = 87
+_TEXT_WIDTH, _SHOWN_RULES = 87, 20
 _KINDS = ("numeric", "two-valued", *_READ_AS.values())
 
 
@@ -114,6 +114,14 @@ def describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> str:
         }
         lines.append(words[row.change])
     return "\n".join(_line("" if index else "Aligned", text) for index, text in enumerate(lines))
+
+
+def describe_rules(encoder: Encoder) -> str | None:
+    """The first of the rules between the columns, if there are any."""
+    rules = encoder.rules
+    lines = [textwrap.shorten(rule, 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]]
+    lines += [f"and {len(rules) - len(lines):,} more, in the report"] * (len(rules) > len(lines))
+    return "\n".join(_line("" if index else "Rules", text) for index, text in enumerate(lines))
 
 
 def describe_decision(encoder: Encoder) -> str | None:

@@ -184,7 +184,11 @@ class TrainingCLI(LightningCLI):
             print(summary.describe_stability(self.model.encoder.classes, stability))
         if card and card.changes:
             print(summary.describe_changes(self.model.encoder.changes(), card.aligned_to))
-        for describe in (summary.describe_decision, summary.describe_verdict):
+        for describe in (
+            summary.describe_rules,
+            summary.describe_decision,
+            summary.describe_verdict,
+        ):
             if text := describe(self.model.encoder):
                 print(text)
         saved = self._last.path if self._last.exists() else None

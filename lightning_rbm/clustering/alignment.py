@@ -105,7 +105,8 @@ def _overlap(encoder: Encoder, earlier: Encoder, table: Table, ignored: list[str
     # A model is not shown a column in the units of the other's time.
     now = then = counts(table, ignored, [])
     if not any(earlier.schema.is_text):  # Text is not sampled.
-        samples = earlier.sample(min(drift.sample_size(earlier.schema), _SAMPLES), seed=0)
+        n_samples = min(drift.sample_size(earlier.schema), _SAMPLES)
+        samples = earlier.sample(n_samples, seed=0, complete=True)
         known = as_table(samples)
         added = [name for name in encoder.schema.columns if not known.find(name)]
         with suppress(InputError):  # A column may now have another type.

@@ -162,6 +162,11 @@ class ScaledRows(Dataset[Batch]):
         """Whether any view is stored as a sparse matrix."""
         return any(isinstance(values, RawValues) for values in self.views.values())
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any cell is missing."""
+        return any(cells.count for cells in self.missing.values())
+
     def weights_of(self, rows: Tensor | np.ndarray) -> Tensor | None:
         """The sample weights of these `rows`, or None if the table has none."""
         return None if self.weights is None else self.weights[rows]
@@ -197,8 +202,8 @@ class ScaledRows(Dataset[Batch]):
     def _stays_sparse(self, view: str) -> bool:
         """A missing value needs a dense mask, and a missing view is inferred."""
         values = self.views[view]
-        has_gaps = any(cells.count for cells in self.missing.values())
-        return isinstance(values, RawValues) and is_mostly_zeros(values.features) and not has_gaps
+        is_sparse = isinstance(values, RawValues) and is_mostly_zeros(values.features)
+        return is_sparse and not self.has_gaps
 
 
 def _store(view: View, scaler: Scaler, features: Matrix) -> StoredValues:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,7 +18,7 @@ from lightning_rbm.io.selectors import select
 from lightning_rbm.io.table import Table, as_text
 from lightning_rbm.io.values import category_key
 from lightning_rbm.schema.column import FEW, Column
-from lightning_rbm.schema.detection import Id, Unused, UnusedText, first_type
+from lightning_rbm.schema.detection import Id, Private, Unused, UnusedText, first_type
 from lightning_rbm.schema.options import Columns, ColumnTypes, chosen_types
 from lightning_rbm.schema.source import Source
 
@@ -34,11 +33,6 @@ _MAX_CHANCE = 0.1
 # Rows with more columns than this do not agree by chance.
 _MAX_COUNTED_COLUMNS = 100
 _MANY_COPIES = 0.2
-_SUBJECT_NAME = re.compile(
-    r"(.*/)?(patient|subject|participant|person|respondent|customer|client|user|student|employee"
-    r"|household|account|animal|mouse)[ _]?(no|nr|number|code|name)?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +61,11 @@ class Groups:
     def digest(self) -> str | None:
         """A hash by which a checkpoint recognises these groups, if there are any."""
         return hashlib.sha256(self.numbers.tobytes()).hexdigest()[:16] if self.causes else None
+
+    @property
+    def people(self) -> np.ndarray | None:
+        """`numbers`, unless every row stands alone, or the groups are too few to be people."""
+        return self.numbers if self.causes and self.count > FEW else None
 
     def describe(self) -> str:
         """How many groups there are, and why, or nothing if every row stands alone."""
@@ -118,23 +117,9 @@ def find_groups(
         if _has_repeats(_column_keys([source.table], name)):
             keys = _column_keys(source.tables(), name)
             groups = _unless_too_large(groups, groups.joined(repr(name), keys, most))
-    if labelled and not groups.causes and options.time is None:
-        _warn_of_subjects(source)
     # Rows of different times are no copies.
     unread = {*unused, *options.set_aside(source)} - {*select(source.table, options.time, "`time`")}
     return _with_copies(groups, source, unread, labelled)
-
-
-def _warn_of_subjects(source: Source) -> None:
-    """Such a column may be meant as a feature, so it is not grouped by unasked."""
-    for name in filter(_SUBJECT_NAME.fullmatch, source.table.names):
-        counts = Column(source.table, name).counts
-        if name not in source.label_columns and FEW < len(counts) <= counts.sum() / 2:
-            warn(
-                f"Column {name!r} seems to name {len(counts):,} subjects with several rows each, "
-                "which the scores would take for new ones. Name it in `group`, or give "
-                "`group=False` if you will predict only for these subjects."
-            )
 
 
 def _unless_too_large(before: Groups, after: Groups) -> Groups:
@@ -159,10 +144,10 @@ def _with_copies(groups: Groups, source: Source, unread: set[str], labelled: boo
     if not names or not _has_repeats(keys := _row_keys(table, names) + pd.util.hash_array(held)):
         return groups
     if len(names) <= _MAX_COUNTED_COLUMNS:
-        distinct = np.unique(keys, return_index=True)[1]
-        columns = [held, *(table.column(name).codes for name in names)]
-        shares = (np.bincount(codes[distinct] + 1) / len(distinct) for codes in columns)
-        if len(distinct) * math.prod(own @ own for own in shares) > _MAX_CHANCE:
+        # A few classes mostly follow from the other cells, and so make no row less likely.
+        columns = [held] * bool(held.max() > FEW) + [table.column(name).codes for name in names]
+        shares = (np.bincount(codes + 1) / len(codes) for codes in columns)
+        if len(pd.unique(keys)) * math.prod(own @ own for own in shares) > _MAX_CHANCE:
             return groups
     if source.is_large:
         keys = np.concatenate([_row_keys(chunk, names) for chunk in source.tables()])
@@ -180,18 +165,23 @@ def _with_copies(groups: Groups, source: Source, unread: set[str], labelled: boo
 def _unused_columns(
     source: Source, options: Columns, column_types: ColumnTypes | None
 ) -> dict[str, type[Unused]]:
-    """The ids, dates and the like that a model would leave out. No plain floats are looked at."""
+    """The ids, dates and the like that a model would leave out."""
     table = source.table
     known = {*source.label_columns, *chosen_types(table, options, column_types or {})}
-    columns = (Column(table, name) for name in table.names if name not in known)
-    kinds = {c.name: first_type(c) for c in columns if c.name in table.given or c.has_id_name}
+    names = [name for name in table.names if name not in known]
+    if len(names) > _MAX_COUNTED_COLUMNS:  # A wide table's plain floats are not looked at.
+        names = [name for name in names if name in table.given or Column(table, name).has_id_name]
+    kinds = {name: first_type(Column(table, name)) for name in names}
+    private = select(table, options.private, "`private`", source.label_columns)
+    kinds |= {name: Private for name in private if Column(table, name).n_categories > FEW}
     return {name: kind for name, kind in kinds.items() if issubclass(kind, Unused)}
 
 
 def _identifiers(source: Source, unused: dict[str, type[Unused]]) -> dict[str, float]:
     """The columns that identify something, each with the most rows that one value can tie."""
     # Among many different texts, a common one is a phrase such as "no comment".
-    limits = {Id: _MAX_ID_SHARE * source.n_rows, UnusedText: math.sqrt(source.n_rows)}
+    limits: dict[type[Unused], float] = dict.fromkeys((Id, Private), _MAX_ID_SHARE * source.n_rows)
+    limits[UnusedText] = math.sqrt(source.n_rows)
     named = dict.fromkeys({source.id_column or ""} & source.table.positions.keys(), math.inf)
     return named | {n: limits[kind] for n, kind in unused.items() if kind in limits} | named
 

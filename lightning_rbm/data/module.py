@@ -61,6 +61,10 @@ class RBMDataModule(LightningDataModule):
             {file: PATH}. By default all columns make one view.
         id: The column that joins the files. It is not trained on, and encode passes it through.
         ignore: Columns to leave out.
+        private: Columns that identify people, beside those that are recognised. They are left out,
+            and a sample gets fresh ids in their place.
+        rules: Whether to find the rules between columns, which fills and samples then obey, or a
+            list of your own, such as ["total = net + tax", "opened <= closed"].
         group: The column whose equal values mark rows that belong together, such as a patient's.
             They stay on one side of every split. So do the rows of a repeated id, and exact copies,
             unless this is false. In Python, also the groups themselves.
@@ -110,6 +114,8 @@ class RBMDataModule(LightningDataModule):
         *,
         id: str | int | None = None,
         ignore: Selector | None = None,
+        private: Selector | None = None,
+        rules: bool | list[str] = True,
         group: str | int | bool | Sequence[Any] | None = None,
         time: str | int | None = None,
         folds: int | None = None,
@@ -169,7 +175,14 @@ class RBMDataModule(LightningDataModule):
             sample_weight if isinstance(sample_weight, str | int) else None,
             group if isinstance(group, str | int) and group is not False else None,
             time,
+            private,
         )
+        require(
+            isinstance(rules, bool)
+            or (isinstance(rules, list | tuple) and all(isinstance(own, str) for own in rules)),
+            '`rules` is true, false or a list, as in ["total = net + tax", "opened <= closed"].',
+        )
+        self.rules = rules
         self.column_types = column_types
         self.sample_weight, self.group = sample_weight, group
         self.folds = None if folds is None else whole_number("folds", folds, least=2)
@@ -268,11 +281,12 @@ class RBMDataModule(LightningDataModule):
             split = Split(everyone[:0], everyone, everyone)
             groups = Groups.of_single_rows(source.n_rows)
             if target and source.labels is not None:
-                groups = self._groups_of_other(source)
+                groups = self._groups_if_any(source, self.group)
                 notices.info(
                     "This is not the table of the fit, so all its labelled rows are scored."
                 )
         data = _scale(source, schema, split, groups, trained_on, target, weights, supervised)
+        data = replace(data, people=groups.people)
         self._prepared = self._steered(data) if len(split.train) else data
         self._needs, self.samplers = None, {}
         return self._prepared
@@ -347,6 +361,8 @@ class RBMDataModule(LightningDataModule):
         splitter = self._splitter(groups, provenance, needs.supervised, needs.numeric_label)
         split = split or splitter.split(val_fraction, test_fraction)
         min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
+        # What is private does not depend on how the rows are split.
+        people = (self._groups_if_any(self.source, None) if self.group is False else groups).people
         if schema is None:
             # A clustering describes every row, also those that it validates on.
             rows = split.train if needs.supervised else np.arange(self.source.n_rows)
@@ -356,6 +372,7 @@ class RBMDataModule(LightningDataModule):
                 rows,
                 needs.visible_units,
                 column_types=self.column_types,
+                people=people,
             )
         data = _scale(
             self.source, schema, split, groups, provenance, target, self.weights, needs.supervised
@@ -364,6 +381,7 @@ class RBMDataModule(LightningDataModule):
         require(
             n_rows >= min_rows, f"A fit needs 2 rows or more, but {self.source.name} has {n_rows}."
         )
+        data = replace(data, people=people, rules=self.rules)
         return replace(self._steered(data), split_notes=self._split_notes(data, splitter.times))
 
     def _split_notes(self, data: PreparedData, times: np.ndarray | None) -> dict[str, str]:
@@ -390,7 +408,7 @@ class RBMDataModule(LightningDataModule):
         if given is not None:
             column = one_column(self.source.table, given, "`examples`")
             examples = read_examples(self.source, column, data.rows.present.any(0).numpy())
-        described = fit_described(self.source, self.columns, self.column_types)
+        described = fit_described(self.source, self.columns, self.column_types, data.people)
         return replace(data, examples=examples, described=described)
 
     def _groups(self, source: Source, given: Any, supervised: bool) -> Groups:
@@ -408,10 +426,10 @@ class RBMDataModule(LightningDataModule):
         )
         return groups
 
-    def _groups_of_other(self, source: Source) -> Groups:
-        """They only widen the scores' margins, and the table may lack the columns of the fit."""
+    def _groups_if_any(self, source: Source, given: Any) -> Groups:
+        """Groups that no split depends on. Another table may lack the columns of the fit."""
         with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
-            return self._groups(source, self.group, True)
+            return self._groups(source, given, True)
         return Groups.of_single_rows(source.n_rows)
 
     def _splitter(

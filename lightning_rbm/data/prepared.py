@@ -1,6 +1,7 @@
 """The immutable description of a table through which a model sees its data."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import ClassVar, Literal, NotRequired, TypedDict
@@ -19,6 +20,7 @@ from lightning_rbm.io.matrices import CHUNK_VALUES, subsample
 from lightning_rbm.io.table import Table
 from lightning_rbm.neighbors import distance
 from lightning_rbm.neighbors.relevance import example_relevance
+from lightning_rbm.schema.rarity import blurred
 from lightning_rbm.schema.recodes import find_recodes
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema
@@ -63,6 +65,8 @@ class PreparedData:
         split_notes: What to say of its groups and its times, if it has any.
         examples: The rows whose cluster the user has named, if any.
         described: The types of the columns that only describe clusters, if any.
+        people: Each row's person, if some have several.
+        rules: Whether to find the rules between columns, or the user's own.
     """
 
     MAX_SAMPLE_ROWS: ClassVar[int] = 5000
@@ -76,6 +80,8 @@ class PreparedData:
     split_notes: dict[str, str] = field(default_factory=dict)
     examples: Examples | None = None
     described: Schema | None = None
+    people: np.ndarray | None = None
+    rules: bool | Sequence[str] = False
     _weights: dict[bool, list[distance.Weights]] = field(default_factory=dict, init=False)
     _directions: dict[tuple[str, bool], Tensor] = field(default_factory=dict, init=False)
 
@@ -136,20 +142,41 @@ class PreparedData:
         """The raw cells of at most `limit` of the `rows`. A large table holds only some."""
         return self.source.table.take(subsample(self.source.held(rows), limit, 0))
 
-    def features(self, rows: np.ndarray, limit: int) -> Tensor:
-        """The unscaled features of at most `limit` of the `rows`."""
+    def sampled(self, rows: np.ndarray, limit: int) -> np.ndarray:
+        """Those of the `rows` that `sample_table` takes for this `limit`."""
+        return subsample(self.source.sampled(rows), limit, 0)
+
+    def people_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """The person of each of these `rows`, if some have several."""
+        return None if self.people is None else self.people[rows]
+
+    def features(self, rows: np.ndarray, limit: int, unseen: float = np.nan) -> Tensor:
+        """The unscaled features of at most `limit` of the `rows`. A rare category is `unseen`."""
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
-            views = self.schema.encode(self.sample_table(rows, limit))
+            views = self.schema.encode(self.sample_table(rows, limit), unseen)
         return torch.cat([input_tensor(view) for view in views.values()], 1)
+
+    def features_to_store(self, rows: np.ndarray, limit: int) -> tuple[Tensor, Tensor]:
+        """The `features` of at most `limit` `rows`, and the same with their rare numbers `blurred`.
+
+        Any quantile, median or extreme that a model stores must be one of the second.
+        """
+        exact, people = self.features(rows, limit), self.people_of(self.sampled(rows, limit))
+        safe, start = exact.clone(), 0
+        for view in self.schema.views:
+            numbers = safe[:, start : start + len(view.numbers) * (view.row_length is None)]
+            numbers[:] = torch.from_numpy(blurred(numbers.numpy(), people))
+            start += len(view.features)
+        return exact, safe
 
     @property
     def sample_size(self) -> int:
         """How many rows the columns' statistics are taken from. A wide table has fewer."""
         return int(np.clip(CHUNK_VALUES // self.schema.width, 32, self.MAX_SAMPLE_ROWS))
 
-    def training_features(self) -> Tensor:
-        """The unscaled features of `sample_size` of the training rows."""
-        return self.features(self.counted(self.split.train), self.sample_size)
+    def training_features(self) -> tuple[Tensor, Tensor]:
+        """The `features_to_store` of `sample_size` of the training rows."""
+        return self.features_to_store(self.counted(self.split.train), self.sample_size)
 
     @property
     def folds(self) -> np.ndarray:

@@ -62,7 +62,9 @@ class Splitter:
         is_test |= np.isin(leaders, test)
         is_val = np.isin(leaders, val) & ~is_test
         share = has_label(self.codes[is_test]).sum() / n_labelled
-        if abs(share - test_fraction) > max(test_fraction / 2, _SLACK_ROWS / n_labelled):
+        are_tied = self.times is not None or sizes.max() > 1
+        slack = max(test_fraction / 2, _SLACK_ROWS / n_labelled)
+        if are_tied and abs(share - test_fraction) > slack:
             warn(
                 f"The test has {share:.1%} of the labelled rows, and not {test_fraction:.0%}, "
                 "because the rows of a group or of one time stay together. Consider `folds`."

@@ -61,21 +61,22 @@ class Events:
 
     Attributes:
         features: The position of each event's feature.
+        numbers: The positions of the numeric features.
     """
 
     def __init__(self, network: Network, deciles: Tensor) -> None:
         self._schema, self._deciles = network.schema, deciles.numpy()
-        self._numbers = network.scalers.number_positions[1].numpy()
+        self.numbers = network.scalers.number_positions[1].numpy()
         every = np.arange(len(self._schema.features))
         kinds = [kind for view in self._schema.views for kind in view.categories]
-        self._categories = dict(zip(np.setdiff1d(every, self._numbers), kinds, strict=True))
+        self._categories = dict(zip(np.setdiff1d(every, self.numbers), kinds, strict=True))
         of_words = [[feature] * len(kind.categories) for feature, kind in self._categories.items()]
-        self.features = np.concatenate([every, *[self._numbers] * 2 * len(deciles), *of_words])
+        self.features = np.concatenate([every, *[self.numbers] * 2 * len(deciles), *of_words])
 
     def count(self, inputs: Tensor) -> Tensor:
         """How many rows of `inputs` have each event, and how many could have, as (2, events)."""
         values = inputs.numpy()
-        numbers, missing = values[:, self._numbers], np.isnan(values).sum(0)
+        numbers, missing = values[:, self.numbers], np.isnan(values).sum(0)
         ranges = np.ptp(self._deciles, axis=0)
         most = np.where(ranges > 0, _RANGE_TOLERANCE * ranges, np.inf)
         slack = np.minimum(_TOLERANCE * abs(self._deciles), most)
@@ -163,7 +164,14 @@ class DriftMonitor:
         # Bonferroni's correction, over the columns and over each one's events.
         tests = len(schema.columns) * np.bincount(columns)[columns]
         drifted = (_surprise(before, now) > np.log(tests / _ALPHA)) & (change >= LEAST_SCORE)
-        worst = pd.Series(change + drifted).groupby(columns).idxmax().to_numpy()
+        # Of two changes that are about equal, "above this in 100%" says more than "below in 0%".
+        has_risen = np.isin(events.features, events.numbers) & (shares[1] > shares[0])
+        worst = (
+            pd.Series(change + drifted * (1 + LEAST_SCORE * has_risen))
+            .groupby(columns)
+            .idxmax()
+            .to_numpy()
+        )
         changes = [
             events.describe(event, shares[0][event], shares[1][event]) if drifted[event] else ""
             for event in worst

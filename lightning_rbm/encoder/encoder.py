@@ -19,8 +19,9 @@ from lightning_rbm.encoder import findings
 from lightning_rbm.encoder.attribution import attributions
 from lightning_rbm.encoder.drift import DriftMonitor
 from lightning_rbm.encoder.given import read_given
+from lightning_rbm.encoder.nearness import copied_values, distances, membership
 from lightning_rbm.encoder.network import READOUT_WIDTH, Network
-from lightning_rbm.encoder.outliers import by_column, describe_outliers, nearness
+from lightning_rbm.encoder.outliers import by_column, describe_outliers
 from lightning_rbm.encoder.problems import row_problems
 from lightning_rbm.encoder.similarity import nearest_rows
 from lightning_rbm.encoder.verdict import verdict_of
@@ -35,6 +36,8 @@ from lightning_rbm.nn.sparse import SparseRows
 from lightning_rbm.readouts import Clustering
 from lightning_rbm.readouts.decision import checked_threshold, require_two_classes
 from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.identifiers import fresh_ids
+from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.storage import encoders
@@ -128,6 +131,12 @@ class Encoder(Network):
         """Whether the model beats its baseline, and by how much, if its fit has measured that."""
         verdict = verdict_of(self)
         return verdict.text if verdict else None
+
+    @property
+    def rules(self) -> list[str]:
+        """The rules between columns, in the words that the option `rules` takes."""
+        wording = Wording(self._labelled_schema())
+        return [rule.describe(wording) for rule in self.model.rules.rules]
 
     def profiles(self) -> pd.DataFrame:
         """Return each cluster's size and rule, with a row for each column that sets it apart."""
@@ -278,7 +287,7 @@ class Encoder(Network):
             coverage: That of a regression's intervals.
             monitor: Is shown the rows.
             problems: Whether to add a column `problems` before the codes. It names a row's unseen
-                categories, numbers far outside the training range, and unexpected gaps.
+                categories, far-out numbers, unexpected gaps and broken rules.
         """
 
         def encoded(inputs: Tensor) -> pd.DataFrame:
@@ -317,7 +326,8 @@ class Encoder(Network):
 
         Args:
             rows: Raw rows. Their known cells, and the columns that the model does not read, are
-                kept. Each column keeps its type and its notation. Free text is not filled.
+                kept. Each column keeps its type and its notation. Free text is not filled, nor
+                is a cell that is blank by one of the `rules`.
         """
         return self._filled(joined(rows, self.schema.id_column), self.model.impute)
 
@@ -339,49 +349,70 @@ class Encoder(Network):
         of_rows, of_models = (self._generator(seed ^ (n * _STRIDE)) for n in (2 * first_row, 1))
 
         def draw(model: Model, inputs: Tensor) -> Tensor:
-            return model.draw(inputs, self.scalers.known(inputs), of_rows)
+            return model.draw(inputs, model.known(inputs), of_rows)
 
         models = (self.model.perturbed(of_models) for _ in range(n))
         return [self._filled(table, partial(draw, model)) for model in models]
 
     @torch.no_grad()
     def sample(
-        self, n: int, seed: int | None = None, *, given: Mapping[str, Any] | None = None
+        self,
+        n: int,
+        seed: int | None = None,
+        *,
+        given: Mapping[str, Any] | None = None,
+        complete: bool = False,
     ) -> pd.DataFrame:
-        """Return synthetic rows, in the original units, with a supervised model's label.
+        """Return synthetic rows in the original units, with fresh ids and any label.
 
-        The papers' models are sampled by Gibbs chains, and take no `given` cells.
+        They obey the `rules`, and have gaps as the real rows do. The papers' models are sampled by
+        Gibbs chains, and take no `given` cells.
 
         Args:
             n: The number of rows.
             seed: Makes the result repeatable. By default each call gives new rows.
             given: A value for some columns. Every row has them, and its others suit them.
+            complete: Whether to leave no gaps. A cell that is blank by rule stays so.
         """
         require(n > 0, "The number of samples must be 1 or more.")
         generator, schema = self._generator(seed), self._labelled_schema()
+        is_fixed = torch.full((1, len(schema.features)), False)
         if given is None:
             features = self.model.sample(n, generator)
         else:
             row, is_fixed = read_given(self.model, schema, given)
             features = self.model.draw(row.expand(n, -1), is_fixed.expand(n, -1), generator)
+        rng = np.random.default_rng(generator.initial_seed())
+        ids = {name: fresh_ids(n, own, rng) for name, own in schema.identifiers.items()}
+        if not complete:
+            features = self.model.rules.with_gaps(features, is_fixed[0], rng)
         frame = schema.decode(features.numpy())
         if self.model.label is not None and self.readout is not None:  # In the classes' own type.
             frame[schema.inputs[-1]] = self.classes[features[:, -1].long().numpy()]
-        return frame
+        return pd.concat([pd.DataFrame(ids), frame], axis=1) if ids else frame
 
     @torch.no_grad()
-    def nearness(self, samples: Rows, rows: Rows) -> dict[str, float]:
-        """Return how near synthetic rows lie to real ones, in standardised units.
+    def nearness(self, samples: Rows, rows: Rows, held_out: Rows = None) -> dict[str, float]:
+        """Return how much synthetic rows give away of real ones. Distances are standardised.
 
         `sample_distance` is the mean distance from a sample to its nearest real row, and
-        `row_distance` that from a real row to its nearest other. If the first is much the smaller,
-        the samples give real rows away. `copied_share` is the share that equal a real row.
+        `row_distance` that from a real row to its nearest other. `copied_share` is the share of the
+        samples that equal a real row, and `copied_value_share` that with a real identifier, or a
+        rare number or category.
 
         Args:
             samples: What `sample` returned. The first 1,000 are compared.
             rows: Real rows, usually those of the fit.
+            held_out: Real rows that the model has not seen. They add `held_out_distance`, from one
+                of them to the nearest of `rows`, and `membership_auc`, which is 0.5 unless the
+                samples lie nearer to `rows` than to them.
         """
-        return nearness(self.model, self.cells(samples), self.cells(rows))
+        tables = joined(samples, self.schema.id_column), joined(rows, self.schema.id_column)
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # Of rare categories.
+            features = self.cells(tables[0]), self.cells(tables[1])
+            others = None if held_out is None else self.cells(held_out)
+        found = distances(self.model, *features) | copied_values(self.schema, tables, features)
+        return found if others is None else found | membership(self.model, *features, others)
 
     def score_samples(self, rows: Rows) -> np.ndarray:
         """Return a score for each row that is low for outliers: `outlier_score`, negated.
@@ -400,7 +431,8 @@ class Encoder(Network):
         `outlier_score` is a squared Mahalanobis distance for each observed value, so about 1 is
         usual. `outlier_percentile` is the percentage of the training rows that score lower. From
         90 on, `outlier_columns` names up to three columns, by their `cell_scores`. An unseen
-        category, or a new value in a constant or a flag, puts its row above all training rows.
+        category, or a new value in a constant or a flag, puts its row above all training rows. So
+        does a broken rule, which a model with `rules` names in a further column, `broken_rules`.
 
         Args:
             rows: Raw rows. The result has a data frame's index.
@@ -516,8 +548,7 @@ class Encoder(Network):
                 "categories": map(str, self.readout.classes)
             }
             label = replace(label, categories=(Category.restore(label.name, state),))
-        views, inputs = (*self.schema.views, label), (*self.schema.inputs, label.name)
-        return replace(self.schema, views=views, inputs=inputs)
+        return self.schema.with_label(label)
 
     @torch.no_grad()
     def _filled(self, table: Table, fill: Callable[[Tensor], Tensor]) -> pd.DataFrame:

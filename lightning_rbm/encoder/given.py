@@ -11,6 +11,7 @@ from torch import Tensor
 from lightning_rbm.errors import DataWarning, InputError, listing, require, require_choice, warn
 from lightning_rbm.inference.base import Model
 from lightning_rbm.io.table import as_table
+from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema
 
@@ -41,6 +42,9 @@ def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> Given:
     fixed = torch.from_numpy(owners.isin(list(row)))[None]
     lacking = owners[(fixed & ~model.scalers.known(features))[0].numpy()].unique()
     require(lacking.empty, f"`given` has no value for {listing(lacking)}.")
+
+    broken = [r.describe(Wording(schema)) for r, rows in model.rules.broken(features) if rows[0]]
+    require(not broken, f"`given` breaks the rule {listing(broken)}.")
 
     positions, (low, high) = model.scalers.number_positions[1], model.number_range()
     outside = (features[0, positions] < low) | (features[0, positions] > high)

@@ -1,4 +1,4 @@
-"""The columns that describe a row as an outlier: its score, rank and cells, and its nearness."""
+"""The columns that describe a row as an outlier: its score, rank, cells and broken rules."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.inference.base import Model
-from lightning_rbm.io.matrices import chunks, random_rows
+from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.schema import Schema
 
 # Cells are named in rows that score higher than this percentage of the training rows.
@@ -16,7 +16,6 @@ _NAMED_PERCENTILE = 90
 _NAMED_CELLS = 3
 # A cell is named if its z-score is this large, and at least half of the largest in its row.
 _NAMED_Z = 3.0
-_MAX_COMPARED_ROWS = 1000
 
 
 def describe_outliers(model: Model, inputs: Tensor) -> pd.DataFrame:
@@ -29,34 +28,26 @@ def describe_outliers(model: Model, inputs: Tensor) -> pd.DataFrame:
         by_feature = model.cell_scores(inputs[torch.from_numpy(is_unusual)])
         cells = by_column(model.schema, by_feature.numpy())
         names[is_unusual] = [_responsible(cells.columns, row) for row in cells.fillna(0).to_numpy()]
-    return pd.DataFrame(
-        {"outlier_score": scores, "outlier_percentile": percentiles, "outlier_columns": names}
-    )
+    found = {"outlier_score": scores, "outlier_percentile": percentiles, "outlier_columns": names}
+    if model.rules.rules:
+        found["broken_rules"] = np.array(list(map("; ".join, broken_rules(model, inputs))), object)
+    return pd.DataFrame(found)
+
+
+def broken_rules(model: Model, inputs: Tensor) -> list[list[str]]:
+    """For each row of `inputs`, the rules of a `model` that it breaks."""
+    wording = Wording(model.schema.with_label(model.label))
+    found: list[list[str]] = [[] for _ in range(len(inputs))]
+    for rule, is_broken in model.rules.broken(inputs):
+        text = rule.describe(wording) if is_broken.any() else ""
+        for row in np.flatnonzero(is_broken):
+            found[row].append(text)
+    return found
 
 
 def by_column(schema: Schema, scores: np.ndarray) -> pd.DataFrame:
     """Each raw column's greatest of the features' `scores`, in the order of the `schema`."""
     return pd.DataFrame(scores.T).groupby(np.array(schema.feature_columns)).max().T[schema.columns]
-
-
-def nearness(model: Model, samples: Tensor, rows: Tensor) -> dict[str, float]:
-    """Return what `Encoder.nearness` does, for a `model` and unscaled `samples` and `rows`."""
-    samples, rows = model.points(samples[:_MAX_COMPARED_ROWS]), model.points(rows)
-    to_rows = _nearest(samples, rows, 1)
-    # A real row's nearest is itself, so its second nearest is taken.
-    between_rows = _nearest(rows[random_rows(len(rows), _MAX_COMPARED_ROWS)], rows, 2)
-    return {
-        "sample_distance": float(to_rows.mean()),
-        "row_distance": float(between_rows.mean()),
-        "copied_share": float((to_rows < 1e-4).double().mean()),
-    }
-
-
-def _nearest(points: Tensor, rows: Tensor, rank: int) -> Tensor:
-    """Each point's distance to the `rank`-th nearest of the `rows`."""
-    rank = min(rank, len(rows))
-    parts = (torch.cdist(points[chunk], rows) for chunk in chunks(len(points), len(rows)))
-    return torch.cat([part.topk(rank, largest=False).values[:, -1] for part in parts])
 
 
 def _responsible(names: Sequence[str] | pd.Index, scores: np.ndarray) -> str:

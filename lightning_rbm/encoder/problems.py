@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.encoder.network import Network
+from lightning_rbm.encoder.outliers import broken_rules
 from lightning_rbm.io.table import Table
 
 # A number is far outside if it lies beyond the training range by this share of that range.
@@ -23,6 +24,8 @@ def row_problems(network: Network, table: Table, chunks: Iterable[Tensor]) -> li
         for problem, cells in _unusual_cells(network, inputs):
             for row, feature in cells.nonzero().tolist():
                 found[start + row][schema.feature_columns[feature]] = problem
+        for row, rules in enumerate(broken_rules(network.model, inputs), start):
+            found[row] |= dict.fromkeys(rules, "does not hold")
         start += len(inputs)
     for column, is_unknown in schema.unknown_cells(table).items():
         for row in np.flatnonzero(is_unknown):

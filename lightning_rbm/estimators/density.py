@@ -115,7 +115,8 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         if len(unfilled := filled.columns[filled.isna().any()]):
             warn(
                 f"Gaps remain in {listing(unfilled)}. Ids, free text, tick boxes and ignored "
-                "columns are not filled."
+                "columns are not filled, nor is a cell that is blank by rule. To fill those, give "
+                "`rules=False`."
             )
         return filled if is_frame(rows) else filled.to_numpy()
 

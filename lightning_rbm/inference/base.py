@@ -12,6 +12,7 @@ from lightning_rbm.errors import InputError, require
 from lightning_rbm.inference.units import UnitLookup, custom_paths
 from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.readouts import Readout
+from lightning_rbm.schema.rules.rule_set import Rules
 from lightning_rbm.schema.scalers import Scalers
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
@@ -38,6 +39,7 @@ class Model(nn.Module, ABC):
         kind: The name under which this class of model is stored.
         has_conditionals: Whether it can draw missing values and score outliers.
         label: A supervised machine's label, as a view of one column.
+        rules: The rules between the columns, which only a machine has.
         stacks: The RBMs of each view, each with its `layers`.
         widths: For each view, the width of each layer from the visible one up.
     """
@@ -52,6 +54,7 @@ class Model(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.schema, self.scalers = schema, Scalers(schema.views)
+        self.rules = Rules(schema)
         self.hidden_sizes, self.hidden_units = list(hidden_sizes), hidden_units
         self.widths = [
             [view.width, *(view.width if size == "input" else int(size) for size in hidden_sizes)]
@@ -96,6 +99,10 @@ class Model(nn.Module, ABC):
     def visible(self, inputs: Tensor) -> Visible:
         """Scale `inputs`, on the model's device."""
         return self.scalers.visible(inputs, self.device)
+
+    def known(self, inputs: Tensor) -> Tensor:
+        """Return which of `inputs` a fill keeps: the values, and the blanks that are no gaps."""
+        return self.scalers.known(inputs) | self.rules.kept_blank(inputs)
 
     @abstractmethod
     def forward(self, visible: Visible) -> Activations:

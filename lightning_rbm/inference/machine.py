@@ -23,6 +23,7 @@ from lightning_rbm.nn.machine import CellStack, LabelUnit, Machine
 from lightning_rbm.nn.sparse import distinct_masks
 from lightning_rbm.nn.tilt import Tilt
 from lightning_rbm.nn.units import Bernoulli
+from lightning_rbm.schema.rules.rule_set import Rules
 from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
@@ -41,6 +42,7 @@ class Columns(NamedTuple):
         gaussian: The linear relations of the numbers.
         outliers: The distribution of the typical rows.
         label: The label as a view of one column, if there is one.
+        rules: The rules between the columns.
     """
 
     cells: list[Cells]
@@ -49,6 +51,7 @@ class Columns(NamedTuple):
     gaussian: FactorAnalysis
     outliers: Outliers
     label: View | None
+    rules: Rules
 
 
 class MachineModel(Model):
@@ -77,6 +80,7 @@ class MachineModel(Model):
         super().__init__(schema, hidden_sizes, hidden_units, units)
         self.label, self._blanks, self.outliers = columns.label, columns.blanks, columns.outliers
         self.values: Sequence[BinValues] = nn.ModuleList(columns.values)  # type: ignore[assignment]
+        self.rules = columns.rules
         blanks, self._bernoulli_top = columns.blanks, bernoulli_top
         stacks = [
             CellStack(columns.cells[view], widths[1:], members, blanks[view] if blanks else None)
@@ -102,6 +106,7 @@ class MachineModel(Model):
             FactorAnalysis(**with_prefix(tensors, "machine.gaussian.")),
             Outliers(**with_prefix(tensors, "outliers.")),
             label,
+            Rules.from_dict(schema.with_label(label), stored),
         )
         layers = stored["hidden_sizes"], stored["hidden_units"], stored["bernoulli_top"]
         units = stored_units(stored["custom_units"])
@@ -110,7 +115,8 @@ class MachineModel(Model):
     def describe(self) -> dict[str, Any]:
         label = self.label and self.label.to_dict()
         own = {"members": self.machine.members, "blanks": self._blanks, "label": label}
-        return super().describe() | own | {"bernoulli_top": self._bernoulli_top}
+        own["bernoulli_top"] = self._bernoulli_top
+        return super().describe() | own | self.rules.to_dict()
 
     @property
     def stacks(self) -> Sequence[CellStack]:
@@ -162,14 +168,7 @@ class MachineModel(Model):
         return torch.cat([self._expected_features(predictions) for predictions in parts])
 
     def impute(self, inputs: Tensor) -> Tensor:
-        filled, known = inputs.clone(), self.scalers.known(inputs)
-        for rows in self._in_chunks((~known).any(1).nonzero()[:, 0]):
-            visible, label = self._read(inputs[rows], known[rows])
-            predictions = self.machine.predict(visible, label=label)
-            if label is not None:
-                predictions.append(self.machine(visible).label)
-            filled[rows] = inputs[rows].where(known[rows], self._expected_features(predictions))
-        return filled
+        return self.rules.obeying(self._expected, inputs, self.known(inputs), is_random=False)
 
     def sample(self, n: int, generator: Generator) -> Tensor:
         label_padding = 0, int(self.label is not None)
@@ -177,8 +176,11 @@ class MachineModel(Model):
         return self.draw(inputs, ~inputs.isnan(), generator)
 
     def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        parts = zip(self._in_chunks(inputs), self._in_chunks(known), strict=True)
-        return torch.cat([self._draw(rows.clone(), own.clone(), generator) for rows, own in parts])
+        def drawn(inputs: Tensor, known: Tensor) -> Tensor:
+            parts = zip(self._in_chunks(inputs), self._in_chunks(known), strict=True)
+            return torch.cat([self._draw(x.clone(), own.clone(), generator) for x, own in parts])
+
+        return self.rules.obeying(drawn, inputs, known, is_random=True)
 
     def perturbed(self, generator: Generator) -> Self:
         twin = copy.copy(self)
@@ -190,13 +192,13 @@ class MachineModel(Model):
         return torch.cat(list(map(self._log_likelihood, self._in_chunks(inputs))))
 
     def outlier_scores(self, inputs: Tensor) -> Tensor:
-        return self.outliers.scores(self.scalers, inputs)
+        return self.outliers.scores(self.scalers, inputs, self._is_wrong(inputs))
 
     def usual_scores(self) -> Tensor:
         return self.outliers.usual_scores
 
     def cell_scores(self, inputs: Tensor) -> Tensor:
-        return self.outliers.cell_scores(self.scalers, inputs)
+        return self.outliers.cell_scores(self.scalers, inputs, self._is_wrong(inputs))
 
     def number_range(self) -> tuple[Tensor, Tensor]:
         quantiles = [values.quantiles for values in self.values[: len(self.stacks)]]
@@ -211,6 +213,10 @@ class MachineModel(Model):
     def _label_scaler(self) -> Scaler:
         assert self.label is not None
         return Scaler(self.label)
+
+    def _is_wrong(self, inputs: Tensor) -> Tensor:
+        """The cells whose value is new to their column, or breaks a rule."""
+        return self.scalers.is_new(inputs) | self.rules.wrong_cells(inputs)
 
     def _in_chunks(self, rows: Tensor) -> Sequence[Tensor]:
         """Each row meets every bin of every member, so a few are taken at a time."""
@@ -228,6 +234,16 @@ class MachineModel(Model):
             return visible, None
         label = self.label_values(inputs[:, -1].where(known[:, -1], torch.nan))
         return visible, (label.nan_to_num(), ~label.isnan())
+
+    def _expected(self, inputs: Tensor, known: Tensor) -> Tensor:
+        filled = inputs.clone()
+        for rows in self._in_chunks((~known).any(1).nonzero()[:, 0]):
+            visible, label = self._read(inputs[rows], known[rows])
+            predictions = self.machine.predict(visible, label=label)
+            if label is not None:
+                predictions.append(self.machine(visible).label)
+            filled[rows] = inputs[rows].where(known[rows], self._expected_features(predictions))
+        return filled
 
     def _draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
         """Draw each step's features given those so far, and the label last. It works in place."""

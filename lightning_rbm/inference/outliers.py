@@ -68,18 +68,18 @@ class Outliers(Constants):
         tensors = {"centre": centre, "gain": gain, "usual_scores": torch.zeros(_SCORE_QUANTILES)}
         own = {name: tensor.float() for name, tensor in tensors.items()}
         self = cls(**own, **gaussian.state_dict(prefix="gaussian."))
-        scores = self.scores(scalers, inputs)
+        scores = self.scores(scalers, inputs, torch.zeros_like(inputs, dtype=torch.bool))
         self.usual_scores.copy_(scores.quantile(torch.linspace(0, 1, _SCORE_QUANTILES).to(scores)))
         return self
 
-    def scores(self, scalers: Scalers, inputs: Tensor) -> Tensor:
-        """The squared distance for each known unit. A new value adds the greatest in training."""
+    def scores(self, scalers: Scalers, inputs: Tensor, is_wrong: Tensor) -> Tensor:
+        """The squared distance for each known unit. A cell that `is_wrong` adds the usual most."""
         z, known = self._standardised(scalers, inputs)
         scores = self.gaussian.distance(z, known) / known.sum(1).clamp(min=1)
-        return scores + self.usual_scores[-1] * scalers.is_new(inputs).any(1).to(scores)
+        return scores + self.usual_scores[-1] * is_wrong.any(1).to(scores)
 
-    def cell_scores(self, scalers: Scalers, inputs: Tensor) -> Tensor:
-        """The size of each feature's z-score: given the others, or alone if that is more."""
+    def cell_scores(self, scalers: Scalers, inputs: Tensor, is_wrong: Tensor) -> Tensor:
+        """Each feature's z-score given the others, or alone. One that `is_wrong` gets the most."""
         z, known = self._standardised(scalers, inputs)
         features = scalers.unit_features.to(z.device)
         # Given a wild cell, every cell that goes with it would look wrong too.
@@ -88,8 +88,8 @@ class Outliers(Constants):
         by_unit = z.abs().maximum(((z - mean).abs() / variance.sqrt()).where(is_tame, 0))
         sizes = z.new_zeros(inputs.shape)
         sizes = sizes.scatter_reduce_(1, features.expand_as(z), by_unit, "amax").cpu()
-        of_new = sizes.amax(1, keepdim=True).clamp(min=_WILD)
-        return of_new.where(scalers.is_new(inputs), sizes).where(~inputs.isnan(), torch.nan)
+        of_wrong = sizes.amax(1, keepdim=True).clamp(min=_WILD)
+        return of_wrong.where(is_wrong, sizes).where(~inputs.isnan(), torch.nan)
 
     def _standardised(self, scalers: Scalers, inputs: Tensor) -> tuple[Tensor, Tensor]:
         values, known = (part.to(self.gain.device) for part in _linear(scalers, inputs))

@@ -251,7 +251,7 @@ class MCAE(MachineModule):
         )
         if not (aligned and self._earlier):
             return result
-        inputs = self.data.training_features()
+        _, inputs = self.data.training_features()
         changes = with_sizes_and_traits(
             aligned[0], self._earlier.encoder, self.encoder, profiles, inputs
         )

@@ -8,8 +8,9 @@ import torch
 from torch import Generator
 
 from lightning_rbm.data.prepared import Part
-from lightning_rbm.encoder.outliers import nearness
+from lightning_rbm.encoder.nearness import copied_values, distances, membership
 from lightning_rbm.io.matrices import subsample
+from lightning_rbm.io.table import as_table
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.machine import MachineModule
 from lightning_rbm.reporting.density import fill_errors, outlier_columns, refilled
@@ -44,23 +45,27 @@ class DensityRBM(MachineModule):
         return {"val_" * (part == "val") + "log_likelihood": mean}
 
     def summarize(self) -> FitResult:
-        model, rows = self.encoder.model, self.data.training_features()
+        data, model, (rows, safe) = self.data, self.encoder.model, self.data.training_features()
         generator = Generator(self.device).manual_seed(self.seed)
         samples = model.sample(min(_SCORED_ROWS, len(rows)), generator)
-        findings = {"marginals": marginals(model.schema, rows, samples)}
+        findings = {"marginals": marginals(model.schema, safe, samples)}
         findings["outliers"] = outlier_columns(model, rows)
-        scores = self.score("test") | nearness(model, samples, rows)
-        return FitResult(self.encoder, scores, findings=findings | self._fill_errors())
+        real = data.sample_table(data.counted(data.split.train), data.sample_size)
+        tables = as_table(model.schema.decode(samples.numpy())), real
+        scores = self.score("test") | distances(model, samples, rows)
+        scores |= copied_values(model.schema, tables, (samples, rows))
+        fills, of_held_out = self._on_held_out_rows(generator)
+        return FitResult(self.encoder, scores | of_held_out, findings=findings | fills)
 
-    def _fill_errors(self) -> dict[str, Any]:
-        """Those of each member, in the rows that it has held out."""
+    def _on_held_out_rows(self, generator: Generator) -> tuple[dict[str, Any], Scores]:
+        """Each member's fills of the rows that it has held out, and the last one's `membership`."""
         data, members = self.data, self.machine.members
         limit = int(np.clip(_FILLED_CELLS // data.schema.width, _LEAST_FILLED_ROWS, _SCORED_ROWS))
         is_held_out = (data.folds >= 0) & (data.folds < members)
         others = data.counted(data.split.train[~is_held_out[data.split.train]])
         rows = subsample(data.source.sampled(np.flatnonzero(is_held_out)), limit, self.seed)
         if not (len(rows) and len(data.source.sampled(others))):
-            return {}
+            return {}, {}
         training, true = data.features(others, data.sample_size), data.features(rows, limit)
         # The Gaussian hidden units have seen every row, so they are fitted again.
         twin, filled = copy.deepcopy(self.model), true.clone()
@@ -74,4 +79,6 @@ class DensityRBM(MachineModule):
             twin.machine.become_member(self.machine, member)
             is_own = data.folds[rows] == member
             filled[is_own] = refilled(twin, true[is_own])
-        return fill_errors(twin, training, true, filled, data.groups.numbers[rows])
+        fills = fill_errors(twin, training, true, filled, data.groups.numbers[rows])
+        samples = twin.to(self.device).sample(min(limit, len(training)), generator)
+        return fills, membership(twin, samples, training, true[is_own])

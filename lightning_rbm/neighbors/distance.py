@@ -101,7 +101,9 @@ def _limits(view: View, sample: Tensor) -> Tensor:
     is_ordinary = (sample >= 2 * low - high) & (sample <= 2 * high - low) | (low == high)
     low, high = sample.where(is_ordinary, low).amin(0), sample.where(is_ordinary, high).amax(0)
     is_graded = (torch.tensor(view.flag_weights()) == 0) & (low < high)
-    return torch.stack([2 * low - high, 2 * high - low]).where(is_graded, unlimited)
+    # Rounded, since they are stored, and would give the extremes away.
+    limits = torch.stack([2 * low - high, 2 * high - low]).round(decimals=1)
+    return limits.where(is_graded, unlimited)
 
 
 def _weights(

@@ -12,21 +12,16 @@ _MAX_BINS, _LEAST_BINS, _VIEW_BINS = 48, 4, 2**15
 # No bin is finer than this many rows, unless its column has only a few distinct values.
 _LEAST_ROWS = 3
 _QUANTILES = 8
-_MAX_DECIMALS = 10
-# The last bin also stands for the lone extreme, which in a Gaussian is so many deviations further.
+_MAX_DECIMALS, _LEAST_DECIMALS = 10, -3
+# The last bin also stands for the extreme rows, which in a Gaussian lie so many deviations further.
 _EXTREME_GAP = 0.25
 
 
 def ordered(numbers: Tensor) -> Tensor:
-    """Each column of `numbers` sorted, as (columns, rows), with NaN for the missing ones last.
-
-    A lone extreme gives way to its neighbour, unless that leaves one value. It may be mistyped.
-    """
+    """Each column of `numbers` sorted, as (columns, rows), with NaN for the missing ones last."""
     values = numbers.T.sort().values
     values[:, 0].nan_to_num_()  # So that even a column without a value has a bin.
-    last = (~values.isnan()).sum(1, keepdim=True) - 1
-    low, high = (values.gather(1, at.clamp(min=0).minimum(last)) for at in (0 * last + 1, last - 1))
-    return values.clamp(low, high).where(low < high, values)
+    return values
 
 
 def assign_bins(values: Tensor) -> Tensor:
@@ -70,14 +65,14 @@ class BinValues(nn.Module):
         self.set_extra_state(quantiles)
 
     @classmethod
-    def fit(cls, numbers: Tensor, counts: Tensor) -> Self:
-        """Read the raw `numbers` (rows, columns), of which each bin has its `counts`."""
+    def fit(cls, numbers: Tensor, counts: Tensor, exact: Tensor) -> Self:
+        """Read `numbers` (rows, columns) in bins of `counts`, with the `exact` ones' decimals."""
         values, counts = ordered(numbers), counts.double()[:, :, None]
         within = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES * (counts - 1).clamp(min=0)
         last = (~values.isnan()).sum(1, keepdim=True) - 1
         positions = (counts.cumsum(1) - counts + within).flatten(1).minimum(last)
         quantiles = _interpolate(values.nan_to_num(torch.inf), positions)
-        decimals = _decimals(values.where(~values.isnan(), 0))
+        decimals = _decimals(exact.T.nan_to_num())
         return cls(_rounded(quantiles, decimals).unflatten(1, within.shape[1:]))
 
     def get_extra_state(self) -> Tensor:
@@ -96,7 +91,7 @@ class BinValues(nn.Module):
     @property
     def is_whole(self) -> list[bool]:
         """Whether each column holds only whole numbers."""
-        return (self._decimals[:, 0] == 0).tolist()
+        return (self._decimals[:, 0] <= 0).tolist()
 
     def moments(self, chances: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the deviation under the bins' `chances` (..., columns, bins, rows)."""
@@ -151,13 +146,13 @@ def _interpolate(values: Tensor, positions: Tensor) -> Tensor:
 
 
 def _decimals(values: Tensor) -> Tensor:
-    """How many decimals each row of `values` has, as (rows, 1), or NaN if they are unlimited."""
+    """The decimals of each row of `values`, as (rows, 1): -2 for hundreds, NaN if unlimited."""
     decimals = values.new_full((len(values), 1), torch.nan)
-    for count in range(_MAX_DECIMALS, -1, -1):
+    for count in range(_MAX_DECIMALS, _LEAST_DECIMALS - 1, -1):
         decimals[(values.round(decimals=count) == values).all(1)] = count
     return decimals
 
 
 def _rounded(values: Tensor, decimals: Tensor) -> Tensor:
-    scale = 10.0**decimals
-    return values.where(decimals.isnan(), (values * scale).round() / scale)
+    up, down = 10.0 ** decimals.clamp(min=0), 10.0 ** (-decimals).clamp(min=0)
+    return values.where(decimals.isnan(), (values * up / down).round() * down / up)

@@ -8,11 +8,10 @@ import pandas as pd
 from torch import Tensor
 
 from lightning_rbm.reporting.features import Show, readable_features
+from lightning_rbm.schema.rarity import LEAST_ROWS
 from lightning_rbm.schema.schema import Schema
 
 _COLUMNS, _LEVELS = 16, 12
-# A stored model names no value that fewer rows have.
-_LEAST_ROWS = 5
 
 
 def marginals(schema: Schema, real: Tensor, samples: Tensor) -> list[dict[str, Any]]:
@@ -20,16 +19,16 @@ def marginals(schema: Schema, real: Tensor, samples: Tensor) -> list[dict[str, A
     found = []
     for name, position, show, is_choice in islice(readable_features(schema), _COLUMNS):
         both = [pd.Series(rows[:, position].numpy()) for rows in (real, samples)]
-        if not both[1].hasnans:  # Only an empty tick box is sampled as such.
-            both[0] = both[0].dropna()
+        if not getattr(schema.types.get(name), "is_tick_box", False):
+            both = [cells.dropna() for cells in both]
         counts = both[0].value_counts(dropna=False)
         if not is_choice and len(counts) > _LEVELS:
             levels, hits = _ranges(show, *both)
         else:
-            values = counts.index[counts >= _LEAST_ROWS][:_LEVELS].sort_values()
+            values = counts.index[counts >= LEAST_ROWS][:_LEVELS].sort_values()
             levels = [show(value, 0) for value in values]
             hits = [c.value_counts(dropna=False).reindex(values, fill_value=0) for c in both]
-        if levels:
+        if levels and len(both[1]):
             own, drawn = ((n / len(c)).tolist() for n, c in zip(hits, both, strict=True))
             found.append({"column": name, "levels": levels, "real": own, "samples": drawn})
     return found

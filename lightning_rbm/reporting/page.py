@@ -36,6 +36,8 @@ _SCORES = {
     "examples_followed": ("Examples followed", "The share that are in the cluster they name."),
     "log_likelihood": ("Log-likelihood", "How well the model fits the rows. Higher is better."),
     "copied_share": ("Copied share", "The share of synthetic rows that equal a real one."),
+    "copied_value_share": ("Copied values", "The share that have a rare value of a real one."),
+    "membership_auc": ("Membership AUC", "At 0.5, they do not show which rows the model has seen."),
 }
 
 
@@ -66,6 +68,7 @@ def render_report(encoder: Encoder) -> str:
         is_weighted=any("weighted_share" in trait for trait in card.profiles),
         scores=list(_scores(card)),
         has_dates=any(isinstance(kind, Date) for kind in encoder.schema.types.values()),
+        rules=encoder.rules,
         ignored=_ignored(encoder),
         **_importances(encoder, card),
     )

@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -20,6 +20,9 @@ from lightning_rbm.reporting.rules import Rule, find_rule
 from lightning_rbm.reporting.traits import Summary, Trait, trait_of
 from lightning_rbm.schema.formatting import as_percent
 from lightning_rbm.schema.schema import Schema
+from lightning_rbm.schema.view import View
+
+TraitAt = Callable[[View, Matrix, int], Trait]
 
 # A profile shows so many traits, and its rule may use so many.
 _SHOWN_TRAITS, _RULE_TRAITS = 5, 8
@@ -47,11 +50,12 @@ def profile_table(
 
     strengths = _unit_strengths(schema, data.rows.batches(sampled), clusters)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
+        trait = partial(trait_of, weights=weights[sampled], people=data.people_of(sampled))
         inputs = schema.encode(sample)
-        profiles = _cluster_profiles(schema, inputs, clusters, weights[sampled], strengths)
+        profiles = _cluster_profiles(schema, inputs, clusters, trait, strengths)
         if data.described:
             inputs = data.described.encode(sample)
-            profiles = _with_described(profiles, data.described, inputs, clusters, weights[sampled])
+            profiles = _with_described(profiles, data.described, inputs, clusters, trait)
     positions = profiles["cluster"].to_numpy(int)
     profiles.insert(1, "rows", sizes[positions])
     if data.rows.weights is not None:
@@ -92,7 +96,7 @@ def _cluster_profiles(
     schema: Schema,
     inputs: Mapping[str, Matrix],
     clusters: np.ndarray,
-    weights: np.ndarray,
+    trait_at: TraitAt,
     strengths: np.ndarray,
 ) -> pd.DataFrame:
     """List each cluster's most distinctive traits, each beside the cluster's rule.
@@ -101,14 +105,14 @@ def _cluster_profiles(
         schema: The fitted schema.
         inputs: For each view, the unscaled numbers and category indices of some or all rows.
         clusters: The position of each of those rows' cluster.
-        weights: Their sample weights.
+        trait_at: Gives a feature's trait.
         strengths: Their `_unit_strengths`.
     """
     units = [(i, feature) for i, view in enumerate(schema.views) for feature in view.unit_features]
 
     @cache
     def trait(view: int, feature: int) -> Trait:
-        return trait_of(schema.views[view], inputs[schema.views[view].name], feature, weights)
+        return trait_at(schema.views[view], inputs[schema.views[view].name], feature)
 
     def distinctive(cluster: int) -> Iterator[tuple[Trait, Summary]]:
         members, seen = np.flatnonzero(clusters == cluster), set[str]()
@@ -123,7 +127,7 @@ def _cluster_profiles(
     records = []
     for cluster in np.unique(clusters):
         top = dict(islice(distinctive(cluster), _RULE_TRAITS))
-        rule = find_rule(list(top), clusters == cluster, weights)
+        rule = find_rule(list(top), clusters == cluster, next(iter(top)).weights)
         records += [(cluster, *one, *rule) for one in islice(top.values(), _SHOWN_TRAITS)]
     return pd.DataFrame(records, columns=["cluster", *Summary._fields, *Rule._fields])
 
@@ -133,13 +137,13 @@ def _with_described(
     schema: Schema,
     inputs: Mapping[str, Matrix],
     clusters: np.ndarray,
-    weights: np.ndarray,
+    trait_at: TraitAt,
 ) -> pd.DataFrame:
     """Add every column of the `schema` in `describe`, by its most distinctive feature."""
     traits = defaultdict(list)
     for view in schema.views:
         for position, column in enumerate(view.feature_columns):
-            traits[column].append(trait_of(view, inputs[view.name], position, weights))
+            traits[column].append(trait_at(view, inputs[view.name], position))
     records = []
     for first in profiles.drop_duplicates("cluster").to_dict("records"):
         members = np.flatnonzero(clusters == first["cluster"])

@@ -13,6 +13,7 @@ from lightning_rbm.io.matrices import Matrix, dense
 from lightning_rbm.reporting.features import notation
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
+from lightning_rbm.schema.rarity import LEAST_ROWS, blurred
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.view import View
@@ -47,13 +48,14 @@ class Summary(NamedTuple):
 class Quantity:
     """A number or a date, whose `values` are NaN where missing, and which `show` formats.
 
-    Each row counts as much as `weights` says.
+    Each row counts as much as `weights` says, and is of one of the `people`, if some have several.
     """
 
     name: str
     values: np.ndarray
     weights: np.ndarray
     show: Callable[[float, float], str] = readable
+    people: np.ndarray | None = None
 
     def summary(self, members: np.ndarray) -> Summary:
         """Compare the rows at the positions `members` with all."""
@@ -61,9 +63,18 @@ class Quantity:
         missing = [_mean(np.isnan(own), weights), self._missing]
         if missing[0] > max(0.5, missing[1] + _NOTED_MISSING) or np.isnan(own).all():
             return _of_share(f"{self.name} = {_MISSING}", *missing)
-        quartiles, overall = _quartiles(own, weights), self._quartiles
+        quartiles, overall = _quartiles(self._blurred[members], weights), self._quartiles
         scale, overall_mean, deviation = self._moments
         mean = scale * _mean(own / scale, weights)
+        difference = float((mean - overall_mean) / deviation)
+        if self._are_few(members):
+            words = [
+                "higher" if difference > 0 else "lower",
+                self._middle_half(overall, self._spread / 20),
+            ]
+            return Summary(
+                self.name, math.nan, float(overall_mean), float(round(difference)), *words
+            )
         if np.array_equal(quartiles, overall):  # As in a column of mostly zeros.
             step = abs(mean - overall_mean) / 10
             words = [f"{self.show(value, step)} on average" for value in (mean, overall_mean)]
@@ -74,8 +85,7 @@ class Quantity:
             words = [
                 f"{w}; {as_percent(m)} {_MISSING}" for w, m in zip(words, missing, strict=True)
             ]
-        difference = (mean - overall_mean) / deviation
-        return Summary(self.name, float(mean), float(overall_mean), float(difference), *words)
+        return Summary(self.name, float(mean), float(overall_mean), difference, *words)
 
     def conditions(self, members: np.ndarray) -> Iterator[Condition]:
         """Round bounds that most of the `members` lie within, the roundest first."""
@@ -83,7 +93,8 @@ class Quantity:
         if not len(own := _known(self.values[members])):
             return
         lows, highs = np.quantile(own, [_TAILS, 1 - _TAILS], method="nearest")
-        spread = min(filter(None, [self._spread, highs[-1] - lows[-1]]))
+        own_spread = 0 if self._are_few(members) else highs[-1] - lows[-1]
+        spread = min(filter(None, [self._spread, own_spread]))
         # What tells a cluster may be that many of its rows are not at the usual end, such as 0.
         lows = np.append(lows, own.min(where=own > lows[0], initial=highs[0]))
         highs = np.append(highs, own.max(where=own < highs[0], initial=lows[0]))
@@ -105,6 +116,16 @@ class Quantity:
                 for text, least, most in options:
                     yield Condition(f"{self.name} is {text}", partial(_within, least, most))
 
+    def _are_few(self, members: np.ndarray) -> bool:
+        """Whether so few of the `members` have a value that any summary would give theirs away."""
+        known = members[~np.isnan(self.values[members])]
+        is_one_person = self.people is not None and np.ptp(self.people[known]) == 0
+        return len(known) < LEAST_ROWS or bool(is_one_person)
+
+    @cached_property
+    def _blurred(self) -> np.ndarray:
+        return blurred(self.values[:, None], self.people)[:, 0]
+
     def _middle_half(self, quartiles: np.ndarray, step: float) -> str:
         low, median, high = (self.show(value, step) for value in quartiles)
         return median if low == high else f"{median} ({low} to {high})"
@@ -115,7 +136,7 @@ class Quantity:
 
     @cached_property
     def _quartiles(self) -> np.ndarray:
-        return _quartiles(self.values, self.weights)
+        return _quartiles(self._blurred, self.weights)
 
     @cached_property
     def _spread(self) -> float:
@@ -177,8 +198,14 @@ class Choice:
 Trait = Quantity | Choice
 
 
-def trait_of(view: View, features: Matrix, position: int, weights: np.ndarray) -> Trait:
-    """The trait for the feature at a `position` among a `view`'s `features`, with row `weights`."""
+def trait_of(
+    view: View,
+    features: Matrix,
+    position: int,
+    weights: np.ndarray,
+    people: np.ndarray | None = None,
+) -> Trait:
+    """The trait at a `position` among a `view`'s `features`, for rows of `weights` and `people`."""
 
     def cells(index: int) -> np.ndarray:
         return dense(features[:, [index]])[:, 0].astype(np.float64)
@@ -199,17 +226,20 @@ def trait_of(view: View, features: Matrix, position: int, weights: np.ndarray) -
     if isinstance(owner, Text):
         return Choice(column, np.sign(values), weights, [f'no "{part}"', f'"{part}"'], "has")
     if isinstance(owner, Date):
-        return _of_date(column, part, cells(view.features.index(f"{column}:days")), weights)
+        if part == "days":
+            return Quantity(column, values, weights, as_date, people)
+        return _of_cycle(column, part, cells(view.features.index(f"{column}:days")), weights)
     if isinstance(owner, Ticks):
         return Choice(f"{column}: {part}", values, weights, ["not ticked", "ticked"])
     show = notation(owner)
-    if len(distinct := np.unique(_known(values))) == 2:
+    is_two_valued = len(distinct := np.unique(_known(values))) == 2
+    if is_two_valued and np.isin(distinct, blurred(values[:, None], people)).all():
         levels = [show(value, np.ptp(distinct) / 1e6) for value in distinct]
         return Choice(name, np.sign(values - distinct[0]), weights, levels)
-    return Quantity(name, values, weights, show)
+    return Quantity(name, values, weights, show, people)
 
 
-def _of_date(column: str, part: str, days: np.ndarray, weights: np.ndarray) -> Trait:
+def _of_cycle(column: str, part: str, days: np.ndarray, weights: np.ndarray) -> Trait:
     if part.startswith("day_"):
         hours = [f"{hour}:00 to {hour + 2}:59" for hour in range(0, 24, 3)]
         return Choice(f"the time of {column}", np.floor(days * 8 + 1e-6) % 8, weights, hours)
@@ -217,10 +247,8 @@ def _of_date(column: str, part: str, days: np.ndarray, weights: np.ndarray) -> T
         return Choice(
             f"the weekday of {column}", (np.floor(days) + 3) % 7, weights, [*calendar.day_name]
         )
-    if part.startswith("year_"):
-        months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
-        return Choice(f"the month of {column}", months + 0 * days, weights, calendar.month_name[1:])
-    return Quantity(column, days, weights, as_date)
+    months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
+    return Choice(f"the month of {column}", months + 0 * days, weights, calendar.month_name[1:])
 
 
 def _of_share(name: str, share: float, overall: float) -> Summary:

@@ -23,7 +23,7 @@ class Amount(ColumnType):
     Attributes:
         units: The currencies, or the percent sign, that the training cells had.
         decimal: Their decimal mark, if any cell depended on it.
-        largest: Their greatest magnitude.
+        largest: Their greatest magnitude, rounded up to at most 3. It tells flags and fractions.
     """
 
     units: Collection[str] = ()
@@ -47,7 +47,7 @@ class Amount(ColumnType):
 
     def fit(self, column: Column) -> None:
         self.decimal = self._decimal_mark(column, self.fit_units(column))
-        self.largest = float(np.nanmax(abs(self.encode(column))))
+        self.largest = float(np.ceil(min(3, np.nanmax(abs(self.encode(column))))))
 
     def fit_units(self, column: Column) -> dict[str, TypedAmount]:
         """Learn the currencies, or the percent sign, of a `column`, and return its amounts."""

@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from lightning_rbm.errors import listing, warn
 from lightning_rbm.io.values import category_key
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
+from lightning_rbm.schema.rarity import LEAST_ROWS
 from lightning_rbm.schema.vocabulary import (
     DOUBTFUL_MARKERS,
     Vocabulary,
@@ -21,6 +23,10 @@ from lightning_rbm.schema.vocabulary import (
 
 MAX_CATEGORIES = 10_000
 _MAX_OPTIONS = 50
+# A column of so many categories needs fewer rows of each, or most of it would be lost.
+_MANY, _LEAST_AMONG_MANY = 100, 3
+# If more of the training rows than this have a rare category, a new one is no surprise.
+_RARE_ROWS = 0.01
 # The position of a category that was not in the training rows.
 UNSEEN = -1
 
@@ -29,12 +35,14 @@ class Category(ColumnType):
     """Categories, encoded as their positions. The `Scaler` expands these to one-hot groups.
 
     Attributes:
-        categories: Each category's most frequent spelling.
+        categories: Each category's most frequent spelling. Rare ones are not kept.
         shares: What a missing value becomes: each category's share of the training rows.
+        expects_new: Whether rare categories were usual, so that an unknown one is no outlier.
     """
 
     categories: tuple[str, ...] = ()
     shares: tuple[float, ...] = ()
+    expects_new = False
 
     @classmethod
     def detect(cls, column: Column) -> bool:
@@ -51,10 +59,12 @@ class Category(ColumnType):
         table.require_exact(name)
         keep = markers_to_keep(table.as_given(name), table, name)
         words = table.as_text(name, keep)
-        counts: Counter[str] = Counter()
-        each = words.value_counts()
-        for word, usual in usual_spellings(words).items():
-            counts[usual] += int(each[word])
+        cells = pd.Series(words, dtype=object).map(usual_spellings(words))
+        each = cells.value_counts()
+        common = column.common(cells, LEAST_ROWS if len(each) <= _MANY else _LEAST_AMONG_MANY)
+        counts = Counter(
+            {w: int(n) for w, n in each.items() if w in common or truth(w) is not None}
+        )
         if len(counts) > MAX_CATEGORIES:
             warn(
                 f"Column {name!r} has {len(counts):,} categories; all but the {MAX_CATEGORIES:,} "
@@ -64,7 +74,8 @@ class Category(ColumnType):
         self.categories = tuple(sorted(kept, key=lambda word: (category_key(word), word)))
         total = sum(kept.values())
         self.shares = tuple(kept[word] / total for word in self.categories)
-        if len(kept) == 1 and total < len(table):
+        self.expects_new = bool(total < (1 - _RARE_ROWS) * each.sum())
+        if len(each) == 1 and 0 < total < len(table):
             self.shares = (0.0,)
 
     def encode(self, column: Column) -> np.ndarray:
@@ -74,8 +85,8 @@ class Category(ColumnType):
         positions = {word: self.position(word) for word in words.distinct}
         if unknown := [word for word, position in positions.items() if position is None]:
             warn(
-                f"Column {self.name!r} has categories that the model has not learnt. They count "
-                "as missing, and make their rows outliers.",
+                f"Column {self.name!r} has categories that the model has not learnt, being new or "
+                "very rare. They count as missing.",
                 listing(unknown),
                 self.name,
             )
@@ -90,10 +101,15 @@ class Category(ColumnType):
         return self.position(word) is not None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"categories": self.categories, "shares": self.shares}
+        return {
+            "categories": self.categories,
+            "shares": self.shares,
+            "expects_new": self.expects_new,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.categories, self.shares = tuple(state["categories"]), tuple(state["shares"])
+        self.expects_new = state.get("expects_new", False)
 
     @property
     def feature_names(self) -> list[str]:

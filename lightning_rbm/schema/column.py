@@ -14,6 +14,7 @@ from lightning_rbm.errors import InputError
 from lightning_rbm.io.matrices import Matrix, column_range, dense
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import MAX_MAGNITUDE, PADDED_CODE, as_number, category_key
+from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, least_rows
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
 FEW = 10
@@ -30,20 +31,30 @@ class Column:
     Args:
         table: The table that holds the column.
         name: The column's name in that table.
+        people: In a fit, the person of each row, if some have several.
     """
 
-    def __init__(self, table: Table, name: str) -> None:
-        self.table, self.name = table, name
+    # Whether it is known that no cell is missing.
+    is_complete = False
+
+    def __init__(self, table: Table, name: str, people: np.ndarray | None = None) -> None:
+        self.table, self.name, self.people = table, name, people
 
     @classmethod
-    def each(cls, table: Table, names: Sequence[str]) -> Iterator["Column"]:
-        """Yield the columns `names` of a `table`, with their ranges computed in one pass."""
+    def each(
+        cls, table: Table, names: Sequence[str], people: np.ndarray | None = None
+    ) -> Iterator["Column"]:
+        """Yield the columns `names` of a `table` of `people`, with their ranges from one pass."""
         numbers = table.matrix(names)
-        mostly_zero = np.full(len(names), False)
         if sparse.issparse(numbers):
             mostly_zero = np.bincount(numbers.indices, minlength=len(names)) < len(table) / 2
-        for name, low, high, skip in zip(names, *column_range(numbers), mostly_zero, strict=True):
-            column = cls(table, name)
+            has_gaps = np.bincount(numbers.indices, np.isnan(numbers.data), len(names)) > 0
+        else:
+            mostly_zero, has_gaps = np.full(len(names), False), np.isnan(numbers).any(0)
+        facts = zip(names, *column_range(numbers), mostly_zero, has_gaps, strict=True)
+        for name, low, high, skip, has_gap in facts:
+            column = cls(table, name, people)
+            column.is_complete = not has_gap
             column.bounds = float(low), float(high)
             if skip:  # It is no id or date, and taking a column from a sparse matrix is slow.
                 column.integers = None
@@ -119,6 +130,16 @@ class Column:
         if is_numeric_dtype(cells) or np.nansum(self.numbers % 1):
             return False
         return any(map(PADDED_CODE.fullmatch, self.table.as_words(self.name).distinct))
+
+    def common(self, cells: pd.Series, usually: int = LEAST_ROWS) -> pd.Series:
+        """Count the values of `cells` that `usually` so many rows have, and more than one person.
+
+        The index of `cells` is their rows' positions. A row may have several, or none.
+        """
+        codes, values = pd.factorize(cells := cells.dropna())
+        people = None if self.people is None else self.people[cells.index]
+        is_rare = are_rare(codes, people, least_rows(len(self.table), usually))
+        return pd.Series(np.bincount(codes), list(values))[~is_rare]
 
     def unreadable(self, cells: ArrayLike, expected: str) -> InputError:
         """Return the error for a mask of `cells` that do not hold what is `expected`."""

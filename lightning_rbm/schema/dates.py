@@ -20,7 +20,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 DATE = re.compile(
     r"(?:[a-z]{3,9},? )?"  # A weekday.
-    rf"(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|{_DAY}[-/ ]?{_MONTH}[-/, ]*\d{{2,4}}"
+    rf"(?:(?:\d{{4}}|\d\d?)([-/.])\d{{1,2}}\1\d{{1,4}}|{_DAY}[-/ ]?{_MONTH}[-/, ]*\d{{2,4}}"
     rf"|{_MONTH} {_DAY},? \d{{4}})(?:[ T,].*)?",
     re.IGNORECASE,
 )
@@ -72,7 +72,7 @@ class Date(ColumnType):
     def decode(self, features: np.ndarray) -> np.ndarray:
         unit, ticks = ("s", SECONDS_IN_DAY) if "day" in self.cycles else ("D", 1)
         dates = (features[:, 0] * ticks).round().astype(f"datetime64[{unit}]")
-        return dates.astype(str).astype(object)
+        return np.where(np.isnat(dates), np.array(None), dates.astype(str).astype(object))
 
     def _days(self, column: Column) -> np.ndarray:
         cells = column.table.as_text(column.name)

@@ -14,6 +14,7 @@ from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.column_types import ColumnType, Number
 from lightning_rbm.schema.dates import DATE
+from lightning_rbm.schema.identifiers import identifies_people
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.top_coded import TopCoded
@@ -84,6 +85,30 @@ class UnusedDate(Unused):
         return is_unix_time and bool(_TIME_NAME.search(column.name))
 
 
+class Private(Unused):
+    """Names, addresses and personal numbers, also if they repeat."""
+
+    description = "personal identifiers"
+    advice = "Name a column in `categorical` or `numeric` if it identifies nobody."
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        return identifies_people(column)
+
+
+class Rare(Unused):
+    """A column whose values belong to a few rows or one person, so that none can be stored."""
+
+    description = "too rare to store"
+
+    @classmethod
+    def detect(cls, column: Column) -> bool:
+        if column.is_complete:
+            return False
+        is_known = column.table.column(column.name).codes >= 0
+        return column.common(pd.Series(is_known)[is_known]).empty
+
+
 class UnusedText(Unused):
     """Text with too many distinct values to be categories."""
 
@@ -125,7 +150,7 @@ class Id(Unused):
 
 # A column has the first of these types that detects it.
 COLUMN_TYPES = (
-    *(Empty, Nested, UnusedDate),
+    *(Empty, Nested, UnusedDate, Private),
     *(Ticks, TopCoded, Amount, Ordered),
     *(UnusedText, Id, Category, Number),
 )
@@ -134,6 +159,11 @@ COLUMN_TYPES = (
 def first_type(column: Column) -> type[ColumnType]:
     """The first type that detects the `column`."""
     return next(kind for kind in COLUMN_TYPES if kind.detect(column))
+
+
+def is_identifier(column: Column, kind: type[ColumnType]) -> bool:
+    """Whether a `column` is left out, by its `kind`, because it tells rows or people apart."""
+    return kind in (Private, Id) or (kind is UnusedText and Id.detect(column))
 
 
 def detect_type(column: Column) -> type[ColumnType]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType, Number
-from lightning_rbm.schema.detection import Empty, Unused, detect_type
+from lightning_rbm.schema.detection import Empty, Rare, Unused, detect_type, is_identifier
 from lightning_rbm.schema.options import Columns, ColumnTypes, chosen_scales, chosen_types
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
@@ -35,6 +35,7 @@ def fit_schema(
     units: str | None,
     *,
     column_types: ColumnTypes | None = None,
+    people: np.ndarray | None = None,
 ) -> Schema:
     """Learn each column's type and each view's scaling from the training rows.
 
@@ -45,26 +46,30 @@ def fit_schema(
         units: The numbers' unit type, as `fit_scaling` takes it.
         column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
             overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
+        people: The person of each of the table's rows, if some have several.
     """
     set_aside = options.set_aside(source)
     views = source.view_columns(list(set_aside), options.text)
-    schema = _fit_views(source, options, views, rows, units, column_types)
+    schema = _fit_views(source, options, views, rows, units, column_types, people)
     for name in (name for name in schema.columns if name not in schema.types):
         warn_of_weights(Column(source.table, name))
     left_out = {name: f"left out {reason}" for name, reason in set_aside.items()}
     left_out = {n: left_out.get(n, reason) for n, reason in schema.left_out.items()}
-    return replace(schema, left_out=left_out)
+    named = select(source.table, options.private, "`private`") + options.group_columns(source.table)
+    named = [name for name in named if name in set_aside] + list(filter(None, [source.id_column]))
+    identifiers = {name: name not in source.table.words for name in (*schema.identifiers, *named)}
+    return replace(schema, left_out=left_out, identifiers=identifiers)
 
 
 def fit_described(
-    source: Source, options: Columns, column_types: ColumnTypes | None
+    source: Source, options: Columns, column_types: ColumnTypes | None, people: np.ndarray | None
 ) -> Schema | None:
     """Learn the types of the columns in `describe`, if any. The arguments are `fit_schema`'s."""
     if not (names := select(source.table, options.describe, "`describe`", source.label_columns)):
         return None
     options = replace(options, scaling="none", weights=None)
     views, rows = {"describe": names}, np.arange(source.n_rows)
-    return _fit_views(source, options, views, rows, None, column_types)
+    return _fit_views(source, options, views, rows, None, column_types, people)
 
 
 def _fit_views(
@@ -74,19 +79,16 @@ def _fit_views(
     rows: np.ndarray,
     units: str | None,
     column_types: ColumnTypes | None,
+    people: np.ndarray | None,
 ) -> Schema:
-    rows = source.held(rows)
+    rows, people = source.held(rows), None if people is None else people[source.sampled(rows)]
     table = source.table if len(rows) == len(source.table) else source.table.take(rows)
     scales = chosen_scales(source.table, options.ordered or {})
     chosen = chosen_types(source.table, options, {} if column_types is None else column_types)
     chosen = {**dict.fromkeys(scales, Ordered), **chosen}
-    types: dict[str, type[ColumnType]] = {}
-    for column in Column.each(table, [name for names in views.values() for name in names]):
-        is_chosen = column.name in chosen and not Empty.detect(column)
-        kind = chosen[column.name] if is_chosen else detect_type(column)
-        types[column.name] = Amount if kind is Number and column.has_words else kind
-        if types[column.name] is Number:
-            warn_of_codes(column)
+    columns = list(Column.each(table, [name for own in views.values() for name in own], people))
+    found = {c.name: _fit_type(c, chosen.get(c.name), scales.get(c.name)) for c in columns}
+    types = {name: type(kind) for name, kind in found.items()}
     _report_unused(types, " in the sample" * source.is_large)
 
     scaling = options.scaling
@@ -95,11 +97,11 @@ def _fit_views(
         require(view in views, f"`scaling`: no view {view!r}. {suggestion(view, [*views])}")
     fitted = []
     for view, names in views.items():
-        used = {name: types[name] for name in names if not issubclass(types[name], Unused)}
+        used = [found[name] for name in names if not isinstance(found[name], Unused)]
         if not used and view == DEFAULT_VIEW and len(views) > 1:
             continue  # The table is free text and its ids.
         require(bool(used), f"The view {view!r} has no column of numbers or categories.")
-        fitted.append(_fit_view(table, view, used, scales, by_view.get(view, "auto"), units))
+        fitted.append(_fit_view(table, view, used, by_view.get(view, "auto"), units, people))
     if options.weights:
         fitted = _with_weights(fitted, source.table, options.weights)
     inputs = tuple(name for name in source.table.names if name not in source.label_columns)
@@ -111,7 +113,11 @@ def _fit_views(
     left_out = {name: f"left out {reasons[name]}" for name in inputs if name in reasons}
     schema = Schema(tuple(fitted), inputs, source.id_column, dict(table.marks or {}), left_out)
     codes = source.reader.missing_codes(source.table)
-    schema = replace(schema, missing_values={n: codes[n] for n in schema.columns if n in codes})
+    schema = replace(
+        schema,
+        missing_values={name: codes[name] for name in schema.columns if name in codes},
+        identifiers={c.name: not c.has_text for c in columns if is_identifier(c, types[c.name])},
+    )
     if any(view.custom for view in schema.views):
         counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
         repeated = [name for name, count in counts.items() if count > 1]
@@ -136,17 +142,13 @@ def keep_constant_columns(schema: Schema) -> Schema:
 def _fit_view(
     table: Table,
     name: str,
-    types: Mapping[str, type[ColumnType]],
-    scales: Mapping[str, list[str]],
+    types: Sequence[ColumnType],
     scaling: Scaling,
     units: str | None,
+    people: np.ndarray | None,
 ) -> View:
-    plain = [column for column, kind in types.items() if kind is Number]
-    others = [
-        _fit_column(kind, Column(table, column), scales.get(column))
-        for column, kind in types.items()
-        if kind is not Number
-    ]
+    plain = [kind.name for kind in types if type(kind) is Number]
+    others = [kind for kind in types if type(kind) is not Number]
     categories = tuple(kind for kind in others if isinstance(kind, Category))
     custom = tuple(kind for kind in others if not isinstance(kind, Category))
     if not plain and not custom:
@@ -163,9 +165,9 @@ def _fit_view(
         owners = plain + [kind.name for kind in custom for _ in kind.feature_names]
         order = np.argsort([table.positions[owner] for owner in owners], kind="stable")
         features, numbers = [features[i] for i in order], numbers[:, order]
-    if scaling == "auto" and Text in types.values() and units in (None, "auto", "gaussian"):
+    if scaling == "auto" and Text in map(type, types) and units in (None, "auto", "gaussian"):
         scaling = "tfidf"
-    view = fit_scaling(name, features, numbers, scaling, units)
+    view = fit_scaling(name, features, numbers, scaling, units, people)
     return replace(view, categories=categories, custom=custom)
 
 
@@ -180,6 +182,22 @@ def _with_weights(views: list[View], table: Table, given: Mapping[str, float]) -
         replace(view, column_weights={n: weights[n] for n in view.columns if n in weights})
         for view in views
     ]
+
+
+def _fit_type(
+    column: Column, chosen: type[ColumnType] | None, scale: list[str] | None
+) -> ColumnType:
+    """Fit the type that was `chosen` for a `column`, or else the detected one."""
+    kind = chosen if chosen and not Empty.detect(column) else detect_type(column)
+    kind = Amount if kind is Number and column.has_words else kind
+    if not issubclass(kind, Unused | Category) and Rare.detect(column):
+        kind = Rare
+    if kind is Number:
+        warn_of_codes(column)
+    if kind is Number or issubclass(kind, Unused):
+        return kind(column.name)
+    fitted = _fit_column(kind, column, scale)
+    return Rare(column.name) if isinstance(fitted, Category) and not fitted.categories else fitted
 
 
 def _fit_column(kind: type[ColumnType], column: Column, scale: list[str] | None) -> ColumnType:

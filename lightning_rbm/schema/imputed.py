@@ -26,23 +26,26 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
 
     Args:
         column: The cells as they were given.
-        estimates: A number for every row.
+        estimates: A number for every row, or NaN if it stays blank.
         decimal: The decimal mark of its text.
         is_whole: Whether it had only whole numbers in training.
     """
     table, name = column.table, column.name
     kind = infer_dtype(table.as_given(name)) if name in table.given else None
+    is_blank = np.isnan(estimates)
+    flags = pd.Series(estimates >= 0.5).mask(is_blank).to_numpy()
     if kind == "boolean":
-        estimates = estimates >= 0.5
+        estimates = flags
     elif name in table.words or (kind == "string" and table.marks is None):
         return with_gaps_filled(column, _as_written(column, estimates, decimal), decimal)
     elif table.marks is not None:  # A text file has no types: one gap makes a column floats.
         if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
-            return estimates >= 0.5
-        are_whole = is_whole and ((estimates % 1 == 0) & (abs(estimates) < EXACT_BELOW)).all()
-        return estimates.astype(np.int64) if are_whole else estimates
+            return flags
+        if not is_whole or ((estimates % 1 > 0) | (abs(estimates) >= EXACT_BELOW)).any():
+            return estimates
+        return pd.array(estimates, "Int64") if is_blank.any() else estimates.astype(np.int64)
     elif kind == "integer":
-        estimates = np.array([*map(round, estimates.tolist())], object)
+        estimates = np.array([n if np.isnan(n) else round(n) for n in estimates.tolist()], object)
     elif kind != "floating":
         return estimates
     return with_gaps_filled(column, estimates, decimal)
@@ -102,7 +105,7 @@ def _as_written(column: Column, estimates: np.ndarray, decimal: str) -> np.ndarr
     text = column.text
     words = text.value_counts().index[:_EXAMPLES]
     notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
-    written, gaps = np.full(len(text), None), text.isna().to_numpy()
+    written, gaps = np.full(len(text), None), text.isna().to_numpy() & ~np.isnan(estimates)
     written[gaps] = [
         notation.write(number) if notation else flags.get(number, number)
         for number in estimates[gaps].tolist()

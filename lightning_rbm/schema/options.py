@@ -29,6 +29,7 @@ _ROLES = {
     "sample_weight": "as it holds the sample weights",
     "group": "as it holds the groups",
     "time": "as it orders the rows",
+    "private": "as it is private",
 }
 
 
@@ -52,6 +53,7 @@ class Columns:
     sample_weight: str | int | None = None
     group: str | int | None = None
     time: str | int | None = None
+    private: Selector | None = None
 
     def __post_init__(self) -> None:
         for scaling in [self.scaling] if isinstance(self.scaling, str) else self.scaling.values():

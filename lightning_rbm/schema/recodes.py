@@ -10,7 +10,7 @@ from lightning_rbm.schema.column import FEW
 from lightning_rbm.schema.schema import Schema
 
 # The search compares every pair of features, so a wider table is taken to have no recoded column.
-_MAX_FEATURES, _ROWS = 300, 1000
+MAX_COLUMNS, _ROWS = 300, 1000
 # A rule may have this share of the exceptions that chance would give, if those are so many.
 _TOLERANCE, _LEAST_EXCEPTIONS = 0.02, 30
 
@@ -22,7 +22,7 @@ def find_recodes(schema: Schema, features: Callable[[int], Tensor]) -> dict[str,
         schema: The table's columns.
         features: Gives the unscaled features of at most so many rows.
     """
-    if len(schema.features) > _MAX_FEATURES:
+    if len(schema.features) > MAX_COLUMNS:
         return {}
     names, n_features = np.array(schema.feature_columns), Counter(schema.feature_columns)
     is_single = np.array([n_features[name] == 1 for name in names])
@@ -30,12 +30,16 @@ def find_recodes(schema: Schema, features: Callable[[int], Tensor]) -> dict[str,
     # Copies of a row would obey any rule. As infinity, a blank sorts last and equals another.
     values = np.unique(features(_ROWS).nan_to_num(np.inf).numpy()[:, is_single], axis=0)
     values = np.random.default_rng(0).permutation(values)
-    names, sources = names[is_single].tolist(), _sources(values, is_number[is_single])
+    names, sources = names[is_single].tolist(), sources_of(values, is_number[is_single], _TOLERANCE)
     return {names[own]: names[source] for own, source in enumerate(sources) if own != source}
 
 
-def _sources(values: np.ndarray, is_number: np.ndarray) -> np.ndarray:
-    """For each column, the position of the one that determines it, or else its own."""
+def sources_of(values: np.ndarray, is_number: np.ndarray, tolerance: float) -> np.ndarray:
+    """For each column of `values`, the position of the one that determines it, or else its own.
+
+    The rows are in a random order. A column has an order if it `is_number`. `tolerance` is the
+    share of the exceptions that chance would give which is allowed.
+    """
     counts = [np.unique(cells[np.isfinite(cells)], return_counts=True)[1] for cells in values.T]
     levels = np.array([len(own) for own in counts], int)
     # How often two random rows differ.
@@ -45,6 +49,7 @@ def _sources(values: np.ndarray, is_number: np.ndarray) -> np.ndarray:
         if not is_free[column]:
             continue
         ordered = values[np.argsort(values[:, column], kind="stable")]
+        ordered = ordered[~np.isnan(ordered[:, column])]
         before, after = ordered[:-1], ordered[1:]
         is_known = np.isfinite(before) & np.isfinite(after)
         rises, falls = is_known & (before < after), is_known & (before > after)
@@ -57,7 +62,7 @@ def _sources(values: np.ndarray, is_number: np.ndarray) -> np.ndarray:
             rules.append((np.minimum(rises.sum(0), falls.sum(0)), expected / 2))
         is_free[column] = False
         for exceptions, by_chance in rules:
-            holds = (exceptions <= _TOLERANCE * by_chance) & (by_chance >= _LEAST_EXCEPTIONS)
+            holds = (exceptions <= tolerance * by_chance) & (by_chance >= _LEAST_EXCEPTIONS)
             sources[holds & is_free] = column
             is_free &= ~holds
     return sources

@@ -122,7 +122,8 @@ class Scaler:
         is_flag = torch.tensor([number.is_flag for number in self._view.numbers]).bool()
         is_new = torch.where(gain == 0, has_changed, is_flag & is_third)
         is_new &= self._view.row_length is None  # Any text has terms that the training rows lacked.
-        return torch.cat([is_new, features[:, self._n_numbers :].isinf()], 1)
+        is_usual = torch.tensor([column.expects_new for column in self._view.categories]).bool()
+        return torch.cat([is_new, features[:, self._n_numbers :].isinf() & ~is_usual], 1)
 
     def linear(self, features: Tensor) -> Tensor:
         """The visible values in float64, without the arcsinh, clipping or a row's normalising."""

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, column_range
 from lightning_rbm.nn.sparse import SparseRows
+from lightning_rbm.schema.rarity import blurred
 from lightning_rbm.schema.scaler import Scaler, input_tensor
 from lightning_rbm.schema.unskewing import fit_arcsinh
 from lightning_rbm.schema.view import NumericFeature, View
@@ -23,7 +24,12 @@ _LEAST_TERMS, _MAX_TERM_SHARE = 200, 0.1
 
 
 def fit_scaling(
-    view: str, names: list[str], numbers: Matrix, scaling: Scaling, units: str | None
+    view: str,
+    names: list[str],
+    numbers: Matrix,
+    scaling: Scaling,
+    units: str | None,
+    people: np.ndarray | None = None,
 ) -> View:
     """Fit the scaling of some numbers, and return them as a view without other columns.
 
@@ -34,6 +40,7 @@ def fit_scaling(
         scaling: The scaling. "auto" is "unskewed", unless the units or the values call for another.
         units: The unit type. "auto" is Bernoulli for a column of two values, and else Gaussian. So
             is None, but sparse flags then count as terms: a clustering must even out their rows.
+        people: Each row's person, if some have several.
     """
     stats = _Statistics.of(numbers)
     if scaling == "auto":
@@ -41,12 +48,17 @@ def fit_scaling(
     # A constant column takes whichever type the others have.
     is_flag = stats.two_valued & (stats.varies | stats.two_valued.all())
     is_flag &= (units in (None, "auto")) & (scaling not in ("tfidf", "none"))
+    if not sparse.issparse(numbers):  # A flag stores both its values, so neither may be rare.
+        unusual = np.flatnonzero(is_flag & ((stats.low != 0) | (stats.high != 1)))
+        is_flag[unusual] = (blurred(numbers[:, unusual], people) == numbers[:, unusual]).all(
+            0, where=~np.isnan(numbers[:, unusual])
+        )
     shift, gain = _affine(stats, scaling)
     shift, gain = np.where(is_flag, [stats.low, stats.varies / stats.span], [shift, gain])
     fill, (origin, width) = stats.mean, np.zeros((2, len(names)))
     if scaling == "unskewed":
         bent = np.flatnonzero(stats.varies & ~is_flag)
-        fitted = fit_arcsinh(numbers, bent, stats.low, stats.span).numpy()
+        fitted = fit_arcsinh(numbers, bent, stats.low, stats.span, people).numpy()
         origin[bent], width[bent], shift[bent], gain[bent] = fitted
         fill[bent] = origin[bent] + width[bent] * np.sinh(shift[bent])
     features = [

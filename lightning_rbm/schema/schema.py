@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -51,6 +51,7 @@ class Schema:
         decimal_marks: The decimal mark of the training files, by their separator.
         left_out: For each of the `inputs` that the model does not read, the reason.
         missing_values: For some columns, the codes that stand for a missing value.
+        identifiers: For each column that gets fresh ids in a sample, whether they are numbers.
     """
 
     views: tuple[View, ...]
@@ -59,6 +60,7 @@ class Schema:
     decimal_marks: Mapping[str, str] = field(default_factory=dict, compare=False)
     left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
     missing_values: Mapping[str, list[str]] = field(default_factory=dict, hash=False)
+    identifiers: Mapping[str, bool] = field(default_factory=dict, compare=False)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -114,6 +116,12 @@ class Schema:
         """The paths of the column types that are stored by class path, sorted."""
         types = {type(kind) for view in self.views for kind in view.custom}
         return sorted(map(class_path, types - STORED_NAMES.keys()))
+
+    def with_label(self, label: View | None) -> Self:
+        """Return the schema with a `label`, if there is one, as a last view of one column."""
+        if label is None:
+            return self
+        return replace(self, views=(*self.views, label), inputs=(*self.inputs, label.name))
 
     def reading(self, reader: "TableReader") -> "TableReader":
         """Return the `reader`, set to read its files as the training files were read."""
@@ -200,7 +208,8 @@ class Schema:
 
     def is_close_to(self, other: "Schema") -> bool:
         """Whether the `other` schema is equal but for rounding, which differs between machines."""
-        other = replace(other, decimal_marks=self.decimal_marks, left_out=self.left_out)
+        notes = {own.name: getattr(self, own.name) for own in fields(self) if not own.compare}
+        other = replace(other, **notes)
         return _are_close(self.to_dict(), other.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
@@ -212,6 +221,7 @@ class Schema:
             "decimal_marks": dict(self.decimal_marks),
             "left_out": dict(self.left_out),
             "missing_values": dict(self.missing_values),
+            "identifiers": dict(self.identifiers),
         }
 
     @classmethod

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -38,7 +37,7 @@ class Text(ColumnType):
     def fit(self, column: Column) -> None:
         cells = column.text.dropna()
         sample = cells.iloc[random_rows(len(cells), _FITTED_ROWS)]
-        n_rows = Counter(term for cell in sample for term in dict.fromkeys(_terms(cell)))
+        n_rows = column.common(sample.map(lambda cell: [*dict.fromkeys(_terms(cell))]).explode())
         words: dict[int, str] = {}
         characters: dict[int, str] = {}
         for term, count in sorted(n_rows.items(), key=lambda pair: (-pair[1], pair[0])):
@@ -46,7 +45,7 @@ class Text(ColumnType):
             if count > 1 and len(kept) < MAX_TERMS:
                 kept.setdefault(_hash(term), term)
         terms = words | characters
-        require(bool(terms), f"No two cells of column {self.name!r} share any text to learn from.")
+        require(bool(terms), f"Too few cells of column {self.name!r} share any text to learn from.")
         self.hashes, self.features = list(terms), list(terms.values())
 
     def encode(self, column: Column) -> Any:

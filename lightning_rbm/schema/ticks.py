@@ -41,8 +41,8 @@ class Ticks(ColumnType):
         )
         mark = tick_separator(cells.value_counts()) or used[0]
         self.separator = f"{mark} " if cells.str.contains(f"{mark} ", regex=False).any() else mark
-        ticked = pd.Series([option for cell in cells for option in options_of(cell, mark)])
-        counts = ticked.map(usual_spellings(pd.Categorical(ticked))).value_counts()
+        ticked = cells.map(lambda cell: options_of(cell, mark)).explode().dropna()
+        counts = column.common(ticked.map(usual_spellings(pd.Categorical(ticked))))
         # What only one person wrote is no option.
         self.features = sorted(counts.index[counts >= min(2, counts.max())])
         require(

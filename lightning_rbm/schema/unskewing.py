@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.io.matrices import Matrix, chunks, dense, random_rows
+from lightning_rbm.schema.rarity import blurred
 
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 2000, 200, 2**20
 # Without a long tail, the width is so many deviations, which leaves the bulk of the values linear.
@@ -21,9 +22,16 @@ _QUANTILES = (0.1, 0.5, 0.9)
 _LEAST_WIDTH = 1e-100
 # A column of nearly one value counts as if it had this share of its range as its deviation.
 _LEAST_DEVIATION = 1 / 8
+_SPAN_STEPS = 32
 
 
-def fit_arcsinh(numbers: Matrix, columns: np.ndarray, low: np.ndarray, span: np.ndarray) -> Tensor:
+def fit_arcsinh(
+    numbers: Matrix,
+    columns: np.ndarray,
+    low: np.ndarray,
+    span: np.ndarray,
+    people: np.ndarray | None,
+) -> Tensor:
     """Return the origin, width, shift and gain that standardise some columns, as (4, columns).
 
     Args:
@@ -31,33 +39,43 @@ def fit_arcsinh(numbers: Matrix, columns: np.ndarray, low: np.ndarray, span: np.
         columns: The positions of the columns to fit.
         low: Every column's least value.
         span: The distance from there to its greatest.
+        people: Each row's person, if some have several.
     """
     if not len(columns):
         return torch.empty(4, 0)
     affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // len(columns))
-    sample = numbers[random_rows(numbers.shape[0], min(_SAMPLE_ROWS, affordable))]
-    fitted = []
+    chosen = random_rows(numbers.shape[0], min(_SAMPLE_ROWS, affordable))
+    sample, people, fitted = numbers[chosen], None if people is None else people[chosen], []
+    # A width may follow from the span, and must not give the extremes away.
+    mantissa, exponent = np.frexp(span)
+    span = np.ldexp(np.ceil(mantissa * _SPAN_STEPS) / _SPAN_STEPS, exponent)
     for part in (columns[chunk] for chunk in chunks(len(columns), sample.shape[0])):
+        rows = blurred(np.asarray(dense(sample[:, part]), np.float64), people)
         # In units of the span, so that no square overflows.
-        rows = torch.from_numpy(np.asarray(dense(sample[:, part]), np.float64) / span[part])
-        fitted.append(_likeliest(rows, torch.from_numpy(low[part] / span[part])))
+        fitted.append(
+            _likeliest(*(torch.from_numpy(own / span[part]) for own in (rows, low[part])))
+        )
         fitted[-1][:2] *= torch.from_numpy(span[part])
     return torch.cat(fitted, 1)
 
 
 def _likeliest(rows: Tensor, least: Tensor) -> Tensor:
-    """The best arcsinh for each column of `rows`, whose range is from `least` to `least` + 1."""
+    """The best arcsinh for each column of `rows`, whose range starts at `least` and is up to 1."""
     # Without the extreme 1% at each end, or one mistyped value would flatten its column.
     floor = rows.nanquantile(0.01, 0, interpolation="higher")
     ceiling = rows.nanquantile(0.99, 0, interpolation="lower")
     varies = floor < ceiling
+    is_signed = least < 0
+    # The least value may be rare, and so is known only to this grain.
+    grain = (rows.nanquantile(_QUANTILES[0], 0, interpolation="higher") - floor) / 4
+    least = (floor - ((floor - least) / grain).ceil() * grain).where(grain > 0, floor.fmax(least))
     rows = rows.clamp(floor, ceiling).where(varies, rows)
     mean, deviation = _moments(rows)
-    mean = mean.where(varies, floor.fmax(least))
+    mean = mean.where(varies, least)
     deviation = deviation.where(varies, _LEAST_DEVIATION)
 
     candidates = [(mean, _LINEAR_WIDTH * deviation)]
-    for origin in (rows.nanmedian(0).values.where(least < 0, 0), least):
+    for origin in (rows.nanmedian(0).values.where(is_signed, 0), least):
         distances = (rows - origin).abs().where(rows != origin, torch.nan)
         widths = distances.nanquantile(rows.new_tensor(_QUANTILES), 0).clamp(min=_LEAST_WIDTH)
         candidates += [(origin, width) for width in widths]

@@ -49,7 +49,7 @@ def encoder_1_to_5(stored: StoredEncoder) -> StoredEncoder:
 def encoder_5_to_6(stored: StoredEncoder) -> StoredEncoder:
     """Format 6 names its kind of model, and holds that model's parts under one name."""
     description = dict(stored.description)
-    description["schema"] = description["schema"] | {"missing_values": {}}
+    description["schema"] = description["schema"] | {"missing_values": {}, "identifiers": {}}
     has_density, _ = description.pop("density"), description.pop("decoder")
     description["model"] = {
         # A plain RBM of those releases had no decoder, but scored rows as the others did.

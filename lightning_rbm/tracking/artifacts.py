@@ -113,7 +113,7 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
 @torch.no_grad()
 def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     data, schema = model.data, model.encoder.schema
-    real = data.training_features()
+    _, real = data.training_features()
     generator = Generator(model.device).manual_seed(model.seed)
     drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)
     yield "samples", pictures.marginals(marginals(schema, real, drawn))

@@ -25,12 +25,14 @@ PARAMS: dict[str, Any] = {
     "seed": -1,
     "queries": 0,
     "problems": False,
+    "complete": False,
 }
 
 
 def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:
     """Return what the `encoder` gives for the `rows`, with these `params` in place of `PARAMS`."""
-    method, coverage, n, seed, queries, problems = ({**PARAMS, **params}[name] for name in PARAMS)
+    values = ({**PARAMS, **params}[name] for name in PARAMS)
+    method, coverage, n, seed, queries, problems, complete = values
     require_choice("`method`", method, METHODS)
     require(
         not problems or method in ("encode", "outliers"),
@@ -48,7 +50,7 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
         unread = [encoder.schema.id_column, *encoder.schema.left_out]
         frame = frame.drop(columns=unread, errors="ignore")
         given = {str(name): cells.iloc[0] for name, cells in frame.items() if cells.notna().any()}
-        return encoder.sample(n or 1, seed, given=given or None)
+        return encoder.sample(n or 1, seed, given=given or None, complete=complete)
     if method == "similar":
         return _similar(encoder, pd.DataFrame(rows), queries, n or 10)
     if method == "impute":

@@ -1,4 +1,4 @@
-"""Building an untrained machine for a table: its bins, its Gaussian hidden units and its label."""
+"""Building an untrained machine for a table: its bins, its Gaussian units, label and rules."""
 
 import math
 from collections.abc import Sequence
@@ -13,15 +13,20 @@ from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.inference.base import Width
 from lightning_rbm.inference.machine import Columns, MachineModel
 from lightning_rbm.inference.outliers import Outliers
-from lightning_rbm.io.matrices import subsample
+from lightning_rbm.io.matrices import CHUNK_VALUES, subsample
 from lightning_rbm.nn.activations import Visible
 from lightning_rbm.nn.bins import BinValues
 from lightning_rbm.nn.cells import Cells
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.rarity import blurred
+from lightning_rbm.schema.recodes import MAX_COLUMNS
+from lightning_rbm.schema.rules.rule_set import Rules
+from lightning_rbm.schema.rules.sample import Sample
+from lightning_rbm.schema.rules.search import fit_rules
 from lightning_rbm.schema.scalers import Scalers
 from lightning_rbm.schema.scaling import fit_scaling
-from lightning_rbm.schema.targets import Numbers, as_column
+from lightning_rbm.schema.targets import Numbers, as_column, has_label
 from lightning_rbm.schema.view import View
 
 # A wide table gets fewer members, so that their first layers have about this many weights in all.
@@ -29,6 +34,7 @@ _FIRST_WEIGHTS = 2**19
 # Ramps let a column act non-linearly. A view with more numbers than this does without them, and a
 # label overfits on them unless there are so many labels for each.
 _RAMPS, _MAX_RAMPED, _LABELS_PER_RAMP = 8, 64, 2
+_RULE_ROWS, _LEAST_RULE_ROWS = 20_000, 32
 
 
 def build_machine(
@@ -52,28 +58,31 @@ def build_machine(
         seed: Seeds the sample, the Gaussian hidden units and the weights.
     """
     generator, scalers = Generator().manual_seed(seed), Scalers(data.schema.views)
-    inputs, is_modelled = data.training_features(), torch.tensor(data.schema.is_modelled)
+    (inputs, safe), is_modelled = data.training_features(), torch.tensor(data.schema.is_modelled)
     visible = scalers.visible(inputs)
     rows = data.counted(data.labelled(data.split.train))
     ramps = _ramps(scalers.views, len(rows) if supervised else math.inf)
-    cells, values = _fit_columns(scalers, inputs, ramps)
+    cells, values = _fit_columns(scalers, safe, inputs, ramps)
     gaussian = fit_gaussian(cells, visible, is_modelled, generator)
     label = blanks = None
     if supervised:
         rows = subsample(rows, data.MAX_SAMPLE_ROWS, seed)
+        labels = data.rows.labels[rows].double()[:, None]
+        safe = labels
+        if isinstance(data.target, Numbers):
+            safe = torch.from_numpy(blurred(labels.numpy(), data.people_of(rows)))
         if (weights := data.rows.weights_of(rows)) is not None:  # A weight counts as repeats.
             ends = (weights.double().cumsum(0) * len(rows) / weights.double().sum()).round()
-            rows = rows.repeat(np.diff(ends.long().numpy(), prepend=0))
-        labels = data.rows.labels[rows].double()[:, None]
-        label, blanks = _label_view(data, labels), _blanks(cells, visible)
-        own_cells, own_values = _fit_columns(Scalers([label]), labels, [_RAMPS])
+            safe = safe.repeat_interleave(ends.long().diff(prepend=torch.zeros(1).long()), 0)
+        label, blanks = _label_view(data, safe), _blanks(cells, visible)
+        own_cells, own_values = _fit_columns(Scalers([label]), safe, labels, [_RAMPS])
         cells, values = cells + own_cells, values + own_values
     outliers = Outliers.fit(scalers, inputs, is_modelled, generator)
 
     first = hidden_sizes[0]
     n_weights = sum(c.n_statistics * (c.width if first == "input" else first) for c in cells)
     members = int(np.clip(_FIRST_WEIGHTS // n_weights, 1, members))
-    columns = Columns(cells, values, blanks, gaussian, outliers, label)
+    columns = Columns(cells, values, blanks, gaussian, outliers, label, _rules(data, label))
     model = MachineModel(data.schema, hidden_sizes, hidden_units, bernoulli_top, columns, members)
     model.float().machine.initialise(generator)
     return model
@@ -87,14 +96,16 @@ def _ramps(views: Sequence[View], n_labels: float) -> list[int]:
 
 
 def _fit_columns(
-    scalers: Scalers, inputs: Tensor, ramps: Sequence[int]
+    scalers: Scalers, safe: Tensor, exact: Tensor, ramps: Sequence[int]
 ) -> tuple[list[Cells], list[BinValues]]:
-    cells, values, visible = [], [], scalers.visible(inputs)
-    views = zip(scalers.views, scalers.split(inputs), *visible[:2], ramps, strict=True)
-    for view, raw, scaled, mask, n_ramps in views:
+    """Bins are stored, so they come from the `safe` rows. The `exact` ones give their decimals."""
+    cells, values, visible = [], [], scalers.visible(safe)
+    views = zip(scalers.views, *map(scalers.split, (safe, exact)), *visible[:2], ramps, strict=True)
+    for view, raw, own, scaled, mask, n_ramps in views:
         sizes = [len(column.categories) for column in view.categories]
         cells.append(Cells.fit(scaled, mask.expand_as(scaled), len(view.numbers), sizes, n_ramps))
-        values.append(BinValues.fit(raw[:, : len(view.numbers)], cells[-1].counts))
+        numbers = slice(len(view.numbers))
+        values.append(BinValues.fit(raw[:, numbers], cells[-1].counts, own[:, numbers]))
     return cells, values
 
 
@@ -116,6 +127,19 @@ def fit_gaussian(
     floor = (1 - z.square().sum(0) / known.sum(0).clamp(min=1)).clamp(min=0)
     fitted = FactorAnalysis.fit(z, known | ~is_used, generator, floor, max(1, int(is_used.sum())))
     return fitted.rescaled(torch.cat(deviations))
+
+
+def _rules(data: PreparedData, label: View | None) -> Rules:
+    schema, rows = data.schema, data.counted(data.split.train)
+    if data.rules is True and len(schema.columns) > MAX_COLUMNS and not data.rows.has_gaps:
+        return Rules(schema.with_label(label))
+    limit = min(_RULE_ROWS, max(_LEAST_RULE_ROWS, CHUNK_VALUES // len(schema.features)))
+    features, rows = data.features(rows, limit, np.inf).numpy(), data.sampled(rows, limit)
+    if label is not None:
+        labels = data.rows.labels[rows].numpy()
+        features = np.c_[features, np.where(has_label(labels), labels, np.nan)]
+    sample = Sample(schema.with_label(label), features, data.people_of(rows))
+    return fit_rules(sample, data.rules, len(schema.features))
 
 
 def _blanks(cells: Sequence[Cells], visible: Visible) -> list[list[int]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder import drift
@@ -37,9 +38,10 @@ def describe_fit(
         max_rows: The most rows for the reference.
     """
     encoder = result.encoder
-    inputs = data.features(data.split.train, min(max_rows, drift.sample_size(data.schema)))
-    inputs = inputs[np.random.default_rng(0).permutation(len(inputs))]
-    encoder.reference = _reference(encoder, data, inputs, supervised)
+    both = data.features_to_store(data.split.train, min(max_rows, drift.sample_size(data.schema)))
+    order = np.random.default_rng(0).permutation(len(both[0]))
+    inputs, blurred = (rows[order] for rows in both)
+    encoder.reference = _reference(encoder, data, inputs, blurred, supervised)
     findings = dict(result.findings)
     if isinstance(readout := encoder.readout, Clustering):
         findings |= {"candidate": readout.candidate, "lacks_structure": readout.lacks_structure}
@@ -61,15 +63,17 @@ def describe_fit(
 
 
 def _reference(
-    encoder: Encoder, data: PreparedData, inputs: torch.Tensor, supervised: bool
+    encoder: Encoder, data: PreparedData, inputs: Tensor, blurred: Tensor, supervised: bool
 ) -> Reference:
-    deciles = drift.deciles_of(encoder, inputs)
+    deciles = drift.deciles_of(encoder, blurred)
     counts, nothing = drift.Events(encoder, deciles).count(inputs), torch.empty(0)
     if not encoder.predicts:
         return Reference(deciles, counts, nothing, nothing, nothing)
 
     inputs = inputs[: _PREDICTED_ROWS if supervised else None]
-    centres = torch.cat(encoder.scalers.visible(_typical_rows(encoder, inputs)).values, 1)
+    centres = torch.cat(
+        encoder.scalers.visible(_typical_rows(encoder, blurred[: len(inputs)])).values, 1
+    )
     # A model is surer of the rows that it has learnt the labels of than it will be of new ones.
     held_out = np.concatenate([data.split.val, data.split.test])
     if supervised and len(data.source.held(held_out)):
@@ -82,7 +86,7 @@ def _reference(
     return Reference(deciles, counts, centres, edges, predicted)
 
 
-def _typical_rows(encoder: Encoder, inputs: torch.Tensor) -> torch.Tensor:
+def _typical_rows(encoder: Encoder, inputs: Tensor) -> Tensor:
     """That of the `inputs` which an `encoder` puts in each class, or else of all."""
     if encoder.readout is None:
         return encoder.scalers.typical(inputs)[None]
@@ -91,7 +95,7 @@ def _typical_rows(encoder: Encoder, inputs: torch.Tensor) -> torch.Tensor:
     return torch.stack([encoder.scalers.typical(own if len(own) else inputs) for own in parts])
 
 
-def _explained(encoder: Encoder, inputs: torch.Tensor) -> float:
+def _explained(encoder: Encoder, inputs: Tensor) -> float:
     """The share of the variance of the visible values that lies between the clusters."""
     inputs = inputs[: max(_LEAST_EXPLAINED_ROWS, CHUNK_VALUES // encoder.schema.width)]
     values = torch.cat(encoder.scalers.visible(inputs).values, 1).double()
@@ -100,7 +104,7 @@ def _explained(encoder: Encoder, inputs: torch.Tensor) -> float:
     return float(between / values.square().sum().clamp(min=1e-12))
 
 
-def _importances(encoder: Encoder, inputs: torch.Tensor) -> dict[str, float]:
+def _importances(encoder: Encoder, inputs: Tensor) -> dict[str, float]:
     affordable = _EXPLAINED_VALUES // encoder.schema.width
     inputs = inputs[: np.clip(affordable, _LEAST_EXPLAINED_ROWS, _EXPLAINED_ROWS)]
     if encoder.predicts:

@@ -263,6 +263,10 @@ class RBMModule(ResumableModule):
 
     def check_data(self) -> None:
         super().check_data()
+        require(
+            self.uses_machine or isinstance(self.data.rules, bool),
+            "`rules` are for the default recipes. These settings train the papers' plain RBMs.",
+        )
         unused = dict.fromkeys(name for name in self.unused_options() if name in self.hparams)
         given = [f"`{n}`" for n in unused if self.hparams[n] != resuming.default_of(self, n)]
         if given:

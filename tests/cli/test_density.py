@@ -58,12 +58,16 @@ def test_a_density_fills_flags_and_samples(lightning, refused, store, shop, shop
     assert "of the samples are copies of a row" in notices.text
     assert "Atlantis" in refused("sample", URI, "--given", "{region: Atlantis}")
 
-    served = serve(store)
+    served, broken = serve(store), flagged["broken_rules"].astype(object).fillna("").astype(str)
     given = pd.DataFrame({"region": ["North"]})
     for rows, params, expected in (
         (shop, {"method": "impute"}, filled),
         (shop, {"method": "impute", "n": 3, "seed": 0}, draws),
-        (pd.read_csv("odd.csv"), {"method": "outliers"}, flagged.fillna("")),
+        (
+            pd.read_csv("odd.csv"),
+            {"method": "outliers"},
+            flagged.fillna({"outlier_columns": ""}).assign(broken_rules=broken),
+        ),
         (given, {"method": "sample", "n": 50, "seed": 0}, samples),
     ):
         answer = served.predict(rows, params).reset_index(drop=True)

@@ -167,4 +167,4 @@ def test_what_impute_sample_and_encode_write_is_read_again(fit, lightning, capsy
     lightning("encode", "model", "filled.csv", "-o", "codes.csv")
     assert RBMDataModule("codes.csv").source.table.as_given("id").tolist() == rows.id.tolist()
     lightning("sample", "model", "-n", 200, "-o", "new.csv")
-    assert schema_of("new.csv").types["sign"].categories == ("+", "-", "=0")
+    assert schema_of("new.csv", id="id").types["sign"].categories == ("+", "-", "=0")

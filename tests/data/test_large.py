@@ -282,8 +282,9 @@ def test_the_sample_misses_no_rare_category(large, fit, shop, parquet):
     unsampled = np.setdiff1d(range(150), RBMDataModule(parquet).source.table.row_numbers)[-1]
     shop.loc[unsampled, "region"] = "East"
     shop.to_parquet(parquet)
-    (view,) = fit(MCAE(3, readout="kmeans", **QUICK), parquet, label="label").data.schema.views
-    assert "East" in view.categories[0].categories
+    with pytest.warns(DataWarning, match="very rare.*'East'"):
+        data = fit(MCAE(3, readout="kmeans", **QUICK), parquet, label="label").data
+    assert "East" in data.source.table.words["region"].distinct
 
 
 @pytest.mark.system

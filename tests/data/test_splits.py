@@ -188,9 +188,9 @@ def test_numbers_that_end_with_a_year_are_no_times(visits, form):
         prepared(visits.assign(day=days.strftime(form).astype(float)), time="day")
 
 
-def test_a_column_that_is_named_like_a_subject_is_a_warning(visits):
-    with pytest.warns(DataWarning, match="'Patient' seems to name 60 subjects"):
-        prepared(visits.assign(Patient=[f"P{n}" for n in PEOPLE]))
+def test_a_column_that_is_named_like_a_subject_makes_groups(visits):
+    with pytest.warns(DataWarning, match="personal identifiers: 'Patient'"):
+        assert_undivided(prepared(visits.assign(Patient=[f"P{n}" for n in PEOPLE])), PEOPLE)
 
 
 @pytest.mark.filterwarnings("ignore:Joined on")

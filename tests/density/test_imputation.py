@@ -39,7 +39,7 @@ def test_draws_keep_known_cells_and_cover_the_truth(encoder, new_loans):
 def test_gaps_are_not_trained_on_as_if_they_held_the_mean(loans, new_loans):
     loans = pd.concat([loans, new_loans], ignore_index=True)
     gappy = loans[["age", "income", "rate"]].assign(rate=loans["rate"].where(loans.index % 5 == 0))
-    samples = RBMImputer(random_state=0).fit(gappy).encoder_.sample(2000, seed=0)
+    samples = RBMImputer(random_state=0).fit(gappy).encoder_.sample(2000, seed=0, complete=True)
     assert np.corrcoef((samples["age"] - 45) ** 2, samples["rate"])[0, 1] > 0.75
 
 

@@ -105,6 +105,7 @@ def test_a_label_that_is_no_measurement_is_refused(loans, labels, message):
         PCRBMRegressor().fit(loans[:20], labels)
 
 
+@pytest.mark.filterwarnings("ignore:.* rows repeat another row")
 def test_a_classifier_of_many_numbers_names_the_recipe(loans):
     idle = {"steps_per_epoch": 1}
     with pytest.warns(DataWarning, match="regress"):

@@ -99,7 +99,7 @@ def test_impute_keeps_known_cells_as_they_came_and_fills_in_their_type():
 
 
 def test_samples_are_rows_that_the_model_can_read(encoder, shop):
-    rows = encoder.sample(200, seed=0)
+    rows = encoder.sample(200, seed=0, complete=True)
     columns = COLUMNS + ["label"] * bool(encoder.model.label)
     assert (list(rows), len(rows), rows.isna().any(axis=None)) == (columns, 200, False)
     assert set(rows["region"]) <= {"North", "South", "Île"}
@@ -108,7 +108,7 @@ def test_samples_are_rows_that_the_model_can_read(encoder, shop):
     assert len(encoder.encode(rows)) == 200
     if encoder.predicts:  # The recipe density predicts nothing.
         assert len(encoder.predict(rows)) == 200
-    assert rows.equals(encoder.sample(200, seed=0))
+    assert rows.equals(encoder.sample(200, seed=0, complete=True))
 
 
 def test_an_outlier_scores_low(encoder, shop):

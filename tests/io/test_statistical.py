@@ -148,7 +148,7 @@ def test_a_few_codes_that_spss_calls_nominal_are_categories(tmp_path):
         "variable_value_labels": {"ward": {9: "Other"}},
         "variable_measure": {"ward": "nominal"},
     }
-    data = RBMDataModule(written(tmp_path, "sav", {"ward": [1, 2, 3, 4] * 9 + [9]}, **metadata))
+    data = RBMDataModule(written(tmp_path, "sav", {"ward": [1, 2, 3, 4] * 8 + [9] * 5}, **metadata))
     schema = fit_schema(data.source, data.columns, np.arange(37), "auto")
     assert schema.types["ward"].categories == ("1", "2", "3", "4", "Other")
 

@@ -26,7 +26,7 @@ def counts(numbers):
 
 @pytest.fixture
 def values(numbers, counts):
-    return BinValues.fit(numbers, counts)
+    return BinValues.fit(numbers, counts, numbers)
 
 
 def test_bins_are_in_order_and_never_part_equal_values(numbers, counts):
@@ -37,11 +37,6 @@ def test_bins_are_in_order_and_never_part_equal_values(numbers, counts):
         steps, gaps = bins[bins >= 0].diff(), column[bins >= 0].diff()
         assert set(steps.tolist()) == {0, 1}
         assert not steps[gaps == 0].any()
-
-
-def test_a_lone_extreme_gives_way_unless_it_is_the_only_other_value():
-    numbers = torch.tensor([[1.0, 2, 2, 3, 1e9], [0, 0, 0, 0, 7]]).T
-    assert ordered(numbers).tolist() == [[2, 2, 2, 3, 3], [0, 0, 0, 0, 7]]
 
 
 def test_the_bins_shares_give_the_columns_moments(numbers, counts, values):

@@ -62,7 +62,7 @@ OF_DIVERGENCE = {"cd_steps": 3, "persistent": True, "sampling": "all", "visible_
 FEW = {"eta": 0.5, "members": 3, "steps_per_epoch": 5}
 CHANGES = {
     "cluster": OF_MACHINES | OF_BLOCKS | {"blocks": "none", "layerwise": True},
-    "density": FEW | {"blocks": "neighbours"},
+    "density": FEW | {"blocks": "neighbours", "eta": 0.0},
     "density with blocks": {"block_weight": 1.0},
     "classify": FEW | OF_LABELS | {"label_weight": 1.0, "weight_decay": 0.5},
     "few labels": OF_BLOCKS,

@@ -141,7 +141,7 @@ def test_one_word_among_empty_cells_is_a_tick_box():
 
 
 def test_only_the_most_frequent_categories_get_units():
-    words = [f"w{n}" for n in range(MAX_CATEGORIES)] * 3 + ["rare"]
+    words = [f"w{n}" for n in range(MAX_CATEGORIES)] * 4 + ["rare"] * 3
     with pytest.warns(DataWarning, match="10,001 categories; all but the 10,000 most frequent"):
         categories = schema_of(pd.DataFrame({"c": words})).views[0].categories[0].categories
     assert len(categories) == MAX_CATEGORIES

@@ -58,5 +58,5 @@ def test_text_without_spaces_and_a_table_of_text_alone(monkeypatch):
         assert "note:[配達]" in schema_of(rows, text="note").features
     monkeypatch.setattr(text, "MAX_TERMS", 2)
     assert len(schema_of(ROWS[["note"]], text="note").features) == 4
-    with pytest.raises(InputError, match="No two cells of column 'note' share"):
+    with pytest.raises(InputError, match="Too few cells of column 'note' share"):
         schema_of(pd.DataFrame({"note": ["abc", "xyz"]}), text="note")

@@ -1,0 +1,83 @@
+"""The values that only a few rows or one person have, which no model stores as they are.
+
+`people` gives each row's group, or is None if the rows are not known to belong together.
+"""
+
+import numpy as np
+
+LEAST_ROWS = 5
+# In a short table, a value that this share of the rows have is not rare, however few they are.
+_COMMON_SHARE = 0.05
+# So many neighbouring numbers are averaged.
+_BLOCK = 3
+
+
+def least_rows(n_rows: int, usually: int = LEAST_ROWS) -> float:
+    """How many of `n_rows` must have a value for it to be common. It is `usually` a constant."""
+    return min(usually, _COMMON_SHARE * n_rows)
+
+
+def are_rare(codes: np.ndarray, people: np.ndarray | None, least: float) -> np.ndarray:
+    """Tell which values are in too few cells, or in those of only one person.
+
+    Args:
+        codes: Each cell's value, as a position from 0.
+        people: Each cell's person.
+        least: What `least_rows` gives.
+    """
+    is_rare = np.bincount(codes) < least
+    if people is not None:
+        someone = np.zeros(len(is_rare), people.dtype)
+        someone[codes] = people
+        is_rare |= np.bincount(codes, people != someone[codes]) == 0
+    return is_rare
+
+
+def blurred(numbers: np.ndarray, people: np.ndarray | None = None) -> np.ndarray:
+    """Return `numbers` (rows, columns) with each rare one among `people` moved to a made-up one.
+
+    Their order and their ties are kept, so statistics of the result are near to the real ones.
+    """
+    order = numbers.T.argsort(1)
+    ordered = np.take_along_axis(numbers.T, order, 1)
+    is_known, is_first = np.isfinite(ordered), np.full(ordered.shape, True)
+    if not is_known.any():
+        return numbers
+    is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    is_first &= is_known
+    values, codes = ordered[is_first], is_first[is_known].cumsum() - 1
+    owners = None if people is None else people[order[is_known]]
+    is_rare = are_rare(codes, owners, least_rows(len(numbers))) & (values != 0) & (values != 1)
+    ordered[is_known] = _microaggregated(values, is_first.nonzero()[0], is_rare)[codes]
+    result = np.empty_like(numbers)
+    np.put_along_axis(result.T, order, ordered, 1)
+    return result
+
+
+def _microaggregated(values: np.ndarray, columns: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
+    """Read each of the `columns`' sorted, distinct `values` off a line through some knots.
+
+    The knots are the common values, and the means of blocks of rare ones that follow each other.
+    """
+    positions = np.arange(len(values))
+    is_least, is_greatest = np.diff(columns, prepend=-1) != 0, np.diff(columns, append=-1) != 0
+    # A lone extreme may be mistyped, so it counts as its neighbour.
+    values = values[positions + is_rare * (is_least.astype(int) - is_greatest)]
+
+    starts = is_least | ~is_rare | ~np.roll(is_rare, 1)
+    runs = starts.cumsum() - 1
+    first, size = positions[starts][runs], np.bincount(runs)[runs]
+    is_whole_column = is_least[first] & is_greatest[first + size - 1]
+    has_knot = ~is_rare | (size >= _BLOCK) | is_whole_column
+    within = (positions - first) * (size // _BLOCK) // size
+    blocks = (starts | (np.diff(within, prepend=0) > 0))[has_knot].cumsum() - 1
+    knots, means = (
+        np.bincount(blocks, own[has_knot]) / np.bincount(blocks) for own in (positions, values)
+    )
+    # A run with knots stays between them. A shorter one stays between those of its column.
+    ends = (
+        np.where(has_knot, first, positions[is_least][is_least.cumsum() - 1]),
+        np.where(has_knot, first + size, positions[is_greatest][is_least.cumsum() - 1] + 1),
+    )
+    low, high = knots[knots.searchsorted(ends[0])], knots[knots.searchsorted(ends[1]) - 1]
+    return np.interp(positions.clip(low, high), knots, means)

@@ -1,0 +1,1 @@
+"""The rules between a table's columns: one class for each kind, which also finds and reads it."""

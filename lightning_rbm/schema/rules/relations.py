@@ -1,0 +1,114 @@
+"""Finding the columns that are linear in others, despite gaps, rounding and mistyped rows."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+
+from lightning_rbm.schema.rules.sample import LEAST_BY_CHANCE, Sample
+
+_ROWS, _CELLS, _MAX_TERMS = 600, 30_000, 12
+# A regression passes over this share of the rows, which it fits worst.
+_TRIMMED = 0.05
+# A further term must explain this share of what is left.
+_LEAST_GAIN = 0.05
+# In deviations: rounding that is coarser than this would make a rule of a mere correlation.
+_MAX_SLACK, _EXACT = 0.15, 1e-8
+# A row that lies further out counts for less, so that it cannot tilt a regression.
+_FAR = 3.0
+# The products of larger or smaller numbers would overflow.
+_MAX_SPREAD = 1e100
+
+
+def linear_relations(sample: Sample) -> list[dict[int, float]]:
+    """Return some columns of a `sample`, with the factors by which they add up to a constant.
+
+    Each column in turn is regressed on the others, which are added while they help.
+    """
+    columns = [own for own in sample.numbers if 1 / _MAX_SPREAD < sample.spread(own) < _MAX_SPREAD]
+    columns.sort(key=sample.variety, reverse=True)
+    cells = pd.DataFrame(sample.cells[: min(_ROWS, _CELLS // max(1, len(columns))), columns])
+    cells = (cells - cells.median()).to_numpy()
+    spreads, steps = (np.array([*map(own, columns)]) for own in (sample.spread, sample.step))
+    is_term, found = np.full(len(columns), True), []
+    for target in range(len(columns)):
+        is_term[target] = False
+        if factors := _regress(cells / spreads, steps / spreads, target, is_term):
+            factors = {own: f * spreads[target] / spreads[own] for own, f in factors.items()}
+            found.append(
+                {columns[own]: f for own, f in _with_rare_terms(cells, steps, factors).items()}
+            )
+        is_term[target] = not factors  # Or the same relation would be found again.
+    for own, other in permutations(range(len(found)), 2):
+        found[own] = _shortened(found[own], found[other])
+    return found
+
+
+def _shortened(own: dict[int, float], other: dict[int, float]) -> dict[int, float]:
+    """A relation's `own` factors, with the parts of an `other` relation replaced by their total."""
+    for shared in own.keys() & other.keys():
+        ratio = own[shared] / other[shared]
+        rest = {c: own.get(c, 0) - ratio * other.get(c, 0) for c in own | other}
+        rest = {c: factor for c, factor in rest.items() if abs(factor) > abs(own.get(c, 0)) / 100}
+        if 1 < len(rest) < len(own):
+            return rest
+    return own
+
+
+def _regress(
+    z: np.ndarray, steps: np.ndarray, target: int, is_term: np.ndarray
+) -> dict[int, float] | None:
+    """The factors of the columns of `z` that give the `target` but for their rounding `steps`."""
+    terms: list[int] = []
+    while len(terms) <= _MAX_TERMS:
+        z = z[~np.isnan(z[:, (terms or [target])[-1]])]
+        if len(z) < LEAST_BY_CHANCE + len(terms):
+            return None
+        design = np.c_[z[:, terms], np.ones(len(z))]
+        slopes, weights = _trimmed_fit(design, z[:, target])
+        residuals = z[:, target] - design @ slopes
+        slack = (steps[target] + abs(slopes[:-1]) @ steps[terms]) / 2
+        slack = max(_EXACT, slack * (slack < _MAX_SLACK))
+        if (abs(residuals) <= slack).mean() >= 1 - _TRIMMED:
+            needed = {own: -s for own, s in zip(terms, slopes, strict=False) if abs(s) > slack}
+            return {target: 1.0} | needed if needed else None
+
+        # Each column's part that the terms do not explain, in the rows that have it.
+        basis, is_known = np.linalg.qr(design * weights[:, None])[0], ~np.isnan(z)
+        others, residuals = np.where(is_known, z, 0) * weights[:, None], residuals * weights
+        others = (others - basis @ (basis.T @ others)) * is_known
+        sizes = np.square(others).sum(0) * (np.square(residuals) @ is_known)
+        gains = np.square(residuals @ others) / (sizes + 1e-300) * (is_term & (sizes > 1e-20))
+        gains[terms] = 0
+        if gains.max() < max(_LEAST_GAIN, 10 / len(z)):
+            return None
+        terms.append(int(gains.argmax()))
+    return None
+
+
+def _trimmed_fit(design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes of a robust regression of a `target` on a `design`, and its rows' weights."""
+    bounded = weights = _FAR / np.maximum(abs(design).max(1), abs(target)).clip(min=_FAR)
+    last = int((1 - _TRIMMED) * (len(target) - 1))
+    for _ in range(3):
+        slopes = np.linalg.lstsq(design * weights[:, None], target * weights)[0]
+        errors = abs(target - design @ slopes)
+        weights = bounded * (errors <= np.partition(errors, last)[last])
+    return slopes, weights
+
+
+def _with_rare_terms(
+    cells: np.ndarray, steps: np.ndarray, factors: dict[int, float]
+) -> dict[int, float]:
+    """Add the parts that are nearly always 0, such as late fees, whose rows were trimmed."""
+    residuals = cells[:, list(factors)] @ list(factors.values())
+    residuals -= np.nanmedian(residuals)
+    slack = np.abs(list(factors.values())) @ steps[list(factors)]
+    is_wrong = abs(residuals) > slack
+    signed = np.hstack([cells, -cells])
+    mended = (abs(residuals[is_wrong, None] + signed[is_wrong]) <= slack).sum(0)
+    spoilt = (abs(signed[abs(residuals) <= slack]) > slack).sum(0)
+    sign, best = divmod(int((mended - spoilt).argmax()), cells.shape[1])
+    if (mended - spoilt).max() < 1 or best in factors:
+        return factors
+    return _with_rare_terms(cells, steps, factors | {best: 1.0 - 2 * sign})

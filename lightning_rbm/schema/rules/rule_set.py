@@ -1,0 +1,147 @@
+"""`Rules`: all the rules of a table, and making a model's fills and samples obey them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rbm.schema.rules.base import BLANK, Rule
+from lightning_rbm.schema.rules.blank import Blank
+from lightning_rbm.schema.rules.determined import Determined
+from lightning_rbm.schema.rules.gaps import Gap
+from lightning_rbm.schema.rules.order import Order
+from lightning_rbm.schema.rules.steps import Steps
+from lightning_rbm.schema.rules.sums import Sum
+from lightning_rbm.schema.rules.wording import Wording
+from lightning_rbm.schema.schema import Schema
+
+# A model's way to replace the features that are not known: (features, known) -> features.
+Fill = Callable[[Tensor, Tensor], Tensor]
+
+KINDS: dict[str, type[Rule]] = {kind.kind: kind for kind in (Determined, Blank, Sum, Order)}
+# A draw's wrong cells are drawn again so many times. Then they are forced, and if that fails too,
+# the whole row is drawn again so many times.
+_CELL_DRAWS, _ROW_DRAWS = 4, 6
+# Mending one rule may break another, so all are gone through several times: down, and then up.
+_PASSES = (False, False, True, True)
+
+
+class Rules:
+    """Its methods take unscaled `inputs`, with or without the label as a last feature.
+
+    Args:
+        schema: The columns, with the label if there is one.
+        rules: The rules, in the order in which they are applied.
+        gaps: The gaps that no rule explains.
+    """
+
+    def __init__(
+        self, schema: Schema, rules: Sequence[Rule] = (), gaps: Sequence[Gap] = ()
+    ) -> None:
+        self._schema, self.rules, self.gaps = schema, list(rules), list(gaps)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rules as values that JSON can store."""
+        rules = [{"kind": rule.kind} | asdict(rule) for rule in self.rules]
+        return {"rules": rules, "gaps": [gap._asdict() for gap in self.gaps]}
+
+    @classmethod
+    def from_dict(cls, schema: Schema, stored: Mapping[str, Any]) -> Self:
+        """Rebuild the `stored` rules of a `schema`."""
+        rules = []
+        for fields in map(dict, stored["rules"]):
+            fields |= {"steps": Steps(**fields["steps"])} if "steps" in fields else {}
+            rules.append(KINDS[fields.pop("kind")](**fields))
+        return cls(schema, rules, [Gap(**gap) for gap in stored["gaps"]])
+
+    def broken(self, inputs: Tensor) -> Iterator[tuple[Rule, np.ndarray]]:
+        """Yield each rule, and which rows of `inputs` break it."""
+        for rule in self._within(inputs.shape[1]):
+            yield rule, rule.broken(inputs.numpy(force=True)[:, rule.columns].T)
+
+    def wrong_cells(self, inputs: Tensor) -> Tensor:
+        """Tell which cells of `inputs` take part in a rule that their row breaks."""
+        is_wrong = np.full(inputs.shape, False)
+        for rule, rows in self.broken(inputs):
+            is_wrong[np.ix_(rows, np.array(rule.columns))] = True
+        return torch.from_numpy(is_wrong)
+
+    def kept_blank(self, inputs: Tensor) -> Tensor:
+        """Tell which blanks of `inputs` are no gaps, since only a rule ever left them blank.
+
+        They tell what a missing cell in the rule's other column must be.
+        """
+        is_kept, is_blank = torch.zeros(inputs.shape, dtype=torch.bool), inputs.isnan()
+        for rule in self._within(inputs.shape[1]):
+            if isinstance(rule, Blank) and rule.is_exact and rule.nonzero is None:
+                is_kept[:, rule.columns[0]] = is_blank[:, rule.columns].all(1)
+        return is_kept
+
+    def obeying(self, fill: Fill, inputs: Tensor, known: Tensor, is_random: bool) -> Tensor:
+        """Let a model `fill` the `inputs` that are not `known`, in a way that obeys the rules.
+
+        What follows from the known cells is derived first, so that the model can go by it. A fill
+        that `is_random` is asked again before a cell is forced.
+        """
+        if not self._within(inputs.shape[1]):
+            return fill(inputs, known)
+
+        def filled(cells: np.ndarray, is_due: np.ndarray) -> np.ndarray:
+            found = fill(self._as_inputs(cells), torch.from_numpy(~is_due)).numpy()
+            return np.where(is_due, found, cells)
+
+        given = inputs.where(~inputs.isnan(), BLANK).where(known, torch.nan).numpy()
+        given = self._mended(given, np.isnan(given), may_force=False)
+        drawn = filled(given, is_free := np.isnan(given))
+        rows = np.arange(len(drawn))
+        for attempt in range((_CELL_DRAWS + _ROW_DRAWS) * is_random):
+            cells = self._mended(drawn[rows], is_free[rows], is_late := attempt >= _CELL_DRAWS)
+            is_due = self.wrong_cells(torch.from_numpy(cells)).numpy()
+            is_due = is_due[:, self._leaders[: cells.shape[1]]] & is_free[rows]
+            rows, cells, is_due = (own[is_due.any(1)] for own in (rows, cells, is_due))
+            if not len(rows):
+                break
+            is_due = is_free[rows] if is_late else is_due
+            drawn[rows] = np.where(is_due, filled(cells, is_due), drawn[rows])
+        return self._as_inputs(self._mended(drawn, is_free, may_force=True))
+
+    def with_gaps(self, inputs: Tensor, is_given: Tensor, rng: np.random.Generator) -> Tensor:
+        """Draw the `gaps` in `inputs` with `rng`, but none in a column that `is_given`."""
+        features = inputs.numpy().copy()
+        for gap in (gap for gap in self.gaps if not is_given[gap.column]):
+            features[np.ix_(gap.draw(features, rng), self._leaders == gap.column)] = np.nan
+        is_empty = np.isnan(features).all(1, keepdims=True)  # Such a row could not be read.
+        return inputs.where(torch.from_numpy(is_empty), torch.from_numpy(features))
+
+    def _within(self, width: int) -> list[Rule]:
+        return [rule for rule in self.rules if max(rule.columns) < width]
+
+    @cached_property
+    def _leaders(self) -> np.ndarray:
+        """For each feature, the one by which rules know its column."""
+        positions = Wording(self._schema).positions
+        return np.array([positions[name] for name in self._schema.feature_columns])
+
+    def _as_inputs(self, cells: np.ndarray) -> Tensor:
+        is_blank = (cells == BLANK)[:, self._leaders[: cells.shape[1]]] | (cells == BLANK)
+        return torch.from_numpy(np.where(is_blank, np.nan, cells))
+
+    def _mended(self, cells: np.ndarray, is_free: np.ndarray, may_force: bool) -> np.ndarray:
+        """A copy of `cells` with all derived that `is_free`, and forced too if it `may_force`."""
+        cells = cells.T.copy()
+        rules = [r for r in self._within(len(cells)) if is_free[:, r.columns].any()]
+        for upward in (*_PASSES, None):
+            free, before = is_free.T.copy(), cells.copy()
+            for rule in rules:
+                own, own_free = cells[rule.columns], free[rule.columns]
+                rule.derive(own, own_free)
+                if may_force and upward is not None:
+                    rule.force(own, own_free, upward)
+                cells[rule.columns], free[rule.columns] = own, own_free
+            if (upward or not may_force) and np.array_equal(before, cells, equal_nan=True):
+                break
+        return cells.T

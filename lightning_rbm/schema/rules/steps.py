@@ -1,0 +1,110 @@
+"""`Steps`: what each value of a column, or each band of its numbers, says of another column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Decimal
+from itertools import count, pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from lightning_rbm.schema.column import FEW
+from lightning_rbm.schema.rules.sample import Sample
+
+_MAX_BANDS = 50
+# A look-up table has only the common numbers, which must be in this share of the rows.
+_COVERED = 0.9
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A look-up table or, if it has `edges`, a step function.
+
+    Attributes:
+        levels: The source's values, the commonest first, or a typical one of each band.
+        outcomes: What each of them says.
+        edges: Where each band but the first begins.
+    """
+
+    levels: list[float]
+    outcomes: list[float]
+    edges: list[float] | None = None
+
+    def __call__(self, source: np.ndarray) -> np.ndarray:
+        """The outcome for each cell of the `source`, or NaN if there is none."""
+        if self.edges is None:
+            steps = pd.Index(self.levels).get_indexer(source)
+        else:
+            steps = np.where(np.isfinite(source), np.searchsorted(self.edges, source, "right"), -1)
+        return np.append(self.outcomes, np.nan)[steps]
+
+    def mend_source(self, source: np.ndarray, outcomes: np.ndarray, is_due: np.ndarray) -> None:
+        """Where it `is_due`, give the `source` the first level that has these `outcomes`."""
+        levels = dict(zip(self.outcomes[::-1], self.levels[::-1], strict=True))
+        source[is_due] = list(map(levels.get, outcomes[is_due], source[is_due]))
+
+    @classmethod
+    def candidates(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Iterator[Self]:
+        """The ways in which the column `source` of a `sample` may give its rows' `outcomes`."""
+        is_known = ~np.isnan(cells := sample.cells[:, source])
+        if source in sample.numbers and sample.n_levels(source) > FEW:
+            is_used = sample.is_common(outcomes) & is_known
+            bands = pd.Series(cells[is_used]).groupby(outcomes[is_used])
+            if 1 < bands.ngroups <= _MAX_BANDS:
+                order = bands.median().sort_values().index.tolist()
+                members = (bands.get_group(outcome).to_numpy() for outcome in order)
+                edges = [_best_edge(*neighbours) for neighbours in pairwise(members)]
+                if (np.diff(edges) > 0).all():
+                    yield cls.of_bands(sample, source, edges, order)
+        if source in sample.choices or sample.is_common(cells).sum() >= _COVERED * is_known.sum():
+            yield cls.of_levels(sample, source, outcomes)
+
+    @classmethod
+    def of_levels(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Self:
+        """Give each level of a `sample`'s column `source` the commonest of its rows' `outcomes`."""
+        cells = sample.cells[:, source]
+        is_used = sample.is_common(cells) | (source in sample.choices)
+        pairs = pd.DataFrame({"level": cells, "outcome": outcomes})[is_used].value_counts()
+        best = pairs.reset_index().drop_duplicates("level")
+        return cls(best["level"].tolist(), best["outcome"].tolist())
+
+    @classmethod
+    def of_bands(
+        cls, sample: Sample, source: int, edges: list[float], outcomes: list[float]
+    ) -> Self:
+        """Cut the column `source` of a `sample` at `edges`, into bands with these `outcomes`."""
+        cells, ends = sample.cells[:, source], pairwise([-np.inf, *edges, np.inf])
+        levels = [
+            typical(
+                sample, np.where((low <= cells) & (cells < high), cells, np.nan), max(low, high - 1)
+            )
+            for low, high in ends
+        ]
+        return cls(levels, outcomes, edges)
+
+
+def typical(sample: Sample, cells: np.ndarray, default: float) -> float:
+    """A usual value among a `sample`'s `cells` that may be stored, or else a `default`."""
+    if (is_common := sample.is_common(cells)).any():
+        return float(pd.Series(cells[is_common]).mode()[0])
+    if np.isnan(cells).all():
+        return default
+    low, high = np.nanquantile(cells, [0.25, 0.75], method="nearest")
+    return _roundest(np.nextafter(low, -np.inf), high)
+
+
+def _best_edge(lower: np.ndarray, upper: np.ndarray) -> float:
+    """The round number that leaves the fewest of the `lower` above it, and `upper` below it."""
+    values = np.union1d(lower, upper)
+    errors = np.sort(upper).searchsorted(values) - np.sort(lower).searchsorted(values)
+    first = int(errors.argmin())
+    return _roundest(values[first - 1] if first else values[0] - abs(values[0]) - 1, values[first])
+
+
+def _roundest(above: float, most: float) -> float:
+    """The number with the fewest digits that is `above` one number, and at `most` another."""
+    exact = Decimal(repr(float(most)))
+    powers = count(exact.adjusted() + 1, -1)
+    floors = (exact.scaleb(-power).to_integral(ROUND_FLOOR).scaleb(power) for power in powers)
+    return next(float(floor) for floor in floors if float(floor) > above or floor == exact)
