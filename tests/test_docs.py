@@ -118,6 +118,7 @@ def follow(project, capsys, request):
 
 @pytest.mark.filterwarnings("ignore:Joined on .* 50 lack that view")  # In tables.md.
 @pytest.mark.filterwarnings("ignore:Column .channel. has categories")  # In applications.md.
+@pytest.mark.filterwarnings("ignore:Left out as personal identifiers")  # In privacy.md.
 @pytest.mark.filterwarnings("ignore:Checkpoint directory .* is not empty")  # In extending.md.
 @pytest.mark.parametrize(
     "page",
@@ -223,7 +224,16 @@ def benchmarks(monkeypatch):
 
 @pytest.mark.parametrize(
     "module",
-    ["clustering", "classification", "density", "imputation", "prediction", "embedding", "papers"],
+    [
+        "clustering",
+        "classification",
+        "density",
+        "imputation",
+        "sharing",
+        "prediction",
+        "embedding",
+        "papers",
+    ],
 )
 def test_the_summary_tables_match_the_csv_files(benchmarks, module):
     harness = benchmarks("harness")

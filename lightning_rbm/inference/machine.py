@@ -1,7 +1,7 @@
 """The answers of the machine. Fills, samples and likelihoods are all its conditionals."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -30,6 +30,10 @@ from lightning_rbm.schema.view import View
 
 # A row is drawn one column after another or, if it has more, in this many groups.
 _MAX_STEPS = 64
+# Samples are calibrated together, so at least this many are drawn.
+_LEAST_SAMPLES = 500
+
+Draw = Callable[[Tensor, Tensor, Generator], Tensor]
 
 
 class Columns(NamedTuple):
@@ -43,6 +47,7 @@ class Columns(NamedTuple):
         outliers: The distribution of the typical rows.
         label: The label as a view of one column, if there is one.
         rules: The rules between the columns.
+        complete: The features whose bins and shares are those of all rows, as few lack them.
     """
 
     cells: list[Cells]
@@ -52,6 +57,7 @@ class Columns(NamedTuple):
     outliers: Outliers
     label: View | None
     rules: Rules
+    complete: list[int]
 
 
 class MachineModel(Model):
@@ -80,7 +86,7 @@ class MachineModel(Model):
         super().__init__(schema, hidden_sizes, hidden_units, units)
         self.label, self._blanks, self.outliers = columns.label, columns.blanks, columns.outliers
         self.values: Sequence[BinValues] = nn.ModuleList(columns.values)  # type: ignore[assignment]
-        self.rules = columns.rules
+        self.rules, self.complete = columns.rules, columns.complete
         blanks, self._bernoulli_top = columns.blanks, bernoulli_top
         stacks = [
             CellStack(columns.cells[view], widths[1:], members, blanks[view] if blanks else None)
@@ -107,6 +113,7 @@ class MachineModel(Model):
             Outliers(**with_prefix(tensors, "outliers.")),
             label,
             Rules.from_dict(schema.with_label(label), stored),
+            stored["complete"],
         )
         layers = stored["hidden_sizes"], stored["hidden_units"], stored["bernoulli_top"]
         units = stored_units(stored["custom_units"])
@@ -114,8 +121,12 @@ class MachineModel(Model):
 
     def describe(self) -> dict[str, Any]:
         label = self.label and self.label.to_dict()
-        own = {"members": self.machine.members, "blanks": self._blanks, "label": label}
-        own["bernoulli_top"] = self._bernoulli_top
+        own: dict[str, Any] = {
+            "members": self.machine.members,
+            "blanks": self._blanks,
+            "label": label,
+        }
+        own |= {"bernoulli_top": self._bernoulli_top, "complete": self.complete}
         return super().describe() | own | self.rules.to_dict()
 
     @property
@@ -172,15 +183,12 @@ class MachineModel(Model):
 
     def sample(self, n: int, generator: Generator) -> Tensor:
         label_padding = 0, int(self.label is not None)
-        inputs = nn.functional.pad(self.scalers.nothing(n), label_padding, value=torch.nan)
-        return self.draw(inputs, ~inputs.isnan(), generator)
+        n_drawn = max(n, len(self._in_chunks(torch.arange(_LEAST_SAMPLES))[0]))
+        inputs = nn.functional.pad(self.scalers.nothing(n_drawn), label_padding, value=torch.nan)
+        return self._obeying(self._sample, inputs, ~inputs.isnan(), generator)[:n]
 
     def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        def drawn(inputs: Tensor, known: Tensor) -> Tensor:
-            parts = zip(self._in_chunks(inputs), self._in_chunks(known), strict=True)
-            return torch.cat([self._draw(x.clone(), own.clone(), generator) for x, own in parts])
-
-        return self.rules.obeying(drawn, inputs, known, is_random=True)
+        return self._obeying(self._draw, inputs, known, generator)
 
     def perturbed(self, generator: Generator) -> Self:
         twin = copy.copy(self)
@@ -245,19 +253,49 @@ class MachineModel(Model):
             filled[rows] = inputs[rows].where(known[rows], self._expected_features(predictions))
         return filled
 
+    def _obeying(self, draw: Draw, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
+        def in_chunks(inputs: Tensor, known: Tensor) -> Tensor:
+            parts = zip(self._in_chunks(inputs), self._in_chunks(known), strict=True)
+            return torch.cat([draw(rows.clone(), own.clone(), generator) for rows, own in parts])
+
+        return self.rules.obeying(in_chunks, inputs, known, is_random=True)
+
+    def _sample(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
+        """Draw the `complete` features in their training shares, and then the rest.
+
+        A second pass draws each of them again given all the others, as Gibbs sampling does.
+        """
+        is_complete = torch.zeros_like(self._steps[0])
+        is_complete[self.complete] = not known.any()  # Rows that are being mended are no sample.
+        steps = [own for step in self._steps if (own := step & is_complete).any()]
+        for step in steps * (2 if len(self.complete) <= _MAX_STEPS else 1):
+            known[:, : len(step)] &= ~step
+            self._draw_step(inputs, known, step, generator, calibrate=True)
+        return self._draw(inputs, known, generator)
+
+    def _draw_step(
+        self, inputs: Tensor, known: Tensor, step: Tensor, generator: Generator, calibrate: bool
+    ) -> None:
+        """Draw the features of a `step` that are not `known`, in place."""
+        features, is_known = inputs[:, : len(step)], known[:, : len(step)]
+        if not (is_due := step & ~is_known).any():
+            return
+        # With NaN in its other cells, an empty tick box would look like a missing view.
+        visible, label = self._read(inputs.where(known, 0), known)
+        predictions = self.machine.predict(visible, self._targets(step), label)
+        predictions = self._tilt(visible, predictions) if self._tilt else predictions
+        drawn = [
+            _drawn(cells, values, cells.calibrated(own) if calibrate else own, generator)
+            for cells, values, own in self._by_view(predictions)
+        ]
+        features[is_due] = self._with_tails(torch.cat(drawn).T, visible, generator)[is_due]
+        is_known |= step
+
     def _draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
         """Draw each step's features given those so far, and the label last. It works in place."""
-        features, is_known = (part[:, : len(self.schema.features)] for part in (inputs, known))
         for step in self._steps:
-            if (is_due := step & ~is_known).any():
-                # With NaN in its other cells, an empty tick box would look like a missing view.
-                visible, label = self._read(inputs.where(known, 0), known)
-                predictions = self.machine.predict(visible, self._targets(step), label)
-                predictions = self._tilt(visible, predictions) if self._tilt else predictions
-                drawn = [_drawn(*view, generator) for view in self._by_view(predictions)]
-                features[is_due] = self._with_tails(torch.cat(drawn).T, visible, generator)[is_due]
-                is_known |= step
-        if self.machine.label is not None and inputs.shape[1] > features.shape[1]:
+            self._draw_step(inputs, known, step, generator, calibrate=False)
+        if self.machine.label is not None and inputs.shape[1] > len(self.schema.features):
             own = self.machine(visible := self._read(inputs, known)[0]).label
             own = self._tilt.of_label(visible, own) if self._tilt else own
             (labels,) = _drawn(self.machine.label.cells, self.values[-1], own, generator)

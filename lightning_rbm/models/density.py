@@ -80,5 +80,7 @@ class DensityRBM(MachineModule):
             is_own = data.folds[rows] == member
             filled[is_own] = refilled(twin, true[is_own])
         fills = fill_errors(twin, training, true, filled, data.groups.numbers[rows])
-        samples = twin.to(self.device).sample(min(limit, len(training)), generator)
+        samples = twin.to(self.device).sample(
+            min(limit, len(training), _SCORED_ROWS // 2), generator
+        )
         return fills, membership(twin, samples, training, true[is_own])

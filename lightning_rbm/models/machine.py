@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_rbm.data.dataset import Batch
+from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.data.samplers import BLOCK_ROWS, BlockPlan, Neighbourhoods, RandomBatches
 from lightning_rbm.encoder.encoder import Encoder
@@ -123,6 +124,14 @@ class MachineModule(RBMModule):
         if self.has_neighbourhoods:
             return self.neighbourhoods
         return RandomBatches(self.steps_per_epoch) if self.uses_machine else None
+
+    def prepare_to_fit(self, data: RBMDataModule) -> None:
+        earlier = self.trained_on["fingerprint"] if hasattr(self, "encoder") else None
+        super().prepare_to_fit(data)
+        if earlier not in (None, data.source.fingerprint) and isinstance(
+            self.encoder.model, MachineModel
+        ):
+            self.model.complete = []  # The bins' shares are those of another table.
 
     def check_data(self) -> None:
         super().check_data()

@@ -18,6 +18,8 @@ _NEGLIGIBLE = 30.0
 _MAX_LOG_PRECISION = 6.0
 # If a Gaussian would have more rows than this past a column's last bin, something bounds it.
 _MAX_ROWS_BEYOND = 8
+# A bin that would get about this many rows or fewer is hardly tilted.
+_PRIOR_ROWS, _CALIBRATIONS = 2, 8
 
 
 class Prediction(NamedTuple):
@@ -201,6 +203,26 @@ class Cells(Constants):
                 odds = odds / torch.empty_like(odds).exponential_(generator=generator)
             chosen[index] = (position := odds.argmax(0)).where(position < len(own), torch.nan)
         return chosen
+
+    def calibrated(self, prediction: Prediction) -> Prediction:
+        """The members' mean of a `prediction`, tilted until its rows have the training shares.
+
+        This is iterative proportional fitting. It leaves the odds ratios between rows as they are.
+        """
+        numbers, categories = (part.exp().mean(0, keepdim=True) for part in prediction[1:])
+        of_bins = F.normalize(self.counts[prediction.targets], 1)
+        groups = self._groups.to(categories.device)
+
+        def tilted(chances: Tensor, shares: Tensor) -> Tensor:
+            wanted = chances.shape[-1] * shares[..., None] + _PRIOR_ROWS
+            return chances * wanted / (chances.sum(-1, keepdim=True) + _PRIOR_ROWS)
+
+        for _ in range(_CALIBRATIONS):
+            numbers = F.normalize(tilted(numbers, of_bins), 1, 2)
+            unticked = (1 - self._by_category(categories)).clamp(min=0)
+            categories = tilted(categories, self.centre[self.n_numbers :])
+            categories = categories / (self._by_category(categories) + unticked)[:, groups]
+        return Prediction(prediction.targets, numbers.log(), categories.log())
 
     def within_bins(self, values: Tensor) -> Tensor:
         """Visible `values` with no number far past its last bins, where it would spoil a fit."""

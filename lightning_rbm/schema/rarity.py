@@ -8,7 +8,7 @@ import numpy as np
 LEAST_ROWS = 5
 # In a short table, a value that this share of the rows have is not rare, however few they are.
 _COMMON_SHARE = 0.05
-# So many neighbouring numbers are averaged.
+# So many neighbouring numbers are averaged, and twice as many away from the ends.
 _BLOCK = 3
 
 
@@ -36,7 +36,7 @@ def are_rare(codes: np.ndarray, people: np.ndarray | None, least: float) -> np.n
 def blurred(numbers: np.ndarray, people: np.ndarray | None = None) -> np.ndarray:
     """Return `numbers` (rows, columns) with each rare one among `people` moved to a made-up one.
 
-    Their order and their ties are kept, so statistics of the result are near to the real ones.
+    Their order is kept, so statistics of the result are near to the real ones.
     """
     order = numbers.T.argsort(1)
     ordered = np.take_along_axis(numbers.T, order, 1)
@@ -48,16 +48,24 @@ def blurred(numbers: np.ndarray, people: np.ndarray | None = None) -> np.ndarray
     values, codes = ordered[is_first], is_first[is_known].cumsum() - 1
     owners = None if people is None else people[order[is_known]]
     is_rare = are_rare(codes, owners, least_rows(len(numbers))) & (values != 0) & (values != 1)
-    ordered[is_known] = _microaggregated(values, is_first.nonzero()[0], is_rare)[codes]
+    # The rows of a rare value are spread out, or samples would heap up beside it.
+    counts = np.bincount(codes)
+    middles = (counts.cumsum() - (counts + 1) / 2)[codes]
+    places = codes + is_rare[codes] * (np.arange(len(codes)) - middles) / counts[codes]
+    knots, means, low, high = _microaggregate(values, is_first.nonzero()[0], is_rare)
+    ordered[is_known] = np.interp(places.clip(low[codes], high[codes]), knots, means)
     result = np.empty_like(numbers)
     np.put_along_axis(result.T, order, ordered, 1)
     return result
 
 
-def _microaggregated(values: np.ndarray, columns: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
-    """Read each of the `columns`' sorted, distinct `values` off a line through some knots.
+def _microaggregate(
+    values: np.ndarray, columns: np.ndarray, is_rare: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The knots of a line through the sorted, distinct `values` of some `columns`.
 
-    The knots are the common values, and the means of blocks of rare ones that follow each other.
+    They are the common values, and the means of blocks of rare ones. It returns their positions,
+    their values, and for each value the first and the last position that it may be read at.
     """
     positions = np.arange(len(values))
     is_least, is_greatest = np.diff(columns, prepend=-1) != 0, np.diff(columns, append=-1) != 0
@@ -69,7 +77,7 @@ def _microaggregated(values: np.ndarray, columns: np.ndarray, is_rare: np.ndarra
     first, size = positions[starts][runs], np.bincount(runs)[runs]
     is_whole_column = is_least[first] & is_greatest[first + size - 1]
     has_knot = ~is_rare | (size >= _BLOCK) | is_whole_column
-    within = (positions - first) * (size // _BLOCK) // size
+    within = ((2 * (positions - first) + 1) * (size // (2 * _BLOCK)) + size) // (2 * size)
     blocks = (starts | (np.diff(within, prepend=0) > 0))[has_knot].cumsum() - 1
     knots, means = (
         np.bincount(blocks, own[has_knot]) / np.bincount(blocks) for own in (positions, values)
@@ -79,5 +87,4 @@ def _microaggregated(values: np.ndarray, columns: np.ndarray, is_rare: np.ndarra
         np.where(has_knot, first, positions[is_least][is_least.cumsum() - 1]),
         np.where(has_knot, first + size, positions[is_greatest][is_least.cumsum() - 1] + 1),
     )
-    low, high = knots[knots.searchsorted(ends[0])], knots[knots.searchsorted(ends[1]) - 1]
-    return np.interp(positions.clip(low, high), knots, means)
+    return knots, means, knots[knots.searchsorted(ends[0])], knots[knots.searchsorted(ends[1]) - 1]

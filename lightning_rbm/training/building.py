@@ -34,6 +34,8 @@ _FIRST_WEIGHTS = 2**19
 # Ramps let a column act non-linearly. A view with more numbers than this does without them, and a
 # label overfits on them unless there are so many labels for each.
 _RAMPS, _MAX_RAMPED, _LABELS_PER_RAMP = 8, 64, 2
+# A column that fewer of the rows have may have other values in the rest.
+_COMPLETE = 0.9
 _RULE_ROWS, _LEAST_RULE_ROWS = 20_000, 32
 
 
@@ -82,7 +84,11 @@ def build_machine(
     first = hidden_sizes[0]
     n_weights = sum(c.n_statistics * (c.width if first == "input" else first) for c in cells)
     members = int(np.clip(_FIRST_WEIGHTS // n_weights, 1, members))
-    columns = Columns(cells, values, blanks, gaussian, outliers, label, _rules(data, label))
+    # The bins count every row once, whatever its weight.
+    is_complete = scalers.known(inputs).double().mean(0) >= _COMPLETE
+    complete = is_complete.nonzero()[:, 0].tolist() if data.rows.weights is None else []
+    rules = _rules(data, label)
+    columns = Columns(cells, values, blanks, gaussian, outliers, label, rules, complete)
     model = MachineModel(data.schema, hidden_sizes, hidden_units, bernoulli_top, columns, members)
     model.float().machine.initialise(generator)
     return model

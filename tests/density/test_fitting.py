@@ -69,9 +69,14 @@ def test_the_likelihoods_of_all_possible_rows_sum_to_one(fit):
     assert found.sum() == pytest.approx(1, abs=1e-4)
     assert np.corrcoef(found, chances)[0, 1] > 0.8
 
-    drawn = encoder.sample(20_000, seed=0).fillna("").value_counts(normalize=True)
+    drawn = encoder.sample(20_000, 0, given={}).fillna("").value_counts(normalize=True)
     shares = drawn.reindex(pd.MultiIndex.from_frame(every_row.fillna("")), fill_value=0)
     np.testing.assert_allclose(shares, found, atol=0.01)
+
+    samples = encoder.sample(20_000, seed=0)
+    for name in levels:  # Without given cells, samples are calibrated to the rows.
+        shares = [own[name].fillna("").value_counts(True).to_dict() for own in (samples, rows)]
+        assert shares[0] == pytest.approx(shares[1], abs=0.015)
 
 
 def test_the_label_unit_learns_the_label(fit, loans, new_loans):

@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ks_2samp
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import cross_val_score
 
-from lightning_rbm import DataWarning, InputError
+from lightning_rbm import DataWarning, DensityRBM, InputError
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +32,8 @@ def test_boosting_hardly_tells_samples_from_new_rows(encoder, untrained, new_loa
         judge = HistGradientBoostingClassifier(max_iter=50)
         return cross_val_score(judge, both, np.arange(1200) < 600, cv=3, scoring="roc_auc").mean()
 
-    assert auc(encoder) < 0.75
-    assert auc(untrained) > 0.9
+    assert auc(encoder) < 0.7
+    assert auc(untrained) > 0.85
 
 
 def test_given_cells_are_kept_and_the_others_suit_them(encoder):
@@ -67,3 +68,15 @@ def test_nearness_tells_copies_from_samples(encoder, samples, loans):
     assert (found["copied_share"], copies["copied_share"]) == (0, 1)
     assert 0.8 < found["sample_distance"] / found["row_distance"] < 1.5
     assert copies["sample_distance"] < 1e-4
+
+
+def test_samples_have_each_columns_training_distribution(untrained, loans):
+    samples = untrained.sample(4000, seed=0)
+    for name in ("age", "income", "amount", "rate"):
+        assert ks_2samp(samples[name], loans[name]).statistic < 0.035
+
+
+def test_samples_follow_a_second_table_that_the_model_is_fitted_to(fit):
+    first = pd.DataFrame({"a": [0, 0, 0, 1] * 100, "x": np.arange(400) / 7})
+    model = fit(DensityRBM(epochs=4, seed=0), first)
+    assert fit(model, first.assign(a=1 - first["a"])).encoder.sample(500, 0)["a"].mean() > 0.5

@@ -214,5 +214,5 @@ def test_the_command_compares_with_held_out_rows(lightning, encoder, notices):
     for name, seed in {"train.csv": 0, "new.csv": 1}.items():
         visits(seed).to_csv(name, index=False)
     lightning("sample", "model", "-n", 100, "--compare", "train.csv", "--held_out", "new.csv")
-    assert re.search(r"0\.0% have one of its rare values(?s:.*)an AUC of 0\.[45]", notices.text)
+    assert re.search(r" [01]\.0% have one of its rare(?s:.*)an AUC of 0\.[45]", notices.text)
     assert lightning_rbm.load("model").schema.identifiers == {"who": False, "ref": True}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from operator import itemgetter
 from typing import Self
@@ -26,7 +26,7 @@ _FLOAT_ERROR = 1e-12
 class Sum(Rule):
     """The columns, times their `factors`, add up to a `constant`.
 
-    A row is mended in its first column that is free. Those with many fine values come first.
+    A row is mended in its first column that is free.
 
     Attributes:
         left: The column that is written on the left, whose factor is 1.
@@ -111,19 +111,22 @@ class Sum(Rule):
     @classmethod
     def _of(cls, sample: Sample, by_column: dict[int, float], constant: float) -> Self:
         """The first of the factors `by_column` is that of the left side."""
-
-        def fineness(column: int) -> tuple[float, float]:
-            decimals = sample.decimals(column)
-            return np.inf if decimals is None else max(0, decimals), sample.variety(column)
-
-        columns = sorted(by_column, key=fineness, reverse=True)
-        factors, cells = [by_column[c] for c in columns], sample.cells[sample.searched, columns].T
-        are_unsigned = ((cells < 0).mean(1) <= EXCEPTIONS / 2).tolist()
-        decimals, left = list(map(sample.decimals, columns)), next(iter(by_column))
-        exact = cls(columns, factors, constant, left, 0.0, decimals, are_unsigned)
-        rounded = replace(exact, slack=float(np.abs(factors) @ [*map(sample.step, columns)]) / 2)
-        n_rounded = (exact.broken(cells) & ~rounded.broken(cells)).sum()
-        return rounded if n_rounded > EXCEPTIONS / 2 * np.isfinite(cells).all(0).sum() else exact
+        steps = {column: abs(factor) * sample.step(column) for column, factor in by_column.items()}
+        # Only the finest column can make a sum exact, and the coarsest is the one that was rounded.
+        digits = {c: np.inf if (own := sample.decimals(c)) is None else max(0, own) for c in steps}
+        rules, n_broken = [], []
+        for ranks, slack in ((digits, 0.0), (steps, sum(steps.values()) / 2)):
+            ranked = sorted(((ranks[c], sample.variety(c), c) for c in by_column), reverse=True)
+            columns = [column for *_, column in ranked]
+            factors, cells = [by_column[c] for c in columns], sample.cells[sample.searched, columns]
+            limits = (
+                [*map(sample.decimals, columns)],
+                ((cells < 0).mean(0) <= EXCEPTIONS / 2).tolist(),
+            )
+            rules.append(cls(columns, factors, constant, next(iter(by_column)), slack, *limits))
+            n_broken.append(rules[-1].broken(cells.T).sum())
+        is_rounded = n_broken[0] - n_broken[1] > EXCEPTIONS / 2 * np.isfinite(cells).all(1).sum()
+        return rules[int(is_rounded)]
 
 
 def _rounded(sample: Sample, factors: dict[int, float]) -> tuple[dict[int, float], float]:
