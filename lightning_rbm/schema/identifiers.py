@@ -3,27 +3,34 @@
 import re
 
 import numpy as np
+import pandas as pd
 
+from lightning_rbm.io.matrices import dense
 from lightning_rbm.schema.column import FEW, Column
 
 _PERSON = (
     "patient|subject|participant|person|respondent|customer|client|user|student|employee|member"
     "|borrower|applicant|owner|contact|household|account|card|passport|animal|mouse"
+    "|acct|policy|nhs|doctor"
 )
 _NAME = re.compile(
     rf"(.*/)?(({_PERSON})[ _]?(no|nr|number|code|name)?"
     r"|(full|first|last|given|family|sur)?[ _]?name|(e-?mail|street|home|ip)?[ _]?address"
-    r"|e-?mail|(tele|mobile[ _]?)?phone[ _]?(no|number)?|ssn|iban)",
+    r"|e-?mail|(tele|mobile[ _]?)?phone[ _]?(no|number)?|tel|street|ssn|iban|mrn|pid|u?subjid)",
     re.IGNORECASE,
 )
 _EMAIL = re.compile(r"[^@]{1,100}@[\w-]+(\.[\w-]+)+>?")
 # Phone, card and social security numbers, and then IP addresses, UUIDs and IBANs.
 _FORMS = re.compile(
-    r"\+\d[\d ().-]{7,}|\(?\d{2,5}\)?([ .-]\d{2,7}){2,4}"
+    r"[+0]\d[\d ().-]{7,}\d|\(?\d{2,5}\)?([ .-]\d{2,7}){2,4}"
     r"|\d{1,3}(\.\d{1,3}){3}|[0-9a-f-]{24,}|[a-z]{2}\d\d[a-z ]{0,5}\d[a-z\d ]{9,}",
     re.IGNORECASE,
 )
-_EXAMPLES, _LEAST_DIGITS = 1000, 7
+# A code, or a name or an address of several words.
+_CODE_OR_NAME = re.compile(r".*\d{4}.*|[^a-z]\S*( [^a-z]\S*)+")
+_EXAMPLES, _LEAST_DIGITS, _DIGITS_OF_A_CODE = 1000, 6, 8
+# A table of people has this many, with at most so many rows each.
+_LEAST_PEOPLE, _MAX_ROWS_EACH, _MAX_COLUMNS = 30, 20, 300
 # A spreadsheet keeps 15 digits.
 _FRESH_IDS = 10**14, 9 * 10**14
 
@@ -33,14 +40,24 @@ def identifies_people(column: Column) -> bool:
     is_named = bool(_NAME.fullmatch(column.name))
     if column.has_words:
         words = column.counts.index[:_EXAMPLES]
-        emails, others = (
-            np.mean([bool(form.fullmatch(word)) for word in words]) for form in (_EMAIL, _FORMS)
+        emails, others, codes = (
+            np.mean([bool(form.fullmatch(word)) for word in words])
+            for form in (_EMAIL, _FORMS, _CODE_OR_NAME)
         )
-        return bool(emails > 0.5 or (len(words) > FEW and (is_named or others > 0.9)))
+        if emails > 0.5 or (len(words) > FEW and (is_named or others > 0.9)):
+            return True
+        return bool(codes > 0.9) and _has_own_number(column)
     if not (is_named or column.bounds[0] >= 10 ** (_LEAST_DIGITS - 1)) or column.integers is None:
         return False
     distinct = np.unique(column.integers)
-    return len(distinct) > FEW and (is_named or _are_codes(distinct, len(column.integers)))
+    if is_named or len(distinct) <= FEW:
+        return len(distinct) > FEW
+    shortest, longest = (len(f"{end:.0f}") for end in column.bounds)
+    if shortest < longest or (distinct % 10 > 0).mean() < 0.5:
+        return False
+    repeats = len(distinct) < 0.8 * len(column.integers)
+    are_codes = longest >= _DIGITS_OF_A_CODE and repeats and _are_sparse(distinct)
+    return are_codes or _has_own_number(column)
 
 
 def fresh_ids(n: int, are_numbers: bool, rng: np.random.Generator) -> np.ndarray:
@@ -49,8 +66,26 @@ def fresh_ids(n: int, are_numbers: bool, rng: np.random.Generator) -> np.ndarray
     return ids if are_numbers else np.array([f"synthetic-{number}" for number in ids], object)
 
 
-def _are_codes(distinct: np.ndarray, n_cells: int) -> bool:
-    """Long numbers of one length that are not round, and repeat though they lie far apart."""
-    has_one_length = len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
-    are_sparse = np.median(np.diff(distinct)) > 100 and (distinct % 10 > 0).mean() > 0.5
-    return bool(has_one_length and are_sparse and len(distinct) < 0.8 * n_cells)
+def _has_own_number(column: Column) -> bool:
+    """Whether each of a `column`'s values has a few rows and its own number, such as a salary."""
+    table, codes = column.table, column.table.column(column.name).codes
+    count, n_cells = len(column.counts), column.counts.sum()
+    is_of_people = count >= _LEAST_PEOPLE and 1.5 * count < n_cells <= _MAX_ROWS_EACH * count
+    if not is_of_people or len(table.names) > _MAX_COLUMNS:
+        return False
+    others = table.matrix([name for name in table.names if name != column.name])
+    for _, cells in pd.DataFrame(dense(others))[codes >= 0].items():
+        by_value = cells.groupby(codes[codes >= 0])
+        distinct = np.unique(cells.dropna())
+        if 0.9 * count <= len(distinct) <= count and by_value.nunique().max() == 1:
+            cents = (100 * distinct).round()
+            last_digits = cents if (cents % 100).any() else distinct
+            # Prices end in the same few digits.
+            if _are_sparse(last_digits) and len(np.unique(last_digits % 10)) > FEW / 2:
+                return True
+    return False
+
+
+def _are_sparse(distinct: np.ndarray) -> bool:
+    """Whether sorted whole numbers lie too far apart for any to repeat by chance."""
+    return bool(np.median(np.diff(distinct)) > 100)

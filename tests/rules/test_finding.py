@@ -122,6 +122,8 @@ def test_own_rules_replace_those_that_would_be_found(found, loans, dates):
     assert set(found(loans, sorted(RULES), dates=dates)) == RULES
     assert found(loans, False, dates=dates) == []
     typed = ["Total=principal+interest  + fees", "amount >= balance"]
+    assert found(loans, ["principal + balance == amount"]) == ["amount = principal + balance"]
+    assert found(loans.assign(half=loans["age"] / 2), ["half = age / 2"]) == ["half = 0.5 * age"]
     assert found(loans, typed) == ["total = principal + interest + fees", "balance <= amount"]
 
 
@@ -134,6 +136,7 @@ def test_an_own_rule_that_many_rows_break_is_a_warning(found, loans):
     ("rule", "message"),
     [
         ("total = principal * interest", "cannot be read"),
+        ("balance <= amout", "reads no column 'amout'"),
         ("total = total", "cannot be read"),
         ("age <= age", "cannot be read"),
         ("opened <= due", "named in `dates`"),

@@ -77,6 +77,56 @@ def test_a_blank_by_rule_tells_the_missing_cell_that_it_depends_on(encoder, new_
     assert (encoder.impute(new_loans.assign(kind=None))["kind"] == new_loans["kind"]).all()
 
 
+@pytest.fixture(scope="module")
+def invoices():
+    """Sums of sums, a rounded tax, a part that is blank by rule, and bands of a sum."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"goods": rng.lognormal(4, 0.6, 600).round(2)})
+    rows["way"] = rng.choice(["post", "pickup"], 600, p=[0.7, 0.3])
+    rows["postage"] = np.where(rows["way"] == "post", rng.uniform(2, 15, 600).round(2), np.nan)
+    rows["days"] = rows["postage"] * 0 + rng.integers(1, 9, 600)
+    rows["net"] = (rows["goods"] + rows["postage"].fillna(0)).round(2)
+    rows["tax"] = (0.2 * rows["net"]).round(2)
+    rows["total"] = (rows["net"] + rows["tax"]).round(2)
+    rows["size"] = np.where(rows["net"] < 60, "small", "large")
+    return rows, RBMImputer(max_epochs=4, random_state=0).fit(rows).encoder_
+
+
+def test_an_invoice_keeps_its_exact_sums(invoices):
+    rows, encoder = invoices
+    assert {"net = goods + postage", "total = net + tax", "tax = 0.2 * net"} <= {*encoder.rules}
+    gaps = rows.assign(goods=np.nan, net=np.nan, tax=np.nan)
+    for found in (encoder.sample(500, seed=0), encoder.impute(gaps)):
+        np.testing.assert_allclose(found["goods"] + found["postage"].fillna(0), found["net"])
+        np.testing.assert_allclose(found["net"] + found["tax"], found["total"])
+        np.testing.assert_allclose(0.2 * found["net"], found["tax"], atol=0.011)
+
+
+def test_a_sums_parts_give_way_to_its_known_band(invoices):
+    rows, encoder = invoices
+    filled = encoder.impute(rows.assign(**dict.fromkeys(["goods", "net", "tax", "total"])))
+    assert (encoder.outliers(filled)["broken_rules"] == "").all()
+
+
+def test_a_value_tells_more_than_a_blank(invoices):
+    rows, encoder = invoices
+    for gap in ("postage", "days"):
+        posted = rows[rows["way"] == "post"].assign(**dict.fromkeys(["way", gap]))
+        filled = encoder.impute(posted)
+        assert set(filled["way"]) == {"post"}
+        assert filled[gap].notna().all()
+
+
+def test_samples_keep_a_chain_of_skipped_questions():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": rng.normal(40, 9, 800), "job": rng.choice(["a", "b", "c"], 800)})
+    rows["hours"] = np.where(rows["job"] == "a", np.nan, rng.normal(30, 5, 800))
+    rows.loc[:239, ["job", "hours"]] = np.nan
+    samples = RBMImputer(**SHORT).fit(rows).encoder_.sample(3000, seed=0)
+    assert samples["hours"].isna().equals(samples["job"].isna() | (samples["job"] == "a"))
+    assert samples["job"].isna().mean() == pytest.approx(0.3, abs=0.03)
+
+
 def test_a_rows_fill_does_not_depend_on_the_others(encoder, with_gaps):
     alone = pd.concat(encoder.impute(with_gaps[row : row + 1]) for row in range(20))
     numbers = ["amount", "principal", "total", "balance", "term"]

@@ -148,6 +148,7 @@ def left_out(name, cells, **options):
         ("a", [f"+44 20 7946 0{n:03}" for n in PEOPLE]),
         ("a", [f"123-45-67{n:02}" for n in PEOPLE]),
         ("a", [f"DE89 3704 0044 0532 0130 {n:02}" for n in PEOPLE]),
+        ("a", [f"07290 1316{n:02}" for n in PEOPLE]),
         ("a", LONG),
         ("a", np.where(PEOPLE, LONG, np.nan)),
         ("Last name", [f"Name{n}" for n in PEOPLE]),
@@ -171,6 +172,24 @@ def test_an_identifier_is_recognised_though_it_repeats(name, cells):
 )
 def test_other_columns_that_repeat_are_kept(name, cells):
     assert not left_out(name, cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_identifier"),
+    [
+        ([f"Ola Brown{n}" for n in PEOPLE], True),
+        ([f"CT-{n:04}" for n in PEOPLE], True),
+        (PEOPLE * 7 + 400_001, True),
+        ([f"Town{n}" for n in PEOPLE], False),
+    ],
+)
+def test_a_code_with_an_exact_number_of_its_own_is_an_identifier(cells, is_identifier):
+    def identifiers(numbers):
+        data = RBMDataModule(pd.DataFrame({"a": cells, "b": numbers, "x": np.arange(300) / 7}))
+        return list(fit_schema(data.source, data.columns, np.arange(300), "auto").identifiers)
+
+    assert identifiers((LONG / 7e3).round(2)) == ["a"] * is_identifier
+    assert identifiers(LONG // 10**5 + 0.99) == []
 
 
 def test_a_private_column_is_left_out_and_shows_whose_the_values_are():

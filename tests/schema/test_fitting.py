@@ -30,9 +30,9 @@ def test_range_scaling_gives_columns_one_range_and_a_mean_variance_of_one(number
 def test_an_outlier_does_not_squash_its_column():
     clean = np.random.default_rng(0).normal(size=(200, 2))
     spoilt = clean.copy()
-    spoilt[0, 0] = 999_999
+    clean[0, 0], spoilt[0, 0] = 3, 999_999
     values = visible(schema_of(spoilt), spoilt)
-    np.testing.assert_allclose(values[1:], visible(schema_of(clean), clean)[1:], atol=0.1)
+    np.testing.assert_allclose(values[1:], visible(schema_of(clean), clean)[1:], atol=0.01)
     assert values[0, 0] > 10 * values[1:, 0].max()
 
 

@@ -46,4 +46,7 @@ class Rule(ABC):
         """Set the `free` `cells` that follow from the others. They are then no longer free."""
 
     def force(self, cells: np.ndarray, free: np.ndarray, upward: bool) -> None:  # noqa: B027
-        """Mend the `free` `cells` that are still wrong, `upward` if there is a choice."""
+        """Mend the `free` `cells` that are still wrong, `upward` if there is a choice.
+
+        A cell that the other rules must now go by is no longer free.
+        """

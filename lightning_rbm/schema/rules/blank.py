@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from lightning_rbm.schema.rules.base import BLANK, Rule
 from lightning_rbm.schema.rules.dependence import gains, sample_buckets
 from lightning_rbm.schema.rules.sample import EXCEPTIONS, LEAST_BY_CHANCE, Sample
-from lightning_rbm.schema.rules.steps import Steps, typical
+from lightning_rbm.schema.rules.steps import Steps, roundest
 from lightning_rbm.schema.rules.wording import Wording
 
 # So many of the columns that tell most about a blank are tried.
@@ -75,8 +75,8 @@ class Blank(Rule):
             steps = Steps.of_levels(sample, source, is_listed.astype(float))
         else:
             edge = wording.feature(source := sample.number(other), words)
-            edge += sample.step(source) * (verb in ("<=", ">"))
-            steps = Steps.of_bands(sample, source, [edge], [float("<" in verb), float(">" in verb)])
+            edge += (step := sample.step(source)) * (verb in ("<=", ">"))
+            steps = Steps([float("<" in verb), float(">" in verb)], [], [edge], step)
         return cls([target, source], steps, bool(exactly), _nonzero(sample, target, empty == "0"))
 
     def describe(self, wording: Wording) -> str:
@@ -106,7 +106,10 @@ class Blank(Rule):
     def force(self, cells: np.ndarray, free: np.ndarray, upward: bool) -> None:
         if self.nonzero is not None:
             cells[0, free[0] & self.broken(cells)] = self.nonzero
-        self.steps.mend_source(cells[1], cells[0] == self.empty, free[1] & self.broken(cells))
+        is_due = free[1] & self.broken(cells)
+        target, source = cells[:, is_due]
+        cells[1, is_due] = self.steps.nearest_source(source, target == self.empty)
+        free[1, is_due] = False
 
     @classmethod
     def _fit(
@@ -132,16 +135,20 @@ def _facts(sample: Sample, target: int, is_zero: bool) -> np.ndarray:
 
 
 def _nonzero(sample: Sample, target: int, is_zero: bool) -> float | None:
+    """A round number among the usual ones that are not 0."""
     cells = sample.cells[:, target]
-    return typical(sample, np.where(cells == 0, np.nan, cells), 1) if is_zero else None
+    if not (is_zero and len(cells := cells[abs(cells) > 0])):
+        return 1.0 if is_zero else None
+    low, high = np.quantile(cells, [0.25, 0.75], method="nearest")
+    return roundest(np.nextafter(low, -np.inf), high) or float(np.sign(high))
 
 
 def _surely_empty(steps: Steps, source: np.ndarray, facts: np.ndarray) -> Steps:
     """The `steps` with a 1 only where nearly all rows are empty, and too many for an accident."""
-    numbers = replace(steps, outcomes=list(range(len(steps.levels))))(source)
+    numbers = replace(steps, outcomes=list(range(len(steps.outcomes))))(source)
     is_used = ~np.isnan(numbers + facts)
     rows, hits = (
-        np.bincount(numbers[is_used].astype(int), weights, len(steps.levels))
+        np.bincount(numbers[is_used].astype(int), weights, len(steps.outcomes))
         for weights in (None, facts[is_used])
     )
     is_sure = hits >= (1 - EXCEPTIONS) * rows

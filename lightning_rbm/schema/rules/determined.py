@@ -57,7 +57,9 @@ class Determined(Rule):
         cells[0, is_due], free[0, is_due] = says[is_due], False
 
     def force(self, cells: np.ndarray, free: np.ndarray, upward: bool) -> None:
-        self.steps.mend_source(cells[1], cells[0], free[1] & self.broken(cells))
+        is_due = free[1] & self.broken(cells)
+        cells[1, is_due] = self.steps.nearest_source(cells[1, is_due], cells[0, is_due])
+        free[1, is_due] = False
 
     @classmethod
     def _fit(cls, sample: Sample, target: int, source: int) -> Self | None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from lightning_rbm.schema.rules.base import Rule
 from lightning_rbm.schema.rules.blank import Blank
 from lightning_rbm.schema.rules.dependence import buckets, gains, sample_buckets
 from lightning_rbm.schema.rules.sample import Sample
@@ -28,37 +28,37 @@ class Gap(NamedTuple):
         return rng.random(len(features)) < rates
 
 
-def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Rule]) -> Iterator[Gap]:
-    """Yield the gaps in some `columns` of a `sample`, in the rows that the `rules` leave open.
+def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Iterator[Gap]:
+    """Yield the gaps in some `columns` of a `sample`, beyond the blanks that the `rules` give.
 
     Each depends on one other column, which is complete or comes earlier.
     """
-    has_gaps = sample.is_blank.any(0)
-    columns = [position for position in columns if has_gaps[position]]
-    if not columns:
-        return
-    n_parents = max(2, _MAX_PAIRS // len(columns))
-    parents = [position for position in sample.columns if not has_gaps[position]][-n_parents:]
+    has_gaps, targets = sample.is_blank.any(0), {rule.columns[0] for rule in rules}
+    columns = sorted((own for own in columns if has_gaps[own]), key=targets.__contains__)
+    n_parents = max(2, _MAX_PAIRS // max(1, len(columns)))
+    parents = [own for own in sample.columns if columns and not has_gaps[own]][-n_parents:]
     codes = [sample_buckets(sample, parent) for parent in parents]
     for column in columns:
-        is_open = np.full(len(sample.cells), True)
-        for rule in rules:
-            if isinstance(rule, Blank) and rule.columns[0] == column and rule.nonzero is None:
-                is_open &= rule.steps(sample.cells[:, rule.columns[1]]) == 0
-        is_blank = sample.is_blank[is_open, column]
-        if is_blank.any():
-            gap = Gap(column, column, [], [float(is_blank.mean())] * 2)
-            is_open = is_open[sample.searched]
-            own = np.array(codes, int).reshape(len(codes), len(is_open))[:, is_open]
-            told = gains(own, is_blank := is_blank[: is_open.sum()])
+        is_blank, left = sample.is_blank[sample.searched, column], _left_open(sample, column, rules)
+        if (is_blank & (left > 0)).any():
+            own = np.array(codes, int).reshape(len(codes), len(left))
+            told = gains(own[:, left > 0], is_blank[left > 0])
+            parent, edges, cells = column, [], np.zeros(len(left), int)
             if told.max(initial=0) > 0:
-                edges = sample.edges(parent := parents[told.argmax()]).tolist()
-                rows, hits = (
-                    np.bincount(own[told.argmax()], weights, len(edges) + 2)
-                    for weights in (None, is_blank)
-                )
-                rates = np.where(rows, hits / rows.clip(min=1), is_blank.mean())
-                gap = Gap(column, parent, edges, rates.tolist())
-            yield gap
+                parent, cells = parents[told.argmax()], own[told.argmax()]
+                edges = sample.edges(parent).tolist()
+            rows, kept = (np.bincount(cells, w, len(edges) + 2) for w in (left, ~is_blank))
+            usual = kept.sum() / rows.sum()
+            rates = 1 - np.divide(kept, rows, out=np.full(len(rows), usual), where=rows > 0)
+            yield Gap(column, parent, edges, rates.clip(0, 1).tolist())
         parents = [*parents, column][-n_parents:]
         codes = [*codes, sample_buckets(sample, column)][-n_parents:]
+
+
+def _left_open(sample: Sample, column: int, rules: Sequence[Blank]) -> np.ndarray:
+    """For each row of a `sample` that is searched, the chance that no rule blanks its `column`."""
+    left = np.ones(len(sample.cells[sample.searched]))
+    for rule in (rule for rule in rules if rule.columns[0] == column):
+        says = pd.Series(rule.steps(sample.cells[sample.searched, rule.columns[1]]))
+        left *= 1 - says.fillna(says.mean()).fillna(0).to_numpy()
+    return left

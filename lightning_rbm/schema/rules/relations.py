@@ -1,6 +1,7 @@
 """Finding the columns that are linear in others, despite gaps, rounding and mistyped rows."""
 
 from itertools import permutations
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -30,17 +31,19 @@ def linear_relations(sample: Sample) -> list[dict[int, float]]:
     cells = pd.DataFrame(sample.cells[: min(_ROWS, _CELLS // max(1, len(columns))), columns])
     cells = (cells - cells.median()).to_numpy()
     spreads, steps = (np.array([*map(own, columns)]) for own in (sample.spread, sample.step))
-    is_term, found = np.full(len(columns), True), []
+    is_term, found, are_exact = np.full(len(columns), True), [], []
     for target in range(len(columns)):
         is_term[target] = False
-        if factors := _regress(cells / spreads, steps / spreads, target, is_term):
+        factors, is_exact = _best_relation(cells / spreads, steps / spreads, target, is_term)
+        if factors:
             factors = {own: f * spreads[target] / spreads[own] for own, f in factors.items()}
-            found.append(
-                {columns[own]: f for own, f in _with_rare_terms(cells, steps, factors).items()}
-            )
+            factors = _with_rare_terms(cells, steps, factors)
+            found.append({columns[own]: factor for own, factor in factors.items()})
+            are_exact.append(is_exact)
         is_term[target] = not factors  # Or the same relation would be found again.
     for own, other in permutations(range(len(found)), 2):
-        found[own] = _shortened(found[own], found[other])
+        if are_exact[other] or not are_exact[own]:
+            found[own] = _shortened(found[own], found[other])
     return found
 
 
@@ -55,23 +58,41 @@ def _shortened(own: dict[int, float], other: dict[int, float]) -> dict[int, floa
     return own
 
 
+def _best_relation(
+    z: np.ndarray, steps: np.ndarray, target: int, is_term: np.ndarray
+) -> tuple[dict[int, float], bool]:
+    """An exact relation if there is one. A rounded multiple of a total would hide its parts."""
+    factors, is_exact = best = _regress(z, steps, target, is_term)
+    if factors and not is_exact:
+        without = is_term & ~np.isin(range(len(is_term)), list(factors))
+        return max(best, _regress(z, steps, target, without), key=itemgetter(1))
+    return best
+
+
 def _regress(
     z: np.ndarray, steps: np.ndarray, target: int, is_term: np.ndarray
-) -> dict[int, float] | None:
-    """The factors of the columns of `z` that give the `target` but for their rounding `steps`."""
+) -> tuple[dict[int, float], bool]:
+    """The factors of the columns of `z` that give the `target`, and whether they do so exactly.
+
+    Otherwise they give it but for their rounding `steps`, or there are none.
+    """
     terms: list[int] = []
+    rounded: dict[int, float] = {}
     while len(terms) <= _MAX_TERMS:
         z = z[~np.isnan(z[:, (terms or [target])[-1]])]
         if len(z) < LEAST_BY_CHANCE + len(terms):
-            return None
+            break
         design = np.c_[z[:, terms], np.ones(len(z))]
         slopes, weights = _trimmed_fit(design, z[:, target])
         residuals = z[:, target] - design @ slopes
         slack = (steps[target] + abs(slopes[:-1]) @ steps[terms]) / 2
-        slack = max(_EXACT, slack * (slack < _MAX_SLACK))
-        if (abs(residuals) <= slack).mean() >= 1 - _TRIMMED:
-            needed = {own: -s for own, s in zip(terms, slopes, strict=False) if abs(s) > slack}
-            return {target: 1.0} | needed if needed else None
+        error = np.quantile(abs(residuals), 1 - _TRIMMED, method="lower")
+        if error <= _EXACT or (error <= slack < _MAX_SLACK and not rounded):
+            least = _EXACT**0.5 if error <= _EXACT else slack
+            needed = {own: -s for own, s in zip(terms, slopes, strict=False) if abs(s) > least}
+            rounded = {target: 1.0} | needed if needed else {}
+            if error <= _EXACT:
+                return rounded, True
 
         # Each column's part that the terms do not explain, in the rows that have it.
         basis, is_known = np.linalg.qr(design * weights[:, None])[0], ~np.isnan(z)
@@ -81,9 +102,9 @@ def _regress(
         gains = np.square(residuals @ others) / (sizes + 1e-300) * (is_term & (sizes > 1e-20))
         gains[terms] = 0
         if gains.max() < max(_LEAST_GAIN, 10 / len(z)):
-            return None
+            break
         terms.append(int(gains.argmax()))
-    return None
+    return rounded, False
 
 
 def _trimmed_fit(design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

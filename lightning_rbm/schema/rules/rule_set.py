@@ -15,7 +15,7 @@ from lightning_rbm.schema.rules.determined import Determined
 from lightning_rbm.schema.rules.gaps import Gap
 from lightning_rbm.schema.rules.order import Order
 from lightning_rbm.schema.rules.steps import Steps
-from lightning_rbm.schema.rules.sums import Sum
+from lightning_rbm.schema.rules.sums import Sum, solve_together
 from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.schema import Schema
 
@@ -27,7 +27,7 @@ KINDS: dict[str, type[Rule]] = {kind.kind: kind for kind in (Determined, Blank, 
 # the whole row is drawn again so many times.
 _CELL_DRAWS, _ROW_DRAWS = 4, 6
 # Mending one rule may break another, so all are gone through several times: down, and then up.
-_PASSES = (False, False, True, True)
+_PASSES = (False, False, False, True, True)
 
 
 class Rules:
@@ -73,12 +73,16 @@ class Rules:
     def kept_blank(self, inputs: Tensor) -> Tensor:
         """Tell which blanks of `inputs` are no gaps, since only a rule ever left them blank.
 
-        They tell what a missing cell in the rule's other column must be.
+        They tell what a missing cell in the rule's other column must be, unless a value does.
         """
         is_kept, is_blank = torch.zeros(inputs.shape, dtype=torch.bool), inputs.isnan()
-        for rule in self._within(inputs.shape[1]):
+        rules = [r for r in self._within(inputs.shape[1]) if isinstance(r, Blank | Determined)]
+        is_open = is_blank.clone()
+        for target, source in (rule.columns for rule in rules):
+            is_open[:, source] &= is_blank[:, target]
+        for rule in rules:
             if isinstance(rule, Blank) and rule.is_exact and rule.nonzero is None:
-                is_kept[:, rule.columns[0]] = is_blank[:, rule.columns].all(1)
+                is_kept[:, rule.columns[0]] = is_open[:, rule.columns].all(1)
         return is_kept
 
     def obeying(self, fill: Fill, inputs: Tensor, known: Tensor, is_random: bool) -> Tensor:
@@ -130,17 +134,24 @@ class Rules:
         is_blank = (cells == BLANK)[:, self._leaders[: cells.shape[1]]] | (cells == BLANK)
         return torch.from_numpy(np.where(is_blank, np.nan, cells))
 
-    def _mended(self, cells: np.ndarray, is_free: np.ndarray, may_force: bool) -> np.ndarray:
-        """A copy of `cells` with all derived that `is_free`, and forced too if it `may_force`."""
-        cells = cells.T.copy()
-        rules = [r for r in self._within(len(cells)) if is_free[:, r.columns].any()]
-        for upward in (*_PASSES, None):
-            free, before = is_free.T.copy(), cells.copy()
+    def _mended(self, drawn: np.ndarray, is_free: np.ndarray, may_force: bool) -> np.ndarray:
+        """The `drawn` cells with all derived that `is_free`, and forced too if it `may_force`."""
+        cells, is_free = drawn.T.copy(), is_free.T.copy()
+        rules = [rule for rule in self._within(len(cells)) if is_free[rule.columns].any()]
+        sums = [rule for rule in rules if isinstance(rule, Sum)]
+        for number, upward in enumerate((*_PASSES, None)):
+            free, before = is_free.copy(), cells.copy()
+            # The cell that called for a blank may have been forced since.
+            cells = np.where(is_free & (cells == BLANK), drawn.T, cells)
+            if may_force and number == 1 and len(sums) > 1:
+                solve_together(sums, cells, is_free)
             for rule in rules:
                 own, own_free = cells[rule.columns], free[rule.columns]
                 rule.derive(own, own_free)
                 if may_force and upward is not None:
+                    was_free = own_free.copy()
                     rule.force(own, own_free, upward)
+                    is_free[rule.columns] &= own_free == was_free
                 cells[rule.columns], free[rule.columns] = own, own_free
             if (upward or not may_force) and np.array_equal(before, cells, equal_nan=True):
                 break

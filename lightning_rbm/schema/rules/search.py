@@ -1,6 +1,8 @@
 """The rules of a table: those that are found in its rows, or those that the user gives."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
@@ -18,8 +20,8 @@ from lightning_rbm.schema.rules.sums import Sum
 
 _MAX_OF_A_KIND = 100
 _FORMS = (
-    "'total = net + tax', 'opened <= closed', 'region follows from town' or 'loan is blank when "
-    "housing is rents or owns'"
+    "'total = net + tax', 'opened <= closed', 'region follows from town' or 'loan is blank "
+    "exactly when housing is rents or owns'"
 )
 
 
@@ -37,7 +39,10 @@ def fit_rules(sample: Sample, given: bool | Sequence[str], n_features: int) -> R
         rules = [_parse(text, sample) for text in given]
     elif given and len(sample.columns) <= MAX_COLUMNS:
         rules = _find(sample, may_be_blank)
-    gaps = list(find_gaps(sample, may_be_blank, rules))
+    blanks = [r for r in rules if isinstance(r, Blank) and r.nonzero is None]
+    targets = [rule.columns[0] for rule in blanks]
+    rules = [r.with_blanks(sample, targets) if isinstance(r, Sum) else r for r in rules]
+    gaps = list(find_gaps(sample, may_be_blank, blanks))
     return Rules(sample.wording.schema, rules, gaps)
 
 
@@ -58,32 +63,35 @@ def _find(sample: Sample, may_be_blank: list[int]) -> list[Rule]:
         for rule in Order.find(sample)
         if set(rule.columns) not in pairs and not any(s.implies_order(*rule.columns) for s in sums)
     )
-    chained = _without_cycles([*determined[:_MAX_OF_A_KIND], *islice(blanks, _MAX_OF_A_KIND)])
+    chained = _in_order([*determined[:_MAX_OF_A_KIND], *islice(blanks, _MAX_OF_A_KIND)])
     # A sum of sums was found before them, and is computed after them.
     return [*chained, *reversed(sums), *islice(orders, _MAX_OF_A_KIND)]
 
 
-def _without_cycles(rules: Iterable[Rule]) -> Iterator[Rule]:
-    """Pass over a rule whose second column already follows from its first."""
+def _in_order(rules: Iterable[Rule]) -> list[Rule]:
+    """Put each of the `rules` after those that set its second column, and leave out the cycles."""
     sources: dict[int, set[int]] = {}
+    kept, order = [], []
     for rule in rules:
         target, source = rule.columns
         extended = sources | {target: {*sources.get(target, ()), source}}
-        try:
-            TopologicalSorter(extended).prepare()
-        except CycleError:
-            continue
-        sources = extended
-        yield rule
+        with suppress(CycleError):
+            order, sources = list(TopologicalSorter(extended).static_order()), extended
+            kept.append(rule)
+    # A cell that must be blank gets no value from another rule.
+    return sorted(kept, key=lambda r: (order.index(r.columns[0]), not isinstance(r, Blank)))
 
 
 def _parse(text: str, sample: Sample) -> Rule:
     found = (kind.parse(" ".join(text.split()), sample) for kind in KINDS.values())
     rule = next(filter(None, found), None)
     if rule is None or len(set(rule.columns)) < 2:
+        rest = re.sub(sample.wording.pattern(text), " ", text, flags=re.IGNORECASE)
+        unknown = [word for word in re.findall(r"[^\W\d]\w*", rest) if word not in _FORMS.split()]
+        cause = f"The model reads no column {unknown[0]!r}. " if unknown else ""
         raise InputError(
-            f"`rules`: {text!r} cannot be read. A rule names columns that the model reads, as in "
-            f"{_FORMS}. The model reads a date only if it is named in `dates`."
+            f"`rules`: {text!r} cannot be read. {cause}A rule relates columns, as in {_FORMS}. The "
+            "model reads a date only if it is named in `dates`."
         )
     if (share := rule.broken(sample.cells[:, rule.columns].T).mean()) > EXCEPTIONS:
         warn(f"The rule {text!r} is used, though {as_percent(share)} of the rows break it.")

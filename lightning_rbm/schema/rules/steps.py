@@ -22,14 +22,16 @@ class Steps:
     """A look-up table or, if it has `edges`, a step function.
 
     Attributes:
-        levels: The source's values, the commonest first, or a typical one of each band.
-        outcomes: What each of them says.
+        outcomes: What each level or band says.
+        levels: A table's values, the commonest first.
         edges: Where each band but the first begins.
+        step: How far below the next edge a band ends.
     """
 
-    levels: list[float]
     outcomes: list[float]
+    levels: list[float]
     edges: list[float] | None = None
+    step: float = 0.0
 
     def __call__(self, source: np.ndarray) -> np.ndarray:
         """The outcome for each cell of the `source`, or NaN if there is none."""
@@ -39,10 +41,15 @@ class Steps:
             steps = np.where(np.isfinite(source), np.searchsorted(self.edges, source, "right"), -1)
         return np.append(self.outcomes, np.nan)[steps]
 
-    def mend_source(self, source: np.ndarray, outcomes: np.ndarray, is_due: np.ndarray) -> None:
-        """Where it `is_due`, give the `source` the first level that has these `outcomes`."""
-        levels = dict(zip(self.outcomes[::-1], self.levels[::-1], strict=True))
-        source[is_due] = list(map(levels.get, outcomes[is_due], source[is_due]))
+    def nearest_source(self, source: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        """For each `source` cell, the commonest level or nearest number with these `outcomes`."""
+        firsts = {outcome: n for n, outcome in reversed([*enumerate(self.outcomes)])}
+        steps = np.array([firsts.get(outcome, -1) for outcome in outcomes.tolist()], int)
+        if self.edges is None:
+            return np.where(steps < 0, source, np.append(self.levels, 0)[steps])
+        ends = np.array([-np.inf, *self.edges, np.inf])
+        inside = source.clip(ends[steps], (ends[steps + 1] - self.step).round(10))
+        return np.where(steps < 0, source, inside)
 
     @classmethod
     def candidates(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Iterator[Self]:
@@ -56,7 +63,7 @@ class Steps:
                 members = (bands.get_group(outcome).to_numpy() for outcome in order)
                 edges = [_best_edge(*neighbours) for neighbours in pairwise(members)]
                 if (np.diff(edges) > 0).all():
-                    yield cls.of_bands(sample, source, edges, order)
+                    yield cls(order, [], edges, sample.step(source))
         if source in sample.choices or sample.is_common(cells).sum() >= _COVERED * is_known.sum():
             yield cls.of_levels(sample, source, outcomes)
 
@@ -67,31 +74,7 @@ class Steps:
         is_used = sample.is_common(cells) | (source in sample.choices)
         pairs = pd.DataFrame({"level": cells, "outcome": outcomes})[is_used].value_counts()
         best = pairs.reset_index().drop_duplicates("level")
-        return cls(best["level"].tolist(), best["outcome"].tolist())
-
-    @classmethod
-    def of_bands(
-        cls, sample: Sample, source: int, edges: list[float], outcomes: list[float]
-    ) -> Self:
-        """Cut the column `source` of a `sample` at `edges`, into bands with these `outcomes`."""
-        cells, ends = sample.cells[:, source], pairwise([-np.inf, *edges, np.inf])
-        levels = [
-            typical(
-                sample, np.where((low <= cells) & (cells < high), cells, np.nan), max(low, high - 1)
-            )
-            for low, high in ends
-        ]
-        return cls(levels, outcomes, edges)
-
-
-def typical(sample: Sample, cells: np.ndarray, default: float) -> float:
-    """A usual value among a `sample`'s `cells` that may be stored, or else a `default`."""
-    if (is_common := sample.is_common(cells)).any():
-        return float(pd.Series(cells[is_common]).mode()[0])
-    if np.isnan(cells).all():
-        return default
-    low, high = np.nanquantile(cells, [0.25, 0.75], method="nearest")
-    return _roundest(np.nextafter(low, -np.inf), high)
+        return cls(best["outcome"].tolist(), best["level"].tolist())
 
 
 def _best_edge(lower: np.ndarray, upper: np.ndarray) -> float:
@@ -99,10 +82,10 @@ def _best_edge(lower: np.ndarray, upper: np.ndarray) -> float:
     values = np.union1d(lower, upper)
     errors = np.sort(upper).searchsorted(values) - np.sort(lower).searchsorted(values)
     first = int(errors.argmin())
-    return _roundest(values[first - 1] if first else values[0] - abs(values[0]) - 1, values[first])
+    return roundest(values[first - 1] if first else values[0] - abs(values[0]) - 1, values[first])
 
 
-def _roundest(above: float, most: float) -> float:
+def roundest(above: float, most: float) -> float:
     """The number with the fewest digits that is `above` one number, and at `most` another."""
     exact = Decimal(repr(float(most)))
     powers = count(exact.adjusted() + 1, -1)

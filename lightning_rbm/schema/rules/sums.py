@@ -1,15 +1,15 @@
 """`Sum`: a column that is a sum, a difference or a multiple of others, such as a total."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from operator import itemgetter
 from typing import Self
 
 import numpy as np
 
-from lightning_rbm.schema.rules.base import Rule
+from lightning_rbm.schema.rules.base import BLANK, Rule
 from lightning_rbm.schema.rules.relations import linear_relations
 from lightning_rbm.schema.rules.sample import EXCEPTIONS, Sample
 from lightning_rbm.schema.rules.wording import Wording
@@ -33,6 +33,7 @@ class Sum(Rule):
         slack: By how much rounding lets a row miss.
         decimals: Those of each column, or None if they are unlimited.
         are_unsigned: Whether each column has no negative numbers.
+        counts_blanks: Whether a part that is blank by rule counts as 0.
     """
 
     kind = "sum"
@@ -42,6 +43,7 @@ class Sum(Rule):
     slack: float
     decimals: list[int | None]
     are_unsigned: list[bool]
+    counts_blanks: bool = False
 
     @classmethod
     def find(cls, sample: Sample) -> Iterator[Self]:
@@ -51,20 +53,23 @@ class Sum(Rule):
 
     @classmethod
     def parse(cls, text: str, sample: Sample) -> Self | None:
-        if not (sides := sample.wording.match("NAME ?= ?(.+)", text)):
+        sides = sample.wording.match("NAME ?==? ?(.+)", text)
+        if not (sides := sides or (sample.wording.match("(.+?) ?==? ?NAME", text) or ())[::-1]):
             return None
         name = sample.wording.pattern(text)
-        term = re.compile(
-            rf" ?([-+]) ?(?:(?:({_NUMBER}) ?\* ?)?({name})|({_NUMBER}))", re.IGNORECASE
+        term = (
+            rf" ?([-+]) ?(?:(?:({_NUMBER}) ?\* ?)?({name})(?: ?([*/]) ?({_NUMBER}))?|({_NUMBER}))"
         )
         right = sides[1] if sides[1][0] in "+-" else f"+{sides[1]}"
-        if term.sub("", right):
+        if re.sub(term, "", right, flags=re.IGNORECASE):
             return None
         factors, constant = {sample.number(sides[0]): 1.0}, 0.0
-        for sign, factor, column, number in term.findall(right):
+        for sign, before, column, how, after, number in re.findall(term, right, re.IGNORECASE):
             if column:
+                factor, other = float(sign + (before or "1")), float(after or 1)
+                factor = factor / other if how == "/" and other else factor * other
                 position = sample.number(column)
-                factors[position] = factors.get(position, 0) - float(sign + (factor or "1"))
+                factors[position] = factors.get(position, 0) - factor
             else:
                 constant += float(sign + number)
         if len(factors) < 2 or 0 in factors.values() or next(iter(factors.values())) != 1:
@@ -90,14 +95,28 @@ class Sum(Rule):
         is_alone = sum(factor * factors[upper] > 0 for factor in self.factors) == 1
         return len(factors) == 2 or (is_alone and all(self.are_unsigned))
 
+    def with_blanks(self, sample: Sample, targets: Collection[int]) -> Self:
+        """The rule, with blanks in the columns `targets` as 0 if that is what a `sample` does."""
+        cells, is_blank = (own[:, self.columns] for own in (sample.cells, sample.is_blank))
+        is_blank = is_blank & np.isin(self.columns, list(targets))
+        cells = np.where(is_blank, 0, cells)[is_blank.any(1)]
+        is_kept = ~self.broken(cells[np.isfinite(cells).all(1)].T)
+        return replace(self, counts_blanks=bool(2 * is_kept.sum() > len(is_kept)))
+
+    def numbers(self, cells: np.ndarray) -> np.ndarray:
+        """The `cells` as they are added up, with NaN for those that cannot be."""
+        numbers = np.where(np.isfinite(cells), cells, np.nan)
+        return np.where(cells == BLANK, 0, numbers) if self.counts_blanks else numbers
+
     def broken(self, cells: np.ndarray) -> np.ndarray:
-        terms = np.where(np.isfinite(cells), cells, np.nan) * np.array(self.factors)[:, None]
+        terms = self.numbers(cells) * np.array(self.factors)[:, None]
         return abs(terms.sum(0) - self.constant) > self.slack + _FLOAT_ERROR * abs(terms).sum(0)
 
     def derive(self, cells: np.ndarray, free: np.ndarray) -> None:
-        is_open = np.full(cells.shape[1], True)
+        # What is right but for rounding leaves its last digit to the exact rules.
+        is_open = self.broken(cells) | np.isnan(cells).any(0) | (self.slack == 0)
         for own, (factor, decimals) in enumerate(zip(self.factors, self.decimals, strict=True)):
-            others = np.delete(cells, own, 0)
+            others = np.delete(self.numbers(cells), own, 0)
             is_due = is_open & free[own] & np.isfinite(others).all(0)
             # Not by a matrix product, whose rounding would depend on the other rows.
             rest = sum(map(np.multiply, np.delete(self.factors, own), others[:, is_due]))
@@ -127,6 +146,32 @@ class Sum(Rule):
             n_broken.append(rules[-1].broken(cells.T).sum())
         is_rounded = n_broken[0] - n_broken[1] > EXCEPTIONS / 2 * np.isfinite(cells).all(1).sum()
         return rules[int(is_rounded)]
+
+
+def solve_together(sums: Sequence[Sum], cells: np.ndarray, free: np.ndarray) -> None:
+    """Where a row of `cells` (features, rows) breaks one of the `sums`, solve them as one system.
+
+    Each cell that is `free` moves as little as it can, for its size.
+    """
+    rows = np.flatnonzero(np.any([rule.broken(cells[rule.columns]) for rule in sums], 0))
+    columns = sorted({column for rule in sums for column in rule.columns})
+    factors, misses = np.zeros((len(sums), len(columns))), np.empty((len(rows), len(sums)))
+    for number, rule in enumerate(sums):
+        factors[number, np.searchsorted(columns, rule.columns)] = rule.factors
+        misses[:, number] = rule.constant - rule.factors @ rule.numbers(
+            cells[rule.columns][:, rows]
+        )
+    place = np.ix_(np.array(columns), rows)
+    sizes = (np.sqrt(abs(np.nan_to_num(cells[place], neginf=0))) * free[place]).T
+    systems = factors * sizes[:, None] * np.isfinite(misses)[:, :, None]
+    moves = (np.linalg.pinv(systems) @ np.nan_to_num(misses)[:, :, None])[:, :, 0] * sizes
+    cells[place] += moves.T
+    for rule in sums:
+        limits = zip(rule.columns, rule.decimals, rule.are_unsigned, strict=True)
+        for column, decimals, is_unsigned in limits:
+            moved = rows[free[column, rows] & np.isfinite(cells[column, rows])]
+            values = cells[column, moved].clip(min=0 if is_unsigned else -np.inf)
+            cells[column, moved] = values if decimals is None else values.round(decimals)
 
 
 def _rounded(sample: Sample, factors: dict[int, float]) -> tuple[dict[int, float], float]:
