@@ -9,8 +9,7 @@ from lightning_rbm.inference.base import Model
 from lightning_rbm.io.matrices import chunks, random_rows
 from lightning_rbm.io.table import Table
 from lightning_rbm.schema.categories import Category
-from lightning_rbm.schema.column import FEW, Column
-from lightning_rbm.schema.recodes import MAX_COLUMNS
+from lightning_rbm.schema.column import FEW, MAX_COLUMNS, Column
 from lightning_rbm.schema.rules.sample import Sample
 from lightning_rbm.schema.schema import Schema
 

@@ -18,6 +18,8 @@ from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, least_rows
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
 FEW = 10
+# A search that compares columns in pairs looks at no more than so many.
+MAX_COLUMNS = 300
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|zip|zip_?code|post(al)?[_ ]?code|phone)$|^id[\W_]|^unnamed: \d+$)"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.io.matrices import dense
-from lightning_rbm.schema.column import FEW, Column
+from lightning_rbm.schema.column import FEW, MAX_COLUMNS, Column
 
 _PERSON = (
     "patient|subject|participant|person|respondent|customer|client|user|student|employee|member"
@@ -30,7 +30,7 @@ _FORMS = re.compile(
 _CODE_OR_NAME = re.compile(r".*\d{4}.*|[^a-z]\S*( [^a-z]\S*)+")
 _EXAMPLES, _LEAST_DIGITS, _DIGITS_OF_A_CODE = 1000, 6, 8
 # A table of people has this many, with at most so many rows each.
-_LEAST_PEOPLE, _MAX_ROWS_EACH, _MAX_COLUMNS = 30, 20, 300
+_LEAST_PEOPLE, _MAX_ROWS_EACH = 30, 20
 # A spreadsheet keeps 15 digits.
 _FRESH_IDS = 10**14, 9 * 10**14
 
@@ -68,16 +68,15 @@ def fresh_ids(n: int, are_numbers: bool, rng: np.random.Generator) -> np.ndarray
 
 def _has_own_number(column: Column) -> bool:
     """Whether each of a `column`'s values has a few rows and its own number, such as a salary."""
-    table, codes = column.table, column.table.column(column.name).codes
-    count, n_cells = len(column.counts), column.counts.sum()
+    table, count, n_cells = column.table, len(column.counts), column.counts.sum()
     is_of_people = count >= _LEAST_PEOPLE and 1.5 * count < n_cells <= _MAX_ROWS_EACH * count
-    if not is_of_people or len(table.names) > _MAX_COLUMNS:
+    if not is_of_people or len(table.names) > MAX_COLUMNS:
         return False
-    others = table.matrix([name for name in table.names if name != column.name])
-    for _, cells in pd.DataFrame(dense(others))[codes >= 0].items():
-        by_value = cells.groupby(codes[codes >= 0])
+    codes = table.column(column.name).codes
+    others = dense(table.matrix([name for name in table.names if name != column.name]))
+    for _, cells in pd.DataFrame(others, codes)[codes >= 0].items():
         distinct = np.unique(cells.dropna())
-        if 0.9 * count <= len(distinct) <= count and by_value.nunique().max() == 1:
+        if 0.9 * count <= len(distinct) <= count and cells.groupby(level=0).nunique().max() == 1:
             cents = (100 * distinct).round()
             last_digits = cents if (cents % 100).any() else distinct
             # Prices end in the same few digits.

@@ -6,11 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from lightning_rbm.schema.column import FEW
+from lightning_rbm.schema.column import FEW, MAX_COLUMNS
 from lightning_rbm.schema.schema import Schema
 
-# The search compares every pair of features, so a wider table is taken to have no recoded column.
-MAX_COLUMNS, _ROWS = 300, 1000
+_ROWS = 1000
 # A rule may have this share of the exceptions that chance would give, if those are so many.
 _TOLERANCE, _LEAST_EXCEPTIONS = 0.02, 30
 

@@ -19,8 +19,8 @@ from lightning_rbm.nn.bins import BinValues
 from lightning_rbm.nn.cells import Cells
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.schema.categories import Category
+from lightning_rbm.schema.column import MAX_COLUMNS
 from lightning_rbm.schema.rarity import blurred
-from lightning_rbm.schema.recodes import MAX_COLUMNS
 from lightning_rbm.schema.rules.rule_set import Rules
 from lightning_rbm.schema.rules.sample import Sample
 from lightning_rbm.schema.rules.search import fit_rules

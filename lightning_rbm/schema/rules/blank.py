@@ -136,9 +136,11 @@ def _facts(sample: Sample, target: int, is_zero: bool) -> np.ndarray:
 
 def _nonzero(sample: Sample, target: int, is_zero: bool) -> float | None:
     """A round number among the usual ones that are not 0."""
+    if not is_zero:
+        return None
     cells = sample.cells[:, target]
-    if not (is_zero and len(cells := cells[abs(cells) > 0])):
-        return 1.0 if is_zero else None
+    if not len(cells := cells[abs(cells) > 0]):
+        return 1.0
     low, high = np.quantile(cells, [0.25, 0.75], method="nearest")
     return roundest(np.nextafter(low, -np.inf), high) or float(np.sign(high))
 

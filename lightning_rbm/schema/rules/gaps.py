@@ -35,8 +35,10 @@ def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Ite
     """
     has_gaps, targets = sample.is_blank.any(0), {rule.columns[0] for rule in rules}
     columns = sorted((own for own in columns if has_gaps[own]), key=targets.__contains__)
-    n_parents = max(2, _MAX_PAIRS // max(1, len(columns)))
-    parents = [own for own in sample.columns if columns and not has_gaps[own]][-n_parents:]
+    if not columns:
+        return
+    n_parents = max(2, _MAX_PAIRS // len(columns))
+    parents = [own for own in sample.columns if not has_gaps[own]][-n_parents:]
     codes = [sample_buckets(sample, parent) for parent in parents]
     for column in columns:
         is_blank, left = sample.is_blank[sample.searched, column], _left_open(sample, column, rules)

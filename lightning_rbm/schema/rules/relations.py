@@ -77,7 +77,7 @@ def _regress(
     Otherwise they give it but for their rounding `steps`, or there are none.
     """
     terms: list[int] = []
-    rounded: dict[int, float] = {}
+    factors: dict[int, float] = {}
     while len(terms) <= _MAX_TERMS:
         z = z[~np.isnan(z[:, (terms or [target])[-1]])]
         if len(z) < LEAST_BY_CHANCE + len(terms):
@@ -87,12 +87,13 @@ def _regress(
         residuals = z[:, target] - design @ slopes
         slack = (steps[target] + abs(slopes[:-1]) @ steps[terms]) / 2
         error = np.quantile(abs(residuals), 1 - _TRIMMED, method="lower")
-        if error <= _EXACT or (error <= slack < _MAX_SLACK and not rounded):
-            least = _EXACT**0.5 if error <= _EXACT else slack
+        is_exact = error <= _EXACT
+        if is_exact or (error <= slack < _MAX_SLACK and not factors):
+            least = _EXACT**0.5 if is_exact else slack
             needed = {own: -s for own, s in zip(terms, slopes, strict=False) if abs(s) > least}
-            rounded = {target: 1.0} | needed if needed else {}
-            if error <= _EXACT:
-                return rounded, True
+            factors = {target: 1.0} | needed if needed else {}
+            if is_exact:
+                return factors, True
 
         # Each column's part that the terms do not explain, in the rows that have it.
         basis, is_known = np.linalg.qr(design * weights[:, None])[0], ~np.isnan(z)
@@ -104,7 +105,7 @@ def _regress(
         if gains.max() < max(_LEAST_GAIN, 10 / len(z)):
             break
         terms.append(int(gains.argmax()))
-    return rounded, False
+    return factors, False
 
 
 def _trimmed_fit(design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
 from lightning_rbm.errors import InputError, warn
+from lightning_rbm.schema.column import MAX_COLUMNS
 from lightning_rbm.schema.formatting import as_percent
-from lightning_rbm.schema.recodes import MAX_COLUMNS
 from lightning_rbm.schema.rules.base import Rule
 from lightning_rbm.schema.rules.blank import Blank
 from lightning_rbm.schema.rules.determined import Determined

@@ -53,17 +53,20 @@ class Sum(Rule):
 
     @classmethod
     def parse(cls, text: str, sample: Sample) -> Self | None:
-        sides = sample.wording.match("NAME ?==? ?(.+)", text)
-        if not (sides := sides or (sample.wording.match("(.+?) ?==? ?NAME", text) or ())[::-1]):
+        if sides := sample.wording.match("NAME ?==? ?(.+)", text):
+            total, parts = sides
+        elif sides := sample.wording.match("(.+?) ?==? ?NAME", text):
+            parts, total = sides
+        else:
             return None
         name = sample.wording.pattern(text)
         term = (
             rf" ?([-+]) ?(?:(?:({_NUMBER}) ?\* ?)?({name})(?: ?([*/]) ?({_NUMBER}))?|({_NUMBER}))"
         )
-        right = sides[1] if sides[1][0] in "+-" else f"+{sides[1]}"
+        right = parts if parts[0] in "+-" else f"+{parts}"
         if re.sub(term, "", right, flags=re.IGNORECASE):
             return None
-        factors, constant = {sample.number(sides[0]): 1.0}, 0.0
+        factors, constant = {sample.number(total): 1.0}, 0.0
         for sign, before, column, how, after, number in re.findall(term, right, re.IGNORECASE):
             if column:
                 factor, other = float(sign + (before or "1")), float(after or 1)
