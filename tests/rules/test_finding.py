@@ -137,6 +137,9 @@ def test_an_own_rule_that_many_rows_break_is_a_warning(found, loans):
     [
         ("total = principal * interest", "cannot be read"),
         ("balance <= amout", "reads no column 'amout'"),
+        ("net <= amount", "reads no column 'net'"),
+        ("grade follows from town", "reads no column 'town'"),
+        ("balance IS blank exactly when housing is rents", "reads no column 'housing'"),
         ("total = total", "cannot be read"),
         ("age <= age", "cannot be read"),
         ("opened <= due", "named in `dates`"),

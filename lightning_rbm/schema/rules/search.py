@@ -19,6 +19,7 @@ from lightning_rbm.schema.rules.sample import EXCEPTIONS, Sample
 from lightning_rbm.schema.rules.sums import Sum
 
 _MAX_OF_A_KIND = 100
+_KEYWORDS = ("follows", "from", "is", "blank", "exactly", "when", "or")
 _FORMS = (
     "'total = net + tax', 'opened <= closed', 'region follows from town' or 'loan is blank "
     "exactly when housing is rents or owns'"
@@ -87,7 +88,7 @@ def _parse(text: str, sample: Sample) -> Rule:
     rule = next(filter(None, found), None)
     if rule is None or len(set(rule.columns)) < 2:
         rest = re.sub(sample.wording.pattern(text), " ", text, flags=re.IGNORECASE)
-        unknown = [word for word in re.findall(r"[^\W\d]\w*", rest) if word not in _FORMS.split()]
+        unknown = [w for w in re.findall(r"[^\W\d]\w*", rest) if w.lower() not in _KEYWORDS]
         cause = f"The model reads no column {unknown[0]!r}. " if unknown else ""
         raise InputError(
             f"`rules`: {text!r} cannot be read. {cause}A rule relates columns, as in {_FORMS}. The "
