@@ -250,6 +250,26 @@ def test_a_search_takes_views_and_options_by_name():
         Views({"first": first, "second": first[::-1]})
 
 
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        MCAEClusterer,
+        PCRBMClassifier,
+        PCRBMRegressor,
+        RBMImputer,
+        RBMOutlierDetector,
+        RBMTransformer,
+    ],
+)
+@pytest.mark.parametrize(
+    ("argument", "wrong", "right"),
+    [("model_options", "learning_rat", "learning_rate"), ("data_options", "ignor", "ignore")],
+)
+def test_a_mistyped_option_gets_a_suggestion(estimator, argument, wrong, right):
+    with pytest.raises(InputError, match=f"`{argument}` cannot be '{wrong}'.*mean '{right}'"):
+        estimator(**{argument: {wrong: 1}}).fit(np.eye(4), [0, 1, 0, 1])
+
+
 def test_groups_keep_a_regressors_intervals_honest():
     rng, who = np.random.default_rng(0), np.arange(100).repeat(6)
     rows, labels = rng.normal(size=(100, 6))[who], rng.normal(size=100)[who]

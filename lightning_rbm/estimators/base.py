@@ -1,5 +1,6 @@
 """What the estimators share: checking rows, seeding, and a quiet fit."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
@@ -13,7 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.errors import InputError, TrainingError, rename_arguments, require
+from lightning_rbm.errors import (
+    InputError,
+    TrainingError,
+    rename_arguments,
+    require,
+    require_choice,
+)
 from lightning_rbm.io.joins import is_views
 from lightning_rbm.io.table import Rows, is_frame, to_pandas
 from lightning_rbm.training.module import RBMModule
@@ -27,6 +34,14 @@ def labels_like(y: Any, values: np.ndarray) -> pd.Series:
     """The labels' `values`, with the index and the name of `y` if that is a Series."""
     index, name = (y.index, y.name) if isinstance(y, pd.Series) else (None, None)
     return pd.Series(values, index, name=name)
+
+
+def _check_keys(argument: str, options: Options, cls: type) -> None:
+    """Refuse an option that neither the class nor its bases take, and suggest the likely one."""
+    bases = [base for base in cls.mro() if base.__module__.startswith("lightning_rbm")]
+    known = [name for base in bases for name in inspect.signature(base).parameters]
+    for key in options or ():
+        require_choice(f"A key of `{argument}`", key, sorted({*known} - {"kwargs"}))
 
 
 class EncoderEstimator(TransformerMixin, BaseEstimator):
@@ -99,8 +114,10 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
             X = X.set_axis(range(X.shape[1]), axis=1)
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
-    def _arguments(self, **given: Any) -> dict[str, Any]:
+    def _arguments(self, model: type[RBMModule], **given: Any) -> dict[str, Any]:
         """The model's arguments. One that is None keeps the recipe's default."""
+        _check_keys("model_options", self.model_options, model)
+        _check_keys("data_options", self.data_options, RBMDataModule)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)

@@ -135,6 +135,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
             return classes.index(name)
 
         arguments = self._arguments(
+            ExpPCRBM,
             hidden_sizes=self.hidden_sizes,
             class_weight=self.class_weight,
             threshold=self.threshold,

@@ -75,7 +75,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         """
         rows = self._rows(X, reset=True, at_least=2)
         arguments = self._arguments(
-            hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
+            MCAE, hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
         )
         with self._own_argument_names():
             model = MCAE(self.n_clusters, **arguments)

@@ -60,7 +60,8 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         """
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
-            self._train(DensityRBM(**self._arguments()), rows, groups=groups, views=self.views)
+            model = DensityRBM(**self._arguments(DensityRBM))
+            self._train(model, rows, groups=groups, views=self.views)
         schema = self.encoder_.schema
         empty = [name for name, why in schema.left_out.items() if why.endswith(Empty.description)]
         # One number among empty cells is read as a tick box, which a pipeline needs filled too.
@@ -170,7 +171,8 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
         )
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
-            self._train(DensityRBM(**self._arguments()), rows, groups=groups, views=self.views)
+            model = DensityRBM(**self._arguments(DensityRBM))
+            self._train(model, rows, groups=groups, views=self.views)
         self.offset_ = float(np.quantile(self.encoder_.score_samples(rows), self.contamination))
         return self
 

@@ -65,7 +65,7 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
         )
         with self._own_argument_names():
             self._train(
-                RegressionRBM(**self._arguments()),
+                RegressionRBM(**self._arguments(RegressionRBM)),
                 rows,
                 sample_weight=sample_weight,
                 groups=groups,

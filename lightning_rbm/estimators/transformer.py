@@ -116,6 +116,7 @@ class RBMTransformer(EncoderEstimator):
 
     def _model(self, **overrides: Any) -> PlainRBM:
         arguments = self._arguments(
+            PlainRBM,
             hidden_sizes=[self.n_components],
             learning_rate=2 * self.learning_rate,
             eta=1.0,
