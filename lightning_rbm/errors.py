@@ -14,16 +14,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
 
-# Notices are INFO records: the command line shows them, and a program may ask for them.
+# Notices are INFO log records. The command line shows them, and a program can turn them on.
 notices = logging.getLogger("lightning_rbm")
 
 # The exit status after SIGTERM.
 TERMINATED = 143
 
-# While warnings are merged: for each cause, every column's message and example.
+# Inside `merged_warnings`: each column's message and example, grouped by cause.
 _causes: ContextVar[dict[str, dict[str, tuple[str, str]]]] = ContextVar("causes")
 
-# Quoted text is matched too, so that backticks in a user's column name or cell are passed over.
+# Matches quoted text too, so that backticks in a user's column name or cell are skipped.
 _QUOTED_OR_ARGUMENT = re.compile(
     r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")(?!\w)"""
     r"|`(?P<name>[A-Za-z_][\w.]*)(?:=(?P<value>[^`\n]+))?`"
@@ -39,15 +39,15 @@ class TrainingError(RuntimeError):
 
 
 class CollapseWarning(UserWarning):
-    """A fit ended, but its codes or clusters hardly tell the rows apart."""
+    """A fit ended, but its embeddings or clusters hardly tell the rows apart."""
 
 
 class NoStructureWarning(UserWarning):
-    """A fit gave clusters, but they are cuts through one group and not groups of their own."""
+    """A fit gave clusters, but they only slice up a single group."""
 
 
 class InstabilityWarning(UserWarning):
-    """A fit gave clusters, but other rows of the same kind would give other ones."""
+    """A fit gave clusters, but another sample of rows would give different ones."""
 
 
 class BaselineWarning(UserWarning):
@@ -62,10 +62,10 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str, example: str = "", column: str | None = None) -> None:
-    """Give a `DataWarning`. Whatever changes an answer is one, and not only a notice.
+    """Issue a `DataWarning`. Use this, and not a notice, for anything that changes a result.
 
-    The command line shows a `message` once, though each chunk of a file brings its own `example`.
-    Within `merged_warnings`, messages that differ only in their `column` become one.
+    The command line shows each message once, even if every chunk of a file has a new example.
+    Inside `merged_warnings`, messages that differ only in their column are combined.
     """
     if column is not None and (causes := _causes.get(None)) is not None:
         causes.setdefault(message.replace(repr(column), ""), {})[column] = message, example
@@ -76,7 +76,7 @@ def warn(message: str, example: str = "", column: str | None = None) -> None:
 
 @contextmanager
 def merged_warnings() -> Iterator[None]:
-    """Give one warning for each cause at the end of the block, however many columns have it."""
+    """Collect the warnings about columns, and issue one for each cause when the block ends."""
     if _causes.get(None) is not None:  # An outer block gives them.
         yield
         return
@@ -128,7 +128,7 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
 
 
 def suggestion(name: str, choices: Sequence[str]) -> str:
-    """A sentence that points from a wrong name to the likely one, or to the choices."""
+    """A sentence that suggests the closest valid name, or else lists the choices."""
     if close := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"The choices are {listing(choices, limit=8)}."

@@ -10,17 +10,17 @@ from torch import Tensor
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import InputError
 
-# A row gets the next number of steps if its values miss their total by this share of their size.
+# Retry a row with more steps if its attributions miss their total by this share of their size.
 STEPS, _TOLERANCE = (32, 128, 512), 0.01
 # Autograd keeps every member's values for every row of a chunk.
 _CHUNK_ROWS, _CHUNK_VALUES = 256, 2**20
 
 
 def attributions(network: Network, inputs: Tensor, steps: Sequence[int] = STEPS) -> pd.DataFrame:
-    """Return what `Encoder.explain` does, for a `network` and its unscaled features `inputs`.
+    """Compute the attributions of `Encoder.explain` from unscaled features.
 
-    The gradient is taken at points between each row and the row that it is compared with. Each
-    number of `steps` is tried in turn, since a sharp boundary can lie between two points.
+    Gradients are averaged along the path from the baseline to each row. A sharp decision boundary
+    can fall between two points of the path, so inexact rows are retried with more steps.
     """
     schema = network.schema
     units = [name for view in schema.views for name in view.unit_columns]
@@ -38,7 +38,7 @@ def attributions(network: Network, inputs: Tensor, steps: Sequence[int] = STEPS)
 
 @torch.inference_mode(False)
 def _by_unit(network: Network, inputs: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """Each unit's share of the change in the answer, and that change."""
+    """Each visible unit's attribution, and the change in the output that they should add up to."""
     visible = network.model.visible(inputs)
     values, observed = torch.cat(visible.values, 1), visible.mask
     centres = network.require_reference().centres.to(values)

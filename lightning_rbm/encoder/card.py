@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-# After a score's name: half the width of its 95% interval, and its deviation among the folds.
+# Suffixes of a score's name: half its 95% interval, and its standard deviation over the folds.
 MARGIN, SPREAD = "_margin", "_std"
 
 
@@ -16,27 +16,27 @@ class ModelCard:
         data: The name of the table, without its folder.
         n_rows: The number of training rows.
         label: The column that a supervised model predicts, if it has a name.
-        scores: Those of `FitResult`.
+        scores: The scores of `FitResult`.
         baselines: For a supervised model, each plain baseline's scores on the same test rows.
         importances: Each column's share of the attributions, if the model predicts anything.
         sizes: How many rows each cluster has, in the order of the classes.
         profiles: The rows of `Encoder.profiles`.
         changes: The rows of `Encoder.changes`.
         warnings: What the fit found wrong with its result.
-        candidate: For a clustering, the way of finding clusters that won.
-        n_examples: How many rows had their cluster named by the user, which makes the fit guided.
-        lacks_structure: Whether the clusters are mere cuts through one group, if that was tested.
+        candidate: For a clustering, the method that won.
+        n_examples: How many rows the user assigned to a cluster, to guide the fit.
+        lacks_structure: Whether the clusters only slice up a single group, if that was tested.
         explained: The share of the variance of the scaled columns that lies between the clusters.
-        aligned_to: Which model the `changes` are about.
-        n_tested: The number of held-out rows that the scores are of.
-        folds: If those were cross-validated, the number of folds.
+        aligned_to: The earlier model that `changes` compares with.
+        n_tested: The number of held-out rows that were scored.
+        folds: The number of folds, if the scores are cross-validated.
         split: How the rows were held out, if not at random and one by one.
-        leads: For some scores: the model's, the constant baseline's, and the margin of the
-            difference if it has one. Under "linear" are those against the linear model.
-        outcomes: For each class: its held-out rows, those that were caught, and the false alarms.
-        fills: A density's error in each column, beside that of the mean or mode.
+        leads: For some scores, a list of the model's value, the constant baseline's value, and the
+            margin of error of their difference. The key "linear" compares with the linear model.
+        outcomes: For each class: the counts of held-out rows, true positives and false positives.
+        fills: Each column's imputation error, beside the error of filling with the mean or mode.
         marginals: The distribution of each column, in real rows and in samples.
-        outliers: The columns that make the most unusual rows so.
+        outliers: The columns responsible for the most unusual rows.
     """
 
     model: str

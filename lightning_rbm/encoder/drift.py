@@ -23,24 +23,24 @@ from lightning_rbm.schema.ticks import Ticks
 
 # The chance of any false alarm in a table is below this.
 _ALPHA = 0.05
-# A smaller change in a share of the rows is no alarm, however many rows make it certain.
+# A smaller change in a share of rows is never reported as drift, even if it is significant.
 LEAST_SCORE = 0.05
 _DAYS_WITHOUT_TIME = 100
-# The rows are dense, so a wide table has fewer.
+# The sample is held dense, so a wide table gets fewer rows.
 _MAX_ROWS, _LEAST_ROWS = 20_000, 20
-# A value that has passed through float32 still equals its decile, within a share of its range.
+# Tolerances, so that a value rounded to float32 still equals its decile.
 _TOLERANCE, _RANGE_TOLERANCE = 1e-6, 1e-4
 
 
 def sample_size(schema: Schema) -> int:
-    """The most rows of a table with this `schema` that are compared."""
+    """The maximum number of rows that the drift test compares."""
     return int(np.clip(matrices.CHUNK_VALUES // len(schema.features), _LEAST_ROWS, _MAX_ROWS))
 
 
 def deciles_of(network: Network, inputs: Tensor) -> Tensor:
-    """The distinct deciles of a `network`'s numeric features in `inputs`, from least to greatest.
+    """The distinct deciles of each numeric feature, in ascending order.
 
-    A feature with fewer than the others repeats its greatest.
+    A feature with fewer distinct deciles than the others repeats its largest one.
     """
     numbers = inputs.numpy()[:, network.scalers.number_positions[1].numpy()]
     numbers.sort(0)
@@ -57,7 +57,7 @@ class Events:
 
     Args:
         network: The encoder.
-        deciles: Those of its numeric features in the training rows.
+        deciles: The deciles of the numeric features in the training rows.
 
     Attributes:
         features: The position of each event's feature.
@@ -74,7 +74,7 @@ class Events:
         self.features = np.concatenate([every, *[self.numbers] * 2 * len(deciles), *of_words])
 
     def count(self, inputs: Tensor) -> Tensor:
-        """How many rows of `inputs` have each event, and how many could have, as (2, events)."""
+        """Count the rows that have each event, and the rows that could have, as (2, events)."""
         values = inputs.numpy()
         numbers, missing = values[:, self.numbers], np.isnan(values).sum(0)
         ranges = np.ptp(self._deciles, axis=0)
@@ -91,7 +91,7 @@ class Events:
         return torch.from_numpy(np.stack([np.concatenate(hits), trials])).int()
 
     def describe(self, event: int, before: float, now: float) -> str:
-        """Say that the share of the rows with an `event` was `before`, and is `now`."""
+        """Put into words how the share of rows with an event has changed since training."""
         schema, feature = self._schema, self.features[event]
         name, column = schema.encoded_features[feature], schema.feature_columns[feature]
         shares = f"in {as_percent(now)} of the rows, against {as_percent(before)} in training"
@@ -126,13 +126,13 @@ class Events:
 class DriftMonitor:
     """Keeps a uniform sample of the rows that pass by, and compares it with the training rows.
 
-    A sorted file differs from them in every chunk, so only the whole of it can be judged.
+    Every chunk of a sorted file differs from the training rows, so only the whole file is tested.
 
     Args:
         network: An encoder that has a reference.
 
     Attributes:
-        n_rows: How many rows have passed.
+        n_rows: The number of rows seen so far.
     """
 
     def __init__(self, network: Network) -> None:
@@ -141,8 +141,8 @@ class DriftMonitor:
         self._sample = torch.empty(0, len(network.schema.features), dtype=torch.float64)
 
     def update(self, inputs: Tensor) -> None:
-        """Take in the unscaled features `inputs`. The rows with the least random keys are kept."""
-        if not is_sparse(inputs):  # Sparse rows have no gaps.
+        """Add unscaled features to the reservoir sample, which keeps the smallest random keys."""
+        if not is_sparse(inputs):  # Sparse rows have no missing values.
             inputs = inputs[~inputs.isnan().all(1) | self._network.schema.has_checklist]
         size, keys = sample_size(self._network.schema), self._rng.random(len(inputs))
         self.n_rows += len(inputs)
@@ -154,7 +154,7 @@ class DriftMonitor:
             self._keys, self._sample = keys[kept], torch.cat([self._sample, entering])[kept]
 
     def columns(self) -> pd.DataFrame:
-        """Return what `Encoder.drift` does."""
+        """Return the table of `Encoder.drift`."""
         require(self.n_rows > 0, "There is no row with a value, so there is nothing to compare.")
         schema, events = self._network.schema, Events(self._network, self._reference.deciles)
         before, now = self._reference.counts.numpy(), events.count(self._sample).numpy()
@@ -185,7 +185,7 @@ class DriftMonitor:
         return len(self._reference.prediction_counts) > 0
 
     def predictions(self) -> pd.DataFrame:
-        """Return what `Encoder.prediction_shift` does."""
+        """Return the table of `Encoder.prediction_shift`."""
         network, (*_, edges, before) = self._network, self._reference
         require(
             self.has_predictions,
@@ -205,7 +205,7 @@ class DriftMonitor:
 
 
 def count_predictions(network: Network, outputs: Tensor, edges: Tensor) -> Tensor:
-    """Count a `network`'s `outputs` by their cluster or class, or between a regression's edges."""
+    """Count the predictions in each cluster or class, or in each of a regression's ranges."""
     if network.readout is None:
         return torch.bucketize(outputs[:, 0].contiguous(), edges).bincount(minlength=len(edges) + 1)
     chosen = network.readout.decision_rule.choose(outputs.numpy())
@@ -213,7 +213,7 @@ def count_predictions(network: Network, outputs: Tensor, edges: Tensor) -> Tenso
 
 
 def _surprise(*samples: np.ndarray) -> np.ndarray:
-    """Half the G statistic of each event. Its p-value is below exp(-surprise) or about that."""
+    """Half the G statistic of each event. The p-value is at most about exp(-surprise)."""
     hits, trials = np.sum(samples, 0)
     pooled = hits / trials.clip(min=1)
     parts = [rel_entr(k, n * pooled) + rel_entr(n - k, n * (1 - pooled)) for k, n in samples]

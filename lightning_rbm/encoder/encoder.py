@@ -1,4 +1,4 @@
-"""The one path from raw rows to codes and predictions."""
+"""`Encoder`: the one path from raw rows to embeddings and predictions."""
 
 import copy
 import os
@@ -42,9 +42,9 @@ from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.storage import encoders
 
-# The scores that a threshold has no say in.
+# The scores that do not depend on the threshold.
 _WITHOUT_THRESHOLD = "log_loss|roc_auc|average_precision|brier"
-# Keeps the seeds that follow from a user's far from those near it.
+# Keeps the seeds derived from a user's seed apart from those of a nearby seed.
 _STRIDE = 1_000_003
 
 
@@ -52,9 +52,9 @@ class Encoder(Network):
     """A trained model with its preprocessing. A fit builds one, and `lightning_rbm.load` opens one.
 
     Its methods take raw rows, as in the training file: a data frame, an array, a sparse matrix, a
-    list of rows, or a mapping from view names to these. Columns are matched by name, values may be
-    missing, and a row's result never depends on the other rows. A mapping's frames are joined on
-    the model's id column, or else on their index, and it may leave views out.
+    list of rows, or a mapping from view names to any of these. Columns are matched by name, values
+    may be missing, and a row's result never depends on the other rows. The frames in a mapping are
+    joined on the model's id column, or else on their index. A mapping may leave views out.
 
     Args:
         model: The RBMs, with their schema.
@@ -67,23 +67,23 @@ class Encoder(Network):
 
     @property
     def positive_class(self) -> Any:
-        """Of a classifier's two classes, the one that `threshold` is about. Otherwise None."""
+        """The class that `threshold` applies to in a binary classifier, and otherwise None."""
         readout = self._require_readout()
         positive = readout.decision_rule.positive
         return None if positive is None else readout.classes[positive]
 
     @property
     def threshold(self) -> float | None:
-        """The probability from which `positive_class` is predicted, if the model has one."""
+        """The probability at or above which `positive_class` is predicted, or None."""
         return self._require_readout().decision_rule.threshold
 
     def with_threshold(self, threshold: float | None, positive_class: Any = None) -> Self:
-        """Return a copy of a classifier of two classes, with another threshold.
+        """Return a copy of a binary classifier with another decision threshold.
 
         Args:
-            threshold: The positive class is predicted if its probability is this or more. With
-                None, the more probable class is.
-            positive_class: One of `classes`. By default it stays what it is.
+            threshold: Predict the positive class when its probability is at least this. None
+                predicts the more probable class.
+            positive_class: One of `classes`. By default it is unchanged.
         """
         readout = self._require_readout()
         require(not isinstance(readout, Clustering), "A clustering cannot have a `threshold`.")
@@ -112,14 +112,14 @@ class Encoder(Network):
 
     @property
     def name_column(self) -> str:
-        """What `encode` calls the clusters' names: `name`, unless the id is called so."""
+        """The column for cluster names: `name`, or `cluster_name` if the id is called `name`."""
         return "cluster_name" if self.schema.id_column == "name" else "name"
 
     def with_names(self, names: Mapping[int, str]) -> Self:
-        """Return a copy of a clustering whose `encode` adds the column `name`.
+        """Return a copy of a clustering with named clusters. Its `encode` adds a column `name`.
 
         Args:
-            names: A name for some clusters, by number. The others keep theirs; "" removes one.
+            names: New names by cluster number. Other clusters keep theirs, and "" removes a name.
         """
         twin = copy.deepcopy(self)
         readout = findings.clustering_of(twin, "names")
@@ -128,13 +128,13 @@ class Encoder(Network):
 
     @property
     def verdict(self) -> str | None:
-        """Whether the model beats its baseline, and by how much, if its fit has measured that."""
+        """A few sentences on whether the model beats its baseline, or None if that is unknown."""
         verdict = verdict_of(self)
         return verdict.text if verdict else None
 
     @property
     def rules(self) -> list[str]:
-        """The rules between columns, in the words that the option `rules` takes."""
+        """The rules between columns, written as the option `rules` accepts them."""
         wording = Wording(self._labelled_schema())
         return [rule.describe(wording) for rule in self.model.rules.rules]
 
@@ -143,22 +143,22 @@ class Encoder(Network):
         return findings.profiles(self)
 
     def importances(self) -> pd.DataFrame:
-        """Return each training column's `importance`, its `view`, and why it is `ignored`, if so.
+        """Return each training column's `importance`, its `view`, and any reason it is `ignored`.
 
-        An importance is the column's share of what `explain` gives for the training rows.
+        A column's importance is its share of the attributions (see `explain`) on training rows.
         """
         return findings.importances(self)
 
     def changes(self) -> pd.DataFrame:
-        """Return which clusters of the model in `align_to` were kept, split, merged or vanished."""
+        """Return how the clusters of the `align_to` model changed: kept, split, merged or gone."""
         return findings.changes(self)
 
     def explain(self, rows: Rows) -> pd.DataFrame:
-        """Return how much each cell speaks for its row's prediction, or against it.
+        """Return how much each cell adds to its row's prediction, by integrated gradients.
 
-        For a cluster or class, the values are log-odds against the runner-up, and a row is compared
-        with the runner-up's typical row, of medians and modes. A regression's are in the label's
-        units, and a row is compared with the typical row of the table. A missing cell has 0.
+        For a cluster or class, the values are log-odds against the second most likely one, and the
+        baseline is a typical row of that one (its medians and modes). For a regression they are in
+        the label's units, and the baseline is a typical training row. A missing cell gets 0.
 
         Args:
             rows: Raw rows. The result has a data frame's index, and the model's columns.
@@ -168,32 +168,27 @@ class Encoder(Network):
         return _indexed(_stacked(attributions(self, x) for x in self._inputs(table)), table)
 
     def drift(self, rows: Rows) -> pd.DataFrame:
-        """Return, for each of the model's columns, how it differs from the training rows.
+        """Return how each of the model's columns in the `rows` differs from the training data.
 
         `score` is the change in the share of rows that are missing, in a category, or beyond a
-        decile. `drifted` says whether that is 0.05 or more and beyond chance, and `change` says it
-        in words.
-
-        Args:
-            rows: Raw rows.
+        decile. `drifted` is true if that change is at least 0.05 and statistically significant.
+        `change` describes it in words.
         """
         return self.monitor(rows).columns()
 
     def prediction_shift(self, rows: Rows) -> pd.DataFrame:
-        """Return each prediction's share of the rows, in `training` and `now`.
+        """Return how often each prediction is made in the new `rows` (`now`) and in `training`.
 
-        `significant` says whether the two differ beyond chance.
-
-        Args:
-            rows: Raw rows. A regression's predictions are counted in five ranges.
+        `significant` says whether the two shares differ by more than chance. A regression's
+        predictions are counted in five ranges.
         """
         return self.monitor(rows).predictions()
 
     def monitor(self, *tables: Rows) -> DriftMonitor:
-        """Return a `DriftMonitor`, for rows that come in parts. `encode` can show it more.
+        """Return a `DriftMonitor`, to check rows that arrive in batches. Pass it to `encode`.
 
         Args:
-            *tables: The raw rows that it has seen so far.
+            *tables: Raw rows to start it with.
         """
         monitor = DriftMonitor(self)
         for rows in tables:
@@ -202,12 +197,12 @@ class Encoder(Network):
         return monitor
 
     def transform(self, rows: Rows, view: str | None = None) -> np.ndarray:
-        """Return the codes, as float32 of shape (rows, `n_codes`).
+        """Return the embeddings, as a float32 array of shape (rows, `n_codes`).
 
         Args:
             rows: Raw rows.
-            view: Return this view's code, which is NaN for a row without the view. By default,
-                a code is the mean over the views that the row has.
+            view: Return this view's embedding alone, which is NaN for a row that lacks the view. By
+                default, the embedding is the mean over the views that the row has.
         """
         if view is None:
             return self._map(rows, self, stay_sparse=True)
@@ -223,45 +218,37 @@ class Encoder(Network):
         return self._map(rows, codes)
 
     def similar(self, rows: Rows, among: Rows = None, n: int = 10) -> pd.DataFrame:
-        """Return, for each `row`, the `rank` and `distance` of the `similar` rows, nearest first.
+        """Return each row's nearest neighbours in embedding space, nearest first.
 
-        The distance is that between their codes. A row is called by its id if it has one, or else
-        by its frame's index, its position in an array, or its number in a file, counted from 1.
+        The columns are `row`, `rank`, `similar` and `distance`. A row is identified by its id or,
+        without one, by its frame index, its array position, or its number in a file (from 1).
 
         Args:
             rows: Raw rows.
             among: The raw rows to search. By default, the other `rows`.
-            n: How many to return for each row, if there are so many.
+            n: The maximum number of neighbours for each row.
         """
         n = whole_number("n", n)
         others = None if among is None else self._named_codes(among)
         return nearest_rows(self._named_codes(rows), others, n)
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """Return each row's cluster, its class as it was spelled in training, or its number.
-
-        Args:
-            rows: Raw rows.
-        """
+        """Return the predicted cluster, class or number for each of the `rows`."""
         if self.predicts_numbers:
             return self._map(rows, lambda inputs: self.estimates(self.read(inputs))[:, 0])
         return self._require_readout().predict(self.predict_proba(rows))
 
     def predict_interval(self, rows: Rows, coverage: float = COVERAGE) -> np.ndarray:
-        """Return a regression's lower and upper bound for each row, as (rows, 2).
+        """Return a regression's prediction intervals: lower and upper bounds, as (rows, 2).
 
         Args:
             rows: Raw rows.
-            coverage: The share of rows, like the training rows, whose number lies between them.
+            coverage: The share of true values that the intervals should contain.
         """
         return self._map(rows, lambda inputs: self.estimates(self.read(inputs), coverage)[:, 1:])
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
-        """Return each row's probability of each cluster or class, in the order of `classes`.
-
-        Args:
-            rows: Raw rows.
-        """
+        """Return the probabilities of the `rows`, with a column for each entry of `classes`."""
         self._require_readout()
         return self._map(rows, lambda x: self.probabilities(self.read(x)), stay_sparse=True)
 
@@ -277,17 +264,17 @@ class Encoder(Network):
     ) -> pd.DataFrame:
         """Return the frame that the command `encode` writes and that a served model returns.
 
-        Its columns are the id if there is one, `prediction` if the model makes one, a classifier's
-        `probability_<class>`, a regression's `lower` and `upper` or a named cluster's `name`, and
-        the codes from `code_1`.
+        The columns are the id, `prediction`, then `probability_<class>` (classifier), `lower` and
+        `upper` (regression) or `name` (named clusters), and last the embedding: `code_1`, `code_2`
+        and so on. A column that does not apply to the model is left out.
 
         Args:
             rows: Raw rows. The result has a data frame's index.
-            outliers: Whether to add the columns of `outliers`, before the codes.
-            coverage: That of a regression's intervals.
-            monitor: Is shown the rows.
-            problems: Whether to add a column `problems` before the codes. It names a row's unseen
-                categories, far-out numbers, unexpected gaps and broken rules.
+            outliers: Whether to add the columns that the method `outliers` returns.
+            coverage: The share of true values that a regression's intervals should contain.
+            monitor: A `DriftMonitor` to update with these rows.
+            problems: Whether to add a column `problems`, which lists each row's unseen categories,
+                out-of-range numbers, unexpected missing values and broken rules.
         """
 
         def encoded(inputs: Tensor) -> pd.DataFrame:
@@ -319,23 +306,22 @@ class Encoder(Network):
         return _indexed(self.schema.decode(self._map(table, self.model.reconstruct)), table)
 
     def impute(self, rows: Rows) -> pd.DataFrame:
-        """Return the rows with every missing value of the model's columns filled, views included.
+        """Return the rows with the missing values of the model's columns filled in.
 
-        A number gets the value of its column that is nearest to its conditional mean, and a
-        category is the likeliest. A supervised model also fills its label, if the rows have it.
+        A number gets the valid value nearest to its conditional mean, and a category gets the most
+        likely one. Missing views are filled too, and so is a label column if the rows have one.
 
         Args:
-            rows: Raw rows. Their known cells, and the columns that the model does not read, are
-                kept. Each column keeps its type and its notation. Free text is not filled, nor
-                is a cell that is blank by one of the `rules`.
+            rows: Raw rows. Known cells and unused columns are kept, as is each column's type and
+                notation. Free text is not filled, nor is a cell that a rule leaves blank.
         """
         return self._filled(joined(rows, self.schema.id_column), self.model.impute)
 
     def impute_draws(self, rows: Rows, n: int = 5, seed: int | None = None) -> list[pd.DataFrame]:
-        """Return several copies of the rows, each filled with a draw of the missing values.
+        """Return several copies of the rows, each with its missing values drawn at random.
 
-        This is multiple imputation: the copies differ by each cell's noise, and by the model's own
-        uncertainty. Analyse each, and pool the results by Rubin's rules.
+        This is multiple imputation: the copies reflect both the noise in each cell and the model's
+        own uncertainty. Analyse each copy, and pool the results by Rubin's rules.
 
         Args:
             rows: Raw rows.
@@ -363,16 +349,16 @@ class Encoder(Network):
         given: Mapping[str, Any] | None = None,
         complete: bool = False,
     ) -> pd.DataFrame:
-        """Return synthetic rows in the original units, with fresh ids and any label.
+        """Return synthetic rows in the original units, with new ids, and the label if there is one.
 
-        They obey the `rules`, and have gaps as the real rows do. The papers' models are sampled by
-        Gibbs chains, and take no `given` cells.
+        The rows obey the `rules`, and have missing values as the real rows do. The papers' models
+        use Gibbs sampling, and do not accept `given`.
 
         Args:
             n: The number of rows.
             seed: Makes the result repeatable. By default each call gives new rows.
-            given: A value for some columns. Every row has them, and its others suit them.
-            complete: Whether to leave no gaps. A cell that is blank by rule stays so.
+            given: Fixed values by column name. The other columns are drawn conditional on them.
+            complete: Whether to leave no missing values, except those that a rule requires.
         """
         require(n > 0, "The number of samples must be 1 or more.")
         generator, schema = self._generator(seed), self._labelled_schema()
@@ -393,19 +379,19 @@ class Encoder(Network):
 
     @torch.no_grad()
     def nearness(self, samples: Rows, rows: Rows, held_out: Rows = None) -> dict[str, float]:
-        """Return how much synthetic rows give away of real ones. Distances are standardised.
+        """Measure how much synthetic rows reveal about real ones. Distances are standardised.
 
-        `sample_distance` is the mean distance from a sample to its nearest real row, and
-        `row_distance` that from a real row to its nearest other. `copied_share` is the share of the
-        samples that equal a real row, and `copied_value_share` that with a real identifier, or a
-        rare number or category.
+        `sample_distance` is the mean distance from a sample to the nearest real row, and
+        `row_distance` is the same between real rows. `copied_share` is the share of samples that
+        equal a real row. `copied_value_share` is the share that repeat a real identifier, or a rare
+        number or category.
 
         Args:
             samples: What `sample` returned. The first 1,000 are compared.
             rows: Real rows, usually those of the fit.
-            held_out: Real rows that the model has not seen. They add `held_out_distance`, from one
-                of them to the nearest of `rows`, and `membership_auc`, which is 0.5 unless the
-                samples lie nearer to `rows` than to them.
+            held_out: Real rows that the model has not seen. They add `held_out_distance`, their
+                mean distance to the nearest of `rows`, and `membership_auc`, which is above 0.5 if
+                the samples lie closer to `rows` than to the held-out rows.
         """
         tables = joined(samples, self.schema.id_column), joined(rows, self.schema.id_column)
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # Of rare categories.
@@ -415,12 +401,9 @@ class Encoder(Network):
         return found if others is None else found | membership(self.model, *features, others)
 
     def score_samples(self, rows: Rows) -> np.ndarray:
-        """Return a score for each row that is low for outliers: `outlier_score`, negated.
+        """Return minus the `outlier_score` of each of the `rows`, so that outliers score low.
 
-        For the papers' models and a plain RBM, it is `log_likelihood`.
-
-        Args:
-            rows: Raw rows.
+        The papers' models and a plain RBM return `log_likelihood` instead.
         """
         return self._map(rows, self.model.score, mark_unseen=self.model.has_conditionals)
 
@@ -428,11 +411,12 @@ class Encoder(Network):
     def outliers(self, rows: Rows) -> pd.DataFrame:
         """Return how unusual each row is, and which of its cells make it so.
 
-        `outlier_score` is a squared Mahalanobis distance for each observed value, so about 1 is
-        usual. `outlier_percentile` is the percentage of the training rows that score lower. From
-        90 on, `outlier_columns` names up to three columns, by their `cell_scores`. An unseen
-        category, or a new value in a constant or a flag, puts its row above all training rows. So
-        does a broken rule, which a model with `rules` names in a further column, `broken_rules`.
+        `outlier_score` is the squared Mahalanobis distance per observed value, so about 1 is
+        typical. `outlier_percentile` is the percentage of training rows that score lower. If that
+        is 90 or more, `outlier_columns` names up to three columns with the highest `cell_scores`. A
+        row scores above all training rows if it has an unseen category, has a new value in a
+        constant or two-valued column, or breaks a rule. A model with `rules` lists the broken ones
+        in `broken_rules`.
 
         Args:
             rows: Raw rows. The result has a data frame's index.
@@ -442,10 +426,10 @@ class Encoder(Network):
         return _indexed(_stacked(describe_outliers(self.model, x) for x in parts), table)
 
     def cell_scores(self, rows: Rows) -> pd.DataFrame:
-        """Return how many standard deviations each cell is from what is expected of it.
+        """Return each cell's distance from its expected value, in standard deviations.
 
-        That is the greater of two distances: from its column's mean, and from what the row's other
-        cells imply. A missing cell has NaN.
+        The score is the larger of two distances: from the column's mean, and from the value that
+        the row's other cells predict. A missing cell gets NaN.
 
         Args:
             rows: Raw rows. The result has a data frame's index, and the model's columns.
@@ -455,14 +439,11 @@ class Encoder(Network):
         return _indexed(by_column(self.schema, scores), table)
 
     def log_likelihood(self, rows: Rows) -> np.ndarray:
-        """Return the log-likelihood of each row's known cells.
+        """Return the log-likelihood of the observed cells in each of the `rows`.
 
-        For a default model it is the log-probability of the row's categories and of its numbers'
-        bins. For a plain RBM it is that of the scaled values under the first layers, and is
+        A default model bins its numbers, and returns the log-probability of the row's bins and
+        categories. A plain RBM scores the scaled values under its first layers, and the result is
         normalised only if the hidden units are Bernoulli.
-
-        Args:
-            rows: Raw rows.
         """
         return self._map(rows, self.model.log_likelihood)
 
@@ -474,7 +455,7 @@ class Encoder(Network):
 
         Args:
             rows: Raw rows.
-            allow_empty: Whether a row may be without any value.
+            allow_empty: Whether to accept a row in which every value is missing.
         """
         return torch.cat(list(self._inputs(rows, allow_empty)))
 
@@ -491,11 +472,7 @@ class Encoder(Network):
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """Open a saved encoder. The modules of its `custom_classes` must already be imported.
-
-        Args:
-            folder: What `save` wrote.
-        """
+        """Open the encoder saved in `folder`. Import the modules of its `custom_classes` first."""
         return cls.restore(*encoders.read(Path(folder)))
 
     @torch.no_grad()
@@ -503,8 +480,8 @@ class Encoder(Network):
         """Return what `encode` gives, without the id.
 
         Args:
-            activations: Of the rows.
-            coverage: That of a regression's intervals.
+            activations: What `read` returned for the rows.
+            coverage: The share of true values that a regression's intervals should contain.
         """
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
@@ -540,7 +517,7 @@ class Encoder(Network):
         return generator.manual_seed(generator.seed() if seed is None else seed)
 
     def _labelled_schema(self) -> Schema:
-        """The schema with a supervised machine's label as a last view, of one column."""
+        """The schema, with a supervised model's label added as a last view of one column."""
         if (label := self.model.label) is None:
             return self.schema
         if self.readout is not None:  # An estimator names the classes after the fit.
@@ -576,9 +553,9 @@ class Encoder(Network):
         mark_unseen: bool = False,
         schema: Schema | None = None,
     ) -> Iterator[Tensor]:
-        """The input tensor, in chunks of rows. If it may `stay_sparse`, those are longer.
+        """Yield the input tensor in chunks of rows. Sparse chunks hold more rows.
 
-        With `mark_unseen`, a category that the model has not learnt is infinity, and not NaN.
+        With `mark_unseen`, a category that the model has not learnt becomes infinity, not NaN.
         """
         schema = schema or self.schema
         width = schema.width

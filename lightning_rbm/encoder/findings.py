@@ -13,21 +13,21 @@ from lightning_rbm.readouts import Clustering
 
 
 def card_of(network: Network) -> ModelCard:
-    """Return a `network`'s card, or explain how to get a model that has one."""
+    """Return the model card, or explain how to get a model that has one."""
     if network.card is None:
         raise InputError(f"This model holds no reference to what its fit found. {FIT_AGAIN}")
     return network.card
 
 
 def clustering_of(network: Network, subject: str) -> Clustering:
-    """Return a `network`'s clusters, or say that only those have this `subject`."""
+    """Return the clustering read-out, or raise an error if the model is not a clustering."""
     if not isinstance(network.readout, Clustering):
-        raise InputError(f"Only clusters have {subject}, and this model is no clustering.")
+        raise InputError(f"Only clusters have {subject}, and this model is not a clustering.")
     return network.readout
 
 
 def require_prediction(network: Network) -> None:
-    """Refuse to explain a `network` that predicts nothing."""
+    """Refuse to explain a model that predicts nothing."""
     require(
         network.predicts,
         "This model makes no prediction to explain. To see why a row is unusual, use cell_scores.",
@@ -35,7 +35,7 @@ def require_prediction(network: Network) -> None:
 
 
 def merged_names(readout: Clustering, given: Mapping[int, str]) -> dict[int, str]:
-    """Check the `given` names, and return them together with those that the `readout` has."""
+    """Check new cluster names, and merge them with the existing ones."""
     require(isinstance(given, Mapping), 'Give the names by number, as in {0: "Loyal"}.')
     names = dict(readout.names)
     for number, name in given.items():
@@ -62,7 +62,7 @@ def profiles(network: Network) -> pd.DataFrame:
 
 
 def with_names(frame: pd.DataFrame, network: Network) -> pd.DataFrame:
-    """Add `name` after a `frame`'s column `cluster`, if the `network`'s clusters have names."""
+    """Insert a column `name` after `cluster`, if the clusters have names."""
     if isinstance(readout := network.readout, Clustering) and readout.names:
         names = frame["cluster"].map(dict(zip(readout.classes, readout.all_names, strict=True)))
         frame.insert(frame.columns.get_loc("cluster") + 1, "name", names.fillna(""))
@@ -90,7 +90,7 @@ def importances(network: Network) -> pd.DataFrame:
 
 
 def ignored_columns(network: Network) -> dict[str, str]:
-    """Why each training column that has no say in a `network`'s answers has none."""
+    """The training columns that do not affect the model's output, and the reason for each."""
     schema, varied = network.schema, set()
     for view in schema.views:
         numbers = zip(view.feature_columns, view.numbers, strict=False)

@@ -17,14 +17,14 @@ from lightning_rbm.schema.schema import Schema
 
 
 class Given(NamedTuple):
-    """One row of unscaled `features`, and a mask of those that are `fixed`."""
+    """One row of unscaled features, and a mask of those that the user has fixed."""
 
     features: Tensor
     fixed: Tensor
 
 
 def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> Given:
-    """Encode the `cells`, by column name, for a `model` whose samples have this `schema`."""
+    """Check and encode the values that `Encoder.sample` takes in `given`."""
     require(isinstance(cells, Mapping), "`given` must map columns to values, as in {age: 40}.")
     empty, row = as_table(pd.DataFrame(columns=schema.columns)), {}
     for name, value in cells.items():
@@ -49,5 +49,5 @@ def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> Given:
     positions, (low, high) = model.scalers.number_positions[1], model.number_range()
     outside = (features[0, positions] < low) | (features[0, positions] > high)
     if not (unusual := owners[positions[outside].numpy()].unique()).empty:
-        warn(f"`given` is outside the usual range of {listing(unusual)}, so the rest is a guess.")
+        warn(f"`given` is outside the usual range of {listing(unusual)}. Samples are unreliable.")
     return Given(features, fixed)

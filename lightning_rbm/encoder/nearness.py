@@ -14,12 +14,12 @@ from lightning_rbm.schema.rules.sample import Sample
 from lightning_rbm.schema.schema import Schema
 
 MAX_COMPARED_ROWS = 1000
-# A number is not hit by chance if its neighbours are so many of its last digit away.
+# A match is not chance if the nearest other values are this many rounding steps away.
 _ISOLATION = 100
 
 
 def distances(model: Model, samples: Tensor, rows: Tensor) -> dict[str, float]:
-    """The distances of `Encoder.nearness`, for a `model` and unscaled `samples` and `rows`."""
+    """Compute the distances of `Encoder.nearness` from unscaled features."""
     samples, rows = model.points(samples[:MAX_COMPARED_ROWS]), model.points(rows)
     to_rows = _nearest(samples, rows)
     # A real row's nearest is itself, so its second nearest is taken.
@@ -32,7 +32,7 @@ def distances(model: Model, samples: Tensor, rows: Tensor) -> dict[str, float]:
 
 
 def membership(model: Model, samples: Tensor, rows: Tensor, held_out: Tensor) -> dict[str, float]:
-    """How a `model`'s `samples` lie to its training `rows`, beside rows that it has `held_out`."""
+    """Test membership inference: are the samples closer to training rows than to held-out rows?"""
     samples, rows, held_out = map(model.points, (samples[:MAX_COMPARED_ROWS], rows, held_out))
     others, members = (_nearest(_some(own), samples).numpy() for own in (held_out, rows))
     return {
@@ -46,7 +46,7 @@ def copied_values(
 ) -> dict[str, float]:
     """The share of the samples that have a real identifier, or a rare number or category.
 
-    `tables` and their `features` in a `schema` are those of the samples, and of the real rows.
+    Both pairs hold the samples first, and the real rows second.
     """
     (samples, rows), people = tables, None
     for name in filter(None, map(rows.find, schema.identifiers)):
@@ -80,7 +80,7 @@ def _some(rows: Tensor) -> Tensor:
 
 
 def _nearest(points: Tensor, rows: Tensor, rank: int = 1) -> Tensor:
-    """Each point's distance to the `rank`-th nearest of the `rows`."""
+    """Each point's distance to its k-th nearest row."""
     rank = min(rank, len(rows))
     parts = (torch.cdist(points[chunk], rows) for chunk in chunks(len(points), len(rows)))
     return torch.cat([part.topk(rank, largest=False).values[:, -1] for part in parts])

@@ -23,7 +23,7 @@ from lightning_rbm.readouts.decision import DecisionRule
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.storage.encoders import MODELS, READOUTS
 
-# Read-outs compare each row with up to this many stored points, which bounds a chunk's rows.
+# A read-out compares each row with up to this many stored points, which limits the chunk size.
 READOUT_WIDTH = 2048
 # The parts that an encoder gets when its fit ends.
 AFTER_TRAINING = ("readout", "intervals", "reference", "card")
@@ -39,10 +39,10 @@ class Network(nn.Module):
         model: The RBMs, with their schema.
 
     Attributes:
-        readout: What gives the clusters or classes, once a fit has ended.
-        intervals: A regression's prediction intervals, likewise.
-        reference: Summaries of the training rows, likewise.
-        card: What the fit found, likewise.
+        readout: Turns activations into clusters or classes. It is None until a fit ends.
+        intervals: A regression's prediction intervals.
+        reference: Summaries of the training rows, for explanations and drift.
+        card: What the fit found: scores, profiles and warnings.
     """
 
     card: ModelCard | None
@@ -56,7 +56,7 @@ class Network(nn.Module):
         self.forget_fit()
 
     def forget_fit(self) -> None:
-        """Drop all that is fitted after training."""
+        """Drop the parts that are fitted after training, such as the read-out."""
         for part in AFTER_TRAINING:
             setattr(self, part, None)
 
@@ -72,7 +72,7 @@ class Network(nn.Module):
 
     @property
     def stability(self) -> np.ndarray | None:
-        """From 0 to 1, how well resampling found each cluster again, if that was measured."""
+        """Each cluster's stability under resampling, from 0 to 1, or None if not measured."""
         measured = getattr(self.readout, "stability", None)
         return None if measured is None else measured.double().numpy(force=True)
 
@@ -83,7 +83,7 @@ class Network(nn.Module):
 
     @property
     def n_codes(self) -> int:
-        """The number of values in a row's code."""
+        """The number of dimensions of the embedding."""
         return self.model.n_codes
 
     @property
@@ -100,7 +100,7 @@ class Network(nn.Module):
         return sorted(paths)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Return the codes, with gradients, of `inputs` as `Encoder.cells` gives them."""
+        """Return the embeddings of `inputs`, a tensor from `Encoder.cells`. Gradients flow."""
         return self.read(inputs).codes
 
     def read(self, inputs: Tensor) -> Activations:
@@ -116,7 +116,7 @@ class Network(nn.Module):
         """Return a regression's prediction, lower bound and upper bound, as (rows, 3).
 
         Args:
-            activations: Of the rows.
+            activations: What `read` returned for the rows.
             coverage: The share of labels that should lie between the bounds.
         """
         if self.intervals is None:
@@ -138,7 +138,7 @@ class Network(nn.Module):
         return self.reference
 
     def describe(self) -> dict[str, Any]:
-        """Return all but the tensors, as values that JSON can store."""
+        """Return everything except the tensors, as values that JSON can store."""
         readout: dict[str, Any] | None = None
         if self.readout is not None:
             cls = type(self.readout)
@@ -200,5 +200,5 @@ class Network(nn.Module):
     def _require_readout(self) -> Readout:
         require(not self.predicts_numbers, "A regression predicts numbers, and has no classes.")
         if self.readout is None:
-            raise InputError("This encoder has no clusters or classes, so it gives only codes.")
+            raise InputError("This encoder has no clusters or classes, only embeddings.")
         return self.readout

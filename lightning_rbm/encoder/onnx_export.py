@@ -30,18 +30,15 @@ _FLAG_WORDS = ("yes", "no", "y", "n", "true", "false", "1", "0", "1.0", "0.0")
 
 
 def to_onnx(encoder: Encoder) -> onnx.ModelProto:
-    """Export an encoder with its preprocessing.
+    """Export a trained `encoder` with its preprocessing.
 
-    The graph's inputs are `numbers` (float64) and `categories` (text), where the model has such
-    columns. A missing value is NaN or empty text. Its outputs are `codes` and, if there is a
-    read-out, `probabilities` and `prediction`. A regression's are `codes`, `prediction`, and the
-    90% interval's `lower` and `upper`. The metadata lists each input's columns, in order, and the
-    classes. The code of a custom column type is not exported: `numbers` takes its features.
-    It takes amounts and bounds as plain numbers, and each ticked option as 0 or 1.
-    A model with dates or free text is refused.
-
-    Args:
-        encoder: The trained model.
+    The graph's inputs are `numbers` (float64) and `categories` (text), if the model has such
+    columns. A missing value is NaN or empty text. The outputs are `codes` (the embeddings) and, for
+    clusters or classes, `probabilities` and `prediction`. A regression outputs `codes`,
+    `prediction`, and the 90% interval's `lower` and `upper`. The metadata lists the classes, and
+    each input's columns in order. Parsing is not exported: pass amounts and bounds as plain
+    numbers, each ticked option as 0 or 1, and a custom column type as its features. A model with
+    dates or free text is refused.
     """
     schema = encoder.schema
     parsed = [k.name for view in schema.views for k in view.custom if isinstance(k, Date | Text)]
@@ -85,7 +82,7 @@ class _Outputs(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder, schema = encoder, encoder.schema
-        # The feature of any other type, such as a category's position, is not the cell itself.
+        # Only numbers and amounts can hold a missing-value code. A category's feature is an index.
         codes = [
             schema.missing_values.get(name, [])
             if isinstance(schema.types.get(name), Amount | None)

@@ -19,7 +19,7 @@ _NAMED_Z = 3.0
 
 
 def describe_outliers(model: Model, inputs: Tensor) -> pd.DataFrame:
-    """Return what `Encoder.outliers` does, for a `model` and its unscaled features `inputs`."""
+    """Compute the table of `Encoder.outliers` from unscaled features."""
     scores, usual_scores = model.outlier_scores(inputs).cpu().numpy(), model.usual_scores()
     levels = np.linspace(0, 100, len(usual_scores))
     percentiles = np.interp(scores, usual_scores.cpu().double().numpy(), levels)
@@ -35,7 +35,7 @@ def describe_outliers(model: Model, inputs: Tensor) -> pd.DataFrame:
 
 
 def broken_rules(model: Model, inputs: Tensor) -> list[list[str]]:
-    """For each row of `inputs`, the rules of a `model` that it breaks."""
+    """List the rules that each row breaks."""
     wording = Wording(model.schema.with_label(model.label))
     found: list[list[str]] = [[] for _ in range(len(inputs))]
     for rule, is_broken in model.rules.broken(inputs):
@@ -46,7 +46,7 @@ def broken_rules(model: Model, inputs: Tensor) -> list[list[str]]:
 
 
 def by_column(schema: Schema, scores: np.ndarray) -> pd.DataFrame:
-    """Each raw column's greatest of the features' `scores`, in the order of the `schema`."""
+    """Reduce the features' scores to one for each raw column, by taking the maximum."""
     return pd.DataFrame(scores.T).groupby(np.array(schema.feature_columns)).max().T[schema.columns]
 
 

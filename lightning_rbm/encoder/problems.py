@@ -17,7 +17,7 @@ _UNKNOWN = "has a value that the model has not learnt"
 
 
 def row_problems(network: Network, table: Table, chunks: Iterable[Tensor]) -> list[str]:
-    """What a `network` finds wrong with each row of a `table`, whose inputs come in `chunks`."""
+    """Describe the problems of each row, for the column `problems` of `Encoder.encode`."""
     schema, start = network.schema, 0
     found: list[dict[str, str]] = [{} for _ in range(len(table))]
     for inputs in chunks if network.reference else ():

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class Reference(NamedTuple):
-    """Summaries of a sample of the training rows. They are no buffers, which a cast would round.
+    """Summaries of a sample of the training rows. They are not buffers, so no cast rounds them.
 
     Attributes:
         deciles: (deciles, numeric features), in the original units.

@@ -1,4 +1,4 @@
-"""The rows whose codes are nearest to a row's."""
+"""Nearest neighbours in embedding space."""
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ def nearest_rows(codes: pd.DataFrame, among: pd.DataFrame | None, n: int) -> pd.
     """Return what `Encoder.similar` does.
 
     Args:
-        codes: Those of the rows, with their names as the index.
-        among: Those of the rows to search, or None for the other `codes`.
+        codes: The embeddings of the query rows, indexed by their ids.
+        among: The embeddings to search, or None to search the other query rows.
         n: How many to return for each row.
     """
     others = codes if among is None else among

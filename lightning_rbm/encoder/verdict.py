@@ -11,19 +11,19 @@ from lightning_rbm.errors import listing
 from lightning_rbm.readouts import Clustering, Readout
 from lightning_rbm.schema.formatting import readable
 
-# Below this, other rows might not give a cluster.
+# A cluster that is less stable than this might not be found again in new rows.
 LEAST_STABILITY = 0.6
 
 
 class Verdict(NamedTuple):
-    """Some sentences, of which the first can stand alone, and whether they warn of the model."""
+    """A few sentences, of which the first can stand alone, and whether the model is poor."""
 
     text: str
     is_poor: bool = False
 
 
 def verdict_of(network: Network) -> Verdict | None:
-    """Judge a `network` by its card, if that says anything of its quality."""
+    """Judge a model by its card. Return None if the card says nothing about its quality."""
     if (card := network.card) is None:
         return None
     if isinstance(network.readout, Clustering):
@@ -37,7 +37,7 @@ def verdict_of(network: Network) -> Verdict | None:
 
 
 def describe_threshold(network: Network) -> str:
-    """The positive class of a `network` that has one, and when it is predicted."""
+    """Name the positive class, and the probability from which it is predicted."""
     assert network.readout is not None
     rule = network.readout.decision_rule
     assert rule.positive is not None
@@ -61,7 +61,7 @@ def _comparison(lead: list[Any], baseline: str, evidence: str) -> Verdict:
 
 
 def _of_classes(readout: Readout, card: ModelCard) -> Verdict:
-    """A rare class that is caught counts, even if that costs accuracy."""
+    """Judge by accuracy or else balanced accuracy, so that finding a rare class counts."""
     lead, wording = card.leads["accuracy"], "gets {:.1%} of {} right"
     if not _beats(lead) and _beats(card.leads["balanced_accuracy"]):
         lead, wording = (
@@ -142,5 +142,5 @@ def _of_clusters(network: Network, readout: Clustering, card: ModelCard) -> Verd
 
 
 def are_mostly_unstable(stability: np.ndarray) -> bool:
-    """Whether most clusters, and more than one, have too low a `stability`."""
+    """Whether most of the clusters, and at least two, are unstable."""
     return bool((stability < LEAST_STABILITY).sum() > max(1, len(stability) / 2))

@@ -31,7 +31,7 @@ RandomState = int | np.random.RandomState | None
 
 
 def labels_like(y: Any, values: np.ndarray) -> pd.Series:
-    """The labels' `values`, with the index and the name of `y` if that is a Series."""
+    """Wrap label values in a Series, with the index and name of `y` if it has them."""
     index, name = (y.index, y.name) if isinstance(y, pd.Series) else (None, None)
     return pd.Series(values, index, name=name)
 
@@ -45,7 +45,7 @@ def _check_keys(argument: str, options: Options, cls: type) -> None:
 
 
 class EncoderEstimator(TransformerMixin, BaseEstimator):
-    # What the estimator calls the arguments that the model's messages name.
+    # The estimator's names for the arguments that the model's error messages mention.
     _names: ClassVar[dict[str, str]] = {
         "epochs": "max_epochs",
         "model.seed": "random_state",
@@ -60,17 +60,17 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
     verbose: bool
 
     def transform(self, X: Rows) -> np.ndarray:
-        """Return the float32 codes of the rows `X`."""
+        """Return the embeddings of `X`, as float32."""
         rows = self._rows(X)
         return self.encoder_.transform(rows)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
-        """Return the codes' names. `input_features`, if given, must be the training columns."""
+        """Return code_1, code_2 and so on. Any `input_features` must be the training columns."""
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # For its errors.
         return np.array([f"code_{n + 1}" for n in range(self.encoder_.n_codes)], dtype=object)
 
     def set_params(self, **params: Any) -> Self:
-        """Set `params` as scikit-learn does. `model_options__learning_rate` sets one option."""
+        """Set `params` as in scikit-learn. Use `model_options__learning_rate` for one option."""
         nested = [key for key in params if key.startswith(("model_options__", "data_options__"))]
         super().set_params(**{key: params[key] for key in params if key not in nested})
         for key in nested:
@@ -115,7 +115,7 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _arguments(self, model: type[RBMModule], **given: Any) -> dict[str, Any]:
-        """The model's arguments. One that is None keeps the recipe's default."""
+        """Check the options, and return the model's arguments. None keeps the recipe's default."""
         _check_keys("model_options", self.model_options, model)
         _check_keys("data_options", self.data_options, RBMDataModule)
         seed = self.random_state

@@ -28,12 +28,12 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
     Args:
         views: For each view's name, its columns: names, globs and first..last ranges. An array's
             columns are 1..n. By default all columns make one view.
-        unlabelled: A value of `y` that means no label. Such rows train the RBMs, not the label.
+        unlabelled: A value of `y` that means no label. Such rows train only the RBMs.
         class_weight: "balanced", or a weight for some classes. Each class's probability is
             multiplied by its weight.
-        threshold: With two classes, the probability from which the positive one is predicted, or
-            the score to tune that for: "f1", "macro_f1", "balanced_accuracy" or "accuracy".
-        positive_class: The class that `threshold` is about. By default, the rarer of the two.
+        threshold: For two classes, the probability at which the positive class is predicted. Or a
+            score to tune that threshold for: "f1", "macro_f1", "balanced_accuracy" or "accuracy".
+        positive_class: The class that `threshold` applies to. By default, the rarer of the two.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
         max_epochs: The epochs of training. By default 16.
         model_options: Other arguments of `ExpPCRBM`, such as `members` or `optimizer`.
@@ -70,9 +70,9 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on the rows `X` and their classes `y`, weighing each by its `sample_weight`.
+        """Train on `X` and the classes `y`, optionally with a `sample_weight` for each row.
 
-        The rows of one of the `groups` are held out together.
+        Rows with the same value in `groups` are always held out together.
         """
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The classifier requires y to be passed, but the target y is None.")
@@ -92,7 +92,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         check_classification_targets(targets)
         self.classes_, positions = np.unique(targets, return_inverse=True)
         warn_of_numeric_classes(self.classes_.tolist())
-        # Positions, so that `y` alone says which labels are equal and which are missing.
+        # Pass class indices, so that the data module does not merge labels or read any as missing.
         codes = np.full(len(labels), np.nan)
         codes[known] = positions
         label = labels_like(y, codes)
@@ -123,7 +123,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         return self.encoder_.predict_proba(rows)
 
     def _model_arguments(self) -> dict[str, Any]:
-        """The model's arguments, in which a class is its position in `classes_`."""
+        """The model's arguments, with each class replaced by its index in `classes_`."""
         classes = self.classes_.tolist()
 
         def position(name: object, argument: str) -> int:

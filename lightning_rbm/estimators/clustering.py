@@ -20,9 +20,9 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
     Attributes:
         labels_: Each training row's cluster, or -1 if it has no value at all.
         n_clusters_: The number of clusters.
-        count_scores_: If the fit chose that number, the score of each one that it tried.
-        stability_: For each cluster, from 0 to 1, how well resampling finds it again. Below 0.6,
-            do not rely on it. It is None with a `readout` other than the default.
+        count_scores_: The score of each number of clusters that was tried, if the fit chose it.
+        stability_: Each cluster's stability under resampling, from 0 to 1. Do not rely on a cluster
+            below 0.6. It is None unless `readout` is the default.
         profiles_: Each cluster's size, and the columns that set it apart.
         encoder_: The trained `Encoder`.
 
@@ -32,8 +32,8 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
             columns are 1..n. By default all columns make one view.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
         readout: What finds the clusters: "mixture" (the default), "graph", "kmeans" or "spectral".
-        column_weights: For a column's name or pattern, how much it counts towards similarity.
-        align_to: An earlier clustering's URI or `encoder_`, whose numbers and names to keep.
+        column_weights: How much each column counts towards similarity, by name or pattern.
+        align_to: An earlier model (URI or `encoder_`) whose cluster numbers and names are kept.
         max_epochs: The epochs of training. By default 20.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `examples` or `describe`.
@@ -69,9 +69,9 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: object = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Cluster the rows `X`, weighing each by its `sample_weight`. `y` is ignored.
+        """Cluster `X`, optionally with a `sample_weight` for each row. `y` is ignored.
 
-        The rows of one of the `groups` are held out together.
+        Rows with the same value in `groups` are always held out together.
         """
         rows = self._rows(X, reset=True, at_least=2)
         arguments = self._arguments(

@@ -20,9 +20,9 @@ from lightning_rbm.schema.detection import Empty
 class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
     """Fills missing values from a model of the whole table, as the `density` recipe does.
 
-    A frame comes back as a frame with its index, and an array as an array. The columns are always
-    those of `fit`, in their order. One that was empty there is filled with 0, as scikit-learn's
-    imputers do with `keep_empty_features`. So is a tick box, which had only 1 and was mostly empty.
+    A frame comes back as a frame with its index, and an array as an array, always with the columns
+    of `fit` in the same order. A column that was empty in `fit` is filled with 0, as scikit-learn
+    does with `keep_empty_features`. So is a tick box: a mostly empty column of 1s.
 
     Attributes:
         encoder_: The trained `Encoder`, which also draws synthetic rows and scores outliers.
@@ -54,9 +54,9 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: object = None, groups: Any = None) -> Self:
-        """Train on the cells of `X` that are there. `y` is ignored.
+        """Train on the observed values of `X`. `y` is ignored.
 
-        The rows of one of the `groups` are held out together.
+        Rows with the same value in `groups` are always held out together.
         """
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
@@ -68,7 +68,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         ticks = (c for view in schema.views for c in view.categories if c.is_tick_box)
         constants = {column.name: as_number(column.categories[0]) for column in ticks}
         if ones := [name for name, value in constants.items() if value == 1]:
-            # Where most cells are empty, they say no, and are no gaps in a constant.
+            # If most cells are empty, empty means 0. Otherwise the column is a constant 1.
             table = joined(rows, schema.id_column)
             constants |= {name: float(table.as_given(name).notna().mean() > 0.5) for name in ones}
         self._constants = pd.Series(constants | dict.fromkeys(empty, 0.0)).dropna().to_dict()
@@ -77,7 +77,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         return self
 
     def transform(self, X: Rows) -> Any:
-        """Return `X` with each missing number's conditional mean, and the likeliest categories."""
+        """Fill `X`: numbers by their conditional mean, and categories by the most likely one."""
         rows = self._rows(X)
         return self._like(rows, self.encoder_.impute(rows))
 
@@ -115,15 +115,15 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         filled = filled[names].set_axis(columns, axis=1)
         if len(unfilled := filled.columns[filled.isna().any()]):
             warn(
-                f"Gaps remain in {listing(unfilled)}. Ids, free text, tick boxes and ignored "
-                "columns are not filled, nor is a cell that is blank by rule. To fill those, give "
-                "`rules=False`."
+                f"Missing values remain in {listing(unfilled)}. Ids, free text, tick boxes and "
+                "ignored columns are never filled. To fill the cells that are blank by rule, "
+                "give `data_options={'rules': False}`."
             )
         return filled if is_frame(rows) else filled.to_numpy()
 
 
 class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
-    """Finds the rows that a model of the table makes unlikely, and names the cells responsible.
+    """Finds rows that are unlikely under a model of the table, and the cells responsible.
 
     It needs no labels, and the training rows may hold outliers.
 
@@ -163,7 +163,7 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
     def fit(self, X: Rows, y: object = None, groups: Any = None) -> Self:
         """Train on the rows `X`, and set the threshold by their scores. `y` is ignored.
 
-        The rows of one of the `groups` are held out together.
+        Rows with the same value in `groups` are always held out together.
         """
         require(
             isinstance(self.contamination, Real) and 0 < self.contamination <= 0.5,
@@ -182,7 +182,7 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
         return self.encoder_.score_samples(rows)
 
     def decision_function(self, X: Rows) -> np.ndarray:
-        """Return `score_samples` of `X` less `offset_`, which is negative for an outlier."""
+        """Return `score_samples(X)` minus `offset_`. The result is negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Rows) -> np.ndarray:

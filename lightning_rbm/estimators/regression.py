@@ -52,9 +52,9 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
         self.verbose = verbose
 
     def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train on the rows `X` and their numbers `y`, weighing each by its `sample_weight`.
+        """Train on `X` and the targets `y`, optionally with a `sample_weight` for each row.
 
-        The rows of one of the `groups` are held out together.
+        Rows with the same value in `groups` are always held out together.
         """
         rows = self._rows(X, reset=True, at_least=2)
         require(y is not None, "The regressor requires y to be passed, but the target y is None.")
@@ -85,7 +85,7 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
 
         Args:
             X: The rows.
-            coverage: The share of rows, like the training rows, whose number lies between them.
+            coverage: The share of true values that the intervals should contain.
         """
         rows = self._rows(X)
         return self.encoder_.predict_interval(rows, coverage)

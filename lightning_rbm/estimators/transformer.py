@@ -16,10 +16,10 @@ from lightning_rbm.training.module import RBMModule
 
 
 class PlainRBM(RBMModule):
-    """What `RBMTransformer` trains: it can continue an earlier fit.
+    """The module that `RBMTransformer` trains. It can continue an earlier fit.
 
     Args:
-        more_to_come: Whether the rows are only the first of many.
+        more_to_come: Whether more batches will follow, as in `partial_fit`.
     """
 
     starts_small = True
@@ -58,8 +58,8 @@ class RBMTransformer(EncoderEstimator):
         n_components: The number of hidden units.
         batch_size: Rows in a batch.
         max_epochs: Passes over the rows in `fit`; `partial_fit` makes one.
-        learning_rate: Adam's mean rate. In `fit` it falls from twice this to 0.
-        precision: One of Lightning's names, or "auto" for bfloat16 on a CPU that has it.
+        learning_rate: Adam's average learning rate. In `fit` it decays from twice this to 0.
+        precision: A Lightning precision, or "auto" to use bfloat16 if the CPU supports it.
         model_options: Other arguments of `RBMModule`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
@@ -126,7 +126,7 @@ class RBMTransformer(EncoderEstimator):
             return PlainRBM(**arguments | overrides)
 
     def _fit(self, rows: Rows, model: PlainRBM, epochs_before: int = 0) -> Self:
-        # A large number that is not scaled has no digits left for its differences in bfloat16.
+        # bfloat16 would round away the differences between large, unscaled numbers.
         is_scaled = (self.data_options or {}).get("scaling") != "none"
         usual = fastest_precision() if is_scaled else "32-true"
         precision = usual if self.precision == "auto" else self.precision
@@ -138,7 +138,7 @@ class RBMTransformer(EncoderEstimator):
 
 
 def fastest_precision() -> str:
-    """Without the instructions for it, bfloat16 is several times slower than float32."""
+    """Use bfloat16 only if the CPU supports it. Otherwise it is much slower than float32."""
     has: Any = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not tell.
     native = has.get("avx512_bf16") or has.get("amx_bf16")
     return "bf16-mixed" if native else "32-true"

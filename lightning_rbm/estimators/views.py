@@ -14,7 +14,7 @@ from lightning_rbm.io.table import Rows, is_frame, to_pandas
 
 
 class Views(dict[str, Rows]):
-    """A mapping of views for scikit-learn's searches, which take a plain dict's keys for its rows.
+    """A dict of views that scikit-learn's searches can split by row, unlike a plain dict.
 
     Args:
         views: For each view's name, a frame or a matrix. All have the same rows in the same order.
@@ -32,7 +32,7 @@ class Views(dict[str, Rows]):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The numbers of rows, and of all views' columns."""
+        """The number of rows, and the total number of columns in all views."""
         shapes = [view.shape for view in self.values()]
         return shapes[0][0], sum(width for _, width in shapes)
 

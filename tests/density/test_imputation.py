@@ -84,7 +84,7 @@ def test_the_imputer_returns_the_kind_of_table_that_it_was_given(loans):
 
 
 def test_the_imputer_names_the_columns_that_keep_their_gaps(loans):
-    with pytest.warns(DataWarning, match="Gaps remain in 'insured'"):
+    with pytest.warns(DataWarning, match="Missing values remain in 'insured'"):
         RBMImputer(model_options=ONE_STEP).fit_transform(loans[:100])
 
 

@@ -184,7 +184,7 @@ def test_every_recipe_has_rules_and_those_of_its_label(loans):
 
 def test_rules_can_be_turned_off(loans):
     rows = loans[["kind", "joint_income", "age"]]
-    with pytest.warns(DataWarning, match="blank by rule.*rules=False"):
+    with pytest.warns(DataWarning, match="blank by rule.*data_options={'rules': False}"):
         assert RBMImputer(**SHORT).fit_transform(rows).isna().equals(rows.isna())
     filled = RBMImputer(data_options={"rules": False}, **SHORT).fit_transform(rows)
     assert filled.notna().all(axis=None)
