@@ -20,7 +20,7 @@ from lightning_rbm.storage import checkpoint_files, checkpoints
 from lightning_rbm.storage.migrations import COMMAND_KEY
 from lightning_rbm.storage.recipes import read_config, recipe_name
 
-# The sections of a fit's configuration that its checkpoints store, beside the model's arguments.
+# The sections of a fit's configuration that a checkpoint stores, besides the model's arguments.
 _STORED_SECTIONS = ("seed_everything", "data", "registry", "run")
 # The Trainer's options that change the weights. `num_nodes` does too, but needs its launcher.
 _NUMERICS, _HARDWARE = ("precision", "limit_train_batches"), ("accelerator", "devices")
@@ -53,7 +53,7 @@ class TrainingFiles:
         return reader.files.values()
 
     def defaults_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The options to add to the `given` --data options: none, if those name another table."""
+        """The stored --data options to fill in, unless the user has named another table."""
         own = self.options
         if given["path"] is not None:
             if _resolved(given["path"]) != _resolved(own["path"]):
@@ -97,7 +97,7 @@ def options_to_store(config: str) -> dict[str, Any]:
 
 
 def needs_label(command: str, checkpoint: Mapping[str, Any]) -> bool:
-    """Only an unfinished model needs it to predict: it recognises its table by it."""
+    """Predicting needs the label only for an unfinished model, which checks its table by it."""
     return command != "predict" or not checkpoint[checkpoints.KEY]["is_finalized"]
 
 

@@ -68,7 +68,7 @@ class FitProgress(ProgressBar):
 
 
 class LastCheckpoint(Checkpoint):
-    """Saves one checkpoint atomically at the end of an epoch, from where a resume is exact.
+    """Saves one checkpoint atomically at the end of an epoch, so that resuming is exact.
 
     Attributes:
         path: The file or URL, which each save replaces.

@@ -47,7 +47,7 @@ def register(parser: ArgumentParser, args: Sequence[str]) -> None:
     add("--registry.name", dest="name", help="the name to register it under")
     add("--registry.alias", dest="alias", help="an alias to point at the new version")
     add("--run.id", dest="run_id", help="the run that trained it (default: a new run)")
-    add("--run.finish", dest="finish", action="store_true", help="then mark that run as finished")
+    add("--run.finish", dest="finish", action="store_true", help="also mark that run as finished")
     add_import_option(parser)
     options = parser.parse_args(args)
     require(bool(options.run_id) or not options.finish, "--run.finish needs --run.id.")

@@ -46,7 +46,7 @@ def name(parser: ArgumentParser, args: Sequence[str]) -> None:
     registered = re.fullmatch(r"models:/([^/@]+)([/@])(.+)", options.model)
     require(
         bool(registered or options.name),
-        f"{options.model} is no registered model's version. Say where to register it in `name`.",
+        f"{options.model} is not in the registry. Give the name to register it under in `name`.",
     )
 
     from lightning_rbm.tracking.loading import load
@@ -79,7 +79,7 @@ def drift(parser: ArgumentParser, args: Sequence[str]) -> None:
     add_model_and_table(
         parser, "also write every column's result to a .csv, .xlsx or .parquet file"
     )
-    parser.add_argument("--fail", action="store_true", help="exit with status 3 if any has drifted")
+    parser.add_argument("--fail", action="store_true", help="exit with status 3 if there is drift")
     options = parser.parse_args(args)
 
     from lightning_rbm.io.writers import write_frames

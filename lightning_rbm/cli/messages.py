@@ -141,7 +141,7 @@ class _NoticePrinter(logging.Handler):
 
 
 def _options(command: str) -> list[str]:
-    """The command's options. A bare name that two of them share means the first."""
+    """The command's options. If two share a short name, messages use the first."""
     if command not in TRAINING_COMMANDS:
         return _OTHER_COMMANDS.get(command, [])
     # Imported here, so that the other commands run without Lightning.

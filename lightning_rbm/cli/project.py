@@ -1,4 +1,4 @@
-"""Finding a fit's files again, though its project may have been moved or copied since."""
+"""Finding a fit's files again after its project folder has been moved or copied."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ class Project:
         self._original = Path(folder).absolute()
         file = Path(checkpoint.removeprefix("file://")).resolve()
         around = list(file.parents) if file.is_file() else []
-        # A copy has the checkpoint in the same place as the original has, or has the run's files.
+        # A folder is a copy if the checkpoint has the same place in it, or it has the run's files.
         copies = [f for f in around if (self._original / file.relative_to(f)).is_file()]
         copies += [f for f in around if (f / ARTIFACTS / run_id).is_dir()]
         self._places = [*copies[:1], self._original]
@@ -27,7 +27,7 @@ class Project:
             self._places += around
 
     def find(self, file: str) -> str:
-        """Return the present path of a `file`, which is spelled as the fit was given it."""
+        """Return the current path of a file, given the path that the fit used."""
         within = Path(file).expanduser()
         if within.is_absolute():
             inside = [p for p in (within, within.resolve()) if p.is_relative_to(self._original)]

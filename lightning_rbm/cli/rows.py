@@ -27,16 +27,16 @@ _OUTPUT_HELP = "a .csv, .tsv, .xlsx or .parquet file (default: print)"
 
 
 def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
-    """Write each row's prediction, class probabilities and codes, a chunk at a time."""
+    """Write each row's prediction, class probabilities and embedding, a chunk at a time."""
     add_model_and_table(parser)
     parser.add_argument(
         "--outliers", action="store_true", help="add an outlier score, and the cells responsible"
     )
     parser.add_argument(
-        "--problems", action="store_true", help="add each row's unseen or far-out values"
+        "--problems", action="store_true", help="list each row's unseen or out-of-range values"
     )
     parser.add_argument(
-        "--coverage", type=float, default=0.9, help="of a regression's intervals (default: 0.9)"
+        "--coverage", type=float, default=0.9, help="regression interval level (default: 0.9)"
     )
     options = parser.parse_args(args)
     asked = {name: getattr(options, name) for name in ("outliers", "problems", "coverage")}
@@ -53,15 +53,15 @@ def encode(parser: ArgumentParser, args: Sequence[str]) -> None:
 
 
 def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
-    """Write a table with its gaps filled, a chunk at a time."""
+    """Write a table with its missing values filled, a chunk at a time."""
     add_model_and_table(parser)
     parser.add_argument(
         "--draws",
         type=int,
         metavar="N",
-        help="write every row N times, with plausible values in place of the best estimates",
+        help="multiple imputation: write every row N times, each with new random values",
     )
-    parser.add_argument("--seed", type=int, default=0, help="seeds the draws (default: 0)")
+    parser.add_argument("--seed", type=int, default=0, help="random seed (default: 0)")
     options = parser.parse_args(args)
     require(options.draws is None or options.draws > 0, "`draws` must be 1 or more.")
     seed, (model, reader) = next(_seeds(options.seed)), open_model(options)
@@ -75,7 +75,7 @@ def impute(parser: ArgumentParser, args: Sequence[str]) -> None:
             frame = numbered(model.impute_draws(table, options.draws, seed))
         if len(unfilled := frame.columns[frame.isna().any()]):
             notices.info(
-                "Gaps remain in %s, which the model does not fill, or a rule leaves blank.",
+                "Missing values remain in %s: the model does not fill them, or a rule forbids it.",
                 listing(unfilled),
             )
         return frame
@@ -94,10 +94,10 @@ def sample(parser: ArgumentParser, args: Sequence[str]) -> None:
     add = parser.add_argument
     add("model", help=MODEL_HELP)
     add("--rows", "-n", type=int, default=1000, metavar="N", help="how many (default: 1000)")
-    add("--given", type=_as_typed, metavar="{COLUMN: VALUE}", help="cells that every row must have")
-    add("--complete", action="store_true", help="leave no gaps, though the real rows have some")
-    add("--seed", type=int, default=0, help="seeds the draws (default: 0)")
-    add("--compare", dest="path", metavar="FILE", help="report how near they lie to these rows")
+    add("--given", type=_as_typed, metavar="{COLUMN: VALUE}", help="values to fix in every row")
+    add("--complete", action="store_true", help="no missing values, even if real rows have some")
+    add("--seed", type=int, default=0, help="random seed (default: 0)")
+    add("--compare", dest="path", metavar="FILE", help="measure the distance to these real rows")
     add("--held_out", metavar="FILE", help="with --compare: real rows that the fit has not seen")
     _add_output_and_reading(parser)
     options = parser.parse_args(args)
@@ -147,8 +147,8 @@ def _report_nearness(
     readers = [reader, *([replace(reader, path=held_out, views={})] if held_out else [])]
     found = model.nearness(samples, *(next(own.chunks(whole=True)).table for own in readers))
     notices.info(
-        "The nearest row of %s is on average %.3g from a sample, and %.3g from another of its "
-        "rows. %.1f%% of the samples are copies of a row, and %.1f%% have one of its rare values.",
+        "The mean distance to the nearest row of %s is %.3g for samples and %.3g for real rows. "
+        "%.1f%% of the samples are copies of a row, and %.1f%% have one of its rare values.",
         reader.name,
         found["sample_distance"],
         found["row_distance"],
@@ -157,21 +157,21 @@ def _report_nearness(
     )
     if held_out:
         notices.info(
-            "It is %.3g from a held-out row. The samples tell its rows from those with an AUC of "
-            "%.2f, where 0.5 is chance.",
+            "For held-out rows it is %.3g. The samples tell training rows from held-out rows with "
+            "an AUC of %.2f, where 0.5 is chance.",
             found["held_out_distance"],
             found["membership_auc"],
         )
 
 
 def _seeds(seed: int) -> Iterator[int]:
-    """One for each chunk. The first is the user's own, and the rest are far from any near it."""
+    """A seed for each chunk: first the user's own, then others far from any nearby seed."""
     require(0 <= seed < 2**32, "`seed` must be from 0 to 2**32 - 1.")
     return (seed + chunk * 1_000_003 for chunk in count())
 
 
 def add_model_and_table(parser: ArgumentParser, output_help: str = _OUTPUT_HELP) -> None:
-    """Add the options that `open_model` reads, with this `output_help`."""
+    """Add the options that `open_model` reads."""
     parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("path", nargs="?", help="a table with the columns that the model reads")
     _add_output_and_reading(parser, output_help)
@@ -197,7 +197,7 @@ def _add_output_and_reading(parser: ArgumentParser, output_help: str = _OUTPUT_H
 
 
 def open_model(options: Namespace) -> tuple["Encoder", "TableReader"]:
-    """The model, and a reader of the table that reads as the model's own table was read."""
+    """Load the model, and set up a reader that parses the table as in training."""
     from lightning_rbm.io.options import ReadOptions
     from lightning_rbm.io.reader import TableReader, named_views
     from lightning_rbm.io.writers import check_output
@@ -212,7 +212,7 @@ def open_model(options: Namespace) -> tuple["Encoder", "TableReader"]:
 
 
 def each_chunk(reader: "TableReader", answer: Callable[["Table"], Answer]) -> Iterator[Answer]:
-    """Yield the `answer` for each chunk of a `reader`'s table. An error names the table."""
+    """Apply a function to each chunk of the table. An error names the table."""
     for chunk in reader.chunks():
         try:
             yield answer(chunk.table)

@@ -81,20 +81,20 @@ def describe_method(card: ModelCard) -> str:
 
 
 def describe_counts(scores: Mapping[int, float]) -> str:
-    """The chosen number of clusters and its runners-up, from the `scores` of those tried."""
+    """The chosen number of clusters and the runners-up, with their scores."""
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:4]
     return _line("Best counts", "  ".join(f"{count} ({scores[count]:.3f})" for count in best))
 
 
 def describe_stability(clusters: np.ndarray, stability: np.ndarray) -> str:
-    """The `clusters`' `stability` under resampling, or in a long list the least stable ones'."""
+    """Each cluster's stability under resampling. A long list shows the ten least stable."""
     shown = np.sort(np.argsort(stability, kind="stable")[:10])
     text = "  ".join(f"{clusters[position]} ({stability[position]:.2f})" for position in shown)
     return _line("Stability", text + "  and the others higher" * (len(shown) < len(stability)))
 
 
 def describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> str:
-    """The model that a fit is `aligned_to`, and a line for each of its `changes`."""
+    """The earlier model that the fit was aligned to, and how its clusters have changed."""
     kept = changes[changes["change"] == "kept"]
     lines = [f"to {aligned_to}"] if aligned_to else []
     lines.append(f"kept {listing(kept['cluster'].tolist(), 20) or 'no cluster'}")
@@ -117,7 +117,7 @@ def describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> str:
 
 
 def describe_rules(encoder: Encoder) -> str | None:
-    """The first of the rules between the columns, if there are any."""
+    """The rules between the columns, if there are any. A long list is cut short."""
     rules = encoder.rules
     lines = [textwrap.shorten(rule, 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]]
     lines += [f"and {len(rules) - len(lines):,} more, in the report"] * (len(rules) > len(lines))
@@ -147,7 +147,7 @@ def describe_result(
     imports: list[str],
     predicts: bool,
 ) -> str:
-    """Where the run and the model are, and commands that apply it to the table given in `data`."""
+    """Where the run and the model are, and commands that apply the model to the training table."""
     rows = [] if data["path"] is None else [str(data["path"])]
     if files := {v: o for v, o in (data["views"] or {}).items() if file_of(o)}:
         rows += ["--data.views", json.dumps(files)]

@@ -15,7 +15,7 @@ _THIS_MACHINE = "127.0.0.1"
 
 
 def run(parser: ArgumentParser, args: Sequence[str]) -> None:
-    """Run MLflow's server, which listens on localhost unless told to."""
+    """Run MLflow's server. It listens only on localhost unless --host is given."""
     parser.add_argument("--port", type=int, default=5000, help="the port (default: 5000)")
     parser.add_argument(
         "--host", default=_THIS_MACHINE, help="0.0.0.0 serves the store to other machines too"

@@ -2,7 +2,7 @@
 #
 #   lightning fit --config mcae-paper --data.path table.csv --model.n_clusters 6
 #
-# The paper's penalty only pulls codes together, so it is smallest when they are all equal.
+# The paper's penalty only pulls embeddings together, so it is smallest when they are all equal.
 # Compare its scores with those of putting all rows in one cluster, which every fit prints.
 model:
   class_path: lightning_rbm.MCAE
