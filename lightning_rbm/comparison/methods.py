@@ -33,7 +33,7 @@ _RECIPE_DATA_OPTIONS = ("batch_size", "scaling")
 
 
 def build_method(name: str, method: Method, task: Task) -> "RecipeMethod | EstimatorMethod":
-    """Import and construct the method `name`, so that a mistake shows before anything runs."""
+    """Import and construct a method, so that a mistake shows before anything runs."""
     try:
         return RecipeMethod(method, task) if method.recipe else EstimatorMethod(method, task)
     except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -41,7 +41,7 @@ def build_method(name: str, method: Method, task: Task) -> "RecipeMethod | Estim
 
 
 class RecipeMethod:
-    """Runs a `method` that names one of this package's recipes, on a `task`."""
+    """A method that runs one of this package's recipes."""
 
     def __init__(self, method: Method, task: Task) -> None:
         recipe = read_config(str(method.recipe))
@@ -68,7 +68,7 @@ class RecipeMethod:
     def score(
         self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int
     ) -> dict[str, Any]:
-        """Fit on the `train` rows of `data` with this `seed`, and score on the `test` rows."""
+        """Fit on the training rows, and return the scores on the test rows."""
         fixed = {"seed": seed}
         if self._task == "clustering" and "n_clusters" not in self._method.init_args:
             fixed["n_clusters"] = data.n_classes
@@ -91,7 +91,7 @@ class RecipeMethod:
 
 
 class EstimatorMethod:
-    """Runs a `method` that names a scikit-learn estimator, on a `task`."""
+    """A method that runs a scikit-learn estimator."""
 
     def __init__(self, method: Method, task: Task) -> None:
         self._method, self._task = method, task
@@ -102,7 +102,7 @@ class EstimatorMethod:
     def score(
         self, data: LabelledData, train: np.ndarray, test: np.ndarray, seed: int
     ) -> dict[str, Any]:
-        """Fit on the `train` rows of `data` with this `seed`, and score on the `test` rows."""
+        """Fit on the training rows, and return the scores on the test rows."""
         method, X, y = self._method, self._features(data, train), data.labels
         if self._task == "clustering":
             estimator = self._build(
@@ -184,7 +184,7 @@ def _probability_scores(
 
 
 def _decision_scores(estimator: Any, X: np.ndarray, data: LabelledData, test: np.ndarray) -> Scores:
-    """The scores that need only the order of the rows, if the estimator has decision values."""
+    """The ranking scores, such as ROC AUC, if the estimator has a `decision_function`."""
     if not hasattr(estimator, "decision_function"):
         return {}
     values = estimator.decision_function(X)

@@ -26,7 +26,7 @@ SCORES = {
     "clustering": ("nmi", "ari", "acc", "jaccard", "fmi"),
     "classification": ("accuracy", "macro_f1", "log_loss", "roc_auc", "average_precision", "brier"),
 }
-# Beside its scores, a cell may return this entry: the subject and bins of its calibration, as JSON.
+# An extra key in a cell's scores: the title and bins of its calibration curve, as JSON.
 CALIBRATION = "calibration"
 _FIT_OPTIONS = (
     "ordered",
@@ -187,7 +187,7 @@ class LabelledData:
     def read(
         cls, name: str, options: Mapping[str, Any], folder: Path, task: Task = "clustering"
     ) -> "LabelledData":
-        """Read the data set `name` for a `task`, by its `options` with paths from `folder`."""
+        """Read and check one data set. Its relative paths start from the given folder."""
         options, subject = _resolve_paths(dict(options), folder), f"The data set {name!r}"
         complete_rows = options.pop("complete_rows", False)
         known = list(inspect.signature(RBMDataModule).parameters)
@@ -240,11 +240,11 @@ class LabelledData:
 
     @property
     def positive(self) -> int | None:
-        """Of two classes, the number of the rarer one."""
+        """The index of the rarer class, if there are two classes."""
         return rarer_class(self.labels) if self.n_classes == 2 else None
 
     def variants(self, name: str, method: Method) -> dict[str, "LabelledData"]:
-        """Return the data as `method` sees it, under `name`, or each view under "`name` 1", ..."""
+        """Return the data for a method by run name: once, or once per view with `each_view`."""
         options = self.options | ({"scaling": method.scaling} if method.scaling else {})
         if not method.each_view:
             return {name: replace(self, options=options)}
@@ -256,7 +256,7 @@ class LabelledData:
         return variants
 
     def datamodule(self, rows: np.ndarray, *, labelled: bool, **defaults: Any) -> RBMDataModule:
-        """Return a DataModule that trains on all of `rows`, with their labels if `labelled`.
+        """Return a DataModule that trains on all the given rows, with or without labels.
 
         `defaults` are DataModule arguments, which the data set's own options override.
         """
@@ -273,7 +273,7 @@ class LabelledData:
         return len(rows if self.groups is None else np.unique(self.groups[rows]))
 
     def folds(self, rows: np.ndarray, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Split positions in `rows` into `count` folds by a `seed`, without dividing a group."""
+        """Split the rows into stratified folds that keep groups whole. Positions are relative."""
         labels = self.labels[rows]
         if self.groups is None:
             return [*StratifiedKFold(count, shuffle=True, random_state=seed).split(rows, labels)]
@@ -283,7 +283,7 @@ class LabelledData:
         return [*splitter.split(rows, labels, self.groups[rows])]
 
     def splits(self, plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the `plan`'s training and test rows for a `seed`. Clustering uses all for both."""
+        """Yield the training and test rows of each split. Clustering uses all rows for both."""
         if plan.task == "clustering":
             yield np.arange(len(self.labels)), np.arange(len(self.labels))
             return

@@ -76,7 +76,7 @@ class Report:
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
-        """Mean scores, higher being better, of the methods that have one on every data set."""
+        """Mean scores of the methods that have one on every data set. Higher is better."""
         if self.ranked_score not in self.scores:
             return pd.DataFrame()
         means = ranks.with_ties(self.grid(f"{self.ranked_score}_mean").dropna(axis=1))
@@ -91,7 +91,7 @@ class Report:
         return means.index[means == means.max()].tolist()
 
     def verdict(self) -> str:
-        """Name the `winners`, and say whether their lead is beyond chance."""
+        """Name the winners, and say whether their lead is statistically significant."""
         if not (winners := self.winners):
             return f"No method has the score {self.ranked_score} on every data set, so none wins."
         best = f"The best mean {self.ranked_score} is that of {listing(winners)}."
@@ -135,7 +135,7 @@ class Report:
         return "\n".join(lines) + "\n\n" + markdown.table(shown, "Method")
 
     def markdown(self, title: str, plots: Mapping[str, str]) -> str:
-        """Return the whole report as a Markdown page with this `title`, and the `plots`' files."""
+        """Return the whole report as a Markdown page that links to the plots' files."""
         parts = [f"# {markdown.escape(title)}", markdown.escape(self.verdict())]
         parts += ["Mean ± standard deviation over seeds and folds."]
         for score in self.scores:
@@ -169,7 +169,7 @@ class Report:
         return figure
 
     def calibration_plot(self) -> Figure:
-        """Draw each data set's calibration, with a method's test rows of all seeds and folds."""
+        """Draw each data set's calibration curves, pooled over the seeds and folds."""
         panels: dict[str, dict[str, np.ndarray]] = {}
         cells = self.results.dropna(subset=CALIBRATION).groupby(["set", "method"], sort=False)
         for (name, method), stored in cells[CALIBRATION]:
@@ -178,13 +178,13 @@ class Report:
         return pictures.calibration("Calibration on the test folds", panels)
 
     def write(self, title: str, folder: Path) -> list[Path]:
-        """Write the page with this `title`, the tables and the plot to `folder`, and list them."""
+        """Write the page, the tables and the plots to a folder, and return their paths."""
         contents, plots = {}, {}
         for name, is_due, draw in (
             ("calibration", CALIBRATION in self.results, self.calibration_plot),
             ("critical-difference", self.can_rank, self.plot),
         ):
-            for suffix in (".png", ".svg"):  # They may be of an earlier plan.
+            for suffix in (".png", ".svg"):  # An earlier plan may have left them.
                 (folder / f"{name}{suffix}").unlink(missing_ok=True)
             if is_due:
                 with matplotlib.rc_context(pictures.STYLE):

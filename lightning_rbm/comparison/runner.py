@@ -71,8 +71,8 @@ def cells_of(plan: Plan) -> list[Cell]:
 class Comparison:
     """The parent MLflow run of a comparison.
 
-    MLflow cannot take a metric or a file out of a run. So an edited plan gets a new run, which
-    adopts the cells that still hold, and the earlier run is deleted with the others.
+    MLflow cannot remove a metric or a file from a run. So an edited plan gets a new parent run,
+    which adopts the cells that still apply. The old parent and its other cells are deleted.
 
     Args:
         store: The MLflow store.
@@ -91,7 +91,7 @@ class Comparison:
         self._experiment, self._name = store.experiment_id(experiment, EXPERIMENT), name
         runs = [] if fresh else self._search(f"tags.comparison = '{_hash(name)}'")
         self._earlier = next((run for run in runs if _LINEAGE in run.data.tags), None)
-        # It passes from run to run, so that a cell that was dropped can be found again.
+        # Each new parent run inherits this tag, so that a dropped cell can be found again.
         self._lineage = self._earlier.data.tags[_LINEAGE] if self._earlier else uuid4().hex
         children = self._search(f"tags.`{_LINEAGE}` = '{self._lineage}'", ViewType.ALL)
         self._children = {
@@ -110,7 +110,7 @@ class Comparison:
         return child.data.metrics | {k: v for k, v in child.data.tags.items() if k == CALIBRATION}
 
     def run(self, cells: list[Cell], score: str = "") -> pd.DataFrame:
-        """Run the unfinished `cells`, to be ranked by `score`. Return a row for each cell.
+        """Run the unfinished cells, and return a row of results for every cell.
 
         A row has the cell's scores, or its error.
         """
@@ -123,7 +123,7 @@ class Comparison:
         return results if "error" in results else results.assign(error=None)
 
     def log_report(self, report: Report, files: list[Path]) -> None:
-        """Give the parent run a `report`'s `files`, its verdict and each method's mean score."""
+        """Log the report's files, its verdict and each method's mean score to the parent run."""
         for file in files:
             self._client.log_artifact(self.id, str(file))
         score, now = report.ranked_score, int(time.time() * 1000)
@@ -154,7 +154,7 @@ class Comparison:
             self.id = client.create_run(self._experiment, None, tags, self._name).info.run_id
 
     def _adopt(self, cells: list[Cell], score: str) -> None:
-        """Take over the earlier run's cells that still apply, and delete it with the others."""
+        """Take over the earlier run's cells that still apply. Delete that run and the rest."""
         client, keys = self._client, {cell.key for cell in cells}
         if not client.get_run(self.id).data.params:
             client.log_batch(self.id, params=_parameters(cells, score))

@@ -1,1 +1,1 @@
-"""How a trained model answers each question, on tensors: the machine, and plain stacks of RBMs."""
+"""Inference on tensors, for the default model (`Machine`) and for plain stacks of RBMs."""

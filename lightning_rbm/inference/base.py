@@ -1,4 +1,4 @@
-"""`Model`: the questions that an encoder asks of whatever was trained."""
+"""`Model`: the interface through which an encoder uses any trained model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -17,17 +17,17 @@ from lightning_rbm.schema.scalers import Scalers
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
 
-# A layer's width: a number, or that of the view's visible layer.
+# A layer's width: a number, or "input" for the width of the view's visible layer.
 Width = int | Literal["input"]
 
 MAX_WEIGHTS = 500_000_000
 
 
 class Model(nn.Module, ABC):
-    """A stack of RBMs for each view, and the answers that they give.
+    """A stack of RBMs for each view, with the methods that predict, impute and sample.
 
-    `inputs` are the unscaled features of all views, in float64, with NaN for a missing value. To
-    `impute`, `draw` and `sample`, a model that has a `label` may take that as a last feature.
+    `inputs` are the unscaled features of all views, in float64, with NaN for a missing value. In
+    `impute`, `draw` and `sample`, a supervised model may have its label as an extra last feature.
 
     Args:
         schema: The fitted columns and views.
@@ -39,7 +39,7 @@ class Model(nn.Module, ABC):
         kind: The name under which this class of model is stored.
         has_conditionals: Whether it can draw missing values and score outliers.
         label: A supervised machine's label, as a view of one column.
-        rules: The rules between the columns, which only a machine has.
+        rules: The rules between the columns, which only the default model learns.
         stacks: The RBMs of each view, each with its `layers`.
         widths: For each view, the width of each layer from the visible one up.
     """
@@ -70,10 +70,10 @@ class Model(nn.Module, ABC):
     def restore(
         cls, schema: Schema, stored: Mapping[str, Any], tensors: Mapping[str, Tensor]
     ) -> Self:
-        """Rebuild a model of a `schema` from what `describe` `stored`, ready to load `tensors`."""
+        """Rebuild a model from the output of `describe`, ready to load its tensors."""
 
     def describe(self) -> dict[str, Any]:
-        """Return all but the tensors, as values that JSON can store."""
+        """Return everything except the tensors, as values that JSON can store."""
         return {
             "kind": self.kind,
             "hidden_sizes": self.hidden_sizes,
@@ -88,7 +88,7 @@ class Model(nn.Module, ABC):
 
     @property
     def n_codes(self) -> int:
-        """The number of values in a row's code."""
+        """The number of dimensions of the embedding."""
         return self.widths[0][-1]
 
     @property
@@ -101,7 +101,7 @@ class Model(nn.Module, ABC):
         return self.scalers.visible(inputs, self.device)
 
     def known(self, inputs: Tensor) -> Tensor:
-        """Return which of `inputs` a fill keeps: the values, and the blanks that are no gaps."""
+        """Return a mask of the cells that imputation keeps: values, and intentional blanks."""
         return self.scalers.known(inputs) | self.rules.kept_blank(inputs)
 
     @abstractmethod
@@ -124,11 +124,11 @@ class Model(nn.Module, ABC):
         return self(visible._replace(values=filled))
 
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
-        """What a `readout` makes of `activations`."""
+        """Apply a read-out, after inferring any missing views that it needs."""
         return readout(self.fill_views(activations) if readout.needs_all_views else activations)
 
     def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
-        """A regression's prediction for `activations`, and the typical size of its error."""
+        """A regression's prediction, and the typical size of its error."""
         raise NotImplementedError
 
     @abstractmethod
@@ -141,7 +141,7 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def sample(self, n: int, generator: Generator) -> Tensor:
-        """Draw `n` rows of unscaled features with `generator`."""
+        """Draw synthetic rows of unscaled features."""
 
     @abstractmethod
     def log_likelihood(self, inputs: Tensor) -> Tensor:
@@ -153,34 +153,34 @@ class Model(nn.Module, ABC):
             -self.outlier_scores(inputs) if self.has_conditionals else self.log_likelihood(inputs)
         )
 
-    # Only a model that `has_conditionals` answers the rest.
+    # The methods below need `has_conditionals`.
 
     def draw(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        """Replace the features of `inputs` that are not `known` by one draw from `generator`."""
+        """Replace the unknown features by one draw from their conditional distribution."""
         _refuse()
 
     def perturbed(self, generator: Generator) -> Self:
-        """Return the model as another sample of rows might have made it, for one `draw`."""
+        """Return a randomly perturbed copy, so that draws include the model's uncertainty."""
         return self
 
     def outlier_scores(self, inputs: Tensor) -> Tensor:
-        """Return how unusual each row of `inputs` is. An unseen category is infinity there."""
+        """Return each row's outlier score. In the inputs, infinity marks an unseen category."""
         _refuse()
 
     def usual_scores(self) -> Tensor:
-        """Return the quantiles of the training rows' `outlier_scores`, in equal steps."""
+        """Return evenly spaced quantiles of the training rows' outlier scores."""
         _refuse()
 
     def cell_scores(self, inputs: Tensor) -> Tensor:
-        """Return the size of each feature's z-score in `inputs`: given the others, or alone."""
+        """Return each feature's absolute z-score: conditional or marginal, whichever is larger."""
         _refuse()
 
     def number_range(self) -> tuple[Tensor, Tensor]:
-        """Return about the least and the greatest training value of each number."""
+        """Return the approximate minimum and maximum of each number in training."""
         _refuse()
 
     def points(self, inputs: Tensor) -> Tensor:
-        """Return `inputs` in the standardised units in which rows are near or far."""
+        """Return the rows in the standardised space in which distances are measured."""
         _refuse()
 
 

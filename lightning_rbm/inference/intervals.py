@@ -17,12 +17,12 @@ _LEVELS = 1000
 
 
 class Intervals(Constants):
-    """How many times its predicted size a held-out error has been, for rows with few or many gaps.
+    """Quantiles of held-out errors divided by their predicted size, by share of missing values.
 
     Attributes:
         missing: For each of `HIDDEN_SHARES`, the mean share of the visible units that were missing.
-        ratios: For each, the ratio that is not exceeded with a coverage of 0, 0.001 and so on.
-        least: No prediction or bound is lower: 0 if no label was negative.
+        ratios: For each of those, the ratio's quantiles at 0, 0.001 and so on up to 1.
+        least: The floor for predictions and bounds: 0 if no label was negative.
     """
 
     missing: Tensor
@@ -31,7 +31,7 @@ class Intervals(Constants):
 
     @classmethod
     def fit(cls, ratios: Tensor, missing: Tensor, labels: Tensor) -> Self:
-        """Learn from the errors' `ratios` (shares, rows), the `missing` shares and all `labels`."""
+        """Calibrate on the held-out error ratios, which have the shape (hidden shares, rows)."""
         n_rows = ratios.shape[1]
         ranks = (torch.linspace(0, 1, _LEVELS + 1) * (n_rows + 1)).ceil().long().clamp(1, n_rows)
         quantiles = ratios.sort().values[:, ranks.to(ratios.device) - 1]
@@ -48,7 +48,7 @@ class Intervals(Constants):
         Args:
             mean: Each row's prediction.
             spread: The predicted size of its error.
-            known: Which visible units it has.
+            known: A mask of its observed visible units.
             coverage: The share of labels that should lie between the bounds.
         """
         require(0 < coverage < 1, f"`coverage` must be between 0 and 1, not {coverage!r}.")

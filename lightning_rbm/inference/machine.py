@@ -1,4 +1,4 @@
-"""The answers of the machine. Fills, samples and likelihoods are all its conditionals."""
+"""Inference with the default model. It imputes, samples and scores by its conditionals."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ from lightning_rbm.schema.scaler import Scaler
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
 
-# A row is drawn one column after another or, if it has more, in this many groups.
+# A row is drawn one column at a time. A wider row is drawn in this many groups of columns.
 _MAX_STEPS = 64
 # Samples are calibrated together, so at least this many are drawn.
 _LEAST_SAMPLES = 500
@@ -40,14 +40,14 @@ class Columns(NamedTuple):
     """What is learnt of a table before training starts.
 
     Attributes:
-        cells: Those of each view, and then the label's if there is one.
-        values: The raw values in their bins, likewise.
+        cells: Each view's `Cells`, followed by the label's if there is one.
+        values: The raw values in each bin, in the same order.
         blanks: With a label, for each view, a visible unit of each column that has blanks.
         gaussian: The linear relations of the numbers.
         outliers: The distribution of the typical rows.
         label: The label as a view of one column, if there is one.
         rules: The rules between the columns.
-        complete: The features whose bins and shares are those of all rows, as few lack them.
+        complete: The features that few rows lack, so that their training shares are unbiased.
     """
 
     cells: list[Cells]
@@ -61,7 +61,7 @@ class Columns(NamedTuple):
 
 
 class MachineModel(Model):
-    """The `Machine` of a default recipe, with what turns its bins into raw values.
+    """The `Machine` of a default recipe, with the mapping from its bins back to raw values.
 
     Args:
         bernoulli_top: Whether the top layer has Bernoulli units, whatever the others have.
@@ -160,8 +160,8 @@ class MachineModel(Model):
     def estimates_by_member(self, activations: Activations) -> tuple[Tensor, Tensor]:
         """Each member's mean and standard deviation of the label, as (members, rows).
 
-        Past a column's training range nothing is known, so there the deviation grows as fast as
-        the label would if it followed that column exactly.
+        Nothing is known outside a column's training range. There the standard deviation grows as
+        fast as the label would if it were perfectly correlated with that column.
         """
         assert activations.label is not None
         assert self.machine.label is not None
@@ -196,7 +196,7 @@ class MachineModel(Model):
         return twin
 
     def log_likelihood(self, inputs: Tensor) -> Tensor:
-        """By the chain rule, in the order of `draw`. A number counts by its bin."""
+        """Use the chain rule, in the order of `draw`. A number is scored by its bin."""
         return torch.cat(list(map(self._log_likelihood, self._in_chunks(inputs))))
 
     def outlier_scores(self, inputs: Tensor) -> Tensor:
@@ -227,13 +227,13 @@ class MachineModel(Model):
         return self.scalers.is_new(inputs) | self.rules.wrong_cells(inputs)
 
     def _in_chunks(self, rows: Tensor) -> Sequence[Tensor]:
-        """Each row meets every bin of every member, so a few are taken at a time."""
+        """Split the rows into small chunks, since each needs every bin of every member."""
         n_outputs = sum(s.cells.counts.numel() + s.cells.width for s in self.stacks)
         width = self.machine.members * n_outputs + self.machine.gaussian.loadings.shape[1] ** 2
         return [rows[chunk] for chunk in chunks(len(rows), width)]
 
     def _read(self, inputs: Tensor, known: Tensor) -> tuple[Visible, tuple[Tensor, Tensor] | None]:
-        """The `known` features of `inputs`, and the label among them, as the machine takes them."""
+        """Scale the known features, and the label if it is there, for the `Machine`."""
         n_features = len(self.schema.features)
         units = self.scalers.split_units(~known[:, self.scalers.unit_features])
         hidden = [distinct_masks(mask).to(self.device) for mask in units]
@@ -261,12 +261,12 @@ class MachineModel(Model):
         return self.rules.obeying(in_chunks, inputs, known, is_random=True)
 
     def _sample(self, inputs: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        """Draw the `complete` features in their training shares, and then the rest.
+        """Draw the `complete` features to match their training shares, and then the rest.
 
         A second pass draws each of them again given all the others, as Gibbs sampling does.
         """
         is_complete = torch.zeros_like(self._steps[0])
-        is_complete[self.complete] = not known.any()  # Rows that are being mended are no sample.
+        is_complete[self.complete] = not known.any()  # Do not calibrate rows that are redrawn.
         steps = [own for step in self._steps if (own := step & is_complete).any()]
         for step in steps * (2 if len(self.complete) <= _MAX_STEPS else 1):
             known[:, : len(step)] &= ~step
@@ -276,7 +276,7 @@ class MachineModel(Model):
     def _draw_step(
         self, inputs: Tensor, known: Tensor, step: Tensor, generator: Generator, calibrate: bool
     ) -> None:
-        """Draw the features of a `step` that are not `known`, in place."""
+        """Draw one step's unknown features, in place."""
         features, is_known = inputs[:, : len(step)], known[:, : len(step)]
         if not (is_due := step & ~is_known).any():
             return
@@ -303,9 +303,9 @@ class MachineModel(Model):
         return inputs
 
     def _with_tails(self, drawn: Tensor, visible: Visible, generator: Generator) -> Tensor:
-        """The rows that lack a number may lie past all that have it, where there are no bins.
+        """Let multiple imputation draw numbers beyond the observed range, which has no bins.
 
-        So in a multiple imputation, a draw of the Gaussian hidden units counts if it lands there.
+        Missing values may lie out there, so a draw from the linear model is kept if it does.
         """
         if self._tilt is None:
             return drawn
@@ -335,18 +335,18 @@ class MachineModel(Model):
 
     @cached_property
     def _steps(self) -> list[Tensor]:
-        """A mask of each step's features in a draw. Categories come first, and text never."""
+        """A mask of the features that each step draws. Categories come first; text is skipped."""
         features, is_number = self.scalers.unit_features, torch.zeros(len(self.schema.features))
         is_number[self.scalers.number_positions[1]] = 1
         order = is_number.argsort(stable=True)
         order = order[torch.isin(order, features[torch.tensor(self.schema.is_modelled)])]
-        # Dealt in turn, since neighbouring columns are often alike and a step draws independently.
+        # Round robin, since adjacent columns often correlate and a step draws them independently.
         steps = torch.full((len(is_number),), -1)
         steps[order] = torch.arange(len(order)) % _MAX_STEPS
         return [steps == step for step in range(min(len(order), _MAX_STEPS))]
 
     def _targets(self, step: Tensor) -> list[Tensor]:
-        """Each view's numbers among the features of a `step`."""
+        """The positions of the numbers that a step draws, in each view."""
         views = zip(self.scalers.split(step[None]), self.stacks, strict=True)
         return [own[0, : s.cells.n_numbers].nonzero()[:, 0].to(self.device) for own, s in views]
 
@@ -368,7 +368,7 @@ class MachineModel(Model):
 
 
 def _drawn(cells: Cells, values: BinValues, prediction: Prediction, generator: Generator) -> Tensor:
-    """A draw of a view's features, as (features, rows). A number that is no target is NaN."""
+    """Draw a view's features, as (features, rows). Numbers that were not asked for are NaN."""
     chances, targets = prediction.numbers.exp().mean(0), prediction.targets.cpu()
     bins = (chances / torch.empty_like(chances).exponential_(generator=generator)).argmax(1)
     numbers = torch.full((cells.n_numbers, bins.shape[1]), torch.nan, dtype=torch.float64)

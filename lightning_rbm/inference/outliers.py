@@ -9,10 +9,10 @@ from lightning_rbm.nn.constants import Constants, with_prefix
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.schema.scalers import Scalers
 
-# The Gaussian is fitted again so many times, without this share of the rows that lie furthest out.
+# How often the Gaussian is refitted, and the share of most distant rows dropped each time.
 _REFITS, _TRIMMED = 4, 0.15
-# In deviations: past this a cell is plainly wrong, whatever the others are. Past the second, it
-# would take all the digits of a fit.
+# In standard deviations: a cell beyond the first limit is wrong whatever its row holds. The fit
+# clips values at the second, to keep its precision.
 _WILD, _REACH = 5.0, 30.0
 # A category is scaled as if it were in half of the rows, however rare it is.
 _CATEGORY_DEVIATION = 0.5
@@ -20,14 +20,14 @@ _SCORE_QUANTILES = 1001
 
 
 class Outliers(Constants):
-    """Gaussian hidden units of the typical rows, on columns whose long tails are not shortened.
+    """A robust covariance estimate (trimmed factor analysis), without the arcsinh transform.
 
-    The machine itself would learn a group of outliers, and find them likely. This does not. Its
-    methods take a table's `scalers`, and unscaled `inputs` with infinity for an unseen category.
+    The main model would learn a group of outliers and find them likely, whereas trimming drops
+    them. The methods take unscaled inputs, in which infinity marks an unseen category.
 
     Attributes:
         centre: Each visible unit's mean.
-        gain: The reciprocal of its deviation, or 0 if it is not scored.
+        gain: The reciprocal of its standard deviation, or 0 if it is not scored.
         usual_scores: The quantiles of the training rows' scores, in equal steps.
     """
 
@@ -41,7 +41,7 @@ class Outliers(Constants):
 
     @classmethod
     def fit(cls, scalers: Scalers, inputs: Tensor, is_scored: Tensor, generator: Generator) -> Self:
-        """Learn from the `inputs` of some training rows, at the units that are `is_scored`."""
+        """Fit to a sample of training rows. `is_scored` masks the visible units that count."""
         values, known = _linear(scalers, inputs)
         values = values.where(known, torch.nan)
         # Without the extreme 1%, so that one wild value does not flatten its column.
@@ -73,16 +73,16 @@ class Outliers(Constants):
         return self
 
     def scores(self, scalers: Scalers, inputs: Tensor, is_wrong: Tensor) -> Tensor:
-        """The squared distance for each known unit. A cell that `is_wrong` adds the usual most."""
+        """The squared distance per observed unit. A wrong cell adds the top training score."""
         z, known = self._standardised(scalers, inputs)
         scores = self.gaussian.distance(z, known) / known.sum(1).clamp(min=1)
         return scores + self.usual_scores[-1] * is_wrong.any(1).to(scores)
 
     def cell_scores(self, scalers: Scalers, inputs: Tensor, is_wrong: Tensor) -> Tensor:
-        """Each feature's z-score given the others, or alone. One that `is_wrong` gets the most."""
+        """Each feature's absolute z-score. A wrong cell gets its row's highest, and at least 5."""
         z, known = self._standardised(scalers, inputs)
         features = scalers.unit_features.to(z.device)
-        # Given a wild cell, every cell that goes with it would look wrong too.
+        # Do not condition on extreme cells, or the cells correlated with them would look wrong.
         is_tame = known & (z.abs() < _WILD)
         mean, variance = self.gaussian.given_others(z * is_tame, is_tame, features)
         by_unit = z.abs().maximum(((z - mean).abs() / variance.sqrt()).where(is_tame, 0))

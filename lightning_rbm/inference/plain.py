@@ -61,7 +61,7 @@ class PlainModel(Model):
         return Activations(layers, visible.present, visible.masks)
 
     def expected(self, activations: Activations) -> Sequence[Tensor]:
-        """From a view's own first hidden layer or, if it is missing, down from the row's code."""
+        """Decode each view from its first hidden layer or, if it is missing, the embedding."""
         expected = []
         for stack, layers, has in zip(self.stacks, *activations[:2], strict=True):
             hidden = activations.codes
@@ -82,7 +82,7 @@ class PlainModel(Model):
         return inputs.where(~inputs.isnan(), self.scalers.unscale(values, inputs))
 
     def mean_field(self, visible: Visible, values: Tensor) -> Tensor:
-        """Start from `values`, and reconstruct those that the `visible` rows lack."""
+        """Fill the missing values by repeated reconstruction, from a starting guess."""
         for _ in range(_IMPUTATION_ROUNDS):
             activations = self(visible._replace(values=list(self.scalers.split_units(values))))
             values = values.where(visible.mask, torch.cat(list(self.expected(activations)), 1))
@@ -99,7 +99,7 @@ class PlainModel(Model):
         return self.scalers.unscale(values, self.scalers.nothing(n))
 
     def gibbs_samples(self, n: int, generator: Generator) -> Tensor | None:
-        """Draw `n` rows from each view's first RBM with `generator`, or None on divergence."""
+        """Sample from each view's first RBM. Return None if the chains diverge."""
         parts = []
         for layer in (stack.layers[0] for stack in self.stacks):
             start = layer.hidden.mean(layer.hidden_bias.new_zeros(n, layer.hidden.size))

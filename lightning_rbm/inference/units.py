@@ -23,7 +23,7 @@ UNIT_TYPES: dict[str, type[Independent]] = {
 
 
 def check_unit_name(argument: str, name: str, *others: str) -> None:
-    """Refuse a `name` for `argument` that is no unit type, class path, or one of `others`."""
+    """Refuse a name unless it is a unit type, a class path or one of the extra choices."""
     if "." not in name:
         require_choice(argument, name, [*others, *UNIT_TYPES])
 
@@ -44,7 +44,7 @@ def import_units(name: str) -> type[Independent]:
 
 
 def stored_units(custom: Mapping[str, str]) -> UnitLookup:
-    """Find a stored model's unit types without importing any. `custom` is its `custom_paths`."""
+    """Look up a stored model's unit types, given its `custom_paths`, without importing any."""
 
     def lookup(name: str) -> type[Independent]:
         if name in custom:
@@ -56,7 +56,7 @@ def stored_units(custom: Mapping[str, str]) -> UnitLookup:
 
 
 def custom_paths(types: Mapping[str, type[Independent]]) -> dict[str, str]:
-    """The class paths of those `types` that are neither bundled nor a stored activation alone."""
+    """The class paths of the user's unit types, except those stored as an activation table."""
     methods = (*Units.__abstractmethods__, "base_energy", "discrete")
     return {
         name: class_path(units)

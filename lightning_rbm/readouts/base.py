@@ -79,9 +79,9 @@ class Clustering(Readout, ABC):
         next_number: The first number that no cluster has had, here or in an earlier model.
         count_scores: After a fit that chose the number of clusters, the score of each number
             that was tried. It is not stored.
-        lacks_structure: After a fit, whether the clusters were found to be mere cuts through one
-            group. It is not stored.
-        candidate: After a fit, which way of clustering won. The model card stores it.
+        lacks_structure: After a fit, whether the clusters only slice up a single group. It is not
+            stored.
+        candidate: After a fit, which clustering method won. The model card stores it.
     """
 
     count_scores: dict[int, float] | None = None
@@ -95,7 +95,7 @@ class Clustering(Readout, ABC):
 
     @property
     def all_names(self) -> list[str]:
-        """What to call each of the `classes`, with or without a name."""
+        """Each cluster's name, or "Cluster N" if it has none."""
         return [self.names.get(number, f"Cluster {number}") for number in self.classes]
 
     def renumber(self, numbers: list[int]) -> None:
@@ -108,7 +108,7 @@ class Clustering(Readout, ABC):
 
     @abstractmethod
     def _reorder(self, order: Tensor) -> None:
-        """Make the cluster at the position `order[i]` the i-th."""
+        """Move the cluster at position `order[i]` to position i."""
 
     def columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         """Return the prediction alone, without a column of `probabilities` for every cluster."""

@@ -1,4 +1,4 @@
-"""Clusters of the codes, as prototypes that are each assigned to a cluster."""
+"""Clusters in embedding space, each represented by one or more prototypes."""
 
 import torch
 from torch import Tensor
@@ -8,10 +8,10 @@ from lightning_rbm.readouts.base import Clustering
 
 
 class Clusters(Clustering):
-    """Assigns a row to the cluster of the prototype nearest to its code.
+    """Assigns a row to the cluster of the prototype that is nearest to its embedding.
 
     Attributes:
-        prototypes: Points in the space of the codes, as (prototypes, units).
+        prototypes: Points in embedding space, as (prototypes, units).
         owners: Each prototype's cluster.
         temperature: The squared distance over which a cluster's probability falls by a factor of e.
     """
@@ -29,7 +29,7 @@ class Clusters(Clustering):
         return (-nearest / self.temperature).softmax(1)
 
     def assign(self, codes: Tensor) -> Tensor:
-        """Return the cluster of each row of `codes`, on the CPU. Quicker than `forward`."""
+        """Return the cluster of each embedding in `codes`, on the CPU. Quicker than `forward`."""
         chunks = codes.to(self.prototypes.device).split(512)
         return torch.cat([self.owners[self._distances(c).min(1).indices] for c in chunks]).cpu()
 
@@ -37,7 +37,7 @@ class Clusters(Clustering):
         self.owners = order.argsort().to(self.owners)[self.owners]
 
     def _distances(self, codes: Tensor) -> Tensor:
-        """Squared distances to the prototypes, less a constant for each row."""
+        """Squared distances to the prototypes, up to a constant for each row."""
         # In double precision, or rounding would let a row's cluster depend on its batch.
         codes, prototypes = codes.double(), self.prototypes.double()
         return torch.addmm(prototypes.square().sum(1), codes, prototypes.T, alpha=-2)

@@ -11,13 +11,13 @@ from lightning_rbm.errors import require
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """How a read-out's probabilities are corrected, and which class they then choose.
+    """How a classifier's probabilities are reweighted, and how a class is chosen from them.
 
     By default they stay as they are, and the most probable class is chosen.
 
     Attributes:
         class_weights: A factor for each class's probability, which corrects its prior.
-        positive: Of two classes, the position of the one that `threshold` and the scores are about.
+        positive: The index of the positive class, if there are two classes.
         threshold: The positive class is chosen if its corrected probability is this or more.
     """
 
@@ -51,7 +51,7 @@ def checked_threshold(threshold: float) -> float:
 
 
 def require_two_classes(argument: str, n_classes: int) -> None:
-    """Refuse an `argument` that means nothing unless there are two classes."""
+    """Refuse an option that applies only to binary classification."""
     require(
         n_classes == 2,
         f"`{argument}` needs a label with two classes, and this one has {n_classes:,}. To favour "

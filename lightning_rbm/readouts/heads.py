@@ -26,6 +26,6 @@ class ViewHeads(Readout):
         return self.mean(by_view, activations.present)
 
     def mean(self, by_view: Tensor, present: Tensor) -> Tensor:
-        """Return the weighted mean of the probabilities `by_view`, over the views `present`."""
+        """Return the weighted mean of the views' probabilities, skipping missing views."""
         # A view with a share of 0 still answers for a row that has no other.
         return mean_over_views(by_view, present * self.shares.clamp(min=1e-9)[:, None])

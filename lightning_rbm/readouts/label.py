@@ -1,4 +1,4 @@
-"""The classifier of the default recipe, which is the machine's own label unit."""
+"""The classifier of the default recipe, which reads the model's own label unit."""
 
 from torch import Tensor
 
@@ -7,11 +7,11 @@ from lightning_rbm.readouts.base import Readout
 
 
 class LabelReadout(Readout):
-    """The members' mean of the label's probabilities. It has no weights of its own."""
+    """Averages the label's probabilities over the ensemble. It has no weights of its own."""
 
     kind = "label"
 
     def forward(self, activations: Activations) -> Tensor:
-        """Return the probabilities that came down to the label in `activations`."""
+        """Return the class probabilities for the rows of `activations`."""
         assert activations.label is not None
         return activations.label.categories.double().softmax(1).mean(0).T

@@ -10,7 +10,7 @@ from lightning_rbm.readouts.base import Clustering
 
 
 def with_length(points: Tensor, length: Tensor) -> Tensor:
-    """Scale each of the `points` to this `length`, unless that is 0."""
+    """Scale each point to the given norm. A norm of 0 leaves the points unchanged."""
     return (length * F.normalize(points)).where(length > 0, points)
 
 
@@ -21,8 +21,8 @@ class Mixture(Clustering):
         limits: (2, units), to which the visible units of all views are clipped.
         centre: Their mean.
         projection: (units, dimensions), from those units to the space of the mixture.
-        length: Unless it is 0, the length that every point is given there.
-        whiteners: With `means` and `offsets`, the `Gaussians`.
+        length: The norm that each projected point is scaled to, or 0 for no scaling.
+        whiteners: With `means` and `offsets`, the parameters of the `Gaussians`.
         temperature: Divides the log-probabilities, which are overconfident as they are.
     """
 

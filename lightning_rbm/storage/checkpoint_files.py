@@ -22,14 +22,14 @@ def is_local(location: str) -> bool:
 
 
 def run_folder(root: str, run_id: str) -> str:
-    """The folder under a `root` for the checkpoints of the run `run_id`."""
+    """The folder that holds a run's checkpoints."""
     if is_local(root):
         return str(Path(open_file_system(root)[1], "checkpoints", run_id))
     return f"{root.rstrip('/')}/checkpoints/{run_id}"
 
 
 def newest(root: str) -> str:
-    """The last checkpoint of the run under a `root` that wrote one most recently."""
+    """The most recently written last.ckpt of any run under the root folder."""
     files, folder = open_file_system(run_folder(root, ""))
     runs = files.ls(folder, detail=False) if files.isdir(folder) else []
     saved = [run.rstrip("/") for run in runs if files.isfile(f"{run.rstrip('/')}/last.ckpt")]

@@ -24,7 +24,7 @@ FORMAT = Format(8, {1: checkpoint_1_to_6, 6: checkpoint_6_to_7, 7: checkpoint_7_
 
 
 def add(checkpoint: Checkpoint, encoder: dict[str, Any], **own: Any) -> None:
-    """Store an `encoder`'s description and a fit's `own` values in a `checkpoint`."""
+    """Add this package's part to a checkpoint: the encoder's description and the fit's state."""
     checkpoint[KEY] = FORMAT.stamp | own | {"encoder": encoders.FORMAT.stamp | encoder}
 
 
@@ -49,7 +49,7 @@ def read(path: str) -> Checkpoint:
 
 
 def migrated(checkpoint: Checkpoint, name: str = "The checkpoint") -> Checkpoint:
-    """Return a `checkpoint` of any release in today's layout. Errors call it `name`."""
+    """Convert a checkpoint of any release to the current format."""
     is_ours = isinstance(checkpoint, Mapping) and KEY in checkpoint
     require(is_ours, f"{name} was not written by a lightning_rbm model.")
     checkpoint = FORMAT.migrate(checkpoint, checkpoint[KEY], name)

@@ -32,7 +32,7 @@ def write(folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Te
 
     Args:
         folder: Where to write.
-        description: All but the tensors, as values that JSON can store.
+        description: Everything except the tensors, as values that JSON can store.
         tensors: The state dict.
     """
     weights = safetensors.torch.save({name: t.cpu().clone() for name, t in tensors.items()})

@@ -25,11 +25,11 @@ class Format(Generic[Stored]):
 
     @property
     def stamp(self) -> dict[str, Any]:
-        """What every file says of itself."""
+        """The format version and the release, which every stored file records."""
         return {"format": self.version, "release": __version__}
 
     def check(self, stamp: Mapping[str, Any], name: str) -> None:
-        """Refuse the file called `name` if its `stamp` has a version that cannot be read."""
+        """Refuse a file whose format version this release cannot read."""
         found = stamp["format"]
         require(
             found <= self.version,
@@ -42,7 +42,7 @@ class Format(Generic[Stored]):
         )
 
     def migrate(self, stored: Stored, stamp: Mapping[str, Any], name: str) -> Stored:
-        """Return what is `stored` in today's layout. `stamp` and `name` are as in `check`."""
+        """Check a file's version, and convert its contents to the current format."""
         self.check(stamp, name)
         for version, migration in sorted(self.migrations.items()):
             if version >= stamp["format"]:

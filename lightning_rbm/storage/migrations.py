@@ -24,7 +24,7 @@ class StoredEncoder(NamedTuple):
     """An encoder as plain data.
 
     Attributes:
-        description: All but the tensors, as values that JSON can store.
+        description: Everything except the tensors, as values that JSON can store.
         tensors: The tensors, by name.
     """
 
@@ -33,7 +33,7 @@ class StoredEncoder(NamedTuple):
 
 
 def encoder_1_to_5(stored: StoredEncoder) -> StoredEncoder:
-    """Format 5 added the density, the model card, unskewed columns and the names of clusters."""
+    """Format 5 added the density, the model card, the arcsinh transform and cluster names."""
     description = dict(stored.description)
     schema, readout = description["schema"], description["readout"]
     views = [
@@ -89,7 +89,7 @@ def checkpoint_1_to_6(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def checkpoint_6_to_7(checkpoint: Checkpoint) -> Checkpoint:
-    """Format 7 states the defaults of release 0.1 as settings, and its encoder's own format."""
+    """Format 7 spells out the defaults of release 0.1, and records its encoder's format."""
     own = dict(checkpoint[KEY])
     own.pop("density_epochs", None)  # It repeated the setting.
     settings, encoder = own["settings"], own["encoder"]

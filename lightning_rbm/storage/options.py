@@ -1,4 +1,4 @@
-"""The options of releases 0.1 and 0.5 that are gone, in recipes and in checkpoints."""
+"""Migrating the removed options of releases 0.1 and 0.5, in recipes and in checkpoints."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from lightning_rbm.errors import listing, notices
 _GONE = ("density_epochs", "density_weight")
 _OF_MIXTURES = ("hidden_size", "components")
 _OF_BLOCKS = ("neighbours", "metric_rounds", "block_size", "block_rows", "block_weight", "push")
-# By the model's class, since a user's own may have such arguments. "" is for one that is not named.
+# By model class, since a user's class may still take these. "" stands for an unnamed class.
 _GONE_FROM = {
     "": _OF_MIXTURES,
     "DensityRBM": _OF_MIXTURES,
@@ -17,7 +17,7 @@ _GONE_FROM = {
 }
 _GONE_HEADS = ("mixture", "linear", "kernel", "code")
 _GONE_SCALINGS = ("clipped", "robust")
-# Any other value of these made a model train plain RBMs by contrastive divergence, as it does now.
+# Any other value of these options selects plain RBMs with contrastive divergence, then and now.
 _NOT_OF_PAPERS = {
     "blocks": "neighbours",
     "layerwise": False,
@@ -40,10 +40,10 @@ _OLD_DEFAULTS: dict[str, dict[str, Any]] = {
 def current_options(
     options: Mapping[str, Any], model: str, is_old: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
-    """Return the `options` of the class `model` without those that are gone, and their names.
+    """Drop a model's removed options. Return the rest, and the names that were dropped.
 
-    Options that are known to be old, by `is_old` or by one that is gone, also lose their old
-    defaults, if the model is now a machine.
+    If the options come from an old release and now select the default model, the old defaults among
+    them are dropped too. `is_old`, or any removed option, shows that they are old.
     """
     gone = [name for name in (*_GONE, *_GONE_FROM.get(model, ())) if name in options]
     gone += ["heads"] * (options.get("heads") in _GONE_HEADS)
@@ -58,14 +58,14 @@ def current_options(
 
 
 def model_of(settings: Mapping[str, Any]) -> str:
-    """The bundled class that an old checkpoint's model, with these `settings`, derives from."""
+    """Infer from an old checkpoint's settings which bundled class its model derives from."""
     if "hidden_sizes" not in settings:
         return "RegressionRBM" if "density_weight" in settings else "DensityRBM"
     return "MCAE" if "readout" in settings else "ExpPCRBM" if "heads" in settings else "RBMModule"
 
 
 def current_scaling(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Return some data `options` with "auto" for a scaling that is gone, and what was replaced."""
+    """Replace a removed scaling by "auto". Return the data options, and the names changed."""
     given = options.get("scaling")
     by_view = given if isinstance(given, Mapping) else {None: given}
     if not any(scaling in _GONE_SCALINGS for scaling in by_view.values()):

@@ -50,7 +50,7 @@ def recipe_name(names: Iterable[str]) -> str:
 
 
 def stamped(config: str) -> str:
-    """Return the YAML text of a `config`, under a line that says which release wrote it."""
+    """Prefix a recipe's YAML with a comment that says which release wrote it."""
     return _STAMP.format(**FORMAT.stamp) + config
 
 
@@ -93,7 +93,7 @@ def _model_arguments(config: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _full_path(named: Any, module: str) -> Any:
-    """A class path, or a mapping that has one, with `module` put before a bare class name."""
+    """Prefix a bare class name with its module, in a class path or a mapping that has one."""
     if isinstance(named, dict) and "class_path" in named:
         return named | {"class_path": _full_path(named["class_path"], module)}
     return f"{module}.{named}" if isinstance(named, str) and "." not in named else named

@@ -60,20 +60,20 @@ class DiagonalMixture(Constants):
     scatter: Tensor
 
     def expected(self, visible: Tensor, missing: Tensor) -> Tensor:
-        """Return each row's expected values, given its `visible` values that are not `missing`."""
+        """Return each row's expected values, given its observed ones."""
         # Units are not independent, so the evidence of many is tempered.
         tempering = (~missing).sum(1, keepdim=True).clamp(min=1) ** -0.5
         weights = (self.shares.log() - tempering * self._distances(visible, missing)).softmax(1)
         return weights.to(self.means) @ self.means
 
     def log_density(self, visible: Tensor, missing: Tensor) -> Tensor:
-        """Return the log-density of `visible` up to a constant, rescaled for what is `missing`."""
+        """Return the log-density up to a constant, rescaled for the missing values."""
         rescale = missing.shape[1] / (~missing).sum(1, keepdim=True).clamp(min=1)
         distances = rescale * self._distances(visible, missing)
         return (self.shares.log() - distances / 2).logsumexp(1).float()
 
     def sample(self, n: int, generator: Generator) -> tuple[Tensor, Tensor]:
-        """Draw `n` component means with `generator`, and the noise that would be added to each."""
+        """Draw component means, and the noise that would be added to each."""
         means = self.means[torch.multinomial(self.shares, n, replacement=True, generator=generator)]
         return means, torch.empty_like(means).normal_(generator=generator) * self.scatter.sqrt()
 

@@ -15,16 +15,16 @@ from lightning_rbm.schema.scaler import arcsinh
 
 # Log-variances and the label's weights were stored divided by this.
 _RATE = 3.0
-# In deviations: a value that lies further out is predicted as if it lay here.
+# Values are clipped to this many standard deviations for prediction.
 _REACH = 30.0
-# The mixtures' share of an outlier score, and the greatest share of a fill that is the core's.
+# The mixtures' weight in an outlier score, and the robust model's largest weight in imputation.
 _MIXTURE_SHARE, _MAX_CORE_SHARE, _USUAL_CORE = 0.25, 0.6, 8
 _TEMPERATURE = 0.1
 _MAX_DECIMALS = 10
 
 
 class Posterior(NamedTuple):
-    """What a row says of each component. Each tensor begins (rows, members, components).
+    """A row's posterior in each component. Each shape starts with (rows, members, components).
 
     Attributes:
         distance: The squared Mahalanobis distance from it.
@@ -103,14 +103,14 @@ class Mixtures(Constants):
 
 
 class Density(Constants):
-    """Its methods take the scaled `values` (rows, units) and a mask of those that are `known`.
+    """The stored density. Its methods take scaled values, and a mask of the observed ones.
 
     Args:
         tensors: What was stored.
 
     Attributes:
-        mixture: The ensemble, on values that an arcsinh has unskewed.
-        core: One factor analyser of the likelier rows, on standardised values. It gives the codes.
+        mixture: The ensemble, on values after a log-like (arcsinh) transform.
+        core: A robust factor analyser on standardised values. It gives the embeddings.
     """
 
     label_share: Tensor
@@ -131,12 +131,12 @@ class Density(Constants):
         return self.get_buffer(name)
 
     def mapped(self, values: Tensor, by: str = "unskew") -> Tensor:
-        """The `values` as the mixtures read them, or with `by` "standardise" as the core does."""
+        """Transform values for the mixtures or, with by="standardise", for the robust model."""
         centre, width, mean, deviation = self.stored(f"{by}.constants")
         return (arcsinh((values.double() - centre) / width) - mean) / deviation
 
     def codes(self, values: Tensor, known: Tensor) -> Tensor:
-        """The means of the core's factors."""
+        """The embeddings: the posterior means of the robust model's factors."""
         return self._infer(values, known, "standardise").mean[:, 0, 0].float()
 
     def predict(self, values: Tensor, known: Tensor) -> Tensor:
@@ -174,12 +174,12 @@ class Density(Constants):
         return self._unmapped(self.mixture.draw(self._infer(values, known), generator))
 
     def with_category_noise(self, draws: Tensor, generator: Generator) -> Tensor:
-        """Shift the `draws` with `generator`, so that a category's greatest unit is chosen."""
+        """Add Gumbel noise, so that taking each category's largest unit samples it."""
         gumbel = -torch.empty_like(draws).exponential_(generator=generator).log()
         return draws + _TEMPERATURE * (self.stored("choice.bias") + gumbel)
 
     def quantiles(self) -> Tensor:
-        """Those of each numeric column's raw values."""
+        """The quantiles of each numeric column's raw values."""
         return self.stored("marginals.bits").view(torch.float64)
 
     def raw_numbers(self, draws: Tensor) -> Tensor:
@@ -207,7 +207,7 @@ class Density(Constants):
         return by_member.logsumexp(1) - math.log(by_member.shape[1]) + jacobian
 
     def distance(self, values: Tensor, known: Tensor) -> Tensor:
-        """The squared Mahalanobis distance from the core, blended with that from the mixtures."""
+        """A blend of the robust model's and the mixtures' squared Mahalanobis distances."""
         known = known & self.modelled
         of_core = self.core(self.mapped(values, "standardise"), known).distance[:, 0, 0]
         nearness = -self.mixture(self.mapped(values), known).distance / 2

@@ -11,7 +11,7 @@ class MixedHeads(Readout):
     """A weighted mean of softmax heads that each read all the views.
 
     The head "linear" reads the visible values. "kernel" has RBF features of those and the first
-    hidden layers, and "code" has RBF features of the code.
+    hidden layers, and "code" has RBF features of the embedding.
     """
 
     kind = "mixed_heads"

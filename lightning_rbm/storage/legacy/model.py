@@ -18,12 +18,12 @@ from lightning_rbm.schema.schema import Schema
 from lightning_rbm.storage.legacy.decoder import Decoder
 from lightning_rbm.storage.legacy.density import Density
 
-# Scoring a cell takes a pass over its row, so a wide row's most extreme cells alone are scored so.
+# Scoring a cell takes a pass over its row, so only a wide row's most extreme cells are scored.
 _MAX_SCORED_CELLS, _WILD_Z = 100, 5.0
 
 
 class DecoderModel(PlainModel):
-    """Stacks that decode by a regression. With its mixture, that also fills, samples and scores."""
+    """Stacks with a ridge decoder. The decoder's mixture also imputes, samples and scores."""
 
     kind = "stacks with a decoder"
     whole_features = None
@@ -40,7 +40,7 @@ class DecoderModel(PlainModel):
 
     @cached_property
     def unclipped(self) -> Scalers:
-        """The scalers by which rows were scored: they clipped binary units alone."""
+        """The scalers for scoring rows, which clip only binary units."""
 
         def opened(view: Any) -> Any:
             numbers = (
@@ -96,7 +96,7 @@ class DecoderModel(PlainModel):
 
 
 class DensityModel(DecoderModel):
-    """A model whose density fills, samples and scores. Without stacks, it gives the codes."""
+    """A model whose density imputes, samples and scores. Without stacks, it also embeds."""
 
     kind = "mixture density"
     has_conditionals = True
@@ -199,7 +199,7 @@ class DensityModel(DecoderModel):
     def _in_chunks(
         self, method: Callable[[Tensor, Tensor], Tensor], values: Tensor, known: Tensor
     ) -> Tensor:
-        """Apply a `method` to a few rows at a time, since each row meets every component."""
+        """Apply a method to a few rows at a time, since each row needs every component."""
         if torch.compiler.is_exporting():
             return method(values, known)
         parts = chunks(len(values), max(self.density.mixture.own_weight.numel(), self.n_codes**2))
