@@ -82,7 +82,7 @@ def read_feather(file: Path, require_size: Callable[[int], None]) -> pd.DataFram
 def _collect(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, require_size: Callable[[int], None]
 ) -> pa.Table:
-    """Counted as it is read, since the file does not state its unpacked size."""
+    """Collect batches and check their size on the way, since the file does not state it."""
     kept, n_bytes = [], 0
     for batch in batches:
         require_size(n_bytes := n_bytes + batch.nbytes)

@@ -42,7 +42,7 @@ def scratch_folder(parent: Path, destination: Path) -> Iterator[Path]:
 
 @contextmanager
 def _errors_naming(path: Path) -> Iterator[None]:
-    """Put `path` in a system error that names no file, as a full disk's, or a temporary one."""
+    """Name the user's path in an OSError that names no file, or only a temporary one."""
     try:
         yield
     except OSError as error:

@@ -15,18 +15,18 @@ from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.ticks import tick_separator
 from lightning_rbm.io.values import EXACT_BELOW, MISSING_MARKERS, PADDED_CODE
 
-# What 4.500 ends in, which is 4.5 or 4500.
+# Three digits after a point are ambiguous: 4.500 may be 4.5 or 4500.
 _THREE_DIGITS = re.compile(rb"\.\d{3}(?!\d)")
 
 
 class NumberReader:
     """Reads one file's chunks with one decimal mark.
 
-    The mark is the one that the user gives, or else that the file's numbers need, or else that the
-    model's training file had. Failing those, an unclear number is a warning or an error.
+    The user's option decides the mark, then the file's own numbers, then the model's training file.
+    If none of them does, an ambiguous number gives a warning or an error.
 
     Args:
-        options: The user's and the model's say.
+        options: The user's options, and what the model remembers of its training file.
         separator: The file's separator.
         verbatim: The positions of the columns that stay text.
         head: The file's first rows of data.
@@ -46,7 +46,7 @@ class NumberReader:
     def read(
         self, parse: Callable[[object], pd.DataFrame], body: bytes, start: int
     ) -> pd.DataFrame:
-        """Read the chunk `body`, from row `start` on. `parse` does so with the given dtypes."""
+        """Read one chunk. `parse` parses it with given dtypes, and `start` is its first row."""
         frame = parse(dict.fromkeys(self._verbatim, str))
         if no_numbers := [*self._padded_codes(frame, parse, body), *self._ticks(frame)]:
             self._verbatim = [*self._verbatim, *no_numbers]
@@ -66,7 +66,7 @@ class NumberReader:
         values = frame[floats].to_numpy(float)
         if (values > np.floor(values)).any():
             self.mark = "."
-        # A gap makes pandas read whole numbers as floats, which would round long ids and codes.
+        # A blank makes pandas read whole numbers as floats, which would round long ids and codes.
         if long := np.compress((abs(values) >= EXACT_BELOW).any(0), floats).tolist():
             return parse(dict.fromkeys(self._verbatim + long, str))
         return frame
@@ -74,7 +74,7 @@ class NumberReader:
     def _padded_codes(
         self, frame: pd.DataFrame, parse: Callable[[object], pd.DataFrame], body: bytes
     ) -> list[int]:
-        """The columns of a `frame` that have lost leading zeros, by which they are codes."""
+        """The columns whose numbers had leading zeros, which marks them as codes."""
         if not re.search(rb'(?:^|[\n%b])[" ]*0\d\d' % re.escape(self._separator.encode()), body):
             return []
         numbers = frame.select_dtypes("number")
@@ -82,7 +82,7 @@ class NumberReader:
         return [i for i, cells in strings.items() if cells.str.fullmatch(PADDED_CODE).any()]
 
     def _ticks(self, frame: pd.DataFrame) -> list[int]:
-        """The columns of a `frame` in which 2,5 lists two options. `decimal` overrules that."""
+        """The columns in which 2,5 lists two options, unless the user set a decimal comma."""
         columns = () if self._given == "," else _text_columns(frame, self._verbatim)
         return [i for i, cells in columns if tick_separator(cells.value_counts()) == ","]
 
@@ -151,8 +151,10 @@ def _text_columns(frame: pd.DataFrame, verbatim: list[int]) -> Iterator[tuple[in
 
 
 def _numbers_in_text(frame: pd.DataFrame, verbatim: list[int]) -> tuple[list[str], list[int]]:
-    """Of the columns of numbers that pandas takes for text, the cells of those that have commas or
-    grouped digits, and the positions of those that only have a marker such as NA."""
+    """Find the numeric columns that pandas read as text.
+
+    Returns the cells with commas or grouped digits, and the columns that only have an NA marker.
+    """
     typed, marked = [], []
     for position, cells in _text_columns(frame, verbatim):
         numbers = cells[cells.str.fullmatch("|".join(NUMBER.values()), na=False)]

@@ -27,7 +27,7 @@ _FORMULA_OR_MERGE = re.compile(rb"<(?:\w+:)?(?:f|mergeCell)[\s/>]")
 
 
 def read_sheet(file: Path, options: ReadOptions, verbatim: Collection[str] | None) -> pd.DataFrame:
-    """Read as CSV, so that titles, empty rows and numbers typed as text are handled once."""
+    """Read a sheet through the CSV parser, which handles titles, empty rows and typed numbers."""
     name, cells = _chosen_sheet(file, options.sheet)
     merged, uncalculated = _merges_and_uncalculated(file, name, options.skipped)
     require(
@@ -51,9 +51,7 @@ def _chosen_sheet(file: Path, name: str | None) -> tuple[str, pd.DataFrame]:
         if name is not None:
             require_choice("`sheet`", name, book.sheet_names)
         elif hidden := [other for other in book.sheet_names if other not in names]:
-            notices.info(
-                "Passing over hidden sheets: %s. To read one, set `sheet`.", listing(hidden)
-            )
+            notices.info("Skipping hidden sheets: %s. To read one, set `sheet`.", listing(hidden))
         wanted = names if name is None else [name]
         require(bool(wanted), "every sheet is hidden. Name one in `sheet`.")
         sheets = pd.read_excel(book, wanted, header=None, dtype=object, keep_default_na=False)
@@ -72,7 +70,7 @@ def _merges_and_uncalculated(
 ) -> tuple[list[str], list[str]]:
     """A sheet's merged ranges, and its formulas without a result outside the `skipped` rows.
 
-    openpyxl tells of these only if it holds an object for every cell, and loads the file twice.
+    The XML is parsed directly, since openpyxl would load every cell twice to report these.
     """
     with ZipFile(file) as archive:
         main = PurePosixPath(next(filter(_WORKBOOK.fullmatch, archive.namelist()), "workbook.xml"))
@@ -107,7 +105,7 @@ def _merges_and_uncalculated(
 
 
 def _unmerged(cells: pd.DataFrame, merged: list[str]) -> pd.DataFrame:
-    """Repeat the value of each `merged` range in its cells, but not where that is only layout."""
+    """Copy each merged range's value into its cells. Headings and notes do not spread sideways."""
     from openpyxl.utils import range_boundaries  # Slow to import, and few commands need it.
 
     if not merged or cells.empty:
@@ -133,5 +131,5 @@ def _for_csv(cell: Any, expects_commas: bool) -> str:
         # A sheet's text is exact, so an apostrophe that the CSV reader would drop is doubled.
         return f"'{text}" if ESCAPED.match(text) else text
     text = "" if pd.isna(cell) else str(cell)
-    # Decimal commas go for the numbers that are typed as text. A true 4.125 is no 4125.
+    # Decimal commas apply only to text cells. Pad a real 4.125, so that it is not read as 4125.
     return f"{text}0" if expects_commas and isinstance(cell, float) and text[-4:-3] == "." else text

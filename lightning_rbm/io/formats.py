@@ -29,7 +29,7 @@ from lightning_rbm.io.statistical import read_statistical
 from lightning_rbm.io.table import MARKS, Rows, require_length, require_width, transposed
 from lightning_rbm.io.text import open_maybe_gzip, text_lines
 
-# The limit on a file that is read whole. Parquet and .npy files are read in chunks past it.
+# The size limit of a file that is read whole. Larger Parquet and .npy files are read in chunks.
 MAX_TEXT_BYTES = 2**30
 
 DATASET_PREFIXES = ("sklearn:", "openml:")

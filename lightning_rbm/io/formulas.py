@@ -7,7 +7,7 @@ from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.values import as_number
 
 _START = "[-+=@\t\r\n]"
-# Text that already has apostrophes before such a start gets one more, so that one can always go.
+# Text that already has apostrophes there gets one more, so reading can always remove one.
 _LIKE_FORMULA = re.compile(f"'*{_START}")
 ESCAPED = re.compile(f"''*{_START}")  # A literal first character makes a search of a file fast.
 _ONLY_SIGNS = re.compile("[-+][-+/]*")

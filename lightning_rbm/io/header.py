@@ -24,7 +24,7 @@ Cells = Sequence[str]
 
 @dataclass(frozen=True)
 class Header:
-    """A text file's column `names` if any, its `n_lines` before the data, and its `width`."""
+    """A text file's column names (if any), number of lines before the data, and width."""
 
     names: list[str] | None
     n_lines: int
@@ -62,7 +62,7 @@ class Header:
 
 
 def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
-    """Find the header among the `head` rows, below any titles, or ask for one of the `options`."""
+    """Find the header in a file's first rows, below any titles. An unclear one is an error."""
     rows = [[cell.strip() for cell in row] for row in head]
     start = table_start(rows)
     width = max(len(row) for row in rows[start:])
@@ -116,9 +116,9 @@ def has_row_names(head: Sequence[Cells]) -> bool:
 
 
 def check_last_row(row: Cells, index: int, above: Sequence[Cells], options: ReadOptions) -> None:
-    """Refuse a last `row` that, unlike those `above`, holds totals or a note, or is cut short.
+    """Refuse a last row that looks like totals or a note, or that is cut short.
 
-    `index` is its position among the lines that the `options` do not skip.
+    `index` is its position among the lines that are not skipped.
     """
     first = next((normalize_text(cell) for cell in row if cell.strip()), "")
     earlier = (normalize_text(cell) for cells in above for cell in cells)
@@ -134,7 +134,7 @@ def check_last_row(row: Cells, index: int, above: Sequence[Cells], options: Read
 
 
 def _questions_and_options(top: Cells, second: Cells = (), *body: Cells) -> list[str] | None:
-    """The names of a survey's export, which has each question above the options that it spans."""
+    """Join a survey export's two header rows, which have each question above its options."""
     pairs = list(zip_longest(top, second, fillvalue=""))
     placeholders = {option for option in second if _PLACEHOLDER.fullmatch(option)}
     is_data = any(map(_is_number, second)) or not all(map(placeholders.isdisjoint, body))

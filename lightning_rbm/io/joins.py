@@ -87,7 +87,7 @@ def join(tables: Tables, id_column: str | None, offset: int = 0) -> tuple[Table,
 
 
 def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dict[str, pd.Index]]:
-    """Return the id column of each of the `tables` that has one and, among several, its ids."""
+    """Return each table's id column, if it has one. With several tables, also return the ids."""
     if id_column is None:
         return {}, {}
     # One view's copy of the id, view/id, stands for all of them.
@@ -101,7 +101,7 @@ def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dic
 
 
 def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
-    """Put `labels` in the order of a `table`, if their index holds its ids or its frames' index."""
+    """Align a Series of labels to the rows, if its index matches their ids or their index."""
     if labels.index.equals(pd.RangeIndex(len(table))):
         return labels
     order = table.index
@@ -147,7 +147,7 @@ def _index_as_column(part: Rows, id_column: str) -> Rows:
 
 
 def _are_labels(indexes: Mapping[str, pd.Index]) -> bool:
-    """Whether the `indexes` name rows. One that only counts them may be pandas' default."""
+    """Whether the indexes identify rows. A 0..n index may just be pandas' default."""
     counters = [index for index in indexes.values() if index.equals(pd.RangeIndex(len(index)))]
     if len(counters) == len(indexes):
         return False

@@ -18,9 +18,9 @@ from lightning_rbm.io.values import EXACT_BELOW, category_key
 Tables = Mapping[str, Table]
 LABEL = "`label`"
 
-# Fewer matches than this share of the smaller table are a mistake, not missing samples.
+# If less than this share of the smaller table matches, the ids are taken to be wrong.
 _LEAST_SHARE = 0.1
-# Of views that share more columns than this, such as genes, only the likely ids are compared.
+# If views share more columns than this, such as genes, only the likely ids are compared.
 _MAX_COMPARED = 20
 _KEY_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^(sample|subject|patient|barcode|key)$)|[a-z](Id|ID)$"
@@ -64,10 +64,10 @@ def are_in_one_order(ids: Mapping[str, pd.Index]) -> bool:
 
 
 def align(tables: Tables, ids: Mapping[str, pd.Index], on: str) -> tuple[Tables, pd.Index]:
-    """Put the `tables` in one order of their `ids`, and return them with the ids in that order.
+    """Put the tables' rows in the same order of ids, and return the tables and those ids.
 
-    The order is the first table's, followed by the ids that only later views have. A table without
-    ids is taken to be in the first one's order. Messages say that the tables are joined `on` this.
+    The first table sets the order, and ids that only later views have come last. A table without
+    ids is assumed to follow the first one. `on` names the join key in messages.
     """
     for key, own in ids.items():
         _require_one_row_each(tables[key], own, key)
@@ -159,7 +159,7 @@ def _require_one_row_each(table: Table, ids: pd.Index, key: str) -> None:
 
 
 def _comparable(ids: Mapping[str, pd.Index]) -> Mapping[str, pd.Index]:
-    """The ids as they are or, if that matches more, with S1 as s1 and 007 as 7."""
+    """Return the ids unchanged, or normalised (S1 as s1, 007 as 7) if that matches more rows."""
 
     def count(keys: Mapping[str, pd.Index]) -> int:
         return len(set().union(*(own.tolist() for own in keys.values())))
@@ -205,7 +205,7 @@ def _take_or_blank(table: Table, rows: np.ndarray) -> Table:
         numbers = sparse.vstack([table.numbers, sparse.csr_array(blank)], format="csr")
     else:
         numbers = np.vstack([table.numbers, blank])
-    # Integers stay integers beside a gap: as floats, long ones would be rounded.
+    # Integers stay integers beside a blank: as floats, long ones would be rounded.
     whole = {
         n: pd.Series(v).convert_dtypes().array
         for n, v in table.given.items()

@@ -11,9 +11,9 @@ from scipy import sparse
 CHUNK_VALUES = 2**22
 # For cheap sums, chunks that fit in a CPU's cache are several times faster.
 CACHED_VALUES = 2**17
-# Chunks that stay sparse are so many times as long, and no more: a user's code may make one dense.
+# Sparse chunks get this many times more rows, but no more, as a user's code may densify them.
 SPARSE_SAVING = 8
-# With a greater share of stored values, dense products are the quicker.
+# Above this share of stored values, dense products are faster.
 _MAX_STORED_SHARE = 0.05
 
 # A two-dimensional NumPy array or SciPy sparse array.
@@ -32,13 +32,13 @@ def is_mostly_zeros(matrix: Matrix) -> bool:
 
 
 def chunks(n_rows: int, width: int, values: int | None = None) -> Iterator[slice]:
-    """Slice `n_rows` of this `width` into chunks of at most `values`; no rows give one slice."""
+    """Split rows into slices of a bounded number of values. No rows give one empty slice."""
     size = max(1, (values or CHUNK_VALUES) // max(width, 1))
     return (slice(start, start + size) for start in range(0, max(n_rows, 1), size))
 
 
 def random_rows(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
-    """The positions of `limit` of `n_rows` at random, in order, or of all if they are no more.
+    """A sorted random sample of up to `limit` row positions.
 
     Every nth row would not do: rows often come in a cycle, such as sensors that take turns.
     """
@@ -53,10 +53,10 @@ def subsample(rows: np.ndarray, limit: int, seed: int) -> np.ndarray:
 
 
 def concatenated(parts: Iterable[Part], join: Callable[[list[Part]], Part]) -> Part:
-    """What `join` makes of all the `parts`, which are joined in fours as they come.
+    """Concatenate parts with the function `join`, four at a time as they arrive.
 
-    Each small result that is kept pins the memory of the large chunk that was freed beside it, so
-    a plain list of them can take as much memory as the whole table would if dense.
+    A plain list would fragment the heap: each small part pins the large chunk that was freed beside
+    it, so memory could grow to the size of the whole dense table.
     """
     kept: list[Part] = []
     for count, part in enumerate(parts, 1):

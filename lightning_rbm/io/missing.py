@@ -22,7 +22,7 @@ _ZERO_DECIMALS = re.compile(r"(?<=\d),0{1,2}$")
 
 
 def codes_by_column(table: Table, given: Any, ids: Collection[str]) -> dict[str, list[str]]:
-    """Each column's codes in a `table`. They are `given` by column, or for all but the `ids`."""
+    """Each column's missing-value codes. A plain list applies to every column except the ids."""
     if not isinstance(given, Mapping):
         return dict.fromkeys((name for name in table.names if name not in ids), _as_words(given))
     codes: dict[str, list[str]] = {}
@@ -33,7 +33,7 @@ def codes_by_column(table: Table, given: Any, ids: Collection[str]) -> dict[str,
 
 
 def without_codes(table: Table, codes: Mapping[str, list[str]]) -> Table:
-    """Return the `table` with a missing value in place of each of its columns' `codes`."""
+    """Return the table with each column's missing-value codes replaced by missing values."""
     if not codes or not len(table):
         return table
     emptied, ranges = {}, zip(*column_range(table.matrix(list(codes))), strict=True)
@@ -52,7 +52,7 @@ def without_codes(table: Table, codes: Mapping[str, list[str]]) -> Table:
 
 
 def _emptied(table: Table, name: str, codes: list[str]) -> pd.Series | None:
-    """The column `name` without its `codes`, if it has any."""
+    """Return the column with its codes blanked, or None if it has none."""
     words, keys = table.as_words(name), set(map(category_key, codes))
     is_code = [category_key(_ZERO_DECIMALS.sub("", word)) in keys for word in words.distinct]
     if not any(is_code):

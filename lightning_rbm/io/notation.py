@@ -41,7 +41,7 @@ _PUNCTUATION = re.compile("[-+() \N{EN DASH}]")
 
 
 class Evidence(NamedTuple):
-    """Cells that are numbers only with decimal `points`, only with `commas`, or `unclear`."""
+    """Cells that parse only with a decimal point, only with a decimal comma, or with either."""
 
     points: list[str]
     commas: list[str]
@@ -63,7 +63,7 @@ class Evidence(NamedTuple):
 
 
 class TypedAmount(NamedTuple):
-    """A cell such as "($1,200.50)": its `digits` with their marks, its `unit` and its `sign`."""
+    """A cell such as "($1,200.50)", parsed into its digits (with marks), unit and sign."""
 
     digits: str
     unit: str
@@ -71,7 +71,7 @@ class TypedAmount(NamedTuple):
 
     @classmethod
     def parse(cls, cell: str) -> Self | None:
-        """Take a `cell` apart, or return None if it is no amount."""
+        """Parse a cell, or return None if it is not an amount."""
         text = normalize_text(re.sub("[\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}]", "", cell))
         if len(text) > 64 or not (found := _AMOUNT.fullmatch(text)):
             return None
@@ -107,7 +107,7 @@ class Notation(NamedTuple):
 
     @classmethod
     def of(cls, cells: Iterable[str], mark: str) -> Self | None:
-        """Learn from the numbers among `cells`, which have this decimal `mark`. None if none."""
+        """Learn the notation of the numeric cells, or return None if there are none."""
         affixes: dict[int, tuple[str, str]] = {}
         thousands, decimals = "", []
         for cell in cells:
@@ -125,7 +125,7 @@ class Notation(NamedTuple):
         return cls(affixes, (thousands, mark), (min(decimals), max(decimals)))
 
     def write(self, number: float) -> str:
-        """Write a `number` with the decimals that it has or, if it is unrounded, with the most."""
+        """Format a number. If it is not already rounded, it gets the column's most decimals."""
         fewest, most = self.decimals
         counts = range(fewest, max(most, _ROUNDED_DECIMALS) + 1)
         count = next((count for count in counts if round(number, count) == number), most)

@@ -18,8 +18,8 @@ class ReadOptions:
         fitted_marks: The decimal mark that a model's training files had, by their separator.
         fitted_numbers: The columns that a model reads as numbers. The others stay text, and so
             have no say in the decimal mark.
-        fitted_quantities: Whether a model learnt a column from numbers or from words. Of a variable
-            with value labels, a few rows would not show which to read.
+        fitted_quantities: Whether the model learnt each column as numbers or as words. For a Stata
+            or SPSS variable with value labels, a few new rows would not show which is meant.
     """
 
     separator: str | None = None

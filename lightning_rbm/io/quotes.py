@@ -20,7 +20,7 @@ def records(lines: Iterable[str], separator: str, consumed: list[str]) -> Iterat
 
 
 def with_doubled_quotes(lines: Iterator[str], separator: str) -> Iterator[str]:
-    """Yield the `lines`, rewritten from the first row on that is valid only with backslashes."""
+    """Yield the lines, converting backslashed quotes once a row is valid only with them."""
     inner = f"[^{re.escape(separator)} \n]"
     standard = re.compile(rf'(?:[^"]++|(?<!{inner})"(?:[^"]++|"")*+"(?!{inner}))*+')
     # By the standard's rules, such a row may seem to end in the middle of a cell.

@@ -14,7 +14,7 @@ _POSITIONS = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
 
 
 def one_column(table: Table, name: str | int, argument: str) -> str:
-    """Find a column of `table` by `name` or else by position from 1. Errors name `argument`."""
+    """Find a column by name, or else by position from 1. `argument` starts the error message."""
     text = str(name).strip()
     if found := table.find(text):
         return found

@@ -26,7 +26,7 @@ _SECONDS_IN_DAY = 86_400
 _DIGITS = re.compile(r"\d+(?:\.\d+)?")
 # What surveys use for "refused" or "does not know": -1, 77, 88, 98, 999 and the like.
 _NO_ANSWER = re.compile(r"-\d+|9+[5-9]|77+|88+")
-# A variable that SPSS calls nominal or ordinal is believed up to this many unlabelled values.
+# SPSS's "nominal" or "ordinal" is trusted for a variable with up to this many unlabelled values.
 _FEW_CODES = 10
 
 
@@ -104,7 +104,7 @@ def _clock(seconds: float) -> str:
 
 
 def _is_quantity(values: pd.Series, labels: Mapping[Any, str], measure: str | None) -> bool:
-    """Whether the `labels` only remark on a few values of a number, as "89 or older" does."""
+    """Whether a variable is numeric, with labels on only a few values, such as "89 or older"."""
     codes = values.dropna().unique()
     n_unlabelled = sum(code not in labels for code in codes)
     is_believed = measure in ("nominal", "ordinal") and n_unlabelled <= _FEW_CODES

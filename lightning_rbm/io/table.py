@@ -129,7 +129,7 @@ class Table:
         return self.as_words(name, keep).categorical
 
     def merged(self, names: Sequence[str]) -> pd.Series:
-        """Return the first of the columns `names` as given, with its gaps filled from the rest."""
+        """Return the first named column, with its missing values filled from the others."""
         merged, *others = map(self.as_given, names)
         for other in others:
             if merged.hasnans:
@@ -230,7 +230,7 @@ def concat_tables(tables: Sequence[Table]) -> Table:
 
 
 def spellings(column: pd.Series, keep: Collection[str] = ()) -> pd.Categorical:
-    """Return a column as trimmed text. Markers of a missing value, but those to `keep`, are NA."""
+    """Return a column as trimmed text. Missing-value markers become NA, unless in `keep`."""
     return Words.of(column.array, keep).categorical
 
 
@@ -261,7 +261,7 @@ def is_frame(rows: Rows) -> bool:
 
 
 def to_pandas(rows: Rows) -> pd.DataFrame:
-    """Convert whatever `as_table` takes, but a sparse matrix. No long integer is rounded."""
+    """Convert any input of `as_table` except a sparse matrix, without rounding long integers."""
     if isinstance(rows, pd.DataFrame):
         return rows
     if isinstance(rows, pd.Series):
@@ -320,7 +320,7 @@ def _position_names(width: int) -> tuple[str, ...]:
 
 
 def _unrounded(frame: pd.DataFrame, as_objects: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """pandas turns integers with a gap into floats. Long ones are taken `as_objects` instead."""
+    """Restore the long integers that pandas turned into floats because of a missing value."""
     floats = np.flatnonzero(frame.dtypes == np.float64)
     if len(long := floats[(abs(frame.iloc[:, floats].to_numpy()) >= EXACT_BELOW).any(0)]):
         frame, exact = frame.copy(), as_objects()

@@ -17,7 +17,7 @@ _PAIRS_TO_TELL = 100
 
 
 def options_of(cell: str, separator: str) -> list[str]:
-    """The options that a `cell` lists with this `separator`, which is none inside brackets."""
+    """Split a cell into its options. A separator inside brackets does not split."""
     parts = re.findall(rf"(?:\([^()]*\)|[^{separator.strip()}])+", cell)
     return list(filter(None, map(str.strip, parts)))
 
@@ -57,7 +57,7 @@ def _are_ticks(lists: Counter[tuple[str, ...]]) -> bool:
 
 
 def _are_no_decimals(lists: Counter[tuple[str, ...]]) -> bool:
-    """Whether cells such as 2,5 list options that are numbered from 1."""
+    """Whether cells such as 2,5 are lists of numbered options, and not decimal numbers."""
     several = {own: count for own, count in lists.items() if len(own) > 1}
     if not all(_NUMBERED.fullmatch(option) for own in several for option in own):
         return False

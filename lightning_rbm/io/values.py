@@ -10,9 +10,9 @@ MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"
 MAX_MAGNITUDE = 1e306
 # A float holds every whole number below this, and may have rounded one from here on.
 EXACT_BELOW = 2**53
-# Of a cluster, in characters.
+# The longest name of a cluster, in characters.
 MAX_NAME_LENGTH = 200
-# A postcode or the like. Two such digits may be a month or an hour.
+# A zero-padded code such as a postcode. It needs three digits, as 07 may be a month or an hour.
 PADDED_CODE = re.compile(r"0\d{2,}(-\d+)?")
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)

@@ -15,7 +15,7 @@ from lightning_rbm.io.values import is_missing
 
 @dataclass(frozen=True, eq=False)
 class Words:
-    """A categorical in plain Python, since making pandas' costs more than a short column does.
+    """A lightweight categorical, since building a pandas one is slow for a short column.
 
     Attributes:
         distinct: The words, each once.
@@ -27,7 +27,7 @@ class Words:
 
     @classmethod
     def of(cls, cells: ExtensionArray, keep: Collection[str] = ()) -> Self:
-        """Read `cells` as trimmed text. Markers of a gap, but those to `keep`, are no words."""
+        """Read cells as trimmed text. Missing-value markers get -1, unless they are in `keep`."""
         if isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.type in (list, dict):
             # Arrow cannot find the distinct values of a nested column.
             cells = pd.arrays.NumpyExtensionArray(np.fromiter(cells, object))

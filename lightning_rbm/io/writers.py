@@ -27,7 +27,7 @@ from lightning_rbm.io.text import open_maybe_gzip
 _Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], int]
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
-# A reader, ours or a spreadsheet, may take any of these for the separator, and drops a first space.
+# A reader may take any of these for the separator, or drop a leading space.
 _NEEDS_QUOTES = '[,;|"\t\r\n]|^ '
 
 
@@ -127,7 +127,7 @@ def _as_arrow(frames: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
 
 
 def _lasting_type(cells: pd.Series) -> Any:
-    """The type that later chunks will fit exactly too, or None if the present one will do."""
+    """A dtype that will also hold later chunks exactly, or None if the current one will."""
     if is_integer_dtype(cells) and cells.abs().ge(LONG_INTEGER).any():
         return cells.convert_dtypes().dtype  # Nullable, or pandas would read them back as floats.
     if is_nested(cells):
@@ -190,7 +190,7 @@ def _for_csv(cells: pd.Series) -> pd.Series:
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
-    """By way of objects, since pandas rounds integers to floats if one of them is missing."""
+    """Convert to text via objects, since pandas rounds integers if one of them is missing."""
     if is_nested(cells):
         cells = cells.astype(object).map(cell_text, na_action="ignore")
     return (cells if is_float_dtype(cells) else cells.astype(object)).astype("string")

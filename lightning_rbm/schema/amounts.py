@@ -13,7 +13,7 @@ from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.vocabulary import truth
 
-# Where these currencies are at home, the decimal mark is a point.
+# The countries that use these currencies write a decimal point.
 _POINT_UNITS = frozenset({"$", "£", "¥", "₹", "US$", "USD", "GBP", "JPY", "CNY", "INR"})
 
 
@@ -23,7 +23,7 @@ class Amount(ColumnType):
     Attributes:
         units: The currencies, or the percent sign, that the training cells had.
         decimal: Their decimal mark, if any cell depended on it.
-        largest: Their greatest magnitude, rounded up to at most 3. It tells flags and fractions.
+        largest: Their largest magnitude, rounded up and capped at 3, to spot flags and fractions.
     """
 
     units: Collection[str] = ()
@@ -41,7 +41,7 @@ class Amount(ColumnType):
         is_signed = [bool(amount and (amount.unit or amount.sign < 0)) for amount in amounts]
         if words[is_signed].sum() > words.sum() / 2:
             return True
-        # A few values such as "1,2" are choices. In a file, the reader has judged such cells.
+        # A few values such as "1,2" are multiple-choice answers. A file's reader has decided.
         is_varied = len(counts) > FEW and not column.is_declared_categorical
         return is_varied and column.table.marks is None and all(amounts)
 
@@ -50,7 +50,7 @@ class Amount(ColumnType):
         self.largest = float(np.ceil(min(3, np.nanmax(abs(self.encode(column))))))
 
     def fit_units(self, column: Column) -> dict[str, TypedAmount]:
-        """Learn the currencies, or the percent sign, of a `column`, and return its amounts."""
+        """Learn the column's currencies or percent sign, and return its parsed amounts."""
         amounts = _amounts(column)
         self.units = sorted({amount.unit for amount in amounts.values()} - {""})
         if len(self.units) > 1:
@@ -137,7 +137,7 @@ def _is_spelled_out(column: Column) -> np.ndarray:
 
 
 def _usual_mark(amount: TypedAmount, marks_of_file: set[str]) -> tuple[str, bool]:
-    """The likelier decimal mark of an amount such as 1.200 €, and whether it is beyond doubt."""
+    """Guess the decimal mark of an amount such as 1.200 €, and say whether the guess is safe."""
     written = "," if "," in amount.digits else "."
     if marks_of_file == {","}:
         return ",", True

@@ -23,9 +23,9 @@ from lightning_rbm.schema.vocabulary import (
 
 MAX_CATEGORIES = 10_000
 _MAX_OPTIONS = 50
-# A column of so many categories needs fewer rows of each, or most of it would be lost.
+# With more than 100 categories, 3 rows are enough to keep one, or most would be dropped.
 _MANY, _LEAST_AMONG_MANY = 100, 3
-# If more of the training rows than this have a rare category, a new one is no surprise.
+# If rare categories cover more than this share of the rows, an unseen one is not an outlier.
 _RARE_ROWS = 0.01
 # The position of a category that was not in the training rows.
 UNSEEN = -1
@@ -37,7 +37,7 @@ class Category(ColumnType):
     Attributes:
         categories: Each category's most frequent spelling. Rare ones are not kept.
         shares: What a missing value becomes: each category's share of the training rows.
-        expects_new: Whether rare categories were usual, so that an unknown one is no outlier.
+        expects_new: Whether rare categories were frequent, so an unseen one is not an outlier.
     """
 
     categories: tuple[str, ...] = ()
@@ -132,7 +132,7 @@ class Category(ColumnType):
         return Vocabulary(self.categories)
 
     def _check_numbers(self, column: Column) -> None:
-        """Codes that were parsed as numbers may have lost what told them apart."""
+        """Check for codes such as 1.1 and 1.10, which become equal when parsed as numbers."""
         if any(word.isdecimal() and len(word) > 15 for word in self.categories):
             column.table.require_exact(column.name)
         alike = self._vocabulary.alike_as_numbers

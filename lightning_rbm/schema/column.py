@@ -18,7 +18,7 @@ from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, least_rows
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
 FEW = 10
-# A search that compares columns in pairs looks at no more than so many.
+# A search over pairs of columns considers at most this many columns.
 MAX_COLUMNS = 300
 
 _ID_NAME = re.compile(
@@ -33,7 +33,7 @@ class Column:
     Args:
         table: The table that holds the column.
         name: The column's name in that table.
-        people: In a fit, the person of each row, if some have several.
+        people: In a fit, each row's group, if one person can have several rows.
     """
 
     # Whether it is known that no cell is missing.
@@ -46,7 +46,7 @@ class Column:
     def each(
         cls, table: Table, names: Sequence[str], people: np.ndarray | None = None
     ) -> Iterator["Column"]:
-        """Yield the columns `names` of a `table` of `people`, with their ranges from one pass."""
+        """Yield the columns `names` of a `table`, each with `people`. One pass finds all ranges."""
         numbers = table.matrix(names)
         if sparse.issparse(numbers):
             mostly_zero = np.bincount(numbers.indices, minlength=len(names)) < len(table) / 2
@@ -58,7 +58,7 @@ class Column:
             column = cls(table, name, people)
             column.is_complete = not has_gap
             column.bounds = float(low), float(high)
-            if skip:  # It is no id or date, and taking a column from a sparse matrix is slow.
+            if skip:  # Not an id or a date, and slicing a sparse matrix is slow.
                 column.integers = None
             yield column
 
@@ -108,7 +108,7 @@ class Column:
 
     @cached_property
     def has_words(self) -> bool:
-        """Whether any cell is no number. A text column's words may all be in held-out rows."""
+        """Whether any cell is not a number. Unlike `has_text`, this looks only at these rows."""
         return self.has_text and any(np.isnan(as_number(value)) for value in self.counts.index)
 
     @property
@@ -123,7 +123,7 @@ class Column:
 
     @cached_property
     def has_codes(self) -> bool:
-        """Whether its digits are written as no measurement's: as in 02134, or always 16 or more."""
+        """Whether the numbers look like codes: zero-padded as in 02134, or all 16+ digits."""
         cells = self.table.given.get(self.name)
         if cells is None or self.is_in_array or is_float_dtype(cells):
             return False
@@ -134,9 +134,9 @@ class Column:
         return any(map(PADDED_CODE.fullmatch, self.table.as_words(self.name).distinct))
 
     def common(self, cells: pd.Series, usually: int = LEAST_ROWS) -> pd.Series:
-        """Count the values of `cells` that `usually` so many rows have, and more than one person.
+        """Count the values that are not rare. `usually` is the number of rows that one needs.
 
-        The index of `cells` is their rows' positions. A row may have several, or none.
+        `cells` is indexed by row position, and a row may appear several times or not at all.
         """
         codes, values = pd.factorize(cells := cells.dropna())
         people = None if self.people is None else self.people[cells.index]
@@ -144,7 +144,7 @@ class Column:
         return pd.Series(np.bincount(codes), list(values))[~is_rare]
 
     def unreadable(self, cells: ArrayLike, expected: str) -> InputError:
-        """Return the error for a mask of `cells` that do not hold what is `expected`."""
+        """Build an error that names the first of the masked `cells`, and what was `expected`."""
         row = int(np.argmax(cells))
         return InputError(
             f"Column {self.name!r} should hold {expected}, but row {self.table.row_name(row)} has "
@@ -153,7 +153,7 @@ class Column:
 
     @property
     def is_in_array(self) -> bool:
-        """A bare array holds features alone, however much one of them looks like an id."""
+        """Whether the column came in a bare array, whose columns are never taken for ids."""
         return self.name.rpartition("/")[0] in self.table.arrays
 
 

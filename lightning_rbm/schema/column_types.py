@@ -34,7 +34,7 @@ class ColumnType:
         return False
 
     def fit(self, column: Column) -> None:
-        """Learn what `encode` needs from the training `column`, in attributes that suit JSON."""
+        """Learn what `encode` needs from the training `column`. Use JSON-serialisable state."""
 
     def encode(self, column: Column) -> ArrayLike:
         """Return the features of a `column`, as (rows, features), with NaN for a missing value.
@@ -55,7 +55,7 @@ class ColumnType:
         return None
 
     def knows(self, word: str) -> bool:
-        """Tell whether a cell with this `word` is understood. If not, its row has a problem."""
+        """Tell whether the cell text `word` is understood. If not, `problems` reports its row."""
         return True
 
     def state_dict(self) -> dict[str, Any]:

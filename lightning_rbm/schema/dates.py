@@ -41,7 +41,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXCEL_EPOCH = 25_569
 SECONDS_IN_DAY = 86_400
-# The magnitudes at which a number is Unix time, by the ticks in a second.
+# The range of plausible Unix times, by ticks per second.
 _UNIX_TIMES = {1: (1e8, 5e9), 1e3: (1e10, 1e13), 1e6: (1e13, 1e16), 1e9: (1e16, 1e19)}
 _OFFSETS = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 
@@ -89,7 +89,7 @@ class Date(ColumnType):
         return days
 
     def _order(self, column: Column) -> bool | None:
-        """Whether the day comes first: as the user says, the cells need, or the training had it."""
+        """Whether the day comes first. The option decides, then the cells, then the training."""
         if (given := column.table.options.day_first) is not None:
             return given
         words = column.table.as_text(column.name).categories
@@ -138,7 +138,7 @@ _PARSER = parser.parser(_Calendar())
 
 
 def _go_round(days: np.ndarray, length: float) -> bool:
-    """Whether the `days` span a cycle of this `length`, and fall at different points of it."""
+    """Whether the dates span a cycle of this length, and fall at different points of it."""
     return np.ptp(days) >= 0.85 * length and abs(np.exp(2j * np.pi * days / length).mean()) < 0.99
 
 
@@ -172,5 +172,5 @@ def _days_of(word: str, day_first: bool) -> float:
 
 
 def _zone(name: str | None, offset: int | None) -> int | None:
-    """A zone's offset in seconds. dateutil would pass over a name, or take the machine's."""
+    """A time zone's offset in seconds. dateutil would ignore a name, or use the local zone."""
     return 3600 * _OFFSETS[name] if offset is None and name else offset

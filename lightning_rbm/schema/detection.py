@@ -162,12 +162,12 @@ def first_type(column: Column) -> type[ColumnType]:
 
 
 def is_identifier(column: Column, kind: type[ColumnType]) -> bool:
-    """Whether a `column` is left out, by its `kind`, because it tells rows or people apart."""
+    """Whether a column of this type is left out because it identifies rows or people."""
     return kind in (Private, Id) or (kind is UnusedText and Id.detect(column))
 
 
 def detect_type(column: Column) -> type[ColumnType]:
-    """The `first_type` of a `column`. Numbers with typing errors are refused."""
+    """Detect a column's type, and refuse a numeric column that has typing errors."""
     found = first_type(column)
     is_declared = found is Category and column.is_declared_categorical
     if column.has_words and found in (UnusedDate, UnusedText, Id, Category) and not is_declared:

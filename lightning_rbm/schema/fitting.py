@@ -46,7 +46,7 @@ def fit_schema(
         units: The numbers' unit type, as `fit_scaling` takes it.
         column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
             overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
-        people: The person of each of the table's rows, if some have several.
+        people: Each row's group, if one person can have several rows.
     """
     set_aside = options.set_aside(source)
     views = source.view_columns(list(set_aside), options.text)
@@ -126,7 +126,7 @@ def _fit_views(
 
 
 def keep_constant_columns(schema: Schema) -> Schema:
-    """Give the constant columns of a `schema` a gain, since `partial_fit` may see them vary."""
+    """Give constant columns a non-zero scale, since they may vary in a later `partial_fit`."""
 
     def kept(feature: NumericFeature, view: View) -> NumericFeature:
         if feature.gain != 0:
@@ -187,7 +187,7 @@ def _with_weights(views: list[View], table: Table, given: Mapping[str, float]) -
 def _fit_type(
     column: Column, chosen: type[ColumnType] | None, scale: list[str] | None
 ) -> ColumnType:
-    """Fit the type that was `chosen` for a `column`, or else the detected one."""
+    """Fit the column type that the user chose, or else the detected one."""
     kind = chosen if chosen and not Empty.detect(column) else detect_type(column)
     kind = Amount if kind is Number and column.has_words else kind
     if not issubclass(kind, Unused | Category) and Rare.detect(column):
@@ -201,7 +201,7 @@ def _fit_type(
 
 
 def _fit_column(kind: type[ColumnType], column: Column, scale: list[str] | None) -> ColumnType:
-    """The state passes through JSON at once, so that a model behaves the same after loading."""
+    """Fit a type, and round-trip its state through JSON so that loading changes nothing."""
     fitted = kind(column.name)
     if scale and isinstance(fitted, Ordered):
         fitted.categories = scale

@@ -8,7 +8,7 @@ from lightning_rbm.schema.dates import SECONDS_IN_DAY
 
 
 def readable(number: float, resolution: float = 0) -> str:
-    """Format a `number` with the digits that show a difference of `resolution`, or with six."""
+    """Format a number with enough digits to show the given resolution, or else with six."""
     magnitude = math.floor(math.log10(abs(number))) if number else 0
     last = math.floor(math.log10(resolution)) if 0 < resolution < math.inf else magnitude - 5
     digits = min(15, max(1, magnitude - last + 1))
@@ -20,7 +20,7 @@ def readable(number: float, resolution: float = 0) -> str:
 
 
 def as_percent(share: float) -> str:
-    """Format a `share`. Only none is 0%, and only all is 100%."""
+    """Format a share as a percentage, without rounding it to 0% or 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "under 0.1%" if share < 0.5 else "over 99.9%"
     return f"{share:.{int(0 < share < 0.0095 or 0.9905 < share < 1)}%}"

@@ -29,7 +29,7 @@ _FORMS = re.compile(
 # A code, or a name or an address of several words.
 _CODE_OR_NAME = re.compile(r".*\d{4}.*|[^a-z]\S*( [^a-z]\S*)+")
 _EXAMPLES, _LEAST_DIGITS, _DIGITS_OF_A_CODE = 1000, 6, 8
-# A table of people has this many, with at most so many rows each.
+# To count as people, a column needs this many values, with at most this many rows each on average.
 _LEAST_PEOPLE, _MAX_ROWS_EACH = 30, 20
 # A spreadsheet keeps 15 digits.
 _FRESH_IDS = 10**14, 9 * 10**14
@@ -61,13 +61,13 @@ def identifies_people(column: Column) -> bool:
 
 
 def fresh_ids(n: int, are_numbers: bool, rng: np.random.Generator) -> np.ndarray:
-    """Return `n` ids that differ. Their start is so large and random that no real id has it."""
+    """Return distinct ids. They start at a large random number, to avoid the real ones."""
     ids = rng.integers(*_FRESH_IDS) + np.arange(n)
     return ids if are_numbers else np.array([f"synthetic-{number}" for number in ids], object)
 
 
 def _has_own_number(column: Column) -> bool:
-    """Whether each of a `column`'s values has a few rows and its own number, such as a salary."""
+    """Whether the values look like people: each has a few rows and, say, a unique salary."""
     table, count, n_cells = column.table, len(column.counts), column.counts.sum()
     is_of_people = count >= _LEAST_PEOPLE and 1.5 * count < n_cells <= _MAX_ROWS_EACH * count
     if not is_of_people or len(table.names) > MAX_COLUMNS:

@@ -1,4 +1,4 @@
-"""Putting a model's estimates into the gaps of a raw column, in the type of its other cells."""
+"""Writing imputed values into a raw column, in the type and notation of its other cells."""
 
 import warnings
 from contextlib import suppress
@@ -17,12 +17,12 @@ from lightning_rbm.io.values import EXACT_BELOW, as_number
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.vocabulary import truth
 
-# A notation is learnt from so many of a column's distinct cells.
+# A notation is learnt from up to this many distinct cells.
 _EXAMPLES = 1000
 
 
 def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: bool) -> Any:
-    """Return a `column` of numbers with its `estimates` in the gaps, in its dtype or its notation.
+    """Fill the missing values of a numeric column, and keep its dtype or its notation.
 
     Args:
         column: The cells as they were given.
@@ -38,7 +38,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
         estimates = flags
     elif name in table.words or (kind == "string" and table.marks is None):
         return with_gaps_filled(column, _as_written(column, estimates, decimal), decimal)
-    elif table.marks is not None:  # A text file has no types: one gap makes a column floats.
+    elif table.marks is not None:  # A text file has no types: one blank makes a column floats.
         if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
             return flags
         if not is_whole or ((estimates % 1 > 0) | (abs(estimates) >= EXACT_BELOW)).any():
@@ -52,7 +52,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
 
 
 def dates_as_written(column: Column, dates: np.ndarray, day_first: bool) -> np.ndarray:
-    """Write `dates` in the one form of a `column`'s cells, if it has one. `day_first` is a hint."""
+    """Format dates like the column's other cells, if those all share one format."""
     words = column.text.dropna().unique()[:_EXAMPLES]
     if not len(words) or isinstance(column.table.as_given(column.name).dropna().iloc[0], date):
         return dates
@@ -65,9 +65,9 @@ def dates_as_written(column: Column, dates: np.ndarray, day_first: bool) -> np.n
 
 
 def with_gaps_filled(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series:
-    """Return a `column` as it was given, with its `estimates` in the cells that are missing.
+    """Return the column as it was given, with estimates in its missing cells.
 
-    Among text, a number is written with this `decimal` mark.
+    In a text column, numbers are written with the given decimal mark.
     """
     given, is_missing = column.table.as_given(column.name), column.text.isna().to_numpy()
     if not (gaps := is_missing & pd.notna(estimates)).any():
@@ -101,7 +101,7 @@ def passed_through(table: Table, name: str, is_id: bool) -> pd.Series:
 
 
 def _as_written(column: Column, estimates: np.ndarray, decimal: str) -> np.ndarray:
-    """The `estimates` of a `column`'s gaps, as its other cells write a number or say yes and no."""
+    """Format the imputed values as the column's other cells write numbers, or yes and no."""
     text = column.text
     words = text.value_counts().index[:_EXAMPLES]
     notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
@@ -114,7 +114,7 @@ def _as_written(column: Column, estimates: np.ndarray, decimal: str) -> np.ndarr
 
 
 def _like(example: Any, estimate: Any, decimal: str) -> Any:
-    """A column type decodes to text what may have come as a flag, a number or a date."""
+    """Convert a decoded value to the type of an example cell: text, flag, number or date."""
     if isinstance(example, str) and isinstance(estimate, float):
         # Never three decimals, which could be read as thousands.
         return f"{estimate:.{2 if abs(estimate) >= 10 else 4}f}".replace(".", decimal)

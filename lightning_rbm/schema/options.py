@@ -75,7 +75,7 @@ class Columns:
         )
 
     def set_aside(self, source: Source) -> dict[str, str]:
-        """The columns of a `source` that the user keeps from the model, and the reason for each."""
+        """The columns that the user keeps out of the model, and the reason for each."""
         table, labels = source.table, source.label_columns
         reasons = dict.fromkeys(select(table, self.ignore, "`ignore`"), "on request")
         for role, reason in _ROLES.items():
@@ -97,7 +97,7 @@ class Columns:
 
     @property
     def verbatim(self) -> list[str]:
-        """The columns that are named as holding no numbers, so that a file's text must be kept."""
+        """The columns declared as non-numeric, whose text must be read from a file unchanged."""
         given = self.categorical, self.dates, self.text, self.multi_select, self.examples
         selectors = [selector for selector in given if selector is not None]
         items = [str(i) for s in selectors for i in (s if isinstance(s, list | tuple) else [s])]

@@ -1,4 +1,4 @@
-"""The values that only a few rows or one person have, which no model stores as they are.
+"""Finding and masking rare values, so that a stored model does not reveal individuals.
 
 `people` gives each row's group, or is None if the rows are not known to belong together.
 """
@@ -8,12 +8,12 @@ import numpy as np
 LEAST_ROWS = 5
 # In a short table, a value that this share of the rows have is not rare, however few they are.
 _COMMON_SHARE = 0.05
-# So many neighbouring numbers are averaged, and twice as many away from the ends.
+# Rare numbers are averaged in blocks of this size at the ends, and twice this size elsewhere.
 _BLOCK = 3
 
 
 def least_rows(n_rows: int, usually: int = LEAST_ROWS) -> float:
-    """How many of `n_rows` must have a value for it to be common. It is `usually` a constant."""
+    """How many rows must share a value for it to be common. A short table needs fewer."""
     return min(usually, _COMMON_SHARE * n_rows)
 
 
@@ -34,7 +34,7 @@ def are_rare(codes: np.ndarray, people: np.ndarray | None, least: float) -> np.n
 
 
 def blurred(numbers: np.ndarray, people: np.ndarray | None = None) -> np.ndarray:
-    """Return `numbers` (rows, columns) with each rare one among `people` moved to a made-up one.
+    """Replace the rare values in each column with nearby made-up ones (microaggregation).
 
     Their order is kept, so statistics of the result are near to the real ones.
     """
@@ -62,10 +62,10 @@ def blurred(numbers: np.ndarray, people: np.ndarray | None = None) -> np.ndarray
 def _microaggregate(
     values: np.ndarray, columns: np.ndarray, is_rare: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """The knots of a line through the sorted, distinct `values` of some `columns`.
+    """Compute the knots of a piecewise linear curve through each column's sorted values.
 
-    They are the common values, and the means of blocks of rare ones. It returns their positions,
-    their values, and for each value the first and the last position that it may be read at.
+    The knots are the common values, and the means of blocks of rare ones. Returns their positions,
+    their values, and the range of positions within which each value may be interpolated.
     """
     positions = np.arange(len(values))
     is_least, is_greatest = np.diff(columns, prepend=-1) != 0, np.diff(columns, append=-1) != 0

@@ -10,16 +10,16 @@ from lightning_rbm.schema.column import FEW, MAX_COLUMNS
 from lightning_rbm.schema.schema import Schema
 
 _ROWS = 1000
-# A rule may have this share of the exceptions that chance would give, if those are so many.
+# Allowed exceptions, as a share of those expected by chance, and the minimum expected by chance.
 _TOLERANCE, _LEAST_EXCEPTIONS = 0.02, 30
 
 
 def find_recodes(schema: Schema, features: Callable[[int], Tensor]) -> dict[str, str]:
-    """Return, for each column that another determines, that other one.
+    """Map each column that another column determines to that other column.
 
     Args:
         schema: The table's columns.
-        features: Gives the unscaled features of at most so many rows.
+        features: Takes a maximum number of rows, and returns their unscaled features.
     """
     if len(schema.features) > MAX_COLUMNS:
         return {}
@@ -34,10 +34,10 @@ def find_recodes(schema: Schema, features: Callable[[int], Tensor]) -> dict[str,
 
 
 def sources_of(values: np.ndarray, is_number: np.ndarray, tolerance: float) -> np.ndarray:
-    """For each column of `values`, the position of the one that determines it, or else its own.
+    """Return the position of the column that determines each column, or else its own position.
 
-    The rows are in a random order. A column has an order if it `is_number`. `tolerance` is the
-    share of the exceptions that chance would give which is allowed.
+    The rows must be shuffled. Numeric columns are also tested for bands and monotone relations. A
+    relation may have `tolerance` times the exceptions that chance would give.
     """
     counts = [np.unique(cells[np.isfinite(cells)], return_counts=True)[1] for cells in values.T]
     levels = np.array([len(own) for own in counts], int)

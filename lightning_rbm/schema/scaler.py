@@ -11,13 +11,13 @@ from lightning_rbm.io.matrices import Matrix, dense, is_mostly_zeros
 from lightning_rbm.nn.sparse import SparseRows, is_sparse, side_by_side
 from lightning_rbm.schema.view import View
 
-# A new row may lie any distance from the training rows; its codes must still be finite.
+# Visible values are clipped to this, so that even an extreme row has a finite embedding.
 _MAX_VISIBLE = 1e12
-# The argument of an arcsinh, whose square must be finite.
+# The limit on the argument of an arcsinh, whose square must be finite.
 _MAX_WIDTHS = 1e150
 # A flag that has passed through float32 is still the same.
 _TOLERANCE = 1e-6
-# A sparse product subtracts the scaled zero from each value, and a larger one would round it.
+# A sparse product subtracts the scaled zero from each value. Above this, that loses precision.
 _MAX_SCALED_ZERO = 100
 
 
@@ -98,7 +98,7 @@ class Scaler:
         )
 
     def keeps_sparse(self, features: Matrix) -> bool:
-        """Whether a model can take these `features` as `SparseRows`, which is the quicker."""
+        """Whether these features can stay sparse in the model, which is faster."""
         return (
             is_mostly_zeros(features)
             and not self._view.categories
@@ -113,7 +113,7 @@ class Scaler:
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
     def is_new(self, features: Tensor) -> Tensor:
-        """Tell which `features` are unseen categories (infinity), or new in a flag or constant."""
+        """Mask the unseen categories (infinity), and new values in flags or constant columns."""
         _, _, _, shift, gain = self._constants
         numbers = features[:, : self._n_numbers]
         scaled = (numbers - shift) * gain
@@ -133,7 +133,7 @@ class Scaler:
         return torch.cat([numbers, self._one_hot(positions)], 1)
 
     def invert(self, values: Tensor, known: Tensor) -> Tensor:
-        """Unscale visible `values`. The rows' `known` features give a normalised row's length."""
+        """Unscale visible values. A normalised row gets its norm back from its known features."""
         fill, low, high, shift, gain = self._constants
         numbers = values[:, : self._n_numbers].double()
         if self._view.row_length is not None:

@@ -48,7 +48,7 @@ class Scalers(dict[str, Scaler]):
         return Visible(values, masks, torch.stack(present).to(device))
 
     def unscale(self, values: Tensor, inputs: Tensor) -> Tensor:
-        """Return the features of visible `values`, which stand for the rows of `inputs`."""
+        """Turn visible values back into features. `inputs` are the same rows' original cells."""
         views = zip(self.values(), self.split_units(values.cpu()), self.split(inputs), strict=True)
         return torch.cat([scaler.invert(part, known) for scaler, part, known in views], 1)
 
@@ -82,11 +82,11 @@ class Scalers(dict[str, Scaler]):
         return typical
 
     def nothing(self, n_rows: int) -> Tensor:
-        """Return so many rows of inputs that lack every feature."""
+        """Return rows in which every feature is missing."""
         return torch.full((n_rows, len(self._is_tick_box)), torch.nan, dtype=torch.float64)
 
     def known(self, inputs: Tensor) -> Tensor:
-        """Return which of `inputs` are known, as an empty tick box is. A label may follow them."""
+        """Mask the observed cells. An empty tick box counts, and a label may follow the inputs."""
         padding = 0, inputs.shape[1] - len(self._is_tick_box)
         return ~inputs.isnan() | F.pad(self._is_tick_box, padding)
 

@@ -30,12 +30,12 @@ _LEAST_STEPS = 3
 
 
 def is_no_answer(word: str) -> bool:
-    """Whether a `word` such as "Don't know" is an answer that lies on no scale."""
+    """Whether a word is a non-answer, such as "Don't know"."""
     return bool(_NO_ANSWER.fullmatch(category_key(word)))
 
 
 def in_order(words: Sequence[str]) -> list[str] | None:
-    """Return those `words` that are answers, from the lowest up, if they make a common scale."""
+    """Sort answers from the lowest up, without non-answers. None if they fit no known scale."""
     answers = [word for word in words if not is_no_answer(word)]
     keys = list(map(category_key, answers))
     if len(keys) < _LEAST_STEPS or not (steps := _on_a_ladder(keys) or _by_degree(keys)):

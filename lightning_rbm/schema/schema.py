@@ -86,7 +86,7 @@ class Schema:
 
     @property
     def has_checklist(self) -> bool:
-        """Whether a row without any value still has a view."""
+        """Whether a view is all tick boxes, so that a row with no values is still valid."""
         return any(view.is_checklist for view in self.views)
 
     @cached_property
@@ -97,7 +97,7 @@ class Schema:
 
     @cached_property
     def is_modelled(self) -> list[bool]:
-        """For each visible unit, whether it is sampled and scored: not text, unless all are."""
+        """Whether each visible unit is sampled and scored. Text is not, unless all units are."""
         is_all_text = all(self.is_text)
         return [is_all_text or not is_text for is_text in self.is_text]
 
@@ -124,7 +124,7 @@ class Schema:
         return replace(self, views=(*self.views, label), inputs=(*self.inputs, label.name))
 
     def reading(self, reader: "TableReader") -> "TableReader":
-        """Return the `reader`, set to read its files as the training files were read."""
+        """Return a copy of a reader that parses files as the training files were parsed."""
         of_words = Category | Date | Ordered | Text | Ticks
         spelled = [name for name, kind in self.types.items() if isinstance(kind, of_words)]
         numbers = _with_bare_names(set(self.columns).difference(spelled))
@@ -155,7 +155,7 @@ class Schema:
         }
 
     def unknown_cells(self, table: Table) -> dict[str, np.ndarray]:
-        """For the columns of words, return which rows of a `table` have one that was not learnt."""
+        """For each non-numeric column, mask the rows whose value the model has not learnt."""
         table, sources = self._locate(table)
         unknown = {}
         for name in (name for name in self.types if name in sources):
@@ -172,14 +172,14 @@ class Schema:
     def fill(
         self, table: Table, features: np.ndarray, whole: Collection[str] | None, keep_booleans: bool
     ) -> pd.DataFrame:
-        """Return a `table` as it was given, with gaps filled in each column's type and notation.
+        """Return a table with its missing values filled, in each column's type and notation.
 
         Args:
             table: The rows.
-            features: Their unscaled features, without gaps.
+            features: Their unscaled features, after imputation.
             whole: The features that are whole numbers. With None, numbers are written as the models
                 of earlier releases wrote them: as floats, and without their unit.
-            keep_booleans: Whether even then True and False stay what they are.
+            keep_booleans: Whether True and False stay booleans even when `whole` is None.
         """
         table, sources = self._locate(table)
         decoded, name_of = self._decoded(features), {found: n for n, found in sources.items()}
@@ -237,7 +237,7 @@ class Schema:
         return {name: values for view, part in parts for name, values in view.decode(part).items()}
 
     def _locate(self, table: Table) -> tuple[Table, Mapping[str, str]]:
-        """The table with a header and no `missing_values`, and its name for each of `columns`."""
+        """Name the table's columns, blank its missing-value codes, and find the model's columns."""
         if not table.has_header or (table.may_be_positional and self._lacks_names_of(table)):
             table = self._with_header(table)
         elif "0" in table.positions and self._is_reordered_default(table):
@@ -251,7 +251,7 @@ class Schema:
                 f"the model was trained on. They have {listing(table.names) or 'no columns'}."
             )
         if names := [view.name for view in left_out]:
-            warn(f"The rows lack the view {listing(names)}, so the answers rest on the others.")
+            warn(f"The rows lack the view {listing(names)}, so only the other views are used.")
         codes = {sources[name]: own for name, own in self.missing_values.items() if name in sources}
         return without_codes(table, codes), sources
 
@@ -271,7 +271,7 @@ class Schema:
         return self._sources(Table(self.inputs, np.empty((0, len(self.inputs)))))
 
     def _views_left_out(self, table: Table, sources: Mapping[str, str]) -> list[View]:
-        """None if the mapping has a part that is not read, since that may be a misspelt view."""
+        """The views that a mapping omits. An unused key may be a typo, so it excuses no view."""
         if not table.may_lack_views:
             return []
         if any(map(set(sources.values()).isdisjoint, table.parts.values())):
@@ -338,7 +338,7 @@ class Schema:
 
 
 def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: int = 0) -> None:
-    """Refuse a row without any value. `has_a_view` covers the rows of `table` from `start` on."""
+    """Refuse a row in which every value is missing. `start` is the chunk's first row."""
     if not has_a_view.all():
         row = start + int(has_a_view.argmin())
         name = f"{row + 1:,}" if table is None else table.row_name(row)

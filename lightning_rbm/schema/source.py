@@ -19,14 +19,13 @@ from lightning_rbm.io.reader import TableReader, file_of
 from lightning_rbm.io.selectors import Selector, id_name, select
 from lightning_rbm.io.table import Table, concat_tables
 from lightning_rbm.io.values import normalize_text
+from lightning_rbm.schema.categories import MAX_CATEGORIES
 from lightning_rbm.schema.targets import Classes
 from lightning_rbm.schema.vocabulary import markers_to_keep
 
 # A Parquet file or an array with more cells than this is never held whole, only a sample of it.
 LARGE_CELLS = 2**26
 SAMPLE_CELLS = 2**24
-# The sample has every category of a column with up to this many, as many as a schema keeps.
-_MAX_SAMPLED_CATEGORIES = 10_000
 
 DEFAULT_VIEW = "all"
 _FEATURE_NAMES = re.compile(
@@ -93,13 +92,13 @@ class Source:
         return (chunk.table for chunk in self.reader.chunks())
 
     def held(self, rows: np.ndarray) -> np.ndarray:
-        """Return the positions in `table` of those of the whole table's `rows` that it holds."""
+        """Map row numbers of the whole table to positions in the sample, dropping the others."""
         if not self.is_large:
             return rows
         return np.flatnonzero(np.isin(np.asarray(self.table.row_numbers), rows, kind="table"))
 
     def sampled(self, rows: np.ndarray) -> np.ndarray:
-        """Return those of the whole table's `rows` that `table` holds."""
+        """Return those row numbers of the whole table that are in the sample."""
         return np.asarray(self.table.row_numbers)[self.held(rows)] if self.is_large else rows
 
     def view_columns(
@@ -206,11 +205,11 @@ def _read_sample(reader: TableReader, fraction: float) -> Source:
 
 
 def _rows_with_new_categories(table: Table, seen: dict[str, set[str]]) -> list[int]:
-    """The first row of each category that is not yet in `seen`, which is updated."""
+    """The first row of each category not yet in `seen`, so that the sample has every category."""
     rows = []
     for name, text in table.text.items():
         known = seen.setdefault(name, set())
-        if len(known.union(text.categories)) <= _MAX_SAMPLED_CATEGORIES:
+        if len(known.union(text.categories)) <= MAX_CATEGORIES:
             firsts = pd.Series(text).dropna().drop_duplicates()
             rows += firsts.index[~firsts.isin(known)].tolist()
             known.update(firsts)

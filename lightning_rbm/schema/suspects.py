@@ -1,4 +1,4 @@
-"""Warnings of columns of numbers that are probably not what they seem."""
+"""Warnings about numeric columns that seem to hold missing-value codes or survey weights."""
 
 import re
 
@@ -40,7 +40,7 @@ def warn_of_weights(column: Column) -> None:
 
 
 def _likely_codes(column: Column) -> list[int]:
-    """The usual codes that are frequent in a `column`, and lie well outside its other values."""
+    """Find codes such as 99 or -1 that repeat in a column, far from its other values."""
     low, high = column.bounds
     if column.is_in_array or not (low in _LOW_CODES or high in _HIGH_CODES):
         return []

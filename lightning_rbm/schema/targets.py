@@ -25,7 +25,7 @@ Codes = TypeVar("Codes", np.ndarray, Tensor)
 
 
 def has_label(codes: Codes) -> Codes:
-    """Which of a target's `codes` are labels: not -1 among classes, nor NaN among numbers."""
+    """Mask the labelled rows. An unlabelled row is -1 among classes, and NaN among numbers."""
     are_floats = codes.is_floating_point() if isinstance(codes, Tensor) else codes.dtype.kind == "f"
     return codes == codes if are_floats else codes != UNLABELLED
 
@@ -63,7 +63,7 @@ class Classes(Target):
     def fit(cls, labels: ArrayLike, keep: Collection[str] = ()) -> Self:
         """Find and sort the classes among `labels`. Each takes its most frequent spelling.
 
-        Of the markers of a missing value, those to `keep` are classes.
+        `keep` lists missing-value markers, such as NA, that count as classes here.
         """
         usual = usual_spellings(_as_text(labels, keep))
         if merged := [f"{word!r} as {usual[word]!r}" for word in usual if usual[word] != word]:
@@ -71,7 +71,7 @@ class Classes(Target):
         return cls(tuple(sorted(_typed(list(dict.fromkeys(usual.values()))))))
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
-        """Return the code of each of the `labels`. One that is none of the classes is an error."""
+        """Return each label's class index. An unknown label is an error."""
         words = _as_text(labels, {*DOUBTFUL_MARKERS} & {*self.classes})
         known = Vocabulary([str(name) for name in self.classes])
         codes = {word: known.position(word) for word in words.categories}
@@ -113,13 +113,13 @@ class Numbers(Target):
         return cls(table.options.decimal or (marks.pop() if len(marks) == 1 else None))
 
     def amounts(self, labels: Column) -> Amount:
-        """The type of a column of `labels`, with the currencies that they have."""
+        """Fit an `Amount` type to the labels, to learn their currencies."""
         amounts = Amount.restore(labels.name, {"decimal": self.decimal})
         amounts.fit_units(labels)
         return amounts
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
-        """Return the value of each of the `labels`. One that is no number is an error."""
+        """Return each label as a float. A label that is not a number is an error."""
         cells = pd.Series(labels)
         if self.decimal == "," or cells.dtype.kind not in "biuf":
             column = as_column("label", cells)

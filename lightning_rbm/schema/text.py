@@ -16,7 +16,7 @@ from lightning_rbm.io.values import normalize_text
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 
-# A model keeps this many of the hashes of words, and as many of those of characters.
+# A model keeps up to this many word n-grams, and as many character n-grams.
 MAX_TERMS = 1024
 MAX_CHARACTERS = 10_000
 _FITTED_ROWS = 20_000
@@ -28,7 +28,7 @@ class Text(ColumnType):
     """Words, pairs of words, and runs of 3 and 4 characters, which survive typing errors.
 
     Attributes:
-        hashes: The hashes that most training rows have. Each is a feature.
+        hashes: The hashes that are most frequent in the training rows. Each is a feature.
         features: For each hash, the n-gram that most often gave it. Characters are in brackets.
     """
 

@@ -43,7 +43,7 @@ class Ticks(ColumnType):
         self.separator = f"{mark} " if cells.str.contains(f"{mark} ", regex=False).any() else mark
         ticked = cells.map(lambda cell: options_of(cell, mark)).explode().dropna()
         counts = column.common(ticked.map(usual_spellings(pd.Categorical(ticked))))
-        # What only one person wrote is no option.
+        # An answer that only one person wrote is not an option.
         self.features = sorted(counts.index[counts >= min(2, counts.max())])
         require(
             len(self.features) <= MAX_OPTIONS,

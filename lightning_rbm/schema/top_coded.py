@@ -13,7 +13,7 @@ from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.column import Column
 
-# The ways to write a bound, and on which side of it the values lie if they cannot equal it.
+# Patterns of a bound, each with its side: 1 if strictly above, -1 if strictly below, or else 0.
 _BOUNDS = {
     r"(?:>=|≥|<=|≤|at least|at most|up to)(.+)": 0,
     r"(?:>|more than|over|above)(.+)": 1,
@@ -69,7 +69,7 @@ def _is_number(word: str) -> bool:
 
 
 def _bound(word: str) -> tuple[str, int] | None:
-    """The number in a `word` that is a bound, and its side. Beside bounds, None is a count."""
+    """Parse a bound into its number and its side. In such a column, "None" means 0."""
     if word.casefold() == "none":
         return "0", 0
     for pattern, side in _BOUNDS.items():

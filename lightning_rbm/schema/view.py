@@ -33,7 +33,7 @@ STORED_NAMES: dict[type[ColumnType], str] = {
     Ticks: "ticks",
     TopCoded: "top-coded",
 }
-# In fewer rows, a column may be empty by chance.
+# With fewer rows than this, a column may be empty by chance and gets no warning.
 _ROWS_TO_MISS_A_COLUMN = 10
 
 _UNIT_RANGES = {
@@ -151,7 +151,7 @@ class View:
     def encode(
         self, table: Table, sources: Mapping[str, str], decimal: str | None, unseen: float
     ) -> Matrix:
-        """Return the unscaled features of a `table`, whose column names `sources` gives.
+        """Return a table's unscaled features. `sources` maps the view's column names to its own.
 
         Numbers that come as text are read with the training file's `decimal` mark. A category that
         the model has not learnt becomes `unseen`.
@@ -195,7 +195,7 @@ class View:
         empty = (self.feature_columns[i] for i in suspects[is_empty])
         ticks = {column.name for column in self.categories if column.is_tick_box}
         if names := [name for name in dict.fromkeys(empty) if name not in ticks]:
-            warn(f"No row has a usable value in {listing(names)}, so the answers rest on the rest.")
+            warn(f"No row has a usable value in {listing(names)}, so only other columns are used.")
 
     def to_dict(self) -> dict[str, Any]:
         """Return the view as values that JSON can store."""
@@ -242,7 +242,7 @@ class View:
 
     @cached_property
     def _unclipped(self) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the numbers that may leave their unit's range; shift, gain and top."""
+        """The numbers that may leave their unit's range: positions, then shift, gain and limit."""
         constants = {
             position: (f.shift, f.gain, _UNIT_RANGES[f.unit][0])
             for position, f in enumerate(self.numbers)
@@ -269,7 +269,7 @@ class View:
 def encode_numbers(
     table: Table, names: list[str], custom: Sequence[tuple[ColumnType, Column]]
 ) -> Matrix:
-    """The `Number` columns `names` of a `table`, and beside them the `custom` columns' features."""
+    """Return the plain numeric columns, followed by the features of the custom ones."""
     numbers = checked_numbers(table, names)
     return hstack([numbers, *(_checked_features(*pair) for pair in custom)]) if custom else numbers
 
@@ -291,7 +291,7 @@ def _stored_type(name: str) -> type[ColumnType]:
 
 
 def _checked_features(kind: ColumnType, column: Column) -> Matrix:
-    """What a type encodes. A user's class is checked for floats of the right shape."""
+    """Encode a column. For a user's type, check that the result is floats of the right shape."""
     if type(kind) in STORED_NAMES:
         return kind.encode(column)
     encoded = np.asarray(kind.encode(column))

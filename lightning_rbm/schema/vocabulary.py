@@ -24,7 +24,7 @@ _CODE = re.compile("[A-Z]{2,5}")
 
 
 class Vocabulary:
-    """Finds a word among known ones: as it is spelled, or else by its plain meaning.
+    """Looks a word up among known ones: by exact spelling first, and then by meaning.
 
     Args:
         words: The known words.
@@ -75,16 +75,16 @@ def usual_spellings(words: pd.Categorical) -> dict[str, str]:
 
 
 def markers_to_keep(cells: pd.Series, table: Table, column: str | None = None) -> list[str]:
-    """Return the `DOUBTFUL_MARKERS` that are values among these `cells` of a `table`.
+    """Decide which of NA, Na and Nan are real values in a column, and return those.
 
-    Unless the user has said which they are, a warning about that `column` or the label tells.
+    If `na_is_missing` is not set, this is a guess, and a warning reports it.
     """
     words = set(spellings(cells, DOUBTFUL_MARKERS).categories)
     found, others = sorted(words & {*DOUBTFUL_MARKERS}), words - {*DOUBTFUL_MARKERS}
     if not found or table.options.na_is_missing is not None:
         return [] if table.options.na_is_missing else found
     n_codes = sum(bool(_CODE.fullmatch(word)) and truth(word) is None for word in others)
-    # A column whose gaps are blank does not write them as NA too.
+    # A column that leaves missing values blank does not write them as NA too.
     fits_in = "NA" not in found or n_codes >= max(1, len(others) / 2) or cells.hasnans
     named = f"In {'the label' if column is None else f'column {column!r}'}, {found[0]} counts as"
     if fits_in and not _marks_missing_numbers(table, found):

@@ -11,7 +11,7 @@ from lightning_rbm.schema.rules.wording import Wording
 if TYPE_CHECKING:
     from lightning_rbm.schema.rules.sample import Sample
 
-# A cell that is blank by rule. NaN is one that is not known.
+# Marks a cell that a rule leaves blank. NaN marks an ordinary missing value.
 BLANK = -np.inf
 
 
@@ -19,8 +19,8 @@ BLANK = -np.inf
 class Rule(ABC):
     """A rule between some `columns`, which are positions among the features.
 
-    Its methods take those columns' `cells` as (columns, rows). `derive` and `force` work in place,
-    and change only the cells that are `free`.
+    The methods take those columns' cells as (columns, rows). `derive` and `force` work in place,
+    and change only the cells that the mask `free` allows.
 
     Attributes:
         kind: The name under which this class of rule is stored.
@@ -32,21 +32,21 @@ class Rule(ABC):
     @classmethod
     @abstractmethod
     def parse(cls, text: str, sample: "Sample") -> Self | None:
-        """Read a `text` that `describe` could have written, and fit the rest to a `sample`."""
+        """Parse a rule written as `describe` writes it, and fit its parameters to the sample."""
 
     @abstractmethod
     def describe(self, wording: Wording) -> str:
-        """Write the rule in this `wording`."""
+        """Write the rule as text."""
 
     @abstractmethod
     def broken(self, cells: np.ndarray) -> np.ndarray:
         """Tell which rows of `cells` break the rule. A row with an unknown cell does not."""
 
     def derive(self, cells: np.ndarray, free: np.ndarray) -> None:  # noqa: B027
-        """Set the `free` `cells` that follow from the others. They are then no longer free."""
+        """Compute the free cells that the rule determines, and mark them as no longer free."""
 
     def force(self, cells: np.ndarray, free: np.ndarray, upward: bool) -> None:  # noqa: B027
-        """Mend the `free` `cells` that are still wrong, `upward` if there is a choice.
+        """Change free cells to satisfy the rule. `upward` picks the direction if either works.
 
-        A cell that the other rules must now go by is no longer free.
+        A cell that other rules must not change again is marked as no longer free.
         """

@@ -14,11 +14,11 @@ from lightning_rbm.schema.rules.sample import EXCEPTIONS, LEAST_BY_CHANCE, Sampl
 from lightning_rbm.schema.rules.steps import Steps, roundest
 from lightning_rbm.schema.rules.wording import Wording
 
-# So many of the columns that tell most about a blank are tried.
+# How many of the columns that best predict a blank are tried as its source.
 _SOURCES = 3
-# A rule about zeros is exact, so its column tells at least this share of them.
+# A rule about zeros is exact, so its source must have at least this information gain.
 _TOLD_OF_ZEROS = 0.3
-# The chance that gaps at random empty all the rows of a level must be lower than this.
+# The significance level for deciding that a level's rows are not all blank by chance.
 _LEVEL_BY_CHANCE = 1e-8
 
 
@@ -27,7 +27,7 @@ class Blank(Rule):
     """The first column is blank, or zero, where the `steps` of the second give 1.
 
     Attributes:
-        is_exact: Whether it is so nowhere else. A column may also have ordinary gaps.
+        is_exact: Whether the column is blank only there, and has no ordinary missing values.
         nonzero: For a rule about zeros, a usual value of the other rows. Otherwise None.
     """
 
@@ -38,7 +38,7 @@ class Blank(Rule):
 
     @classmethod
     def find(cls, sample: Sample, may_be_blank: list[int]) -> Iterator[Self]:
-        """Yield the rules of a `sample` for its zeros, and for the columns that `may_be_blank`."""
+        """Yield the rules that explain a sample's zeros, and the blanks in the given columns."""
         sources = sorted(sample.numbers + sample.choices)
         counts = [(position, True) for position in sample.numbers if sample.n_levels(position) > 2]
         counts.sort(key=lambda own: -sample.n_levels(own[0]))  # An amount follows from its count.
@@ -135,7 +135,7 @@ def _facts(sample: Sample, target: int, is_zero: bool) -> np.ndarray:
 
 
 def _nonzero(sample: Sample, target: int, is_zero: bool) -> float | None:
-    """A round number among the usual ones that are not 0."""
+    """A round, typical non-zero value of the column, for a rule about zeros."""
     if not is_zero:
         return None
     cells = sample.cells[:, target]
@@ -146,7 +146,7 @@ def _nonzero(sample: Sample, target: int, is_zero: bool) -> float | None:
 
 
 def _surely_empty(steps: Steps, source: np.ndarray, facts: np.ndarray) -> Steps:
-    """The `steps` with a 1 only where nearly all rows are empty, and too many for an accident."""
+    """Keep the 1s only for the levels whose rows are nearly all blank, and not by chance."""
     numbers = replace(steps, outcomes=list(range(len(steps.outcomes))))(source)
     is_used = ~np.isnan(numbers + facts)
     rows, hits = (

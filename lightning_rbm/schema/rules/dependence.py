@@ -1,4 +1,4 @@
-"""Which column says most about a yes-or-no fact of the rows, such as that a cell is blank."""
+"""Finding the column that best predicts a binary fact, such as whether a cell is blank."""
 
 import numpy as np
 from scipy.special import xlogy
@@ -7,20 +7,20 @@ from lightning_rbm.schema.rules.sample import Sample
 
 
 def buckets(cells: np.ndarray, edges: np.ndarray | list[float]) -> np.ndarray:
-    """Each of a column's `cells`' place among its `edges`, from 1, and 0 for a blank."""
+    """Each cell's bin, counted from 1. A blank cell gets 0."""
     return np.where(np.isnan(cells), 0, 1 + np.searchsorted(edges, cells, "right"))
 
 
 def sample_buckets(sample: Sample, position: int) -> np.ndarray:
-    """The `buckets` of the rows of a `sample` that are searched, in the column at a `position`."""
+    """Bin one column of the searched rows."""
     cells, is_blank = (own[sample.searched, position] for own in (sample.cells, sample.is_blank))
     return buckets(np.where(is_blank, np.nan, np.nan_to_num(cells)), sample.edges(position))
 
 
 def gains(codes: np.ndarray, fact: np.ndarray) -> np.ndarray:
-    """How much each row of buckets in `codes` tells of a `fact`, as a share of all.
+    """Each binned column's information gain about a binary fact, as a share of its entropy.
 
-    What chance would give is taken off, by the BIC.
+    A BIC penalty removes the gain that chance would give.
     """
     width = codes.max(initial=0) + 1
     cells, size = codes + width * np.arange(len(codes))[:, None], len(codes) * width

@@ -16,7 +16,7 @@ from lightning_rbm.schema.rules.wording import Wording
 
 @dataclass(frozen=True)
 class Determined(Rule):
-    """The first column is what the `steps` make of the second."""
+    """The first column is a function of the second, given by `steps`."""
 
     kind = "determined"
     steps: Steps
@@ -26,7 +26,7 @@ class Determined(Rule):
         """Yield the recoded columns of a `sample` whose values can be looked up."""
         columns = sorted(sample.numbers + sample.choices)
         cells = sample.cells[sample.searched][:, columns]
-        if sample.people is not None:  # Or whatever a person keeps would seem to give the rest.
+        if sample.people is not None:  # One row a person, or their fixed traits would look linked.
             firsts = np.unique(sample.people[sample.searched], return_index=True)[1]
             cells = cells[np.sort(firsts)] if len(firsts) >= 2 * LEAST_BY_CHANCE else cells
         # Numbers that repeat much may be codes, which have no order.
@@ -70,7 +70,7 @@ class Determined(Rule):
         return next((r for r in rules if sample.holds(r) and not r._loses_a_value(sample)), None)
 
     def _loses_a_value(self, sample: Sample) -> bool:
-        """Whether most rows with some common value are exceptions, and so no typing errors."""
+        """Whether most rows with some common value break the rule, which typos cannot explain."""
         cells = sample.cells[:, self.columns].T
         shares = pd.Series(self.broken(cells)).groupby(cells[0]).transform("mean")
         return bool((shares[sample.is_common(cells[0])] > 0.5).any())

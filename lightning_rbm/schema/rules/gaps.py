@@ -1,4 +1,4 @@
-"""Where real rows have gaps that no rule explains, so that samples can have them too."""
+"""A model of the missing values that no rule explains, so that samples can have them too."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from lightning_rbm.schema.rules.blank import Blank
 from lightning_rbm.schema.rules.dependence import buckets, gains, sample_buckets
 from lightning_rbm.schema.rules.sample import Sample
 
-# In a wide table, a gap may depend only on the columns just before it.
+# In a wide table, a column's missingness may depend only on the columns just before it.
 _MAX_PAIRS = 20_000
 
 
 class Gap(NamedTuple):
-    """The `rates` at which a `column` is blank, in the buckets between a `parent`'s `edges`."""
+    """How often a column is missing, in each bin of a parent column."""
 
     column: int
     parent: int
@@ -23,13 +23,13 @@ class Gap(NamedTuple):
     rates: list[float]
 
     def draw(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Draw with `rng` which rows of `features` lack the column."""
+        """Draw a mask of the rows in which the column is missing."""
         rates = np.take(self.rates, buckets(features[:, self.parent], self.edges))
         return rng.random(len(features)) < rates
 
 
 def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Iterator[Gap]:
-    """Yield the gaps in some `columns` of a `sample`, beyond the blanks that the `rules` give.
+    """Yield a `Gap` for each column with missing values that the rules do not explain.
 
     Each depends on one other column, which is complete or comes earlier.
     """
@@ -58,7 +58,7 @@ def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Ite
 
 
 def _left_open(sample: Sample, column: int, rules: Sequence[Blank]) -> np.ndarray:
-    """For each row of a `sample` that is searched, the chance that no rule blanks its `column`."""
+    """For each searched row, the probability that no rule leaves the column blank."""
     left = np.ones(len(sample.cells[sample.searched]))
     for rule in (rule for rule in rules if rule.columns[0] == column):
         says = pd.Series(rule.steps(sample.cells[sample.searched, rule.columns[1]]))

@@ -11,7 +11,7 @@ from lightning_rbm.schema.rules.base import Rule
 from lightning_rbm.schema.rules.sample import EXCEPTIONS_OF_CHANCE, LEAST_BY_CHANCE, Sample
 from lightning_rbm.schema.rules.wording import Wording
 
-# Of the rows that lie nearest to a bound, as many as these may lie as near on its wrong side.
+# Take the 50 rows closest to the bound. At most 2 may lie equally close on its wrong side.
 _NEAREST, _NEAR_MISSES = 50, 2
 _LEAST_LOOSE, _ROWS_FOR_A_LOOSE = 5, 200
 
@@ -22,7 +22,7 @@ class Order(Rule):
 
     Attributes:
         gap: By how much it is less, if the two are never equal. Otherwise 0.
-        decimals: Those of each column, or None if they are unlimited.
+        decimals: Each column's number of decimals, or None if it is not rounded.
     """
 
     kind = "order"

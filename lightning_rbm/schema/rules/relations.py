@@ -1,4 +1,4 @@
-"""Finding the columns that are linear in others, despite gaps, rounding and mistyped rows."""
+"""Finding linear relations between columns, despite missing values, rounding and typos."""
 
 from itertools import permutations
 from operator import itemgetter
@@ -9,11 +9,11 @@ import pandas as pd
 from lightning_rbm.schema.rules.sample import LEAST_BY_CHANCE, Sample
 
 _ROWS, _CELLS, _MAX_TERMS = 600, 30_000, 12
-# A regression passes over this share of the rows, which it fits worst.
+# A regression ignores this share of the rows: those that it fits worst.
 _TRIMMED = 0.05
 # A further term must explain this share of what is left.
 _LEAST_GAIN = 0.05
-# In deviations: rounding that is coarser than this would make a rule of a mere correlation.
+# In units of a column's spread. Allowing coarser rounding would turn correlations into rules.
 _MAX_SLACK, _EXACT = 0.15, 1e-8
 # A row that lies further out counts for less, so that it cannot tilt a regression.
 _FAR = 3.0
@@ -22,9 +22,9 @@ _MAX_SPREAD = 1e100
 
 
 def linear_relations(sample: Sample) -> list[dict[int, float]]:
-    """Return some columns of a `sample`, with the factors by which they add up to a constant.
+    """Find weighted sums of columns that are constant. Each maps columns to their factors.
 
-    Each column in turn is regressed on the others, which are added while they help.
+    Each column in turn is regressed on the others, by forward selection.
     """
     columns = [own for own in sample.numbers if 1 / _MAX_SPREAD < sample.spread(own) < _MAX_SPREAD]
     columns.sort(key=sample.variety, reverse=True)
@@ -48,7 +48,7 @@ def linear_relations(sample: Sample) -> list[dict[int, float]]:
 
 
 def _shortened(own: dict[int, float], other: dict[int, float]) -> dict[int, float]:
-    """A relation's `own` factors, with the parts of an `other` relation replaced by their total."""
+    """Shorten a relation by substituting another, such as a total for its parts."""
     for shared in own.keys() & other.keys():
         ratio = own[shared] / other[shared]
         rest = {c: own.get(c, 0) - ratio * other.get(c, 0) for c in own | other}
@@ -72,9 +72,9 @@ def _best_relation(
 def _regress(
     z: np.ndarray, steps: np.ndarray, target: int, is_term: np.ndarray
 ) -> tuple[dict[int, float], bool]:
-    """The factors of the columns of `z` that give the `target`, and whether they do so exactly.
+    """Regress a column on others by forward selection. Return the factors, and if they are exact.
 
-    Otherwise they give it but for their rounding `steps`, or there are none.
+    Inexact factors fit up to rounding. If nothing fits that well, the result is empty.
     """
     terms: list[int] = []
     factors: dict[int, float] = {}
@@ -109,7 +109,7 @@ def _regress(
 
 
 def _trimmed_fit(design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slopes of a robust regression of a `target` on a `design`, and its rows' weights."""
+    """Fit trimmed least squares, and return the slopes and the row weights."""
     bounded = weights = _FAR / np.maximum(abs(design).max(1), abs(target)).clip(min=_FAR)
     last = int((1 - _TRIMMED) * (len(target) - 1))
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""`Rules`: all the rules of a table, and making a model's fills and samples obey them."""
+"""`Rules`: all the rules of a table, and making imputed values and samples obey them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -23,20 +23,20 @@ from lightning_rbm.schema.schema import Schema
 Fill = Callable[[Tensor, Tensor], Tensor]
 
 KINDS: dict[str, type[Rule]] = {kind.kind: kind for kind in (Determined, Blank, Sum, Order)}
-# A draw's wrong cells are drawn again so many times. Then they are forced, and if that fails too,
-# the whole row is drawn again so many times.
+# How often the cells that break a rule are redrawn. After that they are forced, and if that fails
+# too, the whole row is redrawn up to the second number of times.
 _CELL_DRAWS, _ROW_DRAWS = 4, 6
-# Mending one rule may break another, so all are gone through several times: down, and then up.
+# Fixing one rule may break another, so there are several passes: first downward, then upward.
 _PASSES = (False, False, False, True, True)
 
 
 class Rules:
-    """Its methods take unscaled `inputs`, with or without the label as a last feature.
+    """A table's rules. The methods take unscaled inputs, which may end with the label.
 
     Args:
         schema: The columns, with the label if there is one.
         rules: The rules, in the order in which they are applied.
-        gaps: The gaps that no rule explains.
+        gaps: The patterns of missing values that no rule explains.
     """
 
     def __init__(
@@ -71,9 +71,9 @@ class Rules:
         return torch.from_numpy(is_wrong)
 
     def kept_blank(self, inputs: Tensor) -> Tensor:
-        """Tell which blanks of `inputs` are no gaps, since only a rule ever left them blank.
+        """Mask the blanks that are intentional, since in training only a rule left them blank.
 
-        They tell what a missing cell in the rule's other column must be, unless a value does.
+        Such a blank is evidence about a missing value in the rule's other column.
         """
         is_kept, is_blank = torch.zeros(inputs.shape, dtype=torch.bool), inputs.isnan()
         rules = [r for r in self._within(inputs.shape[1]) if isinstance(r, Blank | Determined)]
@@ -86,10 +86,10 @@ class Rules:
         return is_kept
 
     def obeying(self, fill: Fill, inputs: Tensor, known: Tensor, is_random: bool) -> Tensor:
-        """Let a model `fill` the `inputs` that are not `known`, in a way that obeys the rules.
+        """Fill the unknown cells with a model's `fill` function, so that the rules hold.
 
-        What follows from the known cells is derived first, so that the model can go by it. A fill
-        that `is_random` is asked again before a cell is forced.
+        Cells that the rules determine are computed first, so that the model can condition on them.
+        A random fill that breaks a rule is redrawn a few times before any cell is forced.
         """
         if not self._within(inputs.shape[1]):
             return fill(inputs, known)
@@ -114,7 +114,7 @@ class Rules:
         return self._as_inputs(self._mended(drawn, is_free, may_force=True))
 
     def with_gaps(self, inputs: Tensor, is_given: Tensor, rng: np.random.Generator) -> Tensor:
-        """Draw the `gaps` in `inputs` with `rng`, but none in a column that `is_given`."""
+        """Add missing values as the real rows have them, except in the columns that were given."""
         features = inputs.numpy().copy()
         for gap in (gap for gap in self.gaps if not is_given[gap.column]):
             features[np.ix_(gap.draw(features, rng), self._leaders == gap.column)] = np.nan
@@ -126,7 +126,7 @@ class Rules:
 
     @cached_property
     def _leaders(self) -> np.ndarray:
-        """For each feature, the one by which rules know its column."""
+        """For each feature, the position by which the rules refer to its column."""
         positions = Wording(self._schema).positions
         return np.array([positions[name] for name in self._schema.feature_columns])
 
@@ -135,7 +135,7 @@ class Rules:
         return torch.from_numpy(np.where(is_blank, np.nan, cells))
 
     def _mended(self, drawn: np.ndarray, is_free: np.ndarray, may_force: bool) -> np.ndarray:
-        """The `drawn` cells with all derived that `is_free`, and forced too if it `may_force`."""
+        """Compute the free cells that the rules determine, and optionally force the others."""
         cells, is_free = drawn.T.copy(), is_free.T.copy()
         rules = [rule for rule in self._within(len(cells)) if is_free[rule.columns].any()]
         sums = [rule for rule in rules if isinstance(rule, Sum)]

@@ -17,10 +17,10 @@ from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.ticks import Ticks
 
-# A rule of two columns may be broken by this share of the rows, and by this share of those that
-# chance would give. More columns have more typing errors.
+# The most exceptions that a two-column rule may have: as a share of the rows, and as a share of the
+# exceptions in shuffled rows. Rules with more columns get more room for typos.
 EXCEPTIONS, EXCEPTIONS_OF_CHANCE = 0.02, 0.05
-# Chance must give so many.
+# Shuffled rows must break a rule at least this often, or it says too little.
 LEAST_BY_CHANCE = 25
 _SEARCHED_ROWS, _SEARCHED_CELLS = 2000, 150_000
 _DECIMALS = range(-3, 8)
@@ -33,14 +33,14 @@ class Sample:
     Args:
         schema: Their columns, with the label if there is one.
         features: Their unscaled features, with infinity for a rare category.
-        people: Each row's person, if some have several.
+        people: Each row's group, if one person can have several rows.
 
     Attributes:
         cells: The features, with NaN for a rare category too.
         is_blank: Which of them had no value at all.
         numbers: The positions of the numbers, amounts and dates.
-        choices: Those of the categories and ordered answers.
-        columns: Those, and the first of each column of several ticks.
+        choices: The positions of the categories and ordered answers.
+        columns: Both of those, and the first feature of each multi-select column.
         searched: The first rows, which a search reads.
     """
 
@@ -58,7 +58,7 @@ class Sample:
         self.decimals, self.edges = cache(self._decimals), cache(self._edges)
 
     def number(self, word: str) -> int:
-        """The position of the column that a user's rule calls by this `word`, and computes with."""
+        """The position of a column named in a user's rule. It must hold numbers or dates."""
         position = self.wording.position(word)
         require(position in self.numbers, f"`rules`: {word!r} holds neither numbers nor dates.")
         return position
@@ -69,7 +69,7 @@ class Sample:
         return position if position in self.choices else self.number(word)
 
     def holds(self, rule: Rule, first: np.ndarray | None = None) -> bool:
-        """Whether the rows keep a `rule` as shuffled ones would not. `first` replaces a column."""
+        """Whether a rule holds in the rows but not after shuffling. `first` replaces column 0."""
         cells = self.cells[self.searched, rule.columns].T
         if first is not None:
             cells[0] = first[self.searched]
@@ -95,16 +95,16 @@ class Sample:
         return int(self._n_levels[position])
 
     def spread(self, position: int) -> float:
-        """The mean distance from their median of the numbers at a `position`."""
+        """A column's mean absolute deviation from its median."""
         cells = pd.Series(self.cells[self.searched, position]).dropna()
         return float(((cells - cells.median()).abs() / len(cells)).sum())
 
     def variety(self, position: int) -> float:
-        """A total has more than its parts do, since it varies more and has more distinct values."""
+        """Spread times distinct values, which is higher for a total than for its parts."""
         return self.spread(position) * self.n_levels(position)
 
     def step(self, position: int) -> float:
-        """The most that the numbers at a `position` have been rounded by, on both sides."""
+        """The unit that a column's numbers are rounded to, such as 0.01."""
         if (decimals := self.decimals(position)) is not None:
             return 10.0**-decimals
         if isinstance(self._kinds[position], Date):
@@ -125,7 +125,7 @@ class Sample:
         return 1 + (ordered[1:] > ordered[:-1]).sum(0)
 
     def _decimals(self, position: int) -> int | None:
-        """Those of all but a few of the numbers at a `position`, or None if they are unlimited."""
+        """The number of decimals of nearly all a column's values, or None if it is not rounded."""
         values = np.unique(self.cells[self.searched, position])
         values = values[abs(values) < 1e15]
         for decimals in _DECIMALS if len(values) else ():
@@ -134,7 +134,7 @@ class Sample:
         return None
 
     def _edges(self, position: int) -> np.ndarray:
-        """Where `buckets` cuts the column at a `position`: at every category, or at quantiles."""
+        """A column's bin edges: between all its values, or at quantiles if there are many."""
         cells = self.cells[self.searched, [position]]
         if position not in self.choices:
             cells = blurred(cells, None if self.people is None else self.people[self.searched])

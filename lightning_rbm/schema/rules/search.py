@@ -27,7 +27,7 @@ _FORMS = (
 
 
 def fit_rules(sample: Sample, given: bool | Sequence[str], n_features: int) -> Rules:
-    """Return the rules and the gaps of a `sample`.
+    """Find or parse the rules, and model the missing values that they do not explain.
 
     Args:
         sample: Training rows.
@@ -70,7 +70,7 @@ def _find(sample: Sample, may_be_blank: list[int]) -> list[Rule]:
 
 
 def _in_order(rules: Iterable[Rule]) -> list[Rule]:
-    """Put each of the `rules` after those that set its second column, and leave out the cycles."""
+    """Sort the rules so that a column is set before it is used, and drop any that form a cycle."""
     sources: dict[int, set[int]] = {}
     kept, order = [], []
     for rule in rules:

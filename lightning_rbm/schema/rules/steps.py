@@ -1,4 +1,4 @@
-"""`Steps`: what each value of a column, or each band of its numbers, says of another column."""
+"""`Steps`: a function from one column's values, or bands of its numbers, to another column."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Steps:
     """A look-up table or, if it has `edges`, a step function.
 
     Attributes:
-        outcomes: What each level or band says.
+        outcomes: The output for each level or band.
         levels: A table's values, the commonest first.
         edges: Where each band but the first begins.
         step: How far below the next edge a band ends.
@@ -42,7 +42,7 @@ class Steps:
         return np.append(self.outcomes, np.nan)[steps]
 
     def nearest_source(self, source: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-        """For each `source` cell, the commonest level or nearest number with these `outcomes`."""
+        """Invert the function: find the commonest level or nearest number with each outcome."""
         firsts = {outcome: n for n, outcome in reversed([*enumerate(self.outcomes)])}
         steps = np.array([firsts.get(outcome, -1) for outcome in outcomes.tolist()], int)
         if self.edges is None:
@@ -53,7 +53,7 @@ class Steps:
 
     @classmethod
     def candidates(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Iterator[Self]:
-        """The ways in which the column `source` of a `sample` may give its rows' `outcomes`."""
+        """Yield the step function and the look-up table that might map a column to outcomes."""
         is_known = ~np.isnan(cells := sample.cells[:, source])
         if source in sample.numbers and sample.n_levels(source) > FEW:
             is_used = sample.is_common(outcomes) & is_known
@@ -69,7 +69,7 @@ class Steps:
 
     @classmethod
     def of_levels(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Self:
-        """Give each level of a `sample`'s column `source` the commonest of its rows' `outcomes`."""
+        """Build a look-up table that maps each level of a column to its commonest outcome."""
         cells = sample.cells[:, source]
         is_used = sample.is_common(cells) | (source in sample.choices)
         pairs = pd.DataFrame({"level": cells, "outcome": outcomes})[is_used].value_counts()
@@ -78,7 +78,7 @@ class Steps:
 
 
 def _best_edge(lower: np.ndarray, upper: np.ndarray) -> float:
-    """The round number that leaves the fewest of the `lower` above it, and `upper` below it."""
+    """The round number that best separates a lower set of values from an upper one."""
     values = np.union1d(lower, upper)
     errors = np.sort(upper).searchsorted(values) - np.sort(lower).searchsorted(values)
     first = int(errors.argmin())
@@ -86,7 +86,7 @@ def _best_edge(lower: np.ndarray, upper: np.ndarray) -> float:
 
 
 def roundest(above: float, most: float) -> float:
-    """The number with the fewest digits that is `above` one number, and at `most` another."""
+    """The number with the fewest digits in the interval (above, most]."""
     exact = Decimal(repr(float(most)))
     powers = count(exact.adjusted() + 1, -1)
     floors = (exact.scaleb(-power).to_integral(ROUND_FLOOR).scaleb(power) for power in powers)

@@ -15,7 +15,7 @@ from lightning_rbm.schema.rules.sample import EXCEPTIONS, Sample
 from lightning_rbm.schema.rules.wording import Wording
 
 _MAX_DIGITS = 12
-# Rounder factors are taken if their error is at most so many times the least.
+# Rounder factors are preferred if their error is at most this many times the smallest.
 _AS_WELL = 1.2
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 # What adding floats can lose, as a share of the terms.
@@ -24,14 +24,14 @@ _FLOAT_ERROR = 1e-12
 
 @dataclass(frozen=True)
 class Sum(Rule):
-    """The columns, times their `factors`, add up to a `constant`.
+    """A weighted sum of the columns equals a constant.
 
-    A row is mended in its first column that is free.
+    A row that breaks the rule is corrected in its first free column.
 
     Attributes:
         left: The column that is written on the left, whose factor is 1.
-        slack: By how much rounding lets a row miss.
-        decimals: Those of each column, or None if they are unlimited.
+        slack: The error that is allowed for rounding.
+        decimals: Each column's number of decimals, or None if it is not rounded.
         are_unsigned: Whether each column has no negative numbers.
         counts_blanks: Whether a part that is blank by rule counts as 0.
     """
@@ -91,7 +91,7 @@ class Sum(Rule):
         return f"{wording.name(self.left)} = {right.removeprefix('+ ')}"
 
     def implies_order(self, lower: int, upper: int) -> bool:
-        """Whether the column `lower` is at most the column `upper` because it is a part of it."""
+        """Whether this sum already implies lower <= upper, as for a part and its total."""
         factors = dict(zip(self.columns, self.factors, strict=True))
         if lower not in factors or upper not in factors:
             return False
@@ -99,7 +99,7 @@ class Sum(Rule):
         return len(factors) == 2 or (is_alone and all(self.are_unsigned))
 
     def with_blanks(self, sample: Sample, targets: Collection[int]) -> Self:
-        """The rule, with blanks in the columns `targets` as 0 if that is what a `sample` does."""
+        """Return the rule with blank parts counted as 0, if that fits the sample."""
         cells, is_blank = (own[:, self.columns] for own in (sample.cells, sample.is_blank))
         is_blank = is_blank & np.isin(self.columns, list(targets))
         cells = np.where(is_blank, 0, cells)[is_blank.any(1)]
@@ -116,7 +116,7 @@ class Sum(Rule):
         return abs(terms.sum(0) - self.constant) > self.slack + _FLOAT_ERROR * abs(terms).sum(0)
 
     def derive(self, cells: np.ndarray, free: np.ndarray) -> None:
-        # What is right but for rounding leaves its last digit to the exact rules.
+        # A row that is correct up to rounding is left alone, so that exact rules can adjust it.
         is_open = self.broken(cells) | np.isnan(cells).any(0) | (self.slack == 0)
         for own, (factor, decimals) in enumerate(zip(self.factors, self.decimals, strict=True)):
             others = np.delete(self.numbers(cells), own, 0)
@@ -124,7 +124,7 @@ class Sum(Rule):
             # Not by a matrix product, whose rounding would depend on the other rows.
             rest = sum(map(np.multiply, np.delete(self.factors, own), others[:, is_due]))
             values = np.subtract(self.constant, rest) / factor
-            if self.are_unsigned[own]:  # What it cannot take is left to the next one.
+            if self.are_unsigned[own]:  # Clip at 0, and leave the rest to the next column.
                 values = np.where(free[own + 1 :, is_due].any(0), values.clip(min=0), values)
             cells[own, is_due] = 0.0 + (values if decimals is None else values.round(decimals))
             free[own, is_due] = False
@@ -132,7 +132,7 @@ class Sum(Rule):
 
     @classmethod
     def _of(cls, sample: Sample, by_column: dict[int, float], constant: float) -> Self:
-        """The first of the factors `by_column` is that of the left side."""
+        """Build a rule from each column's factor. The first column is the left side."""
         steps = {column: abs(factor) * sample.step(column) for column, factor in by_column.items()}
         # Only the finest column can make a sum exact, and the coarsest is the one that was rounded.
         digits = {c: np.inf if (own := sample.decimals(c)) is None else max(0, own) for c in steps}
@@ -152,9 +152,9 @@ class Sum(Rule):
 
 
 def solve_together(sums: Sequence[Sum], cells: np.ndarray, free: np.ndarray) -> None:
-    """Where a row of `cells` (features, rows) breaks one of the `sums`, solve them as one system.
+    """Solve the sums as one linear system, in the rows that break any of them.
 
-    Each cell that is `free` moves as little as it can, for its size.
+    The cells are (features, rows). Each free cell moves as little as it can, relative to its size.
     """
     rows = np.flatnonzero(np.any([rule.broken(cells[rule.columns]) for rule in sums], 0))
     columns = sorted({column for rule in sums for column in rule.columns})

@@ -17,7 +17,7 @@ from lightning_rbm.schema.vocabulary import truth
 
 @dataclass(frozen=True)
 class Wording:
-    """The words for the columns of a `schema`, which rules know by their first features."""
+    """Converts between a rule's text and feature positions. A column is its first feature."""
 
     schema: Schema
 
@@ -37,20 +37,20 @@ class Wording:
         return name if name.isidentifier() else f'"{name}"'
 
     def value(self, position: int, feature: float) -> str:
-        """The cell that a `feature` stands for in the column at a `position`."""
+        """Format a feature's value as the cell that it stands for."""
         kind = self.schema.types.get(self.schema.feature_columns[position])
         cell = feature if kind is None else np.asarray(kind.decode(np.array([[feature]])))[0]
         word = cell if isinstance(cell, str) else f"{cell:.15g}"
         return f'"{word}"' if " or " in word else word
 
     def pattern(self, text: str) -> str:
-        """A regular expression for the names in a `text`. A bare number is none."""
+        """A regular expression for the column names in a text. A numeric name needs quotes."""
         names = [name for name in self.positions if name.casefold() in text.casefold()]
         forms = [f'"{name}"' for name in names] + [n for n in names if np.isnan(as_number(n))]
         return "|".join([*map(re.escape, sorted(forms, key=len, reverse=True)), "(?!)"])
 
     def match(self, form: str, text: str) -> tuple[str, ...] | None:
-        """The groups of a `form` that fits a `text`. NAME in it is a group for a column."""
+        """Match a regular expression in which NAME stands for any column, and return its groups."""
         found = re.fullmatch(form.replace("NAME", f"({self.pattern(text)})"), text, re.IGNORECASE)
         return found.groups() if found else None
 
@@ -61,7 +61,7 @@ class Wording:
         return self.positions[next((name for name in names if name in similar), similar[0])]
 
     def feature(self, position: int, word: str) -> float:
-        """The feature for a `word` in the column at a `position`."""
+        """Parse a value in a rule into its column's feature."""
         name, word = self.schema.feature_columns[position], word.strip().strip('"')
         feature = as_number(word) if truth(word) is None else float(bool(truth(word)))
         if (kind := self.schema.types.get(name)) is not None:
