@@ -1,13 +1,14 @@
 """The `lightning` command. A subcommand imports torch only once it runs, so that help is quick."""
 
 import argparse
+import gc
 import os
 import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from io import TextIOWrapper
 
 from lightning_rbm import __version__
@@ -21,9 +22,9 @@ _SUMMARIES = {
     "fit": "Train a model on a table, track the run in MLflow, and register the encoder.",
     "validate": "Score a checkpoint on its validation rows, or on another table.",
     "test": "Score a checkpoint on its test rows, or on another table.",
-    "predict": "Write a checkpoint's predictions and codes.",
-    "encode": "Write a registered model's predictions and codes.",
-    "impute": "Write a table with its gaps filled by a registered model.",
+    "predict": "Write a checkpoint's predictions and embeddings.",
+    "encode": "Write a registered model's predictions and embeddings.",
+    "impute": "Write a table with its missing values filled by a registered model.",
     "sample": "Write synthetic rows from a registered model.",
     "similar": "Write the rows that a registered model finds most similar to each row.",
     "report": "Write a page that explains a registered model.",
@@ -116,6 +117,7 @@ def main(args: Sequence[str] | None = None) -> None:
     Args:
         args: The command and its options. By default, those of the process.
     """
+    owns_process = args is None
     args = list(sys.argv[1:] if args is None else args)
     command = _parser().parse_args(args[:1] or ["--help"]).command
     try:
@@ -126,7 +128,7 @@ def main(args: Sequence[str] | None = None) -> None:
             _working_directory_on_path(),
             _exiting_on_sigterm(),
         ):
-            _run(command, args[1:])
+            _run(command, args[1:], owns_process)
     except BrokenPipeError:  # A reader such as `head` has closed the pipe.
         sys.exit(141)
     except Exception as error:
@@ -150,7 +152,7 @@ def _explanation(error: Exception) -> str | None:
     return _MEMORY_ADVICE if is_torchs or isinstance(error, MemoryError) else None
 
 
-def _run(command: str, args: list[str]) -> None:
+def _run(command: str, args: list[str], owns_process: bool) -> None:
     summary = _SUMMARIES[command]
     if command not in TRAINING_COMMANDS:
         parser = argparse.ArgumentParser(f"lightning {command}", description=summary)
@@ -161,7 +163,8 @@ def _run(command: str, args: list[str]) -> None:
         print(text.format(command=command, summary=summary), end="")
         sys.exit(0)
     else:
-        from lightning_rbm.cli import training
+        with _uncollected() if owns_process else nullcontext():
+            from lightning_rbm.cli import training
 
         training.run(command, args)
 
@@ -179,6 +182,17 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("command", choices=_SUMMARIES, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
     return parser
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Keep the garbage collector off the libraries. Its passes add half to their import time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

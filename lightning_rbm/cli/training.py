@@ -207,7 +207,7 @@ class TrainingCLI(LightningCLI):
         print(summary.describe_scores(self.trainer.test(**kwargs)[0]))
 
     def predict(self, **kwargs: Any) -> None:
-        """Write predictions and codes to --output. `kwargs` go to `Trainer.predict`."""
+        """Write predictions and embeddings to --output. `kwargs` go to `Trainer.predict`."""
         output = self._options.output
         checkpoint, files = self._arguments.checkpoint, self._arguments.training_files
         assert checkpoint is not None

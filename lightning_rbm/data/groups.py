@@ -171,7 +171,7 @@ def _unused_columns(
     names = [name for name in table.names if name not in known]
     if len(names) > _MAX_COUNTED_COLUMNS:  # A wide table's plain floats are not looked at.
         names = [name for name in names if name in table.given or Column(table, name).has_id_name]
-    kinds = {name: first_type(Column(table, name)) for name in names}
+    kinds = {column.name: first_type(column) for column in Column.each(table, names)}
     private = select(table, options.private, "`private`", source.label_columns)
     kinds |= {name: Private for name in private if Column(table, name).n_categories > FEW}
     return {name: kind for name, kind in kinds.items() if issubclass(kind, Unused)}

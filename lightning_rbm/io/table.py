@@ -143,9 +143,10 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         """Return a table of the rows at the positions `rows`."""
+        is_whole = np.array_equal(rows, np.arange(len(self)))
         return replace(
             self,
-            numbers=self.numbers[rows],
+            numbers=self.numbers if is_whole else self.numbers[rows],
             words={name: words.take(rows) for name, words in self.words.items()},
             given={name: values[rows] for name, values in self.given.items()},
             row_numbers=rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows],

@@ -1,6 +1,7 @@
 """The nearest-neighbour graph that blocks are drawn from."""
 
 from functools import partial
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -80,15 +81,16 @@ def neighbour_graph(
 
 def _unique_rows(points: Tensor) -> tuple[np.ndarray, ...]:
     # Adding 0.0 turns -0.0 into 0.0, so that equal rows have equal bytes.
-    as_bytes = (points + 0.0).cpu().numpy().view(f"V{4 * points.shape[1]}")[:, 0]
-    return np.unique(as_bytes, return_index=True, return_inverse=True, return_counts=True)[1:]
+    digests = np.array([sha256(row).digest() for row in (points + 0.0).cpu().numpy()])
+    return np.unique(digests, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
 def _principal_components(points: Tensor, sample: Tensor, seed: int) -> Tensor:
     points = points - points.mean(0)
     if points.shape[1] <= _COMPONENTS:
         return points
-    components = randomized_svd(points[sample].cpu().numpy(), _COMPONENTS, random_state=seed)[2]
+    rows = points[sample].cpu().numpy()
+    components = randomized_svd(rows, _COMPONENTS, n_iter=2, random_state=seed)[2]
     return points @ torch.from_numpy(components).to(points).T
 
 

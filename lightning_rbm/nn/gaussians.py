@@ -112,12 +112,14 @@ class Gaussians(NamedTuple):
 
     def log_joint(self, points: Tensor) -> Tensor:
         """log p(point, component) for each of the `points`, as (rows, components)."""
-        whitened = points @ self.whiteners.flatten(0, 1).T
+        whiteners = self.whiteners.flatten(0, 1).T
         if len(self.whiteners) == 1:
+            whitened = points @ whiteners
             norms = whitened.square().sum(1, keepdim=True) + self.means.square().sum(1)
             return self.offsets - norms / 2 + whitened @ self.means.T
-        differences = whitened.unflatten(1, self.means.shape) - self.means
-        return self.offsets - torch.linalg.vector_norm(differences, dim=2).square() / 2
+        differences = torch.addmm(-self.means.flatten(), points, whiteners)
+        distances = torch.linalg.vector_norm(differences.unflatten(1, self.means.shape), dim=2)
+        return self.offsets - distances.square() / 2
 
     def log_density(self, points: Tensor) -> Tensor:
         """log p(point) for each of the `points`."""

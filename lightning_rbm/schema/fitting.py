@@ -82,7 +82,7 @@ def _fit_views(
     people: np.ndarray | None,
 ) -> Schema:
     rows, people = source.held(rows), None if people is None else people[source.sampled(rows)]
-    table = source.table if len(rows) == len(source.table) else source.table.take(rows)
+    table = source.table.take(rows)
     scales = chosen_scales(source.table, options.ordered or {})
     chosen = chosen_types(source.table, options, {} if column_types is None else column_types)
     chosen = {**dict.fromkeys(scales, Ordered), **chosen}
