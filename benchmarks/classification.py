@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from benchmarks.clustering import MFEAT
-from benchmarks.harness import ALL_SETS, UNTRAINED, Benchmark, Scores, combined, compare, main
+from benchmarks.harness import ALL_SETS, UNTRAINED, Benchmark, Scores, combined, compare
 from lightning_rbm import PCRBMClassifier, RBMImputer
 from lightning_rbm.comparison.plan import LabelledData
 from lightning_rbm.storage.recipes import read_config
@@ -23,9 +23,6 @@ ABLATIONS = {
     "no hidden-cell loss": {"eta": 0},
     "no block loss": {"block_weight": 0, "view_block_weight": 0},
     "untrained": UNTRAINED,
-}
-_METHODS = PAPER["methods"] | {
-    name: {"recipe": "classify", "init_args": arguments} for name, arguments in ABLATIONS.items()
 }
 _IMPUTERS = {"5 nearest neighbours": KNNImputer, "column means": SimpleImputer}
 
@@ -99,36 +96,29 @@ _WITHOUT = {f"{n} views missing": f"accuracy_without_{n}" for n in MISSING_COUNT
 BENCHMARKS = {
     "classification": Benchmark(
         lambda _: PAPER["data"],
-        partial(compare, PAPER | {"methods": _METHODS}),
+        partial(compare, PAPER),
         {"Accuracy": (ALL_SETS, "accuracy"), "Log loss": (ALL_SETS, "log_loss")},
         ["classify"],
         ["logistic regression", "SVM", "random forest"],
     ),
     "few-labels": _on_mfeat(
-        few_labels, {"Accuracy": ("mfeat", "accuracy")}, ["classify"], ["logistic regression"], 5
+        few_labels, {"Accuracy": ("mfeat", "accuracy")}, ["classify"], ["logistic regression"], 3
     ),
     "missing-views": _on_mfeat(
         missing_views, {heading: ("mfeat", s) for heading, s in _WITHOUT.items()}, ["classify"]
     ),
 }
 BENCHMARKS["classification-ablation"] = combined(
-    dict(BENCHMARKS),
+    {name: BENCHMARKS[name] for name in ("few-labels", "missing-views")},
     ABLATIONS,
     {
-        "Five tables": ("classification", "accuracy"),
-        "Their log loss": ("classification", "log_loss"),
         "Few labels": ("few-labels", "accuracy"),
         **{heading: ("missing-views", score) for heading, score in _WITHOUT.items()},
     },
-    seeds=1,
 )
 BENCHMARKS["imputation"] = _on_mfeat(
     imputation,
     {view: ("mfeat", view) for view in MFEAT["views"]},
     ["density", "classify"],
     _IMPUTERS,
-    1,
 )
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)

@@ -1,8 +1,7 @@
 """Clustering quality: `cluster` and its baselines, an ablation, and `n_clusters="auto"`."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
-from itertools import product
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,8 +13,8 @@ from sklearn.metrics import normalized_mutual_info_score
 from sklearn.preprocessing import scale
 
 from benchmarks.cluster_parts import CHOICES, FITS, nmi_of_part, nmi_without_views
-from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare, main
-from benchmarks.tables import SUITES, as_numbers
+from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare
+from benchmarks.tables import SUITES, as_numbers, by_suite
 from lightning_rbm import MCAEClusterer
 from lightning_rbm.comparison.plan import LabelledData
 
@@ -47,7 +46,6 @@ MULTI_VIEW = {
     "MSRC": _labelled("MSRC-v5.mat", "y"),
     "BBCSport": _labelled("BBCSport.mat", "y"),
 }
-_FOLDERS = [*product(SUITES, ("clustering", "multi_view"))]
 BASELINES = {
     "k-means": "kmeans",
     "standardised k-means": {
@@ -60,6 +58,8 @@ BASELINES = {
     "k-means on logarithms": {"class_path": "benchmarks.baselines.LogKMeans", "scaling": "none"},
     "one cluster": "one_cluster",
 }
+# UMAP is slow, and runs on the small suites only.
+_QUICK_BASELINES = [name for name in BASELINES if name != "UMAP + k-means"]
 MEAN_SCORES = {
     heading: (ALL_SETS, heading.lower()) for heading in ("NMI", "ARI", "ACC", "Jaccard", "FMI")
 }
@@ -87,19 +87,16 @@ def sets_of(folder: Path, suite: str, task: str) -> Sets:
     return {p.name.split(".")[0]: _labelled(str(p.relative_to(folder)), label) for p in paths}
 
 
-def narrow_sets(folder: Path) -> Sets:
-    """Return the tables of `wider` that have under 100 columns."""
-    sets = sets_of(folder, "wider", "clustering").items()
+def narrow_sets(folder: Path, suite: str) -> Sets:
+    """Return the clustering tables of a suite that have up to 100 columns."""
+    sets = sets_of(folder, suite, "clustering").items()
     return {n: own for n, own in sets if pd.read_csv(folder / own["path"], nrows=0).shape[1] <= 100}
 
 
+@cache
 def ablated_sets(folder: Path) -> Sets:
-    """Return all sets of `benchmarks` and `wider`, under names such as "wider clustering/zoo"."""
-    return {
-        f"{suite} {task}/{name}": source
-        for suite, task in _FOLDERS
-        for name, source in sets_of(folder, suite, task).items()
-    }
+    """Return the narrow tables of both suites, under names such as "wider/zoo"."""
+    return {f"{s}/{name}": own for s in SUITES for name, own in narrow_sets(folder, s).items()}
 
 
 def guided(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
@@ -148,54 +145,47 @@ def _benchmark(
     sets: Sets | Callable[[Path], Sets],
     measure: Callable[[Path, dict[str, Any], str, int], Scores] = scores,
     summary: Mapping[str, tuple[str, str]] = MEAN_SCORES,
-    ours: Collection[str] = (),
-    seeds: int = 3,
+    ours: Collection[str] = ("cluster",),
     baselines: Collection[str] = (),
+    seeds: int = 1,
 ) -> Benchmark:
-    """A benchmark of `ours`, or else of `cluster` and the baselines."""
+    """A benchmark whose `measure` takes a set's source in place of its name."""
     sets_in = sets if callable(sets) else lambda _: sets
 
     def by_name(folder: Path, name: str, method: str, seed: int) -> Scores:
         return measure(folder, sets_in(folder)[name], method, seed)
 
-    return Benchmark(
-        sets_in, by_name, summary, ours or ["cluster"], baselines if ours else BASELINES, seeds
-    )
+    return Benchmark(sets_in, by_name, summary, ours, baselines, seeds)
 
 
 _COUNTS = cluster_count, COUNT_SCORES, ["count chosen"]
 BENCHMARKS = {
-    "clustering": _benchmark(SUITE),
-    "multi-view": _benchmark(MULTI_VIEW),
+    "clustering": _benchmark(SUITE, baselines=BASELINES, seeds=2),
+    "multi-view": _benchmark(MULTI_VIEW, baselines=BASELINES, seeds=2),
     **{
-        f"{suite}-{task.replace('_', '-')}": _benchmark(partial(sets_of, suite=suite, task=task))
-        for suite, task in _FOLDERS
+        f"{suite}-{task.replace('_', '-')}": _benchmark(
+            partial(sets_of, suite=suite, task=task), baselines=_QUICK_BASELINES, seeds=seeds
+        )
+        for suite in SUITES
+        for task, seeds in (("clustering", 2), ("multi_view", 1))
     },
     "guided": _benchmark(
         partial(sets_of, suite="benchmarks", task="clustering"),
         guided,
         {"NMI": (ALL_SETS, "nmi")},
         ["cluster with examples"],
-        baselines=["logistic regression"],
+        ["logistic regression"],
     ),
-    "unbalanced": _benchmark(SUITE, unbalanced, seeds=1),
-    "cluster-count": _benchmark(SUITE, *_COUNTS, seeds=1),
-    "wider-cluster-count": _benchmark(narrow_sets, *_COUNTS),
+    "unbalanced": _benchmark(SUITE, unbalanced, baselines=BASELINES),
+    "cluster-count": _benchmark(SUITE, *_COUNTS),
+    "wider-cluster-count": _benchmark(partial(narrow_sets, suite="wider"), *_COUNTS),
     "clustering-ablation": _benchmark(
-        ablated_sets,
-        nmi_of_part,
-        {" ".join(group): (" ".join(group), "nmi") for group in _FOLDERS},
-        [*CHOICES, *FITS],
-        seeds=1,
+        ablated_sets, nmi_of_part, by_suite("NMI", "nmi"), [*CHOICES, *FITS]
     ),
     "clustering-without-views": _benchmark(
         MULTI_VIEW,
         nmi_without_views,
         {name: (name, "nmi") for name in MULTI_VIEW},
         ["cluster", "no block loss for each view"],
-        seeds=1,
     ),
 }
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)

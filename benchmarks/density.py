@@ -1,4 +1,4 @@
-"""What the machine does without a label: it fills gaps, flags outliers and draws synthetic rows."""
+"""What the machine does without a label: imputation, outlier scores and synthetic rows."""
 
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 from benchmarks import baselines
-from benchmarks.harness import UNTRAINED, Benchmark, Scores, combined, main, timed
-from benchmarks.tables import SECONDS, SUITES, by_suite, files, read
+from benchmarks.harness import UNTRAINED, Benchmark, Scores, combined, timed
+from benchmarks.tables import SECONDS, by_suite, files, read
 from lightning_rbm import Encoder, MCAEClusterer, PCRBMClassifier, PCRBMRegressor, RBMImputer
 
 # Gaps and samples borrow the tables of these tasks, and use so many of their first rows.
@@ -102,13 +102,11 @@ def samples(folder: Path, table: str, method: str, seed: int) -> Scores:
 def outliers(folder: Path, table: str, method: str, seed: int) -> Scores:
     """Fit all rows, and rank them."""
     rows, labels = read(folder, table, ["outliers"])
-    # A supervised model must not learn which rows are the outliers, so it gets random classes.
-    classes = pd.Series(np.random.default_rng(0).integers(2, size=len(rows)))
     with timed() as scores:
         if method in DETECTORS:
             oddness = DETECTORS[method](rows, seed)
         else:
-            encoder = fit(folder, table, method, seed, rows, classes)
+            encoder = RBMImputer(random_state=seed).fit(rows).encoder_
     if method not in DETECTORS:
         oddness = -encoder.score_samples(rows)
     return {"roc_auc": roc_auc_score(labels, oddness)} | scores
@@ -117,22 +115,15 @@ def outliers(folder: Path, table: str, method: str, seed: int) -> Scores:
 _ERRORS = by_suite("Error", "error") | by_suite("Without flags", "error_without_flags") | SECONDS
 _AUCS = by_suite("AUC", "roc_auc") | SECONDS
 BENCHMARKS = {
-    "gaps": Benchmark(long_and_narrow, gaps, _ERRORS, DENSITIES, FILLERS),
-    "samples": Benchmark(long_and_narrow, samples, _AUCS, DENSITIES, SAMPLERS),
+    "gaps": Benchmark(long_and_narrow, gaps, _ERRORS, DENSITIES, FILLERS, seeds=2),
+    "samples": Benchmark(long_and_narrow, samples, _AUCS, DENSITIES, SAMPLERS, seeds=2),
     "outliers": Benchmark(
-        partial(files, tasks=["outliers"]), outliers, _AUCS, DENSITIES, DETECTORS
+        partial(files, tasks=["outliers"]), outliers, _AUCS, ["density"], DETECTORS
     ),
 }
 BENCHMARKS["every-recipe"] = combined(
-    dict(BENCHMARKS),
+    {name: BENCHMARKS[name] for name in ("gaps", "samples")},
     ["density", "cluster", "classify or regress"],
-    {
-        f"{task.capitalize()}, {suite}": (f"{task}/{suite}", score)
-        for task, score in {"gaps": "error", "samples": "roc_auc", "outliers": "roc_auc"}.items()
-        for suite in SUITES
-    },
-    seeds=1,
+    {"Imputation error": ("gaps", "error"), "Samples' AUC": ("samples", "roc_auc")},
+    prefix="benchmarks/",
 )
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)

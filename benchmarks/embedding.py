@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness import UNTRAINED, Benchmark, Scores, main
+from benchmarks.harness import UNTRAINED, Benchmark, Scores
 from benchmarks.tables import as_numbers
 from lightning_rbm import MCAE, DensityRBM, ExpPCRBM, RBMDataModule, RegressionRBM
 from lightning_rbm.training.trainer import fit_quietly
@@ -86,7 +86,4 @@ _SUMMARY = {
     for heading, score in (("Similar rows", "precision"), ("50 labels", "accuracy"))
     for kind in _FOLDERS
 }
-BENCHMARKS = {"embedding": Benchmark(tables, embedding, _SUMMARY, OURS, ["PCA"], seeds=1)}
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)
+BENCHMARKS = {"embedding": Benchmark(tables, embedding, _SUMMARY, OURS, ["PCA"])}

@@ -13,15 +13,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks import ROOT, last_commit
+from benchmarks import ROOT
+from benchmarks.harness import lock
 
 PAGE = ROOT / "docs" / "speed.md"
 
 _START, _END = "<!-- figures -->", "<!-- /figures -->"
-_HEADER = [
-    "| Work | Ours | Compared with | Result | Machine | Commit |",
-    "|---|---|---|---|---|---|",
-]
+_HEADER = ["| Work | Ours | Compared with | Result | Machine |", "|---|---|---|---|---|"]
+
+# Our time and quality, the same of what it is compared with, and their ratio.
+Cells = tuple[str, str, str]
 
 
 class Figure(NamedTuple):
@@ -31,26 +32,62 @@ class Figure(NamedTuple):
     result: str = ""
 
 
+class Timing(NamedTuple):
+    """A speed benchmark: its row's name, and a function of the data folder that fills the row."""
+
+    work: str
+    measure: Callable[[Path], Cells]
+
+
 def main(
     description: str | None,
     parts: Mapping[str, Callable[[argparse.Namespace], Iterable[Figure]]],
     device: str = "",
 ) -> None:
-    """Run the `parts`. Each figure replaces the row that has the same work and machine."""
+    """Run and record benchmarks that need a device, which `python -m benchmarks` leaves out."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("folder", type=Path, nargs="?", help="the data folder, for `letter`")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    machine = f"{device}{_processor()}, {torch.get_num_threads()} threads"
     for name in options.only:
         for figure in parts[name](options):
-            row = f"| {' | '.join([*figure, machine, last_commit()])} |"
-            print(row, flush=True)
-            before, table, after = re.split(f"{_START}|{_END}", PAGE.read_text(encoding="utf-8"))
-            rows = {_key(old): old for old in table.strip().splitlines()[2:]} | {_key(row): row}
-            table = "\n".join([_START, *_HEADER, *rows.values(), _END])
-            PAGE.write_text(before + table + after, encoding="utf-8")
+            record(figure, device)
+
+
+def recorded() -> dict[str, str]:
+    """Return the rows of the page's table, by their work."""
+    rows = _page()[1].strip().splitlines()[2:]
+    return {row.split("|")[1].strip(): row for row in rows}
+
+
+def record(figure: Figure, device: str = "") -> None:
+    """Add a figure to the page's table, in place of any row for the same work."""
+    machine = f"{device}{_processor()}, {torch.get_num_threads()} threads"
+    row = f"| {' | '.join([*figure, machine])} |"
+    print(row, flush=True)
+    with lock():
+        _write(recorded() | {figure.work: row})
+
+
+def discard(work: str) -> None:
+    """Remove the row for some work from the page's table."""
+    with lock():
+        _write({name: row for name, row in recorded().items() if name != work})
+
+
+def _page() -> list[str]:
+    return re.split(f"{_START}|{_END}", PAGE.read_text(encoding="utf-8"))
+
+
+def _write(rows: Mapping[str, str]) -> None:
+    before, _, after = _page()
+    table = "\n".join([_START, *_HEADER, *rows.values(), _END])
+    PAGE.write_text(before + table + after, encoding="utf-8")
+
+
+def ratio(ours: float, other: float) -> str:
+    """Format our time as a multiple of another."""
+    return f"{ours / other:.2f}x the time"
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -82,11 +119,6 @@ def clustered_rows(
     rng = np.random.default_rng([1, seed])
     labels = rng.integers(20, size=n_rows)
     return centres[labels] + rng.standard_normal((n_rows, width), np.float32), labels
-
-
-def _key(row: str) -> tuple[str, str]:
-    cells = row.split("|")
-    return cells[1], cells[-3]
 
 
 def _processor() -> str:

@@ -11,27 +11,22 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.harness import Benchmark, Scores, main
+from benchmarks.harness import Benchmark, Scores
 from lightning_rbm import RBMImputer
 
 TABLES, DRAWS = 100, 20
 # The mean of y, its slope on x, and its coefficient in the log-odds of the event.
 TRUTH = {"mean": 1.0, "slope": 0.8, "logistic": 0.7}
-SETS = {
-    f"{n_rows:,} rows, {kind}": (n_rows, kind == "MAR")
-    for n_rows in (200, 2000)
-    for kind in ("MCAR", "MAR")
-}
+SETS = {f"{n_rows:,} rows": n_rows for n_rows in (200, 2000)}
 
 
-def table_with_gaps(n_rows: int, depends: bool, seed: int) -> pd.DataFrame:
-    """Generate a table that lacks 40% of y: at random or, if that `depends`, by x and the event."""
+def incomplete_table(n_rows: int, seed: int) -> pd.DataFrame:
+    """Generate a table that lacks about 40% of y, with chances that depend on x and the event."""
     rng = np.random.default_rng(seed)
     x, z = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], n_rows).T
     y = TRUTH["mean"] + TRUTH["slope"] * x + 0.5 * z + rng.normal(size=n_rows)
     event = rng.random(n_rows) < special.expit(TRUTH["logistic"] * (y - 1) - 0.5 * x)
-    chances = special.expit(x + event - 1) if depends else 0.4
-    y[rng.random(n_rows) < chances] = np.nan
+    y[rng.random(n_rows) < special.expit(x + event - 1)] = np.nan
     return pd.DataFrame({"x": x, "z": z, "y": y, "event": event.astype(float)})
 
 
@@ -80,7 +75,7 @@ IMPUTERS: dict[str, Callable[[pd.DataFrame, int], list[pd.DataFrame]]] = {
 
 @cache
 def _errors_and_margins(data: str, imputer: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    tables = (table_with_gaps(*SETS[data], seed) for seed in range(TABLES))
+    tables = (incomplete_table(SETS[data], seed) for seed in range(TABLES))
     found = [pooled(IMPUTERS[imputer](rows, seed)) for seed, rows in enumerate(tables)]
     values, margins = (pd.DataFrame(part, columns=list(TRUTH)) for part in zip(*found, strict=True))
     return values - pd.Series(TRUTH), margins
@@ -101,9 +96,5 @@ BENCHMARKS = {
         {f"{s.capitalize()}, {data}": (data, s) for s in ("coverage", "bias") for data in SETS},
         [f"{quantity}, density" for quantity in TRUTH],
         [f"{quantity}, IterativeImputer" for quantity in TRUTH],
-        seeds=1,
     )
 }
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
-from benchmarks.harness import UNTRAINED, Benchmark, Scores, main, timed
+from benchmarks.fits import Case, cost
+from benchmarks.harness import UNTRAINED, Benchmark, Scores, timed
 from benchmarks.tables import SECONDS, as_numbers, by_suite, files, read
 from lightning_rbm import PCRBMClassifier, PCRBMRegressor
 
@@ -45,21 +45,28 @@ BASELINE_REGRESSORS = {
 }
 
 
-def classes(folder: Path, table: str, method: str, seed: int) -> Scores:
-    """The ROC AUC of each class against the rest, weighted by the classes' sizes."""
+def classification_case(folder: Path, table: str, for_baseline: bool = False) -> Case:
+    """Split a table, without its classes of fewer than five rows."""
     rows, labels = read(folder, table, ["classification"])
     is_common = labels.groupby(labels).transform("size") >= 5
     rows, labels = rows[is_common], pd.factorize(labels[is_common], sort=True)[0]
+    if for_baseline:
+        rows = scale(as_numbers(rows))
+    train, test, known, true = _split(rows, labels, stratify=labels)
+    return Case(train, known, (test, true))
+
+
+def classes(folder: Path, table: str, method: str, seed: int) -> Scores:
+    """The ROC AUC of each class against the rest, weighted by the classes' sizes."""
     if method in CLASSIFIERS:
         model = PCRBMClassifier(model_options=CLASSIFIERS[method], random_state=seed)
     else:
-        model, rows = BASELINE_CLASSIFIERS[method](), scale(as_numbers(rows))
-    train, test, known, true = _split(rows, labels, stratify=labels)
-    with timed() as scores, _stages(method):
-        model.fit(train, known)
-    is_of_class = true[:, None] == np.asarray(model.classes_)
-    auc = roc_auc_score(is_of_class, model.predict_proba(test), average="weighted")
-    return {"roc_auc": auc} | scores
+        model = BASELINE_CLASSIFIERS[method]()
+    with _stages(method):
+        found = cost(
+            [classification_case(folder, table, method not in CLASSIFIERS)], lambda _: model
+        )
+    return {"roc_auc": found.score, "seconds": found.seconds}
 
 
 def numbers(folder: Path, table: str, method: str, seed: int) -> Scores:
@@ -84,6 +91,7 @@ BENCHMARKS = {
         by_suite("AUC", "roc_auc") | SECONDS,
         CLASSIFIERS,
         BASELINE_CLASSIFIERS,
+        seeds=2,
     ),
     "regression": Benchmark(
         partial(files, tasks=["regression"]),
@@ -91,8 +99,6 @@ BENCHMARKS = {
         by_suite("R²", "r2") | by_suite("Coverage", "coverage") | SECONDS,
         REGRESSORS,
         BASELINE_REGRESSORS,
+        seeds=2,
     ),
 }
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)

@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 
 from benchmarks import baselines
 from benchmarks.density import LABELLED, MAX_ROWS, long_and_narrow
-from benchmarks.harness import Benchmark, Scores, main
+from benchmarks.harness import Benchmark, Scores
 from benchmarks.tables import as_numbers, by_suite, files, read
 from lightning_rbm import RBMImputer
 
@@ -59,9 +59,5 @@ BENCHMARKS = {
         | by_suite("R²", "r2"),
         [OURS],
         [TREES, REAL],
-        seeds=1,
     )
 }
-
-if __name__ == "__main__":
-    main(__doc__, BENCHMARKS)

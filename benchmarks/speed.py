@@ -1,44 +1,129 @@
-"""Training and encoding, each compared with other libraries in the same run."""
+"""Our default fits and predictions, each beside another library in the same run."""
 
-import argparse
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
-from tempfile import TemporaryDirectory
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback
+from scipy.sparse import csr_array
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_digits
+from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, Normalizer, OneHotEncoder, minmax_scale
 
-from benchmarks import ROOT
-from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
-from lightning_rbm import (
-    MCAE,
-    MCAEClusterer,
-    McrRBM,
-    PCRBMClassifier,
-    RBMDataModule,
-    RBMTransformer,
-)
-from lightning_rbm.estimators import fastest_precision
+from benchmarks import tables
+from benchmarks.baselines import PcaMixture
+from benchmarks.clustering import sets_of
+from benchmarks.figures import Cells, Timing, binary_rows, clustered_rows, in_turns, ratio
+from benchmarks.fits import Case, cost, our_cost
+from benchmarks.prediction import BASELINE_CLASSIFIERS, classification_case
+from lightning_rbm import MCAEClusterer, PCRBMClassifier, RBMTransformer
+from lightning_rbm.comparison.plan import LabelledData
+from lightning_rbm.io.matrices import dense
 from lightning_rbm.nn.rbm import RBM
-from lightning_rbm.storage.recipes import read_config
-from lightning_rbm.training.trainer import fit_quietly
 
 ROWS, HIDDEN, BATCH, EPOCHS = 10_000, 500, 100, 10
-RELEASE_0_5 = "50aa945"
+NARROW = "banknote", "wireless", "dry_bean", "anuran"
+SPARSE_SIZE = 20_000
+
+
+def narrow_cases(folder: Path) -> list[Case]:
+    found = (tables.read(folder, f"wider/{name}", ["clustering"]) for name in NARROW)
+    return [Case(rows, labels.to_numpy()) for rows, labels in found]
+
+
+def classification_cases(folder: Path, for_baseline: bool = False) -> list[Case]:
+    names = (n for n in tables.files(folder, ["classification"]) if n.startswith("benchmarks/"))
+    return [classification_case(folder, name, for_baseline) for name in names]
+
+
+def multi_view_cases(folder: Path) -> list[Case]:
+    sources = sets_of(folder, "benchmarks", "multi_view")
+    sets = (LabelledData.read(name, source, folder) for name, source in sources.items())
+    return [
+        Case({view: data.table.matrix(names) for view, names in data.views.items()}, data.labels)
+        for data in sets
+    ]
+
+
+def documents(n_rows: int, width: int) -> tuple[csr_array, np.ndarray]:
+    """The word counts and topics of documents of 60 words, a third of them from their topic."""
+    rng, topics = np.random.default_rng(0), np.arange(n_rows) % 10
+    shape = (n_rows, 60)
+    of_topic = np.where(rng.random(shape) < 0.3, topics[:, None], rng.integers(10, size=shape))
+    words = 10 * (width // 10 * rng.random(shape) ** 3).astype(int) + of_topic
+    cells = np.ones(words.size), (np.arange(n_rows).repeat(60), words.ravel())
+    counts = csr_array(cells, (n_rows, width))
+    counts.indices, counts.indptr = (a.astype(np.int32) for a in (counts.indices, counts.indptr))
+    return counts, topics
+
+
+def _beside(
+    cases: Sequence[Case], peer: str, peers_cases: Sequence[Case], model_for: Callable[[Case], Any]
+) -> Cells:
+    ours, theirs = our_cost(cases), cost(peers_cases, model_for)
+    return str(ours), f"{peer} {theirs}", ratio(ours.seconds, theirs.seconds)
+
+
+def _beside_a_mixture(cases: Sequence[Case]) -> Cells:
+    def scaled(case: Case) -> Case:
+        views = map(dense, case.rows.values()) if isinstance(case.rows, dict) else [case.rows]
+        parts = [minmax_scale(view) for view in views]
+        return Case(np.hstack([p / np.sqrt(p.var(0).sum() or 1) for p in parts]), case.labels)
+
+    peers_cases = [scaled(case) for case in cases]
+    return _beside(cases, "a Gaussian mixture", peers_cases, lambda c: PcaMixture(c.n_classes))
+
+
+def narrow(folder: Path) -> Cells:
+    return _beside_a_mixture(narrow_cases(folder))
+
+
+def multi_view(folder: Path) -> Cells:
+    return _beside_a_mixture(multi_view_cases(folder))
+
+
+def classify(folder: Path) -> Cells:
+    ours, theirs = classification_cases(folder), classification_cases(folder, for_baseline=True)
+    return _beside(ours, "CatBoost", theirs, lambda _: BASELINE_CLASSIFIERS["CatBoost"]())
+
+
+def sparse(_: Path) -> Cells:
+    cases = [Case(*documents(SPARSE_SIZE, SPARSE_SIZE))]
+    steps = TfidfTransformer(), TruncatedSVD(100, random_state=0), Normalizer()
+    peer = make_pipeline(*steps, KMeans(10, n_init=10, random_state=0))
+    return _beside(cases, "SVD + k-means", cases, lambda _: peer)
+
+
+def letter(folder: Path) -> Cells:
+    from umap import UMAP
+
+    table = pd.read_csv(folder / "extra" / "letter.csv.gz")
+    labels, found = table.pop("label"), {}
+    # With no seed, as UMAP would otherwise keep to one thread.
+    steps = MinMaxScaler(), UMAP(n_components=10, min_dist=0), KMeans(26, n_init=10)
+    models = {"ours": MCAEClusterer(26, random_state=0), "UMAP": make_pipeline(*steps)}
+
+    def fit(name: str) -> None:
+        found[name] = models[name].fit_predict(table)
+
+    models["UMAP"].fit(table[:5000])  # numba compiles.
+    times = in_turns({name: partial(fit, name) for name in models}, 3)
+    ours, theirs = (
+        f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, found[name]):.3f}"
+        for name in models
+    )
+    return ours, f"UMAP + k-means {theirs}", ratio(*times.values())
 
 
 def pseudo_likelihood(rows: np.ndarray, weight: Any, visible_bias: Any, hidden_bias: Any) -> float:
@@ -53,53 +138,23 @@ def layer_likelihood(rows: np.ndarray, layer: RBM) -> float:
     return pseudo_likelihood(rows, *(parameter.detach() for parameter in layer.parameters()))
 
 
-def beside_scikit_learn(
-    work: str, precision: str, **others: Callable[[], object]
-) -> tuple[Figure, dict[str, float]]:
+def cd1(_: Path) -> Cells:
     train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
     ours = RBMTransformer(
-        HIDDEN, batch_size=BATCH, max_epochs=EPOCHS, precision=precision, random_state=0
+        HIDDEN, batch_size=BATCH, max_epochs=EPOCHS, precision="32-true", random_state=0
     )
     theirs = BernoulliRBM(HIDDEN, batch_size=BATCH, n_iter=EPOCHS, random_state=0)
     ours.fit(train[:BATCH])
-    works = {"ours": partial(ours.fit, train), "theirs": partial(theirs.fit, train)}
-    times = in_turns(works | others, 5)
+    times = in_turns({"ours": partial(ours.fit, train), "theirs": partial(theirs.fit, train)}, 3)
     our_score = layer_likelihood(held_out, ours.encoder_.views["all"].layers[0])
     their_score = pseudo_likelihood(
         held_out, theirs.components_.T, theirs.intercept_visible_, theirs.intercept_hidden_
     )
-    return Figure(
-        work,
+    return (
         f"{times['ours']:.2f} s, score {our_score:.1f}",
         f"scikit-learn {times['theirs']:.2f} s, score {their_score:.1f}",
-        f"{times['theirs'] / times['ours']:.2f}x",
-    ), times
-
-
-def cd1(_: argparse.Namespace) -> Iterator[Figure]:
-    from learnergy.models import bernoulli
-
-    train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
-    rows, peers = torch.from_numpy(train), []
-
-    def learnergy() -> None:
-        peers.append(bernoulli.RBM(rows.shape[1], HIDDEN))
-        peers[-1].fit(torch.utils.data.TensorDataset(rows, torch.zeros(ROWS)), BATCH, EPOCHS)
-
-    figure, times = beside_scikit_learn("CD-1, float32", "32-true", learnergy=learnergy)
-    yield figure
-    score = pseudo_likelihood(
-        held_out, *(p.detach() for p in (peers[-1].W, peers[-1].a, peers[-1].b))
+        ratio(*times.values()),
     )
-    ours = times["ours"]
-    yield Figure(
-        "CD-1, against learnergy",
-        f"{ours:.2f} s",
-        f"learnergy {times['learnergy']:.2f} s, score {score:.1f}",
-        f"{times['learnergy'] / ours:.2f}x",
-    )
-    if fastest_precision() != "32-true":
-        yield beside_scikit_learn("CD-1, bfloat16", "auto")[0]
 
 
 class StepTimes(Callback):
@@ -118,157 +173,37 @@ class StepTimes(Callback):
         self.times.append((time.perf_counter() - self._start) / trainer.num_training_batches)
 
 
-def penalty(_: argparse.Namespace) -> Iterator[Figure]:
-    """Time the MC-AE paper's penalty, at equal widths so that its column groups apply."""
-    rows = binary_rows(5000)
-    plans: dict[str, dict[str, Any]] = {"plain": {"blocks": "none"}}
-    plans |= {f"{n * n:,}": {"row_groups": n, "column_groups": n} for n in (2, 10, 100)}
-    watches = {name: StepTimes() for name in plans}
-    for _turn in range(20):
-        for name, plan in plans.items():
-            model = McrRBM(2, epochs=2, block_rows=1000, seed=0, **plan)
-            fit_quietly(model, RBMDataModule(rows), callbacks=watches[name])
-    steps = {name: 1000 * np.array(watch.times) for name, watch in watches.items()}
-    plain = steps.pop("plain")
-    yield Figure(
-        f"The paper's penalty, {' / '.join(steps)} blocks",
-        f"{' / '.join(f'{np.median(step):.2f}' for step in steps.values())} ms a step",
-        f"a plain step {np.median(plain):.2f} ms",
-        # Ratios within a turn, as a shared machine's speed drifts by more than the penalty costs.
-        " / ".join(f"{np.median(step / plain) - 1:+.0%}" for step in steps.values()),
-    )
-
-
-def paper(_: argparse.Namespace) -> Iterator[Figure]:
-    rows = clustered_rows(860, 892)[0]
-    arguments = read_config("mcae-paper")["model"]["init_args"]
-    model = MCAE(**arguments | {"n_clusters": 3, "visible_units": "gaussian", "seed": 0})
-    start = time.process_time()
-    wall = seconds(lambda: fit_quietly(model, RBMDataModule(rows)))
-    ours = f"{wall:.0f} s, {time.process_time() - start:.0f} CPU seconds"
-    yield Figure("`mcae-paper`, 860 x 892", ours, "7,216 CPU seconds in the paper, not run here")
-
-
-def letter(options: argparse.Namespace) -> Iterator[Figure]:
-    from umap import UMAP
-
-    table = pd.read_csv(options.folder / "extra" / "letter.csv.gz")
-    labels, found = table.pop("label"), {}
-
-    def ours(rows: pd.DataFrame) -> None:
-        found["ours"] = MCAEClusterer(26, random_state=0).fit_predict(rows)
-
-    def umap(rows: pd.DataFrame) -> None:
-        # With no seed, as UMAP would otherwise keep to one thread.
-        steps = MinMaxScaler(), UMAP(n_components=10, min_dist=0), KMeans(26, n_init=10)
-        found["UMAP + k-means"] = make_pipeline(*steps).fit_predict(rows)
-
-    works = {"ours": partial(ours, table), "UMAP + k-means": partial(umap, table)}
-    in_turns(works, 1)  # numba compiles.
-    times = in_turns(works, 3)
-    ours_shown, theirs = (
-        f"{times[name]:.1f} s, NMI {normalized_mutual_info_score(labels, found[name]):.3f}"
-        for name in works
-    )
-    ratio = f"{times['UMAP + k-means'] / times['ours']:.1f}x"
-    yield Figure("`cluster` on letter", ours_shown, f"UMAP + k-means {theirs}", ratio)
-
-
-def short_and_wide(_: argparse.Namespace) -> Iterator[Figure]:
-    digits = load_digits(as_frame=True).data
-    works = {"digits": partial(MCAEClusterer(10, random_state=0).fit, digits)}
-    for shape in ((99, 2000), (99, 7000)):
-        rows = pd.DataFrame(clustered_rows(*shape, spread=0.3)[0]).add_prefix("gene")
-        works["{} x {:,}".format(*shape)] = partial(MCAEClusterer(4, random_state=0).fit, rows)
-    times = in_turns(works, 3)
-    usual = times.pop("digits")
-    yield Figure(
-        f"`cluster`, {' and '.join(times)}",
-        " and ".join(f"{taken:.1f} s" for taken in times.values()),
-        f"our fit of digits {usual:.1f} s",
-        " and ".join(f"{taken / usual:.1f}x" for taken in times.values()) + " the time",
-    )
-
-
-_DEFAULT_FIT = """
-import resource, sys, time, numpy, lightning_rbm
-rows, labels = numpy.load(sys.argv[2]).values()
-lightning_rbm.MCAEClusterer(2, max_epochs=1).fit(rows[:200])
-model, start = eval(f"lightning_rbm.{sys.argv[1]}"), time.perf_counter()
-model.fit(rows, labels)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
-"""
-
-
-def defaults(_: argparse.Namespace) -> Iterator[Figure]:
-    """Time each default model beside that of release 0.5, each in a new process."""
-    rows, labels = clustered_rows(6000)
-    estimators = {
-        "cluster": "MCAEClusterer(20)",
-        "classify": "PCRBMClassifier()",
-        "regress": "PCRBMRegressor()",
-        "density": "RBMImputer()",
-    }
-    with TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", RELEASE_0_5], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
-        np.savez(table := f"{earlier}/table.npz", rows, labels % 2)
-
-        def fit(estimator: str, code: object) -> list[float]:
-            command = [sys.executable, "-W", "ignore", "-c", _DEFAULT_FIT, estimator, table]
-            return list(map(float, subprocess.check_output(command, cwd=str(code)).split()))
-
-        for recipe, estimator in estimators.items():
-            turns = [[fit(estimator, code) for code in (ROOT, earlier)] for _ in range(3)]
-            now, before = np.median(turns, 0)
-            ours, beside = ("{:.1f} s, {:.2f} GB".format(*one) for one in (now, before))
-            ratio = f"{now[0] / before[0]:.1f}x the time"
-            yield Figure(f"`{recipe}`, 6,000 x 20", ours, f"release 0.5 {beside}", ratio)
-
-
-def onnx(_: argparse.Namespace) -> Iterator[Figure]:
-    import onnxruntime
-
-    from lightning_rbm.encoder.onnx_export import to_onnx
-
-    rows, calls = clustered_rows(5000)[0].astype(np.float64), 1000
-    model = to_onnx(MCAEClusterer(20, random_state=0).fit(rows).encoder_)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    pipeline = make_pipeline(StandardScaler(), KMeans(20, random_state=0)).fit(rows)
-    works = {
-        "ours": lambda: [session.run(None, {"numbers": row}) for row in rows[:calls, None]],
-        "theirs": lambda: [pipeline.predict(row) for row in rows[:calls, None]],
-    }
-    ours, theirs = (1e6 * time / calls for time in in_turns(works, 5).values())
-    beside = f"a scaler + k-means pipeline {theirs:.0f} µs"
-    yield Figure("One row through ONNX", f"{ours:.0f} µs", beside, f"{theirs / ours:.1f}x")
-
-
-def one_row(_: argparse.Namespace) -> Iterator[Figure]:
-    numbers, labels = clustered_rows(2000)
+def one_row(_: Path) -> Cells:
+    n_train, n_new = 2000, 200
+    numbers, clusters = clustered_rows(n_train + n_new)
     table, words = pd.DataFrame(numbers, dtype=float).add_prefix("x"), [f"x{i}" for i in range(6)]
     for name in words:
         table[name] = pd.qcut(table[name], 5, list("abcde")).astype(str)
+    train, (known, true) = table[:n_train], np.split(clusters % 2, [n_train])
     coding = make_column_transformer((OneHotEncoder(), words), remainder="passthrough")
     models = {
-        "theirs": make_pipeline(coding, HistGradientBoostingClassifier()).fit(table, labels % 2),
-        "cluster": MCAEClusterer(20, random_state=0).fit(table).encoder_,
-        "classify": PCRBMClassifier(random_state=0).fit(table, labels % 2).encoder_,
+        "ours": PCRBMClassifier(random_state=0).fit(train, known).encoder_,
+        "theirs": make_pipeline(coding, HistGradientBoostingClassifier()).fit(train, known),
     }
-    rows = [table.iloc[[row]] for row in range(200)]
+    rows, found = [table.iloc[[row]] for row in range(n_train, len(table))], {}
 
-    def predict_each(model: Any) -> None:
-        for row in rows:
-            model.predict(row)
+    def predict_each(name: str) -> None:
+        found[name] = [models[name].predict(row) for row in rows]
 
-    times = in_turns({name: partial(predict_each, model) for name, model in models.items()}, 5)
-    theirs, *ours = (1e3 * taken / len(rows) for taken in times.values())
-    for recipe, taken in zip(("cluster", "classify"), ours, strict=True):
-        beside = f"one-hot coding + boosting {theirs:.1f} ms"
-        work = f"One raw row through `{recipe}`'s `predict`"
-        yield Figure(work, f"{taken:.1f} ms", beside, f"{theirs / taken:.1f}x")
+    times = in_turns({name: partial(predict_each, name) for name in models}, 5)
+    ours, theirs = (
+        f"{1e3 * taken / n_new:.1f} ms, accuracy {np.mean(np.ravel(found[name]) == true):.3f}"
+        for name, taken in times.items()
+    )
+    return ours, f"one-hot coding + boosting {theirs}", ratio(*times.values())
 
 
-if __name__ == "__main__":
-    parts = cd1, penalty, paper, letter, short_and_wide, defaults, onnx, one_row
-    main(__doc__, {part.__name__: part for part in parts})
+TIMINGS = {
+    "speed-narrow": Timing("`cluster` on a narrow table", narrow),
+    "speed-classify": Timing("`classify` on `benchmarks/classification`", classify),
+    "speed-multi-view": Timing("`cluster` on `benchmarks/multi_view`", multi_view),
+    "speed-sparse": Timing("`cluster` on sparse 20,000 x 20,000", sparse),
+    "speed-letter": Timing("`cluster` on letter", letter),
+    "speed-cd1": Timing("CD-1, float32", cd1),
+    "speed-one-row": Timing("One raw row through `predict`", one_row),
+}

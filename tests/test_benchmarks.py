@@ -1,7 +1,7 @@
 """The benchmarks' harness, and the figures that the docs quote from it."""
 
 import importlib
-import sys
+import math
 from pathlib import Path
 
 import pytest
@@ -16,22 +16,9 @@ def benchmarks(monkeypatch):
     return lambda name: importlib.import_module(f"benchmarks.{name}")
 
 
-@pytest.mark.parametrize(
-    "module",
-    [
-        "clustering",
-        "classification",
-        "density",
-        "imputation",
-        "sharing",
-        "prediction",
-        "embedding",
-        "papers",
-    ],
-)
-def test_the_summary_tables_match_the_csv_files(benchmarks, module):
+def test_the_summary_tables_match_the_csv_files(benchmarks):
     harness = benchmarks("harness")
-    for name, benchmark in benchmarks(module).BENCHMARKS.items():
+    for name, benchmark in benchmarks("__main__").QUALITY.items():
         table = harness.summary_table(harness.read_csv(name), benchmark)
         assert f"<!-- {name} -->\n{table}\n<!-- /{name} -->" in harness.PAGE.read_text()
 
@@ -39,13 +26,13 @@ def test_the_summary_tables_match_the_csv_files(benchmarks, module):
 @pytest.mark.parametrize(
     ("name", "method", "sets", "score", "form"),
     [
-        ("clustering", "cluster", "all", "nmi", ".3f"),
-        ("wider-clustering", "cluster", "all", "nmi", ".3f"),
-        ("benchmarks-clustering", "cluster", "all", "nmi", ".3f"),
-        ("guided", "cluster with examples", "all", "nmi", ".3f"),
-        ("multi-view", "cluster", "all", "nmi", ".3f"),
-        ("classification", "classify", "all", "accuracy", ".1%"),
-        ("few-labels", "classify", "all", "accuracy", ".1%"),
+        ("clustering", "cluster", "", "nmi", ".3f"),
+        ("wider-clustering", "cluster", "", "nmi", ".3f"),
+        ("benchmarks-clustering", "cluster", "", "nmi", ".3f"),
+        ("guided", "cluster with examples", "", "nmi", ".3f"),
+        ("multi-view", "cluster", "", "nmi", ".3f"),
+        ("classification", "classify", "", "accuracy", ".1%"),
+        ("few-labels", "classify", "", "accuracy", ".1%"),
         ("mixed-classification", "classify", "benchmarks", "roc_auc", ".3f"),
         ("regression", "regress", "benchmarks", "r2", ".3f"),
         ("gaps", "density", "benchmarks", "error", ".3f"),
@@ -60,33 +47,98 @@ def test_the_readme_quotes_the_recorded_figures(benchmarks, name, method, sets, 
     assert f"**{mean:{form}}**" in (ROOT / "README.md").read_text()
 
 
-def test_a_benchmark_can_be_run_in_parts(benchmarks, tmp_path, monkeypatch):
-    harness, page, fits = benchmarks("harness"), tmp_path / "results.md", []
-    page.write_text("<!-- trial --><!-- /trial -->")
-    for name, value in {"FOLDER": tmp_path, "SCRATCH": tmp_path, "PAGE": page}.items():
-        monkeypatch.setattr(harness, name, value)
+class Trial:
+    """The command, with two small benchmarks and a speed benchmark that record into a folder."""
 
-    def measure(folder, name, method, seed):
-        fits.append((name, method, seed))
+    def __init__(self, benchmarks, folder: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+        harness, figures = benchmarks("harness"), benchmarks("figures")
+        self.command, self.folder, self.page = benchmarks("__main__"), folder, folder / "page.md"
+        self.fits: list[tuple[str, str, int] | str] = []
+        self.limit = math.inf
+        names = "trial", "reuse", "figures"
+        self.page.write_text("".join(f"<!-- {name} --><!-- /{name} -->" for name in names))
+        for name, value in {"FOLDER": folder, "SCRATCH": folder, "PAGE": self.page}.items():
+            monkeypatch.setattr(harness, name, value)
+        monkeypatch.setattr(figures, "PAGE", self.page)
+        sets, summary = ["a/x", "a/xyz", "b/x"], {"Error": ("a", "error")}
+        trial = harness.Benchmark(lambda _: sets, self.fit, summary, ["ours", "part"], ["peer"], 2)
+        reuse = harness.combined({"trial": trial}, ["ours"], {"Mean": ("", "error")}, "b/")
+        monkeypatch.setattr(self.command, "QUALITY", {"trial": trial, "reuse": reuse})
+        monkeypatch.setattr(self.command, "SPEED", {"speed": figures.Timing("Work", self.time)})
+
+    def fit(self, folder: Path, name: str, method: str, seed: int) -> dict[str, float]:
+        if len(self.fits) >= self.limit:
+            raise KeyboardInterrupt
+        self.fits.append((name, method, seed))
         return {"error": len(name) + seed}
 
-    def measured(commit, *options):
-        fits.clear()
-        monkeypatch.setattr(harness, "last_commit", lambda: commit)
-        monkeypatch.setattr(sys, "argv", ["trial", "data", *options])
-        sets, summary = ["a/x", "a/xyz", "b/x"], {"Error": ("a", "error")}
-        trial = harness.Benchmark(lambda _: sets, measure, summary, ["ours"], ["peer"], seeds=2)
-        harness.main(None, {"trial": trial})
-        return len(fits)
+    def time(self, folder: Path) -> tuple[str, str, str]:
+        self.fits.append("speed")
+        return "1 s", "2 s", "half"
 
-    assert measured("01", "--quick", "--baselines", "--sets", "x") == 4
-    assert measured("01", "--sets", "a") == 3
-    assert "| ours | 4.500 | 3 | 1 to 2 | 01 |" in page.read_text()
-    assert "| peer | 3.000 (1 of 2 sets) | 2 | 1 | 01 |" in page.read_text()
-    assert measured("02", "--seeds", "0", "--baselines") == 4
-    assert "| ours | 4.500 | 3 | 1 to 2 | 02, 01 |" in page.read_text()
+    def run(self, *options: str) -> int:
+        """Return how many figures the command measures."""
+        self.fits.clear()
+        self.command.main([str(self.folder), *options])
+        return len(self.fits)
 
 
-@pytest.mark.parametrize("module", ["speed", "scale", "startup", "gpu", "contention", "monitoring"])
-def test_the_other_benchmarks_can_be_imported(benchmarks, module):
-    benchmarks(module)
+@pytest.fixture
+def trial(benchmarks, tmp_path, monkeypatch):
+    return Trial(benchmarks, tmp_path, monkeypatch)
+
+
+def test_a_benchmark_can_be_run_in_parts(trial):
+    assert trial.run("--seeds", "0", "--sets", "x") == 6
+    assert trial.run("--sets", "a", "--methods", "ours") == 4
+    assert "| ours | 4.500 | 3 | 1 to 2 |" in trial.page.read_text()
+    assert "| peer | 3.000 (1 of 2 sets) | 2 | 1 |" in trial.page.read_text()
+    trial.run()
+    assert trial.fits == [("a/xyz", "peer", 0), ("b/x", "ours", 1), "speed"]
+    assert "| ours | 4.500 | 3 | 2 |" in trial.page.read_text()
+    assert "| Work | 1 s | 2 s | half |" in trial.page.read_text()
+    assert trial.run() == 0
+
+
+def test_a_benchmark_reuses_the_record_of_another(trial):
+    assert trial.run("--only", "trial") == 12
+    assert trial.run("--only", "reuse") == 0
+    assert "| ours | 3.000 | 1 | 1 |" in trial.page.read_text()
+
+
+def test_only_the_selected_figures_are_discarded(trial):
+    trial.run()
+    page = trial.page.read_text()
+    trial.run("--discard", "--methods", "baselines", "--sets", "b")
+    assert trial.fits == [("b/x", "peer", 0)]
+    trial.run("--discard", "--only", "speed")
+    assert trial.fits == ["speed"]
+    assert trial.page.read_text() == page
+
+
+def test_an_interrupted_run_resumes_without_discarding_again(trial):
+    total, page = trial.run(), trial.page.read_text()
+    trial.limit = 5
+    with pytest.raises(KeyboardInterrupt):
+        trial.run("--discard")
+    trial.limit = math.inf
+    assert trial.run() == total - 5
+    assert trial.page.read_text() == page
+
+
+def test_a_published_figure_is_never_discarded(trial):
+    (trial.folder / "trial.csv").write_text("set,method,seed,error\na/x,published,0,7\n")
+    trial.run("--discard")
+    assert "| published | 7.000 (1 of 2 sets) | 1 |  |" in trial.page.read_text()
+
+
+def test_a_missing_library_fails_the_run_after_the_other_figures(trial, benchmarks):
+    absent = benchmarks("figures").Timing("Absent", lambda _: importlib.import_module("no_such"))
+    trial.command.SPEED = {"absent": absent} | trial.command.SPEED
+    with pytest.raises(SystemExit, match="Skipped Absent"):
+        trial.run()
+    assert trial.fits[-1] == "speed"
+
+
+def test_the_gpu_benchmarks_can_be_imported(benchmarks):
+    benchmarks("gpu")
