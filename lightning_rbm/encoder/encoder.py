@@ -414,9 +414,9 @@ class Encoder(Network):
         `outlier_score` is the squared Mahalanobis distance per observed value, so about 1 is
         typical. `outlier_percentile` is the percentage of training rows that score lower. If that
         is 90 or more, `outlier_columns` names up to three columns with the highest `cell_scores`. A
-        row scores above all training rows if it has an unseen category, has a new value in a
-        constant or two-valued column, or breaks a rule. A model with `rules` lists the broken ones
-        in `broken_rules`.
+        row scores above all training rows if it has an unseen category in a column where those are
+        not usual, has a new value in a constant or two-valued column, or breaks a rule. A model
+        with `rules` lists the broken ones in `broken_rules`.
 
         Args:
             rows: Raw rows. The result has a data frame's index.

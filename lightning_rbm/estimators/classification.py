@@ -35,7 +35,7 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
             score to tune that threshold for: "f1", "macro_f1", "balanced_accuracy" or "accuracy".
         positive_class: The class that `threshold` applies to. By default, the rarer of the two.
         hidden_sizes: Each layer's width, from the bottom up. By default (128, 32).
-        max_epochs: The epochs of training. By default 16.
+        max_epochs: The epochs of training. By default 10.
         model_options: Other arguments of `ExpPCRBM`, such as `members` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `scaling` or `ignore`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.

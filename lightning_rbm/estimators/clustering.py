@@ -34,7 +34,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         readout: What finds the clusters: "mixture" (the default), "graph", "kmeans" or "spectral".
         column_weights: How much each column counts towards similarity, by name or pattern.
         align_to: An earlier model (URI or `encoder_`) whose cluster numbers and names are kept.
-        max_epochs: The epochs of training. By default 20.
+        max_epochs: The epochs of training. By default 10.
         model_options: Other arguments of `MCAE`, such as `cd_steps` or `optimizer`.
         data_options: Other arguments of `RBMDataModule`, such as `examples` or `describe`.
         random_state: Seeds the fit: an integer, a RandomState, or None for NumPy's global one.
@@ -78,7 +78,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
             MCAE, hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
         )
         with self._own_argument_names():
-            model = MCAE(self.n_clusters, **arguments)
+            model = MCAE(**{"n_clusters": self.n_clusters} | arguments)
             data = {"views": self.views, "column_weights": self.column_weights}
             self._train(model, rows, None, sample_weight, groups, **data)
         self.labels_ = np.full(model.data.source.n_rows, -1)

@@ -60,7 +60,7 @@ class Outliers(Constants):
         floor = ((z == z.nanmedian(0).values).sum(0) / known.sum(0).clamp(min=1)).square()
         z = z.nan_to_num()
         gaussian = FactorAnalysis.fit(z, known, generator, floor)
-        filled = z if known.all() else z.where(known, gaussian.draw(z, known, generator))
+        filled = gaussian.draw(z, known, generator)
         for _ in range(_REFITS):
             distances = gaussian.distance(z, known) / known.sum(1).clamp(min=1)
             typical = filled[distances <= distances.quantile(1 - _TRIMMED, interpolation="higher")]

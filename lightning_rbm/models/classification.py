@@ -86,10 +86,11 @@ class ExpPCRBM(SupervisedModule):
         class_weight: ClassWeight = None,
         threshold: float | str | None = None,
         positive_class: str | bool | int | float | None = None,
-        epochs: int = 16,
+        epochs: int = 10,
+        learning_rate: float = 0.02,
         **kwargs: Any,
     ) -> None:
-        super().__init__(epochs=epochs, **kwargs)
+        super().__init__(epochs=epochs, learning_rate=learning_rate, **kwargs)
         require_choice("`heads`", heads, get_args(Heads))
         self.heads = heads
         require(

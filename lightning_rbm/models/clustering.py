@@ -50,7 +50,7 @@ Centres = Literal["block", "unit"]
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 100, 2**25
 _PROTOTYPES = 500
 _MAX_SILHOUETTE_ROWS = 3000
-_MAX_SCORED_ROWS = 1_000_000
+_MAX_SCORED_ROWS = 100_000
 
 
 @with_inherited_args
@@ -97,11 +97,12 @@ class MCAE(MachineModule):
         column_groups: int = 4,
         centres: Centres = "block",
         align_to: str | Path | Encoder | None = None,
+        epochs: int = 10,
         **kwargs: Any,
     ) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Attribute 'align_to'")  # It is replaced below.
-            super().__init__(blocks=blocks, **kwargs)
+            super().__init__(blocks=blocks, epochs=epochs, **kwargs)
         n_clusters = checked_count(n_clusters)
         require_choice("`readout`", readout, get_args(Method))
         require_choice("`centres`", centres, get_args(Centres))

@@ -67,7 +67,7 @@ class FactorAnalysis(Constants):
         values, known = values.repeat(copies, 1), known.expand_as(values).repeat(copies, 1)
         needed = int(_STEPS_PER_SHARE * (~known).sum(0).max() / len(values))
         for _ in range(max(_LEAST_STEPS, min(needed, _MAX_EM_WORK // values.numel() // n_factors))):
-            filled = values.where(known, fitted.draw(values, known, generator))
+            filled = fitted.draw(values, known, generator)
             fitted = cls._of_complete(filled, n_factors, prior, floor, generator)
         return fitted
 
@@ -99,15 +99,18 @@ class FactorAnalysis(Constants):
         return self.mean[units] + factors @ loadings.T, variance.clamp(min=0) + self.noise[units]
 
     def draw(self, values: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        """Draw the units that are not `known`, with `generator`. Ignore the result elsewhere."""
+        """The `values`, with a draw by `generator` for each unit that is not `known`."""
+        rows = (~known.expand_as(values)).any(1).nonzero()[:, 0]
+        partial, known = values[rows], known.expand_as(values)[rows]
 
-        def noise(*shape: int) -> Tensor:
-            return values.new_empty(len(values), *shape).normal_(generator=generator)
+        def noise(size: int) -> Tensor:
+            return values.new_empty(len(rows), size).normal_(generator=generator)
 
         # A draw from the prior, moved by the regression on how far its known units are off.
         width, n_factors = self.loadings.shape
         prior = noise(n_factors) @ self.loadings.T + self.noise.sqrt() * noise(width)
-        return prior + self.conditional((values - prior) * known, known)[0]
+        drawn = prior + self.conditional((partial - prior) * known, known)[0]
+        return values.index_copy(0, rows, partial.where(known, drawn))
 
     def distance(self, values: Tensor, known: Tensor) -> Tensor:
         """Each row's squared Mahalanobis distance from the mean, over its known units."""

@@ -12,7 +12,7 @@ model:
     hidden_sizes: [128, 32]  # the last is the embedding size
     neighbours: 10           # more gives broader clusters
     block_weight: 10.0       # weight of the loss that keeps neighbours together
-    epochs: 20               # an epoch is at most 25 steps, however long the table is
+    epochs: 10               # an epoch is at most 25 steps, however long the table is
     learning_rate: 0.01
 # data:
 #   path: table.csv
