@@ -160,14 +160,14 @@ def _benchmark(
 
 _COUNTS = cluster_count, COUNT_SCORES, ["count chosen"]
 BENCHMARKS = {
-    "clustering": _benchmark(SUITE, baselines=BASELINES, seeds=2),
-    "multi-view": _benchmark(MULTI_VIEW, baselines=BASELINES, seeds=2),
+    "clustering": _benchmark(SUITE, baselines=BASELINES, seeds=3),
+    "multi-view": _benchmark(MULTI_VIEW, baselines=BASELINES, seeds=3),
     **{
         f"{suite}-{task.replace('_', '-')}": _benchmark(
             partial(sets_of, suite=suite, task=task), baselines=_QUICK_BASELINES, seeds=seeds
         )
         for suite in SUITES
-        for task, seeds in (("clustering", 2), ("multi_view", 1))
+        for task, seeds in (("clustering", 3), ("multi_view", 3))
     },
     "guided": _benchmark(
         partial(sets_of, suite="benchmarks", task="clustering"),

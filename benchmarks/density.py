@@ -115,8 +115,8 @@ def outliers(folder: Path, table: str, method: str, seed: int) -> Scores:
 _ERRORS = by_suite("Error", "error") | by_suite("Without flags", "error_without_flags") | SECONDS
 _AUCS = by_suite("AUC", "roc_auc") | SECONDS
 BENCHMARKS = {
-    "gaps": Benchmark(long_and_narrow, gaps, _ERRORS, DENSITIES, FILLERS, seeds=2),
-    "samples": Benchmark(long_and_narrow, samples, _AUCS, DENSITIES, SAMPLERS, seeds=2),
+    "gaps": Benchmark(long_and_narrow, gaps, _ERRORS, DENSITIES, FILLERS, seeds=3),
+    "samples": Benchmark(long_and_narrow, samples, _AUCS, DENSITIES, SAMPLERS, seeds=3),
     "outliers": Benchmark(
         partial(files, tasks=["outliers"]), outliers, _AUCS, ["density"], DETECTORS
     ),

@@ -91,7 +91,7 @@ BENCHMARKS = {
         by_suite("AUC", "roc_auc") | SECONDS,
         CLASSIFIERS,
         BASELINE_CLASSIFIERS,
-        seeds=2,
+        seeds=3,
     ),
     "regression": Benchmark(
         partial(files, tasks=["regression"]),
@@ -99,6 +99,6 @@ BENCHMARKS = {
         by_suite("R²", "r2") | by_suite("Coverage", "coverage") | SECONDS,
         REGRESSORS,
         BASELINE_REGRESSORS,
-        seeds=2,
+        seeds=3,
     ),
 }

@@ -357,10 +357,11 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
             numbers[:, position] = cells
             continue
         is_numpy = isinstance(cells, np.ndarray)
-        given[name] = pd.arrays.NumpyExtensionArray(cells) if is_numpy else cells
         if is_numeric_dtype(cells.dtype) and not is_complex_dtype(cells.dtype):
             numbers[:, position] = cells if is_numpy else cells.to_numpy(float, na_value=np.nan)
+            given[name] = cells
             continue
+        given[name] = pd.arrays.NumpyExtensionArray(cells) if is_numpy else cells
         try:
             column = Words.of(given[name])
         except UnicodeDecodeError:
