@@ -17,7 +17,7 @@ from lightning_rbm.errors import DataWarning, InputError, listing, require
 from lightning_rbm.io.table import Rows, Table, as_table
 from lightning_rbm.readouts import Clustering
 
-# Two clusters are one if each has this share of the other, and one of them has half.
+# Two clusters match if each holds this share of the other, and one holds half of the other.
 _MATCHED_SHARE = 0.25
 # A cluster has split or merged if two parts each have this share.
 _PART_SHARE = 0.2
@@ -93,7 +93,7 @@ def _replaced_columns(earlier: Encoder, table: Table) -> list[str]:
 
 
 def _overlap(encoder: Encoder, earlier: Encoder, table: Table, ignored: list[str]) -> Overlap:
-    """Rows of both times count, since a model must put even a group that it never saw somewhere."""
+    """Compare on old and new rows, since a model assigns even a group it never saw to a cluster."""
 
     def counts(rows: Rows, by_earlier: list[str], by_new: list[str]) -> np.ndarray:
         old, has_old = _clusters(earlier, rows, by_earlier)

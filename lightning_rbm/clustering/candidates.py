@@ -19,9 +19,9 @@ Method = Literal["mixture", "graph", "kmeans", "spectral"]
 
 CELLS = "a Gaussian mixture, started from k-means of the cells"
 WHITENED = "a Gaussian mixture, started from the whitened cells"
-CODES = "a Gaussian mixture, started from k-means of the codes"
-K_MEANS, CUT, SPECTRAL = "k-means of the codes", "a graph cut of the codes", "spectral clustering"
-K_MEANS_CUT = "a graph cut of the codes, started from k-means"
+CODES = "a Gaussian mixture, started from k-means of the embeddings"
+K_MEANS, CUT = "k-means of the embeddings", "a graph cut of the embeddings"
+K_MEANS_CUT, SPECTRAL = "a graph cut of the embeddings, started from k-means", "spectral clustering"
 # The candidates of each read-out. Of equally good ones the first is kept.
 KINDS: dict[Method, tuple[str, ...]] = {
     "mixture": (CELLS, WHITENED, CODES, K_MEANS, CUT),
@@ -34,14 +34,14 @@ _STARTS, _START_ROWS, _STEPS = 4, 2500, 20
 
 
 class Prototypes(NamedTuple):
-    """Some `points` in the space of the codes, and the cluster that `owners` gives each."""
+    """Points in the embedding space, and the cluster of each."""
 
     points: Tensor
     owners: Tensor
 
 
 class Candidate(NamedTuple):
-    """The `kind` of clustering, each row's cluster, and the `model` that assigns rows so."""
+    """One clustering: its kind, each row's cluster, and the model that assigns rows."""
 
     kind: str
     clusters: Tensor
@@ -75,7 +75,7 @@ def worth_trying(sample: Sample, method: Method, count: int) -> tuple[str, ...]:
 def k_means(
     points: Tensor, count: int, starts: int, seed: int, weights: Tensor | None = None
 ) -> Tensor:
-    """The `count` centres of `points` with `weights`, in the best of some `starts` from `seed`."""
+    """Return the k-means centres of a sample of the points, from the best of several starts."""
     kmeans = KMeans(count, n_init=starts, max_iter=_STEPS, random_state=seed % 2**32)
     rows = random_rows(len(points), _START_ROWS, seed)
     with few_distinct_rows():
@@ -89,7 +89,7 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
 
 
 def _centres(sample: Sample, points: Tensor, count: int, start: int | None = None) -> Tensor:
-    """k-means, in which the examples hold on to their clusters. `start` asks for only that one."""
+    """k-means in which examples stay in their clusters. With `start`, only that start is run."""
     starts = _STARTS if start is None else 1
     centres = k_means(points, count, starts, sample.seed + (start or 0), sample.weights)
     if not sample.n_named:

@@ -9,9 +9,9 @@ from sklearn.metrics import normalized_mutual_info_score
 from lightning_rbm.clustering.candidates import Candidate, Method, candidates, worth_trying
 from lightning_rbm.clustering.sample import Sample
 
-# Clusters that leak less have gaps between them.
+# Clusters that leak less than this count as well separated.
 _GAP = 0.01
-# Gaps decide only if each cluster has this share of the mean size. A few near copies have one too.
+# They also need this share of the mean size, since a few near-copies are well separated too.
 _LEAST_SIZE = 0.25
 
 
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
 
     @property
     def has_gaps(self) -> bool:
-        """Whether hardly a row has a neighbour in another cluster, whatever their shapes are."""
+        """Whether the clusters are well separated: almost no row has a neighbour in another."""
         return self.leak < _GAP
 
     @property
@@ -57,7 +57,7 @@ class Evidence(NamedTuple):
 
 
 def weigh_candidates(sample: Sample, found: list[Candidate], count: int) -> list[Evidence]:
-    """The evidence for the candidates that were `found` for `count` clusters of a `sample`."""
+    """Measure each candidate's gain, leak and agreement with the others."""
     found = [one for one in found if len(one.clusters.unique()) == count] or found[-1:]
     agreement = np.eye(len(found))
     for i, j in zip(*np.triu_indices(len(found), 1), strict=True):

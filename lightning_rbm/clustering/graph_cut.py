@@ -1,4 +1,4 @@
-"""Normalised cuts of a small graph of points that cover the codes."""
+"""Normalised cuts of a small graph of points that cover the embeddings."""
 
 import math
 import warnings
@@ -11,9 +11,9 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from lightning_rbm.nn.losses import CODE_SCALE
 
-# About the standard deviation of the scaled codes after training with the block loss.
+# About the standard deviation of the scaled embeddings after training with the block loss.
 _MIN_SPREAD = 4.0
-# Not 0, so that the codes still decide among parts that no neighbours join.
+# Not 0, so that the embeddings still decide among parts that no neighbours join.
 _UNLINKED = 1e-3
 
 
@@ -29,7 +29,7 @@ class PrototypeGraph:
         seed: Seeds the k-means that finds them.
 
     Attributes:
-        prototypes: Points that cover the codes.
+        prototypes: Points that cover the embeddings.
         nearest: Each row's nearest prototype.
     """
 
@@ -69,7 +69,7 @@ class PrototypeGraph:
 
 
 def few_distinct_rows() -> warnings.catch_warnings:
-    """Silences scikit-learn's warning of them: the check for collapse reports them better."""
+    """Silence scikit-learn's warning of too few distinct rows. The collapse check reports it."""
     return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 

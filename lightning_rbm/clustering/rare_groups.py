@@ -20,7 +20,7 @@ _SPARE_STARTS, _STEPS = 8, 8
 _REACH = 2
 # The distance between two means, over the sum of the two deviations along it.
 _LEAST_SEPARATION = 2.5
-# Beside a group, few rows have odds this near to even. Many have beside the start of a long tail.
+# Near a real group, few rows have odds this close to even. In a long tail, many do.
 _DOUBTFUL_LOG_ODDS, _MAX_DOUBTFUL_SHARE = 2.2, 0.25
 
 
@@ -29,7 +29,7 @@ class WholeTable(NamedTuple):
 
     Attributes:
         points: Yields the points of some rows, in chunks.
-        searched: The rows that lack no more cells than the median row. With means in their gaps,
+        searched: The rows that lack no more cells than the median row. Filled with means,
             the others would lie apart from their clusters.
     """
 
@@ -60,7 +60,7 @@ class _Unlikely(NamedTuple):
 
 
 def find_rare_groups(sample: Sample, mixture: Gaussians, table: WholeTable) -> list[RareGroup]:
-    """The groups in a `table`, largest first, that lie apart from the `mixture` of its `sample`."""
+    """Find small groups that lie apart from the sample's mixture, largest first."""
     least = max(_LEAST_ROWS, _LEAST_SHARE * len(table.searched))
     count = min(_MAX_UNLIKELY, int(_UNLIKELY_SHARE * len(table.searched)))
     if count < least:

@@ -17,7 +17,7 @@ from lightning_rbm.readouts import Clustering, Clusters, Mixture
 
 # With `auto`, larger counts are tried until this many in a row have not beaten the best.
 _PATIENCE = 7
-# Real groups are not Gaussian, and the more a mixture gains the further it overstates its odds.
+# Real groups are not Gaussian, so a mixture is overconfident, the more so the higher its gain.
 _TEMPERATURE = 0.5
 _LEAST_AGREEMENT = 0.95
 
@@ -41,7 +41,7 @@ def best_readout(
         table: All rows, if the sample has only some.
     """
     counts, is_auto = tried_counts(n_clusters, len(sample), len(names)), n_clusters == "auto"
-    # With too few distinct rows for any of the counts, the check for collapse speaks.
+    # If there are too few distinct rows for any count, the collapse check reports it.
     possible = range(counts.start, min(counts.stop, len(sample.codes.unique(dim=0)) + 1))
     least = max(1, len(names)) if is_auto else counts.start
     patience = _PATIENCE if is_auto else math.inf

@@ -24,12 +24,12 @@ _LEAST_ROWS, _MAX_COMPONENTS = 3, 100
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Some rows of a table, as their cells and as their codes.
+    """Some rows of a table, as their cells and as their embeddings.
 
     Attributes:
         points: The principal components of their cells.
         noise: The covariance that is added to each of the `points`.
-        codes: Their codes.
+        codes: Their embeddings.
         weights: Their sample weights, with a mean of about 1.
         examples: For a row that is an example, its cluster, and otherwise -1.
         n_prototypes: The size of their `graph`.
@@ -65,7 +65,7 @@ class Sample:
 
     @cached_property
     def graph(self) -> PrototypeGraph:
-        """A graph of points that cover the codes."""
+        """A graph of points that cover the embeddings."""
         return PrototypeGraph(
             self.codes.double().numpy(), self._links, self.n_prototypes, self.seed
         )
@@ -104,7 +104,7 @@ class Sample:
         return float(mixture.log_density(self.points) @ self.weights / self.weights.sum())
 
     def gain(self, clusters: Tensor, count: int) -> float:
-        """How much likelier, in nats a row, `count` Gaussians for the `clusters` are than one."""
+        """The log-likelihood gain, in nats a row, of one Gaussian per cluster over a single one."""
         return self.likelihood(self.gaussians(clusters, count)) - self._likelihood_as_one
 
     @cached_property

@@ -30,7 +30,7 @@ class Subspace(NamedTuple):
         projection: (units, dimensions).
         length: For term counts, the length that every point is given, and otherwise 0.
         points: The rows, as (rows, dimensions).
-        noise: The covariance that rounding, gaps and low weights add to every point.
+        noise: The covariance that rounding, missing values and low weights add to every point.
         suits_mixtures: Whether the points say enough about the rows for a mixture to sort them.
     """
 
@@ -109,5 +109,5 @@ def _unit_noise(weights: list[Weights], missing: Tensor) -> Tensor:
     )
     blur = _BLUR_BY_RELEVANCE * (1 - relevance) ** 2
     blur += _BLUR_BY_USER * ((given.max() / given) ** 2 - 1)
-    # Filled gaps lie closer together than the values that they stand for.
+    # Imputed means vary less than the values that they stand for.
     return (rounding + (blur + missing) * variance) * copies

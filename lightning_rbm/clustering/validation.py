@@ -17,11 +17,11 @@ _MAX_LOSS = 10
 
 
 def stability(sample: Sample, chosen: Evidence) -> Tensor:
-    """Each `chosen` cluster's mean Jaccard index with its best match in halves of the `sample`.
+    """Each cluster's mean Jaccard index with its best match in random halves of the sample.
 
     Each half has whole groups, and is clustered afresh in the chosen way (Hennig, 2007). The RBMs
-    are not retrained, so any cut of their codes would come back. Such clusters, unless they have
-    gaps, must therefore also be found from the cells.
+    are not retrained, so any cut of their embeddings would recur. Such clusters, unless well
+    separated, must therefore also be found from the cells.
     """
     (kind, clusters, _), count = chosen.candidate, chosen.count
     groups, rng = sample.group_numbers, np.random.default_rng(sample.seed)
@@ -48,9 +48,9 @@ def stability(sample: Sample, chosen: Evidence) -> Tensor:
 
 
 def separation(sample: Sample, chosen: Evidence) -> float:
-    """How much likelier, in nats, held-out `sample` rows are in `chosen` clusters than in one.
+    """The held-out log-likelihood gain, in nats, of a mixture of the clusters over one Gaussian.
 
-    The cost of naming the cluster is included. So cuts through one uniform group give about 0,
+    The mixing weights are included. So cuts through one uniform group give about 0,
     cuts through one Gaussian less, and only gaps or differences of shape give more.
     """
     clusters, total = chosen.candidate.clusters, 0.0

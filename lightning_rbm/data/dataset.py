@@ -178,7 +178,7 @@ class ScaledRows(Dataset[Batch]):
     def chunks(self, rows: np.ndarray, *, stay_sparse: bool = False) -> Sequence[Tensor]:
         """Split `rows`, in order, into chunks whose activations take bounded memory.
 
-        They are longer if the caller lets sparse rows `stay_sparse`.
+        With `stay_sparse`, sparse rows are never made dense, so the chunks can be longer.
         """
         width = sum(
             view.width // (SPARSE_SAVING if stay_sparse and self._stays_sparse(view.name) else 1)
@@ -188,11 +188,11 @@ class ScaledRows(Dataset[Batch]):
         return [torch.from_numpy(rows[chunk]) for chunk in chunks(len(rows), width)]
 
     def batches(self, rows: np.ndarray, *, stay_sparse: bool = False) -> Iterator[Batch]:
-        """These `rows`, in order, as a batch for each of their `chunks`, given `stay_sparse`."""
+        """Yield the rows in order, as one batch for each of their `chunks`."""
         return map(self.batch, self.chunks(rows, stay_sparse=stay_sparse))
 
     def as_sparse(self, rows: np.ndarray) -> sparse.csr_array:
-        """The views of these `rows` side by side, less the row that they mostly equal."""
+        """The views side by side as a sparse matrix, with the baseline row subtracted."""
         parts = [
             view.sparse_rows(rows) if isinstance(view, RawValues) else view.take(torch.tensor(rows))
             for view in self.views.values()

@@ -17,20 +17,20 @@ _MAX_ROWS_OF_A_NAME = 250
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """The `names` of some clusters, and in `clusters` each row's position among them, or -1."""
+    """The names of some clusters, and each row's position among those names, or -1."""
 
     names: list[str]
     clusters: np.ndarray
 
     def rows(self, seed: int) -> np.ndarray:
-        """The rows that are examples. Those of a name that has very many are drawn by `seed`."""
+        """The rows that are examples. A cluster with very many gets a seeded sample of them."""
         by_name = (np.flatnonzero(self.clusters == own) for own in range(len(self.names)))
         kept = [subsample(rows, _MAX_ROWS_OF_A_NAME, seed) for rows in by_name]
         return np.sort(np.concatenate(kept))
 
 
 def read_examples(source: Source, column: str, is_usable: np.ndarray) -> Examples:
-    """Read the names in a `column` of the `source`, in the rows that `is_usable` marks."""
+    """Read the cluster names that a column gives for the usable rows."""
     cells = pd.concat([Column(table, column).text for table in source.tables()], ignore_index=True)
     cells = cells.where(is_usable).str.replace(r"\s+", " ", regex=True)
     clusters, names = pd.factorize(cells.map(usual_spellings(pd.Categorical(cells))), sort=True)

@@ -22,13 +22,13 @@ from lightning_rbm.schema.detection import Id, Private, Unused, UnusedText, firs
 from lightning_rbm.schema.options import Columns, ColumnTypes, chosen_types
 from lightning_rbm.schema.source import Source
 
-# What tied rows together, if it was no column.
+# The names of causes other than a column.
 COPIES, GIVEN = "exact copies", "the given groups"
 
 _LEAST_GROUPS = 3
-# An id that a fifth of the rows have stands for nobody, as 0 may for a guest.
+# An id that a fifth of the rows share is a placeholder, such as 0 for a guest.
 _MAX_ID_SHARE = 0.2
-# Rows are not taken for copies if chance would give this share of them one.
+# Equal rows do not count as copies if this share of the rows would have a twin by chance.
 _MAX_CHANCE = 0.1
 # Rows with more columns than this do not agree by chance.
 _MAX_COUNTED_COLUMNS = 100
@@ -76,7 +76,7 @@ class Groups:
         return pd.Series(values).groupby(self.numbers).transform("min").to_numpy()
 
     def joined(self, cause: str, keys: np.ndarray, most: float = math.inf) -> Self:
-        """Also tie rows with equal `keys`, for a `cause`, unless they are 0 or more than `most`."""
+        """Also group rows with equal keys, except the key 0 and keys with over `most` rows."""
         codes = pd.factorize(keys)[0]
         sizes = np.bincount(codes)[codes]
         rows = np.flatnonzero((keys != 0) & (sizes > 1) & (sizes <= most))
@@ -144,7 +144,7 @@ def _with_copies(groups: Groups, source: Source, unread: set[str], labelled: boo
     if not names or not _has_repeats(keys := _row_keys(table, names) + pd.util.hash_array(held)):
         return groups
     if len(names) <= _MAX_COUNTED_COLUMNS:
-        # A few classes mostly follow from the other cells, and so make no row less likely.
+        # A label mostly follows from the other cells, so it does not make a match less likely.
         columns = [held] * bool(held.max() > FEW) + [table.column(name).codes for name in names]
         shares = (np.bincount(codes + 1) / len(codes) for codes in columns)
         if len(pd.unique(keys)) * math.prod(own @ own for own in shares) > _MAX_CHANCE:
@@ -152,7 +152,7 @@ def _with_copies(groups: Groups, source: Source, unread: set[str], labelled: boo
     if source.is_large:
         keys = np.concatenate([_row_keys(chunk, names) for chunk in source.tables()])
         keys += pd.util.hash_array(labels)
-    most = math.sqrt(n_rows)  # More equal rows are a common case, such as a row of zeros.
+    most = math.sqrt(n_rows)  # More equal rows are just a common case, such as all zeros.
     n_copies = n_rows - Groups.of_single_rows(n_rows).joined(COPIES, keys, most).count
     if n_copies >= _MANY_COPIES * n_rows:
         warn(

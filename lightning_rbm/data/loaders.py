@@ -32,7 +32,7 @@ def unpack(batch: Any) -> tuple[Features, np.ndarray | None]:
 
 
 def read_loader(loader: Any, max_values: float = np.inf) -> tuple[Features, np.ndarray | None]:
-    """All the features and labels of a `loader`, or of as many rows as hold `max_values` values."""
+    """Read a loader's features and labels, stopping after about `max_values` values."""
     require(
         isinstance(loader, DataLoader),
         f"The data must be an RBMDataModule or one DataLoader, not {type(loader).__name__}. "

@@ -1,4 +1,4 @@
-"""The DataModule: one table, prepared as the model that trains on it asks."""
+"""The DataModule: one table, prepared for the model that trains on it."""
 
 import copy
 import warnings
@@ -44,13 +44,13 @@ from lightning_rbm.schema.targets import UNLABELLED, Classes, Numbers
 from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS
 
 _VAL_FRACTION = 0.1
-# Each member of a machine holds out one of so many folds of the training rows.
+# The number of folds of the training rows. Each member of a machine holds one out.
 _MEMBER_FOLDS = 10
 _MAX_FOLDS = 100
 
 
 class RBMDataModule(LightningDataModule):
-    """A table for any model of this package.
+    """Reads, splits and scales a table for any model of this package.
 
     Args:
         path: A CSV, Parquet, Excel or other file, a Parquet folder, sklearn:NAME or openml:ID. In
@@ -61,36 +61,36 @@ class RBMDataModule(LightningDataModule):
             {file: PATH}. By default all columns make one view.
         id: The column that joins the files. It is not trained on, and encode passes it through.
         ignore: Columns to leave out.
-        private: Columns that identify people, beside those that are recognised. They are left out,
+        private: Columns that identify people, besides those that are detected. They are left out,
             and a sample gets fresh ids in their place.
         rules: Whether to find the rules between columns, which fills and samples then obey, or a
             list of your own, such as ["total = net + tax", "opened <= closed"].
         group: The column whose equal values mark rows that belong together, such as a patient's.
-            They stay on one side of every split. So do the rows of a repeated id, and exact copies,
+            No split separates them. Rows with the same id and exact copies also stay together,
             unless this is false. In Python, also the groups themselves.
         time: A column of dates or numbers. A supervised model is then tested on the latest rows.
-        folds: Score a supervised model by cross-validation with so many folds, and then fit it to
+        folds: Score a supervised model by cross-validation with this many folds, and then fit it to
             all rows.
         sample_weight: The column that says how much each row counts, for a model that takes
             weights. It is not a feature. In Python, also the weights themselves.
         examples: For a clustering, a column that names the cluster of a few rows. The clusters
             follow those rows and take those names.
-        describe: For a clustering, columns that its profiles show, but that do not form it.
+        describe: For a clustering, columns to show in the profiles, but not to cluster on.
         missing_values: Codes that stand for a missing value, such as [999, Refused], or a mapping
             from a column's name or pattern to its codes.
-        ordered: For a column's name or pattern, its answers from the lowest up.
+        ordered: For a column's name or pattern, its answers from lowest to highest.
         multi_select: Columns whose cells list several ticked options, if that is not detected.
         categorical: Columns to read as categories, whatever they hold.
-        numeric: Columns to read as numbers, though they look like ids.
+        numeric: Columns to read as numbers, even if they look like ids.
         dates: Columns of dates, to use as elapsed time and as cycles.
         text: Columns of free text, each to use as a view of word and character n-grams.
         column_types: For a column's name or pattern, your own ColumnType subclass or its path.
         column_weights: For a column's name or pattern, how much it counts towards the similarity
-            of rows. 1 is a column that carries structure; the others are weighed by the model.
+            of rows. 1 is full weight. The model weighs the columns that you do not name.
         scaling: How numbers are scaled, for all views or by view name.
         batch_size: Rows in a batch. By default 256 with neighbourhood blocks, 128 for another
             default model, and 100 for plain RBMs.
-        val_fraction: The share of rows held out for validation; of a supervised model's, only
+        val_fraction: The share of rows held out for validation. A supervised model takes only
             labelled ones. By default 0.1 if there are test rows or a callback monitors a validation
             metric, and otherwise 0.
         test_fraction: The share of labelled rows that a supervised model holds out for its scores.
@@ -211,7 +211,7 @@ class RBMDataModule(LightningDataModule):
         self.samplers: dict[str, EpochSampler] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A process of ddp_spawn scales the rows again, since they may be in an open file."""
+        """Leave out the scaled rows, which may be in an open file. ddp_spawn rescales them."""
         return vars(self) | {"_prepared": None, "_needs": None, "samplers": {}}
 
     @property
@@ -327,7 +327,7 @@ class RBMDataModule(LightningDataModule):
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        """Move the `batch` of loader `dataloader_idx` to `device`, with no work if it is there."""
+        """Move a batch to the device, unless it is there already."""
         if isinstance(batch, Batch) and batch.labels.device == device:
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
@@ -385,7 +385,7 @@ class RBMDataModule(LightningDataModule):
         return replace(self._steered(data), split_notes=self._split_notes(data, splitter.times))
 
     def _split_notes(self, data: PreparedData, times: np.ndarray | None) -> dict[str, str]:
-        """What the summary and the report say of the groups, and of the `times` that are tested."""
+        """Notes on the groups and the tested period, for the summary and the report."""
         groups, time = data.groups.describe(), data.provenance["time"]
         notes = {"Groups": f"{groups}; the rows of a group are held out together"} if groups else {}
         if time is None or times is None:
@@ -403,7 +403,7 @@ class RBMDataModule(LightningDataModule):
         return notes | {"Time": f"the test rows are {subject} {when}, by {time!r}"}
 
     def _steered(self, data: PreparedData) -> PreparedData:
-        """The `data` with its examples, and its columns that describe clusters."""
+        """Add the `examples` and the `describe` columns to the prepared data."""
         examples, given = None, self.columns.examples
         if given is not None:
             column = one_column(self.source.table, given, "`examples`")
@@ -448,7 +448,7 @@ class RBMDataModule(LightningDataModule):
     def _read_for(
         self, schema: Schema, trained_on: Provenance, target: Classes | Numbers | None
     ) -> Source:
-        """The table of the fit is read as it was then, and any other as the model has learnt."""
+        """Read the training table as the fit did, and any other by the model's schema."""
         with suppress(InputError), warnings.catch_warnings(action="ignore", category=DataWarning):
             if self.source.fingerprint == trained_on["fingerprint"]:
                 return self.source

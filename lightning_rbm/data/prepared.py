@@ -29,7 +29,7 @@ from lightning_rbm.schema.targets import Classes, Numbers, has_label
 
 Part = Literal["val", "test"]
 
-# What is learnt from a sample reads no more visible values than this.
+# The most visible values that are read from a sample to estimate statistics.
 _MAX_SAMPLE_VALUES = 2**28
 # Fewer sparse rows share too few columns to show how those go together.
 MAX_SVD_ROWS = 100_000
@@ -157,9 +157,9 @@ class PreparedData:
         return torch.cat([input_tensor(view) for view in views.values()], 1)
 
     def features_to_store(self, rows: np.ndarray, limit: int) -> tuple[Tensor, Tensor]:
-        """The `features` of at most `limit` `rows`, and the same with their rare numbers `blurred`.
+        """Return a sample's features twice: exact, and with rare numbers blurred.
 
-        Any quantile, median or extreme that a model stores must be one of the second.
+        Any quantile, median or extreme that a model stores must come from the blurred ones.
         """
         exact, people = self.features(rows, limit), self.people_of(self.sampled(rows, limit))
         safe, start = exact.clone(), 0
@@ -175,7 +175,7 @@ class PreparedData:
         return int(np.clip(CHUNK_VALUES // self.schema.width, 32, self.MAX_SAMPLE_ROWS))
 
     def training_features(self) -> tuple[Tensor, Tensor]:
-        """The `features_to_store` of `sample_size` of the training rows."""
+        """`features_to_store` for a sample of the training rows."""
         return self.features_to_store(self.counted(self.split.train), self.sample_size)
 
     @property
@@ -195,7 +195,7 @@ class PreparedData:
         return find_recodes(self.schema, partial(self.features, self.split.train))
 
     def distance_weights(self, clustering: bool) -> list[distance.Weights]:
-        """Each view's weights in the distance between rows, for `clustering` or else for labels."""
+        """Each view's weights in the distance between rows. A clustering gets its own."""
         if clustering not in self._weights:
             rows = self.sample_rows(min(2000, 2 + CHUNK_VALUES // self.schema.width))
             samples = list(self.rows.batch(torch.from_numpy(rows)).views.values())

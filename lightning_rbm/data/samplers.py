@@ -27,11 +27,11 @@ from lightning_rbm.nn.processes import ALONE, Processes
 
 BLOCK_ROWS = 100_000
 _USUAL_STEPS = 25
-# A short table needs only one step an epoch for so many rows.
+# A short table gets one step an epoch for this many rows.
 _ROWS_PER_STEP = 16
-# Neither that nor more processes make an epoch shorter than this.
+# The fewest steps in an epoch, however short the table or many the processes.
 _LEAST_STEPS = 8
-# A machine meets every row of a long table within so many epochs, in batches up to this size.
+# A machine reads every row of a long table within this many epochs. The batch size has a limit.
 _EPOCHS_PER_PASS, _LONG_BATCH = 6, 512
 
 # Maps a batch to one matrix for each view.
@@ -65,7 +65,7 @@ class Neighbourhoods:
         device: torch.device,
         processes: Processes = ALONE,
     ) -> Graph:
-        """The `neighbour_graph` of `views`, `present`, `seed` and `processes`, on `device`."""
+        """Build the neighbour graph with these settings; see `neighbour_graph`."""
         device = float64_device(device)
         # A few rows, such as those for validation, may all lack a view.
         views = [view.to(device) for view, has in zip(views, present, strict=True) if has.any()]

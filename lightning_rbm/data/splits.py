@@ -89,7 +89,7 @@ class Splitter:
         return [Split(rows[is_train], rows[:0], rows[is_test]) for is_train, is_test in parts]
 
     def _spare(self, rows: np.ndarray) -> np.ndarray:
-        """All `rows` but one of each class, with the classes in proportion from the start on."""
+        """All rows but one of each class, ordered so that every prefix is stratified."""
         shuffled = np.random.default_rng(self.seed).permutation(rows)
         by_class = shuffled[np.argsort(self.codes[shuffled], kind="stable")]
         _, starts, sizes = np.unique(self.codes[by_class], return_index=True, return_counts=True)
@@ -113,9 +113,9 @@ class Splitter:
 def deal_folds(
     rows: np.ndarray, groups: np.ndarray, labels: np.ndarray | None, n_folds: int, seed: int
 ) -> np.ndarray:
-    """Deal the `groups` of some `rows` into `n_folds` by a `seed`, and give other rows -1.
+    """Assign whole groups of rows to random folds. Rows that are not in `rows` get -1.
 
-    With `labels`, every fold has its share of each, and a class's only group is in none.
+    With `labels`, the folds are stratified, and a class's only group is never held out.
     """
     own = np.zeros(len(rows), np.int8) if labels is None else labels[rows]
     leaders = _leaders(groups[rows], own)
@@ -153,13 +153,13 @@ def read_times(source: Source, name: str) -> np.ndarray:
 
 
 def written_time(source: Source, name: str, time: float) -> str:
-    """Write a `time` that `read_times` found in the column `name` of a `source`."""
+    """Format a time from `read_times` as a date or a number, to match its column."""
     is_date = Column(source.table, name).has_words
     return as_date(time, time.is_integer()) if is_date else f"{time:.15g}"
 
 
 def _first_groups(leaders: np.ndarray, sizes: np.ndarray, n_rows: int, share: float) -> np.ndarray:
-    """The first of some groups that have about `n_rows`, but at most twice their `share` of all."""
+    """Take the first groups, up to about `n_rows` rows and at most twice `share` of the groups."""
     most = math.ceil(2 * share * np.count_nonzero(sizes))
     leaders = leaders[sizes[leaders] <= 1.5 * n_rows]
     return leaders[sizes[leaders].cumsum() - sizes[leaders] / 2 < n_rows][:most]

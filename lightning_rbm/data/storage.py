@@ -33,7 +33,7 @@ class DenseValues(NamedTuple):
 
 
 class ScratchFile:
-    """Rows of `width` float32 values in a nameless file, which even a killed fit cannot leave."""
+    """Rows of float32 values in an unnamed file, which vanishes even if the fit is killed."""
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -103,14 +103,14 @@ StoredValues = DenseValues | CompactValues | RawValues
 
 
 def less_baseline(values: Tensor) -> sparse.csr_array:
-    """The `values` less the row that they mostly equal, for SciPy and scikit-learn."""
+    """Subtract the baseline row, which leaves a sparse matrix for SciPy and scikit-learn."""
     rows = SparseRows.of(values)
     indices = (part.int().numpy() for part in (rows.columns, rows.offsets))
     return sparse.csr_array((rows.deltas.numpy(), *indices), tuple(rows.shape))
 
 
 class MissingCells:
-    """One bit for each cell of a `view` in a table of `n_rows`, kept only if a cell is missing."""
+    """A bit mask of a view's missing cells. It is stored only if any cell is missing."""
 
     def __init__(self, view: View, scaler: Scaler, n_rows: int) -> None:
         self._view, self._scaler = view, scaler

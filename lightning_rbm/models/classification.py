@@ -38,14 +38,14 @@ from lightning_rbm.training.result import FitResult
 Heads = Literal["auto", "views"]
 
 MAX_CLASSES = 1000
-# A read-out is fitted on so many labelled rows at most, and on so many of their activations.
+# Limits on the labelled rows, and on the activations, that a read-out is fitted on.
 _MAX_ROWS, _MAX_VALUES = 50_000, 2**26
 _FOR_NUMBERS = "To predict a number, use the recipe regress."
 
 
 @with_inherited_args
 class ExpPCRBM(SupervisedModule):
-    """Classifies rows with RBMs for each view, which learn to agree, and a unit for the label.
+    """Classifies rows with a stack of RBMs for each view, and a visible unit for the label.
 
     The defaults are the recipe `classify`, which is our extension of the Exp-PCRBM of Ding, Zhang
     and Zhang. It keeps their posterior consistency, but learns from hidden cells, and its label
@@ -58,15 +58,15 @@ class ExpPCRBM(SupervisedModule):
     Its objectives are in `lightning_rbm.models.papers.pcrbm`.
 
     Args:
-        heads: With views, plain RBMs train by contrastive divergence, and then a head is fitted to
+        heads: Set to views to train plain RBMs by contrastive divergence, and then fit a head to
             each view, as in the paper. `blocks="none"` implies that too.
         head_shares: The paper's a_k, the weight of each view's head. By default they are fitted on
             the validation rows.
         head_steps: The most L-BFGS steps for a view's head. By default 20.
         class_weight: balanced, or a weight for some classes, as in {fraud: 10}. Each class's
             probability is multiplied by its weight.
-        threshold: With two classes, the probability from which the positive one is predicted, or
-            the score to tune that for: f1, macro_f1, balanced_accuracy or accuracy.
+        threshold: With two classes, the probability needed to predict the positive one, or
+            the score to tune it for: f1, macro_f1, balanced_accuracy or accuracy.
         positive_class: The class that threshold and average_precision are about. By default it is
             the rarer of the two.
     """
@@ -106,7 +106,7 @@ class ExpPCRBM(SupervisedModule):
         self.head_steps = None if head_steps is None else whole_number("head_steps", head_steps)
         self.imbalance = Imbalance(class_weight, threshold, positive_class)
         if class_weight is not None:
-            self.hparams["class_weight"] = self.imbalance.class_weight  # With keys that JSON takes.
+            self.hparams["class_weight"] = self.imbalance.class_weight  # JSON needs string keys.
 
     @property
     def uses_machine(self) -> bool:
@@ -148,7 +148,7 @@ class ExpPCRBM(SupervisedModule):
             self.data.rows.weights is None or len(class_totals(self.data).nonzero()[0]) > 1,
             "`sample_weight` leaves fewer than two classes with a weight above zero.",
         )
-        self.imbalance.untuned_rule(self.data)  # For its errors, which should precede training.
+        self.imbalance.untuned_rule(self.data)  # Called so that its errors come before training.
 
     def objective(self, batch: Batch, phases: list[list[Phases]]) -> dict[str, Tensor]:
         lambdas = self.pair_weights()
@@ -160,7 +160,7 @@ class ExpPCRBM(SupervisedModule):
         return pcrbm.first_stage(phases, batch.present, eta=eta, lambdas=lambdas, track=self.track)
 
     def neighbour_terms(self, batch: Batch, activations: Activations) -> dict[str, Tensor]:
-        """Also self-training: a `batch`'s `activations` learn the classes of their blocks."""
+        """Add self-training: each row learns its block's mean predicted class probabilities."""
         assert activations.label is not None
         assert self.machine.label is not None
         log_chances = activations.label.categories.mT
@@ -168,11 +168,11 @@ class ExpPCRBM(SupervisedModule):
             everyone = log_chances.new_ones(len(batch.blocks), 1)
             members = block_members(batch.blocks, batch.n_blocks, everyone)
             chances = members.T @ log_chances.exp().mean(0)
-            # Without the classes' own shares, the commonest would take every block.
+            # Correct for the class frequencies, or the commonest class would take every block.
             chances = chances / chances.mean(0) * self.machine.label.cells.centre
             target = F.normalize(chances.square(), p=1)[batch.blocks]
         loss = self.track("self_training_loss", -(target * log_chances).sum(2).mean())
-        # It starts from nothing, since the first guesses are poor.
+        # The weight grows from zero, since the first guesses are poor.
         ramp = min(1, 2 * self.fit_epoch / self.epochs)
         weight = self.unlabelled_share * ramp * self.label_weight
         return super().neighbour_terms(batch, activations) | {"self_training_loss": weight * loss}
@@ -222,7 +222,7 @@ class ExpPCRBM(SupervisedModule):
 
     @torch.no_grad()
     def _label_readout(self) -> LabelReadout:
-        """With each held-out row's probabilities, from the member that has not seen its label."""
+        """The read-out, with each held-out row's probabilities from the member that held it out."""
         readout, rows = LabelReadout(self.data.classes.classes), self.held_out_rows()
         if len(rows):
             parts = []
@@ -236,7 +236,7 @@ class ExpPCRBM(SupervisedModule):
         return readout
 
     def _held_out(self, readout: Readout) -> Iterator[HeldOut]:
-        """What may tune a threshold: the cross-validation, or else the validation rows."""
+        """Rows to tune a threshold on: those held out within the fit, then the validation rows."""
         if readout.held_out is not None:
             probabilities, labels = readout.held_out
             yield HeldOut(probabilities.detach().cpu(), labels.cpu(), readout.held_out_weights)
@@ -245,7 +245,7 @@ class ExpPCRBM(SupervisedModule):
             yield HeldOut(self.probabilities(rows), scaled.labels[rows], scaled.weights_of(rows))
 
     def _labelled_sample(self, rows: np.ndarray) -> np.ndarray:
-        """The labelled ones among the rows, or as many as a read-out can hold."""
+        """The rows that have a label, or a sample of them if they are too many for a read-out."""
         first_dense = 1 if self.data.rows.is_sparse else 0
         width = sum(sum(widths[first_dense:]) for widths in self.encoder.model.widths)
         limit = min(_MAX_ROWS, _MAX_VALUES // width)

@@ -46,7 +46,7 @@ from lightning_rbm.training.result import FitResult
 ClusteringBlocks = Literal["neighbours", "partitions", "none"]
 Centres = Literal["block", "unit"]
 
-# Past these sizes, a sample of the rows serves.
+# Above these sizes, a sample of the rows is used.
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 100, 2**25
 _PROTOTYPES = 500
 _MAX_SILHOUETTE_ROWS = 3000
@@ -55,11 +55,11 @@ _MAX_SCORED_ROWS = 100_000
 
 @with_inherited_args
 class MCAE(MachineModule):
-    """Clusters rows by their codes in a stack of RBMs, which draws similar rows' codes together.
+    """Clusters rows with a stack of RBMs that learns to give similar rows similar embeddings.
 
     The defaults are the recipe `cluster`, which is our extension of the MC-AE of Chu et al. It
-    learns from hidden cells, with other blocks and another read-out. The published model is the
-    recipe `mcae-paper`:
+    learns by predicting hidden cells, and has its own blocks and read-out. The published model is
+    the recipe `mcae-paper`:
 
         MCAE(hidden_sizes=["input"] * 3, layerwise=True, visible_units="bernoulli",
              blocks="partitions", readout="kmeans", eta=0.1, epochs=100, learning_rate=0.001,
@@ -70,16 +70,16 @@ class MCAE(MachineModule):
     Args:
         n_clusters: How many clusters to find, a range such as [3, 8] to choose from, or auto.
         readout: With mixture, the best of five candidates gives the clusters. The others are a
-            normalised cut (graph), kmeans or spectral clustering of the codes alone.
+            normalised cut (graph), kmeans or spectral clustering of the embeddings alone.
         layerwise: Train one layer after another, as the paper does, each on blocks found in its
             own input.
-        blocks: Also partitions, for the paper's LSH blocks and penalty. With those, with none or
-            with layerwise, plain RBMs train by contrastive divergence.
+        blocks: neighbours, none, or partitions (the paper's LSH blocks and penalty). With the last
+            two, or with layerwise, plain RBMs train by contrastive divergence.
         row_groups: The paper's K, the number of groups of rows, with partitions.
         column_groups: The paper's L, the number of groups of columns, with partitions.
         centres: With partitions, one centre for each block (Eq. 9) or each hidden unit (Eq. 18).
         align_to: An earlier clustering, as a URI, a folder or an Encoder. Clusters that match one
-            of its own take that one's number and name, and the others get numbers that are new.
+            of its clusters keep that number and name. The others get new numbers.
     """
 
     block_choices = get_args(ClusteringBlocks)
@@ -181,7 +181,7 @@ class MCAE(MachineModule):
         return best_readout(sample, subspace, self.readout, self.n_clusters, names, table)
 
     def sample_rows(self) -> np.ndarray:
-        """The rows that the clusters are found in: a sample of those that count, and examples."""
+        """The rows to find clusters in: a sample of those with nonzero weight, plus examples."""
         data = self.data
         rows = data.counted(data.split.train)
         affordable = _SAMPLE_ROWS if data.rows.is_sparse else _SAMPLE_VALUES // data.schema.width
@@ -191,7 +191,7 @@ class MCAE(MachineModule):
 
     @torch.no_grad()
     def cluster_sample(self) -> tuple[Sample, Subspace]:
-        """The `sample_rows` as the candidates take them, and the subspace of their points."""
+        """Return the sample that the candidates are fitted on, and its PCA subspace."""
         data, rows = self.data, self.sample_rows()
         subspace = Subspace.fit(data, rows, self._filled_values(rows), self.seed)
         weights = data.rows.weights_of(rows)
@@ -260,7 +260,7 @@ class MCAE(MachineModule):
         return replace(result, findings=findings, caveat=aligned[1])
 
     def profiles(self) -> pd.DataFrame:
-        """What `Encoder.profiles` gives. For a model that lacks them, those of its table."""
+        """`Encoder.profiles`, computed from the training table if the encoder has none."""
         if self.result is None:
             raise InputError("The model has no clusters yet. Fit it first.")
         return self.encoder.profiles() if self.encoder.card else self._profiles()[0]

@@ -1,4 +1,4 @@
-"""`DensityRBM`: the machine with no loss but that of its hidden cells."""
+"""`DensityRBM`: the machine, trained only to predict hidden cells."""
 
 import copy
 from typing import Any
@@ -19,14 +19,14 @@ from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.training.building import fit_gaussian
 from lightning_rbm.training.result import FitResult
 
-# A likelihood or a sample takes a pass for each column, so a fit scores only so many rows.
+# Likelihoods and samples need a pass for each column, so a fit scores only a few rows.
 _SCORED_ROWS = 1000
 _FILLED_CELLS, _LEAST_FILLED_ROWS = 2**16, 10
 
 
 @with_inherited_args
 class DensityRBM(MachineModule):
-    """Learns a table's joint distribution, to fill gaps, flag outliers and draw synthetic rows.
+    """Learns a table's distribution, to impute missing values, flag outliers and draw new rows.
 
     The defaults are the recipe `density`.
     """

@@ -59,7 +59,7 @@ class Imbalance:
         self.positive_class = positive_class
 
     def untuned_rule(self, data: PreparedData) -> DecisionRule:
-        """The rule for `data`, without a threshold that has to be tuned. Misfits are errors."""
+        """Build the rule without tuning a threshold. Raises if an option does not fit the data."""
         n_classes, positive = len(data.classes.classes), None
         for argument in ("threshold", "positive_class"):
             if getattr(self, argument) is not None:
@@ -72,7 +72,7 @@ class Imbalance:
         return DecisionRule(self._class_weights(data, data.classes), positive, threshold)
 
     def rule(self, data: PreparedData, held_out: Iterable[HeldOut]) -> DecisionRule:
-        """The rule for `data`. The first of `held_out` with both classes tunes its threshold."""
+        """Build the rule, tuning any threshold on the first held-out set with both classes."""
         rule = self.untuned_rule(data)
         if not isinstance(self.threshold, str):
             return rule
@@ -116,7 +116,7 @@ def class_totals(data: PreparedData) -> np.ndarray:
 def best_threshold(
     score: str, probabilities: np.ndarray, is_positive: np.ndarray, weights: np.ndarray | None
 ) -> float:
-    """The threshold on the positive class's `probabilities` at which `score` is highest."""
+    """Find the threshold on the positive class's probability that maximises the score."""
     fpr, tpr, cuts = roc_curve(
         is_positive, probabilities, sample_weight=weights, drop_intermediate=False
     )

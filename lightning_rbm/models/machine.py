@@ -21,7 +21,7 @@ from lightning_rbm.nn.pseudolikelihood import hidden_cell_loss
 from lightning_rbm.training.building import build_machine
 from lightning_rbm.training.module import RBMModule
 
-# The weight decay is this divided by the number of rows, as a prior's share of a mean loss is.
+# The weight decay is this over the number of rows, since a prior matters less with more data.
 _PRIOR_ROWS = 200
 _MAX_EFFECTIVE_WIDTH = 50
 _OF_BLOCKS = "neighbours metric_rounds block_size block_weight view_block_weight push"
@@ -31,27 +31,27 @@ _OF_BLOCKS = "neighbours metric_rounds block_size block_weight view_block_weight
 class MachineModule(RBMModule):
     """Trains the Boltzmann machine of the default recipes, with a block loss if it has blocks.
 
-    A setting that only contrastive divergence has, such as `cd_steps`, makes it train plain stacks
-    of RBMs in that way instead, as the papers do.
+    If you give a setting of contrastive divergence, such as `cd_steps`, it trains plain stacks of
+    RBMs by that method instead, as the papers do.
 
     Args:
-        members: The size of the machine's ensemble. Each member holds out another tenth of the
+        members: The size of the machine's ensemble. Each member holds out its own tenth of the
             rows. A wide table gets fewer.
-        steps_per_epoch: Batches in an epoch. With None it is 25, or fewer for a short table,
-            or without blocks as many as show a long table's rows once in six epochs.
+        steps_per_epoch: Batches in an epoch. By default 25, or fewer for a short table. Without
+            blocks, a long table gets enough to read every row once in six epochs.
         blocks: Which rows the block loss draws together: neighbours, or none.
         neighbours: How many nearest rows a neighbourhood block is drawn from.
         metric_rounds: Rounds of metric learning for the neighbour search; 0 for none.
         block_size: Rows in a neighbourhood block.
         block_rows: Past this many rows, the blocks are found in a sample of this size.
-        block_weight: The weight of the block loss, which draws the codes of a neighbourhood
+        block_weight: The weight of the block loss, which draws a neighbourhood's embeddings
             together and pushes other neighbourhoods away.
         push: The strength of the block loss's repulsion; 0 leaves only its attraction.
-        view_block_weight: The weight of the block loss on the separate codes of several views.
+        view_block_weight: The weight of the block loss on each view's own embedding.
     """
 
     block_choices: tuple[str, ...] = ("neighbours", "none")
-    # What `members` and `eta` are if they are not given.
+    # The defaults of `members` and `eta`.
     usual_members, usual_eta = 2, 10.0
 
     def __init__(
@@ -152,7 +152,7 @@ class MachineModule(RBMModule):
         if not self.uses_machine:
             return super().build_encoder()
         units = "rectified" if self.hidden_units == "auto" else self.hidden_units
-        # The block loss draws out unbounded codes so far that their clusters are cut badly.
+        # The block loss stretches unbounded embeddings so far that they cluster badly.
         is_bounded = self.hidden_units == "auto" and self.has_neighbourhoods
         shape = self.hidden_sizes, units, is_bounded, self.members or self.usual_members
         return Encoder(build_machine(self.data, *shape, self.supervised, self.seed))
@@ -164,14 +164,14 @@ class MachineModule(RBMModule):
         return self.machine_objective(batch) if self.uses_machine else super().loss_terms(batch)
 
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
-        """The machine's loss terms for a `batch`: its hidden cells', and the block loss."""
+        """The machine's loss terms: the hidden-cell loss and, with blocks, the block loss."""
         terms = self.hidden_cell_terms(batch)
         if self.has_neighbourhoods:
             terms |= self.block_terms(batch, self(batch).view_codes, batch.present)
         return terms
 
     def hidden_cell_terms(self, batch: Batch, label: Tensor | None = None) -> dict[str, Tensor]:
-        """The loss of the cells that are hidden in a `batch`, whose `label` may be shown."""
+        """The loss of predicting randomly hidden cells. The label, if given, may be an input."""
         # Predicting the cells is most of a step's work. So it takes one row of each block, or
         # fewer rows for a larger ensemble.
         step = self.block_size if self.has_neighbourhoods else max(1, self.machine.members // 2)
@@ -208,13 +208,13 @@ class MachineModule(RBMModule):
         return super().divergence_weight(phases) * factor
 
     def _width_factor(self, width: int) -> float:
-        """The likelihood's factor for a `width`. That of many units would drown the others."""
+        """Scale down a wide table's likelihood, which would drown out the other loss terms."""
         has_others = self.has_neighbourhoods or (self.supervised and self.uses_machine)
         return min(1, _MAX_EFFECTIVE_WIDTH / width) if has_others else 1
 
     def block_terms(self, batch: Batch, codes: Tensor, present: Tensor) -> dict[str, Tensor]:
-        """The block losses of a `batch`, whose views' `codes` count where they are `present`."""
-        # Distances between codes need more precision than bfloat16 has.
+        """The block loss of the joint embedding and, with several views, of each view's own."""
+        # Distances between embeddings need more precision than bfloat16 has.
         with torch.autocast(self.device.type, enabled=False):
             codes = CODE_SCALE * codes.to(torch.promote_types(codes.dtype, torch.float32))
             joint = mean_over_views(codes, present)

@@ -23,7 +23,7 @@ _SUSPECT_RATIO, _MAX_SUSPECTS, _LEAST_COMPARED = 5, 3, 20
 class RegressionRBM(SupervisedModule):
     """Predicts a number, with an interval, from a model of the whole table.
 
-    Rows without a label train the model of the other columns. The defaults are `regress`.
+    Unlabelled rows help it to model the other columns. The defaults are the recipe `regress`.
     """
 
     numeric_label = True
@@ -70,7 +70,7 @@ class RegressionRBM(SupervisedModule):
         return NumberAnswers(estimates[:, 0], estimates[:, 1:], self.data.rows.labels[rows].numpy())
 
     def _errors(self, batch: Batch, share: float, generator: Generator) -> Tensor:
-        """Each row's error in deviations and its missing share, with a `share` of cells hidden."""
+        """Hide a share of the cells, and return each row's standardised error and missing share."""
         visible = self.visible(batch)
         masks = hidden_at_random(self.machine, torch.full((len(batch.labels), 1), share), generator)
         activations = self.machine(visible := visible.without(masks))
@@ -85,7 +85,7 @@ class RegressionRBM(SupervisedModule):
         rows = self.data.labelled(np.arange(len(self.data.rows)))
         labels = self.data.rows.labels.numpy()[rows]
         distances = abs(labels - np.median(labels))
-        # The few labels beside a spike would all be suspects.
+        # If most labels are equal, all the others would look mistyped.
         if np.count_nonzero(distances) < _LEAST_COMPARED:
             return
         distinct = np.unique(distances[distances > 0])

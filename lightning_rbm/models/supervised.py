@@ -33,7 +33,7 @@ _LABEL_WEIGHT = 10.0
 _MAX_HELD_OUT = 4000
 # Fewer held-out labels say too little about when to stop.
 _LEAST_HELD_OUT = 50
-# What the pairs of views share, if `consistency` is not given.
+# The total weight of all pairs of views, if `consistency` is not given.
 _TOTAL_CONSISTENCY = 5.0
 
 
@@ -41,8 +41,8 @@ _TOTAL_CONSISTENCY = 5.0
 class SupervisedModule(MachineModule):
     """A machine that also learns a label, and whose views learn to agree.
 
-    It has neighbourhood blocks only where they have work to do: if some rows lack a label, or if
-    `column_weights` says which rows are neighbours.
+    It uses neighbourhood blocks only if some rows have no label, or if you give
+    `column_weights` to say which columns make rows similar.
 
     Args:
         label_weight: The weight of the label's log-likelihood in the machine's loss.
@@ -77,7 +77,7 @@ class SupervisedModule(MachineModule):
 
     @abstractmethod
     def answers(self, rows: np.ndarray) -> assessment.Answers:
-        """What the finished model says of these labelled `rows` of `self.data`."""
+        """The finished model's predictions for some labelled rows of `self.data`."""
 
     @property
     def has_neighbourhoods(self) -> bool:
@@ -132,7 +132,7 @@ class SupervisedModule(MachineModule):
         return unused if len(self.data.rows.views) > 1 else [*unused, "consistency"]
 
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
-        """The hidden cells' loss for a `batch`, and the terms of a second pass that hides few."""
+        """The hidden-cell loss, plus the terms of a second pass in which few cells are hidden."""
         label = self.model.label_values(batch.labels.where(has_label(batch.labels), torch.nan))
         hidden = training_masks(self.machine, len(label), self.step_generator(), for_label=True)
         activations = self.machine(self.visible(batch), hidden)
@@ -149,7 +149,7 @@ class SupervisedModule(MachineModule):
         return terms | (self.neighbour_terms(batch, activations) if self.has_neighbourhoods else {})
 
     def neighbour_terms(self, batch: Batch, activations: Activations) -> dict[str, Tensor]:
-        """What the blocks of a `batch` ask of its `activations`."""
+        """The loss terms that come from the neighbourhood blocks."""
         return self.block_terms(batch, activations.view_codes, activations.present)
 
     def pair_weights(self) -> Tensor:
@@ -205,7 +205,7 @@ class SupervisedModule(MachineModule):
         self.stopping = LabelStopping(**state.get("stopping", {}))
 
     def _label_loss(self, batch: Batch, activations: Activations, counts: Tensor | None) -> Tensor:
-        """The sums of the labels' losses and of their weights, where `counts` (members, rows)."""
+        """Sum the label losses and their weights, masked by `counts` (members, rows)."""
         assert self.machine.label is not None
         assert activations.label is not None
         is_known = has_label(batch.labels)
@@ -216,7 +216,7 @@ class SupervisedModule(MachineModule):
         return torch.stack([(losses * weights).sum(), weights.sum().clamp(min=1e-12)])
 
     def _distillation(self, batch: Batch, hidden: list[Tensor], activations: Activations) -> Tensor:
-        """The Kullback-Leibler divergence of each member's label from its best weights'."""
+        """The KL divergence between the label predictions of the best and the current weights."""
         with torch.no_grad():
             inputs = self.visible(batch), hidden
             teacher = functional_call(self.machine, self.stopping.best, inputs)

@@ -126,7 +126,7 @@ def _weights(
 
 
 def dense_points(chunks: Iterable[Tensor], n_rows: int, width: int, generator: Generator) -> Tensor:
-    """Join `chunks` of `n_rows` by `width`; if large, project them at random by `generator`."""
+    """Join chunks of rows into one matrix, with a random projection if it would be large."""
     if width <= SEARCH_WIDTH or n_rows * width <= _MAX_VALUES:
         return torch.cat(list(chunks))
     projection = torch.randn(width, SEARCH_WIDTH, generator=generator)
@@ -153,7 +153,7 @@ def sparse_directions(values: sparse.sparray, seed: int) -> Tensor:
 
 
 def sparse_points(values: sparse.sparray, directions: Tensor) -> Tensor:
-    """Project sparse `values` on their `sparse_directions`, which are the `directions`."""
+    """Project sparse rows on the directions from `sparse_directions`."""
     points = SparseRows.of(values) @ directions
     # Restore each row's norm, or the rows that shrank most would be everyone's neighbours.
     return F.normalize(points) * torch.from_numpy(values.power(2).sum(1)).sqrt()[:, None]

@@ -24,7 +24,7 @@ def column_relevance(
     noises: Sequence[Tensor],
     sources: Mapping[str, str],
 ) -> list[Tensor]:
-    """Weigh each unit of the `views` from 0.15 to 1, by `samples` and their rounding `noises`.
+    """Weigh each unit from 0.15 to 1, by how well the other columns predict it.
 
     Groups make columns depend on each other. At full weight, a column that depends on none would
     blur the groups if it is a number, and split them if it is a flag. If none does, all get 1.
@@ -66,7 +66,7 @@ def rounding_noise(view: View, sample: Tensor) -> Tensor:
         return torch.zeros(view.width)
     steps = sample.sort(0).values.diff(dim=0, append=sample.amax(0, keepdim=True))
     step = steps.where(steps > 0, torch.nan).nanmedian(0).values.nan_to_num()
-    # A gap in a flag is filled with the mean, which would halve the step.
+    # A missing flag is filled with the mean, which would halve the step.
     return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
 
 

@@ -66,7 +66,7 @@ class BinValues(nn.Module):
 
     @classmethod
     def fit(cls, numbers: Tensor, counts: Tensor, exact: Tensor) -> Self:
-        """Read `numbers` (rows, columns) in bins of `counts`, with the `exact` ones' decimals."""
+        """Fit the quantiles, given each bin's count. `exact` gives the columns' decimals."""
         values, counts = ordered(numbers), counts.double()[:, :, None]
         within = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES * (counts - 1).clamp(min=0)
         last = (~values.isnan()).sum(1, keepdim=True) - 1
@@ -125,7 +125,7 @@ class BinValues(nn.Module):
         return _rounded(numbers, self._decimals).where(is_beyond, torch.nan)
 
     def draw(self, columns: Tensor, bins: Tensor, generator: Generator) -> Tensor:
-        """Draw a value with `generator` from each of the `bins` (columns, rows) of `columns`."""
+        """Draw a raw value from each of the given bins, which are (columns, rows)."""
         within = torch.rand(bins.shape, generator=generator, device=generator.device).cpu().double()
         positions = bins.cpu() * _QUANTILES + within * (_QUANTILES - 1)
         return _rounded(_interpolate(self._values[columns], positions), self._decimals[columns])

@@ -11,7 +11,7 @@ from lightning_rbm.nn.bins import assign_bins, bin_sums, ordered
 from lightning_rbm.nn.constants import Constants
 from lightning_rbm.nn.sparse import is_sparse, zero_where_unknown
 
-# A spike with a few far values counts as if it had this share of its range as its deviation.
+# The least deviation of a nearly constant column, as a share of its range.
 _LEAST_DEVIATION = 1 / 8
 # A lower logit would make subnormal gradients, on which a CPU is very slow.
 _NEGLIGIBLE = 30.0
@@ -133,7 +133,7 @@ class Cells(Constants):
         return zero_where_unknown((values - self.centre) * self.gain, known)
 
     def statistics(self, values: Tensor, known: Tensor) -> Tensor:
-        """What the `known` ones among the visible `values` send up, as (rows, `n_statistics`)."""
+        """The sufficient statistics of the known values, as (rows, `n_statistics`)."""
         if not self.ramp_means.numel():
             return self.centred(values, known)
         ramps = _ramps(values[:, : self.n_numbers], self.knots) - self.ramp_means
@@ -170,7 +170,7 @@ class Cells(Constants):
             return Prediction(targets, numbers, self._categories(of_categories / 2))
 
     def log_probability(self, prediction: Prediction, values: Tensor) -> Tensor:
-        """That of each predicted cell of the visible `values`, as (members, columns, rows)."""
+        """The log-probability of each predicted cell, as (members, columns, rows)."""
         targets, numbers, categories = prediction
         own = values.index_select(1, targets).T.float().contiguous()
         bins = torch.searchsorted(self.edges[targets], own)
@@ -225,7 +225,7 @@ class Cells(Constants):
         return Prediction(prediction.targets, numbers.log(), categories.log())
 
     def within_bins(self, values: Tensor) -> Tensor:
-        """Visible `values` with no number far past its last bins, where it would spoil a fit."""
+        """Clip numbers that lie far past their outer bins, where they would spoil a fit."""
         slack = self.deviation / self.gain[: self.n_numbers]
         limits = self.bin_means[:, 0] - slack, self.bin_means[:, -1] + slack
         numbers = values[:, : self.n_numbers].clamp(*limits)

@@ -108,7 +108,7 @@ def _row_weights(present: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class _FreeEnergyGap(torch.autograd.Function):
-    """The gradient of the free-energy gap, from hidden means that CD has computed already.
+    """The gradient of the free-energy difference, from hidden means that CD already has.
 
     dF/dW = -v'h, so each row adds its outer product, with a weight whose sign tells its phase.
     """

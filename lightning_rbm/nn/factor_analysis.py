@@ -14,9 +14,9 @@ from lightning_rbm.nn.sparse import distinct_masks
 
 # A row costs the square of the factors for each unit, so a wide table gets fewer.
 _MAX_FACTORS, _MAX_WORK = 32, 2**20
-# The prior is so many rows of independent columns.
+# The prior counts as this many rows of independent columns.
 _PRIOR_ROWS = 3
-# EM is the slower to forget its start, the more a column lacks. A large table gets the least steps.
+# EM needs more steps the more values a column lacks. A large table gets the fewest.
 _LEAST_STEPS, _STEPS_PER_SHARE, _MAX_EM_WORK = 8, 128, 2**27
 # Each step fills this many rows, by repeating those of a short table, so that its noise cancels.
 _EM_ROWS = 2000
@@ -99,7 +99,7 @@ class FactorAnalysis(Constants):
         return self.mean[units] + factors @ loadings.T, variance.clamp(min=0) + self.noise[units]
 
     def draw(self, values: Tensor, known: Tensor, generator: Generator) -> Tensor:
-        """The `values`, with a draw by `generator` for each unit that is not `known`."""
+        """Fill each unknown value with a draw from its conditional distribution."""
         rows = (~known.expand_as(values)).any(1).nonzero()[:, 0]
         partial, known = values[rows], known.expand_as(values)[rows]
 

@@ -53,7 +53,7 @@ class Gaussians(NamedTuple):
 
     @classmethod
     def of_few(cls, points: Tensor, noise: Tensor, pooled: Tensor, n_rows: int) -> "Gaussians":
-        """One component for some `points` of `n_rows`, with `noise`, shrunk towards `pooled`."""
+        """Fit one component to a small group of points, shrunk towards the pooled covariance."""
         size, mean = points.new_tensor([len(points)]), points.mean(0, keepdim=True)
         scatter = (points - mean).T @ (points - mean)
         return cls._of(size / n_rows, mean, _shrunk(scatter[None], size, pooled), noise)

@@ -6,14 +6,14 @@
 import torch
 from torch import Tensor
 
-# Codes lie in [0, 1]. Multiplied by this, blocks can be far apart as `block_loss` measures it.
+# Embeddings lie in [0, 1]. This factor lets blocks get far apart in `block_loss`.
 CODE_SCALE = 4
 
 
 def block_loss(
     codes: Tensor, blocks: Tensor, n_blocks: int, present: Tensor, push: float = 1.0
 ) -> Tensor:
-    """The cross-entropy of each row of `codes` picking its own block from those in the batch.
+    """A contrastive loss: the cross-entropy of each row picking its own block within the batch.
 
     A block at squared distance d has the logit -log(1 + d). A row's own block is the mean of the
     other rows in it, and a row that is alone in its block adds nothing. The loss is the sum of an

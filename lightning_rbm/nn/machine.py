@@ -17,9 +17,9 @@ from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.nn.sparse import is_sparse, side_by_side
 from lightning_rbm.nn.units import Independent
 
-# Gains and shrinkages are single numbers with far to go, so their steps count for more.
+# Gains and shrinkages are scalars that must move far, so they take larger steps.
 _RATE = 3.0
-# A step of Adam moves every weight about equally far, so more columns send up less each.
+# Adam moves every weight about equally far, so the input of a wider view is scaled down.
 _FULL_COLUMNS = 64
 
 
@@ -132,7 +132,7 @@ class LabelUnit(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members, n_inputs, 1))
 
     def up(self, values: Tensor, known: Tensor) -> Tensor:
-        """What the `known` ones among the label's `values` send to the hidden units."""
+        """The label's input to the hidden units, from the rows where it is known."""
         statistics = self.cells.statistics(values, known).to(self.weight.dtype)
         return statistics @ self.weight[:, : self.cells.n_statistics]
 

@@ -21,7 +21,7 @@ _TARGET_BINS = 1536
 
 
 def hidden_at_random(machine: Machine, shares: Tensor, generator: Generator) -> list[Tensor]:
-    """For each view, the units of the columns that `generator` hides, given `shares` (rows, 1)."""
+    """Pick random columns to hide, as a mask for each view. `shares` is (rows, 1)."""
     device = generator.device
     if sum(stack.cells.width for stack in machine.stacks) > _MAX_WIDTH:
         shares = shares[:1]
@@ -35,7 +35,7 @@ def hidden_at_random(machine: Machine, shares: Tensor, generator: Generator) -> 
 def training_masks(
     machine: Machine, n_rows: int, generator: Generator, *, for_label: bool
 ) -> list[Tensor]:
-    """What `generator` hides of `n_rows` in a step: a share of each row's cells, and some views."""
+    """Draw one step's masks, which hide a share of each row's cells and some whole views."""
     one_column = 1 / sum(stack.cells.n_columns for stack in machine.stacks)
     shares = (
         _uniform(generator, n_rows, 1) ** _LABEL_POWER
@@ -57,7 +57,7 @@ def hidden_cell_loss(
     generator: Generator,
     label: Tensor | None = None,
 ) -> Tensor:
-    """The mean negative log-probability of a hidden cell. A cell that is missing is never asked.
+    """The mean negative log-probability of a hidden cell. A missing cell is never a target.
 
     Args:
         machine: The model.
@@ -92,7 +92,7 @@ def hidden_cell_loss(
 
 
 def label_log_probabilities(prediction: Prediction) -> Tensor:
-    """Those of a label's bins or classes in its `prediction`, as (members, levels, rows)."""
+    """The log-probabilities of the label's bins or classes, as (members, levels, rows)."""
     return prediction.numbers[:, 0] if len(prediction.targets) else prediction.categories
 
 

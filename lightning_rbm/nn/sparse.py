@@ -132,7 +132,7 @@ class SparseRows(Tensor):
 
     @_while_sparse
     def to(self, *args: Any, **kwargs: Any) -> Any:
-        """As torch's, with `args` and `kwargs`. A GPU gets the dense matrix."""
+        """Like `Tensor.to`. A GPU gets the dense matrix."""
         baseline = self.baseline.to(*args, **kwargs)
         if baseline is self.baseline:
             return self
@@ -142,7 +142,7 @@ class SparseRows(Tensor):
 
     @_while_sparse
     def index_select(self, dim: int, index: Tensor) -> Any:
-        """As torch's. Only the rows (`dim` 0) or the columns (1) in `index` become dense."""
+        """Like `Tensor.index_select`. Only the selected rows or columns become dense."""
         if dim not in (0, 1):
             return NotImplemented
         distinct, order = index.unique(return_inverse=True)
@@ -159,7 +159,7 @@ class SparseRows(Tensor):
 
     @_while_sparse
     def sum(self, *args: Any, **kwargs: Any) -> Any:
-        """As torch's, with `args` and `kwargs`. Over one dimension, it stays sparse."""
+        """Like `Tensor.sum`. A sum over one dimension needs no dense matrix."""
         if kwargs or args not in ((0,), (1,)):
             return NotImplemented
         if args == (1,):

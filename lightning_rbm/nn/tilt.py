@@ -20,7 +20,7 @@ _RANK = 64
 
 
 class Tilt:
-    """One plausible error of a `machine`, drawn by a `generator`. It is the same for all rows."""
+    """One random draw of a machine's estimation error. It is the same for all rows."""
 
     def __init__(self, machine: Machine, generator: Generator) -> None:
         self._gaussian, self._views = machine.gaussian, [stack.cells for stack in machine.stacks]

@@ -38,7 +38,7 @@ class Units(nn.Module, ABC):
 
     @abstractmethod
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
-        """Draw a sample, using `generator`, from the distribution that has this `mean`."""
+        """Draw a sample from the distribution that has this mean."""
 
     @abstractmethod
     def log_partition(self, x: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class Units(nn.Module, ABC):
         return torch.full((self.size,), not self.discrete)
 
     def draw_discrete(self, mean: Tensor, generator: Generator) -> Tensor:
-        """Draw discrete units with `generator`; leave others at their `mean`, as MC-AE does."""
+        """Sample the discrete units and leave the others at their mean, as MC-AE does."""
         return self.draw(mean, generator) if self.discrete else mean
 
 

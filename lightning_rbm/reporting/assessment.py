@@ -108,7 +108,7 @@ class Test(NamedTuple):
 
     @classmethod
     def of(cls, data: PreparedData, rows: np.ndarray, answers: Answers) -> "Test":
-        """Fit the baselines to the `data`, and put theirs beside the `answers` for some `rows`."""
+        """Fit the baselines, and pair their predictions with the model's for the same rows."""
         baselines = {n: answers.of_baseline(own) for n, own in baseline_outputs(data, rows).items()}
         return cls(answers, data.groups.numbers[rows], baselines)
 

@@ -17,7 +17,7 @@ _MAX_ROWS, _MAX_VALUES = 50_000, 2**24
 
 
 def baseline_outputs(data: PreparedData, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Fit a constant and a linear model to the `data`, and predict numbers or chances of `rows`."""
+    """Fit a constant and a linear model, and predict numbers or probabilities for some rows."""
     train = data.counted(data.labelled(data.split.train))
     limit = _MAX_ROWS if data.rows.is_sparse else min(_MAX_ROWS, _MAX_VALUES // data.schema.width)
     sample = subsample(train, max(100, limit), data.provenance["seed"])

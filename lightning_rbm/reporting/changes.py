@@ -23,7 +23,7 @@ def with_sizes_and_traits(
     profiles: pd.DataFrame,
     inputs: Tensor,
 ) -> list[dict[str, Any]]:
-    """Add to the `changes` between an `earlier` model and an `encoder` with these `profiles`.
+    """Add each cluster's size and main traits, before and after the refit, to the changes.
 
     `inputs` are some of the encoder's training rows.
     """

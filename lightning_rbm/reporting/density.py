@@ -44,7 +44,7 @@ def fill_errors(
     features, is_choice = [*readable_features(model.schema)], _are_choices(model)
     is_filled = torch.zeros_like(is_choice)
     is_filled[[feature.position for feature in features]] = True
-    is_filled &= ~model.scalers.known(model.scalers.nothing(1))[0]  # A tick box has no gaps.
+    is_filled &= ~model.scalers.known(model.scalers.nothing(1))[0]  # A tick box is never missing.
     # The value that is nearest to the mean, since the model's fills are valid values too.
     nearest = (training - training.nanmean(0)).abs().nan_to_num(torch.inf).argmin(0, keepdim=True)
     usual = training.gather(0, nearest)[0].where(~is_choice, model.scalers.typical(training))

@@ -44,7 +44,7 @@ def one_cluster_agreement(labels: np.ndarray) -> Scores:
 
 
 def silhouette(codes: np.ndarray, clusters: np.ndarray) -> float:
-    """Return the silhouette of `clusters` in `codes`, or 0 where it is undefined."""
+    """Return the clusters' silhouette in the embedding space, or 0 where it is undefined."""
     if not 1 < len(np.unique(clusters)) < len(clusters):
         return 0.0
     return float(metrics.silhouette_score(codes, clusters))

@@ -46,7 +46,7 @@ def rendered(figure: Figure) -> tuple[str, bytes]:
 
 
 def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int) -> Figure:
-    """Plot a t-SNE embedding of the codes.
+    """Plot a t-SNE map of the embeddings.
 
     Args:
         codes: (rows, units).
@@ -60,7 +60,7 @@ def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int)
         points = TSNE(perplexity=perplexity, max_iter=350, random_state=seed).fit_transform(codes)
     else:
         points[:, : codes.shape[1]] = codes[:, :2]
-    figure = _figure(f"The codes of {len(codes):,} rows, mapped by t-SNE", 5.2 * len(colourings), 5)
+    figure = _figure(f"t-SNE map of {len(codes):,} rows' embeddings", 5.2 * len(colourings), 5)
     panels = figure.subplots(1, len(colourings), squeeze=False)[0]
     for axes, (title, groups), inks in zip(
         panels, colourings.items(), shared_colours(*colourings.values()), strict=True
@@ -203,7 +203,7 @@ def calibration(title: str, panels: Mapping[str, Mapping[str, np.ndarray]]) -> F
 
 
 def view_agreement(codes: np.ndarray, present: np.ndarray, views: Sequence[str]) -> Figure:
-    """Plot the correlation between each two views' codes, on the rows that have both.
+    """Plot the correlation between each two views' embeddings, on the rows that have both.
 
     Args:
         codes: (views, rows, units).
@@ -217,7 +217,7 @@ def view_agreement(codes: np.ndarray, present: np.ndarray, views: Sequence[str])
             norms = np.linalg.norm(a) * np.linalg.norm(b)
             agreement[first, second] = (a * b).sum() / max(norms, 1e-12)
     size = 4 + 0.4 * len(views), 2.6 + 0.3 * len(views)
-    figure = _figure("Correlation between the views' codes", *size)
+    figure = _figure("Correlation between the views' embeddings", *size)
     table = pd.DataFrame(agreement, views, views)
     _heat_map(figure.subplots(), table, "{:.2f}", cmap="Blues", vmin=0, vmax=1)
     return figure

@@ -67,7 +67,7 @@ def profile_table(
 
 
 def _unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarray) -> np.ndarray:
-    """How much each of a `schema`'s visible units sets each of the `batches`' `clusters` apart.
+    """How strongly each visible unit sets each cluster apart.
 
     It is the difference in deviations, on the model's scale, where a long tail hides nothing. A
     cluster differs too if it is narrow, or often lacks the value.

@@ -30,7 +30,7 @@ class Rule(NamedTuple):
 
 
 def find_rule(traits: Sequence[Trait], is_member: np.ndarray, weights: np.ndarray) -> Rule:
-    """Add, one by one, the condition on the `traits` that best tells the rows of `is_member`.
+    """Greedily add the conditions that best separate a cluster from the other rows, by F1.
 
     In its precision and recall, the rows count by their `weights`.
     """

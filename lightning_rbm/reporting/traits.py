@@ -205,7 +205,7 @@ def trait_of(
     weights: np.ndarray,
     people: np.ndarray | None = None,
 ) -> Trait:
-    """The trait at a `position` among a `view`'s `features`, for rows of `weights` and `people`."""
+    """Build the trait of the feature at one position in a view."""
 
     def cells(index: int) -> np.ndarray:
         return dense(features[:, [index]])[:, 0].astype(np.float64)

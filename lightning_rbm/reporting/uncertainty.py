@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 _CONFIDENCE = 0.95
-# A share may be so many groups off even if none was wrong: the rule of three.
+# The rule of three: a perfect share still gets a margin of this over the number of groups.
 _UNSEEN = 3.0
 
 
@@ -98,6 +98,6 @@ def roc_auc(probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray) -
 
 
 def _floor_of_classes(labels: np.ndarray, groups: np.ndarray) -> float:
-    """A row that goes wrong is still right by chance in half of its pairs."""
+    """The least margin of an AUC. A misranked row is still right in half of its pairs."""
     counts = np.unique(np.unique(np.c_[labels, groups], axis=0)[:, 0], return_counts=True)[1]
     return float(np.linalg.norm(_UNSEEN / 2 / counts) / len(counts))

@@ -24,7 +24,7 @@ from lightning_rbm.training.lifecycle import EncoderModule
 def write_artifacts(
     model: EncoderModule, folder: Path, with_pictures: bool, with_members: bool
 ) -> None:
-    """Write a fitted `model`'s files to `folder`, `with_pictures` and `with_members` if asked."""
+    """Write a fitted model's files to a folder. The pictures and members.csv are optional."""
     if isinstance(model, MCAE) and model.encoder.readout is not None:
         write_findings(model.encoder, model.profiles(), folder, with_pictures)
         if model.count_curve:
@@ -40,7 +40,7 @@ def write_artifacts(
 
 
 def write_findings(encoder: Encoder, found: pd.DataFrame, folder: Path, with_picture: bool) -> None:
-    """Write an `encoder`'s changes and the profiles `found` to a `folder`, `with_picture` too."""
+    """Write a clustering's changes and profiles to a folder. The picture is optional."""
     (folder / "cluster_profiles.md").write_text(profiles.as_markdown(found), encoding="utf-8")
     if encoder.card and encoder.card.changes:
         write_table([encoder.changes()], folder / "changes.csv")

@@ -89,7 +89,7 @@ def description(encoder: Encoder) -> str:
 
 
 def _answers(encoder: Encoder, label: str | None) -> str:
-    gives, subject = f"Gives {encoder.n_codes} codes", f" of {label!r}" if label else ""
+    gives, subject = f"Gives {encoder.n_codes}-d embeddings", f" of {label!r}" if label else ""
     if encoder.readout is not None:
         gives += f", and a prediction{subject}: one of {listing(encoder.readout.classes, limit=10)}"
         if encoder.positive_class is not None:
@@ -97,7 +97,7 @@ def _answers(encoder: Encoder, label: str | None) -> str:
     elif encoder.predicts_numbers:
         gives += f", and a prediction{subject}: a number, with a lower and an upper bound"
     if encoder.model.has_conditionals:
-        gives += ". It also fills gaps, scores outliers and draws samples"
+        gives += ". It also fills missing values, scores outliers and draws samples"
     return f"{gives}."
 
 

@@ -66,7 +66,7 @@ class Run:
 
     @classmethod
     def start(cls, store: Store, options: RunOptions, recipe: str, source: Source) -> "Run":
-        """Take the caller's run in `store`, or create one for a fit of a `recipe` to a `source`."""
+        """Use the caller's active run if there is one, or else create a run for this fit."""
         client = store.client
         tags = {"data_fingerprint": source.fingerprint, "lightning_rbm_version": __version__}
         callers = None if options.experiment else callers_run(store)

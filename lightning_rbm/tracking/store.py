@@ -250,7 +250,7 @@ class Store:
             )
 
     def _on_the_server(self, location: Location | None) -> str | None:
-        """Where a plain `mlflow server` in the project's folder offers a `location`."""
+        """The URI at which a plain `mlflow server` in the project's folder serves a location."""
         if location and self._is_server and location.within.parts[0] == ARTIFACTS:
             return f"mlflow-artifacts:/{'/'.join(location.within.parts[1:])}"
         return None

@@ -31,10 +31,10 @@ from lightning_rbm.schema.view import View
 
 # A wide table gets fewer members, so that their first layers have about this many weights in all.
 _FIRST_WEIGHTS = 2**19
-# Ramps let a column act non-linearly. A view with more numbers than this does without them, and a
-# label overfits on them unless there are so many labels for each.
+# Ramps let a column act non-linearly. These are their number, the most numeric columns in a view
+# that gets them, and the labels needed for each ramp, since with fewer a label overfits.
 _RAMPS, _MAX_RAMPED, _LABELS_PER_RAMP = 8, 64, 2
-# A column that fewer of the rows have may have other values in the rest.
+# If a smaller share of the rows have a column, they may not be typical of the rest.
 _COMPLETE = 0.9
 _RULE_ROWS, _LEAST_RULE_ROWS = 20_000, 32
 
@@ -48,7 +48,7 @@ def build_machine(
     supervised: bool,
     seed: int,
 ) -> MachineModel:
-    """Learn what needs no training from a sample of the `data`, and draw the weights from `seed`.
+    """Fit the bins and the factor analysis to a sample of the data, and initialise the weights.
 
     Args:
         data: The table.
@@ -73,7 +73,7 @@ def build_machine(
         safe = labels
         if isinstance(data.target, Numbers):
             safe = torch.from_numpy(blurred(labels.numpy(), data.people_of(rows)))
-        if (weights := data.rows.weights_of(rows)) is not None:  # A weight counts as repeats.
+        if (weights := data.rows.weights_of(rows)) is not None:  # Weights act as repeated rows.
             ends = (weights.double().cumsum(0) * len(rows) / weights.double().sum()).round()
             safe = safe.repeat_interleave(ends.long().diff(prepend=torch.zeros(1).long()), 0)
         label, blanks = _label_view(data, safe), _blanks(cells, visible)
@@ -104,7 +104,7 @@ def _ramps(views: Sequence[View], n_labels: float) -> list[int]:
 def _fit_columns(
     scalers: Scalers, safe: Tensor, exact: Tensor, ramps: Sequence[int]
 ) -> tuple[list[Cells], list[BinValues]]:
-    """Bins are stored, so they come from the `safe` rows. The `exact` ones give their decimals."""
+    """Fit the bins to the blurred rows, since bins are stored. The exact rows give the decimals."""
     cells, values, visible = [], [], scalers.visible(safe)
     views = zip(scalers.views, *map(scalers.split, (safe, exact)), *visible[:2], ramps, strict=True)
     for view, raw, own, scaled, mask, n_ramps in views:
@@ -118,7 +118,7 @@ def _fit_columns(
 def fit_gaussian(
     cells: Sequence[Cells], visible: Visible, is_modelled: Tensor, generator: Generator
 ) -> FactorAnalysis:
-    """Fit the Gaussian hidden units over the `cells` of `visible` rows, drawing by `generator`.
+    """Fit the Gaussian hidden units, which are a factor analysis of the numeric columns.
 
     Categories, and units outside `is_modelled`, count as constants and take none of the factors.
     """
@@ -129,7 +129,7 @@ def fit_gaussian(
         standardised.append(own.centred(own.within_bins(values), mask & is_number) / deviations[-1])
     is_used = is_modelled & torch.cat([torch.arange(c.width) < c.n_numbers for c in cells])
     z, known = torch.cat(standardised, 1) * is_used, visible.mask.expand(len(visible.present.T), -1)
-    # `Cells` expects a variance of 1. What a spike lacks of that is noise.
+    # `Cells` expects a variance of 1. A nearly constant column gets the rest as noise.
     floor = (1 - z.square().sum(0) / known.sum(0).clamp(min=1)).clamp(min=0)
     fitted = FactorAnalysis.fit(z, known | ~is_used, generator, floor, max(1, int(is_used.sum())))
     return fitted.rescaled(torch.cat(deviations))

@@ -88,7 +88,7 @@ class ResumableModule(EncoderModule, ABC):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """As Lightning's, with `checkpoint_path`, `args` and `kwargs`, after any migration.
+        """Migrate a checkpoint of an earlier release, and then load it as Lightning does.
 
         Lightning gives the stored arguments to the class before any hook could see them.
         """
@@ -141,7 +141,7 @@ class ResumableModule(EncoderModule, ABC):
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Load a `state_dict` as torch does with `args` and `kwargs`, and a worker's fit in it."""
+        """Load the weights as torch does, and any fit that a worker process put beside them."""
         if checkpoints.KEY in state_dict:
             state_dict = dict(state_dict)
             stored = state_dict.pop(checkpoints.KEY)

@@ -74,7 +74,7 @@ def _reference(
     centres = torch.cat(
         encoder.scalers.visible(_typical_rows(encoder, blurred[: len(inputs)])).values, 1
     )
-    # A model is surer of the rows that it has learnt the labels of than it will be of new ones.
+    # A model is more confident on rows whose labels it has learnt than on new ones.
     held_out = np.concatenate([data.split.val, data.split.test])
     if supervised and len(data.source.held(held_out)):
         inputs = data.features(np.sort(held_out), len(inputs))
@@ -87,7 +87,7 @@ def _reference(
 
 
 def _typical_rows(encoder: Encoder, inputs: Tensor) -> Tensor:
-    """That of the `inputs` which an `encoder` puts in each class, or else of all."""
+    """A typical row for each predicted class, or else one for the whole table."""
     if encoder.readout is None:
         return encoder.scalers.typical(inputs)[None]
     chosen = encoder.readout.decision_rule.choose(encoder.outputs(inputs).numpy())

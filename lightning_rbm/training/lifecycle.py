@@ -59,7 +59,7 @@ class EncoderModule(LightningModule, ABC):
         supervised: Whether the read-out learns from labels.
         numeric_label: Whether those are numbers, and not classes.
         takes_sample_weight: Whether the model uses the rows' weights. If not, it refuses them.
-        takes_steering: Whether it uses the data's `examples` and `describe`, likewise.
+        takes_steering: Whether it uses `examples` and `describe`. If not, it refuses them.
         reference_rows: The most rows that the encoder's reference is taken from; 0 for none.
         collapse_advice: The likely cause if the fit collapses, and what to do.
 
@@ -141,7 +141,7 @@ class EncoderModule(LightningModule, ABC):
         )
 
     def fit_readout(self, activations: Activations, labels: Tensor | None) -> Readout | None:
-        """Fit what turns codes into clusters or classes. By default there is nothing.
+        """Fit what turns embeddings into clusters or classes. By default there is nothing.
 
         Args:
             activations: Those of the training rows `self.readout_rows()`. The visible layers have
@@ -192,7 +192,7 @@ class EncoderModule(LightningModule, ABC):
 
     @property
     def collapse(self) -> str | None:
-        """What is wrong with the last fit's codes or clusters, if anything."""
+        """What is wrong with the last fit's embeddings or clusters, if anything."""
         return self.result.collapse if self.result else None
 
     @property
@@ -268,7 +268,7 @@ class EncoderModule(LightningModule, ABC):
         return self.encoder.model(self.visible(batch.to(self.encoder.device)))
 
     def codes(self, rows: np.ndarray) -> Tensor:
-        """The codes of these `rows` of `self.data`, on the CPU."""
+        """The embeddings of some rows of `self.data`, on the CPU."""
         return concatenated((a.codes.float().cpu() for a in self.activations(rows)), torch.cat)
 
     @torch.no_grad()
@@ -290,7 +290,7 @@ class EncoderModule(LightningModule, ABC):
         return concatenated(map(assign, self.activations(rows)), torch.cat).numpy()
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
-        """Read and check the `data`, and build `self.encoder`. A Trainer does so if nobody has."""
+        """Read and check the data, and build `self.encoder`. A Trainer calls this if needed."""
         built = hasattr(self, "encoder")
         with table_work(data.source.n_rows * len(data.source.table.names)):
             schema = self.encoder.schema if built else None
@@ -463,7 +463,7 @@ class EncoderModule(LightningModule, ABC):
             self.log_dict(self.score("val"))
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        """Do nothing with a `batch` or its `batch_idx`: the scores need all rows at once."""
+        """Do nothing, since the scores need all rows at once."""
 
     def on_test_epoch_end(self) -> None:
         """Log the read-out's scores."""
@@ -471,7 +471,7 @@ class EncoderModule(LightningModule, ABC):
         self.log_dict(self.score("test"))
 
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
-        """What `Encoder.encode` gives for a `batch`, without ids. `batch_idx` is not used."""
+        """Return what `Encoder.encode` gives for the batch, without ids."""
         self._require_readout()
         return self.encoder.to_frame(self._read(self.as_batch(batch)))
 

@@ -40,7 +40,7 @@ _DIVERGENCE_WEIGHT = 0.03
 class RBMModule(ResumableModule):
     """A stack of RBMs for each view, and the base class of every model here.
 
-    Used as it is, it trains by contrastive divergence alone and gives codes. A subclass adds a
+    On its own, it trains by contrastive divergence and gives embeddings. A subclass adds a
     loss by overriding `loss_terms`, and clusters or classes by overriding `fit_readout`.
 
     Args:
@@ -50,9 +50,9 @@ class RBMModule(ResumableModule):
             values is bernoulli and any other gaussian. Text columns are always categorical.
         hidden_units: The unit type of the hidden layers: bernoulli, rectified, gaussian, poisson,
             softplus, arcsinh, or the class path of your own. With auto it is bernoulli for plain
-            RBMs and for the codes of a model with blocks, and otherwise rectified.
-        eta: The weight of the likelihood in the loss. With None it is 0.03 for contrastive
-            divergence, and for hidden cells 50 in a clustering and otherwise 10.
+            RBMs and for the top layer of a model with blocks, and otherwise rectified.
+        eta: The weight of the likelihood in the loss. By default 0.03 for contrastive
+            divergence. For the hidden-cell loss it is 50 in a clustering, and otherwise 10.
         epochs: Epochs of training; for each layer, if they train one by one.
         learning_rate: The learning rate at the start, unless optimizer is given its own lr.
         schedule: How the learning rate changes: cosine, constant, or any torch scheduler as a
@@ -60,8 +60,8 @@ class RBMModule(ResumableModule):
         optimizer: adam, sgd, or any torch optimiser as a class path, or as class_path and
             init_args. In Python, this and schedule also take a class or a partial.
         momentum: The momentum of sgd, or the first decay rate of adam.
-        weight_decay: The penalty on the weights, but not the biases. With None, a default model
-            has 200 divided by the number of rows, decoupled as in AdamW, and a plain RBM has none.
+        weight_decay: The penalty on the weights, but not the biases. With None, plain RBMs have
+            none, and a default model has 200 divided by the number of rows, as in AdamW.
         gradient_clip_val: The limit to which gradients are clipped. By default they are not.
         gradient_clip_algorithm: Whether that limits the gradient's norm or each value.
         cd_steps: The number k of Gibbs steps in CD-k.
@@ -145,7 +145,7 @@ class RBMModule(ResumableModule):
         """Return the named, weighted scalar losses whose sum a training step minimises.
 
         To add a loss, call `super().loss_terms(batch)` and add an entry. `self(batch).codes` gives
-        the codes with gradients. Each entry's mean over an epoch is logged under its name.
+        the embeddings with gradients. Each entry's epoch mean is logged under its name.
 
         Args:
             batch: The scaled rows.
@@ -153,7 +153,7 @@ class RBMModule(ResumableModule):
         phases = self._run_contrastive_divergence(batch)
         errors = torch.stack([layers[0].loss.detach() for layers in phases])
         self.track("reconstruction_error", errors.mean())
-        # Distances between codes need more precision than bfloat16 has.
+        # Distances between embeddings need more precision than bfloat16 has.
         with torch.autocast(self.device.type, enabled=False):
             return self.objective(batch, phases)
 
@@ -293,7 +293,7 @@ class RBMModule(ResumableModule):
         name, decay, options = self.hparams.get("optimizer", "adam"), self.weight_decay, {}
         if name == "adam":
             decay = self.usual_weight_decay(self.data) if decay is None else decay
-            if self.uses_machine:  # A short memory of the gradients' size lets no spike run away.
+            if self.uses_machine:  # A short memory of squared gradients keeps spikes in check.
                 options = {"decoupled_weight_decay": True, "betas": (self.momentum, 0.95)}
         if decay or name in ("adam", "sgd"):
             weights = {n for n, p in named if p.ndim > 1 and not n.endswith(("bias", "gain"))}
@@ -448,7 +448,7 @@ class RBMModule(ResumableModule):
             checkpoint[checkpoints.KEY]["training"] |= first | {"other_processes": others}
 
     def resume_training(self, state: Mapping[str, Any]) -> None:
-        """Take up the `state` that `on_save_checkpoint` stored beside the weights."""
+        """Restore the training state that `on_save_checkpoint` stored beside the weights."""
         self._resumed = [dict(state), *state["other_processes"]] if "generator" in state else []
         self._blocks_depth, self.contrastive_divergence.chains = None, {}
 

@@ -64,7 +64,7 @@ class Factory:
         return cls(argument, found, dict(given.get("init_args") or {}), interval)
 
     def __call__(self, first: Any, **overrides: Any) -> Any:
-        """Build it for the parameters or the optimiser `first`, with some argument `overrides`."""
+        """Build the optimiser or scheduler. `first` is the parameters or the optimiser."""
         try:
             return self.build(first, **self.init_args | overrides)
         except (TypeError, ValueError) as error:

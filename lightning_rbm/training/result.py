@@ -38,7 +38,7 @@ class FitResult:
         encoder: A float32 copy of the trained encoder, with its read-out.
         scores: A clustering's scores on its table, or a classifier's on held-out rows.
         profiles: For a clustering, each cluster's size and the columns that set it apart.
-        collapse: What is wrong with the codes or clusters, if anything.
+        collapse: What is wrong with the embeddings or clusters, if anything.
         count_scores: If the fit chose the number of clusters, the score of each number tried.
         lacks_structure: Whether the clusters were found to be mere cuts through one group.
         sizes: How many rows of the table each cluster has.
@@ -75,13 +75,13 @@ def check_divergence(
 def describe_collapse(
     advice: str, codes: Tensor, readout: Clustering | None = None, sizes: np.ndarray | None = None
 ) -> str | None:
-    """What, if anything, is wrong with the `codes`, or the `sizes` of a `readout`'s clusters.
+    """Say what is wrong with the embeddings or the cluster sizes, if anything.
 
     The message ends with the `advice`.
     """
     symptoms = []
     if len(codes) > 1 and codes.std(0).max() < _MIN_CODE_STD:
-        symptoms.append("the codes are nearly the same for all rows")
+        symptoms.append("the embeddings are nearly the same for all rows")
     if readout is not None and sizes is not None and len(readout.classes) > 1:
         # A few rows that lie clearly apart are a cluster, however large the rest is.
         may_be_arbitrary = readout.lacks_structure is not False

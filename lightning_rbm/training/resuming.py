@@ -42,7 +42,7 @@ def default_of(model: LightningModule, name: str) -> Any:
 
 
 def inherit_settings(stored: Mapping[str, Any], model: LightningModule) -> None:
-    """Give the `model` the defaults of the release that began its fit, where it has today's."""
+    """Replace any of today's defaults with those of the release that began the fit."""
     for name in model.hparams.keys() & stored["inherited"]:
         if model.hparams[name] in (None, default_of(model, name)):
             model.hparams[name] = stored["settings"][name]
@@ -60,7 +60,7 @@ def fit_is_ending(trainer: Trainer) -> bool:
 
 
 def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
-    """Under `max_steps`, Lightning would take an epoch's end for its middle, and lose the next."""
+    """Mark a finished epoch. Under `max_steps`, Lightning would otherwise lose the next one."""
     loop = checkpoint["loops"]["fit_loop"]
     epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
     if epochs["total"]["processed"] == epochs["total"]["ready"]:
@@ -70,7 +70,7 @@ def close_finished_epoch(checkpoint: dict[str, Any]) -> None:
 
 
 def restart_with_machine(checkpoint: dict[str, Any], own: Mapping[str, Any]) -> None:
-    """Make a `checkpoint` of another kind of model the start of a machine, whose state is `own`.
+    """Turn another kind of model's checkpoint into a machine's starting point, shaped as `own`.
 
     Every member takes the weights of the stored stacks. All else is trained anew, for all epochs.
     """
@@ -143,7 +143,7 @@ def schema_to_resume(stored: Mapping[str, Any], found: Schema) -> Schema | None:
 
 
 def arithmetic(trainer: Trainer) -> dict[str, Any]:
-    """What the weights depend on beside the data and the settings. A resume may change it."""
+    """The precision, device and process count. They affect the weights, but may change."""
     return {
         "the precision": trainer.precision,
         "the number of processes": trainer.world_size,

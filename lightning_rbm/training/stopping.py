@@ -55,7 +55,7 @@ class LabelStopping:
             self.best, self.lowest, self.stale_epochs = self.average, loss, 0
 
     def to(self, *where: Any) -> "LabelStopping":
-        """The same, with the weights moved as `Tensor.to` does with `where`."""
+        """Return a copy with the weights moved, as by `Tensor.to`."""
         average, best = (
             {n: w.to(*where) for n, w in part.items()} for part in (self.average, self.best)
         )

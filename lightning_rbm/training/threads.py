@@ -1,7 +1,7 @@
 """How many threads a piece of work gets.
 
-Threads meet after every operation. Small operations gain nothing from a second thread, and on a
-busy machine each meeting waits for a thread that has lost its core. The number depends on the size
+Threads synchronise after every operation. Small operations gain nothing from a second thread, and
+on a busy machine each one waits for a thread that has lost its core. The number depends on the size
 of the work and never on the machine's load, since it changes how sums are rounded.
 """
 
@@ -21,7 +21,7 @@ _MULTIPLICATIONS_PER_CELL = 64
 
 @contextmanager
 def torch_threads(multiplications: int) -> Iterator[None]:
-    """Lower torch's threads to what so many `multiplications` gain from. It never raises them."""
+    """Lower torch's thread count to what this much work can use. It is never raised."""
     before = torch.get_num_threads()
     limit = _usable_cores() if multiplications >= _PARALLEL_MULTIPLICATIONS else 1
     with ExitStack() as restoring:

@@ -21,7 +21,7 @@ from lightning_rbm.nn.losses import block_members
 
 COLLAPSE_ADVICE = (
     "This is a known result of the MC-AE paper's penalty, which is lowest when all rows have the "
-    "same code. To find clusters, use the recipe cluster."
+    "same embedding. To find clusters, use the recipe cluster."
 )
 
 

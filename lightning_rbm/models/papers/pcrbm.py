@@ -27,10 +27,10 @@ from lightning_rbm.readouts.heads import ViewHeads
 
 COLLAPSE_ADVICE = (
     "This is a known result of the PCRBM paper's consistency, which is highest when all rows have "
-    "the same code. Lower `consistency`, or use the recipe classify. Without labels, use cluster."
+    "one embedding. Lower `consistency`, or use the recipe classify. Without labels, use cluster."
 )
 
-# The paper's heads have none, and then grow without bound on separable classes.
+# The paper's heads have no weight decay, so they grow without bound on separable classes.
 _WEIGHT_DECAY = 1.5e-4
 _N_FOLDS = 5
 
@@ -146,7 +146,7 @@ def second_stage(
 
 
 def _by_group(folds: Tensor, groups: Tensor) -> Tensor:
-    """Give every row the fold of its group's first."""
+    """Give every row the fold of the first row in its group."""
     _, own = groups.unique(return_inverse=True)
     rows = torch.arange(len(own), device=own.device)
     return folds[rows.scatter_reduce(0, own, rows, "amin", include_self=False)[own]]
