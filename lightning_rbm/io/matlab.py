@@ -1,9 +1,11 @@
 """Reading MATLAB's .mat files as views and labels."""
 
 import struct
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -54,13 +56,22 @@ def read_mat(
     }, labels
 
 
+def import_matio() -> ModuleType:
+    """Import mat-io, and undo its switch of the whole process to pandas's new string type."""
+    option = "future.infer_string"
+    with warnings.catch_warnings(action="ignore"), pd.option_context(option, pd.get_option(option)):
+        hdf5.require_extra("matio", "matlab")
+        import matio
+
+    return matio
+
+
 def _load(file: Path, require_size: Callable[[int], None]) -> dict[str, Any]:
     require_size(file.stat().st_size)
     version, _ = matfile_version(file)
     if version == _HDF5:
-        hdf5.require_extra("matio", "matlab")
+        matio = import_matio()
         import h5py
-        import matio
 
         with h5py.File(file) as root:
             require_size(hdf5.unpacked_size(root))

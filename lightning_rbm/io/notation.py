@@ -136,7 +136,7 @@ class Notation(NamedTuple):
 
 def is_number(cells: pd.Series, mark: str) -> pd.Series:
     """Whether each of the `cells` is a number with this decimal `mark`."""
-    return cells.str.fullmatch(NUMBER[mark]).fillna(False).astype(bool)
+    return cells.str.fullmatch(NUMBER[mark], na=False).astype(bool)
 
 
 def with_points(numbers: pd.Series, mark: str) -> pd.Series:

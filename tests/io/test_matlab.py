@@ -1,8 +1,8 @@
 import sys
 
 import h5py
-import matio
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.io import savemat
@@ -10,7 +10,10 @@ from scipy.io import savemat
 from lightning_rbm import InputError, RBMDataModule
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io.formats import read_matlab
+from lightning_rbm.io.matlab import import_matio
 from lightning_rbm.io.matrices import dense
+
+matio = import_matio()
 
 FIRST, SECOND = np.arange(12.0).reshape(4, 3), sparse.csc_array(np.eye(4, 5))
 LONG = 1234567890123456789
@@ -85,3 +88,12 @@ def test_version_7_3_past_the_limit_or_without_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matio", None)
     with pytest.raises(InputError, match=r"pip install '\.\[matlab\]'"):
         _ = RBMDataModule(tmp_path / "a.mat").source
+
+
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
+def test_importing_the_reader_leaves_the_options_of_pandas(monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "matio"]:
+        monkeypatch.delitem(sys.modules, name)
+    with pd.option_context("future.infer_string", False):
+        import_matio()
+        assert pd.get_option("future.infer_string") is False
