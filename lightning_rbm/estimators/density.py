@@ -101,7 +101,8 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         found = as_table(filled.head(0))  # The encoder has matched the columns by name.
         for name, value in self._constants.items():
             if (own := found.find(name)) is not None:
-                filled[own] = filled[own].astype(object).fillna(value).infer_objects()
+                cells = filled[own].to_numpy(object, na_value=value)
+                filled[own] = pd.Series(cells, filled.index).infer_objects()
         if is_views(rows):
             return filled
         if hasattr(self, "feature_names_in_"):

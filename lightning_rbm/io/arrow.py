@@ -85,7 +85,7 @@ def _collect(
     """Collect batches and check their size on the way, since the file does not state it."""
     kept, n_bytes = [], 0
     for batch in batches:
-        require_size(n_bytes := n_bytes + batch.nbytes)
+        require_size(n_bytes := n_bytes + batch.get_total_buffer_size())
         kept.append(batch)
     return pa.Table.from_batches(kept, schema)
 
