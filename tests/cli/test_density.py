@@ -39,7 +39,8 @@ def test_a_density_fills_flags_and_samples(lightning, refused, store, shop, shop
     assert f"lightning impute {URI}" in printed
 
     filled = frame(lightning("impute", URI, shop_file))
-    pd.testing.assert_frame_equal(filled.where(shop.notna()), shop, check_dtype=False)
+    known = shop.notna()
+    pd.testing.assert_frame_equal(filled.where(known), shop.where(known), check_dtype=False)
     assert filled.loc[7, "region"] == "South"
     assert filled.loc[[4, 11], "age"].tolist() == pytest.approx([40, 20], abs=4)
 

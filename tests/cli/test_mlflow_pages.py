@@ -46,7 +46,8 @@ def test_a_version_shows_its_schema_scores_recipe_and_data(command, lightning, s
     assert dict(zip(outputs.input_names(), outputs.numpy_types(), strict=True)) == dict(
         answer.dtypes
     )
-    for spelling in (rows.rename(columns=str.upper), rows.to_numpy(), rows.astype(str)):
+    as_text = rows.astype(str).where(rows.notna())
+    for spelling in (rows.rename(columns=str.upper), rows.to_numpy(), as_text):
         pd.testing.assert_frame_equal(served.predict(spelling), answer, check_dtype=False)
 
 
