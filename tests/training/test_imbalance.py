@@ -120,6 +120,7 @@ def test_every_path_honours_the_rule(lightning, store, payments, monkeypatch):
         *(
             "--model.epochs=1",
             "--model.steps_per_epoch=5",
+            "--model.learning_rate=0.01",
             "--model.threshold=balanced_accuracy",
             "--registry.name=fraud",
         ),
