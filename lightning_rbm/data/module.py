@@ -327,7 +327,7 @@ class RBMDataModule(LightningDataModule):
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        """Move a batch to the device, unless it is there already."""
+        """Move a batch to the device, unless it is there already. `dataloader_idx` is unused."""
         if isinstance(batch, Batch) and batch.labels.device == device:
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)

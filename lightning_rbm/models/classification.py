@@ -160,7 +160,7 @@ class ExpPCRBM(SupervisedModule):
         return pcrbm.first_stage(phases, batch.present, eta=eta, lambdas=lambdas, track=self.track)
 
     def neighbour_terms(self, batch: Batch, activations: Activations) -> dict[str, Tensor]:
-        """Add self-training: each row learns its block's mean predicted class probabilities."""
+        """Add self-training: a batch's activations learn each block's mean class probabilities."""
         assert activations.label is not None
         assert self.machine.label is not None
         log_chances = activations.label.categories.mT

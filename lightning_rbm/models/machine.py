@@ -164,14 +164,14 @@ class MachineModule(RBMModule):
         return self.machine_objective(batch) if self.uses_machine else super().loss_terms(batch)
 
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
-        """The machine's loss terms: the hidden-cell loss and, with blocks, the block loss."""
+        """The loss terms for a batch: the hidden-cell loss and, with blocks, the block loss."""
         terms = self.hidden_cell_terms(batch)
         if self.has_neighbourhoods:
             terms |= self.block_terms(batch, self(batch).view_codes, batch.present)
         return terms
 
     def hidden_cell_terms(self, batch: Batch, label: Tensor | None = None) -> dict[str, Tensor]:
-        """The loss of predicting randomly hidden cells. The label, if given, may be an input."""
+        """The loss of predicting a batch's hidden cells. The label, if given, may be an input."""
         # Predicting the cells is most of a step's work. So it takes one row of each block, or
         # fewer rows for a larger ensemble.
         step = self.block_size if self.has_neighbourhoods else max(1, self.machine.members // 2)
@@ -213,7 +213,13 @@ class MachineModule(RBMModule):
         return min(1, _MAX_EFFECTIVE_WIDTH / width) if has_others else 1
 
     def block_terms(self, batch: Batch, codes: Tensor, present: Tensor) -> dict[str, Tensor]:
-        """The block loss of the joint embedding and, with several views, of each view's own."""
+        """The block loss of the joint embedding and, with several views, of each view's own.
+
+        Args:
+            batch: The rows, with their blocks.
+            codes: Each view's embeddings, as (views, rows, units).
+            present: Which views each row has.
+        """
         # Distances between embeddings need more precision than bfloat16 has.
         with torch.autocast(self.device.type, enabled=False):
             codes = CODE_SCALE * codes.to(torch.promote_types(codes.dtype, torch.float32))

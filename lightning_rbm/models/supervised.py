@@ -132,7 +132,7 @@ class SupervisedModule(MachineModule):
         return unused if len(self.data.rows.views) > 1 else [*unused, "consistency"]
 
     def machine_objective(self, batch: Batch) -> dict[str, Tensor]:
-        """The hidden-cell loss, plus the terms of a second pass in which few cells are hidden."""
+        """A batch's hidden-cell loss, plus the terms of a second pass that hides few cells."""
         label = self.model.label_values(batch.labels.where(has_label(batch.labels), torch.nan))
         hidden = training_masks(self.machine, len(label), self.step_generator(), for_label=True)
         activations = self.machine(self.visible(batch), hidden)
@@ -149,7 +149,7 @@ class SupervisedModule(MachineModule):
         return terms | (self.neighbour_terms(batch, activations) if self.has_neighbourhoods else {})
 
     def neighbour_terms(self, batch: Batch, activations: Activations) -> dict[str, Tensor]:
-        """The loss terms that come from the neighbourhood blocks."""
+        """The loss terms that the blocks of a batch put on its activations."""
         return self.block_terms(batch, activations.view_codes, activations.present)
 
     def pair_weights(self) -> Tensor:

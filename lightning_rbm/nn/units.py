@@ -38,7 +38,7 @@ class Units(nn.Module, ABC):
 
     @abstractmethod
     def draw(self, mean: Tensor, generator: Generator) -> Tensor:
-        """Draw a sample from the distribution that has this mean."""
+        """Draw from the distribution that has this mean, using the random `generator`."""
 
     @abstractmethod
     def log_partition(self, x: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ class Units(nn.Module, ABC):
         return torch.full((self.size,), not self.discrete)
 
     def draw_discrete(self, mean: Tensor, generator: Generator) -> Tensor:
-        """Sample the discrete units and leave the others at their mean, as MC-AE does."""
+        """Sample the discrete units with the `generator`, and leave the others at their mean."""
         return self.draw(mean, generator) if self.discrete else mean
 
 

@@ -91,6 +91,7 @@ class ResumableModule(EncoderModule, ABC):
         """Migrate a checkpoint of an earlier release, and then load it as Lightning does.
 
         Lightning gives the stored arguments to the class before any hook could see them.
+        `checkpoint_path`, `args` and `kwargs` are Lightning's.
         """
         with ExitStack() as files:
             if not hasattr(checkpoint_path, "read"):
@@ -141,7 +142,10 @@ class ResumableModule(EncoderModule, ABC):
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Load the weights as torch does, and any fit that a worker process put beside them."""
+        """Load a `state_dict`, and any fit that a worker process put beside its weights.
+
+        `args` and `kwargs` are torch's.
+        """
         if checkpoints.KEY in state_dict:
             state_dict = dict(state_dict)
             stored = state_dict.pop(checkpoints.KEY)

@@ -463,7 +463,7 @@ class EncoderModule(LightningModule, ABC):
             self.log_dict(self.score("val"))
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        """Do nothing, since the scores need all rows at once."""
+        """Ignore `batch` and `batch_idx`, since the scores need all rows at once."""
 
     def on_test_epoch_end(self) -> None:
         """Log the read-out's scores."""
@@ -471,7 +471,7 @@ class EncoderModule(LightningModule, ABC):
         self.log_dict(self.score("test"))
 
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
-        """Return what `Encoder.encode` gives for the batch, without ids."""
+        """Return what `Encoder.encode` gives for the batch, without ids. `batch_idx` is unused."""
         self._require_readout()
         return self.encoder.to_frame(self._read(self.as_batch(batch)))
 

@@ -26,7 +26,7 @@ FRAME = pd.DataFrame(
 @pytest.mark.parametrize("name", FRAME)
 def test_a_frames_columns_are_those_that_pandas_public_methods_give(name):
     table, column = as_table(FRAME), FRAME[name]
-    pd.testing.assert_extension_array_equal(table.given[name], column.array)
+    pd.testing.assert_extension_array_equal(table.as_given(name).array, column.array)
     if pd.api.types.is_numeric_dtype(column):
         expected = column.to_numpy(float, na_value=np.nan)
         np.testing.assert_array_equal(table.matrix([name])[:, 0], expected)
