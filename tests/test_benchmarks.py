@@ -26,13 +26,10 @@ def test_the_summary_tables_match_the_csv_files(benchmarks):
 @pytest.mark.parametrize(
     ("name", "method", "sets", "score", "form"),
     [
-        ("clustering", "cluster", "", "nmi", ".3f"),
-        ("wider-clustering", "cluster", "", "nmi", ".3f"),
         ("benchmarks-clustering", "cluster", "", "nmi", ".3f"),
         ("guided", "cluster with examples", "", "nmi", ".3f"),
-        ("multi-view", "cluster", "", "nmi", ".3f"),
+        ("benchmarks-multi-view", "cluster", "", "nmi", ".3f"),
         ("classification", "classify", "", "accuracy", ".1%"),
-        ("few-labels", "classify", "", "accuracy", ".1%"),
         ("mixed-classification", "classify", "benchmarks", "roc_auc", ".3f"),
         ("regression", "regress", "benchmarks", "r2", ".3f"),
         ("gaps", "density", "benchmarks", "error", ".3f"),
