@@ -77,8 +77,9 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         arguments = self._arguments(
             MCAE, hidden_sizes=self.hidden_sizes, readout=self.readout, align_to=self.align_to
         )
+        arguments.setdefault("n_clusters", self.n_clusters)
         with self._own_argument_names():
-            model = MCAE(**{"n_clusters": self.n_clusters} | arguments)
+            model = MCAE(**arguments)
             data = {"views": self.views, "column_weights": self.column_weights}
             self._train(model, rows, None, sample_weight, groups, **data)
         self.labels_ = np.full(model.data.source.n_rows, -1)
