@@ -100,13 +100,6 @@ class Category(ColumnType):
     def knows(self, word: str) -> bool:
         return self.position(word) is not None
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "categories": self.categories,
-            "shares": self.shares,
-            "expects_new": self.expects_new,
-        }
-
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.categories, self.shares = tuple(state["categories"]), tuple(state["shares"])
         self.expects_new = state.get("expects_new", False)

@@ -158,15 +158,7 @@ class Column:
 
 
 def checked_numbers(table: Table, names: list[str]) -> Matrix:
-    """Return the named columns as a matrix. Text or an infinite value in one is an error."""
-    for name in filter(table.words.__contains__, names):
-        words = table.words[name]
-        is_text = np.isnan(dense(table.matrix([name]))[:, 0]) & (words.codes >= 0)
-        if len(rows := np.flatnonzero(is_text)):
-            raise InputError(
-                f"Column {name!r} should hold numbers, but row {table.row_name(rows[0])} has "
-                f"{words.categorical[rows[0]]!r}. Correct that cell, or empty it."
-            )
+    """Return the named columns as a matrix. An infinite or huge value in one is an error."""
     numbers = table.matrix(names)
     if 0 in numbers.shape:
         return numbers

@@ -1,6 +1,7 @@
 """`ColumnType`, which says how a column is detected, encoded, decoded and stored, and `Number`."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -60,7 +61,11 @@ class ColumnType:
 
     def state_dict(self) -> dict[str, Any]:
         """Return what `fit` learnt, as values that JSON can store: by default, the attributes."""
-        return {key: value for key, value in vars(self).items() if key != "name"}
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if key != "name" and not isinstance(getattr(type(self), key, None), cached_property)
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore the `state` that `state_dict` returned, after a round trip through JSON."""
@@ -97,6 +102,10 @@ class Number(ColumnType):
         return True
 
     def encode(self, column: Column) -> np.ndarray:
+        if column.has_text:
+            is_text = np.isnan(column.numbers) & column.text.notna().to_numpy()
+            if is_text.any():
+                raise column.unreadable(is_text, "numbers")
         return dense(checked_numbers(column.table, [column.name]))
 
     def decode(self, features: np.ndarray) -> np.ndarray:

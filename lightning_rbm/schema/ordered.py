@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ class Ordered(ColumnType):
         return column.has_words and _scale_of(column) is not None
 
     def fit(self, column: Column) -> None:
-        self.categories = self.categories or _scale_of(column) or ()
+        self.categories = self.categories or _scale_of(column) or []
         words = column.table.as_words(column.name).distinct
         off_scale = [word for word in words if self.position(word) is None]
         unknown = [word for word in off_scale if not is_no_answer(word)]
@@ -53,9 +52,6 @@ class Ordered(ColumnType):
 
     def knows(self, word: str) -> bool:
         return self.position(word) is not None or is_no_answer(word)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"categories": list(self.categories)}
 
     @property
     def feature_names(self) -> list[str]:

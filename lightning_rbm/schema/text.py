@@ -63,9 +63,6 @@ class Text(ColumnType):
     def decode(self, features: np.ndarray) -> np.ndarray:
         return np.full(len(features), None)  # Counts do not make a sentence.
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"hashes": self.hashes, "features": self.features}
-
     @cached_property
     def _positions(self) -> dict[int, int]:
         return {value: position for position, value in enumerate(self.hashes)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,9 +76,6 @@ class Ticks(ColumnType):
 
     def knows(self, word: str) -> bool:
         return None not in map(self._vocabulary.position, self._options_of(word))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"features": self.features, "separator": self.separator}
 
     def _options_of(self, cell: str) -> list[str]:
         """A later file may have another separator, and an option may have a comma."""
