@@ -117,9 +117,7 @@ class UnusedText(Unused):
 
     @classmethod
     def detect(cls, column: Column) -> bool:
-        if not column.has_words:
-            return False
-        return _are_many(column.n_categories, column.counts.sum())
+        return column.has_words and _are_many(column.n_categories, column.counts.sum())
 
 
 class Id(Unused):
@@ -178,17 +176,19 @@ def detect_type(column: Column) -> type[ColumnType]:
 def _refuse_malformed_numbers(column: Column) -> None:
     counts = column.counts
     words = counts[np.isnan([as_number(value) for value in counts.index])]
-    share = words.sum() / counts.sum()
+    if (share := words.sum() / counts.sum()) >= 0.5:
+        return
     are_typos = share < _RARE or words.sum() == 1
     are_measurements = len(counts) - len(words) > FEW >= len(words)
-    are_codes = column.has_id_name or column.has_codes or _is_lettered_numbering(column)
-    if share < 0.5 and (are_typos or are_measurements) and not are_codes:
+    if (are_typos or are_measurements) and not (
+        column.has_id_name or column.has_codes or _is_lettered_numbering(column)
+    ):
         raise InputError(
             f"Column {column.name!r} holds numbers, but also {words.index[0]!r}. Correct or empty "
             "such cells, or list them in `missing_values`. If the column is meant to be "
             "categories, name it in `categorical`; to leave it out, in `ignore`."
         )
-    if share < 0.5 and np.nansum(column.numbers % 1):
+    if np.nansum(column.numbers % 1):
         warn(
             f"Column {column.name!r} holds numbers, but also {words.index[0]!r}, and so is read as "
             "categories. Correct or empty such cells, or name the column in `categorical`."

@@ -32,15 +32,17 @@ class Ticks(ColumnType):
 
     def fit(self, column: Column) -> None:
         cells = column.text.dropna()
-        used = [mark for mark in SEPARATORS if cells.str.contains(mark, regex=False).any()]
+        distinct = cells.value_counts()
+        used = [mark for mark in SEPARATORS if any(mark in cell for cell in distinct.index)]
         require(
             bool(used),
             f"`multi_select`: no cell of column {self.name!r} has {listing(SEPARATORS)} between "
             "two options.",
         )
-        mark = tick_separator(cells.value_counts()) or used[0]
-        self.separator = f"{mark} " if cells.str.contains(f"{mark} ", regex=False).any() else mark
-        ticked = cells.map(lambda cell: options_of(cell, mark)).explode().dropna()
+        mark = tick_separator(distinct) or used[0]
+        self.separator = f"{mark} " if any(f"{mark} " in cell for cell in distinct.index) else mark
+        options = {cell: options_of(cell, mark) for cell in distinct.index}
+        ticked = cells.map(options.get).explode().dropna()
         counts = column.common(ticked.map(usual_spellings(pd.Categorical(ticked))))
         # An answer that only one person wrote is not an option.
         self.features = sorted(counts.index[counts >= min(2, counts.max())])
