@@ -1,6 +1,5 @@
-"""What a supervised model predicts: one class for each kind of target."""
+"""What a supervised model predicts. `Classes` and `Numbers` turn raw labels to codes and back."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
@@ -30,33 +29,14 @@ def has_label(codes: Codes) -> Codes:
     return codes == codes if are_floats else codes != UNLABELLED
 
 
-class Target(ABC):
-    """Converts between raw labels, of which some may be missing, and what a model trains on."""
-
-    # The code of a row without a label.
-    unlabelled: ClassVar[float] = UNLABELLED
-
-    @classmethod
-    @abstractmethod
-    def fit(cls, labels: ArrayLike) -> Self:
-        """Learn the conversion from one of the raw `labels` for each row."""
-
-    @abstractmethod
-    def encode(self, labels: ArrayLike) -> np.ndarray:
-        """Return one number for each of the raw `labels`."""
-
-    @abstractmethod
-    def decode(self, codes: ArrayLike) -> np.ndarray:
-        """Return the raw labels that these `codes` stand for."""
-
-
 @dataclass(frozen=True)
-class Classes(Target):
+class Classes:
     """A classification target. A label's code is its position in `classes`, or `UNLABELLED`.
 
     Labels that differ only in case, in spacing or as 1 and 1.0 are one class.
     """
 
+    unlabelled: ClassVar[float] = UNLABELLED
     classes: tuple[Any, ...]
 
     @classmethod
@@ -91,20 +71,15 @@ class Classes(Target):
 
 
 @dataclass(frozen=True)
-class Numbers(Target):
+class Numbers:
     """A regression target. A label's code is its value, or NaN. Amounts such as $1,200 are read.
 
     Attributes:
         decimal: The decimal mark of the labels' file, if that is known.
     """
 
-    unlabelled = np.nan
+    unlabelled: ClassVar[float] = np.nan
     decimal: str | None = None
-
-    @classmethod
-    def fit(cls, labels: ArrayLike) -> Self:
-        """Learn nothing from the `labels`, since the model scales them itself."""
-        return cls()
 
     @classmethod
     def beside(cls, table: Table) -> Self:
