@@ -10,8 +10,8 @@ import torch
 from lightning_rbm import DataWarning, InputError, RBMDataModule
 from lightning_rbm.io.table import as_table
 from lightning_rbm.schema.fitting import fit_schema
+from lightning_rbm.schema.ordered import in_order
 from lightning_rbm.schema.recodes import find_recodes
-from lightning_rbm.schema.scales import in_order
 from lightning_rbm.schema.schema import Schema
 
 RNG = np.random.default_rng(0)
