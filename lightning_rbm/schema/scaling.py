@@ -1,18 +1,24 @@
 """Choosing and fitting the scaling and the unit types of a view's numbers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
-from lightning_rbm.io.matrices import CACHED_VALUES, Matrix, chunks, column_range
+from lightning_rbm.io.matrices import (
+    CACHED_VALUES,
+    Matrix,
+    chunks,
+    column_range,
+    dense,
+    random_rows,
+)
 from lightning_rbm.nn.sparse import SparseRows
 from lightning_rbm.schema.rarity import blurred
 from lightning_rbm.schema.scaler import Scaler, input_tensor
-from lightning_rbm.schema.unskewing import fit_arcsinh
 from lightning_rbm.schema.view import NumericFeature, View
 
 Scaling = Literal["auto", "unskewed", "range", "minmax", "standard", "tfidf", "none"]
@@ -21,6 +27,18 @@ Scaling = Literal["auto", "unskewed", "range", "minmax", "standard", "tfidf", "n
 _LEAST_SPAN = 1e-305
 # So many columns with so small a share of nonzero values are term counts. Pixels have more.
 _LEAST_TERMS, _MAX_TERM_SHARE = 200, 0.1
+_SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 2000, 200, 2**20
+# Without a long tail, the width is so many deviations, which leaves the bulk of the values linear.
+_LINEAR_WIDTH = 6.0
+# In nats a row. A mild skew is left alone, as it may come from unequal groups or from ties.
+_LEAST_GAIN = 0.2
+# With a long tail, the width is one of these quantiles of the distances from the origin.
+_QUANTILES = (0.1, 0.5, 0.9)
+# Keeps every value's distance from the origin, in widths, far from overflowing.
+_LEAST_WIDTH = 1e-100
+# A column of nearly one value counts as if it had this share of its range as its deviation.
+_LEAST_DEVIATION = 1 / 8
+_SPAN_STEPS = 32
 
 
 def fit_scaling(
@@ -34,15 +52,11 @@ def fit_scaling(
     """Fit the scaling of some numbers, and return them as a view without other columns.
 
     Args:
-        view: The view's name.
-        names: A name for each column of `numbers`.
-        numbers: The training rows, with NaN for a missing value.
-        scaling: The scaling. "auto" is "unskewed", unless the units or the values call for another.
+        scaling: "auto" is "unskewed", unless the units or the values call for another.
         units: The unit type. "auto" is Bernoulli for a column of two values, and else Gaussian. So
             is None, but sparse flags then count as terms: a clustering must even out their rows.
-        people: Each row's person, if some have several.
     """
-    stats = _Statistics.of(numbers)
+    stats = _Statistics(numbers)
     if scaling == "auto":
         scaling = _usual_scaling(stats, units)
     # A constant column takes whichever type the others have.
@@ -58,7 +72,7 @@ def fit_scaling(
     fill, (origin, width) = stats.mean, np.zeros((2, len(names)))
     if scaling == "unskewed":
         bent = np.flatnonzero(stats.varies & ~is_flag)
-        fitted = fit_arcsinh(numbers, bent, stats.low, stats.span, people).numpy()
+        fitted = _fit_arcsinh(numbers, bent, stats, people).numpy()
         origin[bent], width[bent], shift[bent], gain[bent] = fitted
         fill[bent] = origin[bent] + width[bent] * np.sinh(shift[bent])
     features = [
@@ -81,42 +95,37 @@ def fit_scaling(
     return View(view, scaling, tuple(sorted(features, key=lambda feature: feature.unit)), ())
 
 
-@dataclass(frozen=True)
 class _Statistics:
     """One number for each column. Moments are of the column mapped to [0, 1], so none overflows."""
 
-    low: np.ndarray
-    high: np.ndarray
-    span: np.ndarray
-    unit_mean: np.ndarray
-    unit_variance: np.ndarray
-    two_valued: np.ndarray
-    share_nonzero: np.ndarray
+    def __init__(self, numbers: Matrix) -> None:
+        self.low, self.high = column_range(numbers)
+        self.varies = self.high - self.low > _LEAST_SPAN
+        self.span = np.where(self.varies, self.high - self.low, 1.0)
+        known, *sums = self._sums_of_terms(numbers)
+        mean, square, between, self.share_nonzero = sums / known.clip(min=1)
+        self.mean = self.low + mean * self.span
+        self.unit_variance = (square - mean**2).clip(min=0)
+        self.two_valued = between == 0
 
-    @classmethod
-    def of(cls, numbers: Matrix) -> "_Statistics":
-        low, high = column_range(numbers)
-        span = np.where(high - low > _LEAST_SPAN, high - low, 1.0)
+    def _sums_of_terms(self, numbers: Matrix) -> np.ndarray:
+        n_rows, width = numbers.shape
+        if sparse.issparse(numbers):
+            columns = numbers.indices
+            stored = [np.bincount(columns, t, width) for t in self._terms(numbers.data, columns)]
+            n_zeros = n_rows - np.bincount(columns, minlength=width)
+            return stored + n_zeros * np.array(self._terms(np.zeros(width), slice(None)))
+        parts = (numbers[rows] for rows in chunks(n_rows, width, CACHED_VALUES // 2))
+        sums = (np.array([t.sum(0) for t in self._terms(part, slice(None))]) for part in parts)
+        return sum(sums, start=np.zeros(width))
 
-        def terms(cells: np.ndarray, columns: np.ndarray | slice) -> list[np.ndarray]:
-            # `fmax` takes a missing value to the low end, where it adds nothing.
-            unit = np.fmax(cells, low[columns])
-            unit -= low[columns]
-            unit /= span[columns]
-            square = unit * unit
-            return [cells == cells, unit, square, unit - square, abs(cells) > 0]
-
-        known, *sums = _column_sums(numbers, terms)
-        mean, square, between, nonzero = sums / known.clip(min=1)
-        return cls(low, high, span, mean, (square - mean**2).clip(min=0), between == 0, nonzero)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.low + self.unit_mean * self.span
-
-    @property
-    def varies(self) -> np.ndarray:
-        return self.high - self.low > _LEAST_SPAN
+    def _terms(self, cells: np.ndarray, columns: np.ndarray | slice) -> list[np.ndarray]:
+        # `fmax` takes a missing value to the low end, where it adds nothing.
+        unit = np.fmax(cells, self.low[columns])
+        unit -= self.low[columns]
+        unit /= self.span[columns]
+        square = unit * unit
+        return [cells == cells, unit, square, unit - square, abs(cells) > 0]
 
 
 def _usual_scaling(stats: _Statistics, units: str | None) -> Scaling:
@@ -166,17 +175,65 @@ def _centred(view: View, numbers: Matrix) -> View:
     return replace(view, numbers=tuple(centred))
 
 
-def _column_sums(
-    numbers: Matrix, terms: Callable[[np.ndarray, np.ndarray | slice], list[np.ndarray]]
-) -> np.ndarray:
-    """The column sums of each array that `terms` computes from the cells."""
-    n_rows, width = numbers.shape
-    if sparse.issparse(numbers):
-        zeros = n_rows - np.bincount(numbers.indices, minlength=width)
-        stored = [
-            np.bincount(numbers.indices, t, width) for t in terms(numbers.data, numbers.indices)
-        ]
-        return stored + zeros * np.array(terms(np.zeros(width), slice(None)))
-    parts = (numbers[rows] for rows in chunks(n_rows, width, CACHED_VALUES // 2))
-    sums = (np.array([term.sum(0) for term in terms(part, slice(None))]) for part in parts)
-    return sum(sums, start=np.zeros(width))
+def _fit_arcsinh(
+    numbers: Matrix, columns: np.ndarray, stats: _Statistics, people: np.ndarray | None
+) -> Tensor:
+    """Return the origin, width, shift and gain that make some `columns` nearest to Gaussian.
+
+    An arcsinh is linear near its origin and logarithmic past its width. So it shortens a long tail
+    and tames a value that lies far out, and yet it can be inverted.
+    """
+    if not len(columns):
+        return torch.empty(4, 0)
+    affordable = max(_LEAST_SAMPLE_ROWS, _SAMPLE_VALUES // len(columns))
+    chosen = random_rows(numbers.shape[0], min(_SAMPLE_ROWS, affordable))
+    sample, people, fitted = numbers[chosen], None if people is None else people[chosen], []
+    # A width may follow from the span, and must not give the extremes away.
+    mantissa, exponent = np.frexp(stats.span)
+    span = np.ldexp(np.ceil(mantissa * _SPAN_STEPS) / _SPAN_STEPS, exponent)
+    for part in (columns[chunk] for chunk in chunks(len(columns), sample.shape[0])):
+        rows = blurred(np.asarray(dense(sample[:, part]), np.float64), people)
+        # In units of the span, so that no square overflows.
+        cells, least = (torch.from_numpy(own / span[part]) for own in (rows, stats.low[part]))
+        fitted.append(_likeliest(cells, least))
+        fitted[-1][:2] *= torch.from_numpy(span[part])
+    return torch.cat(fitted, 1)
+
+
+def _likeliest(rows: Tensor, least: Tensor) -> Tensor:
+    """The best arcsinh for each column of `rows`, whose range starts at `least` and is up to 1."""
+    # Without the extreme 1% at each end, or one mistyped value would flatten its column.
+    floor = rows.nanquantile(0.01, 0, interpolation="higher")
+    ceiling = rows.nanquantile(0.99, 0, interpolation="lower")
+    varies = floor < ceiling
+    is_signed = least < 0
+    # The least value may be rare, and so is known only to this grain.
+    grain = (rows.nanquantile(_QUANTILES[0], 0, interpolation="higher") - floor) / 4
+    least = (floor - ((floor - least) / grain).ceil() * grain).where(grain > 0, floor.fmax(least))
+    rows = rows.clamp(floor, ceiling).where(varies, rows)
+    mean, deviation = _moments(rows)
+    mean = mean.where(varies, least)
+    deviation = deviation.where(varies, _LEAST_DEVIATION)
+
+    candidates = [(mean, _LINEAR_WIDTH * deviation)]
+    for origin in (rows.nanmedian(0).values.where(is_signed, 0), least):
+        distances = (rows - origin).abs().where(rows != origin, torch.nan)
+        widths = distances.nanquantile(rows.new_tensor(_QUANTILES), 0).clamp(min=_LEAST_WIDTH)
+        candidates += [(origin, width) for width in widths]
+    best = torch.stack([*candidates[0], 0 * mean, 0 * mean + _LINEAR_WIDTH])
+    lowest = torch.where(varies, torch.inf, -torch.inf)
+    for index, (origin, width) in enumerate(candidates):
+        bent = ((rows - origin) / width).asinh()
+        shift, spread = _moments(bent)
+        loss = spread.log() + (rows - origin).hypot(width).log().nanmean(0)
+        loss += _LEAST_GAIN * (index > 0)
+        extent = bent.nan_to_num(-torch.inf).amax(0) - bent.nan_to_num(torch.inf).amin(0)
+        gain = 1 / spread.maximum(_LEAST_DEVIATION * extent)
+        best = torch.stack([origin, width, shift, gain]).where(loss < lowest, best)
+        lowest = lowest.fmin(loss)
+    return best
+
+
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    mean = rows.nanmean(0)
+    return mean, (rows - mean).square().nanmean(0).sqrt().clamp(min=_LEAST_WIDTH)
