@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,25 +40,30 @@ def fit_schema(
     """Learn each column's type and each view's scaling from the training rows.
 
     Args:
-        source: The data.
-        options: The user's options for the columns.
-        rows: The positions of the training rows.
         units: The numbers' unit type, as `fit_scaling` takes it.
-        column_types: For each column name or pattern, a `ColumnType` subclass or its path. It
-            overrides `numeric` and `categorical`, and a later entry overrides an earlier one.
+        column_types: It overrides `numeric` and `categorical`, and a later entry an earlier one.
         people: Each row's group, if one person can have several rows.
     """
-    set_aside = options.set_aside(source)
+    table, set_aside = source.table, options.set_aside(source)
     views = source.view_columns(list(set_aside), options.text)
-    schema = _fit_views(source, options, views, rows, units, column_types, people)
+    schema, unused = _fit_views(source, options, views, rows, units, column_types, people)
     for name in (name for name in schema.columns if name not in schema.types):
-        warn_of_weights(Column(source.table, name))
-    left_out = {name: f"left out {reason}" for name, reason in set_aside.items()}
-    left_out = {n: left_out.get(n, reason) for n, reason in schema.left_out.items()}
-    named = select(source.table, options.private, "`private`") + options.group_columns(source.table)
-    named = [name for name in named if name in set_aside] + list(filter(None, [source.id_column]))
-    identifiers = {name: name not in source.table.words for name in (*schema.identifiers, *named)}
-    return replace(schema, left_out=left_out, identifiers=identifiers)
+        warn_of_weights(Column(table, name))
+
+    reasons = dict.fromkeys([*table.ids, source.id_column], "as the id")
+    reasons |= {column.name: f"as {kind.description}" for column, kind in unused.items()}
+    reasons |= set_aside.items()
+    used = set(schema.columns)
+    left_out = {
+        name: f"left out {reasons.get(name, 'for being in no view')}"
+        for name in schema.inputs
+        if name not in used
+    }
+    named = select(table, options.private, "`private`") + options.group_columns(table)
+    ids = [column.name for column, kind in unused.items() if is_identifier(column, type(kind))]
+    ids += [name for name in named if name in set_aside]
+    ids += filter(None, [source.id_column])
+    return replace(schema, left_out=left_out, identifiers={n: n not in table.words for n in ids})
 
 
 def fit_described(
@@ -69,7 +74,7 @@ def fit_described(
         return None
     options = replace(options, scaling="none", weights=None)
     views, rows = {"describe": names}, np.arange(source.n_rows)
-    return _fit_views(source, options, views, rows, None, column_types, people)
+    return _fit_views(source, options, views, rows, None, column_types, people)[0]
 
 
 def _fit_views(
@@ -80,7 +85,8 @@ def _fit_views(
     units: str | None,
     column_types: ColumnTypes | None,
     people: np.ndarray | None,
-) -> Schema:
+) -> tuple[Schema, dict[Column, Unused]]:
+    """Return the schema of some views, and the columns that their types leave out of it."""
     rows, people = source.held(rows), None if people is None else people[source.sampled(rows)]
     table = source.table.take(rows)
     scales = chosen_scales(source.table, options.ordered or {})
@@ -88,8 +94,8 @@ def _fit_views(
     chosen = {**dict.fromkeys(scales, Ordered), **chosen}
     columns = list(Column.each(table, [name for own in views.values() for name in own], people))
     found = {c.name: _fit_type(c, chosen.get(c.name), scales.get(c.name)) for c in columns}
-    types = {name: type(kind) for name, kind in found.items()}
-    _report_unused(types, " in the sample" * source.is_large)
+    unused = {c: kind for c in columns if isinstance(kind := found[c.name], Unused)}
+    _report_unused(unused.values(), " in the sample" * source.is_large)
 
     scaling = options.scaling
     by_view = dict.fromkeys(views, scaling) if isinstance(scaling, str) else scaling
@@ -105,24 +111,14 @@ def _fit_views(
     if options.weights:
         fitted = _with_weights(fitted, source.table, options.weights)
     inputs = tuple(name for name in source.table.names if name not in source.label_columns)
-    reasons = dict.fromkeys((name for name in inputs if name not in types), "for being in no view")
-    reasons |= dict.fromkeys([*source.table.ids, source.id_column or ""], "as the id")
-    reasons |= {
-        n: f"as {kind.description}" for n, kind in types.items() if issubclass(kind, Unused)
-    }
-    left_out = {name: f"left out {reasons[name]}" for name in inputs if name in reasons}
-    schema = Schema(tuple(fitted), inputs, source.id_column, dict(table.marks or {}), left_out)
-    codes = source.reader.missing_codes(source.table)
-    schema = replace(
-        schema,
-        missing_values={name: codes[name] for name in schema.columns if name in codes},
-        identifiers={c.name: not c.has_text for c in columns if is_identifier(c, types[c.name])},
-    )
+    schema = Schema(tuple(fitted), inputs, source.id_column, dict(table.marks or {}))
     if any(view.custom for view in schema.views):
         counts = Counter({*schema.columns} - {*schema.features}) + Counter(schema.features)
         repeated = [name for name, count in counts.items() if count > 1]
         require(not repeated, f"More than one column or feature is called {listing(repeated)}.")
-    return schema
+    codes = source.reader.missing_codes(source.table)
+    codes = {name: codes[name] for name in schema.columns if name in codes}
+    return replace(schema, missing_values=codes), unused
 
 
 def keep_constant_columns(schema: Schema) -> Schema:
@@ -148,9 +144,8 @@ def _fit_view(
     people: np.ndarray | None,
 ) -> View:
     plain = [kind.name for kind in types if type(kind) is Number]
-    others = [kind for kind in types if type(kind) is not Number]
-    categories = tuple(kind for kind in others if isinstance(kind, Category))
-    custom = tuple(kind for kind in others if not isinstance(kind, Category))
+    categories = tuple(kind for kind in types if isinstance(kind, Category))
+    custom = tuple(kind for kind in types if type(kind) not in (Number, Category))
     if not plain and not custom:
         return View(name, "none", (), categories)
     numbers = encode_numbers(table, plain, [(kind, Column(table, kind.name)) for kind in custom])
@@ -196,25 +191,26 @@ def _fit_type(
         warn_of_codes(column)
     if kind is Number or issubclass(kind, Unused):
         return kind(column.name)
-    fitted = _fit_column(kind, column, scale)
-    return Rare(column.name) if isinstance(fitted, Category) and not fitted.categories else fitted
-
-
-def _fit_column(kind: type[ColumnType], column: Column, scale: list[str] | None) -> ColumnType:
-    """Fit a type, and round-trip its state through JSON so that loading changes nothing."""
     fitted = kind(column.name)
     if scale and isinstance(fitted, Ordered):
         fitted.categories = scale
     fitted.fit(column)
+    is_rare = isinstance(fitted, Category) and not fitted.categories
+    return Rare(column.name) if is_rare else _as_stored(fitted)
+
+
+def _as_stored(fitted: ColumnType) -> ColumnType:
+    """Round-trip a type's state through JSON, so that loading changes nothing."""
+    kind = type(fitted)
     try:
         state = json.loads(json.dumps(fitted.state_dict(), allow_nan=False, default=_plain_scalar))
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"The state of {kind.__name__} for column {column.name!r} cannot be stored as JSON: "
+            f"The state of {kind.__name__} for column {fitted.name!r} cannot be stored as JSON: "
             f"{error}. Keep only finite numbers, text, lists and dicts in its attributes, or "
             "override state_dict() and load_state_dict()."
         ) from error
-    restored = kind.restore(column.name, state)
+    restored = kind.restore(fitted.name, state)
     require(
         len(restored.features) > 0 and not isinstance(restored.features, str),
         f"{kind.__name__}.features must be a list of one or more names.",
@@ -228,8 +224,7 @@ def _plain_scalar(value: Any) -> Any:
     raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _report_unused(types: Mapping[str, type[ColumnType]], where: str) -> None:
-    for kind in dict.fromkeys(types.values()):
-        if issubclass(kind, Unused):
-            names = listing(name for name in types if types[name] is kind)
-            warn(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())
+def _report_unused(unused: Collection[Unused], where: str) -> None:
+    for kind in dict.fromkeys(map(type, unused)):
+        names = listing(column.name for column in unused if type(column) is kind)
+        warn(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())
