@@ -32,7 +32,6 @@ from lightning_rbm.schema.imputed import (
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.ticks import Ticks
-from lightning_rbm.schema.top_coded import TopCoded
 from lightning_rbm.schema.view import STORED_NAMES, View
 
 if TYPE_CHECKING:
@@ -191,9 +190,7 @@ class Schema:
             mark = getattr(kind, "decimal", None) or self._decimal or "."
             if name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: passed_through(table, found, name == self.id_column)} | own
-            elif isinstance(kind, TopCoded):
-                own = {name: with_gaps_filled(column, own[name], mark)}
-            elif whole is not None and isinstance(kind, Amount | None):
+            elif whole is not None and (kind is None or type(kind) is Amount):
                 own = {name: in_own_type(column, own[name], mark, name in whole)}
             elif whole is not None and isinstance(kind, Date):
                 dates = dates_as_written(column, own[name], bool(kind.day_first))
@@ -209,27 +206,18 @@ class Schema:
     def is_close_to(self, other: "Schema") -> bool:
         """Whether the `other` schema is equal but for rounding, which differs between machines."""
         notes = {own.name: getattr(self, own.name) for own in fields(self) if not own.compare}
-        other = replace(other, **notes)
-        return _are_close(self.to_dict(), other.to_dict())
+        return _are_close(self.to_dict(), other.to_dict() | notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as values that JSON can store."""
-        return {
-            "views": [view.to_dict() for view in self.views],
-            "inputs": self.inputs,
-            "id_column": self.id_column,
-            "decimal_marks": dict(self.decimal_marks),
-            "left_out": dict(self.left_out),
-            "missing_values": dict(self.missing_values),
-            "identifiers": dict(self.identifiers),
-        }
+        stored = {own.name: getattr(self, own.name) for own in fields(self)}
+        return stored | {"views": [view.to_dict() for view in self.views]}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild a `stored` schema. The modules of its custom types must already be imported."""
         views = tuple(View.from_dict(view) for view in stored["views"])
-        others = {key: value for key, value in stored.items() if key not in ("views", "inputs")}
-        return cls(views, tuple(stored["inputs"]), **others)
+        return cls(**{**stored, "views": views, "inputs": tuple(stored["inputs"])})
 
     def _decoded(self, features: np.ndarray) -> dict[str, dict[str, Any]]:
         ends = np.cumsum([len(view.features) for view in self.views])
@@ -343,8 +331,8 @@ def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: in
         row = start + int(has_a_view.argmin())
         name = f"{row + 1:,}" if table is None else table.row_name(row)
         raise InputError(
-            f"Row {name} has no value in any column that the "
-            "model reads. Fill in one of its views, or remove it."
+            f"Row {name} has no value in any column that the model reads. Fill in one of its "
+            "views, or remove it."
         )
 
 

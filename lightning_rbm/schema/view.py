@@ -308,9 +308,8 @@ def _checked_features(kind: ColumnType, column: Column) -> Matrix:
             f"{method} gave an infinite or huge value for column {kind.name!r} in row "
             f"{column.table.row_name(rows[0])}. It must give finite numbers, or NaN if missing."
         )
-    if (missing := np.isnan(features).all(1)).any() and len(
-        unread := column.text[missing].dropna()
-    ):
+    missing = np.isnan(features).all(1)
+    if missing.any() and len(unread := column.text[missing].dropna()):
         warn(
             f"{method} gave NaN for cells of column {kind.name!r}, which count as missing.",
             listing(unread.unique()),
