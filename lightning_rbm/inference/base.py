@@ -13,7 +13,7 @@ from lightning_rbm.inference.units import UnitLookup, custom_paths
 from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.readouts import Readout
 from lightning_rbm.schema.rules.rule_set import Rules
-from lightning_rbm.schema.scalers import Scalers
+from lightning_rbm.schema.scaler import Scalers
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.view import View
 

@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from lightning_rbm.nn.constants import Constants, with_prefix
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
-from lightning_rbm.schema.scalers import Scalers
+from lightning_rbm.schema.scaler import Scalers
 
 # How often the Gaussian is refitted, and the share of most distant rows dropped each time.
 _REFITS, _TRIMMED = 4, 0.15

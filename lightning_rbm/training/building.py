@@ -24,7 +24,7 @@ from lightning_rbm.schema.rarity import blurred
 from lightning_rbm.schema.rules.rule_set import Rules
 from lightning_rbm.schema.rules.sample import Sample
 from lightning_rbm.schema.rules.search import fit_rules
-from lightning_rbm.schema.scalers import Scalers
+from lightning_rbm.schema.scaler import Scalers
 from lightning_rbm.schema.scaling import fit_scaling
 from lightning_rbm.schema.targets import Numbers, as_column, has_label
 from lightning_rbm.schema.view import View

@@ -13,7 +13,7 @@ from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.nn.constants import with_prefix
 from lightning_rbm.readouts import Readout
-from lightning_rbm.schema.scalers import Scalers
+from lightning_rbm.schema.scaler import Scalers
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.storage.legacy.decoder import Decoder
 from lightning_rbm.storage.legacy.density import Density

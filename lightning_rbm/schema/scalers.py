@@ -1,3 +1,0 @@
-from lightning_rbm.schema.scaler import Scalers
-
-__all__ = ["Scalers"]
