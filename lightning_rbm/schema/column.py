@@ -14,7 +14,7 @@ from lightning_rbm.errors import InputError
 from lightning_rbm.io.matrices import Matrix, column_range, dense
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import MAX_MAGNITUDE, PADDED_CODE, as_number, category_key
-from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, least_rows
+from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
 FEW = 10
@@ -140,7 +140,7 @@ class Column:
         """
         codes, values = pd.factorize(cells := cells.dropna())
         people = None if self.people is None else self.people[cells.index]
-        is_rare = are_rare(codes, people, least_rows(len(self.table), usually))
+        is_rare = are_rare(codes, people, len(self.table), usually)
         return pd.Series(np.bincount(codes), list(values))[~is_rare]
 
     def unreadable(self, cells: ArrayLike, expected: str) -> InputError:

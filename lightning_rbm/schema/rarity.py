@@ -12,20 +12,11 @@ _COMMON_SHARE = 0.05
 _BLOCK = 3
 
 
-def least_rows(n_rows: int, usually: int = LEAST_ROWS) -> float:
-    """How many rows must share a value for it to be common. A short table needs fewer."""
-    return min(usually, _COMMON_SHARE * n_rows)
-
-
-def are_rare(codes: np.ndarray, people: np.ndarray | None, least: float) -> np.ndarray:
-    """Tell which values are in too few cells, or in those of only one person.
-
-    Args:
-        codes: Each cell's value, as a position from 0.
-        people: Each cell's person.
-        least: What `least_rows` gives.
-    """
-    is_rare = np.bincount(codes) < least
+def are_rare(
+    codes: np.ndarray, people: np.ndarray | None, n_rows: int, least: int = LEAST_ROWS
+) -> np.ndarray:
+    """Tell which values, coded from 0, are in too few cells or in those of only one person."""
+    is_rare = np.bincount(codes) < min(least, _COMMON_SHARE * n_rows)
     if people is not None:
         someone = np.zeros(len(is_rare), people.dtype)
         someone[codes] = people
@@ -47,7 +38,7 @@ def blurred(numbers: np.ndarray, people: np.ndarray | None = None) -> np.ndarray
     is_first &= is_known
     values, codes = ordered[is_first], is_first[is_known].cumsum() - 1
     owners = None if people is None else people[order[is_known]]
-    is_rare = are_rare(codes, owners, least_rows(len(numbers))) & (values != 0) & (values != 1)
+    is_rare = are_rare(codes, owners, len(numbers)) & (values != 0) & (values != 1)
     # The rows of a rare value are spread out, or samples would heap up beside it.
     counts = np.bincount(codes)
     middles = (counts.cumsum() - (counts + 1) / 2)[codes]

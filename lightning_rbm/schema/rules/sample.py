@@ -11,7 +11,7 @@ from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.dates import SECONDS_IN_DAY, Date
 from lightning_rbm.schema.ordered import Ordered
-from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, blurred, least_rows
+from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, blurred
 from lightning_rbm.schema.rules.base import Rule
 from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.schema import Schema
@@ -88,7 +88,7 @@ class Sample:
     def is_common(self, cells: np.ndarray) -> np.ndarray:
         """Tell which of a column's `cells` have a value that may be stored."""
         codes = pd.factorize(cells, use_na_sentinel=False)[0]
-        return ~are_rare(codes, self.people, least_rows(len(cells)))[codes] & ~np.isnan(cells)
+        return ~are_rare(codes, self.people, len(cells))[codes] & ~np.isnan(cells)
 
     def n_levels(self, position: int) -> int:
         """The number of distinct values in the column at a `position`."""
