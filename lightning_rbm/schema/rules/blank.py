@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import gammaln
 
 from lightning_rbm.schema.rules.base import BLANK, Rule
-from lightning_rbm.schema.rules.dependence import gains, sample_buckets
 from lightning_rbm.schema.rules.sample import EXCEPTIONS, LEAST_BY_CHANCE, Sample
 from lightning_rbm.schema.rules.steps import Steps, roundest
 from lightning_rbm.schema.rules.wording import Wording
@@ -42,15 +41,12 @@ class Blank(Rule):
         sources = sorted(sample.numbers + sample.choices)
         counts = [(position, True) for position in sample.numbers if sample.n_levels(position) > 2]
         counts.sort(key=lambda own: -sample.n_levels(own[0]))  # An amount follows from its count.
-        codes = None
         for target, is_zero in [*((position, False) for position in may_be_blank), *counts]:
             facts = _facts(sample, target, is_zero)
-            is_known = ~np.isnan(own := facts[sample.searched])
+            own = facts[sample.searched]
             if 2 * min((own == 0).sum(), (own == 1).sum()) < LEAST_BY_CHANCE:
                 continue
-            if codes is None:
-                codes = np.array([sample_buckets(sample, source) for source in sources])
-            told = gains(codes[:, is_known], own[is_known] == 1)
+            told = sample.gains(sources, own == 1, ~np.isnan(own))
             told[np.equal(sources, target)] = 0
             best = np.argsort(-told, kind="stable")[:_SOURCES]
             for source in np.take(sources, best[told[best] > _TOLD_OF_ZEROS * is_zero]).tolist():

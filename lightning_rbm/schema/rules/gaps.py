@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.schema.rules.blank import Blank
-from lightning_rbm.schema.rules.dependence import buckets, gains, sample_buckets
-from lightning_rbm.schema.rules.sample import Sample
+from lightning_rbm.schema.rules.sample import Sample, buckets
 
 # In a wide table, a column's missingness may depend only on the columns just before it.
 _MAX_PAIRS = 20_000
@@ -35,26 +34,21 @@ def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Ite
     """
     has_gaps, targets = sample.is_blank.any(0), {rule.columns[0] for rule in rules}
     columns = sorted((own for own in columns if has_gaps[own]), key=targets.__contains__)
-    if not columns:
-        return
-    n_parents = max(2, _MAX_PAIRS // len(columns))
+    n_parents = max(2, _MAX_PAIRS // max(1, len(columns)))
     parents = [own for own in sample.columns if not has_gaps[own]][-n_parents:]
-    codes = [sample_buckets(sample, parent) for parent in parents]
     for column in columns:
         is_blank, left = sample.is_blank[sample.searched, column], _left_open(sample, column, rules)
         if (is_blank & (left > 0)).any():
-            own = np.array(codes, int).reshape(len(codes), len(left))
-            told = gains(own[:, left > 0], is_blank[left > 0])
+            told = sample.gains(parents, is_blank, left > 0)
             parent, edges, cells = column, [], np.zeros(len(left), int)
             if told.max(initial=0) > 0:
-                parent, cells = parents[told.argmax()], own[told.argmax()]
-                edges = sample.edges(parent).tolist()
+                parent = parents[told.argmax()]
+                edges, cells = sample.edges(parent).tolist(), sample.buckets(parent)
             rows, kept = (np.bincount(cells, w, len(edges) + 2) for w in (left, ~is_blank))
             usual = kept.sum() / rows.sum()
             rates = 1 - np.divide(kept, rows, out=np.full(len(rows), usual), where=rows > 0)
             yield Gap(column, parent, edges, rates.clip(0, 1).tolist())
         parents = [*parents, column][-n_parents:]
-        codes = [*codes, sample_buckets(sample, column)][-n_parents:]
 
 
 def _left_open(sample: Sample, column: int, rules: Sequence[Blank]) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import xlogy
 
 from lightning_rbm.errors import require
 from lightning_rbm.schema.amounts import Amount
@@ -56,6 +57,7 @@ class Sample:
         self.columns = self._of_type(Amount | Date | Category | Ordered | Ticks | None)
         self.searched = slice(min(_SEARCHED_ROWS, _SEARCHED_CELLS // max(1, len(self.columns))))
         self.decimals, self.edges = cache(self._decimals), cache(self._edges)
+        self.buckets = cache(self._buckets)
 
     def number(self, word: str) -> int:
         """The position of a column named in a user's rule. It must hold numbers or dates."""
@@ -84,6 +86,21 @@ class Sample:
             EXCEPTIONS * cells.shape[1] * len(cells) / 2, EXCEPTIONS_OF_CHANCE * by_chance
         )
         return bool(by_chance >= LEAST_BY_CHANCE and exceptions <= allowed)
+
+    def gains(self, sources: list[int], fact: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+        """Each source's information gain about a binary fact, as a share of the fact's entropy.
+
+        `fact` and `is_used` mask the searched rows. A BIC penalty removes the gain of chance.
+        """
+        codes = np.array([*map(self.buckets, sources)], int).reshape(len(sources), len(fact))
+        codes, fact = codes[:, is_used], fact[is_used]
+        width = codes.max(initial=0) + 1
+        cells, size = codes + width * np.arange(len(codes))[:, None], len(codes) * width
+        rows, hits = (np.bincount(own.ravel(), minlength=size) for own in (cells, cells[:, fact]))
+        rows, hits = rows.reshape(-1, width), hits.reshape(-1, width)
+        plain = _log_likelihood(hits.sum(1), rows.sum(1))
+        penalty = ((rows > 0).sum(1) - 1) * np.log(max(1, len(fact))) / 2
+        return (_log_likelihood(hits, rows).sum(1) - plain - penalty) / (1e-9 - plain)
 
     def is_common(self, cells: np.ndarray) -> np.ndarray:
         """Tell which of a column's `cells` have a value that may be stored."""
@@ -144,3 +161,17 @@ class Sample:
             lower = np.unique(np.quantile(cells, shares, method="lower"))
             distinct = np.union1d(lower, distinct[:2])  # The least is often special, as 0 is.
         return distinct[1:]
+
+    def _buckets(self, position: int) -> np.ndarray:
+        """The bin of a column in each searched row."""
+        cells, is_blank = (own[self.searched, position] for own in (self.cells, self.is_blank))
+        return buckets(np.where(is_blank, np.nan, np.nan_to_num(cells)), self.edges(position))
+
+
+def buckets(cells: np.ndarray, edges: np.ndarray | list[float]) -> np.ndarray:
+    """Each cell's bin, counted from 1. A blank cell gets 0."""
+    return np.where(np.isnan(cells), 0, 1 + np.searchsorted(edges, cells, "right"))
+
+
+def _log_likelihood(hits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return xlogy(hits, hits) + xlogy(rows - hits, rows - hits) - xlogy(rows, rows)
