@@ -26,17 +26,15 @@ KINDS: dict[str, type[Rule]] = {kind.kind: kind for kind in (Determined, Blank, 
 # How often the cells that break a rule are redrawn. After that they are forced, and if that fails
 # too, the whole row is redrawn up to the second number of times.
 _CELL_DRAWS, _ROW_DRAWS = 4, 6
-# Fixing one rule may break another, so there are several passes: first downward, then upward.
-_PASSES = (False, False, False, True, True)
+# Fixing one rule may break another, so there are several passes. Each derives cells, and may also
+# force them downward (-1) or upward (1).
+_DERIVING, _FORCING = (0, 0, 0, 0, 0, 0), (-1, -1, -1, 1, 1, 0)
 
 
 class Rules:
     """A table's rules. The methods take unscaled inputs, which may end with the label.
 
-    Args:
-        schema: The columns, with the label if there is one.
-        rules: The rules, in the order in which they are applied.
-        gaps: The patterns of missing values that no rule explains.
+    The `rules` are applied in their order. `gaps` are the missing values that none explains.
     """
 
     def __init__(
@@ -99,11 +97,12 @@ class Rules:
             return np.where(is_due, found, cells)
 
         given = inputs.where(~inputs.isnan(), BLANK).where(known, torch.nan).numpy()
-        given = self._mended(given, np.isnan(given), may_force=False)
+        given = self._mended(given, np.isnan(given), _DERIVING)
         drawn = filled(given, is_free := np.isnan(given))
         rows = np.arange(len(drawn))
         for attempt in range((_CELL_DRAWS + _ROW_DRAWS) * is_random):
-            cells = self._mended(drawn[rows], is_free[rows], is_late := attempt >= _CELL_DRAWS)
+            is_late = attempt >= _CELL_DRAWS
+            cells = self._mended(drawn[rows], is_free[rows], _FORCING if is_late else _DERIVING)
             is_due = self.wrong_cells(torch.from_numpy(cells)).numpy()
             is_due = is_due[:, self._leaders[: cells.shape[1]]] & is_free[rows]
             rows, cells, is_due = (own[is_due.any(1)] for own in (rows, cells, is_due))
@@ -111,7 +110,7 @@ class Rules:
                 break
             is_due = is_free[rows] if is_late else is_due
             drawn[rows] = np.where(is_due, filled(cells, is_due), drawn[rows])
-        return self._as_inputs(self._mended(drawn, is_free, may_force=True))
+        return self._as_inputs(self._mended(drawn, is_free, _FORCING))
 
     def with_gaps(self, inputs: Tensor, is_given: Tensor, rng: np.random.Generator) -> Tensor:
         """Add missing values as the real rows have them, except in the columns that were given."""
@@ -134,25 +133,25 @@ class Rules:
         is_blank = (cells == BLANK)[:, self._leaders[: cells.shape[1]]] | (cells == BLANK)
         return torch.from_numpy(np.where(is_blank, np.nan, cells))
 
-    def _mended(self, drawn: np.ndarray, is_free: np.ndarray, may_force: bool) -> np.ndarray:
-        """Compute the free cells that the rules determine, and optionally force the others."""
+    def _mended(self, drawn: np.ndarray, is_free: np.ndarray, passes: Sequence[int]) -> np.ndarray:
+        """Compute the free cells that the rules determine, and perhaps force the others."""
         cells, is_free = drawn.T.copy(), is_free.T.copy()
         rules = [rule for rule in self._within(len(cells)) if is_free[rule.columns].any()]
         sums = [rule for rule in rules if isinstance(rule, Sum)]
-        for number, upward in enumerate((*_PASSES, None)):
+        for number, direction in enumerate(passes):
             free, before = is_free.copy(), cells.copy()
             # The cell that called for a blank may have been forced since.
             cells = np.where(is_free & (cells == BLANK), drawn.T, cells)
-            if may_force and number == 1 and len(sums) > 1:
+            if direction and number == 1 and len(sums) > 1:
                 solve_together(sums, cells, is_free)
             for rule in rules:
                 own, own_free = cells[rule.columns], free[rule.columns]
                 rule.derive(own, own_free)
-                if may_force and upward is not None:
+                if direction:
                     was_free = own_free.copy()
-                    rule.force(own, own_free, upward)
+                    rule.force(own, own_free, upward=direction > 0)
                     is_free[rule.columns] &= own_free == was_free
                 cells[rule.columns], free[rule.columns] = own, own_free
-            if (upward or not may_force) and np.array_equal(before, cells, equal_nan=True):
+            if direction >= 0 and np.array_equal(before, cells, equal_nan=True):
                 break
         return cells.T

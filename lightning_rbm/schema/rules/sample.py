@@ -51,10 +51,13 @@ class Sample:
         self.is_blank = np.isnan(features := features[order])
         self.cells = np.where(np.isinf(features), np.nan, features)
         positions = self.wording.positions
-        self._kinds = {positions[name]: schema.types.get(name) for name in schema.columns}
-        self.numbers = self._of_type(Amount | Date | None)
-        self.choices = self._of_type(Category | Ordered)
-        self.columns = self._of_type(Amount | Date | Category | Ordered | Ticks | None)
+        kinds = {positions[name]: schema.types.get(name) for name in schema.columns}
+        kinds = {p: k for p, k in kinds.items() if not (isinstance(k, Category) and k.is_tick_box)}
+        self.numbers = [p for p, kind in kinds.items() if isinstance(kind, Amount | Date | None)]
+        self.choices = [p for p, kind in kinds.items() if isinstance(kind, Category | Ordered)]
+        known = Amount | Date | Category | Ordered | Ticks | None
+        self.columns = [p for p, kind in kinds.items() if isinstance(kind, known)]
+        self._kinds = kinds
         self.searched = slice(min(_SEARCHED_ROWS, _SEARCHED_CELLS // max(1, len(self.columns))))
         self.decimals, self.edges = cache(self._decimals), cache(self._edges)
         self.buckets = cache(self._buckets)
@@ -128,13 +131,6 @@ class Sample:
             return 1 / SECONDS_IN_DAY
         size = np.nanquantile(abs(self.cells[self.searched, position]), 1 - EXCEPTIONS)
         return 2.0 ** (math.frexp(size)[1] - 22)  # They may have been float32.
-
-    def _of_type(self, types: object) -> list[int]:
-        return [
-            position
-            for position, kind in self._kinds.items()
-            if isinstance(kind, types) and not getattr(kind, "is_tick_box", False)  # type: ignore[arg-type]
-        ]
 
     @cached_property
     def _n_levels(self) -> np.ndarray:
