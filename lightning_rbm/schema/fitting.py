@@ -50,9 +50,9 @@ def fit_schema(
     for name in (name for name in schema.columns if name not in schema.types):
         warn_of_weights(Column(table, name))
 
-    reasons = dict.fromkeys([*table.ids, source.id_column], "as the id")
+    reasons = dict.fromkeys([*table.ids, source.id_column or ""], "as the id")
     reasons |= {column.name: f"as {kind.description}" for column, kind in unused.items()}
-    reasons |= set_aside.items()
+    reasons |= set_aside
     used = set(schema.columns)
     left_out = {
         name: f"left out {reasons.get(name, 'for being in no view')}"
@@ -226,5 +226,5 @@ def _plain_scalar(value: Any) -> Any:
 
 def _report_unused(unused: Collection[Unused], where: str) -> None:
     for kind in dict.fromkeys(map(type, unused)):
-        names = listing(column.name for column in unused if type(column) is kind)
+        names = listing(own.name for own in unused if type(own) is kind)
         warn(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())

@@ -24,11 +24,7 @@ _EXAMPLES = 1000
 def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: bool) -> Any:
     """Fill the missing values of a numeric column, and keep its dtype or its notation.
 
-    Args:
-        column: The cells as they were given.
-        estimates: A number for every row, or NaN if it stays blank.
-        decimal: The decimal mark of its text.
-        is_whole: Whether it had only whole numbers in training.
+    A cell whose estimate is NaN stays blank. `is_whole` is whether the training numbers were.
     """
     table, name = column.table, column.name
     kind = infer_dtype(table.as_given(name)) if name in table.given else None

@@ -17,9 +17,7 @@ _TOLERANCE, _LEAST_EXCEPTIONS = 0.02, 30
 def find_recodes(schema: Schema, features: Callable[[int], Tensor]) -> dict[str, str]:
     """Map each column that another column determines to that other column.
 
-    Args:
-        schema: The table's columns.
-        features: Takes a maximum number of rows, and returns their unscaled features.
+    `features` takes a maximum number of rows, and returns their unscaled features.
     """
     if len(schema.features) > MAX_COLUMNS:
         return {}

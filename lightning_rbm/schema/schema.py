@@ -174,8 +174,7 @@ class Schema:
         """Return a table with its missing values filled, in each column's type and notation.
 
         Args:
-            table: The rows.
-            features: Their unscaled features, after imputation.
+            features: The rows' unscaled features, after imputation.
             whole: The features that are whole numbers. With None, numbers are written as the models
                 of earlier releases wrote them: as floats, and without their unit.
             keep_booleans: Whether True and False stay booleans even when `whole` is None.

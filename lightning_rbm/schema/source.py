@@ -38,8 +38,7 @@ _USUAL_LABEL_NAMES = frozenset({"label", "class", "target"})
 class Source:
     """A table and its labels, as `read_source` returns them.
 
-    Args:
-        reader: The reader that the rows came from.
+    Attributes:
         n_rows: The number of rows in the whole table.
         table: Every row or, of a large table, a sample. It includes the label's column, so that
             positions count the columns of the file.

@@ -32,7 +32,10 @@ def warn_of_codes(column: Column) -> None:
 
 def warn_of_weights(column: Column) -> None:
     """Warn if a `column` of numbers seems to hold survey weights."""
-    if _is_survey_weight(column):
+    name = column.name.lower().rpartition("/")[2]
+    # A bare "weight" is more often that of a body, unless its mean is about 1.
+    is_weight = _WEIGHT.fullmatch(name) and column.bounds[0] >= 0
+    if _SURVEY_WEIGHT.fullmatch(name) or (is_weight and 0.9 < np.nanmean(column.numbers) < 1.1):
         warn(
             f"The model trains on {column.name!r}. If that is a survey weight, name it in "
             "`sample_weight`."
@@ -52,12 +55,3 @@ def _likely_codes(column: Column) -> list[int]:
     is_negative = (values < 0) & (others[0] >= 0) & (len(others) > 2)
     is_apart = (values >= others[-1] + gap) | (values <= others[0] - gap) | is_negative
     return [int(code) for code in values[is_usual & is_apart & (counts >= _LEAST_CODES)]]
-
-
-def _is_survey_weight(column: Column) -> bool:
-    """A bare "weight" is more often that of a body, unless its mean is about 1."""
-    name = column.name.lower().rpartition("/")[2]
-    if _SURVEY_WEIGHT.fullmatch(name):
-        return True
-    is_named = _WEIGHT.fullmatch(name) and column.bounds[0] >= 0
-    return bool(is_named and 0.9 < np.nanmean(column.numbers) < 1.1)

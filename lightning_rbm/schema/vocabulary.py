@@ -24,11 +24,7 @@ _CODE = re.compile("[A-Z]{2,5}")
 
 
 class Vocabulary:
-    """Looks a word up among known ones: by exact spelling first, and then by meaning.
-
-    Args:
-        words: The known words.
-    """
+    """Looks a word up among known ones: by exact spelling first, and then by meaning."""
 
     def __init__(self, words: Sequence[str]) -> None:
         self._exact = {word: position for position, word in enumerate(words)}

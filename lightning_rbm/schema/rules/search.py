@@ -29,10 +29,8 @@ _FORMS = (
 def fit_rules(sample: Sample, given: bool | Sequence[str], n_features: int) -> Rules:
     """Find or parse the rules, and model the missing values that they do not explain.
 
-    Args:
-        sample: Training rows.
-        given: Whether to find the rules, or the user's own.
-        n_features: How many of the features are not the label, which is never left blank.
+    `given` is whether to find the rules, or the user's own. Features past the first `n_features`
+    are the label, which is never left blank.
     """
     may_be_blank = [position for position in sample.columns if position < n_features]
     rules: list[Rule] = []
