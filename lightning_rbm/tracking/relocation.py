@@ -6,7 +6,6 @@ MLflow records absolute locations. They stay absolute, so that MLflow alone can 
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -21,23 +20,18 @@ ARTIFACTS = "mlartifacts"
 _IN_PROJECT = re.compile(rf"(.*)[/\\]((?:{ARTIFACTS}|mlruns)(?:[/\\].*)?)")
 # An experiment is ours if it has our name, or a run with one of our tags.
 _OUR_EXPERIMENTS = """
-SELECT experiment_id, artifact_location FROM experiments
+SELECT artifact_location, group_concat(experiment_id) FROM experiments
 WHERE name GLOB 'lightning_rbm*' OR experiment_id IN (
     SELECT experiment_id FROM runs JOIN tags USING (run_uuid)
     WHERE key = 'lightning_rbm_version' OR key GLOB 'mlflow.lightning_rbm.*'
-)
+) GROUP BY artifact_location
 """
 # Each table's column of locations, for runs and for models.
 _FILES = {"runs": "artifact_uri", "logged_models": "artifact_location"}
 
 
 class Location(NamedTuple):
-    """A recorded location within a project's folder.
-
-    Attributes:
-        folder: The project's folder.
-        within: The rest of the location.
-    """
+    """A recorded location: a project's folder, and the path within it."""
 
     folder: Path
     within: Path
@@ -48,9 +42,9 @@ class Location(NamedTuple):
         return self.folder / self.within
 
     @classmethod
-    def parse(cls, location: str) -> "Location | None":
+    def parse(cls, location: str | None) -> "Location | None":
         """Take a `location` apart, or return None if it is in no project's folder."""
-        if not (found := _IN_PROJECT.fullmatch(location)):
+        if not (found := _IN_PROJECT.fullmatch(location or "")):
             return None
         recorded, within = found.groups()
         if recorded.startswith("file:"):
@@ -67,7 +61,7 @@ def artifact_folders(database: Path) -> list[Path]:
     here = database.parent / ARTIFACTS
     with closing(sqlite3.connect(database, timeout=30)) as connection:
         recorded = connection.execute("SELECT DISTINCT artifact_location FROM experiments")
-        locations = [Location.parse(text or "") for (text,) in recorded]
+        locations = [Location.parse(text) for (text,) in recorded]
     known = [found.path for found in locations if found and _is_same(found.path, here)]
     # Paths through links or `..` come last.
     return sorted([*known, here], key=lambda path: path.parent != path.parent.resolve())
@@ -77,45 +71,35 @@ def mend_locations(database: Path) -> None:
     """Point our experiments in a moved or copied `database` at their files beside it."""
     here, mended = database.parent, set()
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        experiments: dict[str, list[int]] = {}
-        for experiment, text in connection.execute(_OUR_EXPERIMENTS):
-            experiments.setdefault(text or "", []).append(experiment)
-        for text, sharing in experiments.items():
+        for text, experiments in connection.execute(_OUR_EXPERIMENTS).fetchall():
             old = Location.parse(text)
             if not old or old.folder == here or _is_same(old.path, here / old.within):
                 continue
-            rows = [row for experiment in sharing for row in _rows(connection, experiment)]
-            # A missing folder alone is no sign of a move: its disk may not be mounted now.
-            if not any((here / row.location.within).exists() for row in rows):
-                continue
-            _repoint(connection, rows, here)
-            connection.executemany(
-                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                [((here / old.within).as_uri(), experiment) for experiment in sharing],
-            )
-            mended.add(old.folder)
+            if _repoint(connection, experiments, here):
+                connection.execute(
+                    "UPDATE experiments SET artifact_location = ? "
+                    f"WHERE experiment_id IN ({experiments})",
+                    [(here / old.within).as_uri()],
+                )
+                mended.add(old.folder)
     for folder in sorted(mended):
         notices.warning(
             "This store came from %s. It has been updated to use its files in %s.", folder, here
         )
 
 
-class _Row(NamedTuple):
-    table: str
-    rowid: int
-    recorded: str
-    location: Location
-
-
-def _rows(connection: sqlite3.Connection, experiment: int) -> Iterator[_Row]:
-    for table, column in _FILES.items():
-        query = f"SELECT rowid, {column} FROM {table} WHERE experiment_id = ?"
-        for rowid, text in connection.execute(query, [experiment]):
-            if location := Location.parse(text or ""):
-                yield _Row(table, rowid, text, location)
-
-
-def _repoint(connection: sqlite3.Connection, rows: list[_Row], here: Path) -> None:
+def _repoint(connection: sqlite3.Connection, experiments: str, here: Path) -> bool:
+    """Update the runs and models of some experiments, given by their ids, if they have moved."""
+    where = f"WHERE experiment_id IN ({experiments})"
+    rows = [
+        (table, rowid, text, location)
+        for table, column in _FILES.items()
+        for rowid, text in connection.execute(f"SELECT rowid, {column} FROM {table} {where}")
+        if (location := Location.parse(text))
+    ]
+    # A missing folder alone is no sign of a move: its disk may not be mounted now.
+    if not any((here / location.within).exists() for *_, location in rows):
+        return False
     for table, rowid, old, location in rows:
         # Unlike `Path.exists`, this does not raise for a folder that another user owns.
         if os.path.exists(location.path) and not (here / location.within).exists():  # noqa: PTH110
@@ -128,6 +112,7 @@ def _repoint(connection: sqlite3.Connection, rows: list[_Row], here: Path) -> No
                 f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
                 {"old": old, "new": new},
             )
+    return True
 
 
 def _is_same(one: Path, other: Path) -> bool:
