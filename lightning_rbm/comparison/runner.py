@@ -7,17 +7,15 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import pandas as pd
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE
-from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 from tqdm import tqdm
 
 from lightning_rbm import __version__
@@ -25,7 +23,7 @@ from lightning_rbm.comparison.methods import build_method
 from lightning_rbm.comparison.plan import CALIBRATION, LabelledData, Plan
 from lightning_rbm.comparison.report import Report
 from lightning_rbm.errors import DataWarning, notices, warn
-from lightning_rbm.tracking.run_state import clear_error, ending_on_failure
+from lightning_rbm.tracking.run_state import ending_on_failure, reopen_run
 from lightning_rbm.tracking.store import Store
 
 # By default, a comparison's many runs are kept apart from the user's own fits.
@@ -34,15 +32,8 @@ EXPERIMENT = "lightning_rbm comparisons"
 _PLAN, _LINEAGE, _DROPPED = (f"mlflow.lightning_rbm.{n}" for n in ("plan", "lineage", "dropped"))
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One cell of the grid of data sets, methods, seeds and folds.
-
-    Args:
-        params: Its set, method, seed and fold.
-        key: A hash of everything that decides its result.
-        run: Fits the method and returns its scores, and a classifier's `CALIBRATION`.
-    """
+class Cell(NamedTuple):
+    """One fit of a comparison. Its `key` is a hash of everything that decides its result."""
 
     params: dict[str, Any]
     key: str
@@ -73,27 +64,20 @@ class Comparison:
 
     MLflow cannot remove a metric or a file from a run. So an edited plan gets a new parent run,
     which adopts the cells that still apply. The old parent and its other cells are deleted.
-
-    Args:
-        store: The MLflow store.
-        experiment: The experiment's name, or None for the default.
-        name: The parent run's name.
-        fresh: Start a new run. Otherwise go on from the latest one of this name.
-
-    Attributes:
-        id: The parent run, once `run` has begun.
+    With `fresh`, it starts anew instead.
     """
 
-    id: str
+    id: str  # Set by `run`.
 
     def __init__(self, store: Store, experiment: str | None, name: str, fresh: bool) -> None:
         self._store, self._client = store, store.client
         self._experiment, self._name = store.experiment_id(experiment, EXPERIMENT), name
-        runs = [] if fresh else self._search(f"tags.comparison = '{_hash(name)}'")
+        search = partial(store.search_runs, self._experiment)
+        runs = [] if fresh else search(f"tags.comparison = '{_hash(name)}'", ViewType.ACTIVE_ONLY)
         self._earlier = next((run for run in runs if _LINEAGE in run.data.tags), None)
         # Each new parent run inherits this tag, so that a dropped cell can be found again.
         self._lineage = self._earlier.data.tags[_LINEAGE] if self._earlier else uuid4().hex
-        children = self._search(f"tags.`{_LINEAGE}` = '{self._lineage}'", ViewType.ALL)
+        children = search(f"tags.`{_LINEAGE}` = '{self._lineage}'", ViewType.ALL)
         self._children = {
             child.data.tags["cell"]: child
             for child in reversed(children)
@@ -110,13 +94,15 @@ class Comparison:
         return child.data.metrics | {k: v for k, v in child.data.tags.items() if k == CALIBRATION}
 
     def run(self, cells: list[Cell], score: str = "") -> pd.DataFrame:
-        """Run the unfinished cells, and return a row of results for every cell.
-
-        A row has the cell's scores, or its error.
-        """
-        self._start(cells, score)
+        """Run the unfinished cells, and return a row with the scores or the error of every cell."""
+        keys = {cell.key for cell in cells}
+        self._start(_hash(json.dumps([sorted(keys), score])))
         with ending_on_failure(self._store, self.id):
-            self._adopt(cells, score)
+            if not self._client.get_run(self.id).data.params:
+                grid = pd.DataFrame([cell.params for cell in cells], dtype=str)
+                params = {f"{name}s": ", ".join(grid[name].unique()) for name in grid}
+                self._store.log(self.id, params=params | {"score": score})
+            self._adopt(keys)
             with tqdm(cells, "Comparing", unit="cell", mininterval=1) as bar:
                 rows = [cell.params | (self.finished(cell) or self._run_cell(cell)) for cell in bar]
         results = pd.DataFrame(rows)
@@ -126,38 +112,29 @@ class Comparison:
         """Log the report's files, its verdict and each method's mean score to the parent run."""
         for file in files:
             self._client.log_artifact(self.id, str(file))
-        score, now = report.ranked_score, int(time.time() * 1000)
+        score = report.ranked_score
         means = report.grid(f"{score}_mean")[report.ranked.columns].mean() if report.winners else {}
         # MLflow allows few characters in a metric's name.
         scores = {f"{score} of " + re.sub(r"[^\w -]", "_", m)[:200]: means[m] for m in dict(means)}
         scores |= {f"best_{score}": means[method] for method in report.winners[:1]}
         tags = {"winner": ", ".join(report.winners), MLFLOW_RUN_NOTE: report.overview()}
-        self._client.log_batch(
-            self.id,
-            [Metric(name, value, now, 0) for name, value in scores.items()],
-            tags=[RunTag(name, text[:MAX_TAG_VAL_LENGTH]) for name, text in tags.items()],
-        )
+        self._store.log(self.id, scores, tags=tags)
 
     def end(self, failed: bool) -> None:
         """End the parent run, as FAILED if `failed`."""
         self._client.set_terminated(self.id, "FAILED" if failed else "FINISHED")
 
-    def _start(self, cells: list[Cell], score: str) -> None:
-        client, keys = self._client, {cell.key for cell in cells}
-        plan = _hash(json.dumps([sorted(keys), score]))
+    def _start(self, plan: str) -> None:
         if self._earlier and self._earlier.data.tags.get(_PLAN) == plan:
             self.id = self._earlier.info.run_id
-            clear_error(self._store, self.id)
-            client.update_run(self.id, status="RUNNING")
+            reopen_run(self._store, self.id)
         else:
             tags = {"comparison": _hash(self._name), _PLAN: plan, _LINEAGE: self._lineage}
-            self.id = client.create_run(self._experiment, None, tags, self._name).info.run_id
+            self.id = self._client.create_run(self._experiment, None, tags, self._name).info.run_id
 
-    def _adopt(self, cells: list[Cell], score: str) -> None:
+    def _adopt(self, keys: set[str]) -> None:
         """Take over the earlier run's cells that still apply. Delete that run and the rest."""
-        client, keys = self._client, {cell.key for cell in cells}
-        if not client.get_run(self.id).data.params:
-            client.log_batch(self.id, params=_parameters(cells, score))
+        client = self._client
         if self._earlier and self._earlier.info.run_id != self.id:
             client.delete_run(self._earlier.info.run_id)
         for key, child in self._children.items():
@@ -165,8 +142,7 @@ class Comparison:
             if key in keys and child.data.tags[MLFLOW_PARENT_RUN_ID] != self.id:
                 if not is_active:
                     client.restore_run(run_id)
-                adopted = [RunTag(MLFLOW_PARENT_RUN_ID, self.id), RunTag(_DROPPED, "false")]
-                client.log_batch(run_id, tags=adopted)
+                self._store.log(run_id, tags={MLFLOW_PARENT_RUN_ID: self.id, _DROPPED: "false"})
             elif key not in keys and is_active:
                 client.set_tag(run_id, _DROPPED, "true")
                 client.delete_run(run_id)
@@ -174,31 +150,25 @@ class Comparison:
     def _run_cell(self, cell: Cell) -> dict[str, Any]:
         if unfinished := self._children.get(cell.key):
             self._client.delete_run(unfinished.info.run_id)
-        run_id = self._client.create_run(
-            self._experiment,
-            run_name="{method} on {set}, seed {seed}, fold {fold}".format(**cell.params),
-            tags={MLFLOW_PARENT_RUN_ID: self.id, "cell": cell.key, _LINEAGE: self._lineage},
-        ).info.run_id
+        name = "{method} on {set}, seed {seed}, fold {fold}".format(**cell.params)
+        tags = {MLFLOW_PARENT_RUN_ID: self.id, "cell": cell.key, _LINEAGE: self._lineage}
+        run_id = self._client.create_run(self._experiment, None, tags, name).info.run_id
         with ending_on_failure(self._store, run_id):
-            return self._score(cell, run_id)
+            self._store.log(run_id, params=cell.params)
+            results = self._results(cell)
+            texts = {key: value for key, value in results.items() if isinstance(value, str)}
+            scores = {key: value for key, value in results.items() if key not in texts}
+            self._store.log(run_id, scores, tags=texts)
+            self._client.set_terminated(run_id, "FAILED" if "error" in results else "FINISHED")
+        return results
 
-    def _score(self, cell: Cell, run_id: str) -> dict[str, Any]:
-        self._client.log_batch(run_id, params=[Param(k, str(v)) for k, v in cell.params.items()])
+    def _results(self, cell: Cell) -> dict[str, Any]:
         started = time.perf_counter()
         try:
             with self._quiet(cell.params["set"]):
-                scores = cell.run() | {"seconds": time.perf_counter() - started}
+                return cell.run() | {"seconds": time.perf_counter() - started}
         except Exception as error:  # One method's failure must not stop the others.
-            message = f"{type(error).__name__}: {error}"[:1000]
-            self._client.set_tag(run_id, "error", message)
-            self._client.set_terminated(run_id, "FAILED")
-            return {"error": message}
-        now = int(time.time() * 1000)
-        metrics = [Metric(k, v, now, 0) for k, v in scores.items() if k != CALIBRATION]
-        tags = [RunTag(k, str(v)) for k, v in scores.items() if k == CALIBRATION]
-        self._client.log_batch(run_id, metrics, tags=tags)
-        self._client.set_terminated(run_id)
-        return scores
+            return {"error": f"{type(error).__name__}: {error}"[:1000]}
 
     @contextmanager
     def _quiet(self, data_set: str) -> Iterator[None]:
@@ -215,17 +185,6 @@ class Comparison:
                     self._warned.add(message)
                     with tqdm.external_write_mode():
                         warn(message)
-
-    def _search(self, condition: str, view: int = ViewType.ACTIVE_ONLY) -> list[Any]:
-        return self._store.search_runs(self._experiment, condition, view)
-
-
-def _parameters(cells: list[Cell], score: str) -> list[Param]:
-    lists = {
-        f"{name}s": ", ".join(dict.fromkeys(str(cell.params[name]) for cell in cells))
-        for name in ("set", "method", "seed", "fold")
-    }
-    return [Param(k, v[:MAX_PARAM_VAL_LENGTH]) for k, v in (lists | {"score": score}).items()]
 
 
 def _hash(text: str) -> str:

@@ -7,11 +7,6 @@ import mlflow
 from lightning_rbm.errors import InputError
 
 
-def is_workspace(uri: str) -> bool:
-    """Whether a tracking `uri` names a Databricks workspace."""
-    return uri == "databricks" or uri.startswith("databricks://")
-
-
 def registers_in_unity_catalog() -> bool:
     """Whether MLflow's global store registers its models in Unity Catalog."""
     return mlflow.get_registry_uri().startswith(("databricks-uc", "uc:"))
@@ -23,7 +18,7 @@ def experiment_path(uri: str, name: str) -> str:
     A workspace needs an absolute path. A plain name goes in the user's own folder, since everyone
     could read it in /Shared.
     """
-    if not is_workspace(uri) or name.startswith("/"):
+    if uri.partition("://")[0] != "databricks" or name.startswith("/"):
         return name
     from databricks.sdk import WorkspaceClient  # Slow to import.
 

@@ -29,10 +29,8 @@ _MAIN_SCORES = (
 def signature(encoder: Encoder, with_inputs: bool = False) -> ModelSignature:
     """The types of the outputs and the parameters.
 
-    Args:
-        encoder: The model.
-        with_inputs: Name the input columns too, as Unity Catalog demands. MLflow then drops every
-            other column from a request, such as one in another letter case, and refuses arrays.
+    Unity Catalog demands the inputs too. MLflow then drops every other column from a request, such
+    as one in another letter case, and refuses arrays.
     """
     row = torch.zeros(1, len(encoder.schema.features), dtype=torch.float64)
     with torch.no_grad():
@@ -103,8 +101,6 @@ def _answers(encoder: Encoder, label: str | None) -> str:
 
 def _plain(score: float) -> str:
     """Four digits or all before the point, with no exponent or separator, so that it sorts."""
-    return (
-        np.format_float_positional(score, 4, fractional=False, trim="-")
-        if abs(score) < 1000
-        else f"{score:.0f}"
-    )
+    if abs(score) < 1000:
+        return np.format_float_positional(score, 4, fractional=False, trim="-")
+    return f"{score:.0f}"

@@ -90,13 +90,7 @@ class EncoderModel(PythonModel):
         model_input: pd.DataFrame,
         params: dict[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """Answer for some rows. A server answers bad input with HTTP 400.
-
-        Args:
-            context: Not used.
-            model_input: Rows, in any form that `Encoder.encode` takes.
-            params: Those in `lightning_rbm.tracking.serving.PARAMS`.
-        """
+        """Answer for some rows, with `serving.PARAMS`. A server gives bad input HTTP 400."""
         try:
             return self._answer(self.encoder, model_input, params or {})
         except self._input_error as error:

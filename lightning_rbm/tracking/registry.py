@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +12,6 @@ from tempfile import TemporaryDirectory
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Metric
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
@@ -105,18 +103,14 @@ def register(
                     return publish(encoder, store, run_id, registry, finish=False)
             run_id = create_run(store, store.experiment_id(), f"register {name or 'a model'}", {})
             with ending_on_failure(store, run_id):
-                scores, now = encoder.card.scores if encoder.card else {}, int(time.time() * 1000)
-                store.client.log_batch(run_id, [Metric(*score, now, 0) for score in scores.items()])
+                store.log(run_id, encoder.card.scores if encoder.card else {})
                 return publish(encoder, store, run_id, registry, finish=True)
     except MlflowException as error:
         raise InputError(without_passwords(f"MLflow: {reason(error)}")) from None
 
 
 def publish(encoder: Encoder, store: Store, run_id: str, registry: Registry, finish: bool) -> str:
-    """Log `encoder` to a run of `store`, register it as `registry` says, and return its URI.
-
-    The run gets the model's report, and with `finish` it ends.
-    """
+    """Log and register the encoder and its report, and return its URI. `finish` ends the run."""
     # Even a client with a store of its own looks a version's model up in the global one.
     with store.as_default():
         logged = _log(encoder, store, run_id, registry.name)
@@ -133,8 +127,8 @@ def source_run(uri: str) -> str | None:
     """Return the run that logged the model at a `uri`, if the default store still has it."""
     store = Store()
     with suppress(*STORE_ERRORS), store.as_default():
-        run = store.client.get_run(mlflow.models.get_model_info(uri).run_id)
-        return run.info.run_id if run.info.lifecycle_stage == "active" else None
+        run_id = mlflow.models.get_model_info(uri).run_id
+        return run_id if store.has_run(run_id) else None
     return None
 
 

@@ -6,27 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from lightning.pytorch.loggers import MLFlowLogger
-from mlflow.entities import Dataset, DatasetInput, Param, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Dataset, DatasetInput
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
-from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from lightning_rbm import __version__
-from lightning_rbm.models import ExpPCRBM
 from lightning_rbm.schema.source import Source
 from lightning_rbm.storage.recipes import stamped
 from lightning_rbm.tracking.artifacts import write_artifacts
 from lightning_rbm.tracking.failures import is_full_disk
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.model_page import clustering_tags
-from lightning_rbm.tracking.run_state import (
-    callers_run,
-    clear_error,
-    create_run,
-)
+from lightning_rbm.tracking.run_state import callers_run, create_run, reopen_run
 from lightning_rbm.tracking.store import STORE_ERRORS, Store, retry_on_conflict
 from lightning_rbm.training.lifecycle import EncoderModule
 from lightning_rbm.training.resuming import settings
@@ -52,12 +44,7 @@ class RunOptions:
 
 
 class Run:
-    """The MLflow run of a fit. Get one from `start` or `reopen`.
-
-    Args:
-        store: The store that holds the run.
-        run_id: The id of an existing run.
-    """
+    """The MLflow run of a fit. Get one from `start` or `reopen`."""
 
     def __init__(self, store: Store, run_id: str) -> None:
         self.store = store
@@ -77,7 +64,7 @@ class Run:
             experiment, tags[MLFLOW_PARENT_RUN_ID] = run.info.experiment_id, callers
         else:
             client.update_run(callers, "RUNNING", options.name)
-            client.log_batch(callers, tags=[RunTag(*tag) for tag in tags.items()])
+            store.log(callers, tags=tags)
             return cls(store, callers)
         if options.name:
             return cls(store, client.create_run(experiment, None, tags, options.name).info.run_id)
@@ -86,28 +73,18 @@ class Run:
     @classmethod
     def reopen(cls, store: Store, run_id: str) -> "Run | None":
         """Mark `run_id` as running again. Returns None if it is not in `store`, or is deleted."""
-        try:
-            if store.client.get_run(run_id).info.lifecycle_stage != "active":
-                return None
-        except MlflowException:
+        if not store.has_run(run_id):
             return None
-        clear_error(store, run_id)
-        store.client.update_run(run_id, status="RUNNING")
+        reopen_run(store, run_id)
         return cls(store, run_id)
 
     def log_inputs(self, recipe: str, model: EncoderModule, config: str) -> None:
-        """Log what is known before training.
-
-        Args:
-            recipe: The recipe's name.
-            model: The model, with its data prepared.
-            config: The whole configuration as YAML. Parameters are cut short, but this is not.
-        """
+        """Log what is known before training. `config` is the whole configuration as YAML."""
         client, source = self.store.client, model.data.source
         client.log_text(self.id, stamped(without_passwords(config)), "config.yaml")
         taken = client.get_run(self.id).data.params  # The caller's own cannot be changed.
-        params = [param for param in _parameters(recipe, model) if param.key not in taken]
-        client.log_batch(self.id, params=params)
+        params = {k: v for k, v in _parameters(recipe, model).items() if k not in taken}
+        self.store.log(self.id, params=params)
         dataset = Dataset(
             name=_short_name(source),
             digest=source.fingerprint,
@@ -119,35 +96,28 @@ class Run:
 
     def log_results(self, model: EncoderModule, options: RunOptions) -> None:
         """Log a fitted `model`'s scores and profiles, and its plots if `options` ask for them."""
-        client = self.store.client
-        logged = client.get_run(self.id).data.metrics
-        for name, value in model.scores.items():  # In case the logger gave up.
-            if logged.get(name) != value:
-                client.log_metric(self.id, name, value)
+        client, encoder = self.store.client, model.encoder
+        logged = client.get_run(self.id).data.metrics  # The logger may have given up.
+        metrics = {name: value for name, value in model.scores.items() if logged.get(name) != value}
+        tags: dict[str, object] = {**clustering_tags(encoder.card)}
         if model.collapse:
-            client.set_tag(self.id, "collapse", model.collapse)
+            tags["collapse"] = model.collapse
         if model.result and model.result.lacks_structure:
-            client.set_tag(self.id, "cluster_structure", "none")
-        for name, text in clustering_tags(model.encoder.card).items():
-            client.set_tag(self.id, name, text)
-        if isinstance(model, ExpPCRBM) and model.encoder.positive_class is not None:
-            client.set_tag(self.id, "positive_class", str(model.encoder.positive_class))
-            if model.encoder.threshold is not None:
-                client.log_metric(self.id, "threshold", model.encoder.threshold)
-        if (stability := model.encoder.stability) is not None:
-            client.log_metric(self.id, "least_stability", stability.min())
+            tags["cluster_structure"] = "none"
+        if encoder.readout is not None and encoder.positive_class is not None:
+            tags["positive_class"] = encoder.positive_class
+            if encoder.threshold is not None:
+                metrics["threshold"] = encoder.threshold
+        if encoder.stability is not None:
+            metrics["least_stability"] = encoder.stability.min()
+        self.store.log(self.id, metrics, tags=tags)
         with TemporaryDirectory() as scratch:
             write_artifacts(model, Path(scratch), options.pictures, options.members)
             client.log_artifacts(self.id, scratch)
 
 
 class FaultTolerantLogger(MLFlowLogger):
-    """An MLflow logger that warns and stops logging if the store fails, so that training goes on.
-
-    Args:
-        store: The store of the run.
-        run_id: The run to log to.
-    """
+    """An MLflow logger that warns and stops if the store fails, so that training goes on."""
 
     def __init__(self, store: Store, run_id: str) -> None:
         super().__init__(tracking_uri=store.uri, run_id=run_id)
@@ -173,9 +143,9 @@ def _short_name(source: Source) -> str:
     return Path(source.name).name[:100]
 
 
-def _parameters(recipe: str, model: EncoderModule) -> list[Param]:
+def _parameters(recipe: str, model: EncoderModule) -> dict[str, object]:
     data = model.data
-    values: Mapping[str, Any] = {
+    return {
         "recipe": recipe,
         "model": type(model).__name__,
         **settings(model),
@@ -188,4 +158,3 @@ def _parameters(recipe: str, model: EncoderModule) -> list[Param]:
         "columns": len(data.schema.columns),
         **{f"{part}_rows": len(rows) for part, rows in data.split._asdict().items()},
     }
-    return [Param(name, str(value)[:MAX_PARAM_VAL_LENGTH]) for name, value in values.items()]

@@ -9,7 +9,6 @@ from itertools import takewhile
 
 import mlflow
 from mlflow.entities import ViewType
-from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from lightning_rbm.reporting.markdown import escape
@@ -31,9 +30,8 @@ def callers_run(store: Store) -> str | None:
     """Return MLflow's active run, or the one in MLFLOW_RUN_ID, if the `store` has it."""
     active = mlflow.active_run()
     if run_id := active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID"):
-        with suppress(MlflowException):
-            if store.client.get_run(run_id).info.lifecycle_stage == "active":
-                return run_id
+        if store.has_run(run_id):
+            return run_id
         if store.is_default:
             warnings.warn(f"The store has no run {run_id}, so a new one is made.", stacklevel=1)
     return None
@@ -73,7 +71,7 @@ def try_to_end(store: Store, run_id: str, status: str, error: BaseException | No
     with suppress(*STORE_ERRORS):
         if not is_active(run_id):
             store.client.set_terminated(run_id, status)
-        clear_error(store, run_id)
+        _clear_error(store, run_id)
         if error is not None:
             reason = without_passwords(f"{type(error).__name__}: {error}")[:1500]
             store.client.set_tag(run_id, _ERROR_TAG, reason)
@@ -81,7 +79,13 @@ def try_to_end(store: Store, run_id: str, status: str, error: BaseException | No
                 store.client.set_tag(run_id, MLFLOW_RUN_NOTE, escape(reason))
 
 
-def clear_error(store: Store, run_id: str) -> None:
+def reopen_run(store: Store, run_id: str) -> None:
+    """Mark a run as running again."""
+    _clear_error(store, run_id)
+    store.client.update_run(run_id, status="RUNNING")
+
+
+def _clear_error(store: Store, run_id: str) -> None:
     """Remove the reason of a run's earlier failure. A description that the user wrote stays."""
     tags = store.client.get_run(run_id).data.tags
     if _ERROR_TAG in tags:

@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 import threading
+import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, gettempdir
@@ -17,9 +18,10 @@ from urllib.parse import quote, unquote
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
+from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 from sqlalchemy import NullPool, create_engine, inspect, make_url
 
 from lightning_rbm.errors import InputError, TrainingError, require
@@ -54,7 +56,6 @@ _PROBE = {
 _DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 # Enough for SQLite's journal, and for the new pages of a few tags.
 _SPARE_BYTES = 2**18
-_ALL_RESULTS = 10**9
 
 
 class Store:
@@ -64,11 +65,6 @@ class Store:
         uri: The tracking URI. By default, the one that MLflow is set to, or `./mlflow.db`.
         read_only: Write nothing. Otherwise a missing SQLite store is created, and one that has
             been moved is pointed at its files.
-
-    Attributes:
-        uri: The resolved tracking URI.
-        client: An `MlflowClient` of the store.
-        is_default: Whether it is the store that MLflow is set to.
     """
 
     def __init__(self, uri: str | None = None, *, read_only: bool = False) -> None:
@@ -124,13 +120,7 @@ class Store:
         return FileLock(Path(gettempdir(), f"lightning_rbm-{digest}.lock"))
 
     def experiment_id(self, name: str | None = None, default: str = "lightning_rbm") -> str:
-        """Find or create an experiment, and return its id.
-
-        Args:
-            name: By default, that of `mlflow.set_experiment`, MLFLOW_EXPERIMENT_ID or
-                MLFLOW_EXPERIMENT_NAME.
-            default: The name if none of these gives one.
-        """
+        """Find or create the named experiment, or else the one that MLflow is set to."""
         name = name or self._callers_experiment() or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         name = databricks.experiment_path(self.uri, name or default)
         experiment = retry_on_conflict(lambda: self._experiment(name))
@@ -139,15 +129,40 @@ class Store:
             f"The experiment {experiment.name!r} is deleted, but keeps its name. Give another in "
             f"`experiment`, or run: mlflow experiments restore -x {experiment.experiment_id}",
         )
-        self._require_reachable(Location.parse(experiment.artifact_location or ""))
+        location = Location.parse(experiment.artifact_location)
+        if location and self._is_server and not location.folder.exists():
+            raise InputError(
+                f"The server says to keep this experiment's files in {location.folder}, which is "
+                "not on this machine. Start it with lightning ui, which sends files over HTTP, or "
+                "give a new `experiment`."
+            )
         return experiment.experiment_id
+
+    def has_run(self, run_id: str) -> bool:
+        """Whether the run is in this store, and is not deleted."""
+        with suppress(MlflowException):
+            return self.client.get_run(run_id).info.lifecycle_stage == "active"
+        return False
+
+    def log(
+        self,
+        run_id: str,
+        metrics: Mapping[str, float] = {},
+        params: Mapping[str, object] = {},
+        tags: Mapping[str, object] = {},
+    ) -> None:
+        """Log to a run in one request. Text is cut to the length that MLflow stores."""
+        self.client.log_batch(
+            run_id,
+            [Metric(name, value, int(time.time() * 1000), 0) for name, value in metrics.items()],
+            [Param(name, str(value)[:MAX_PARAM_VAL_LENGTH]) for name, value in params.items()],
+            [RunTag(name, str(value)[:MAX_TAG_VAL_LENGTH]) for name, value in tags.items()],
+        )
 
     def search_runs(self, experiment_id: str, condition: str, view: int) -> list[Run]:
         """Return the runs that meet a `condition`, newest first, from every page of results."""
         with self.as_default():
-            runs = mlflow.search_runs(
-                [experiment_id], condition, view, _ALL_RESULTS, output_format="list"
-            )
+            runs = mlflow.search_runs([experiment_id], condition, view, 10**9, output_format="list")
         return list(runs)
 
     def folder_beside(self, uri: str) -> Path | None:
@@ -165,19 +180,18 @@ class Store:
         with self.as_default():
             local = mlflow.artifacts.download_artifacts(uri, dst_path=folder)
             # MLflow takes a folder that does not exist for an empty one.
-            if uri.startswith("models:/") and not Path(local, "MLmodel").exists():
-                recorded = self._recorded_location(uri)
-                if proxied := self._on_the_server(Location.parse(recorded)):
-                    with suppress(*STORE_ERRORS):
-                        local = mlflow.artifacts.download_artifacts(proxied, dst_path=folder)
-                require(
-                    Path(local, "MLmodel").exists(),
-                    without_passwords(
-                        f"The store has {uri}, but its files are not at {unquote(recorded)}. To "
-                        f"move a project, move {ARTIFACTS} together with mlflow.db."
-                    ),
-                )
-            return local
+            if not uri.startswith("models:/") or Path(local, "MLmodel").exists():
+                return local
+            location = Location.parse(recorded := self._recorded_location(uri))
+            if location and self._is_server and location.within.parts[0] == ARTIFACTS:
+                # A plain `mlflow server` in the project's folder serves the files here.
+                proxied = f"mlflow-artifacts:/{'/'.join(location.within.parts[1:])}"
+                with suppress(*STORE_ERRORS):
+                    local = mlflow.artifacts.download_artifacts(proxied, dst_path=folder)
+        problem = f"The store has {uri}, but its files are not at {unquote(recorded)}."
+        advice = f"To move a project, move {ARTIFACTS} together with mlflow.db."
+        require(Path(local, "MLmodel").exists(), without_passwords(f"{problem} {advice}"))
+        return local
 
     def download_part(self, uri: str, part: str, folder: str) -> str | None:
         """Download only the subfolder `part` of a `models:/` `uri`. Returns None if it has none."""
@@ -240,20 +254,6 @@ class Store:
             message = f"The store has no experiment {number}, so MLFLOW_EXPERIMENT_ID is not used."
             warnings.warn(message, stacklevel=1)
             return None
-
-    def _require_reachable(self, location: Location | None) -> None:
-        if location and self._is_server and not location.folder.exists():
-            raise InputError(
-                f"The server says to keep this experiment's files in {location.folder}, which is "
-                "not on this machine. Start it with lightning ui, which sends files over HTTP, or "
-                "give a new `experiment`."
-            )
-
-    def _on_the_server(self, location: Location | None) -> str | None:
-        """The URI at which a plain `mlflow server` in the project's folder serves a location."""
-        if location and self._is_server and location.within.parts[0] == ARTIFACTS:
-            return f"mlflow-artifacts:/{'/'.join(location.within.parts[1:])}"
-        return None
 
     def _experiment(self, name: str) -> Experiment:
         if experiment := self.client.get_experiment_by_name(name):
