@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -20,13 +20,7 @@ from lightning_rbm.reporting.metrics import LOWER_IS_BETTER
 
 @dataclass
 class Report:
-    """The results of a comparison.
-
-    Args:
-        results: A row for each cell, as `Comparison.run` returns them.
-        task: The plan's task.
-        ranked_score: The score that the methods are ranked by.
-    """
+    """The tables and plots of a comparison. `results` is what `Comparison.run` returns."""
 
     results: pd.DataFrame
     task: Task
@@ -55,9 +49,8 @@ class Report:
 
     def grid(self, column: str) -> pd.DataFrame:
         """Pivot a `column` of the summary to data sets by methods."""
-        summary = self.summary
-        table = summary.pivot(index="set", columns="method", values=column)
-        return table.loc[summary["set"].unique(), summary["method"].unique()]
+        table = self.summary.pivot(index="set", columns="method", values=column)
+        return table.loc[self.results["set"].unique(), self.results["method"].unique()]
 
     def table(self, score: str) -> pd.DataFrame:
         """Format a `score` as "mean ± std", with a last row for the mean over the data sets."""
@@ -134,7 +127,7 @@ class Report:
         shown = mean_ranks.sort_values("Mean rank").map("{:.2f}".format)
         return "\n".join(lines) + "\n\n" + markdown.table(shown, "Method")
 
-    def markdown(self, title: str, plots: Mapping[str, str]) -> str:
+    def markdown(self, title: str, plots: Mapping[str, Path]) -> str:
         """Return the whole report as a Markdown page that links to the plots' files."""
         parts = [f"# {markdown.escape(title)}", markdown.escape(self.verdict())]
         parts += ["Mean ± standard deviation over seeds and folds."]
@@ -143,10 +136,10 @@ class Report:
         parts += [f"## Rank tests on {self.ranked_score}", self.tests()]
         if self.can_rank:
             p_values = ranks.nemenyi_p_values(self.ranked).map("{:.3f}".format)
-            parts += [f"![Critical differences]({plots['critical-difference']})"]
+            parts += [f"![Critical differences]({plots['critical-difference'].name})"]
             parts += ["Nemenyi's p-values:", markdown.table(p_values)]
         if CALIBRATION in self.results:
-            parts += ["## Calibration", f"![Calibration]({plots['calibration']})"]
+            parts += ["## Calibration", f"![Calibration]({plots['calibration'].name})"]
         if len(self.failures):
             parts += ["## Failed cells", markdown.table(self.failures.set_index("set"), "set")]
         return "\n\n".join(parts) + "\n"
@@ -179,21 +172,18 @@ class Report:
 
     def write(self, title: str, folder: Path) -> list[Path]:
         """Write the page, the tables and the plots to a folder, and return their paths."""
-        contents, plots = {}, {}
-        for name, is_due, draw in (
-            ("calibration", CALIBRATION in self.results, self.calibration_plot),
-            ("critical-difference", self.can_rank, self.plot),
-        ):
-            for suffix in (".png", ".svg"):  # An earlier plan may have left them.
-                (folder / f"{name}{suffix}").unlink(missing_ok=True)
-            if is_due:
-                with matplotlib.rc_context(pictures.STYLE):
-                    suffix, content = pictures.rendered(draw())
-                plots[name], contents[name + suffix] = name + suffix, content
-        contents["report.md"] = self.markdown(title, plots).encode()
-        for name, content in contents.items():
-            with atomic_write(folder / name) as partial:
-                partial.write_bytes(content)
-        write_table([self.summary], folder / "summary.csv")
-        write_table([self.results.drop(columns=CALIBRATION, errors="ignore")], folder / "cells.csv")
-        return [folder / name for name in (*contents, "summary.csv", "cells.csv")]
+        for name, suffix in product(("calibration", "critical-difference"), (".png", ".svg")):
+            (folder / f"{name}{suffix}").unlink(missing_ok=True)  # Those of an earlier plan.
+        plots = pictures.write(self._figures(), folder)
+        with atomic_write(page := folder / "report.md") as partial:
+            partial.write_bytes(self.markdown(title, plots).encode())
+        write_table([self.summary], summary := folder / "summary.csv")
+        scores = self.results.drop(columns=CALIBRATION, errors="ignore")
+        write_table([scores], cells := folder / "cells.csv")
+        return [*plots.values(), page, summary, cells]
+
+    def _figures(self) -> pictures.Figures:
+        if CALIBRATION in self.results:
+            yield "calibration", self.calibration_plot()
+        if self.can_rank:
+            yield "critical-difference", self.plot()

@@ -2,10 +2,12 @@
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +15,11 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from sklearn.manifold import TSNE
 
+from lightning_rbm.io.atomic import atomic_write
 from lightning_rbm.reporting.colours import colour
+
+# Each with its name. They are made one at a time, while the style is in force.
+Figures = Iterator[tuple[str, Figure]]
 
 # parse_math is off, so that dollar signs in column names and labels are not read as TeX.
 STYLE: Any = {
@@ -32,6 +38,18 @@ _MAX_TICKS = 60
 _UNITS_SHOWN = 12
 
 
+def write(figures: Figures, folder: Path) -> dict[str, Path]:
+    """Draw the figures in our style, and return the file that each name was written to."""
+    files = {}
+    with matplotlib.rc_context(STYLE):
+        for name, figure in figures:
+            suffix, content = rendered(figure)
+            files[name] = folder / f"{name}{suffix}"
+            with atomic_write(files[name]) as partial:
+                partial.write_bytes(content)
+    return files
+
+
 def rendered(figure: Figure) -> tuple[str, bytes]:
     """Return a `figure`'s suffix and content: PNG or, if the font lacks a character, SVG.
 
@@ -46,13 +64,7 @@ def rendered(figure: Figure) -> tuple[str, bytes]:
 
 
 def code_map(codes: np.ndarray, colourings: Mapping[str, np.ndarray], seed: int) -> Figure:
-    """Plot a t-SNE map of the embeddings.
-
-    Args:
-        codes: (rows, units).
-        colourings: For each panel's title, the group that colours each row.
-        seed: Seeds t-SNE.
-    """
+    """Plot a t-SNE map of the embeddings, with a panel for each way of colouring the rows."""
     points = np.zeros((len(codes), 2))
     # scikit-learn's t-SNE crashes the process on rows that differ by rounding at most.
     if np.ptp(codes, axis=0).max() > 1e-5 and min(codes.shape) > 2:
@@ -167,17 +179,15 @@ def marginals(columns: Sequence[Mapping[str, Any]]) -> Figure:
 
 def calibration_subject(positive_class: object) -> str:
     """Say whose probability a calibration plot shows, given the `positive_class` or None."""
-    return (
-        "the most probable class" if positive_class is None else f"class {_short(positive_class)}"
-    )
+    if positive_class is None:
+        return "the most probable class"
+    return f"class {_short(positive_class)}"
 
 
 def calibration(title: str, panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
     """Plot reliability diagrams, in which calibrated probabilities lie on the diagonal.
 
-    Args:
-        title: The figure's title.
-        panels: For each panel's title, what `metrics.calibration_bins` returned for each method.
+    Each panel has what `metrics.calibration_bins` returned for each method.
     """
     methods = list(dict.fromkeys(method for curves in panels.values() for method in curves))
     n_columns = min(len(panels), 3)
@@ -205,10 +215,7 @@ def calibration(title: str, panels: Mapping[str, Mapping[str, np.ndarray]]) -> F
 def view_agreement(codes: np.ndarray, present: np.ndarray, views: Sequence[str]) -> Figure:
     """Plot the correlation between each two views' embeddings, on the rows that have both.
 
-    Args:
-        codes: (views, rows, units).
-        present: (views, rows), whether each row has each view.
-        views: The views' names.
+    `codes` is (views, rows, units), and `present` is (views, rows).
     """
     agreement = np.full((len(views), len(views)), np.nan)
     for first, second in np.ndindex(agreement.shape):
@@ -226,8 +233,7 @@ def view_agreement(codes: np.ndarray, present: np.ndarray, views: Sequence[str])
 def unit_weights(views: Mapping[str, tuple[pd.DataFrame, np.ndarray]]) -> Figure:
     """Plot the largest weights of the hidden units that vary most.
 
-    Args:
-        views: For each view, its first layer's (visible, hidden) weights and hidden means.
+    Each view has its first layer's (visible, hidden) weights and its hidden means.
     """
     shown, n_visible = {}, max(8, _MAX_LABELS // len(views))
     for view, (weights, hidden) in list(views.items())[:6]:

@@ -4,7 +4,7 @@
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,7 @@ ALPHA = 0.05
 _NOISE = 1e-6
 
 
-@dataclass(frozen=True)
-class RankTest:
+class RankTest(NamedTuple):
     """A test's `statistic` and `p_value`, and each method's `mean_ranks` (1 is the best)."""
 
     statistic: float

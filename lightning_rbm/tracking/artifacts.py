@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import torch
@@ -34,9 +33,7 @@ def write_artifacts(
             write_table(_members(model), folder / "members.csv")
     if with_pictures:
         is_generative = isinstance(model, DensityRBM | RegressionRBM)
-        with matplotlib.rc_context(pictures.STYLE):
-            for name, figure in _density_figures(model) if is_generative else _figures(model):
-                _write_figure(name, figure, folder)
+        pictures.write(_density_figures(model) if is_generative else _figures(model), folder)
 
 
 def write_findings(encoder: Encoder, found: pd.DataFrame, folder: Path, with_picture: bool) -> None:
@@ -45,13 +42,11 @@ def write_findings(encoder: Encoder, found: pd.DataFrame, folder: Path, with_pic
     if encoder.card and encoder.card.changes:
         write_table([encoder.changes()], folder / "changes.csv")
     if with_picture:
-        with matplotlib.rc_context(pictures.STYLE):
-            _write_figure("cluster_profiles", pictures.cluster_profiles(found), folder)
+        pictures.write(_profile_figures(found), folder)
 
 
-def _write_figure(name: str, figure: Figure, folder: Path) -> None:
-    suffix, content = pictures.rendered(figure)
-    (folder / f"{name}{suffix}").write_bytes(content)
+def _profile_figures(found: pd.DataFrame) -> pictures.Figures:
+    yield "cluster_profiles", pictures.cluster_profiles(found)
 
 
 def _members(model: MCAE) -> Iterator[pd.DataFrame]:
@@ -72,7 +67,7 @@ def _members(model: MCAE) -> Iterator[pd.DataFrame]:
 
 
 @torch.no_grad()
-def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
+def _figures(model: EncoderModule) -> pictures.Figures:
     data, encoder = model.data, model.encoder
     sample = data.sample_rows(pictures.MAP_ROWS)
     activations = Activations.cat(model.activations(sample), visible=False)
@@ -82,15 +77,11 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
     if data.target:
         labels = data.rows.labels.numpy()
         colourings["Label"] = data.target.decode(labels[sample]).astype(object)
-        held_out = len(data.split.test) > 0
-        rows = subsample(data.split.test if held_out else data.split.train, 100_000, model.seed)
-        if len(rows := data.labelled(rows)):
-            title = f"{'Test' if held_out else 'Training'} rows, by label and {predicted.lower()}"
-            truth = data.target.decode(labels[rows]).astype(object)
-            yield (
-                "confusion",
-                pictures.confusion(truth, _predictions(model, rows), title, predicted),
-            )
+        name, rows = _shown_rows(model, ["test", "training"], 100_000)
+        if len(rows):
+            title = f"{name.capitalize()} rows, by label and {predicted.lower()}"
+            truth, found = data.target.decode(labels[rows]), _predictions(model, rows)
+            yield "confusion", pictures.confusion(truth.astype(object), found, title, predicted)
     yield "code_map", pictures.code_map(activations.codes.cpu().numpy(), colourings, model.seed)
     if isinstance(model, ExpPCRBM):
         yield "calibration", _calibration(model)
@@ -111,19 +102,24 @@ def _figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
 
 
 @torch.no_grad()
-def _density_figures(model: EncoderModule) -> Iterator[tuple[str, Figure]]:
+def _density_figures(model: EncoderModule) -> pictures.Figures:
     data, schema = model.data, model.encoder.schema
     _, real = data.training_features()
     generator = Generator(model.device).manual_seed(model.seed)
     drawn = model.encoder.model.sample(min(len(real), pictures.MAP_ROWS), generator)
     yield "samples", pictures.marginals(marginals(schema, real, drawn))
     if isinstance(model, RegressionRBM):
-        name, rows = (
-            ("test", data.split.test) if len(data.split.test) else ("training", data.split.train)
-        )
-        rows = subsample(data.labelled(rows), pictures.MAP_ROWS, model.seed)
+        name, rows = _shown_rows(model, ["test", "training"], pictures.MAP_ROWS)
         labels, estimates = data.rows.labels[rows].numpy(), model.estimates(rows).numpy()
         yield "predictions", pictures.predictions(labels, estimates, f"{len(rows):,} {name} rows")
+
+
+def _shown_rows(model: EncoderModule, names: list[str], limit: int) -> tuple[str, np.ndarray]:
+    """The first of the named parts that is not empty, and a sample of its labelled rows."""
+    split = model.data.split
+    parts = {"test": split.test, "validation": split.val, "training": split.train}
+    name = next(name for name in names if len(parts[name]))
+    return name, subsample(model.data.labelled(parts[name]), limit, model.seed)
 
 
 def _predictions(model: EncoderModule, rows: np.ndarray) -> np.ndarray:
@@ -135,14 +131,12 @@ def _calibration(model: ExpPCRBM) -> Figure:
     """On the test rows, or else on the best that the fit has in their place."""
     data, readout = model.data, model.finalize().encoder.readout  # A copy lacks `held_out`.
     assert readout is not None
-    rule, split = readout.decision_rule, data.split
-    if not len(split.test) and readout.held_out is not None:
+    rule = readout.decision_rule
+    if not len(data.split.test) and readout.held_out is not None:
         name, labels = "cross-validated", readout.held_out[1]
         probabilities = rule.reweigh(readout.held_out[0])
     else:
-        parts = {"test": split.test, "validation": split.val, "training": split.train}
-        name = next(name for name, rows in parts.items() if len(rows))
-        rows = subsample(data.labelled(parts[name]), 100_000, model.seed)
+        name, rows = _shown_rows(model, ["test", "validation", "training"], 100_000)
         probabilities, labels = model.probabilities(rows), data.rows.labels[rows]
     bins = metrics.calibration_bins(
         probabilities.numpy(force=True), labels.numpy(force=True), rule.positive
