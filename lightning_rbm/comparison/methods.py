@@ -12,14 +12,8 @@ from lightning_rbm.data.dataset import ScaledRows
 from lightning_rbm.errors import InputError, listing, notices, require
 from lightning_rbm.extensions import import_class
 from lightning_rbm.neighbors.distance import balanced
-from lightning_rbm.reporting.metrics import (
-    Scores,
-    agreement,
-    calibration_bins,
-    classification_scores,
-    label_scores,
-    ranking_scores,
-)
+from lightning_rbm.reporting import metrics
+from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.pictures import calibration_subject
 from lightning_rbm.schema.fitting import fit_schema
 from lightning_rbm.schema.schema import Schema
@@ -79,10 +73,8 @@ class RecipeMethod:
             return _clustering_scores(encoder.predict(rows), data.labels[test])
         probabilities = encoder.predict_proba(rows)
         assert encoder.readout is not None
-        scores = label_scores(
-            encoder.readout.predict(probabilities), data.labels[test], data.n_classes
-        )
-        return _probability_scores(probabilities, encoder.classes, data, test) | scores
+        predicted = encoder.readout.predict(probabilities)
+        return _probability_scores(probabilities, encoder.classes, predicted, data, test)
 
     def _fit(self, data: LabelledData, rows: np.ndarray, arguments: dict[str, Any]) -> RBMModule:
         model = self._class(**self._arguments | arguments)
@@ -104,27 +96,25 @@ class EstimatorMethod:
     ) -> dict[str, Any]:
         """Fit on the training rows, and return the scores on the test rows."""
         method, X, y = self._method, self._features(data, train), data.labels
+        defaults = {"random_state": seed}
         if self._task == "clustering":
-            estimator = self._build(
-                {"random_state": seed, method.clusters_argument: data.n_classes}
-            )
+            defaults[method.clusters_argument] = data.n_classes
+        accepted = {name: value for name, value in defaults.items() if name in self._parameters}
+        estimator = self._class(**accepted | method.init_args)
+        if self._task == "clustering":
             return _clustering_scores(estimator.fit_predict(X), y)
-        estimator = self._build({"random_state": seed})
         if method.grid:
             folds = data.folds(train, min(_INNER_FOLDS, max(2, data.n_groups(train))), seed)
             estimator = GridSearchCV(
                 estimator, method.grid, scoring=method.scoring, cv=folds, error_score="raise"
             )
         estimator.fit(X[train], y[train])
-        scores = label_scores(estimator.predict(X[test]), y[test], data.n_classes)
-        if not hasattr(estimator, "predict_proba"):
-            return scores | _decision_scores(estimator, X[test], data, test)
-        probabilities = estimator.predict_proba(X[test])
-        return _probability_scores(probabilities, estimator.classes_, data, test) | scores
-
-    def _build(self, defaults: dict[str, Any]) -> Any:
-        accepted = {name: value for name, value in defaults.items() if name in self._parameters}
-        return self._class(**accepted | self._method.init_args)
+        predicted = estimator.predict(X[test])
+        if hasattr(estimator, "predict_proba"):
+            probabilities = estimator.predict_proba(X[test])
+            return _probability_scores(probabilities, estimator.classes_, predicted, data, test)
+        scores = metrics.label_scores(predicted, y[test], data.n_classes)
+        return scores | _decision_scores(estimator, X[test], data, test)
 
     def _features(self, data: LabelledData, train: np.ndarray) -> np.ndarray:
         """All rows, with scalers fitted on `train`. Term counts get tf-idf, as in our models."""
@@ -167,19 +157,23 @@ def _cv_scores(model: RBMModule) -> tuple[float, float]:
 
 def _clustering_scores(clusters: np.ndarray, labels: np.ndarray) -> Scores:
     found, numbered = np.unique(clusters, return_inverse=True)
-    return agreement(numbered, labels) | {"clusters": float(len(found))}
+    return metrics.agreement(numbered, labels) | {"clusters": float(len(found))}
 
 
 def _probability_scores(
-    probabilities: np.ndarray, classes: np.ndarray, data: LabelledData, test: np.ndarray
+    probabilities: np.ndarray,
+    classes: np.ndarray,
+    predicted: np.ndarray,
+    data: LabelledData,
+    test: np.ndarray,
 ) -> dict[str, Any]:
     # A rare class may be missing from the training rows, and so from `classes`.
     padded = np.zeros((len(test), data.n_classes))
     padded[:, classes] = probabilities
     labels, positive = data.labels[test], data.positive
-    scores: dict[str, Any] = classification_scores(padded, labels, positive=positive)
+    scores: dict[str, Any] = metrics.classification_scores(padded, labels, predicted, positive)
     subject = calibration_subject(None if positive is None else data.classes[positive])
-    bins = calibration_bins(padded, labels, positive).tolist()
+    bins = metrics.calibration_bins(padded, labels, positive).tolist()
     return scores | {CALIBRATION: json.dumps([subject, bins])}
 
 
@@ -194,4 +188,4 @@ def _decision_scores(estimator: Any, X: np.ndarray, data: LabelledData, test: np
         return {}
     padded = np.zeros((len(test), data.n_classes))
     padded[:, estimator.classes_] = values
-    return ranking_scores(padded, data.labels[test], data.positive)
+    return metrics.ranking_scores(padded, data.labels[test], data.positive)

@@ -46,18 +46,7 @@ _SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed", "folds", "time")
 
 
 class Method(BaseModel, extra="forbid"):
-    """One of this package's recipes, or any scikit-learn estimator.
-
-    Args:
-        recipe: A bundled recipe, or a YAML file.
-        class_path: An estimator's class. It gets the scaled columns, with categories one-hot.
-        init_args: Arguments of the estimator, or of the recipe's model.
-        grid: Values to try for some arguments. Cross-validation on the training rows chooses.
-        scoring: For an estimator, the scikit-learn scorer of that cross-validation.
-        scaling: As in `RBMDataModule`. It overrides the data set's.
-        clusters_argument: The estimator's argument for the number of clusters.
-        each_view: Run once for each view alone, under the names "NAME 1", "NAME 2" and so on.
-    """
+    """One of this package's recipes, or any scikit-learn estimator. See docs/comparing.md."""
 
     recipe: str | None = None
     class_path: str | None = None
@@ -100,19 +89,7 @@ BUILT_IN: dict[str, dict[str, Method]] = {
 
 
 class Plan(BaseModel, extra="forbid", coerce_numbers_to_str=True):
-    """A validated comparison recipe.
-
-    Args:
-        task: What the methods do. A clustering method gets the number of classes, but no labels.
-        data: For each data set's name, arguments of `RBMDataModule`. With `complete_rows: true`,
-            rows with missing values are dropped.
-        methods: For each method's name, a `Method` or the name of a built-in one.
-        folder: The folder that relative data paths start from.
-        seeds: Each method runs on each data set once for each seed.
-        folds: For classification, the number of stratified folds.
-        test_folds: How many folds make the test set of each split. The others train.
-        score: The score that the methods are ranked by. By default nmi or accuracy.
-    """
+    """A validated comparison recipe. docs/comparing.md describes its keys."""
 
     task: Task
     data: dict[str, dict[str, Any]]
@@ -165,14 +142,8 @@ class Plan(BaseModel, extra="forbid", coerce_numbers_to_str=True):
 class LabelledData:
     """One data set of a comparison: its labelled rows, in memory.
 
-    Args:
-        fingerprint: A hash of the data.
-        table: The rows.
-        labels: Each row's class, numbered from 0.
-        views: The column names of each view.
-        options: The data set's `RBMDataModule` arguments that affect a fit.
-        classes: The class that each number in `labels` stands for.
-        groups: Each row's group, if some belong together.
+    `labels` are positions in `classes`, and `options` are the `RBMDataModule` arguments that affect
+    a fit. There are `groups` if some rows belong together.
     """
 
     fingerprint: str
@@ -223,15 +194,13 @@ class LabelledData:
         codes, labels = np.unique(source.labels[kept], return_inverse=True)
         options = {key: options[key] for key in _FIT_OPTIONS if key in options}
         table = source.table.take(np.flatnonzero(kept))
-        data = cls(
-            source.fingerprint, table, labels, views, options, tuple(source.target.decode(codes))
-        )
-        if task == "clustering":  # It is scored on the rows that it was fitted to.
-            return data
-        groups = find_groups(source, module.columns, module.column_types, module.group, True)
-        if groups.causes:
-            notices.info("%s has %s. No split divides one.", subject, groups.describe())
-        return replace(data, groups=groups.numbers[kept] if groups.causes else None)
+        classes, groups = tuple(source.target.decode(codes)), None
+        if task == "classification":  # A clustering is scored on the rows that it was fitted to.
+            found = find_groups(source, module.columns, module.column_types, module.group, True)
+            if found.causes:
+                notices.info("%s has %s. No split divides one.", subject, found.describe())
+                groups = found.numbers[kept]
+        return cls(source.fingerprint, table, labels, views, options, classes, groups)
 
     @property
     def n_classes(self) -> int:

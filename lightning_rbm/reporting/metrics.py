@@ -67,12 +67,8 @@ def classification_scores(
 ) -> Scores:
     """Score (rows, classes) `probabilities` against integer `labels`.
 
-    Args:
-        probabilities: Each row's probability of each class.
-        labels: Each row's class.
-        predicted: The class chosen for each row. By default it is the most probable one.
-        positive: Of two classes, the one that `roc_auc`, `average_precision` and `brier` are about.
-            By default it is the rarer one. Of more, these are means over the classes in `labels`.
+    Of two classes, `roc_auc`, `average_precision` and `brier` are about the `positive` one, which
+    by default is the rarer. Of more, they are means over the classes in `labels`.
     """
     predicted = probabilities.argmax(1) if predicted is None else predicted
     scores = label_scores(predicted, labels, probabilities.shape[1])
