@@ -88,12 +88,6 @@ class NumberAnswers(NamedTuple):
 
 Answers = ClassAnswers | NumberAnswers
 
-# What a model is compared by with the constant baseline, and with the linear one.
-_COMPARED = {
-    ClassAnswers: (("accuracy", "balanced_accuracy"), "roc_auc"),
-    NumberAnswers: (("r2",), "r2"),
-}
-
 
 class Test(NamedTuple):
     """The `answers` of a model and of its `baselines` for held-out rows, and those rows' `groups`.
@@ -122,14 +116,10 @@ class Test(NamedTuple):
         """How the model compares with its baselines."""
         own, leads = self.answers.statistics(self.groups), {}
         if self.baselines:
-            constant, linear = (
-                theirs.statistics(self.groups) for theirs in self.baselines.values()
-            )
-            names, ranking = _COMPARED[type(self.answers)]
-            for key, name, theirs in [
-                *((n, n, constant) for n in names),
-                ("linear", ranking, linear),
-            ]:
+            constant, linear = (one.statistics(self.groups) for one in self.baselines.values())
+            rivals = {name: (name, constant) for name in ("accuracy", "balanced_accuracy", "r2")}
+            rivals["linear"] = "r2" if "r2" in own else "roc_auc", linear
+            for key, (name, theirs) in rivals.items():
                 if name in own:
                     margin = self._margin(own[name].less(theirs[name]))
                     leads[key] = [own[name].value, theirs[name].value, margin]

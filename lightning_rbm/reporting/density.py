@@ -34,12 +34,7 @@ def fill_errors(
 ) -> dict[str, Any]:
     """Compare a `model`'s fills with each column's mean or mode, as fields of its card.
 
-    Args:
-        model: A machine.
-        training: Other rows, which give the means and modes.
-        true: Held-out rows.
-        filled: What `refilled` made of them.
-        groups: Their groups.
+    `true` are held-out rows, and `filled` is what `refilled` made of them.
     """
     features, is_choice = [*readable_features(model.schema)], _are_choices(model)
     is_filled = torch.zeros_like(is_choice)
@@ -53,12 +48,8 @@ def fill_errors(
         sizes = (guesses - cells).abs()
         return (sizes > 0).to(sizes).where(is_choice & ~sizes.isnan(), sizes)
 
-    # Each column counts the same, whatever its units.
-    scale, own, plain = (
-        errors(usual, training).nanmean(0),
-        errors(filled, true),
-        errors(usual, true),
-    )
+    own, plain = errors(filled, true), errors(usual, true)
+    scale = errors(usual, training).nanmean(0)  # Each column counts the same, whatever its units.
     is_used = (scale > 0) & is_filled & ~own.isnan().all(0)
     by_row = ((part / scale)[:, is_used].nansum(1).numpy() for part in (own, plain))
     lead = uncertainty.reduction(*by_row)

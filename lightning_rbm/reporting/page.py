@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_rbm.encoder import findings
@@ -18,7 +17,6 @@ from lightning_rbm.schema.formatting import as_percent, readable
 
 FILE_NAME = "report.html"
 
-_SHOWN_COLUMNS = 25
 # Each score's title, and what it means.
 _SCORES = {
     "accuracy": ("Accuracy", "The share of rows with the right class."),
@@ -53,6 +51,9 @@ def render_report(encoder: Encoder) -> str:
     )
     environment.filters |= {"percent": as_percent, "count": "{:,}".format}
     clusters = list(_clusters(encoder, card))
+    ignored: dict[str, list[str]] = {}
+    for column, reason in findings.ignored_columns(encoder).items():
+        ignored.setdefault(reason, []).append(column)
     return environment.get_template("report.html.jinja").render(
         card=card,
         title=_title(encoder, card),
@@ -69,7 +70,7 @@ def render_report(encoder: Encoder) -> str:
         scores=list(_scores(card)),
         has_dates=any(isinstance(kind, Date) for kind in encoder.schema.types.values()),
         rules=encoder.rules,
-        ignored=_ignored(encoder),
+        ignored=ignored,
         **_importances(encoder, card),
     )
 
@@ -95,9 +96,7 @@ def _clusters(encoder: Encoder, card: ModelCard) -> Iterator[dict[str, Any]]:
             "name": names[position],
             "is_named": number in readout.names,
             "size": size,
-            "share": next(
-                (t["weighted_share"] for t in traits if "weighted_share" in t), size / rows
-            ),
+            "share": traits[0].get("weighted_share", size / rows) if traits else size / rows,
             "stability": None if stability is None else stability[position],
             "traits": traits,
             "colour": colour(number),
@@ -124,23 +123,9 @@ def _as_score(name: str, size: float, value: float | None) -> str:
     return readable(value, size / 1000) if name in ("rmse", "mae") else f"{value:z.3f}"
 
 
-def _importances(encoder: Encoder, card: ModelCard) -> dict[str, Any]:
+def _importances(encoder: Encoder, card: ModelCard) -> dict[str, list[tuple[str, float]]]:
     if not any(card.importances.values()):
-        return {"columns": [], "other_columns": [], "views": []}
+        return {"columns": [], "views": []}
     used = (frame := encoder.importances())[frame["ignored"] == ""]
-    shares = used["importance"]
-    views = shares.groupby(used["view"]).sum().sort_values(ascending=False)
-    return {
-        "columns": list(shares[:_SHOWN_COLUMNS].items()),
-        "other_columns": shares[_SHOWN_COLUMNS:].tolist(),
-        "views": list(views.items()) if len(views) > 1 else [],
-    }
-
-
-def _ignored(encoder: Encoder) -> list[tuple[str, list[str], int]]:
-    """For each reason: the first columns, and how many more there are."""
-    reasons = pd.Series(findings.ignored_columns(encoder), dtype=object)
-    return [
-        (reason, list(names.index[:_SHOWN_COLUMNS]), max(0, len(names) - _SHOWN_COLUMNS))
-        for reason, names in reasons.groupby(reasons, sort=False)
-    ]
+    views = used.groupby("view")["importance"].sum().sort_values(ascending=False)
+    return {"columns": list(used["importance"].items()), "views": list(views.items())}

@@ -15,6 +15,7 @@ from lightning_rbm.data.prepared import PreparedData
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import DataWarning
 from lightning_rbm.io.matrices import Matrix, subsample
+from lightning_rbm.io.table import Table
 from lightning_rbm.reporting import markdown
 from lightning_rbm.reporting.rules import Rule, find_rule
 from lightning_rbm.reporting.traits import Summary, Trait, trait_of
@@ -49,13 +50,11 @@ def profile_table(
     weights = weights.astype(float)
 
     strengths = _unit_strengths(schema, data.rows.batches(sampled), clusters)
+    trait_at = partial(trait_of, weights=weights[sampled], people=data.people_of(sampled))
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit has warned.
-        trait = partial(trait_of, weights=weights[sampled], people=data.people_of(sampled))
         inputs = schema.encode(sample)
-        profiles = _cluster_profiles(schema, inputs, clusters, trait, strengths)
-        if data.described:
-            inputs = data.described.encode(sample)
-            profiles = _with_described(profiles, data.described, inputs, clusters, trait)
+        described = _by_column(data.described, sample, trait_at) if data.described else []
+    profiles = _cluster_profiles(schema, inputs, clusters, trait_at, strengths, described)
     positions = profiles["cluster"].to_numpy(int)
     profiles.insert(1, "rows", sizes[positions])
     if data.rows.weights is not None:
@@ -92,30 +91,32 @@ def _unit_strengths(schema: Schema, batches: Iterable[Batch], clusters: np.ndarr
     return np.where(schema.is_text, np.where(is_run, -np.inf, difference), strengths)
 
 
+def _by_column(schema: Schema, rows: Table, trait_at: TraitAt) -> list[list[Trait]]:
+    """The traits of each column."""
+    inputs, traits = schema.encode(rows), defaultdict(list)
+    for view in schema.views:
+        for position, column in enumerate(view.feature_columns):
+            traits[column].append(trait_at(view, inputs[view.name], position))
+    return [traits[column] for column in schema.columns]
+
+
 def _cluster_profiles(
     schema: Schema,
     inputs: Mapping[str, Matrix],
     clusters: np.ndarray,
     trait_at: TraitAt,
     strengths: np.ndarray,
+    described: list[list[Trait]],
 ) -> pd.DataFrame:
-    """List each cluster's most distinctive traits, each beside the cluster's rule.
-
-    Args:
-        schema: The fitted schema.
-        inputs: For each view, the unscaled numbers and category indices of some or all rows.
-        clusters: The position of each of those rows' cluster.
-        trait_at: Gives a feature's trait.
-        strengths: Their `_unit_strengths`.
-    """
+    """List each cluster's rule beside its most distinctive traits, and each `described` column."""
     units = [(i, feature) for i, view in enumerate(schema.views) for feature in view.unit_features]
 
     @cache
     def trait(view: int, feature: int) -> Trait:
         return trait_at(schema.views[view], inputs[schema.views[view].name], feature)
 
-    def distinctive(cluster: int) -> Iterator[tuple[Trait, Summary]]:
-        members, seen = np.flatnonzero(clusters == cluster), set[str]()
+    def distinctive(cluster: int, members: np.ndarray) -> Iterator[tuple[Trait, Summary]]:
+        seen: set[str] = set()
         for unit in np.argsort(-strengths[cluster], kind="stable"):
             if seen and strengths[cluster, unit] < _LEAST_STRENGTH:
                 return
@@ -126,35 +127,16 @@ def _cluster_profiles(
 
     records = []
     for cluster in np.unique(clusters):
-        top = dict(islice(distinctive(cluster), _RULE_TRAITS))
+        members = np.flatnonzero(clusters == cluster)
+        top = dict(islice(distinctive(cluster, members), _RULE_TRAITS))
         rule = find_rule(list(top), clusters == cluster, next(iter(top)).weights)
-        records += [(cluster, *one, *rule) for one in islice(top.values(), _SHOWN_TRAITS)]
-    return pd.DataFrame(records, columns=["cluster", *Summary._fields, *Rule._fields])
-
-
-def _with_described(
-    profiles: pd.DataFrame,
-    schema: Schema,
-    inputs: Mapping[str, Matrix],
-    clusters: np.ndarray,
-    trait_at: TraitAt,
-) -> pd.DataFrame:
-    """Add every column of the `schema` in `describe`, by its most distinctive feature."""
-    traits = defaultdict(list)
-    for view in schema.views:
-        for position, column in enumerate(view.feature_columns):
-            traits[column].append(trait_at(view, inputs[view.name], position))
-    records = []
-    for first in profiles.drop_duplicates("cluster").to_dict("records"):
-        members = np.flatnonzero(clusters == first["cluster"])
-        for column in schema.columns:
-            summaries = (trait.summary(members) for trait in traits[column])
-            records.append(first | max(summaries, key=lambda one: abs(one.difference))._asdict())
-    parts = [
-        profiles.assign(only_describes=False),
-        pd.DataFrame(records).assign(only_describes=True),
-    ]
-    return pd.concat(parts).sort_values("cluster", kind="stable", ignore_index=True)
+        records += [(cluster, *one, *rule, False) for one in islice(top.values(), _SHOWN_TRAITS)]
+        for traits in described:
+            best = max((t.summary(members) for t in traits), key=lambda one: abs(one.difference))
+            records.append((cluster, *best, *rule, True))
+    names = ["cluster", *Summary._fields, *Rule._fields, "only_describes"]
+    profiles = pd.DataFrame(records, columns=names)
+    return profiles if described else profiles.drop(columns="only_describes")
 
 
 def as_markdown(profiles: pd.DataFrame) -> str:

@@ -16,13 +16,7 @@ _SEARCHED_ROWS = 1500
 
 
 class Rule(NamedTuple):
-    """Conditions that are joined by "and".
-
-    Attributes:
-        rule: Their words. They are empty if no condition tells the cluster from the other rows.
-        precision: The share of the rows that meet them which are in the cluster.
-        recall: The share of the cluster's rows that meet them.
-    """
+    """Conditions joined by "and". They are empty if none tells the cluster from the other rows."""
 
     rule: str
     precision: float
