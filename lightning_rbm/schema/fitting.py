@@ -22,7 +22,7 @@ from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.scaling import Scaling, fit_scaling
 from lightning_rbm.schema.schema import Schema
 from lightning_rbm.schema.source import DEFAULT_VIEW, Source
-from lightning_rbm.schema.suspects import warn_of_codes, warn_of_weights
+from lightning_rbm.schema.suspects import warn_of_codes, warn_of_ticks, warn_of_weights
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.view import NumericFeature, View, encode_numbers
 
@@ -189,6 +189,7 @@ def _fit_type(
         kind = Rare
     if kind is Number:
         warn_of_codes(column)
+        warn_of_ticks(column)
     if kind is Number or issubclass(kind, Unused):
         return kind(column.name)
     fitted = kind(column.name)

@@ -1,4 +1,4 @@
-"""Warnings about numeric columns that seem to hold missing-value codes or survey weights."""
+"""Warnings about numeric columns that seem to hold missing-value codes, ticks or weights."""
 
 import re
 
@@ -12,6 +12,7 @@ _HIGH_CODES |= {10**n - less for n in range(2, 8) for less in (2, 3)}
 _LOW_CODES = {-1, -2, -7, -8, *(-code for code in _HIGH_CODES)}
 # A rarer value may be one that was mistyped.
 _LEAST_CODES = 3
+_MAX_COMBINATIONS = 100
 
 _SURVEY_WEIGHT = re.compile(
     r"(survey|sample|sampling|design|case|final|person|household|hh|respondent|post|p|f)"
@@ -27,6 +28,24 @@ def warn_of_codes(column: Column) -> None:
             f"In column {column.name!r}, {' and '.join(map(str, codes))} may stand for no answer, "
             f"but is taken as a number. If it does, give `missing_values={codes}`.",
             column=column.name,
+        )
+
+
+def warn_of_ticks(column: Column) -> None:
+    """Warn if a `column` was read with decimal commas, but 1,2 may list its options 1 and 2."""
+    if column.table.options.decimal or "," not in (column.table.marks or {}).values():
+        return
+    if len(distinct := np.unique(column.numbers)) > _MAX_COMBINATIONS:
+        return
+    numbers = {f"{number:g}" for number in distinct}
+    pairs = [number.split(".") for number in sorted(numbers) if "." in number]
+    are_options = all(first != last and {first, last} <= numbers for first, last in pairs)
+    if are_options and any(last != "5" for _, last in pairs):  # Halves are no ticks.
+        warn(
+            f"Column {column.name!r} is read as decimals. If a comma there separates two ticked "
+            "options, name it in `multi_select`. If not, give `decimal=','`.",
+            repr(",".join(pairs[0])),
+            column.name,
         )
 
 

@@ -84,6 +84,18 @@ def test_decimal_commas_are_no_ticks(tmp_path, numbers):
     np.testing.assert_array_equal(features(*fitted(path))["q"], numbers)
 
 
+@pytest.mark.parametrize("cells", ["1 2 1,2", "1 2 2,1", "1 2 3 1,3 2,3"])
+def test_decimals_that_may_be_ticks_get_a_warning(tmp_path, warned, cells):
+    (path := tmp_path / "rows.csv").write_text(
+        "\n".join(["q;n", *(f"{c};1" for c in cells.split() * 9)])
+    )
+    fitted(path)
+    assert "Column 'q' is read as decimals" in warned()
+    assert "q" in fitted(path, decimal=",")[0].features
+    assert "q:2" in fitted(path, multi_select="q")[0].features
+    assert not warned()
+
+
 @pytest.mark.parametrize("code", ["0", "99", "2,97"])
 def test_ticked_numbers_may_have_a_code_among_them(read, code):
     _, found = read(["1", "2,4", "1,3", "3", "2,3", "3,4", "1,2", code], missing_values=99)
