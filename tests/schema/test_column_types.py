@@ -1,4 +1,5 @@
 import json
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,17 @@ def test_every_used_type_encodes_row_by_row_and_survives_json(kind):
     assert restored == fitted
     alone = [restored.encode(column_of("x", [cell])) for cell in cells]
     np.testing.assert_array_equal(np.vstack(alone), features)
+
+
+def test_a_cached_property_is_not_stored():
+    class Cached(Number):
+        @cached_property
+        def seen(self):
+            return set()
+
+    kind = Cached("x")
+    kind.limit = len(kind.seen)
+    assert kind.state_dict() == {"limit": 0}
 
 
 @pytest.mark.parametrize(
