@@ -268,7 +268,8 @@ class RBMModule(ResumableModule):
             "`rules` are for the default recipes. These settings train the papers' plain RBMs.",
         )
         unused = dict.fromkeys(name for name in self.unused_options() if name in self.hparams)
-        given = [f"`{n}`" for n in unused if self.hparams[n] != resuming.default_of(self, n)]
+        defaults = resuming.defaults_of(type(self))
+        given = [f"`{n}`" for n in unused if self.hparams[n] != defaults[n]]
         if given:
             notices.info("This fit has no use for %s.", ", ".join(given))
 

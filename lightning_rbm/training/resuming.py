@@ -35,16 +35,21 @@ def settings(model: LightningModule) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if not name.startswith("_")}
 
 
-def default_of(model: LightningModule, name: str) -> Any:
-    """The default of the `model`'s argument `name`, which a base class may have declared."""
-    signatures = (inspect.signature(cls.__init__).parameters for cls in type(model).mro())  # type: ignore[misc]
-    return next(arguments[name].default for arguments in signatures if name in arguments)
+def defaults_of(cls: type) -> dict[str, Any]:
+    """The default of each named argument that a class or one of its bases takes."""
+    bases: list[Any] = cls.mro()
+    return {
+        name: argument.default
+        for base in reversed(bases)
+        for name, argument in [*inspect.signature(base.__init__).parameters.items()][1:]
+        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    }
 
 
 def inherit_settings(stored: Mapping[str, Any], model: LightningModule) -> None:
     """Replace any of today's defaults with those of the release that began the fit."""
     for name in model.hparams.keys() & stored["inherited"]:
-        if model.hparams[name] in (None, default_of(model, name)):
+        if model.hparams[name] in (None, defaults_of(type(model))[name]):
             model.hparams[name] = stored["settings"][name]
             setattr(model, name, stored["settings"][name])
 
