@@ -270,6 +270,24 @@ def test_a_mistyped_option_gets_a_suggestion(estimator, argument, wrong, right):
         estimator(**{argument: {wrong: 1}}).fit(np.eye(4), [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize(
+    ("estimator", "key", "argument"),
+    [
+        (RBMTransformer, "path", "X"),
+        (RBMImputer, "path", "X"),
+        (PCRBMClassifier, "label", "y"),
+        (PCRBMRegressor, "label", "y"),
+        (RBMOutlierDetector, "group", "groups"),
+        (MCAEClusterer, "sample_weight", "sample_weight"),
+    ],
+)
+def test_data_options_cannot_replace_an_argument_of_fit(estimator, key, argument):
+    given = {"X": np.eye(4), "y": [0, 1, 0, 1]}
+    given.setdefault(argument, [1, 1, 2, 2])
+    with pytest.raises(InputError, match=f"have '{key}', since `fit` was given `{argument}`"):
+        estimator(data_options={key: "1"}).fit(**given)
+
+
 def test_groups_keep_a_regressors_intervals_honest():
     rng, who = np.random.default_rng(0), np.arange(100).repeat(6)
     rows, labels = rng.normal(size=(100, 6))[who], rng.normal(size=100)[who]

@@ -1,8 +1,8 @@
 """What the estimators share: checking rows, seeding, and a quiet fit."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -24,10 +24,13 @@ from lightning_rbm.errors import (
 from lightning_rbm.io.joins import is_views
 from lightning_rbm.io.table import Rows, is_frame, to_pandas
 from lightning_rbm.training.module import RBMModule
+from lightning_rbm.training.resuming import defaults_of
 from lightning_rbm.training.trainer import fit_quietly
 
 Options = Mapping[str, Any] | None
-RandomState = int | np.random.RandomState | None
+
+# The arguments of the DataModule that `fit` can give, and its names for them.
+_OF_FIT = {"path": "X", "label": "y", "group": "groups", "sample_weight": "sample_weight"}
 
 
 def labels_like(y: Any, values: np.ndarray) -> pd.Series:
@@ -36,14 +39,8 @@ def labels_like(y: Any, values: np.ndarray) -> pd.Series:
     return pd.Series(values, index, name=name)
 
 
-def _check_keys(argument: str, options: Options, cls: type) -> None:
-    """Refuse an option that neither the class nor its bases take, and suggest the likely one."""
-    bases = [base for base in cls.mro() if base.__module__.startswith("lightning_rbm")]
-    known = [name for base in bases for name in inspect.signature(base).parameters]
-    for key in options or ():
-        require_choice(f"A key of `{argument}`", key, sorted({*known} - {"kwargs"}))
-
-
+# scikit-learn has its own repr, and needs an estimator to be hashable.
+@dataclass(repr=False, eq=False, kw_only=True)
 class EncoderEstimator(TransformerMixin, BaseEstimator):
     # The estimator's names for the arguments that the model's error messages mention.
     _names: ClassVar[dict[str, str]] = {
@@ -51,13 +48,13 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
         "model.seed": "random_state",
         "label": "y",
     }
-    encoder_: Encoder
-    n_features_in_: int
-    max_epochs: int | None
-    model_options: Options
-    data_options: Options
-    random_state: RandomState
-    verbose: bool
+    max_epochs: int | None = None
+    model_options: Options = None
+    data_options: Options = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool = False
+    encoder_: Encoder = field(init=False)
+    n_features_in_: int = field(init=False)
 
     def transform(self, X: Rows) -> np.ndarray:
         """Return the embeddings of `X`, as float32."""
@@ -116,8 +113,9 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
 
     def _arguments(self, model: type[RBMModule], **given: Any) -> dict[str, Any]:
         """Check the options, and return the model's arguments. None keeps the recipe's default."""
-        _check_keys("model_options", self.model_options, model)
-        _check_keys("data_options", self.data_options, RBMDataModule)
+        for argument, cls in (("model_options", model), ("data_options", RBMDataModule)):
+            for key in getattr(self, argument) or ():
+                require_choice(f"A key of `{argument}`", key, sorted(defaults_of(cls)))
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -133,33 +131,18 @@ class EncoderEstimator(TransformerMixin, BaseEstimator):
             error.args = (rename_arguments(str(error), self._names),)
             raise
 
-    def _train(
-        self,
-        model: RBMModule,
-        rows: Rows,
-        precision: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        **data: Any,
-    ) -> None:
-        """Fit the model. The DataModule checks the `sample_weight` and `groups` of `fit`."""
-        if groups is not None:
-            require(
-                (self.data_options or {}).get("group") is None,
-                "Give `groups` to fit, or a `group` in `data_options`, but not both.",
-            )
-            data["group"] = groups
-        if sample_weight is not None:
-            require(
-                (self.data_options or {}).get("sample_weight") is None,
-                "Give `sample_weight` to fit or in `data_options`, not in both.",
-            )
-            # As in scikit-learn, one number weighs all rows alike. It is not a column's position.
-            if isinstance(sample_weight, Real):
-                require(float(sample_weight) > 0, "`sample_weight` must be above zero.")
-            else:
-                data["sample_weight"] = sample_weight
+    def _train(self, model: RBMModule, rows: Rows, precision: Any = None, **data: Any) -> None:
+        """Fit the model. The `data` are arguments of the DataModule, which checks them."""
+        data["path"] = rows
         options = {k: v for k, v in (self.data_options or {}).items() if v is not None}
-        module = RBMDataModule(rows, **data | options)
+        for key, argument in _OF_FIT.items():
+            require(
+                data.get(key) is None or key not in options,
+                f"`data_options` cannot have {key!r}, since `fit` was given `{argument}`.",
+            )
+        # As in scikit-learn, one number weighs all rows alike. It is not a column's position.
+        if isinstance(data.get("sample_weight"), Real):
+            require(data.pop("sample_weight") > 0, "`sample_weight` must be above zero.")
+        module = RBMDataModule(**data | options)
         fit_quietly(model, module, precision=precision, enable_progress_bar=self.verbose)
         self.encoder_ = model.encoder

@@ -1,6 +1,7 @@
 """The scikit-learn classifier."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from lightning_rbm.errors import listing, require
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState, labels_like
+from lightning_rbm.estimators.base import EncoderEstimator, Options, labels_like
 from lightning_rbm.inference.base import Width
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import ExpPCRBM
@@ -18,6 +19,7 @@ from lightning_rbm.models.imbalance import ClassWeight
 from lightning_rbm.schema.targets import warn_of_numeric_classes
 
 
+@dataclass(repr=False, eq=False)
 class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
     """Classifies rows with `ExpPCRBM`, as the `classify` recipe does, but holds no rows out.
 
@@ -42,32 +44,13 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         verbose: Whether to show a progress bar.
     """
 
-    def __init__(
-        self,
-        views: Options = None,
-        *,
-        unlabelled: object = None,
-        class_weight: ClassWeight = None,
-        threshold: float | str | None = None,
-        positive_class: object = None,
-        hidden_sizes: Sequence[Width] | None = None,
-        max_epochs: int | None = None,
-        model_options: Options = None,
-        data_options: Options = None,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.views = views
-        self.unlabelled = unlabelled
-        self.class_weight = class_weight
-        self.threshold = threshold
-        self.positive_class = positive_class
-        self.hidden_sizes = hidden_sizes
-        self.max_epochs = max_epochs
-        self.model_options = model_options
-        self.data_options = data_options
-        self.random_state = random_state
-        self.verbose = verbose
+    views: Options = None
+    _: KW_ONLY
+    unlabelled: object = None
+    class_weight: ClassWeight = None
+    threshold: float | str | None = None
+    positive_class: object = None
+    hidden_sizes: Sequence[Width] | None = None
 
     def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train on `X` and the classes `y`, optionally with a `sample_weight` for each row.
@@ -95,18 +78,10 @@ class PCRBMClassifier(ClassifierMixin, EncoderEstimator):
         # Pass class indices, so that the data module does not merge labels or read any as missing.
         codes = np.full(len(labels), np.nan)
         codes[known] = positions
-        label = labels_like(y, codes)
+        data = {"label": labels_like(y, codes), "sample_weight": sample_weight, "group": groups}
         with self._own_argument_names():
             model = ExpPCRBM(**self._model_arguments())
-            self._train(
-                model,
-                rows,
-                sample_weight=sample_weight,
-                groups=groups,
-                views=self.views,
-                label=label,
-                test_fraction=0,
-            )
+            self._train(model, rows, views=self.views, test_fraction=0, **data)
         assert self.encoder_.readout is not None
         self.encoder_.readout.classes = tuple(self.classes_.tolist())
         return self

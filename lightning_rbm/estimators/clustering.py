@@ -1,6 +1,7 @@
 """The scikit-learn clusterer."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +9,13 @@ from sklearn.base import ClusterMixin
 
 from lightning_rbm.clustering.counts import Count
 from lightning_rbm.encoder.encoder import Encoder
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.estimators.base import EncoderEstimator, Options
 from lightning_rbm.inference.base import Width
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import MCAE
 
 
+@dataclass(repr=False, eq=False)
 class MCAEClusterer(ClusterMixin, EncoderEstimator):
     """Clusters rows with `MCAE`, as the `cluster` recipe does.
 
@@ -41,32 +43,13 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         verbose: Whether to show a progress bar.
     """
 
-    def __init__(
-        self,
-        n_clusters: Count = "auto",
-        *,
-        views: Options = None,
-        hidden_sizes: Sequence[Width] | None = None,
-        readout: str | None = None,
-        column_weights: Options = None,
-        align_to: str | Encoder | None = None,
-        max_epochs: int | None = None,
-        model_options: Options = None,
-        data_options: Options = None,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.views = views
-        self.hidden_sizes = hidden_sizes
-        self.readout = readout
-        self.column_weights = column_weights
-        self.align_to = align_to
-        self.max_epochs = max_epochs
-        self.model_options = model_options
-        self.data_options = data_options
-        self.random_state = random_state
-        self.verbose = verbose
+    n_clusters: Count = "auto"
+    _: KW_ONLY
+    views: Options = None
+    hidden_sizes: Sequence[Width] | None = None
+    readout: str | None = None
+    column_weights: Options = None
+    align_to: str | Encoder | None = None
 
     def fit(self, X: Rows, y: object = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Cluster `X`, optionally with a `sample_weight` for each row. `y` is ignored.
@@ -81,7 +64,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
         with self._own_argument_names():
             model = MCAE(**arguments)
             data = {"views": self.views, "column_weights": self.column_weights}
-            self._train(model, rows, None, sample_weight, groups, **data)
+            self._train(model, rows, sample_weight=sample_weight, group=groups, **data)
         self.labels_ = np.full(model.data.source.n_rows, -1)
         usable = model.data.usable_rows
         self.labels_[usable] = self.encoder_.classes[model.clusters(usable)]

@@ -1,5 +1,6 @@
 """The scikit-learn imputer and outlier detector, both on a `DensityRBM`."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from sklearn.base import OneToOneFeatureMixin, OutlierMixin
 from sklearn.utils import Tags
 
 from lightning_rbm.errors import InputError, listing, require, warn
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.estimators.base import EncoderEstimator, Options
 from lightning_rbm.io.joins import is_views, joined
 from lightning_rbm.io.table import Rows, as_table, is_frame
 from lightning_rbm.io.values import as_number
@@ -17,6 +18,7 @@ from lightning_rbm.models import DensityRBM
 from lightning_rbm.schema.detection import Empty
 
 
+@dataclass(repr=False, eq=False)
 class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
     """Fills missing values from a model of the whole table, as the `density` recipe does.
 
@@ -36,22 +38,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         verbose: Whether to show a progress bar.
     """
 
-    def __init__(
-        self,
-        views: Options = None,
-        *,
-        max_epochs: int | None = None,
-        model_options: Options = None,
-        data_options: Options = None,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.views = views
-        self.max_epochs = max_epochs
-        self.model_options = model_options
-        self.data_options = data_options
-        self.random_state = random_state
-        self.verbose = verbose
+    views: Options = None
 
     def fit(self, X: Rows, y: object = None, groups: Any = None) -> Self:
         """Train on the observed values of `X`. `y` is ignored.
@@ -61,7 +48,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
             model = DensityRBM(**self._arguments(DensityRBM))
-            self._train(model, rows, groups=groups, views=self.views)
+            self._train(model, rows, group=groups, views=self.views)
         schema = self.encoder_.schema
         empty = [name for name, why in schema.left_out.items() if why.endswith(Empty.description)]
         # One number among empty cells is read as a tick box, which a pipeline needs filled too.
@@ -105,10 +92,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
                 filled[own] = pd.Series(cells, filled.index).infer_objects()
         if is_views(rows):
             return filled
-        if hasattr(self, "feature_names_in_"):
-            columns = list(self.feature_names_in_)
-        else:
-            columns = list(range(self.n_features_in_))
+        columns = list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
         # A custom type may have added features.
         names = [found.find(name) for name in self.encoder_.schema.inputs]
         if lacking := [str(c) for c, name in zip(columns, names, strict=True) if name is None]:
@@ -123,6 +107,7 @@ class RBMImputer(OneToOneFeatureMixin, EncoderEstimator):
         return filled if is_frame(rows) else filled.to_numpy()
 
 
+@dataclass(repr=False, eq=False)
 class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
     """Finds rows that are unlikely under a model of the table, and the cells responsible.
 
@@ -142,24 +127,9 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
         verbose: Whether to show a progress bar.
     """
 
-    def __init__(
-        self,
-        contamination: float = 0.1,
-        *,
-        views: Options = None,
-        max_epochs: int | None = None,
-        model_options: Options = None,
-        data_options: Options = None,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.contamination = contamination
-        self.views = views
-        self.max_epochs = max_epochs
-        self.model_options = model_options
-        self.data_options = data_options
-        self.random_state = random_state
-        self.verbose = verbose
+    contamination: float = 0.1
+    _: KW_ONLY
+    views: Options = None
 
     def fit(self, X: Rows, y: object = None, groups: Any = None) -> Self:
         """Train on the rows `X`, and set the threshold by their scores. `y` is ignored.
@@ -173,7 +143,7 @@ class RBMOutlierDetector(OutlierMixin, EncoderEstimator):
         rows = self._rows(X, reset=True, at_least=2)
         with self._own_argument_names():
             model = DensityRBM(**self._arguments(DensityRBM))
-            self._train(model, rows, groups=groups, views=self.views)
+            self._train(model, rows, group=groups, views=self.views)
         self.offset_ = float(np.quantile(self.encoder_.score_samples(rows), self.contamination))
         return self
 

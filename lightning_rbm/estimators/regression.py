@@ -1,5 +1,6 @@
 """The scikit-learn regressor."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +9,13 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 
 from lightning_rbm.errors import require
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState, labels_like
+from lightning_rbm.estimators.base import EncoderEstimator, Options, labels_like
 from lightning_rbm.inference.intervals import COVERAGE
 from lightning_rbm.io.table import Rows
 from lightning_rbm.models import RegressionRBM
 
 
+@dataclass(repr=False, eq=False)
 class PCRBMRegressor(RegressorMixin, EncoderEstimator):
     """Predicts a number with `RegressionRBM`, as the `regress` recipe does, but keeps no test rows.
 
@@ -32,24 +34,9 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
         verbose: Whether to show a progress bar.
     """
 
-    def __init__(
-        self,
-        views: Options = None,
-        *,
-        unlabelled: float | None = None,
-        max_epochs: int | None = None,
-        model_options: Options = None,
-        data_options: Options = None,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.views = views
-        self.unlabelled = unlabelled
-        self.max_epochs = max_epochs
-        self.model_options = model_options
-        self.data_options = data_options
-        self.random_state = random_state
-        self.verbose = verbose
+    views: Options = None
+    _: KW_ONLY
+    unlabelled: float | None = None
 
     def fit(self, X: Rows, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train on `X` and the targets `y`, optionally with a `sample_weight` for each row.
@@ -63,16 +50,11 @@ class PCRBMRegressor(RegressorMixin, EncoderEstimator):
             not labels.hasnans or (self.unlabelled is not None and pd.isna(self.unlabelled)),
             "Input y contains NaN. If that means that a row has no label, set `unlabelled=np.nan`.",
         )
+        label = labels.mask(labels == self.unlabelled)
+        data = {"label": label, "sample_weight": sample_weight, "group": groups}
         with self._own_argument_names():
-            self._train(
-                RegressionRBM(**self._arguments(RegressionRBM)),
-                rows,
-                sample_weight=sample_weight,
-                groups=groups,
-                views=self.views,
-                label=labels.mask(labels == self.unlabelled),
-                test_fraction=0,
-            )
+            model = RegressionRBM(**self._arguments(RegressionRBM))
+            self._train(model, rows, views=self.views, test_fraction=0, **data)
         return self
 
     def predict(self, X: Rows) -> np.ndarray:

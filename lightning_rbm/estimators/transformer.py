@@ -1,7 +1,7 @@
 """One plain RBM as a scikit-learn transformer."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.data.samplers import DataRequirements
-from lightning_rbm.estimators.base import EncoderEstimator, Options, RandomState
+from lightning_rbm.estimators.base import EncoderEstimator
 from lightning_rbm.io.table import Rows
 from lightning_rbm.schema.fitting import keep_constant_columns
 from lightning_rbm.training.module import RBMModule
@@ -47,6 +47,7 @@ class PlainRBM(RBMModule):
         return self.data.sample_rows(1000)  # Only the check for collapse reads them.
 
 
+@dataclass(repr=False, eq=False)
 class RBMTransformer(EncoderEstimator):
     """Learns features with one plain RBM, whose visible units suit the columns.
 
@@ -68,28 +69,12 @@ class RBMTransformer(EncoderEstimator):
 
     _names = EncoderEstimator._names | {"hidden_sizes": "n_components"}
 
-    def __init__(
-        self,
-        n_components: int = 100,
-        *,
-        batch_size: int = 100,
-        max_epochs: int = 20,
-        learning_rate: float = 0.003,
-        precision: str | int = "auto",
-        model_options: Options = None,
-        data_options: Options = None,
-        random_state: RandomState = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.batch_size = batch_size
-        self.max_epochs = max_epochs
-        self.learning_rate = learning_rate
-        self.precision = precision
-        self.model_options = model_options
-        self.data_options = data_options
-        self.random_state = random_state
-        self.verbose = verbose
+    n_components: int = 100
+    _: KW_ONLY
+    batch_size: int = 100
+    max_epochs: int = 20
+    learning_rate: float = 0.003
+    precision: str | int = "auto"
 
     def fit(self, X: Rows, y: object = None) -> Self:
         """Train a new RBM on the rows `X`. `y` is ignored."""
