@@ -8,19 +8,12 @@ from typing import Any
 import torch
 
 from lightning_rbm.errors import InputError, require
-from lightning_rbm.storage import encoders
+from lightning_rbm.storage import encoders, migrations
 from lightning_rbm.storage.checkpoint_files import open_file_system
 from lightning_rbm.storage.formats import Format
-from lightning_rbm.storage.migrations import (
-    KEY,
-    Checkpoint,
-    StoredEncoder,
-    checkpoint_1_to_6,
-    checkpoint_6_to_7,
-    checkpoint_7_to_8,
-)
+from lightning_rbm.storage.migrations import KEY, Checkpoint, StoredEncoder
 
-FORMAT = Format(8, {1: checkpoint_1_to_6, 6: checkpoint_6_to_7, 7: checkpoint_7_to_8})
+FORMAT = Format(8, {1: migrations.checkpoint_1_to_6, 6: migrations.checkpoint_6_to_8})
 
 
 def add(checkpoint: Checkpoint, encoder: dict[str, Any], **own: Any) -> None:

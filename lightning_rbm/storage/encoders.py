@@ -28,13 +28,7 @@ WEIGHTS = "weights.safetensors"
 
 
 def write(folder: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """Write an encoder's two files, with a checksum of both.
-
-    Args:
-        folder: Where to write.
-        description: Everything except the tensors, as values that JSON can store.
-        tensors: The state dict.
-    """
+    """Write an encoder's two files, with a checksum of both."""
     weights = safetensors.torch.save({name: t.cpu().clone() for name, t in tensors.items()})
     stored = {**FORMAT.stamp, **description}
     stored["sha256"] = _digest(stored, weights)

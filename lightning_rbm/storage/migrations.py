@@ -88,31 +88,13 @@ def checkpoint_1_to_6(checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint | {KEY: own | added}
 
 
-def checkpoint_6_to_7(checkpoint: Checkpoint) -> Checkpoint:
-    """Format 7 spells out the defaults of release 0.1, and records its encoder's format."""
-    own = dict(checkpoint[KEY])
-    own.pop("density_epochs", None)  # It repeated the setting.
-    settings, encoder = own["settings"], own["encoder"]
-    defaults: dict[str, Any] = {}
-    if own.pop("first_format") == 1:
-        if settings["steps_per_epoch"] is None:
-            defaults["steps_per_epoch"] = 50 if len(encoder["schema"]["views"]) == 1 else 25
-        if settings.get("readout") == "graph":
-            defaults["readout"] = "graph"
-        if "n_clusters" in settings and settings["blocks"] == "neighbours":
-            views = [*map(_with_equal_weights, encoder["schema"]["views"])]
-            encoder = encoder | {"schema": encoder["schema"] | {"views": views}}
-    changed = {
-        "settings": settings | defaults,
-        "inherited": ["schema", *defaults],
-        "encoder": encoder | {"format": 5},
-    }
-    return checkpoint | {KEY: own | changed}
-
-
-def checkpoint_7_to_8(checkpoint: Checkpoint) -> Checkpoint:
+def checkpoint_6_to_8(checkpoint: Checkpoint) -> Checkpoint:
     """Format 8 has the machine's settings, and says if its fit was finalized or has ended."""
-    own, encoder = checkpoint[KEY], checkpoint[KEY]["encoder"]
+    own = checkpoint[KEY] | {"inherited": ["schema"]}
+    own.pop("density_epochs", None)  # It repeated the setting.
+    if own.pop("first_format") == 1:
+        own = _with_first_defaults(own)
+    encoder = own["encoder"] = own["encoder"] | {"format": 5}
     is_finalized = any(encoder[part] for part in ("decoder", "readout", "density", "card"))
     old = own["settings"]
     settings, gone = current_options(old, model_of(old), is_old=True)
@@ -146,6 +128,19 @@ def checkpoint_7_to_8(checkpoint: Checkpoint) -> Checkpoint:
         options = command["options"] | {"data": current_scaling(command["options"]["data"])[0]}
         checkpoint[COMMAND_KEY] = command | {"options": options}
     return checkpoint
+
+
+def _with_first_defaults(own: dict[str, Any]) -> dict[str, Any]:
+    """Spell out the defaults of release 0.1, for a fit that it began."""
+    settings, encoder, schema = own["settings"], own["encoder"], own["encoder"]["schema"]
+    defaults: dict[str, Any] = {"readout": "graph"} if settings.get("readout") == "graph" else {}
+    if settings["steps_per_epoch"] is None:
+        defaults["steps_per_epoch"] = 50 if len(schema["views"]) == 1 else 25
+    if "n_clusters" in settings and settings["blocks"] == "neighbours":
+        views = [*map(_with_equal_weights, schema["views"])]
+        encoder = encoder | {"schema": schema | {"views": views}}
+    inherited = [*own["inherited"], *defaults]
+    return own | {"settings": settings | defaults, "inherited": inherited, "encoder": encoder}
 
 
 def _with_equal_weights(view: dict[str, Any]) -> dict[str, Any]:

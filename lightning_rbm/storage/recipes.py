@@ -55,13 +55,10 @@ def stamped(config: str) -> str:
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """Read a recipe, without its empty sections.
+    """Read a YAML file or a bundled recipe, without its empty sections.
 
     The sections `optimizer` and `lr_scheduler` become the model's arguments `optimizer` and
     `schedule`, and replace any values that the recipe gives for those.
-
-    Args:
-        name: A YAML file, or the name of a bundled recipe.
     """
     text = find_config(name).read_bytes()
     try:

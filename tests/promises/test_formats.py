@@ -36,7 +36,6 @@ def test_every_format_with_a_migration_has_recordings():
     of_encoders = {json.loads(p.read_text())["format"] for p in HERE.glob("*/*/encoder.json")}
     of_checkpoints = {torch.load(path)[KEY]["format"] for path in HERE.glob("*/*.ckpt")}
     assert of_encoders - {encoders.FORMAT.version} == set(encoders.FORMAT.migrations)
-    of_checkpoints.add(7)  # A step on the way from 6 to 8.
     assert of_checkpoints - {checkpoints.FORMAT.version} == set(checkpoints.FORMAT.migrations)
 
 

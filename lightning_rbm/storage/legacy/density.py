@@ -105,9 +105,6 @@ class Mixtures(Constants):
 class Density(Constants):
     """The stored density. Its methods take scaled values, and a mask of the observed ones.
 
-    Args:
-        tensors: What was stored.
-
     Attributes:
         mixture: The ensemble, on values after a log-like (arcsinh) transform.
         core: A robust factor analyser on standardised values. It gives the embeddings.
@@ -126,13 +123,9 @@ class Density(Constants):
             self.add_module(part, Constants(**with_prefix(tensors, f"{part}.")))
         self.has_label = "label.weight" in tensors
 
-    def stored(self, name: str) -> Tensor:
-        """The tensor of this dotted `name`."""
-        return self.get_buffer(name)
-
     def mapped(self, values: Tensor, by: str = "unskew") -> Tensor:
         """Transform values for the mixtures or, with by="standardise", for the robust model."""
-        centre, width, mean, deviation = self.stored(f"{by}.constants")
+        centre, width, mean, deviation = self.get_buffer(f"{by}.constants")
         return (arcsinh((values.double() - centre) / width) - mean) / deviation
 
     def codes(self, values: Tensor, known: Tensor) -> Tensor:
@@ -176,17 +169,17 @@ class Density(Constants):
     def with_category_noise(self, draws: Tensor, generator: Generator) -> Tensor:
         """Add Gumbel noise, so that taking each category's largest unit samples it."""
         gumbel = -torch.empty_like(draws).exponential_(generator=generator).log()
-        return draws + _TEMPERATURE * (self.stored("choice.bias") + gumbel)
+        return draws + _TEMPERATURE * (self.get_buffer("choice.bias") + gumbel)
 
     def quantiles(self) -> Tensor:
         """The quantiles of each numeric column's raw values."""
-        return self.stored("marginals.bits").view(torch.float64)
+        return self.get_buffer("marginals.bits").view(torch.float64)
 
     def raw_numbers(self, draws: Tensor) -> Tensor:
         """The raw values (rows, numbers) at the same quantiles as the `draws`."""
         points, values = draws.T.contiguous(), self.quantiles()
         cuts, repeated, decimals = (
-            self.stored(f"marginals.{n}") for n in ("draws", "repeated", "decimals")
+            self.get_buffer(f"marginals.{n}") for n in ("draws", "repeated", "decimals")
         )
         above = torch.searchsorted(cuts := cuts.to(points), points).clamp(1, cuts.shape[1] - 1)
         low, high = cuts.gather(1, above - 1), cuts.gather(1, above)
@@ -201,7 +194,7 @@ class Density(Constants):
     def log_likelihood(self, values: Tensor, known: Tensor) -> Tensor:
         """The ensemble's log-density of the known values."""
         known = known & self.modelled
-        centre, width, _, deviation = self.stored("unskew.constants").double()
+        centre, width, _, deviation = self.get_buffer("unskew.constants").double()
         by_member = self.mixture.mix(self.mixture(self.mapped(values), known).log_density)
         jacobian = -((values - centre).hypot(width) * deviation).log().where(known, 0).sum(1)
         return by_member.logsumexp(1) - math.log(by_member.shape[1]) + jacobian
@@ -218,5 +211,5 @@ class Density(Constants):
         return mixtures(self.mapped(values, by).clamp(-_REACH, _REACH), known & self.modelled)
 
     def _unmapped(self, z: Tensor, by: str = "unskew") -> Tensor:
-        centre, width, mean, deviation = self.stored(f"{by}.constants")
+        centre, width, mean, deviation = self.get_buffer(f"{by}.constants")
         return centre + width * (z * deviation + mean).sinh()
