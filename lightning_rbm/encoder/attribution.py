@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import InputError
+from lightning_rbm.readouts import Readout
 
 # Retry a row with more steps if its attributions miss their total by this share of their size.
 STEPS, _TOLERANCE = (32, 128, 512), 0.01
@@ -44,16 +45,14 @@ def _by_unit(network: Network, inputs: Tensor, steps: int) -> tuple[Tensor, Tens
     centres = network.require_reference().centres.to(values)
 
     def outputs(point: Tensor) -> Tensor:
-        activations = network.model(visible._replace(values=[*network.scalers.split_units(point)]))
-        if network.predicts_numbers:
-            return network.estimates(activations)[:, :1]
-        return network.probabilities(activations)
+        views = list(network.scalers.split_units(point))
+        return network.output(network.model(visible._replace(values=views)))
 
     if network.readout is None:
         score, start = outputs, centres
     else:
         with torch.no_grad():
-            pairs = _own_and_runner_up(network, outputs(values))
+            pairs = _own_and_runner_up(network.readout, outputs(values))
         start = centres[pairs[:, 1]]
 
         def score(point: Tensor) -> Tensor:
@@ -68,9 +67,8 @@ def _by_unit(network: Network, inputs: Tensor, steps: int) -> tuple[Tensor, Tens
         return shares, (score(values) - score(values - path))[:, 0]
 
 
-def _own_and_runner_up(network: Network, probabilities: Tensor) -> Tensor:
-    assert network.readout is not None
-    chosen = network.readout.decision_rule.choose(probabilities.cpu().numpy())
+def _own_and_runner_up(readout: Readout, probabilities: Tensor) -> Tensor:
+    chosen = readout.decision_rule.choose(probabilities.cpu().numpy())
     own = torch.from_numpy(chosen).to(probabilities.device, torch.long)[:, None]
     return torch.cat([own, probabilities.scatter(1, own, -1).argmax(1, keepdim=True)], 1)
 

@@ -1,7 +1,6 @@
 """Whether new rows differ from the training rows: a two-sample test for each column."""
 
 from itertools import pairwise
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,11 @@ import torch
 from scipy.special import rel_entr
 from torch import Tensor
 
+from lightning_rbm.encoder.findings import names_of
 from lightning_rbm.encoder.network import Network
 from lightning_rbm.errors import require
 from lightning_rbm.io import matrices
 from lightning_rbm.nn.sparse import is_sparse
-from lightning_rbm.readouts import Clustering
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
 from lightning_rbm.schema.ordered import Ordered
@@ -55,10 +54,6 @@ def deciles_of(network: Network, inputs: Tensor) -> Tensor:
 class Events:
     """What is counted in a table: missing cells, numbers below and above a decile, and categories.
 
-    Args:
-        network: The encoder.
-        deciles: The deciles of the numeric features in the training rows.
-
     Attributes:
         features: The position of each event's feature.
         numbers: The positions of the numeric features.
@@ -97,10 +92,8 @@ class Events:
         shares = f"in {as_percent(now)} of the rows, against {as_percent(before)} in training"
         position, kind = event - len(schema.features), self._categories.get(feature)
         if position < 0:
-            words = (
-                "missing" if kind is None else "empty" if kind.is_tick_box else "missing or unknown"
-            )
-            return f"{words} {shares}"
+            words = "missing or unknown" if kind else "missing"
+            return f"{'empty' if kind and kind.is_tick_box else words} {shares}"
         if kind is not None:
             return f"{kind.categories[(self.features[:event] == feature).sum() - 1]!r} {shares}"
 
@@ -127,9 +120,6 @@ class DriftMonitor:
     """Keeps a uniform sample of the rows that pass by, and compares it with the training rows.
 
     Every chunk of a sorted file differs from the training rows, so only the whole file is tested.
-
-    Args:
-        network: An encoder that has a reference.
 
     Attributes:
         n_rows: The number of rows seen so far.
@@ -166,12 +156,8 @@ class DriftMonitor:
         drifted = (_surprise(before, now) > np.log(tests / _ALPHA)) & (change >= LEAST_SCORE)
         # Of two changes that are about equal, "above this in 100%" says more than "below in 0%".
         has_risen = np.isin(events.features, events.numbers) & (shares[1] > shares[0])
-        worst = (
-            pd.Series(change + drifted * (1 + LEAST_SCORE * has_risen))
-            .groupby(columns)
-            .idxmax()
-            .to_numpy()
-        )
+        priority = pd.Series(change + drifted * (1 + LEAST_SCORE * has_risen))
+        worst = priority.groupby(columns).idxmax().to_numpy()
         changes = [
             events.describe(event, shares[0][event], shares[1][event]) if drifted[event] else ""
             for event in worst
@@ -200,8 +186,7 @@ class DriftMonitor:
         frame = pd.DataFrame({name: part.double().numpy() for name, part in shares.items()}, index)
         counts = (np.stack(np.broadcast_arrays(part, part.sum())) for part in (before, now))
         frame["significant"] = _surprise(*counts) > np.log(len(before) / _ALPHA)
-        is_named = isinstance(readout := network.readout, Clustering) and readout.names
-        return frame.assign(name=cast(Clustering, readout).all_names) if is_named else frame
+        return frame.assign(name=names_of(index, network)) if network.names else frame
 
 
 def count_predictions(network: Network, outputs: Tensor, edges: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from lightning_rbm.encoder.outliers import by_column, describe_outliers
 from lightning_rbm.encoder.problems import row_problems
 from lightning_rbm.encoder.similarity import nearest_rows
 from lightning_rbm.encoder.verdict import verdict_of
-from lightning_rbm.errors import DataWarning, require, require_choice, whole_number
+from lightning_rbm.errors import DataWarning, InputError, require, require_choice, whole_number
 from lightning_rbm.inference.base import Model
 from lightning_rbm.inference.intervals import COVERAGE, ESTIMATES
 from lightning_rbm.io.joins import joined
@@ -45,7 +45,10 @@ from lightning_rbm.storage import encoders
 # The scores that do not depend on the threshold.
 _WITHOUT_THRESHOLD = "log_loss|roc_auc|average_precision|brier"
 # Keeps the seeds derived from a user's seed apart from those of a nearby seed.
-_STRIDE = 1_000_003
+SEED_STRIDE = 1_000_003
+_NO_PREDICTION = (
+    "This model makes no prediction to explain. To see why a row is unusual, use cell_scores."
+)
 
 
 class Encoder(Network):
@@ -54,7 +57,8 @@ class Encoder(Network):
     Its methods take raw rows, as in the training file: a data frame, an array, a sparse matrix, a
     list of rows, or a mapping from view names to any of these. Columns are matched by name, values
     may be missing, and a row's result never depends on the other rows. The frames in a mapping are
-    joined on the model's id column, or else on their index. A mapping may leave views out.
+    joined on the model's id column, or else on their index. A mapping may leave views out. A
+    frame with a result for each row keeps the index of a data frame.
 
     Args:
         model: The RBMs, with their schema.
@@ -106,11 +110,6 @@ class Encoder(Network):
         return twin
 
     @property
-    def names(self) -> dict[int, str]:
-        """The name of each cluster that has one, by its number."""
-        return dict(self.readout.names) if isinstance(self.readout, Clustering) else {}
-
-    @property
     def name_column(self) -> str:
         """The column for cluster names: `name`, or `cluster_name` if the id is called `name`."""
         return "cluster_name" if self.schema.id_column == "name" else "name"
@@ -122,8 +121,9 @@ class Encoder(Network):
             names: New names by cluster number. Other clusters keep theirs, and "" removes a name.
         """
         twin = copy.deepcopy(self)
-        readout = findings.clustering_of(twin, "names")
-        readout.names = findings.merged_names(readout, names)
+        if not isinstance(twin.readout, Clustering):
+            raise InputError("Only clusters have names, and this model is not a clustering.")
+        twin.readout.names = findings.merged_names(twin.readout, names)
         return twin
 
     @property
@@ -140,30 +140,38 @@ class Encoder(Network):
 
     def profiles(self) -> pd.DataFrame:
         """Return each cluster's size and rule, with a row for each column that sets it apart."""
-        return findings.profiles(self)
+        frame = pd.DataFrame(findings.card_of(self).profiles)
+        require(not frame.empty, "Only clusters have profiles. For this model, use importances.")
+        return findings.with_names(frame, self)
 
     def importances(self) -> pd.DataFrame:
         """Return each training column's `importance`, its `view`, and any reason it is `ignored`.
 
         A column's importance is its share of the attributions (see `explain`) on training rows.
         """
-        return findings.importances(self)
+        require(self.predicts, _NO_PREDICTION)
+        shares, ignored = findings.card_of(self).importances, findings.ignored_columns(self)
+        require(bool(shares), "This model's read-out has no gradient to explain it by.")
+        views = {name: view.name for view in self.schema.views for name in view.columns}
+        index = pd.Index(self.schema.inputs, name="column")
+        rows = [(shares.get(n, 0.0), views.get(n, ""), ignored.get(n, "")) for n in index]
+        frame = pd.DataFrame(rows, index, ["importance", "view", "ignored"])
+        return frame.sort_values("importance", ascending=False, kind="stable")
 
     def changes(self) -> pd.DataFrame:
         """Return how the clusters of the `align_to` model changed: kept, split, merged or gone."""
-        return findings.changes(self)
+        frame = pd.DataFrame(findings.card_of(self).changes)
+        require(not frame.empty, "This model was fitted without `align_to`, so it has no changes.")
+        return findings.with_names(frame.astype({"earlier": "Int64", "cluster": "Int64"}), self)
 
     def explain(self, rows: Rows) -> pd.DataFrame:
-        """Return how much each cell adds to its row's prediction, by integrated gradients.
+        """Return how much each cell of the `rows` adds to its prediction, by integrated gradients.
 
         For a cluster or class, the values are log-odds against the second most likely one, and the
         baseline is a typical row of that one (its medians and modes). For a regression they are in
         the label's units, and the baseline is a typical training row. A missing cell gets 0.
-
-        Args:
-            rows: Raw rows. The result has a data frame's index, and the model's columns.
         """
-        findings.require_prediction(self)
+        require(self.predicts, _NO_PREDICTION)
         table = joined(rows, self.schema.id_column)
         return _indexed(_stacked(attributions(self, x) for x in self._inputs(table)), table)
 
@@ -234,9 +242,8 @@ class Encoder(Network):
 
     def predict(self, rows: Rows) -> np.ndarray:
         """Return the predicted cluster, class or number for each of the `rows`."""
-        if self.predicts_numbers:
-            return self._map(rows, lambda inputs: self.estimates(self.read(inputs))[:, 0])
-        return self._require_readout().predict(self.predict_proba(rows))
+        outputs = self._map(rows, lambda x: self.output(self.read(x)), stay_sparse=True)
+        return outputs[:, 0] if self.readout is None else self.readout.predict(outputs)
 
     def predict_interval(self, rows: Rows, coverage: float = COVERAGE) -> np.ndarray:
         """Return a regression's prediction intervals: lower and upper bounds, as (rows, 2).
@@ -269,7 +276,7 @@ class Encoder(Network):
         and so on. A column that does not apply to the model is left out.
 
         Args:
-            rows: Raw rows. The result has a data frame's index.
+            rows: Raw rows.
             outliers: Whether to add the columns that the method `outliers` returns.
             coverage: The share of true values that a regression's intervals should contain.
             monitor: A `DriftMonitor` to update with these rows.
@@ -332,7 +339,7 @@ class Encoder(Network):
         table, seed = joined(rows, self.schema.id_column), self._generator(seed).initial_seed()
         # The chunks of a file share each draw's model, but not its noise.
         first_row = 0 if table.row_numbers is None else int(min(table.row_numbers[:1], default=0))
-        of_rows, of_models = (self._generator(seed ^ (n * _STRIDE)) for n in (2 * first_row, 1))
+        of_rows, of_models = (self._generator(seed ^ (n * SEED_STRIDE)) for n in (2 * first_row, 1))
 
         def draw(model: Model, inputs: Tensor) -> Tensor:
             return model.draw(inputs, model.known(inputs), of_rows)
@@ -409,7 +416,7 @@ class Encoder(Network):
 
     @torch.no_grad()
     def outliers(self, rows: Rows) -> pd.DataFrame:
-        """Return how unusual each row is, and which of its cells make it so.
+        """Return how unusual each of the `rows` is, and which of its cells make it so.
 
         `outlier_score` is the squared Mahalanobis distance per observed value, so about 1 is
         typical. `outlier_percentile` is the percentage of training rows that score lower. If that
@@ -417,22 +424,16 @@ class Encoder(Network):
         row scores above all training rows if it has an unseen category in a column where those are
         not usual, has a new value in a constant or two-valued column, or breaks a rule. A model
         with `rules` lists the broken ones in `broken_rules`.
-
-        Args:
-            rows: Raw rows. The result has a data frame's index.
         """
         table = joined(rows, self.schema.id_column)
         parts = self._inputs(table, mark_unseen=True)
         return _indexed(_stacked(describe_outliers(self.model, x) for x in parts), table)
 
     def cell_scores(self, rows: Rows) -> pd.DataFrame:
-        """Return each cell's distance from its expected value, in standard deviations.
+        """Return how many standard deviations each cell of the `rows` is from its expected value.
 
         The score is the larger of two distances: from the column's mean, and from the value that
         the row's other cells predict. A missing cell gets NaN.
-
-        Args:
-            rows: Raw rows. The result has a data frame's index, and the model's columns.
         """
         table = joined(rows, self.schema.id_column)
         scores = self._map(table, self.model.cell_scores, mark_unseen=True)
@@ -486,9 +487,8 @@ class Encoder(Network):
         columns: dict[str, np.ndarray] = {}
         if self.readout is not None:
             columns = self.readout.columns(self.probabilities(activations).cpu().numpy())
-            if isinstance(self.readout, Clustering) and self.readout.names:
-                names = pd.Series(self.readout.all_names, self.readout.classes)
-                columns[self.name_column] = names[columns["prediction"]].to_numpy()
+            if self.names:
+                columns[self.name_column] = findings.names_of(columns["prediction"], self)
         elif self.predicts_numbers:
             estimates = self.estimates(activations, coverage).cpu().numpy()
             columns = dict(zip(ESTIMATES, estimates.T, strict=True))
@@ -521,10 +521,9 @@ class Encoder(Network):
         if (label := self.model.label) is None:
             return self.schema
         if self.readout is not None:  # An estimator names the classes after the fit.
-            state = label.categories[0].state_dict() | {
-                "categories": map(str, self.readout.classes)
-            }
-            label = replace(label, categories=(Category.restore(label.name, state),))
+            classes = {"categories": map(str, self.readout.classes)}
+            column = Category.restore(label.name, label.categories[0].state_dict() | classes)
+            label = replace(label, categories=(column,))
         return self.schema.with_label(label)
 
     @torch.no_grad()

@@ -1,8 +1,10 @@
-"""An encoder's model card as data frames, and the names of its clusters."""
+"""An encoder's model card, the names of its clusters, and the columns that it ignores."""
 
 from collections.abc import Mapping
 from numbers import Integral
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lightning_rbm.encoder.card import ModelCard
@@ -17,21 +19,6 @@ def card_of(network: Network) -> ModelCard:
     if network.card is None:
         raise InputError(f"This model holds no reference to what its fit found. {FIT_AGAIN}")
     return network.card
-
-
-def clustering_of(network: Network, subject: str) -> Clustering:
-    """Return the clustering read-out, or raise an error if the model is not a clustering."""
-    if not isinstance(network.readout, Clustering):
-        raise InputError(f"Only clusters have {subject}, and this model is not a clustering.")
-    return network.readout
-
-
-def require_prediction(network: Network) -> None:
-    """Refuse to explain a model that predicts nothing."""
-    require(
-        network.predicts,
-        "This model makes no prediction to explain. To see why a row is unusual, use cell_scores.",
-    )
 
 
 def merged_names(readout: Clustering, given: Mapping[int, str]) -> dict[int, str]:
@@ -54,39 +41,19 @@ def merged_names(readout: Clustering, given: Mapping[int, str]) -> dict[int, str
     return {number: name for number, name in sorted(names.items()) if name}
 
 
-def profiles(network: Network) -> pd.DataFrame:
-    """Return what `Encoder.profiles` does."""
-    frame = pd.DataFrame(card_of(network).profiles)
-    require(not frame.empty, "Only clusters have profiles. For this model, use importances.")
-    return with_names(frame, network)
+def names_of(clusters: Any, network: Network) -> np.ndarray:
+    """Return the name of each of these clusters' numbers, or "" for a missing number."""
+    assert isinstance(network.readout, Clustering)
+    names = dict(zip(network.readout.classes, network.readout.all_names, strict=True))
+    return pd.Series(clusters).map(names).fillna("").to_numpy()
 
 
 def with_names(frame: pd.DataFrame, network: Network) -> pd.DataFrame:
     """Insert a column `name` after `cluster`, if the clusters have names."""
-    if isinstance(readout := network.readout, Clustering) and readout.names:
-        names = frame["cluster"].map(dict(zip(readout.classes, readout.all_names, strict=True)))
-        frame.insert(frame.columns.get_loc("cluster") + 1, "name", names.fillna(""))
+    if network.names:
+        names = names_of(frame["cluster"], network)
+        frame.insert(frame.columns.get_loc("cluster") + 1, "name", names)
     return frame
-
-
-def changes(network: Network) -> pd.DataFrame:
-    """Return what `Encoder.changes` does."""
-    frame = pd.DataFrame(card_of(network).changes)
-    require(not frame.empty, "This model was fitted without `align_to`, so it has no changes.")
-    return with_names(frame.astype({"earlier": "Int64", "cluster": "Int64"}), network)
-
-
-def importances(network: Network) -> pd.DataFrame:
-    """Return what `Encoder.importances` does."""
-    require_prediction(network)
-    shares = card_of(network).importances
-    require(bool(shares), "This model's read-out has no gradient to explain it by.")
-    schema, ignored = network.schema, ignored_columns(network)
-    views = {name: view.name for view in schema.views for name in view.columns}
-    rows = [(shares.get(n, 0.0), views.get(n, ""), ignored.get(n, "")) for n in schema.inputs]
-    index = pd.Index(schema.inputs, name="column")
-    frame = pd.DataFrame(rows, index, ["importance", "view", "ignored"])
-    return frame.sort_values("importance", ascending=False, kind="stable")
 
 
 def ignored_columns(network: Network) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import torch
@@ -16,15 +16,8 @@ from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema
 
 
-class Given(NamedTuple):
-    """One row of unscaled features, and a mask of those that the user has fixed."""
-
-    features: Tensor
-    fixed: Tensor
-
-
-def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> Given:
-    """Check and encode the values that `Encoder.sample` takes in `given`."""
+def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+    """Return the `given` of `Encoder.sample` as a row of features, and a mask of those fixed."""
     require(isinstance(cells, Mapping), "`given` must map columns to values, as in {age: 40}.")
     empty, row = as_table(pd.DataFrame(columns=schema.columns)), {}
     for name, value in cells.items():
@@ -50,4 +43,4 @@ def read_given(model: Model, schema: Schema, cells: Mapping[str, Any]) -> Given:
     outside = (features[0, positions] < low) | (features[0, positions] > high)
     if not (unusual := owners[positions[outside].numpy()].unique()).empty:
         warn(f"`given` is outside the usual range of {listing(unusual)}. Samples are unreliable.")
-    return Given(features, fixed)
+    return features, fixed

@@ -77,6 +77,11 @@ class Network(nn.Module):
         return None if measured is None else measured.double().numpy(force=True)
 
     @property
+    def names(self) -> dict[int, str]:
+        """The name of each cluster that has one, by its number."""
+        return dict(self.readout.names) if isinstance(self.readout, Clustering) else {}
+
+    @property
     def views(self) -> dict[str, Any]:
         """Each view's stack of RBMs, by the view's name."""
         return dict(zip(self.scalers, self.model.stacks, strict=False))
@@ -123,13 +128,17 @@ class Network(nn.Module):
             raise InputError("Only a regression has intervals. Fit one with the recipe regress.")
         return self.intervals(*self.model.estimate(activations), activations.visible.mask, coverage)
 
+    def output(self, activations: Activations) -> Tensor:
+        """Return the probabilities for `activations`, or a regression's prediction as a column."""
+        if self.predicts_numbers:
+            return self.estimates(activations)[:, :1]
+        return self.probabilities(activations)
+
     @torch.no_grad()
     def outputs(self, inputs: Tensor) -> Tensor:
-        """Return the probabilities of unscaled `inputs`, or a regression's prediction alone."""
-        answer = self.estimates if self.predicts_numbers else self.probabilities
+        """Return the `output` for unscaled `inputs`, which are read in chunks."""
         parts = chunks(len(inputs), max(READOUT_WIDTH, self.schema.width))
-        outputs = torch.cat([answer(self.read(inputs[rows])).cpu().double() for rows in parts])
-        return outputs[:, :1] if self.predicts_numbers else outputs
+        return torch.cat([self.output(self.read(inputs[rows])).cpu().double() for rows in parts])
 
     def require_reference(self) -> Reference:
         """Return the reference, or explain how to get a model that has one."""
@@ -188,12 +197,9 @@ class Network(nn.Module):
             if isinstance(network.readout, Clustering):
                 network.readout.names = dict(stored["names"])
                 network.readout.next_number = stored["next_number"]
-        if card := description["card"]:
-            network.card = ModelCard(**card)
+        network.card = description["card"] and ModelCard(**description["card"])
         if reference := with_prefix(tensors, _REFERENCE):
-            network.reference = Reference(
-                **{name: t.cpu().clone() for name, t in reference.items()}
-            )
+            network.reference = Reference(**{n: t.cpu().clone() for n, t in reference.items()})
         network.load_state_dict({n: t for n, t in tensors.items() if not n.startswith(_REFERENCE)})
         return network.float()  # The read-out has the dtype that it was saved in.
 

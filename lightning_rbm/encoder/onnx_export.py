@@ -47,8 +47,8 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
         f"ONNX cannot parse dates or free text, which the model reads in {listing(parsed)}. Use "
         "the registered model, or fit one without those columns.",
     )
-    outputs = ["codes", "probabilities"][: 1 + (encoder.readout is not None)]
-    outputs += ESTIMATES * encoder.predicts_numbers
+    outputs = ["codes", *ESTIMATES * encoder.predicts_numbers]
+    outputs += ["probabilities", "chosen"] * (encoder.readout is not None)
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Outputs(encoder).eval(),
@@ -67,7 +67,7 @@ def to_onnx(encoder: Encoder) -> onnx.ModelProto:
     metadata = _add_inputs(model.graph, schema)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     if encoder.readout is not None:
-        _add_prediction(model.graph, encoder.classes, encoder.readout.decision_rule)
+        _add_prediction(model.graph, encoder.classes)
         metadata["classes"] = list(encoder.readout.classes)
         if encoder.names:
             metadata["names"] = encoder.names
@@ -99,10 +99,20 @@ class _Outputs(nn.Module):
         known = activations.present.any(0)[:, None]
         outputs = [activations.codes.where(known, torch.nan)]
         if self.encoder.readout is not None:
-            outputs.append(self.encoder.probabilities(activations).where(known, torch.nan))
+            probabilities = self.encoder.probabilities(activations).where(known, torch.nan)
+            outputs += [probabilities, _choose(self.encoder.readout.decision_rule, probabilities)]
         elif self.encoder.predicts_numbers:
             outputs += self.encoder.estimates(activations).where(known, torch.nan).unbind(1)
         return outputs
+
+
+def _choose(rule: DecisionRule, probabilities: Tensor) -> Tensor:
+    """`DecisionRule.choose` in torch."""
+    if rule.threshold is None or rule.positive is None:
+        return probabilities.argmax(1)
+    chance = probabilities[:, rule.positive].double()
+    is_positive = chance >= chance.new_tensor(rule.threshold)
+    return torch.where(is_positive, rule.positive, 1 - rule.positive)
 
 
 def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:
@@ -128,8 +138,7 @@ def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:
             helper.make_node("Cast", [f"{part}_position"], [part], to=TensorProto.DOUBLE),
         ]
         parts.append(part)
-    position = {name: index for index, name in enumerate(numbers + categories)}
-    order = np.array([position[name] for view in schema.views for name in view.features])
+    order = pd.Index(numbers + categories).get_indexer(schema.encoded_features).astype(np.int64)
     graph.initializer.append(numpy_helper.from_array(order, "feature_order"))
     nodes += [
         helper.make_node("Concat", parts, ["given_features"], axis=1),
@@ -138,14 +147,11 @@ def _add_inputs(graph: onnx.GraphProto, schema: Schema) -> dict[str, Any]:
     ]
     del graph.node[:], graph.input[:]
     graph.node.extend(nodes)
-    inputs = {
-        "numbers": (numbers, TensorProto.DOUBLE),
-        "categories": (categories, TensorProto.STRING),
-    }
-    for name, (columns, kind) in inputs.items():
-        if columns:
-            graph.input.append(helper.make_tensor_value_info(name, kind, ["rows", len(columns)]))
-    return {"numbers": numbers, "categories": categories}
+    inputs = {"numbers": numbers, "categories": categories}
+    for name, kind in (("numbers", TensorProto.DOUBLE), ("categories", TensorProto.STRING)):
+        if width := len(inputs[name]):
+            graph.input.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
+    return inputs
 
 
 def _spellings(column: Category | Ordered) -> dict[str, int]:
@@ -162,27 +168,10 @@ def _spellings(column: Category | Ordered) -> dict[str, int]:
     return spellings | exact
 
 
-def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray, rule: DecisionRule) -> None:
-    names = numpy_helper.from_array(classes, "classes")
-    graph.initializer.append(names)
-    if rule.threshold is None or rule.positive is None:
-        nodes = [helper.make_node("ArgMax", ["probabilities"], ["chosen"], axis=1, keepdims=0)]
-    else:
-        constants = {
-            "positive_class": np.array(rule.positive, np.int64),
-            "negative_class": np.array(1 - rule.positive, np.int64),
-            "threshold": np.array(rule.threshold, np.float64),
-        }
-        graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
-        nodes = [
-            helper.make_node("Gather", ["probabilities", "positive_class"], ["chance"], axis=1),
-            helper.make_node("Cast", ["chance"], ["chance_64"], to=TensorProto.DOUBLE),
-            helper.make_node("GreaterOrEqual", ["chance_64", "threshold"], ["is_positive"]),
-            helper.make_node(
-                "Where", ["is_positive", "positive_class", "negative_class"], ["chosen"]
-            ),
-        ]
-    graph.node.extend(nodes)
+def _add_prediction(graph: onnx.GraphProto, classes: np.ndarray) -> None:
+    """Replace the last output, which is a position, by its class. torch has no tensors of text."""
+    graph.initializer.append(names := numpy_helper.from_array(classes, "classes"))
+    del graph.output[-1]
     graph.node.append(helper.make_node("Gather", ["classes", "chosen"], ["prediction"]))
     graph.output.append(helper.make_tensor_value_info("prediction", names.data_type, ["rows"]))
 

@@ -8,13 +8,7 @@ from lightning_rbm.io.matrices import chunks
 
 
 def nearest_rows(codes: pd.DataFrame, among: pd.DataFrame | None, n: int) -> pd.DataFrame:
-    """Return what `Encoder.similar` does.
-
-    Args:
-        codes: The embeddings of the query rows, indexed by their ids.
-        among: The embeddings to search, or None to search the other query rows.
-        n: How many to return for each row.
-    """
+    """Compute `Encoder.similar` from embeddings that are indexed by their rows' ids."""
     others = codes if among is None else among
     queries, points = (torch.tensor(frame.to_numpy(np.float64)) for frame in (codes, others))
     n, found = min(n, len(points) - (among is None)), []

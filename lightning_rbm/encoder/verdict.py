@@ -64,10 +64,8 @@ def _of_classes(readout: Readout, card: ModelCard) -> Verdict:
     """Judge by accuracy or else balanced accuracy, so that finding a rare class counts."""
     lead, wording = card.leads["accuracy"], "gets {:.1%} of {} right"
     if not _beats(lead) and _beats(card.leads["balanced_accuracy"]):
-        lead, wording = (
-            card.leads["balanced_accuracy"],
-            "gets on average {:.1%} of each class in {} right",
-        )
+        lead = card.leads["balanced_accuracy"]
+        wording = "gets on average {:.1%} of each class in {} right"
     evidence = f"it {wording.format(lead[0], _tested(card))}, against {lead[1]:.1%}"
     (rows, caught, alarms), positive = np.transpose(card.outcomes), readout.decision_rule.positive
     if positive is not None and rows[positive]:

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import lightning_rbm
-from lightning_rbm import RBMImputer
+from lightning_rbm import InputError, RBMImputer
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +49,11 @@ def test_only_the_odd_row_has_problems(encoder, rows, cells, expected):
     records[7] |= cells
     found = encoder.encode(records, problems=True)["problems"]
     assert found.tolist() == [expected if row == 7 else "" for row in range(200)]
+
+
+def test_an_unreadable_cell_is_still_an_error_that_names_it(encoder, rows):
+    with pytest.raises(InputError, match=r"'amount' should hold numbers, but row .* has 'lots'"):
+        encoder.encode(rows[:2].assign(amount=[150, "lots"]), problems=True)
 
 
 def test_a_served_model_and_the_command_give_them(encoder, rows, store, lightning):
