@@ -226,6 +226,6 @@ def _plain_scalar(value: Any) -> Any:
 
 
 def _report_unused(unused: Collection[Unused], where: str) -> None:
-    for kind in dict.fromkeys(map(type, unused)):
+    for kind in dict.fromkeys(type(own) for own in unused):
         names = listing(own.name for own in unused if type(own) is kind)
         warn(f"Left out as {kind.description}{where}: {names}. {kind.advice}".rstrip())
