@@ -9,48 +9,20 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from io import TextIOWrapper
 
 from lightning_rbm import __version__
-from lightning_rbm.cli import commands, compare, decisions, rows, ui
-from lightning_rbm.cli.messages import TRAINING_COMMANDS, for_terminal, printing_messages
+from lightning_rbm.cli import commands
+from lightning_rbm.cli.commands import SUMMARIES, TABLE_COMMANDS, TRAINING_COMMANDS
+from lightning_rbm.cli.messages import for_terminal, printing_messages
 from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 from lightning_rbm.openmp import short_spins
 from lightning_rbm.tracking.failures import is_full_disk, reason
 
-_SUMMARIES = {
-    "fit": "Train a model on a table, track the run in MLflow, and register the encoder.",
-    "validate": "Score a checkpoint on its validation rows, or on another table.",
-    "test": "Score a checkpoint on its test rows, or on another table.",
-    "predict": "Write a checkpoint's predictions and embeddings.",
-    "encode": "Write a registered model's predictions and embeddings.",
-    "impute": "Write a table with its missing values filled by a registered model.",
-    "sample": "Write synthetic rows from a registered model.",
-    "similar": "Write the rows that a registered model finds most similar to each row.",
-    "report": "Write a page that explains a registered model.",
-    "name": "Name a model's clusters, and register it as the next version.",
-    "drift": "Say how a table differs from a model's training rows.",
-    "register": "Register an encoder that is saved in a folder.",
-    "export": "Write a registered model, with its preprocessing, as ONNX.",
-    "compare": "Run several methods on several data sets, and test which differ.",
-    "ui": "Open the MLflow UI on the store that fit writes to.",
-    "recipes": "List the bundled recipes, or print one.",
-}
-# The training commands are LightningCLI's. Each of these adds its own options to a parser.
-_COMMANDS = {
-    "encode": rows.encode,
-    "impute": rows.impute,
-    "sample": rows.sample,
-    "similar": rows.similar,
-    "report": decisions.report,
-    "name": decisions.name,
-    "drift": decisions.drift,
-    "register": commands.register,
-    "export": commands.export,
-    "compare": compare.run,
-    "ui": ui.run,
-    "recipes": commands.recipes,
-}
+# The module whose function of a command's name runs it. By default it has that name too.
+_MODULES = dict.fromkeys((*TABLE_COMMANDS, "sample"), "rows")
+_MODULES |= dict.fromkeys(("report", "export", "name", "register"), "stored")
 
 _EXAMPLE = """\
 example:
@@ -153,14 +125,15 @@ def _explanation(error: Exception) -> str | None:
 
 
 def _run(command: str, args: list[str], owns_process: bool) -> None:
-    summary = _SUMMARIES[command]
     if command not in TRAINING_COMMANDS:
-        parser = argparse.ArgumentParser(f"lightning {command}", description=summary)
-        _COMMANDS[command](parser, args)
+        options = commands.parser_of(command).parse_intermixed_args(args)
+        module = import_module(f"{__name__}.{_MODULES.get(command, command)}")
+        commands.import_modules(getattr(options, "imports", []))
+        getattr(module, command)(options)
     elif {"-h", "--help"} & set(args):
         text = _FIT_HELP if command == "fit" else _CHECKPOINT_HELP
         text += _OUTPUT_HELP if command == "predict" else ""
-        print(text.format(command=command, summary=summary), end="")
+        print(text.format(command=command, summary=SUMMARIES[command]), end="")
         sys.exit(0)
     else:
         with _uncollected() if owns_process else nullcontext():
@@ -170,7 +143,7 @@ def _run(command: str, args: list[str], owns_process: bool) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    listed = "\n".join(f"  {name:10}{summary}" for name, summary in _SUMMARIES.items())
+    listed = "\n".join(f"  {name:10}{summary}" for name, summary in SUMMARIES.items())
     parser = argparse.ArgumentParser(
         prog="lightning",
         usage="lightning COMMAND [options]",
@@ -179,7 +152,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=_SUMMARIES, help=argparse.SUPPRESS)
+    parser.add_argument("command", choices=SUMMARIES, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
     return parser
 

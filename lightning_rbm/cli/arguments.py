@@ -10,8 +10,7 @@ from typing import Any
 import torch
 import yaml
 
-from lightning_rbm.cli.commands import add_import_option, import_modules
-from lightning_rbm.cli.messages import READ_OPTIONS
+from lightning_rbm.cli.commands import READ_OPTIONS, add_import_option, import_modules
 from lightning_rbm.cli.project import Project
 from lightning_rbm.errors import require
 from lightning_rbm.io.options import ReadOptions

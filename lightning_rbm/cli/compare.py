@@ -1,35 +1,22 @@
 """`lightning compare`: run a comparison, and write its report."""
 
 import sys
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
 
+from lightning_rbm.comparison.plan import Plan
+from lightning_rbm.comparison.report import Report
+from lightning_rbm.comparison.runner import Comparison, cells_of
 from lightning_rbm.errors import TrainingError
+from lightning_rbm.reporting import markdown
 from lightning_rbm.storage.recipes import read_config, recipe_name
+from lightning_rbm.tracking.run_state import ending_on_failure
+from lightning_rbm.tracking.store import Store, failing_fast
+from lightning_rbm.training.trainer import quiet_libraries
 
 
-def run(parser: ArgumentParser, args: Sequence[str]) -> None:
+def compare(options: Namespace) -> None:
     """Run every method of a recipe on every data set. Finished runs are not repeated."""
-    parser.epilog = "For a recipe to copy, run: lightning recipes compare-clustering"
-    add = parser.add_argument
-    add("-c", "--config", action="append", required=True, help="a recipe's name, or a YAML file")
-    add("--folder", help="the folder that the data sets' relative paths start from")
-    add("--seeds", type=int, nargs="+", help="the seeds to run (default: the recipe's)")
-    add("--score", help="the score to rank by")
-    add("--output", help="the report's folder (default: comparisons/RECIPE)")
-    add("--experiment", help="the MLflow experiment (default: lightning_rbm comparisons)")
-    add("--fresh", action="store_true", help="run everything again, even what has finished")
-    options = parser.parse_args(args)
-
-    from lightning_rbm.comparison.plan import Plan
-    from lightning_rbm.comparison.report import Report
-    from lightning_rbm.comparison.runner import Comparison, cells_of
-    from lightning_rbm.reporting import markdown
-    from lightning_rbm.tracking.run_state import ending_on_failure
-    from lightning_rbm.tracking.store import Store, failing_fast
-    from lightning_rbm.training.trainer import quiet_libraries
-
     written = {key: value for name in options.config for key, value in read_config(name).items()}
     flags = {key: value for key in ("folder", "seeds", "score") if (value := vars(options)[key])}
     plan = Plan.read(written | flags)

@@ -12,28 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+from lightning_rbm.cli.commands import TABLE_COMMANDS, TRAINING_COMMANDS, parser_of
 from lightning_rbm.errors import DataWarning, notices, rename_arguments
-from lightning_rbm.io.options import FILE_OPTIONS
 from lightning_rbm.tracking.location import without_passwords
 
-TRAINING_COMMANDS = ("fit", "validate", "test", "predict")
-# The arguments of the DataModule that say how a file is read. `encode` takes them too.
-READ_OPTIONS = (*FILE_OPTIONS, "day_first")
-
-_REGISTRY = ["registry.name", "registry.alias"]
-_READING = ["output", "ckpt_path", *(f"data.{name}" for name in ("id", "views", *READ_OPTIONS))]
-_OTHER_COMMANDS = {
-    "encode": [*_READING, "coverage"],
-    "impute": [*_READING, "draws", "seed"],
-    "sample": [*_READING, "rows", "given", "seed"],
-    "similar": _READING,
-    "drift": _READING,
-    "report": ["output", "ckpt_path"],
-    "name": [*_REGISTRY, "ckpt_path"],
-    "export": ["output", "ckpt_path"],
-    "register": [*_REGISTRY, "ckpt_path"],
-    "compare": ["folder", "seeds", "score", "output", "experiment", "fresh"],
-}
 _COMMAND_IN_TEXT = re.compile(r"(?<= )lightning (fit|predict|compare|recipes|ui)\b")
 _PLAIN_TYPES = {
     "int": "a whole number",
@@ -56,7 +38,7 @@ def for_terminal(message: str, command: str) -> str:
     """The message with this command's flags in place of arguments, and no passwords."""
 
     def as_flag(name: str, value: str | None) -> str | None:
-        if command in ("encode", "impute", "similar", "drift") and name in ("path", "data.path"):
+        if command in TABLE_COMMANDS and name in ("path", "data.path"):
             return "PATH"
         if command in TRAINING_COMMANDS and name.startswith(("data.", "model.", "trainer.")):
             option: str | None = name
@@ -104,46 +86,38 @@ def shorten_parser_error(message: str) -> str:
 @contextmanager
 def printing_messages(command: str) -> Iterator[None]:
     """Print notices and warnings as single lines on standard error."""
-    handler, level = _NoticePrinter(command), notices.level
-    notices.addHandler(handler)
-    notices.setLevel(logging.INFO)
     shown = set()
 
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        # A table read in chunks repeats a warning, each time with another example.
-        subject = str(message.args[0] if isinstance(message, DataWarning) else message)
+    def show(kind: str, text: str, subject: object) -> None:
+        # A table read in chunks repeats a message, each time with another example.
         if subject not in shown:
             shown.add(subject)
-            print(f"Warning: {for_terminal(str(message), command)}", file=sys.stderr)
+            print(f"{kind}: {for_terminal(text, command)}", file=sys.stderr)
 
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        subject = message.args[0] if isinstance(message, DataWarning) else str(message)
+        show("Warning", str(message), subject)
+
+    class ShowNotices(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show("Note", record.getMessage(), (record.msg, tuple(record.args or ())[:1]))
+
+    handler, level = ShowNotices(), notices.level
+    notices.addHandler(handler)
+    notices.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show
+            warnings.showwarning = show_warning
             yield
     finally:
         notices.removeHandler(handler)
         notices.setLevel(level)
 
 
-class _NoticePrinter(logging.Handler):
-    """Prints a notice once for each subject: a table read in chunks would repeat it."""
-
-    def __init__(self, command: str) -> None:
-        super().__init__()
-        self._command = command
-        self._seen: set[object] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        subject = record.msg, tuple(record.args or ())[:1]
-        if subject not in self._seen:
-            self._seen.add(subject)
-            print(f"Note: {for_terminal(record.getMessage(), self._command)}", file=sys.stderr)
-
-
 def _options(command: str) -> list[str]:
     """The command's options. If two share a short name, messages use the first."""
     if command not in TRAINING_COMMANDS:
-        return _OTHER_COMMANDS.get(command, [])
+        return [*re.findall(r"--([\w.]+)", parser_of(command).format_usage()), "ckpt_path"]
     # Imported here, so that the other commands run without Lightning.
     from lightning import Trainer
 
@@ -157,8 +131,7 @@ def _options(command: str) -> list[str]:
         *(f"model.{name}" for model in models for name in inspect.signature(model).parameters),
         *(f"data.{name}" for name in inspect.signature(RBMDataModule).parameters),
         *(f"trainer.{name}" for name in inspect.signature(Trainer).parameters),
-        *_REGISTRY,
-        *("run.experiment", "ckpt_path", "output"),
+        *("registry.name", "registry.alias", "run.experiment", "ckpt_path", "output"),
     ]
 
 

@@ -3,15 +3,15 @@
 import json
 import textwrap
 from collections.abc import Mapping
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.cli.messages import READ_OPTIONS, command_line, for_terminal
+from lightning_rbm.cli.commands import READ_OPTIONS
+from lightning_rbm.cli.messages import command_line, for_terminal
 from lightning_rbm.data.prepared import PreparedData
-from lightning_rbm.encoder.card import MARGIN, SPREAD, ModelCard
+from lightning_rbm.encoder.card import MARGIN, SPREAD
 from lightning_rbm.encoder.drift import LEAST_SCORE
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.verdict import describe_threshold
@@ -31,7 +31,7 @@ _TEXT_WIDTH, _SHOWN_RULES = 87, 20
 _KINDS = ("numeric", "two-valued", *_READ_AS.values())
 
 
-def describe_data(data: PreparedData) -> str:
+def show_data(data: PreparedData) -> None:
     """The number of rows in each split, and the columns of each view."""
     source, split = data.source, data.split
     text = f"{source.name}: {source.n_rows:,} rows"
@@ -44,14 +44,14 @@ def describe_data(data: PreparedData) -> str:
         text += f", a label from {np.nanmin(labels):,.6g} to {np.nanmax(labels):,.6g}"
     elif data.target:
         text += f", {len(data.target.classes):,} classes in the label"
-    views = [
-        _line("View", _describe_view(view, data.rows.missing[view.name].count))
-        for view in data.schema.views
-    ]
-    return "\n".join([_line("Data", text), *starmap(_line, data.split_notes.items()), *views])
+    _show("Data", text)
+    for title, note in data.split_notes.items():
+        _show(title, note)
+    for view in data.schema.views:
+        _show("View", *_describe_view(view, data.rows.missing[view.name].count))
 
 
-def describe_scores(scores: Mapping[str, float]) -> str:
+def show_scores(scores: Mapping[str, float]) -> None:
     """One line for each group of scores, which a name's prefix decides."""
     groups = {
         "Scores": "",
@@ -71,30 +71,63 @@ def describe_scores(scores: Mapping[str, float]) -> str:
         shown = f"{value:.0f}" if name == "clusters" else f"{value:.4f}"
         shown += f" ± {scores[name + MARGIN]:.4f}" if name + MARGIN in scores else ""
         lines[title].append(f"{name.removeprefix(groups[title])} {shown}")
-    return "\n".join(_line(title, "  ".join(items)) for title, items in lines.items() if items)
+    for title in filter(lines.get, lines):
+        _show(title, "  ".join(lines[title]))
 
 
-def describe_method(card: ModelCard) -> str:
-    """Which way of clustering won, and whether examples guided it."""
-    guided = f"; guided by {card.n_examples:,} examples" if card.n_examples else ""
-    return _line("Method", f"{card.candidate}{guided}")
+def show_findings(encoder: Encoder, count_scores: Mapping[int, float]) -> None:
+    """Whatever a fit has found besides its scores, and last its verdict."""
+    card = encoder.card
+    if card and card.candidate:
+        guided = f"; guided by {card.n_examples:,} examples" if card.n_examples else ""
+        _show("Method", f"{card.candidate}{guided}")
+    if count_scores:
+        best = sorted(count_scores.items(), key=lambda item: -item[1])[:4]
+        _show("Best counts", "  ".join(f"{count} ({score:.3f})" for count, score in best))
+    if (stability := encoder.stability) is not None:
+        least = np.sort(np.argsort(stability, kind="stable")[:10])
+        text = "  ".join(f"{encoder.classes[at]} ({stability[at]:.2f})" for at in least)
+        _show("Stability", text + "  and the others higher" * (len(least) < len(stability)))
+    if card and card.changes:
+        _show("Aligned", *_describe_changes(encoder.changes(), card.aligned_to))
+    rules = encoder.rules
+    lines = [textwrap.shorten(rule, 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]]
+    lines += [f"and {len(rules) - len(lines):,} more, in the report"] * (len(rules) > len(lines))
+    _show("Rules", *lines)
+    if encoder.readout is not None and encoder.positive_class is not None:
+        _show("Positive", describe_threshold(encoder))
+    verdict = for_terminal(encoder.verdict or "", "fit")
+    _show("Verdict", *textwrap.wrap(verdict, _TEXT_WIDTH, break_on_hyphens=False))
 
 
-def describe_counts(scores: Mapping[int, float]) -> str:
-    """The chosen number of clusters and the runners-up, with their scores."""
-    best = sorted(scores, key=scores.__getitem__, reverse=True)[:4]
-    return _line("Best counts", "  ".join(f"{count} ({scores[count]:.3f})" for count in best))
+def show_result(
+    run: Run,
+    uri: str,
+    checkpoint: str | None,
+    data: Mapping[str, Any],
+    imports: list[str],
+    predicts: bool,
+) -> None:
+    """Where the run and the model are, and commands that apply the model to the training table."""
+    rows = [] if data["path"] is None else [str(data["path"])]
+    if files := {v: o for v, o in (data["views"] or {}).items() if file_of(o)}:
+        rows += ["--data.views", json.dumps(files)]
+    rows += [f"--data.{name}={data[name]}" for name in READ_OPTIONS if data[name] is not None]
+    uses = [["encode", uri, *rows, *imports, "--output", "codes.csv"]]
+    if not predicts:
+        uses = [
+            ["impute", uri, *rows, *imports, "--output", "filled.csv"],
+            ["encode", uri, *rows, *imports, "--outliers", "--output", "outliers.csv"],
+            ["sample", uri, *imports, "--output", "samples.csv"],
+        ]
+    _show("Run", f"{run.name} ({run.id}) in {without_passwords(run.store.uri)}")
+    _show("Model", uri)
+    if checkpoint:
+        _show("Checkpoint", checkpoint)
+    _show("Next", *(command_line(*use) for use in [*uses, ["report", uri, *imports], ["ui"]]))
 
 
-def describe_stability(clusters: np.ndarray, stability: np.ndarray) -> str:
-    """Each cluster's stability under resampling. A long list shows the ten least stable."""
-    shown = np.sort(np.argsort(stability, kind="stable")[:10])
-    text = "  ".join(f"{clusters[position]} ({stability[position]:.2f})" for position in shown)
-    return _line("Stability", text + "  and the others higher" * (len(shown) < len(stability)))
-
-
-def describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> str:
-    """The earlier model that the fit was aligned to, and how its clusters have changed."""
+def _describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> list[str]:
     kept = changes[changes["change"] == "kept"]
     lines = [f"to {aligned_to}"] if aligned_to else []
     lines.append(f"kept {listing(kept['cluster'].tolist(), 20) or 'no cluster'}")
@@ -113,65 +146,10 @@ def describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> str:
             "new": f"{row.cluster} is new",
         }
         lines.append(words[row.change])
-    return "\n".join(_line("" if index else "Aligned", text) for index, text in enumerate(lines))
+    return lines
 
 
-def describe_rules(encoder: Encoder) -> str | None:
-    """The rules between the columns, if there are any. A long list is cut short."""
-    rules = encoder.rules
-    lines = [textwrap.shorten(rule, 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]]
-    lines += [f"and {len(rules) - len(lines):,} more, in the report"] * (len(rules) > len(lines))
-    return "\n".join(_line("" if index else "Rules", text) for index, text in enumerate(lines))
-
-
-def describe_decision(encoder: Encoder) -> str | None:
-    """Which of a classifier's two classes is the positive one, and when it is predicted."""
-    if encoder.readout is None or encoder.positive_class is None:
-        return None
-    return _line("Positive", describe_threshold(encoder))
-
-
-def describe_verdict(encoder: Encoder) -> str | None:
-    """Whether the model beats its baseline, if that is known."""
-    if encoder.verdict is None:
-        return None
-    lines = textwrap.wrap(for_terminal(encoder.verdict, "fit"), _TEXT_WIDTH, break_on_hyphens=False)
-    return "\n".join(_line("" if index else "Verdict", text) for index, text in enumerate(lines))
-
-
-def describe_result(
-    run: Run,
-    uri: str,
-    checkpoint: str | None,
-    data: Mapping[str, Any],
-    imports: list[str],
-    predicts: bool,
-) -> str:
-    """Where the run and the model are, and commands that apply the model to the training table."""
-    rows = [] if data["path"] is None else [str(data["path"])]
-    if files := {v: o for v, o in (data["views"] or {}).items() if file_of(o)}:
-        rows += ["--data.views", json.dumps(files)]
-    rows += [f"--data.{name}={data[name]}" for name in READ_OPTIONS if data[name] is not None]
-    uses = [["encode", uri, *rows, *imports, "--output", "codes.csv"]]
-    if not predicts:
-        uses = [
-            ["impute", uri, *rows, *imports, "--output", "filled.csv"],
-            ["encode", uri, *rows, *imports, "--outliers", "--output", "outliers.csv"],
-            ["sample", uri, *imports, "--output", "samples.csv"],
-        ]
-    uses.append(["report", uri, *imports])
-    first, *others = (command_line(*use) for use in [*uses, ["ui"]])
-    lines = [
-        _line("Run", f"{run.name} ({run.id}) in {without_passwords(run.store.uri)}"),
-        _line("Model", uri),
-        *([_line("Checkpoint", checkpoint)] if checkpoint else []),
-        _line("Next", first),
-        *(_line("", command) for command in others),
-    ]
-    return "\n".join(lines)
-
-
-def _describe_view(view: View, n_missing: int) -> str:
+def _describe_view(view: View, n_missing: int) -> list[str]:
     by_kind: dict[str, list[str]] = {kind: [] for kind in _KINDS}
     owners = {kind.name: _READ_AS.get(type(kind)) for kind in view.custom}
     for number, column in zip(view.numbers, view.feature_columns, strict=False):
@@ -180,11 +158,12 @@ def _describe_view(view: View, n_missing: int) -> str:
         elif column not in by_kind[kind]:
             by_kind[kind].append(column)
     by_kind["categorical"] = [column.name for column in view.categories]
-    kinds = [_line("", f"  {kind}: {listing(own, 6)}") for kind, own in by_kind.items() if own]
+    kinds = [f"  {kind}: {listing(own, 6)}" for kind, own in by_kind.items() if own]
     n_columns = len(view.columns)
     title = f"{view.name}: {n_columns:,} column{'s' * (n_columns > 1)}, scaling {view.scaling}"
-    return "\n".join([f"{title}, {n_missing:,} missing values", *kinds])
+    return [f"{title}, {n_missing:,} missing values", *kinds]
 
 
-def _line(title: str, text: str) -> str:
-    return f"{title:13}{text}"
+def _show(title: str, *lines: str) -> None:
+    for index, text in enumerate(lines):
+        print(f"{'' if index else title:13}{text}", flush=True)

@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +22,10 @@ from lightning_rbm.cli import summary
 from lightning_rbm.cli.arguments import Arguments, merge_arguments, needs_label, options_to_store
 from lightning_rbm.cli.callbacks import FitProgress, LastCheckpoint, StopTogether
 from lightning_rbm.cli.messages import command_line, shorten_parser_error
+from lightning_rbm.cli.rows import use_id
 from lightning_rbm.data.module import RBMDataModule
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, TrainingError, require
-from lightning_rbm.io.selectors import id_name
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, write_frames
 from lightning_rbm.models import DensityRBM
@@ -70,11 +69,7 @@ def run(command: str, args: Sequence[str]) -> None:
 
 
 class TrainingCLI(LightningCLI):
-    """LightningCLI with an MLflow run for each fit. Creating it runs the command.
-
-    Args:
-        arguments: The command and its merged options.
-    """
+    """LightningCLI with an MLflow run for each fit. Creating it runs the command."""
 
     model: RBMModule
     datamodule: RBMDataModule
@@ -140,11 +135,11 @@ class TrainingCLI(LightningCLI):
         callbacks = _as_list(options.callbacks)
         fitting = self.subcommand == "fit"
         own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-        if fitting and options.enable_progress_bar is not False and not own_bar:
-            callbacks.append(FitProgress())
-        if fitting and options.enable_checkpointing is not False:
-            callbacks.append(self._last)
         if fitting:
+            if options.enable_progress_bar is not False and not own_bar:
+                callbacks.append(FitProgress())
+            if options.enable_checkpointing is not False:
+                callbacks.append(self._last)
             callbacks.append(StopTogether())
         else:
             kwargs |= {"enable_progress_bar": own_bar, "enable_checkpointing": False, "devices": 1}
@@ -168,43 +163,28 @@ class TrainingCLI(LightningCLI):
         if not self.trainer.is_global_zero:
             self.trainer.fit(**kwargs)
             return
-        print(summary.describe_data(self.model.data), flush=True)
+        summary.show_data(self.model.data)
         if self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.trainer.fit(**kwargs)
             print("The trial run works. It opens no MLflow run, and registers nothing.")
             return
         run, uri = self._fit_in_a_run(kwargs)
-        if self.model.scores:
-            print(summary.describe_scores(self.model.scores))
-        if (card := self.model.encoder.card) and card.candidate:
-            print(summary.describe_method(card))
-        if self.model.result and (counts := self.model.result.count_scores):
-            print(summary.describe_counts(counts))
-        if (stability := self.model.encoder.stability) is not None:
-            print(summary.describe_stability(self.model.encoder.classes, stability))
-        if card and card.changes:
-            print(summary.describe_changes(self.model.encoder.changes(), card.aligned_to))
-        for describe in (
-            summary.describe_rules,
-            summary.describe_decision,
-            summary.describe_verdict,
-        ):
-            if text := describe(self.model.encoder):
-                print(text)
+        assert self.model.result is not None
+        summary.show_scores(self.model.scores)
+        summary.show_findings(self.model.encoder, self.model.result.count_scores)
         saved = self._last.path if self._last.exists() else None
-        data = self._options.data
-        predicts = not isinstance(self.model, DensityRBM)
-        print(summary.describe_result(run, uri, saved, vars(data), self._import_flags(), predicts))
+        data, predicts = vars(self._options.data), not isinstance(self.model, DensityRBM)
+        summary.show_result(run, uri, saved, data, self._import_flags(), predicts)
 
     def validate(self, **kwargs: Any) -> None:
         """Print the validation scores. `kwargs` go to `Trainer.validate`."""
         kwargs["verbose"] = False
-        print(summary.describe_scores(self.trainer.validate(**kwargs)[0]))
+        summary.show_scores(self.trainer.validate(**kwargs)[0])
 
     def test(self, **kwargs: Any) -> None:
         """Print the test scores. `kwargs` go to `Trainer.test`."""
         kwargs["verbose"] = False
-        print(summary.describe_scores(self.trainer.test(**kwargs)[0]))
+        summary.show_scores(self.trainer.test(**kwargs)[0])
 
     def predict(self, **kwargs: Any) -> None:
         """Write predictions and embeddings to --output. `kwargs` go to `Trainer.predict`."""
@@ -233,8 +213,7 @@ class TrainingCLI(LightningCLI):
         """The encoder, with this command's --data.id. Only the fit's own id may be absent."""
         encoder, given = self.model.encoder, self.datamodule.columns.id
         fit_id = checkpoint.get(COMMAND_KEY, {}).get("options", {}).get("data", {}).get("id")
-        if given is not None and given != fit_id:
-            encoder.schema = replace(encoder.schema, id_column=id_name(table, given))
+        use_id(encoder, table, None if given == fit_id else given)
         return encoder
 
     def _fit_in_a_run(self, arguments: dict[str, Any]) -> tuple[Run, str]:

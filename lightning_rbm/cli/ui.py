@@ -3,25 +3,23 @@
 import os
 import socket
 import sqlite3
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from argparse import Namespace
 from contextlib import suppress
+
+import mlflow
+from mlflow.cli import cli
 
 from lightning_rbm.errors import InputError, require, warn
 from lightning_rbm.tracking.location import database_file, tracking_uri, without_passwords
 from lightning_rbm.tracking.relocation import artifact_folders, mend_locations
+from lightning_rbm.tracking.store import Store, environment
 
 _THIS_MACHINE = "127.0.0.1"
 
 
-def run(parser: ArgumentParser, args: Sequence[str]) -> None:
+def ui(options: Namespace) -> None:
     """Run MLflow's server. It listens only on localhost unless --host is given."""
-    parser.add_argument("--port", type=int, default=5000, help="the port (default: 5000)")
-    parser.add_argument(
-        "--host", default=_THIS_MACHINE, help="0.0.0.0 serves the store to other machines too"
-    )
-    options, uri = parser.parse_args(args), tracking_uri()
-    host, port = options.host, options.port
+    host, port, uri = options.host, options.port, tracking_uri()
     if uri.startswith(("http://", "https://", "databricks")):
         print(f"The store is a server with a UI of its own: {without_passwords(uri)}")
         return
@@ -42,10 +40,6 @@ def run(parser: ArgumentParser, args: Sequence[str]) -> None:
     print(f"The runs will be at http://{host.replace('0.0.0.0', _THIS_MACHINE)}:{port}{page}")
     print("The server takes a few seconds to start. Ctrl+C stops it.", flush=True)
 
-    from mlflow.cli import cli
-
-    from lightning_rbm.tracking.store import environment
-
     # Job workers would triple the start-up time. In the environment, a password stays out of `ps`.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     with environment(settings):
@@ -64,10 +58,6 @@ def _require_free(host: str, port: int) -> None:
 
 
 def _latest_experiment(uri: str) -> str:
-    import mlflow
-
-    from lightning_rbm.tracking.store import Store
-
     with Store(uri, read_only=True).as_default():
         runs = mlflow.search_runs(max_results=1, output_format="list", search_all_experiments=True)
     return runs[0].info.experiment_id if runs else "0"
