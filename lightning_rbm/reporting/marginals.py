@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lightning_rbm.reporting.features import Show, readable_features
+from lightning_rbm.reporting.features import Show, are_whole, readable_features
 from lightning_rbm.schema.rarity import LEAST_ROWS
 from lightning_rbm.schema.schema import Schema
 
@@ -38,6 +38,8 @@ def _ranges(show: Show, real: pd.Series, samples: pd.Series) -> tuple[list[str],
     """Ranges between round numbers. The first and the last are open, so they show no extreme."""
     low, high = real.quantile([0.02, 0.98])
     least = (high - low or abs(high) or 1) / (_LEVELS - 2)
+    if are_whole(samples.to_numpy()):  # The real numbers are blurred, so they do not tell.
+        least = max(least, 1)
     step = next(s for s in 10 ** np.floor(np.log10(least)) * np.array([1, 2, 5, 10]) if s >= least)
     edges = step * (np.floor(low / step) + np.arange(1, _LEVELS))
     edges = edges[: max(1, int((edges <= high).sum()))]

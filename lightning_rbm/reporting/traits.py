@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rbm.io.matrices import Matrix, dense
-from lightning_rbm.reporting.features import notation
+from lightning_rbm.reporting.features import are_whole, notation
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
 from lightning_rbm.schema.rarity import LEAST_ROWS, blurred
@@ -124,9 +124,15 @@ class Quantity:
 
     @cached_property
     def _blurred(self) -> np.ndarray:
-        return blurred(self.values[:, None], self.people)[:, 0]
+        values = blurred(self.values[:, None], self.people)[:, 0]
+        return values.round() + 0.0 if self._are_whole else values  # The sum makes -0.0 plain 0.
+
+    @cached_property
+    def _are_whole(self) -> bool:
+        return are_whole(self.values)
 
     def _middle_half(self, quartiles: np.ndarray, step: float) -> str:
+        step = max(step, 1) if self._are_whole else step  # Whole days have no time.
         low, median, high = (self.show(value, step) for value in quartiles)
         return median if low == high else f"{median} ({low} to {high})"
 
