@@ -59,13 +59,17 @@ def example_relevance(values: Tensor, names: Tensor) -> Tensor:
 def rounding_noise(view: View, sample: Tensor) -> Tensor:
     """Return the variance with which each unit of a `view` is blurred so that it has no steps.
 
-    It is a sixth of the squared median step between the values in the `sample`: what two uniform
-    errors of one step add. With that, a split by a flag or a rating is no likelier than none.
+    A step is the distance from a row's value to the nearest other, as a median over the `sample`.
+    Two uniform errors of one step add a sixth of its square. With that, a split by a flag, a rating
+    or a spike at zero is no likelier than none.
     """
     if view.row_length is not None:
         return torch.zeros(view.width)
-    steps = sample.sort(0).values.diff(dim=0, append=sample.amax(0, keepdim=True))
-    step = steps.where(steps > 0, torch.nan).nanmedian(0).values.nan_to_num()
+    values = F.pad(sample.T.sort().values, (1, 0), value=-torch.inf)
+    values, own = F.pad(values, (0, 1), value=torch.inf), values[:, 1:].contiguous()
+    below = values.gather(1, torch.searchsorted(values, own) - 1)
+    above = values.gather(1, torch.searchsorted(values, own, right=True))
+    step = (own - below).minimum(above - own).median(1).values.nan_to_num(posinf=0)
     # A missing flag is filled with the mean, which would halve the step.
     return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
 
