@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow import dataset, feather, parquet
 
 from lightning_rbm.errors import listing, require, warn
+from lightning_rbm.io.table import require_size
 
 # A missing value must not turn integers into floats, which hold only 15 digits.
 _NULLABLE = {
@@ -59,7 +60,7 @@ def read_parquet(path: Path, chunk_rows: int | None) -> Iterator[pd.DataFrame]:
     yield pd.concat(parts, ignore_index=True).astype(categorical)
 
 
-def read_feather(file: Path, require_size: Callable[[int], None]) -> pd.DataFrame:
+def read_feather(file: Path) -> pd.DataFrame:
     """Read Feather, which is Arrow's file format, or Arrow's stream format."""
     require_size(file.stat().st_size)
     with pa.OSFile(str(file)) as source:
@@ -71,17 +72,15 @@ def read_feather(file: Path, require_size: Callable[[int], None]) -> pd.DataFram
             reader = pa.ipc.open_file(source)
             require_size(dataset.dataset(file, format="ipc").count_rows() * len(reader.schema))
             batches = map(reader.get_batch, range(reader.num_record_batches))
-            table = _collect(batches, reader.schema, require_size)
+            table = _collect(batches, reader.schema)
         else:
             reader = pa.ipc.open_stream(source)
-            table = _collect(reader, reader.schema, require_size)
+            table = _collect(reader, reader.schema)
     unusable = _unusable(table.schema, lambda name: [table[name]], file)
     return _to_frame(table.drop_columns(unusable))
 
 
-def _collect(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, require_size: Callable[[int], None]
-) -> pa.Table:
+def _collect(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
     """Collect batches and check their size on the way, since the file does not state it."""
     kept, n_bytes = [], 0
     for batch in batches:

@@ -26,11 +26,15 @@ from lightning_rbm.io.matrices import CHUNK_VALUES, Matrix, chunks
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.records import read_arff, read_json_lines
 from lightning_rbm.io.statistical import read_statistical
-from lightning_rbm.io.table import MARKS, Rows, require_length, require_width, transposed
-from lightning_rbm.io.text import open_maybe_gzip, text_lines
-
-# The size limit of a file that is read whole. Larger Parquet and .npy files are read in chunks.
-MAX_TEXT_BYTES = 2**30
+from lightning_rbm.io.table import (
+    MARKS,
+    Rows,
+    require_length,
+    require_size,
+    require_width,
+    transposed,
+)
+from lightning_rbm.io.text import text_lines
 
 DATASET_PREFIXES = ("sklearn:", "openml:")
 # Formats that state their size, and have no blank lines.
@@ -80,11 +84,11 @@ def _read_rows(
                 size = _chunk_rows(parquet_shape(file)[1])
                 yield from read_parquet(file, size if chunked else None)
             case ".feather" | ".arrow" | ".arrows" | ".ipc":
-                yield read_feather(file, _require_size)
+                yield read_feather(file)
             case ".dta" | ".sav" | ".zsav":
-                yield read_statistical(file, options, _require_size)
+                yield read_statistical(file, options)
             case ".h5ad":
-                yield read_h5ad(file, verbatim or (), _require_size)
+                yield read_h5ad(file, verbatim or ())
             case ".npy":
                 yield from _read_npy(file, chunked)
             case ".npz":
@@ -96,11 +100,9 @@ def _read_rows(
                 _check_unpacked_size(file)
                 yield read_sheet(file, options, verbatim)
             case ".arff":
-                _check_text_size(file)
                 yield read_arff(text_lines(file, options.encoding))
             case ".jsonl" | ".ndjson":
-                _check_text_size(file)
-                yield read_json_lines(text_lines(file, options.encoding), path, _require_size)
+                yield read_json_lines(text_lines(file, options.encoding), path)
             case ".json":
                 raise InputError(
                     "the format .json is not read. With one object on each line, name it .jsonl. "
@@ -114,16 +116,14 @@ def _read_rows(
             case ".xls" | ".ods" | ".sas7bdat" | ".zip" | ".pkl" as suffix:
                 raise InputError(f"the format {suffix} is not read. Save it as CSV or Parquet.")
             case _:
-                if not chunked:
-                    _check_text_size(file)
-                lines = text_lines(file, options.encoding)
+                lines = text_lines(file, options.encoding, chunked)
                 yield from parse_delimited(lines, options, verbatim, chunked)
 
 
 def read_matlab(path: str, label: str | None) -> tuple[dict[str, Matrix], pd.Series | None]:
     """Return a .mat file's matrices by name, and its variable `label`. Cells X give X1, X2, ..."""
     with _reading(path) as file:
-        return read_mat(file, label, _require_size)
+        return read_mat(file, label)
 
 
 def known_cells(path: str) -> int:
@@ -158,13 +158,6 @@ def _reading(path: str) -> Iterator[Path]:
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 
 
-def _require_size(n_bytes: int) -> None:
-    require(
-        n_bytes <= MAX_TEXT_BYTES,
-        f"the content is past the limit of {MAX_TEXT_BYTES / 2**30:g} GiB. Save it as Parquet.",
-    )
-
-
 def format_suffix(file: Path) -> str:
     """Return the suffix that tells a file's format: in lower case, and before any .gz."""
     if file.expanduser().is_dir():  # Whatever its name, as Spark and Hive write them.
@@ -177,16 +170,9 @@ def _chunk_rows(width: int) -> int:
     return max(1, min(_CHUNK_ROWS, CHUNK_VALUES // max(width, 1)))
 
 
-def _check_text_size(file: Path) -> None:
-    with open_maybe_gzip(file) as stream:
-        # Checked before it is read, since a small file can unpack to any size.
-        stream.seek(MAX_TEXT_BYTES)
-        _require_size(MAX_TEXT_BYTES + len(stream.read(1)))
-
-
 def _check_unpacked_size(file: Path) -> None:
     with zipfile.ZipFile(file) as archive:
-        _require_size(sum(member.file_size for member in archive.infolist()))
+        require_size(sum(member.file_size for member in archive.infolist()))
 
 
 def _memory_map(file: Path) -> np.ndarray:

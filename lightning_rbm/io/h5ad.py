@@ -1,6 +1,6 @@
 """Reading AnnData's .h5ad files."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +9,13 @@ import pandas as pd
 from lightning_rbm.errors import InputError, listing, notices, require, warn
 from lightning_rbm.io.hdf5 import require_extra, unpacked_size
 from lightning_rbm.io.matrices import Matrix, hstack
-from lightning_rbm.io.table import Table, as_table
+from lightning_rbm.io.table import Table, as_table, require_size
 from lightning_rbm.io.values import normalize_text
 
 _OBS_NAMES = "obs_names"
 
 
-def read_h5ad(file: Path, wanted: Collection[str], require_size: Callable[[int], None]) -> Table:
+def read_h5ad(file: Path, wanted: Collection[str]) -> Table:
     """Return X, followed by those annotations of its rows that are `wanted` as id or label.
 
     The other annotations, such as cell types, would give the answer away.
@@ -24,7 +24,7 @@ def read_h5ad(file: Path, wanted: Collection[str], require_size: Callable[[int],
     from anndata.utils import make_index_unique
 
     try:
-        matrix, obs, genes = _read_elements(file, require_size)
+        matrix, obs, genes = _read_elements(file)
     except InputError:
         raise
     except Exception as error:  # Its errors for a damaged or newer file share no public class.
@@ -55,9 +55,7 @@ def read_h5ad(file: Path, wanted: Collection[str], require_size: Callable[[int],
     )
 
 
-def _read_elements(
-    file: Path, require_size: Callable[[int], None]
-) -> tuple[Matrix, pd.DataFrame, pd.Index]:
+def _read_elements(file: Path) -> tuple[Matrix, pd.DataFrame, pd.Index]:
     """X, obs and the names in var. The rest, such as obsm and uns, may be huge or unreadable."""
     import anndata
     import h5py

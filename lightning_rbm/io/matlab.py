@@ -3,7 +3,7 @@
 import struct
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ from scipy.io.matlab import matfile_version
 from lightning_rbm.errors import InputError, listing, require, suggestion, warn
 from lightning_rbm.io import hdf5
 from lightning_rbm.io.matrices import Matrix, dense
+from lightning_rbm.io.table import require_size
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15
@@ -24,11 +25,9 @@ _COMPRESSED = 15
 _V5, _HDF5 = 1, 2
 
 
-def read_mat(
-    file: Path, label: str | None, require_size: Callable[[int], None]
-) -> tuple[dict[str, Matrix], pd.Series | None]:
+def read_mat(file: Path, label: str | None) -> tuple[dict[str, Matrix], pd.Series | None]:
     """Return the matrices by name, and the variable `label`. Cells X give X1, X2, ..."""
-    variables = {n: v for n, v in _load(file, require_size).items() if not n.startswith("__")}
+    variables = {n: v for n, v in _load(file).items() if not n.startswith("__")}
     if label is not None and label not in variables:
         raise InputError(f"there is no variable {label!r}. {suggestion(label, [*variables])}")
     labels = None if label is None else _labels(variables.pop(label))
@@ -66,7 +65,7 @@ def import_matio() -> ModuleType:
     return matio
 
 
-def _load(file: Path, require_size: Callable[[int], None]) -> dict[str, Any]:
+def _load(file: Path) -> dict[str, Any]:
     require_size(file.stat().st_size)
     version, _ = matfile_version(file)
     if version == _HDF5:

@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from lightning_rbm.errors import InputError, listing, require, warn
+from lightning_rbm.io.table import require_size
 
 # A float holds every whole number of up to this many digits.
 _EXACT_DIGITS = 15
@@ -31,9 +32,7 @@ _DATE_CODES = {
 }
 
 
-def read_json_lines(
-    lines: Iterable[str], name: str, require_size: Callable[[int], None]
-) -> pd.DataFrame:
+def read_json_lines(lines: Iterable[str], name: str) -> pd.DataFrame:
     """Read one object on each line. pandas and pyarrow would guess at dates and round integers."""
     records = []
     for number, line in enumerate(lines, 1):

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pandas as pd
 from lightning_rbm.errors import InputError, warn
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.options import ReadOptions
+from lightning_rbm.io.table import require_size
 from lightning_rbm.io.values import normalize_text
 
 # Both programs store a date as a number, and only its display format tells what that counts.
@@ -30,9 +31,7 @@ _NO_ANSWER = re.compile(r"-\d+|9+[5-9]|77+|88+")
 _FEW_CODES = 10
 
 
-def read_statistical(
-    file: Path, options: ReadOptions, require_size: Callable[[int], None]
-) -> pd.DataFrame:
+def read_statistical(file: Path, options: ReadOptions) -> pd.DataFrame:
     """Read a .dta, .sav or .zsav file. Missing codes and user-missing values are missing."""
     import pyreadstat  # Slow to import, and most commands never need it.
 

@@ -21,6 +21,8 @@ from lightning_rbm.io.words import Words
 
 MAX_COLUMNS = 1_000_000
 MAX_ROWS = 200_000_000
+# The size limit of a file that is read whole. Larger Parquet and .npy files are read in chunks.
+MAX_BYTES = 2**30
 # The key in a frame's `attrs` under which the reader of text leaves `Table.marks`.
 MARKS = "lightning_rbm.marks"
 
@@ -299,6 +301,14 @@ def require_width(width: int) -> None:
 def require_length(n_rows: int) -> None:
     """Refuse more than `MAX_ROWS` rows."""
     require(n_rows <= MAX_ROWS, f"There are {n_rows:,} rows, and {MAX_ROWS:,} is the limit.")
+
+
+def require_size(n_bytes: int) -> None:
+    """Refuse a file that unpacks to more than `MAX_BYTES`."""
+    require(
+        n_bytes <= MAX_BYTES,
+        f"the content is past the limit of {MAX_BYTES / 2**30:g} GiB. Save it as Parquet.",
+    )
 
 
 def _as_words(column: pd.Series, keep: Collection[str]) -> Words:

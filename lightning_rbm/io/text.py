@@ -8,6 +8,7 @@ from typing import IO, Any
 import chardet
 
 from lightning_rbm.errors import InputError, require, warn
+from lightning_rbm.io import table
 
 MAX_LINE_LENGTH = 2**26
 # Text that is ASCII this far is read as UTF-8.
@@ -20,8 +21,12 @@ def open_maybe_gzip(file: Path, mode: str = "rb", encoding: str | None = None) -
     return opener(file, mode, encoding=encoding)
 
 
-def text_lines(file: Path, encoding: str | None) -> Iterator[str]:
+def text_lines(file: Path, encoding: str | None, chunked: bool = False) -> Iterator[str]:
     """Yield a file's lines with plain newlines, detecting the `encoding` if it is None."""
+    if not chunked:  # Checked before any line is kept, since a small file can unpack to any size.
+        with open_maybe_gzip(file) as stream:
+            stream.seek(table.MAX_BYTES)
+            table.require_size(table.MAX_BYTES + len(stream.read(1)))
     is_guess, encoding = not encoding, encoding or _detect_encoding(file)
     not_text = (
         f"the content is not text in {encoding}, or has NUL characters. Give the file the suffix "

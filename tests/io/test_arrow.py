@@ -173,6 +173,6 @@ def test_the_types_that_polars_writes(tmp_path, read, write):
 
 def test_feather_that_unpacks_past_the_limit(tmp_path, monkeypatch):
     pd.DataFrame({"a": np.zeros(5000)}).to_feather(tmp_path / "big.feather", compression="zstd")
-    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 10_000)
+    monkeypatch.setattr("lightning_rbm.io.table.MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="the limit of"):
         fingerprint(tmp_path / "big.feather")

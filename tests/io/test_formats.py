@@ -9,7 +9,6 @@ from scipy.io import savemat
 from sklearn import datasets
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.io import formats
 from lightning_rbm.schema.fitting import fit_schema
 
 
@@ -70,7 +69,7 @@ def test_a_format_that_is_not_read_is_refused_by_name(tmp_path, suffix):
 def test_a_file_that_unpacks_past_the_limit(shop, tmp_path, monkeypatch):
     (tmp_path / "big.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 5000))
     shop.to_excel(tmp_path / "big.xlsx")
-    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 10_000)
+    monkeypatch.setattr("lightning_rbm.io.table.MAX_BYTES", 10_000)
     savemat(tmp_path / "big.mat", {"X": np.zeros((100, 100))}, do_compression=True)
     for name in ("big.csv.gz", "big.xlsx", "big.mat"):
         with pytest.raises(InputError, match="the limit of"):

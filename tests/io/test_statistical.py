@@ -4,7 +4,6 @@ import pyreadstat
 import pytest
 
 from lightning_rbm import InputError, RBMDataModule
-from lightning_rbm.io import formats
 from lightning_rbm.io.reader import TableReader
 from lightning_rbm.schema.fitting import fit_schema
 
@@ -50,7 +49,7 @@ def test_long_ids_stay_exact(saved):
 
 
 def test_past_the_limit(saved, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_TEXT_BYTES", 10_000)
+    monkeypatch.setattr("lightning_rbm.io.table.MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="the limit of"):
         saved(pd.DataFrame({"a": np.zeros(5000, np.int8)}))
 
