@@ -1,22 +1,16 @@
 """Reading one file or named data set, with the library that knows its format."""
 
-import csv
 import math
-import struct
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
-from scipy.io.matlab import MatReadError
 
-from lightning_rbm.errors import InputError, notices, require, require_choice
+from lightning_rbm.errors import DataWarning, InputError, notices, require, require_choice
 from lightning_rbm.io.arrow import parquet_shape, read_feather, read_parquet
 from lightning_rbm.io.delimited import parse_delimited
 from lightning_rbm.io.excel_reader import read_sheet
@@ -45,26 +39,20 @@ SIZED_FORMATS = (
 
 _CHUNK_ROWS = 2**16
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
-_READ_ERRORS = (
-    *(OSError, ValueError, LookupError, EOFError, RuntimeError, ImportError),
-    # The readers of binary formats raise these too, on a damaged file.
-    *(TypeError, OverflowError, struct.error, ParseError),
-    *(csv.Error, zlib.error, zipfile.BadZipFile, pa.ArrowException, MatReadError),
-    pd.errors.ParserWarning,
-)
+_NOT_READ = {
+    ".json": "With one object on each line, name it .jsonl. Otherwise save it as CSV or Parquet.",
+    **dict.fromkeys((".rds", ".rdata", ".rda"), "In R, use write.csv or arrow::write_parquet."),
+    **dict.fromkeys((".xls", ".ods", ".sas7bdat", ".zip", ".pkl"), "Save it as CSV or Parquet."),
+}
 
 
 def read_rows(
     path: str, options: ReadOptions, verbatim: Collection[str] | None = (), chunked: bool = False
 ) -> Iterator[Rows]:
-    """Yield a file's rows as data frames, matrices or a `Table`. Text is the default format.
+    """Yield the rows of a file or named data set: in one piece, or `chunked` if the format allows.
 
-    Args:
-        path: A file, a folder of Parquet files, sklearn:NAME or openml:ID.
-        options: How to read a text file or a spreadsheet.
-        verbatim: A text file's columns to keep as text, by name or position. None means all.
-            Of an .h5ad file's annotations, only those named here are read.
-        chunked: Whether to yield chunks of bounded size, where the format allows, instead of one.
+    `verbatim` names the columns of a text file that stay text, and None means all. Of an .h5ad
+    file's annotations, only these are read.
     """
     for rows in _read_rows(path, options, verbatim, chunked and not options.transpose):
         # Text is transposed before it is parsed, since a column's cells are parsed together.
@@ -103,18 +91,8 @@ def _read_rows(
                 yield read_arff(text_lines(file, options.encoding))
             case ".jsonl" | ".ndjson":
                 yield read_json_lines(text_lines(file, options.encoding), path)
-            case ".json":
-                raise InputError(
-                    "the format .json is not read. With one object on each line, name it .jsonl. "
-                    "Otherwise save it as CSV or Parquet."
-                )
-            case ".rds" | ".rdata" | ".rda" as suffix:
-                raise InputError(
-                    f"R's format {suffix} is not read. Save the table with write.csv or "
-                    "arrow::write_parquet."
-                )
-            case ".xls" | ".ods" | ".sas7bdat" | ".zip" | ".pkl" as suffix:
-                raise InputError(f"the format {suffix} is not read. Save it as CSV or Parquet.")
+            case suffix if suffix in _NOT_READ:
+                raise InputError(f"the format {suffix} is not read. {_NOT_READ[suffix]}")
             case _:
                 lines = text_lines(file, options.encoding, chunked)
                 yield from parse_delimited(lines, options, verbatim, chunked)
@@ -154,7 +132,9 @@ def _reading(path: str) -> Iterator[Path]:
         yield file
     except InputError as error:
         raise InputError(f"In {path}, {error}") from None
-    except _READ_ERRORS as error:
+    except (MemoryError, DataWarning):
+        raise
+    except Exception as error:  # A damaged file makes the libraries raise errors of every class.
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lightning_rbm.errors import InputError, listing, notices, require, warn
+from lightning_rbm.errors import listing, notices, require, warn
 from lightning_rbm.io.hdf5 import require_extra, unpacked_size
 from lightning_rbm.io.matrices import Matrix, hstack
 from lightning_rbm.io.table import Table, as_table, require_size
@@ -23,12 +23,7 @@ def read_h5ad(file: Path, wanted: Collection[str]) -> Table:
     require_extra("anndata", "anndata")
     from anndata.utils import make_index_unique
 
-    try:
-        matrix, obs, genes = _read_elements(file)
-    except InputError:
-        raise
-    except Exception as error:  # Its errors for a damaged or newer file share no public class.
-        raise ValueError(error) from error
+    matrix, obs, genes = _read_elements(file)
     if len(repeated := genes[genes.duplicated()].unique()):
         warn(f"In {file}, the repeats of {listing(repeated)} are numbered -1, -2 and so on.")
         genes = make_index_unique(genes)

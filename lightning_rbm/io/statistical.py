@@ -48,7 +48,7 @@ def read_statistical(file: Path, options: ReadOptions) -> pd.DataFrame:
     except (UnicodeError, pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         if isinstance(error, UnicodeError) or "encoding" in str(error):
             raise InputError(f"the text cannot be decoded. Set `encoding`. ({error})") from None
-        raise ValueError(error) from error
+        raise
 
     fitted = {normalize_text(name): value for name, value in options.fitted_quantities.items()}
     columns = {}
