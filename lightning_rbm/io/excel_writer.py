@@ -16,8 +16,8 @@ _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 2**20, 2**14, 2**15 - 1
 LONG_INTEGER = 10**15
 
 
-def write_sheet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
-    """Write `frames` to `stream` as a workbook of one sheet, and count its rows."""
+def write_sheet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    """Write `frames` to `stream` as a workbook of one sheet."""
     from xlsxwriter import Workbook  # Slow to import, and most commands never need it.
 
     # Built in memory: on a full disk, XlsxWriter would leave open and temporary files behind.
@@ -34,7 +34,6 @@ def write_sheet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
         n_rows += len(frame)
     book.close()
     stream.write(packed.getbuffer())
-    return n_rows
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: Any, name: object) -> None:

@@ -23,9 +23,6 @@ from lightning_rbm.io.nested import as_json, cell_text, is_nested
 from lightning_rbm.io.output_path import check_output_path
 from lightning_rbm.io.text import open_maybe_gzip
 
-# Writes frames to a stream as one table, and counts its rows.
-_Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], int]
-
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 # A reader may take any of these for the separator, or drop a leading space.
 _NEEDS_QUOTES = '[,;|"\t\r\n]|^ '
@@ -53,56 +50,55 @@ def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
         sys.stdout.flush()
         _write_text(frames, sys.stdout.buffer, ",")
     else:
-        sys.stdout.writelines(text.decode() for _, text in _as_delimited(frames, ","))
+        sys.stdout.writelines(text.decode() for text in _as_delimited(frames, ","))
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: Path) -> int:
     """Write `frames` as one table in the format of the suffix of `path`, and count its rows."""
-    write = _writer(path)
+    write, lengths = _writer(path), []
+
+    def counted() -> Iterator[pd.DataFrame]:
+        for frame in frames:
+            lengths.append(len(frame))
+            yield frame
+
     with atomic_write(path) as unfinished, open_maybe_gzip(unfinished, "wb") as stream:
-        return write(frames, stream)
+        write(counted(), stream)
+    return sum(lengths)
 
 
-def _writer(path: Path) -> _Writer:
+def _writer(path: Path) -> Callable[[Iterable[pd.DataFrame], IO[bytes]], None]:
     """The writer for the suffix of `path`. Only text may be compressed."""
-    suffix = format_suffix(path)
-    text: dict[str, _Writer] = {
-        **dict.fromkeys(
-            _SEPARATORS, lambda frames, out: _write_text(frames, out, _SEPARATORS[suffix])
-        ),
-        **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
-    }
-    # Dictionary encoding only slows the other columns down: their values do not repeat.
-    new_parquet = partial(parquet.ParquetWriter, use_dictionary=["prediction"])
-    binary: dict[str, _Writer] = {
-        ".xlsx": write_sheet,
-        **dict.fromkeys((".parquet", ".pq"), partial(_write_arrow, new_parquet)),
-        **dict.fromkeys((".feather", ".arrow"), partial(_write_arrow, pa.ipc.new_file)),
-    }
-    if writer := text.get(suffix) or binary.get(path.suffix.lower()):
-        return writer
+    if (suffix := format_suffix(path)) in _SEPARATORS:
+        return lambda frames, stream: _write_text(frames, stream, _SEPARATORS[suffix])
+    if suffix in (".jsonl", ".ndjson"):
+        return _write_json_lines
+    match path.suffix.lower():
+        case ".xlsx":
+            return write_sheet
+        case ".parquet" | ".pq":
+            # Dictionary encoding only slows the other columns down: their values do not repeat.
+            new_file = partial(parquet.ParquetWriter, use_dictionary=["prediction"])
+            return partial(_write_arrow, new_file)
+        case ".feather" | ".arrow":
+            return partial(_write_arrow, pa.ipc.new_file)
     raise InputError(
         f"`output`: {path} does not end in a format that can be written. Use .csv, .tsv or .jsonl "
         "(each also with .gz), .xlsx, .parquet or .feather."
     )
 
 
-def _write_arrow(new_file: Any, frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
-    tables, n_rows = _as_arrow(frames), 0
+def _write_arrow(new_file: Any, frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    tables = _as_arrow(frames)
     first = next(tables)
     with new_file(stream, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
-            n_rows += len(table)
-    return n_rows
 
 
-def _write_json_lines(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> int:
-    n_rows = 0
+def _write_json_lines(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     for table in _as_arrow(frames):  # pandas' own writer rounds floats.
         stream.writelines(f"{as_json(row)}\n".encode() for row in table.to_pylist())
-        n_rows += len(table)
-    return n_rows
 
 
 def _as_arrow(frames: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
@@ -141,19 +137,15 @@ def _lasting_type(cells: pd.Series) -> Any:
     return "string" if is_loose else None
 
 
-def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: str) -> int:
-    n_rows = 0
-    for count, text in _as_delimited(frames, separator):
-        stream.write(text)
-        n_rows += count
-    return n_rows
+def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: str) -> None:
+    stream.writelines(_as_delimited(frames, separator))
 
 
-def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tuple[int, bytes]]:
-    """Each frame's number of rows and its text. Arrow writes floats ten times as fast as pandas."""
+def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[bytes]:
+    """The header's text, then each frame's. Arrow writes floats ten times as fast as pandas."""
     for index, frame in enumerate(frames):
         if index == 0:
-            yield 0, f"{separator.join(map(_header_cell, frame.columns))}\n".encode()
+            yield f"{separator.join(map(_header_cell, frame.columns))}\n".encode()
         columns = [_for_csv(cells) for _, cells in frame.items()]
         strings = [column for column in columns if not is_float_dtype(column)]
         # Arrow quotes all text or none.
@@ -163,7 +155,7 @@ def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[tu
         )
         table = pa.table(list(map(pa.array, columns)), names=list(map(str, frame.columns)))
         csv.write_csv(table, text := pa.BufferOutputStream(), options)
-        yield len(frame), text.getvalue().to_pybytes()
+        yield text.getvalue().to_pybytes()
 
 
 def _header_cell(name: object) -> str:
