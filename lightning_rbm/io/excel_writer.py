@@ -10,10 +10,9 @@ import pandas as pd
 
 from lightning_rbm.errors import require
 from lightning_rbm.io.nested import cell_text
+from lightning_rbm.io.values import LONG_INTEGER
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 2**20, 2**14, 2**15 - 1
-# Excel keeps 15 digits of a number, and a float does not always keep 16.
-LONG_INTEGER = 10**15
 
 
 def write_sheet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:

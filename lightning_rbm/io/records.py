@@ -13,11 +13,9 @@ from pandas.api.types import infer_dtype
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.io.table import require_size
+from lightning_rbm.io.values import LONG_INTEGER
 
-# A float holds every whole number of up to this many digits.
-_EXACT_DIGITS = 15
-_LONG_INTEGER = re.compile(rf"[-+]?\d{{{_EXACT_DIGITS + 1},}}")
-
+_LONG_DIGITS = re.compile(r"[-+]?\d{16,}")
 _ATTRIBUTE = re.compile(
     r"""\s*@attribute\s+(?P<name>".*?"|'.*?'|\S+)\s+"""
     r"(?P<kind>numeric|real|integer|date)(?:\s+(?P<format>.*?))?\s*",
@@ -94,17 +92,12 @@ def read_arff(lines: Iterable[str]) -> pd.DataFrame:
 def _exact_column(cells: Sequence[Any]) -> pd.Series:
     """The cells in the dtype that pandas infers, unless that would make floats of integers."""
     column = pd.Series(cells)
-    if column.dtype.kind == "f" and (
-        infer_dtype(cells) == "integer" or any(map(_is_long_integer, cells))
-    ):
+    are_long = (isinstance(cell, int) and abs(cell) >= LONG_INTEGER for cell in cells)
+    if column.dtype.kind == "f" and (infer_dtype(cells) == "integer" or any(are_long)):
         whole = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
         fits = infer_dtype(whole) == "integer" and column.abs().max() < 2**63
         return pd.Series(whole, dtype="Int64" if fits else object)
     return column
-
-
-def _is_long_integer(cell: object) -> bool:
-    return isinstance(cell, int) and abs(cell) >= 10**_EXACT_DIGITS
 
 
 def _parser(kind: str, java_format: str | None) -> Callable[[str], Any]:
@@ -117,7 +110,7 @@ def _parser(kind: str, java_format: str | None) -> Callable[[str], Any]:
 
 
 def _number(text: str, is_integer: bool) -> int | float:
-    if _LONG_INTEGER.fullmatch(text):
+    if _LONG_DIGITS.fullmatch(text):
         return int(text)
     value = float(text)
     return int(value) if is_integer and value.is_integer() else value

@@ -14,7 +14,7 @@ from lightning_rbm.errors import InputError, warn
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.table import require_size
-from lightning_rbm.io.values import normalize_text
+from lightning_rbm.io.values import LONG_INTEGER, normalize_text
 
 # Both programs store a date as a number, and only its display format tells what that counts.
 _STATA_EPOCH, _SPSS_EPOCH = np.datetime64("1960", "us"), np.datetime64("1582-10-14", "us")
@@ -136,7 +136,7 @@ def _labelled(values: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
 
 def _with_exact_ids(values: pd.Series) -> pd.Series:
     """Long ids are stored as doubles, which would be written as 1e+16."""
-    is_long = values.dtype.kind == "f" and 10**15 <= values.abs().max() < 2**63
+    is_long = values.dtype.kind == "f" and LONG_INTEGER <= values.abs().max() < 2**63
     return values.astype("Int64") if is_long and not (values % 1).any() else values
 
 

@@ -10,6 +10,8 @@ MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"
 MAX_MAGNITUDE = 1e306
 # A float holds every whole number below this, and may have rounded one from here on.
 EXACT_BELOW = 2**53
+# Excel keeps 15 digits of a number, and a float does not always keep 16.
+LONG_INTEGER = 10**15
 # The longest name of a cluster, in characters.
 MAX_NAME_LENGTH = 200
 # A zero-padded code such as a postcode. It needs three digits, as 07 may be a month or an hour.

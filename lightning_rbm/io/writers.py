@@ -16,12 +16,13 @@ from pyarrow import csv, parquet
 
 from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.io.atomic import atomic_write
-from lightning_rbm.io.excel_writer import LONG_INTEGER, write_sheet
+from lightning_rbm.io.excel_writer import write_sheet
 from lightning_rbm.io.formats import format_suffix
 from lightning_rbm.io.formulas import escaped
 from lightning_rbm.io.nested import as_json, cell_text, is_nested
 from lightning_rbm.io.output_path import check_output_path
 from lightning_rbm.io.text import open_maybe_gzip
+from lightning_rbm.io.values import LONG_INTEGER
 
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t"}
 # A reader may take any of these for the separator, or drop a leading space.
