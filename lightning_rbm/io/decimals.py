@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -25,66 +26,91 @@ class NumberReader:
     The user's option decides the mark, then the file's own numbers, then the model's training file.
     If none of them does, an ambiguous number gives a warning or an error.
 
-    Args:
-        options: The user's options, and what the model remembers of its training file.
-        separator: The file's separator.
-        verbatim: The positions of the columns that stay text.
-        head: The file's first rows of data.
-
     Attributes:
         mark: The decimal mark, once a number has depended on it.
     """
 
     def __init__(
-        self, options: ReadOptions, separator: str, verbatim: list[int], head: Sequence[Cells]
+        self, options: ReadOptions, separator: str, verbatim: set[int], head: Sequence[Cells]
     ) -> None:
         self.mark = self._given = options.decimal
         self._fitted = options.fitted_marks.get(separator)
         self._expects_commas = options.expects_commas
+        # The positions of the columns that stay text, and the first rows of data.
         self._separator, self._verbatim, self._head = separator, verbatim, head
 
     def read(
         self, parse: Callable[[object], pd.DataFrame], body: bytes, start: int
     ) -> pd.DataFrame:
         """Read one chunk. `parse` parses it with given dtypes, and `start` is its first row."""
-        frame = parse(dict.fromkeys(self._verbatim, str))
-        if no_numbers := [*self._padded_codes(frame, parse, body), *self._ticks(frame)]:
-            self._verbatim = [*self._verbatim, *no_numbers]
-            frame = parse(dict.fromkeys(self._verbatim, str))
+        frame, strings = parse(dict.fromkeys(self._verbatim, str)), cache(lambda: parse(str))
+        for position in self._padded_codes(frame, strings, body):
+            frame.isetitem(position, strings()[position])
+            self._verbatim.add(position)
         floats = list(frame.columns[list(map(is_float_dtype, frame.dtypes))])
-        typed, dotted = _numbers_in_text(frame, self._verbatim)
+        typed, dotted = self._numbers_in_text(frame)
         dotted += floats
         if typed or self._given or self.mark == "," or self._may_group_by_points(body, dotted):
-            strings = parse(str)
             if not self._given:
-                earlier, self.mark = self.mark, self._choose(typed, strings, dotted) or self.mark
+                earlier, self.mark = self.mark, self._choose(typed, strings(), dotted) or self.mark
                 require(
                     earlier in (None, self.mark),
                     f"the decimal mark changes after row {start:,}. Set `decimal`.",
                 )
-            return _normalize_numbers(strings, self.mark or ".", self._verbatim)
+            return self._normalized(strings(), self.mark or ".")
         values = frame[floats].to_numpy(float)
         if (values > np.floor(values)).any():
             self.mark = "."
         # A blank makes pandas read whole numbers as floats, which would round long ids and codes.
         if long := np.compress((abs(values) >= EXACT_BELOW).any(0), floats).tolist():
-            return parse(dict.fromkeys(self._verbatim + long, str))
+            return parse(dict.fromkeys([*self._verbatim, *long], str))
         return frame
 
     def _padded_codes(
-        self, frame: pd.DataFrame, parse: Callable[[object], pd.DataFrame], body: bytes
+        self, frame: pd.DataFrame, strings: Callable[[], pd.DataFrame], body: bytes
     ) -> list[int]:
         """The columns whose numbers had leading zeros, which marks them as codes."""
         if not re.search(rb'(?:^|[\n%b])[" ]*0\d\d' % re.escape(self._separator.encode()), body):
             return []
         numbers = frame.select_dtypes("number")
-        strings = parse(str)[numbers.columns[~(numbers % 1 > 0).any()]]
-        return [i for i, cells in strings.items() if cells.str.fullmatch(PADDED_CODE).any()]
+        whole = strings()[numbers.columns[~(numbers % 1 > 0).any()]]
+        return [i for i, cells in whole.items() if cells.str.fullmatch(PADDED_CODE).any()]
 
-    def _ticks(self, frame: pd.DataFrame) -> list[int]:
-        """The columns in which 2,5 lists two options, unless the user set a decimal comma."""
-        columns = () if self._given == "," else _text_columns(frame, self._verbatim)
-        return [i for i, cells in columns if tick_separator(cells.value_counts()) == ","]
+    def _text_columns(self, frame: pd.DataFrame) -> Iterator[tuple[int, pd.Series]]:
+        for position, column in frame.items():
+            if position not in self._verbatim and not is_numeric_dtype(column):
+                yield position, column.astype("string").str.strip()
+
+    def _numbers_in_text(self, frame: pd.DataFrame) -> tuple[list[str], list[int]]:
+        """Find the numeric columns that pandas read as text.
+
+        Returns the cells with commas or grouped digits, and the columns that only have NA markers.
+        """
+        typed, marked = [], []
+        for position, cells in self._text_columns(frame):
+            if self._given != "," and tick_separator(cells.value_counts()) == ",":
+                self._verbatim.add(position)  # Here 2,5 lists two options.
+                continue
+            numbers = cells[cells.str.fullmatch("|".join(NUMBER.values()), na=False)]
+            if numbers.empty:
+                continue
+            n_known = cells.count() - cells.str.lower().isin([*MISSING_MARKERS, "none"]).sum()
+            if len(numbers) > n_known / 2 and numbers.str.contains(THOUSANDS["."]).any():
+                typed += numbers.tolist()
+            elif len(numbers) == n_known:
+                marked.append(position)
+        return typed, marked
+
+    def _normalized(self, strings: pd.DataFrame, mark: str) -> pd.DataFrame:
+        """Rewrite the numbers in a frame of text as Python spells them."""
+        frame, other = strings.copy(), OTHER_MARK[mark]
+        for position, cells in self._text_columns(strings):
+            is_number = notation.is_number(cells, mark)
+            # In a column that also holds 0.167, the point in 3.261 does not separate thousands.
+            if notation.is_number(cells[~is_number], other).any():
+                is_number &= ~notation.is_number(cells, other)
+            frame.isetitem(position, cells.mask(is_number, notation.with_points(cells, mark)))
+        return frame
 
     @property
     def _trusts_points(self) -> bool:
@@ -141,40 +167,3 @@ def _unclear(cell: str) -> InputError:
         f"{cell!r} may have a decimal comma or a comma between thousands. Give "
         "`decimal=','` for the first, or `decimal='.'` for the second."
     )
-
-
-def _text_columns(frame: pd.DataFrame, verbatim: list[int]) -> Iterator[tuple[int, pd.Series]]:
-    kept = set(verbatim)
-    for position, column in frame.items():
-        if position not in kept and not is_numeric_dtype(column):
-            yield position, column.astype("string").str.strip()
-
-
-def _numbers_in_text(frame: pd.DataFrame, verbatim: list[int]) -> tuple[list[str], list[int]]:
-    """Find the numeric columns that pandas read as text.
-
-    Returns the cells with commas or grouped digits, and the columns that only have an NA marker.
-    """
-    typed, marked = [], []
-    for position, cells in _text_columns(frame, verbatim):
-        numbers = cells[cells.str.fullmatch("|".join(NUMBER.values()), na=False)]
-        if numbers.empty:
-            continue
-        n_known = cells.count() - cells.str.lower().isin([*MISSING_MARKERS, "none"]).sum()
-        if len(numbers) > n_known / 2 and numbers.str.contains(THOUSANDS["."]).any():
-            typed += numbers.tolist()
-        elif len(numbers) == n_known:
-            marked.append(position)
-    return typed, marked
-
-
-def _normalize_numbers(strings: pd.DataFrame, mark: str, verbatim: list[int]) -> pd.DataFrame:
-    """Rewrite the numbers in a frame of text as Python spells them."""
-    frame, other = strings.copy(), OTHER_MARK[mark]
-    for position, cells in _text_columns(strings, verbatim):
-        is_number = notation.is_number(cells, mark)
-        # In a column that also holds 0.167, the point in 3.261 does not separate thousands.
-        if notation.is_number(cells[~is_number], other).any():
-            is_number &= ~notation.is_number(cells, other)
-        frame.isetitem(position, cells.mask(is_number, notation.with_points(cells, mark)))
-    return frame

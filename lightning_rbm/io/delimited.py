@@ -51,14 +51,7 @@ def parse_delimited(
     verbatim: Collection[str] | None,
     chunked: bool = False,
 ) -> Iterator[pd.DataFrame]:
-    """Parse delimited text into data frames. Empty rows are kept.
-
-    Args:
-        text: The file's lines.
-        options: What the user has said about the format.
-        verbatim: Columns to keep as text, by name or 1-based position. None means all.
-        chunked: Whether to yield several frames of bounded size instead of one.
-    """
+    """Parse lines into data frames, as `read_rows` describes. Empty rows are kept."""
     lines, separator = _lines_and_separator(text, options)
     lines = with_doubled_quotes(lines, separator)
     if options.header is not False:
@@ -75,9 +68,7 @@ def parse_delimited(
     chunks = _line_chunks(lines, separator) if chunked else [list(lines)]
     as_text = header.positions(verbatim)
     if header.names and options.fitted_numbers is not None:
-        as_text = list(
-            {*range(header.width)} - {*header.positions(options.fitted_numbers)} | {*as_text}
-        )
+        as_text |= {*range(header.width)} - header.positions(options.fitted_numbers)
     numbers = NumberReader(options, separator, as_text, head[header.n_lines :])
     n_lines, n_rows, width = len(consumed), 0, 1
     for chunk, following in pairwise(chain(chunks, [[]])):

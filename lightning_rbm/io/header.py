@@ -30,14 +30,14 @@ class Header:
     n_lines: int
     width: int
 
-    def positions(self, columns: Collection[str] | None) -> list[int]:
+    def positions(self, columns: Collection[str] | None) -> set[int]:
         """Return the indices of `columns`, given as names or 1-based positions. None means all."""
         if columns is None:
-            return list(range(self.width))
+            return set(range(self.width))
         names = [normalize_text(name) for name in self.names or []]
         wanted = set(map(normalize_text, columns))
-        found = [index for index, name in enumerate(names) if name in wanted]
-        return found + [int(c) - 1 for c in wanted.difference(names) if c.isdecimal()]
+        found = {index for index, name in enumerate(names) if name in wanted}
+        return found | {int(c) - 1 for c in wanted.difference(names) if c.isdecimal()}
 
     def apply(self, frame: pd.DataFrame, offset: int, min_width: int) -> pd.DataFrame:
         """Name the columns of a `frame`, and drop the empty unnamed ones that a spreadsheet adds.
