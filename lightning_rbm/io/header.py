@@ -18,6 +18,7 @@ HEAD_LINES = 200
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 _PLACEHOLDER = re.compile("(Open-Ended )?Response")
+_IMPORT_ID = re.compile("""{["']ImportId""")
 
 Cells = Sequence[str]
 
@@ -66,13 +67,17 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
     rows = [[cell.strip() for cell in row] for row in head]
     start = table_start(rows)
     width = max(len(row) for row in rows[start:])
-    for top in () if options.header is False else range(max(0, start - 1), start + 1):
-        if joined := _questions_and_options(*rows[top:]):
-            return Header(joined, top + 2, width)
     if options.header is False:
         # A nearly empty row may then be data, so only one that starts with text is a title.
         numeric = (i for i, row in enumerate(rows[:start]) if row and _is_number(row[0]))
         return Header(None, next(numeric, start), width)
+    # Below its names, Qualtrics writes the questions and then its own ids.
+    for end, row in enumerate(rows[start + 1 : start + 3], start + 2):
+        if any(map(_IMPORT_ID.match, row)):
+            return Header(rows[start], end, width)
+    for top in range(max(0, start - 1), start + 1):
+        if joined := _questions_and_options(*rows[top:]):
+            return Header(joined, top + 2, width)
 
     names, body = rows[start], [row for row in rows[start + 1 :] if any(row)]
     columns = list(zip_longest(*body, fillvalue=""))

@@ -39,7 +39,11 @@ def test_a_clean_file(read):
     assert source.target.classes == ("007", "12")
 
 
+QUESTIONS = 'How large?,"How heavy,\nin grams?",Which café?,Label'
+IMPORT_IDS = ",".join(f'"{{""ImportId"":""QID{n}"",""timeZone"":""UTC""}}"' for n in range(4))
 SAME = {
+    "Qualtrics": with_line(1, f"{QUESTIONS}\n{IMPORT_IDS}"),
+    "Qualtrics without its questions": with_line(1, IMPORT_IDS),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
