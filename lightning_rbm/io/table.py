@@ -145,15 +145,13 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         """Return a table of the rows at the positions `rows`."""
-        is_whole = np.array_equal(rows, np.arange(len(self)))
-        return replace(
-            self,
-            numbers=self.numbers if is_whole else self.numbers[rows],
-            words={name: words.take(rows) for name, words in self.words.items()},
-            given={name: values[rows] for name, values in self.given.items()},
-            row_numbers=rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows],
-            index=None,
-        )
+        places = rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows]
+        table = replace(self, row_numbers=places, index=None)
+        if np.array_equal(rows, np.arange(len(self))):
+            return table
+        words = {name: words.take(rows) for name, words in self.words.items()}
+        given = {name: values[rows] for name, values in self.given.items()}
+        return replace(table, numbers=self.numbers[rows], words=words, given=given)
 
     def renamed(self, names: Sequence[str]) -> "Table":
         """Return the same rows under the column names `names`."""
@@ -174,13 +172,7 @@ class Table:
 
 
 def as_table(rows: Rows) -> Table:
-    """Convert rows to a `Table`.
-
-    Args:
-        rows: A data frame (pandas, Polars, Arrow or another that Narwhals knows), a dense or
-            sparse matrix, a list of rows, one row as a mapping or Series, or a mapping from column
-            names to columns.
-    """
+    """Convert a frame of any library, a matrix, a list of rows, one row or named columns."""
     if isinstance(rows, Table):
         return rows
     if sparse.issparse(rows):

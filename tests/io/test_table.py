@@ -68,6 +68,13 @@ def test_arrows_nested_and_binary_columns_in_a_frame():
         as_table(pa.table({"photo": [b"\xff"]}))
 
 
+def test_taking_every_row_copies_no_cells():
+    table = as_table({"n": [1, 2], "word": ["a", "b"]})
+    taken = table.take(np.arange(2))
+    assert all(getattr(taken, cells) is getattr(table, cells) for cells in ("numbers", "words"))
+    assert (taken.given is table.given, taken.row_numbers.tolist()) == (True, [0, 1])
+
+
 def test_one_column_is_not_a_table():
     with pytest.raises(InputError, match=r"got ChunkedArray with the shape \(2,\)"):
         as_table(pa.chunked_array([[1, 2]]))
