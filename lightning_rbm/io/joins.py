@@ -10,13 +10,11 @@ from scipy import sparse
 
 from lightning_rbm.errors import InputError, notices, require, warn
 from lightning_rbm.io import matching
-from lightning_rbm.io.matching import LABEL, Tables
+from lightning_rbm.io.matching import LABEL, PATH, Tables, title
 from lightning_rbm.io.matrices import hstack
 from lightning_rbm.io.table import Rows, Table, as_table, as_text
 
 MAX_VIEWS = 64
-# The key of the main table, beside the views' names and `LABEL`.
-PATH = "`path`"
 
 
 def joined(rows: Rows, id_column: str | None = None) -> Table:
@@ -33,55 +31,47 @@ def is_views(rows: Rows) -> bool:
     return is_mapping and all(len(np.shape(part)) == 2 for part in rows.values())
 
 
-def tables_of(views: Mapping[str, Rows], id_column: str | None) -> dict[str, Table]:
+def tables_of(views: Mapping[str, Rows], id_column: str | None) -> Tables:
     """Convert a mapping of `views`. Frames without the `id_column` are aligned on their index."""
     _require_few_views(len(views))
     frames = {str(view): part for view, part in views.items() if isinstance(part, pd.DataFrame)}
     if id_column is not None and any(id_column in (*f, f.index.name) for f in frames.values()):
         views = {view: _index_as_column(part, id_column) for view, part in views.items()}
-    tables = {str(view): as_table(part) for view, part in views.items()}
+    tables: Tables = {str(view): as_table(part) for view, part in views.items()}
     if not frames or (id_column and matching.id_columns(tables, id_column)):
         return tables
 
-    indexes = {repr(view): frame.index.to_flat_index() for view, frame in frames.items()}
+    indexes = {view: frame.index.to_flat_index() for view, frame in frames.items()}
     index = next(iter(frames.values())).index
     if not matching.are_in_one_order(indexes) and _are_labels(indexes):
-        aligned, index = matching.align(_by_title(tables), indexes, "the index")
-        tables = dict(zip(tables, aligned.values(), strict=True))
+        tables, index = matching.align(tables, indexes, "the index")
     return {view: replace(table, index=index) for view, table in tables.items()}
 
 
 def join(tables: Tables, id_column: str | None, offset: int = 0) -> tuple[Table, Table | None]:
     """Put tables side by side, naming a view's columns `view/column`, and align the labels.
 
-    Args:
-        tables: The main table under `PATH`, each view under its name, and the labels under `LABEL`.
-        id_column: Joins the tables that have it. The others are joined by position.
-        offset: The number of rows in earlier chunks, which an error's counts include.
+    Tables that lack the `id_column` are joined by position. `offset` counts earlier chunks' rows.
     """
     _require_few_views(len(tables.keys() - {PATH, LABEL}))
     columns, ids = find_ids(tables, id_column)
-    titled = _by_title(tables)
-    if len(ids) < len(tables):
-        matching.require_one_order(_like_the_first(titled, ids))
-    for key in (key for key in titled if ids and key not in ids):
-        is_bare = titled[key].arrays or len(titled[key].names) == 1
-        message = f"{key} has no column {id_column!r}, so its rows are matched by position."
+    if len(ids) < len(tables):  # Those without ids must be in the order of the first that has any.
+        matching.require_one_order({k: t for k, t in tables.items() if k not in list(ids)[1:]})
+    for key in (key for key in tables if ids and key not in ids):
+        is_bare = tables[key].arrays or len(tables[key].names) == 1
+        message = f"{title(key)} has no column {id_column!r}, so its rows are matched by position."
         (notices.info if is_bare else warn)(message)
     if len(ids) > 1 and matching.are_in_one_order(ids):
         notices.info("Joined on %r, all rows match.", id_column)
     elif len(ids) > 1:
-        titled, _ = matching.align(titled, ids, repr(id_column))
-    if len({len(table) for table in titled.values()}) > 1:
-        counts = ", ".join(f"{key} has {offset + len(table):,}" for key, table in titled.items())
+        tables, _ = matching.align(tables, ids, repr(id_column))
+    if len({len(table) for table in tables.values()}) > 1:
+        counts = ", ".join(f"{title(key)} has {offset + len(t):,}" for key, t in tables.items())
         raise InputError(
             f"Joined by position, every file needs the same rows in the same order, but {counts}. "
             "To join them on a column, name it in `id`."
         )
-    parts = {
-        key: replace(table, ids=(columns[title],) if title in columns else ())
-        for key, (title, table) in zip(tables, titled.items(), strict=True)
-    }
+    parts = {k: replace(t, ids=(columns[k],) if k in columns else ()) for k, t in tables.items()}
     labels = parts.pop(LABEL, None)
     return parts[PATH] if list(parts) == [PATH] else _side_by_side(parts), labels
 
@@ -92,12 +82,11 @@ def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dic
         return {}, {}
     # One view's copy of the id, view/id, stands for all of them.
     view = next((view for view in tables if id_column.startswith(f"{view}/")), "")
-    titled = _by_title(tables)
     name = id_column.removeprefix(f"{view}/")
-    columns = matching.id_columns(titled, id_column if name.isdecimal() else name)
+    columns = matching.id_columns(tables, id_column if name.isdecimal() else name)
     if len(tables) == 1:
         return columns, {}
-    return columns, {key: matching.ids_of(titled[key], column) for key, column in columns.items()}
+    return columns, {key: matching.ids_of(tables[key], column) for key, column in columns.items()}
 
 
 def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
@@ -125,18 +114,7 @@ def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
 
 
 def _require_few_views(n_views: int) -> None:
-    """Refuse more than `MAX_VIEWS` views."""
     require(n_views <= MAX_VIEWS, f"There are {n_views:,} views, and {MAX_VIEWS} is the limit.")
-
-
-def _by_title(tables: Tables) -> Tables:
-    """Keyed by what messages call each table."""
-    return {key if key in (PATH, LABEL) else repr(key): table for key, table in tables.items()}
-
-
-def _like_the_first(tables: Tables, ids: Mapping[str, pd.Index]) -> Tables:
-    """The first table that has ids, and those without, which must be in its order."""
-    return {key: table for key, table in tables.items() if key not in list(ids)[1:]}
 
 
 def _index_as_column(part: Rows, id_column: str) -> Rows:

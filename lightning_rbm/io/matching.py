@@ -14,9 +14,9 @@ from lightning_rbm.io.matrices import dense
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import EXACT_BELOW, category_key
 
-# What messages call each table, and the labels' table.
+# Tables by their views' names. The main table is under `PATH`, and the labels are under `LABEL`.
 Tables = Mapping[str, Table]
-LABEL = "`label`"
+PATH, LABEL = "`path`", "`label`"
 
 # If less than this share of the smaller table matches, the ids are taken to be wrong.
 _LEAST_SHARE = 0.1
@@ -25,6 +25,11 @@ _MAX_COMPARED = 20
 _KEY_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^(sample|subject|patient|barcode|key)$)|[a-z](Id|ID)$"
 )
+
+
+def title(key: str) -> str:
+    """Return what messages call the table under this `key`."""
+    return key if key in (PATH, LABEL) else repr(key)
 
 
 def id_columns(tables: Tables, name: str) -> dict[str, str]:
@@ -70,7 +75,7 @@ def align(tables: Tables, ids: Mapping[str, pd.Index], on: str) -> tuple[Tables,
     ids is assumed to follow the first one. `on` names the join key in messages.
     """
     for key, own in ids.items():
-        _require_one_row_each(tables[key], own, key)
+        _require_one_row_each(tables[key], own, title(key))
     keys = _comparable({key: own.dropna() for key, own in ids.items()})
     first, *others = (own for key, own in keys.items() if key != LABEL or len(keys) == 1)
     everyone = first.append(others).unique()
@@ -81,8 +86,8 @@ def align(tables: Tables, ids: Mapping[str, pd.Index], on: str) -> tuple[Tables,
         own = key if key in ids else leader
         require(
             len(table) == len(ids[own]),
-            f"{key} has no ids, so it needs the rows of {own} in the same order. It has "
-            f"{len(table):,} rows, and not {len(ids[own]):,}.",
+            f"{title(key)} has no ids, so it needs the rows of {title(own)} in the same order. It "
+            f"has {len(table):,} rows, and not {len(ids[own]):,}.",
         )
         rows = np.append(np.flatnonzero(ids[own].notna()), -1)
         aligned[key] = _take_or_blank(table, rows[keys[own].get_indexer(everyone)])
@@ -101,10 +106,10 @@ def require_one_order(tables: Tables) -> None:
         for column, twin in dict.fromkeys([*pairs, (table.names[0], other.names[0])]):
             if twin and (row := _first_mismatch(table, column, other, twin)) is not None:
                 raise InputError(
-                    f"{key} and {other_key} do not list their rows in the same order: row "
-                    f"{table.row_name(row)} is {table.as_text(column)[row]!r} in one and "
-                    f"{other.as_text(twin)[row]!r} in the other. To join them on that column, give "
-                    f"`id={column!r}`."
+                    f"{title(key)} and {title(other_key)} do not list their rows in the same "
+                    f"order: row {table.row_name(row)} is {table.as_text(column)[row]!r} in one "
+                    f"and {other.as_text(twin)[row]!r} in the other. To join them on that column, "
+                    f"give `id={column!r}`."
                 )
 
 
@@ -124,7 +129,8 @@ def _first_mismatch(table: Table, column: str, other: Table, twin: str) -> int |
     is_shared = table.has_header and other.find(column) == twin
     is_text = column in table.words and twin in other.words
     is_named = is_shared and bool(_KEY_NAME.search(column))
-    is_whole = is_shared and column not in table.words and _are_whole(table.column(column))
+    is_numeric = is_shared and column not in table.words
+    is_whole = is_numeric and all(map(float.is_integer, table.column(column).categories))
     if not (is_named or is_text or is_whole):
         return None
     one, two = (pd.Index(t.as_text(c), dtype="string") for t, c in ((table, column), (other, twin)))
@@ -137,23 +143,19 @@ def _first_mismatch(table: Table, column: str, other: Table, twin: str) -> int |
     return next((i for i in rows if category_key(one[i]) != category_key(two[i])), None)
 
 
-def _are_whole(numbers: pd.Categorical) -> bool:
-    return bool((numbers.categories == np.floor(numbers.categories)).all())
-
-
 def _overlap(one: pd.Index, other: pd.Index) -> float:
     """The share of the shorter list's ids that the other has too."""
     one, other = one.dropna(), other.dropna()
     return len(one.unique().intersection(other)) / max(1, min(len(one), len(other)))
 
 
-def _require_one_row_each(table: Table, ids: pd.Index, key: str) -> None:
+def _require_one_row_each(table: Table, ids: pd.Index, name: str) -> None:
     for row in np.flatnonzero(ids.isna()).tolist():
-        is_blank = all(pd.isna(table.as_given(name)[row]) for name in table.names)
-        require(is_blank, f"Row {table.row_name(row)} of {key} has no id, so it cannot be joined.")
+        is_blank = all(pd.isna(table.as_given(column)[row]) for column in table.names)
+        require(is_blank, f"Row {table.row_name(row)} of {name} has no id and cannot be joined.")
     if len(repeated := ids[ids.duplicated()].dropna().unique()):
         raise InputError(
-            f"{key} has more than one row for {listing(repeated)}, so it cannot be joined. Keep "
+            f"{name} has more than one row for {listing(repeated)}, so it cannot be joined. Keep "
             "one row for each id."
         )
 
@@ -178,12 +180,12 @@ def _report_matches(ids: Mapping[str, pd.Index], everyone: pd.Index, on: str) ->
         if _overlap(own, others := first.append(rest).unique()) < _LEAST_SHARE:
             raise InputError(
                 f"Joined on {on}, only {own.isin(others).sum():,} of the {len(own):,} rows of "
-                f"{key} have a match. It has {listing(own[:3])}, but the rest have "
+                f"{title(key)} have a match. It has {listing(own[:3])}, but the rest have "
                 f"{listing(others[:3])}."
             )
     found = {key: int(own.isin(everyone).sum()) for key, own in ids.items()}
     problems = [
-        f"{key} has {n:,} of them, and the other {len(everyone) - n:,} "
+        f"{title(key)} has {n:,} of them, and the other {len(everyone) - n:,} "
         + ("are unlabelled" if key == LABEL else "lack that view")
         for key, n in found.items()
         if n < len(everyone)

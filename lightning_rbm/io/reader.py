@@ -14,8 +14,8 @@ from scipy import sparse
 
 from lightning_rbm.errors import InputError, listing, require, require_choice
 from lightning_rbm.io import formats, joins
-from lightning_rbm.io.joins import MAX_VIEWS, PATH
-from lightning_rbm.io.matching import LABEL, are_in_one_order
+from lightning_rbm.io.joins import MAX_VIEWS
+from lightning_rbm.io.matching import LABEL, PATH, are_in_one_order, title
 from lightning_rbm.io.missing import codes_by_column, without_codes
 from lightning_rbm.io.options import FILE_OPTIONS, ReadOptions
 from lightning_rbm.io.selectors import id_name, one_column
@@ -153,11 +153,11 @@ class TableReader:
         streams = open_files()
         has_text = not self._suffixes <= set(formats.SIZED_FORMATS)
         if has_text and len(streams) > 1 and not _are_aligned(open_files() if chunked else streams):
-            streams = {key: map(_drop_blank_lines, stream) for key, stream in streams.items()}
+            streams = {key: (f.dropna(how="all") for f in own) for key, own in streams.items()}
 
         for parts in map(_drop_empty_rows, _zip_chunks(streams)):
             main = parts.pop(PATH, rows)
-            tables = joins.tables_of(main, self._id) if joins.is_views(main) else {}
+            tables = dict(joins.tables_of(main, self._id)) if joins.is_views(main) else {}
             tables |= {} if tables or main is None else {PATH: as_table(main)}
             parts |= {LABEL: self.label} if self._has_label_frame else {}
             tables |= {key: as_table(part) for key, part in parts.items()}
@@ -279,10 +279,9 @@ def _zip_chunks(streams: Mapping[str, Iterable[Rows]]) -> Iterator[dict[str, Row
     for name, file in files.items():
         rest = list(islice(file, 2))
         if len(rest) > 1:
-            short, long = (n if n in (PATH, LABEL) else repr(n) for n in (shortest, name))
             raise _UnequalLengthsError(
-                f"Joined by position, every file needs the same rows, but {short} ends long before "
-                f"{long}. To join them on a column, name it in `id`."
+                f"Joined by position, every file needs the same rows, but {title(shortest)} ends "
+                f"long before {title(name)}. To join them on a column, name it in `id`."
             )
         if rest:
             concat = pd.concat if isinstance(rest[0], pd.DataFrame) else np.concatenate
@@ -295,16 +294,10 @@ def _drop_empty_rows(parts: dict[str, Rows]) -> dict[str, Rows]:
     if not parts or not all(isinstance(part, pd.DataFrame) for part in parts.values()):
         return parts
     rows = np.unique(np.concatenate([_nonempty_rows(frame) for frame in parts.values()]))
-    return {name: _take(frame, rows[rows < len(frame)]) for name, frame in parts.items()}
-
-
-def _drop_blank_lines(frame: pd.DataFrame) -> pd.DataFrame:
-    return _take(frame, _nonempty_rows(frame))
+    if all(len(frame) == len(rows) for frame in parts.values()):
+        return parts
+    return {name: frame.iloc[rows[rows < len(frame)]] for name, frame in parts.items()}
 
 
 def _nonempty_rows(frame: pd.DataFrame) -> np.ndarray:
     return np.flatnonzero(frame.notna().any(axis=1))
-
-
-def _take(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
-    return frame if len(rows) == len(frame) else frame.iloc[rows]
