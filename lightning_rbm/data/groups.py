@@ -1,6 +1,5 @@
 """Groups: the rows that belong together, and so stay on one side of every split."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lightning_rbm.errors import require, warn
 from lightning_rbm.io.joins import labels_in_order
-from lightning_rbm.io.matrices import CACHED_VALUES, chunks
+from lightning_rbm.io.matrices import CACHED_VALUES, chunks, digest
 from lightning_rbm.io.selectors import select
 from lightning_rbm.io.table import Table, as_text
 from lightning_rbm.io.values import category_key
@@ -60,7 +59,7 @@ class Groups:
     @property
     def digest(self) -> str | None:
         """A hash by which a checkpoint recognises these groups, if there are any."""
-        return hashlib.sha256(self.numbers.tobytes()).hexdigest()[:16] if self.causes else None
+        return digest(self.numbers) if self.causes else None
 
     @property
     def people(self) -> np.ndarray | None:
@@ -95,12 +94,8 @@ def find_groups(
 ) -> Groups:
     """Tie together the rows of one group, those of a repeated id, and exact copies.
 
-    Args:
-        source: The table.
-        options: The user's options for its columns.
-        column_types: The user's own types of some columns.
-        given: A column of groups, the groups themselves, None, or False to tie no rows.
-        labelled: Whether copies must also have the same label.
+    `given` is a column of groups, the groups themselves, None, or False to tie no rows. If
+    `labelled`, copies must also have the same label.
     """
     groups = Groups.of_single_rows(source.n_rows)
     if given is False:
@@ -195,8 +190,9 @@ def _given_keys(source: Source, given: Any, columns: list[str]) -> tuple[str, np
         np.shape(given) == (source.n_rows,),
         f"`group` must name a column, or have one value for each of {source.n_rows:,} rows.",
     )
-    cells = labels_in_order(given, source.table) if isinstance(given, pd.Series) else given
-    return GIVEN, _keys(as_text(pd.Series(cells)))
+    if isinstance(given, pd.Series) and not source.is_large:  # A sample has only some of the ids.
+        given = labels_in_order(given, source.table, "group")
+    return GIVEN, _keys(as_text(pd.Series(given)))
 
 
 def _column_keys(tables: Iterable[Table], name: str) -> np.ndarray:

@@ -21,7 +21,7 @@ from lightning_rbm.data.loaders import read_loader
 from lightning_rbm.data.prepared import PreparedData, Provenance
 from lightning_rbm.data.samplers import DataRequirements, EpochSampler, sampler_type
 from lightning_rbm.data.splits import Split, Splitter, deal_folds, read_times, written_time
-from lightning_rbm.data.weights import SampleWeights, read_weights
+from lightning_rbm.data.weights import read_weights
 from lightning_rbm.errors import (
     DataWarning,
     InputError,
@@ -31,6 +31,7 @@ from lightning_rbm.errors import (
     warn,
     whole_number,
 )
+from lightning_rbm.io.matrices import digest
 from lightning_rbm.io.missing import Codes
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
@@ -228,7 +229,7 @@ class RBMDataModule(LightningDataModule):
         return read_source(self.reader)
 
     @cached_property
-    def weights(self) -> SampleWeights | None:
+    def weights(self) -> np.ndarray | None:
         """The rows' sample weights, if there are any."""
         return None if self.sample_weight is None else read_weights(self.source, self.sample_weight)
 
@@ -275,7 +276,7 @@ class RBMDataModule(LightningDataModule):
             groups = self._groups_of_fit(trained_on, supervised)
             splitter = self._splitter(groups, trained_on, supervised, isinstance(target, Numbers))
             split = splitter.split(trained_on["val_fraction"], trained_on["test_fraction"])
-            if self.weights and self.weights.digest == trained_on.get("sample_weight"):
+            if self.weights is not None and digest(self.weights) == trained_on.get("sample_weight"):
                 weights = self.weights  # A checkpoint may still have to fit its read-out.
         else:
             split = Split(everyone[:0], everyone, everyone)
@@ -356,8 +357,8 @@ class RBMDataModule(LightningDataModule):
             group=groups.digest,
             time=None if time is None else one_column(self.source.table, time, "`time`"),
         )
-        if self.weights:
-            provenance["sample_weight"] = self.weights.digest
+        if self.weights is not None:
+            provenance["sample_weight"] = digest(self.weights)
         splitter = self._splitter(groups, provenance, needs.supervised, needs.numeric_label)
         split = split or splitter.split(val_fraction, test_fraction)
         min_rows, target = 2 if schema is None else 1, Numbers() if needs.numeric_label else None
@@ -482,7 +483,7 @@ def _scale(
     groups: Groups,
     provenance: Provenance,
     target: Classes | Numbers | None,
-    weights: SampleWeights | None,
+    weights: np.ndarray | None,
     supervised: bool,
 ) -> PreparedData:
     codes = source.labels
@@ -495,13 +496,13 @@ def _scale(
         rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
     else:
         rows = ScaledRows.in_memory(schema, source.table, codes)
-    if weights:
-        rows = replace(rows, weights=weights.values)
+    if weights is not None:
+        rows = replace(rows, weights=torch.from_numpy(weights))
     usable = rows.present.any(0).numpy()
     if not usable.all():
         warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")
         split = Split(*(part[usable[part]] for part in split))
-    counted = split.train[weights.values.numpy()[split.train] > 0] if weights else split.train
+    counted = split.train if weights is None else split.train[weights[split.train] > 0]
     labels = codes if supervised else None
     folds = deal_folds(counted, groups.numbers, labels, _MEMBER_FOLDS, provenance["seed"])
     rows = replace(rows, folds=torch.from_numpy(folds))

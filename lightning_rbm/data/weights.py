@@ -1,13 +1,9 @@
 """Sample weights: reading them from a column or an array, and checking them."""
 
-import hashlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.io.joins import labels_in_order
@@ -16,24 +12,8 @@ from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.source import Source
 
 
-@dataclass(frozen=True, eq=False)
-class SampleWeights:
-    """A weight for each row of a table.
-
-    Attributes:
-        values: The weights as float32, with a mean of 1.
-    """
-
-    values: Tensor
-
-    @property
-    def digest(self) -> str:
-        """A hash by which a checkpoint recognises these weights."""
-        return hashlib.sha256(self.values.numpy().tobytes()).hexdigest()[:16]
-
-
-def read_weights(source: Source, given: Any) -> SampleWeights:
-    """Read the weights of the rows of `source`, which are `given` as a column or as numbers."""
+def read_weights(source: Source, given: Any) -> np.ndarray:
+    """Read weights that are `given` as a column or as numbers, and scale them to a mean of 1."""
     if isinstance(given, str | int):
         column = one_column(source.table, given, "`sample_weight`")
         require(column not in source.label_columns, f"`sample_weight`: {column!r} is the label.")
@@ -51,19 +31,12 @@ def read_weights(source: Source, given: Any) -> SampleWeights:
         )
     require(bool(values.any()), "`sample_weight`: every weight is zero.")
     values = values / values.max()  # So that their sum cannot overflow.
-    return SampleWeights(torch.from_numpy(values / values.mean()).float())
+    return (values / values.mean()).astype(np.float32)
 
 
 def _as_numbers(given: Any, source: Source) -> np.ndarray:
     if isinstance(given, pd.Series) and len(given) == len(source.table):
-        try:
-            given = (
-                labels_in_order(given, source.table)
-                .astype("Float64")
-                .to_numpy(float, na_value=np.nan)
-            )
-        except ValueError as error:
-            raise InputError(f"`sample_weight`: {error}".replace("labels", "weights")) from None
+        given = labels_in_order(given, source.table, "weight").to_numpy(object, na_value=np.nan)
     try:
         values = np.asarray(given, dtype=float)
     except (TypeError, ValueError) as error:

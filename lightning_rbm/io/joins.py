@@ -89,8 +89,8 @@ def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dic
     return columns, {key: matching.ids_of(tables[key], column) for key, column in columns.items()}
 
 
-def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
-    """Align a Series of labels to the rows, if its index matches their ids or their index."""
+def labels_in_order(labels: pd.Series, table: Table, kind: str = "label") -> pd.Series:
+    """Align labels or another `kind` of value to the rows, by the rows' ids or their index."""
     if labels.index.equals(pd.RangeIndex(len(table))):
         return labels
     order = table.index
@@ -103,13 +103,11 @@ def labels_in_order(labels: pd.Series, table: Table) -> pd.Series:
             order, labels = pd.Index(ids.astype(object)), labels.set_axis(keys.astype(object))
     if order is None or order.equals(labels.index) or order.equals(pd.RangeIndex(len(labels))):
         return labels
-    require(labels.index.is_unique, "The labels' index has repeats, so they cannot be joined.")
+    require(labels.index.is_unique, f"The {kind}s' index has repeats, so they cannot be joined.")
     n_found = int(order.isin(labels.index).sum())
-    require(n_found > 0, "The labels' index matches no row. To go by position, give an array.")
-    if n_found < len(order):
-        warn(
-            f"By the labels' index, {len(order) - n_found:,} of {len(order):,} rows have no label."
-        )
+    require(n_found > 0, f"The {kind}s' index matches no row. To go by position, give an array.")
+    if n_lacking := len(order) - n_found:
+        warn(f"By the {kind}s' index, {n_lacking:,} of {len(order):,} rows have no {kind}.")
     return labels.convert_dtypes().reindex(order)
 
 

@@ -1,5 +1,6 @@
 """Operations on dense and sparse matrices alike, and splitting their rows into chunks."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -24,6 +25,11 @@ Part = TypeVar("Part")
 def dense(matrix: Matrix) -> np.ndarray:
     """Return the matrix as a NumPy array, without copying one that is dense already."""
     return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def digest(array: np.ndarray) -> str:
+    """Return a hash by which a checkpoint recognises an `array`."""
+    return hashlib.sha256(array.tobytes()).hexdigest()[:16]
 
 
 def is_mostly_zeros(matrix: Matrix) -> bool:

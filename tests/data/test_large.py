@@ -313,3 +313,11 @@ def test_ids_and_copies_are_grouped_across_chunks(large, shop, tmp_path, monkeyp
         ExpPCRBM(**QUICK).prepare_to_fit(data)
     assert data.source.is_large
     assert data.prepared.groups.numbers.tolist() == 2 * (np.arange(150) // 3).tolist()
+
+
+def test_a_series_of_groups_is_not_cut_down_to_the_sample(large, shop_with_ids, parquet):
+    shop_with_ids.to_parquet(parquet)
+    groups = pd.Series(np.arange(150) // 3, shop_with_ids["customer_id"])
+    data = RBMDataModule(parquet, "label", id="customer_id", group=groups)
+    ExpPCRBM(**QUICK).prepare_to_fit(data)
+    assert data.prepared.groups.numbers.tolist() == groups.tolist()

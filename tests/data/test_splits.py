@@ -56,6 +56,13 @@ def test_groups_may_be_given_as_values(visits):
     assert_undivided(prepared(visits, group=pd.Series(PEOPLE).map("P{}".format)), PEOPLE)
 
 
+@pytest.mark.parametrize(("option", "kind"), [("group", "groups"), ("sample_weight", "weights")])
+def test_a_series_that_matches_no_row_is_named(visits, option, kind):
+    views, values = {"v": visits.set_axis(visits.index + 1)}, pd.Series(PEOPLE, visits.index + 1000)
+    with pytest.raises(InputError, match=f"The {kind}' index matches no row"):
+        prepared(views, **{option: values})
+
+
 def test_a_held_out_groups_unlabelled_rows_do_not_train(visits):
     data = prepared(visits.assign(ill=visits["ill"].where(visits.index % 3 > 0)), group=PEOPLE)
     assert_undivided(data, PEOPLE)
