@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -101,7 +102,6 @@ class ScaledRows(Dataset[Batch]):
     schema: Schema
     views: dict[str, StoredValues]
     missing: dict[str, MissingCells]
-    present: Tensor
     labels: Tensor
     # For rows on disk: how many consecutive rows are read as quickly as one.
     rows_per_page: int | None = None
@@ -119,7 +119,7 @@ class ScaledRows(Dataset[Batch]):
             missing[view.name] = MissingCells(view, scaler, len(table))
             missing[view.name].record(features)
             views[view.name] = _store(view, scaler, features)
-        return cls(schema, views, missing, _present(missing), _label_tensor(labels, len(table)))
+        return cls(schema, views, missing, _label_tensor(labels, len(table)))
 
     @classmethod
     def on_disk(
@@ -137,9 +137,7 @@ class ScaledRows(Dataset[Batch]):
             start += len(table)
         views: dict[str, StoredValues] = {n: CompactValues(files[n], scalers[n]) for n in files}
         per_page = max(1, PAGE_BYTES // (4 * len(schema.features)))
-        return cls(
-            schema, views, missing, _present(missing), _label_tensor(labels, n_rows), per_page
-        )
+        return cls(schema, views, missing, _label_tensor(labels, n_rows), per_page)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -156,6 +154,11 @@ class ScaledRows(Dataset[Batch]):
             weights=self.weights_of(rows),
             folds=None if self.folds is None else self.folds[rows].long(),
         )
+
+    @cached_property
+    def present(self) -> Tensor:
+        """Which views each row has, as (views, rows)."""
+        return torch.from_numpy(np.stack([cells.present for cells in self.missing.values()]))
 
     @property
     def is_sparse(self) -> bool:
@@ -221,10 +224,6 @@ def _store(view: View, scaler: Scaler, features: Matrix) -> StoredValues:
 def _compact_chunks(scaler: Scaler, features: Matrix) -> Iterator[tuple[slice, Tensor]]:
     for rows in chunks(features.shape[0], features.shape[1], CACHED_VALUES):
         yield rows, scaler.compact(input_tensor(features[rows]))
-
-
-def _present(missing: dict[str, MissingCells]) -> Tensor:
-    return torch.from_numpy(np.stack([cells.present for cells in missing.values()]))
 
 
 def _label_tensor(labels: np.ndarray | None, n_rows: int) -> Tensor:

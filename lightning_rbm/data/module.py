@@ -241,12 +241,7 @@ class RBMDataModule(LightningDataModule):
         return self._prepared
 
     def prepare_to_fit(self, needs: DataRequirements, schema: Schema | None = None) -> PreparedData:
-        """Split and scale the rows for a fit. The models call this.
-
-        Args:
-            needs: What the model asks for.
-            schema: The schema of a model that has one. Otherwise one is fitted.
-        """
+        """Split the rows for a fit, and scale them by the model's `schema` or a new one."""
         if self._needs != needs or schema not in (None, self.prepared.schema):
             self._prepared, self._needs = self._prepare_to_fit(needs, schema), needs
         data, sampler = self.prepared, sampler_type(needs)
@@ -262,13 +257,9 @@ class RBMDataModule(LightningDataModule):
         supervised: bool,
         target: Classes | Numbers | None,
     ) -> PreparedData:
-        """Scale the rows for a trained model. The models call this.
+        """Scale the rows for a trained model, with its classes or `Numbers` as the `target`.
 
-        Args:
-            schema: The model's schema.
-            trained_on: The table of its fit, which is split as it was. Any other is scored whole.
-            supervised: Whether the model learns from labels.
-            target: A classifier's classes, once it has a read-out, or a regression's `Numbers`.
+        The table that it was `trained_on` is split as it was then. Any other is scored whole.
         """
         source = self._read_for(schema, trained_on, target)
         everyone, weights = np.arange(source.n_rows), None
