@@ -72,9 +72,9 @@ def find_header(head: Sequence[Cells], options: ReadOptions) -> Header:
         numeric = (i for i, row in enumerate(rows[:start]) if row and _is_number(row[0]))
         return Header(None, next(numeric, start), width)
     # Below its names, Qualtrics writes the questions and then its own ids.
-    for end, row in enumerate(rows[start + 1 : start + 3], start + 2):
-        if any(map(_IMPORT_ID.match, row)):
-            return Header(rows[start], end, width)
+    for i in [i for i, row in enumerate(rows) if i > start and any(row)][:2]:
+        if any(map(_IMPORT_ID.match, rows[i])):
+            return Header(rows[start], i + 1, width)
     for top in range(max(0, start - 1), start + 1):
         if joined := _questions_and_options(*rows[top:]):
             return Header(joined, top + 2, width)

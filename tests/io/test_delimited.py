@@ -43,6 +43,7 @@ QUESTIONS = 'How large?,"How heavy,\nin grams?",Which café?,Label'
 IMPORT_IDS = ",".join(f'"{{""ImportId"":""QID{n}"",""timeZone"":""UTC""}}"' for n in range(4))
 SAME = {
     "Qualtrics": with_line(1, f"{QUESTIONS}\n{IMPORT_IDS}"),
+    "Qualtrics with an empty row": with_line(1, f"{QUESTIONS}\n,,,\n{IMPORT_IDS}"),
     "Qualtrics without its questions": with_line(1, IMPORT_IDS),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
