@@ -190,8 +190,8 @@ def _given_keys(source: Source, given: Any, columns: list[str]) -> tuple[str, np
         np.shape(given) == (source.n_rows,),
         f"`group` must name a column, or have one value for each of {source.n_rows:,} rows.",
     )
-    if isinstance(given, pd.Series) and not source.is_large:  # A sample has only some of the ids.
-        given = labels_in_order(given, source.table, "group")
+    if isinstance(given, pd.Series):
+        given = labels_in_order(given, source.tables(), "group")
     return GIVEN, _keys(as_text(pd.Series(given)))
 
 

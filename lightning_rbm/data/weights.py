@@ -35,8 +35,8 @@ def read_weights(source: Source, given: Any) -> np.ndarray:
 
 
 def _as_numbers(given: Any, source: Source) -> np.ndarray:
-    if isinstance(given, pd.Series) and len(given) == len(source.table):
-        given = labels_in_order(given, source.table, "weight").to_numpy(object, na_value=np.nan)
+    if isinstance(given, pd.Series) and len(given) == source.n_rows:
+        given = labels_in_order(given, source.tables(), "weight").to_numpy(object, na_value=np.nan)
     try:
         values = np.asarray(given, dtype=float)
     except (TypeError, ValueError) as error:

@@ -1,7 +1,8 @@
 """Joining a main table, its views and its labels into one table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -89,16 +90,16 @@ def find_ids(tables: Tables, id_column: str | None) -> tuple[dict[str, str], dic
     return columns, {key: matching.ids_of(tables[key], column) for key, column in columns.items()}
 
 
-def labels_in_order(labels: pd.Series, table: Table, kind: str = "label") -> pd.Series:
-    """Align labels or another `kind` of value to the rows, by the rows' ids or their index."""
-    if labels.index.equals(pd.RangeIndex(len(table))):
+def labels_in_order(labels: pd.Series, chunks: Iterator[Table], kind: str = "label") -> pd.Series:
+    """Align labels or another `kind` of value to a table's `chunks`, by their ids or index."""
+    table = next(chunks)
+    is_named = any(name.rpartition("/")[2] == labels.index.name for name in table.ids)
+    if not is_named and labels.index.equals(pd.RangeIndex(len(table))):
         return labels
     order = table.index
-    is_named = any(name.rpartition("/")[2] == labels.index.name for name in table.ids)
     if table.ids and (is_named or is_string_dtype(labels.index)):
-        ids, keys = (
-            as_text(c, ["NA"]) for c in (table.merged(table.ids), labels.index.to_series())
-        )
+        cells = pd.concat(chunk.merged(chunk.ids) for chunk in chain([table], chunks))
+        ids, keys = (as_text(own, ["NA"]) for own in (cells, labels.index.to_series()))
         if is_named or keys.isin(ids.categories).any():
             order, labels = pd.Index(ids.astype(object)), labels.set_axis(keys.astype(object))
     if order is None or order.equals(labels.index) or order.equals(pd.RangeIndex(len(labels))):

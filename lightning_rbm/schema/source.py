@@ -160,7 +160,7 @@ def read_source(reader: TableReader) -> Source:
         return _read_sample(reader, SAMPLE_CELLS / n_cells)
     ((table, labels, label_columns),) = reader.chunks(whole=True)
     if isinstance(given := reader.given_labels, pd.Series):
-        labels = labels_in_order(given, table)
+        labels = labels_in_order(given, iter([table]))
     return Source(
         reader, len(table), table, *_labels(reader, labels, table, len(table)), label_columns
     )
@@ -199,6 +199,8 @@ def _read_sample(reader: TableReader, fraction: float) -> Source:
         f"{len(sample):,}",
     )
     every_label = pd.concat(labels, ignore_index=True) if labels else None
+    if isinstance(given := reader.given_labels, pd.Series):
+        every_label = labels_in_order(given, (chunk.table for chunk in reader.chunks()))
     found = _labels(reader, every_label, sample, n_rows)
     return Source(reader, n_rows, sample, *found, chunk.label_columns, digest.hexdigest())
 

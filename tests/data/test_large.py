@@ -321,3 +321,24 @@ def test_a_series_of_groups_is_not_cut_down_to_the_sample(large, shop_with_ids, 
     data = RBMDataModule(parquet, "label", id="customer_id", group=groups)
     ExpPCRBM(**QUICK).prepare_to_fit(data)
     assert data.prepared.groups.numbers.tolist() == groups.tolist()
+
+
+@pytest.mark.parametrize("ids", [np.arange(150)[::-1], [f"C{n}" for n in range(150)]])
+def test_series_are_aligned_by_id_as_in_a_small_table(large, shop_with_ids, parquet, ids):
+    rows = shop_with_ids.assign(customer_id=ids, home=np.arange(150) // 3, size=np.arange(1, 151))
+    rows.drop(columns=["label", "home", "size"]).to_parquet(parquet)
+    by_id = rows.set_index("customer_id").sort_index()
+    given = {"group": by_id["home"], "sample_weight": by_id["size"]}
+    data = RBMDataModule(parquet, by_id["label"], id="customer_id", **given)
+    ExpPCRBM(**QUICK).prepare_to_fit(data)
+    assert data.source.is_large
+    assert list(data.source.target.decode(data.source.labels)) == rows["label"].tolist()
+    assert data.prepared.groups.numbers.tolist() == rows["home"].tolist()
+    assert data.weights == pytest.approx(rows["size"] / rows["size"].mean())
+
+
+def test_ids_that_count_from_zero_are_not_taken_for_a_default_index(shop_with_ids):
+    rows = shop_with_ids.assign(customer_id=np.arange(150)[::-1])
+    labels = rows.set_index("customer_id").sort_index()["label"]
+    read = RBMDataModule(rows.drop(columns="label"), labels, id="customer_id").source
+    assert list(read.target.decode(read.labels)) == rows["label"].tolist()
