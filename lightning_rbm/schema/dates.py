@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,9 @@ DATE = re.compile(
 _MONTH_OF_YEAR = re.compile(rf"\d{{4}}(-\d\d?)?|{_MONTH}[- ]\d{{4}}", re.IGNORECASE)
 # 20240331, with or without hours, minutes and seconds. As Unix time, these would be after 2029.
 _DIGITS = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?")
-_RESPELLINGS = [
+_RESPELLINGS: list[tuple[str, Any]] = [
+    (r"(?i)^q([1-4])[-/ ]?(\d{4})$", r"\2Q\1"),
+    (r"(?i)^(\d{4})[-/ ]?q([1-4])$", lambda quarter: f"{quarter[1]}-{3 * int(quarter[2]) - 2}"),
     (r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]", r"\1-\2-\3"),
     (r"^(\d+)\. (\d+)\. (\d+)", r"\1.\2.\3"),
     (r"^(\d\d?)[-/.](\d{4})$", r"\2-\1"),

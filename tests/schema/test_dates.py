@@ -53,11 +53,14 @@ def test_months_years_and_far_dates():
         "04/2024",
         "04.2024",
         "202404",
+        "2024Q2",
+        "2024-q2",
+        "Q2 2024",
         "2024",
         "9999-12-31",
         "1 Jan 65",
     ]
-    expected = ["2024-04-01"] * 5 + ["2024-01-01", "9999-12-31", "1965-01-01"]
+    expected = ["2024-04-01"] * 8 + ["2024-01-01", "9999-12-31", "1965-01-01"]
     assert days(schema, given) == np.array(expected, "datetime64[D]").astype(int).tolist()
 
 
