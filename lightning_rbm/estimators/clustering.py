@@ -65,9 +65,7 @@ class MCAEClusterer(ClusterMixin, EncoderEstimator):
             model = MCAE(**arguments)
             data = {"views": self.views, "column_weights": self.column_weights}
             self._train(model, rows, sample_weight=sample_weight, group=groups, **data)
-        self.labels_ = np.full(model.data.source.n_rows, -1)
-        usable = model.data.usable_rows
-        self.labels_[usable] = self.encoder_.classes[model.clusters(usable)]
+        self.labels_ = np.append(self.encoder_.classes, -1)[model.assignments()]
         self.n_clusters_, self.count_scores_ = len(self.encoder_.classes), dict(model.count_curve)
         self.profiles_, self.stability_ = model.profiles(), self.encoder_.stability
         return self

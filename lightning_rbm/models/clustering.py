@@ -50,7 +50,7 @@ Centres = Literal["block", "unit"]
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 100, 2**25
 _PROTOTYPES = 500
 _MAX_SILHOUETTE_ROWS = 3000
-_MAX_SCORED_ROWS = 100_000
+_MAX_SCORED_ROWS = 1_000_000
 
 
 @with_inherited_args
@@ -227,9 +227,18 @@ class MCAE(MachineModule):
 
         return WholeTable(points, rows[gaps <= np.median(gaps)])
 
+    def assignments(self) -> np.ndarray:
+        """The position of each row's cluster in `self.data`, or -1 if the row has no value."""
+        assigned, usable = np.full(len(self.data.rows), -1), self.data.usable_rows
+        assigned[usable] = self.clusters(usable)
+        return assigned
+
     def score(self, part: Part) -> Scores:
+        return self._scores(part, self.assignments())
+
+    def _scores(self, part: Part, assigned: np.ndarray) -> Scores:
         rows = subsample(self.data.scored_rows(part), _MAX_SCORED_ROWS, self.seed)
-        clusters, labels = self.clusters(rows), self.data.rows.labels[rows].numpy()
+        clusters, labels = assigned[rows], self.data.rows.labels[rows].numpy()
         scores: Scores = {}
         if (known := labels != UNLABELLED).any():
             scores = metrics.agreement(clusters[known], labels[known])
@@ -239,14 +248,16 @@ class MCAE(MachineModule):
         scores["silhouette"] = metrics.silhouette(codes, clusters[sample])
         if self.data.examples and isinstance(self.encoder.readout, Clustering):
             named = self.data.examples.rows(self.seed)
-            found = np.array(self.encoder.readout.all_names)[self.clusters(named)]
+            found = np.array(self.encoder.readout.all_names)[assigned[named]]
             given = np.array(self.data.examples.names)[self.data.examples.clusters[named]]
             scores["examples_followed"] = float((found == given).mean())
         return scores | {"clusters": float(len(np.unique(clusters)))}
 
     def summarize(self) -> FitResult:
         aligned = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else None
-        (profiles, sizes), scores = self._profiles(), self.score("test")
+        assigned = self.assignments()
+        profiles, sizes = profile_table(self.data, self.encoder, assigned, self.seed)
+        scores = self._scores("test", assigned)
         result = replace(
             self._summary(sizes), scores=scores, profiles=profiles, sizes=sizes.tolist()
         )
@@ -263,15 +274,14 @@ class MCAE(MachineModule):
         """`Encoder.profiles`, computed from the training table if the encoder has none."""
         if self.result is None:
             raise InputError("The model has no clusters yet. Fit it first.")
-        return self.encoder.profiles() if self.encoder.card else self._profiles()[0]
+        if self.encoder.card:
+            return self.encoder.profiles()
+        return profile_table(self.data, self.encoder, self.assignments(), self.seed)[0]
 
     @property
     def count_curve(self) -> dict[int, float]:
         """If the fit chose the number of clusters, the score of each number that it tried."""
         return self.result.count_scores if self.result else {}
-
-    def _profiles(self) -> tuple[pd.DataFrame, np.ndarray]:
-        return profile_table(self.data, self.encoder, self.clusters, self.seed)
 
 
 @with_inherited_args

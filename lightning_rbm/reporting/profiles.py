@@ -32,19 +32,18 @@ _MAX_ROWS, _LEAST_ROWS, _MAX_VALUES = 100_000, 2000, 2**26
 
 
 def profile_table(
-    data: PreparedData, encoder: Encoder, assign: Callable[[np.ndarray], np.ndarray], seed: int
+    data: PreparedData, encoder: Encoder, assigned: np.ndarray, seed: int
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the profiles of an `encoder`'s clusters in the `data`, and their sizes.
 
-    `assign` gives the position of each row's cluster. A large table is sampled from `seed`.
+    `assigned` has the position of each row's cluster. A large table is sampled from `seed`.
     """
     schema, source, rows = data.schema, data.source, data.usable_rows
     limit = int(np.clip(_MAX_VALUES // schema.width, _LEAST_ROWS, _MAX_ROWS))
     held = subsample(source.held(data.counted(rows)), limit, seed)
     sample = source.table.take(held)
     sampled = np.asarray(sample.row_numbers) if source.is_large else held
-    clusters = assign(sampled)
-    everyone = clusters if len(sampled) == len(rows) else assign(rows)
+    clusters, everyone = assigned[sampled], assigned[rows]
     sizes = np.bincount(everyone, minlength=len(encoder.classes))
     weights = np.ones(len(data.rows)) if data.rows.weights is None else data.rows.weights.numpy()
     weights = weights.astype(float)
