@@ -40,6 +40,7 @@ _FIT_OPTIONS = (
     "column_types",
     "column_weights",
     "scaling",
+    "rules",
     "batch_size",
 )
 _SPLIT_OPTIONS = ("val_fraction", "test_fraction", "seed", "folds", "time")
