@@ -1,12 +1,10 @@
 """What the speed benchmarks share: timing, generated tables, and their rows in docs/speed.md."""
 
-import argparse
 import platform
 import re
 import statistics
 import time
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,21 +35,6 @@ class Timing(NamedTuple):
 
     work: str
     measure: Callable[[Path], Cells]
-
-
-def main(
-    description: str | None,
-    parts: Mapping[str, Callable[[argparse.Namespace], Iterable[Figure]]],
-    device: str = "",
-) -> None:
-    """Run and record benchmarks that need a device, which `python -m benchmarks` leaves out."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for name in options.only:
-        for figure in parts[name](options):
-            record(figure, device)
 
 
 def recorded() -> dict[str, str]:

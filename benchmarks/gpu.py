@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from sklearn.metrics import normalized_mutual_info_score
 
-from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, main, seconds
+from benchmarks.figures import Figure, binary_rows, clustered_rows, in_turns, record, seconds
 from benchmarks.scale import recall, space_of
 from benchmarks.speed import (
     BATCH,
@@ -40,7 +41,7 @@ def _step(
     return 1000 * statistics.median(watch.times[1:]), model
 
 
-def cd1(_: argparse.Namespace) -> Iterator[Figure]:
+def cd1() -> Iterator[Figure]:
     train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
     on_gpu, model = _step(train, BATCH, EPOCHS, **GPU)
     score = layer_likelihood(held_out, model.encoder.views["all"].layers[0])
@@ -63,7 +64,7 @@ def cd1(_: argparse.Namespace) -> Iterator[Figure]:
     )
 
 
-def wide(_: argparse.Namespace) -> Iterator[Figure]:
+def wide() -> Iterator[Figure]:
     train, held_out = np.split(binary_rows(WIDE[0] + 200, WIDE[1]), [WIDE[0]])
     fits = {}
 
@@ -95,12 +96,12 @@ def _cluster(n_rows: int, width: int, spread: float, turns: int) -> Figure:
     return Figure(f"GPU: `cluster`, {n_rows:,} x {width:,}", ours, f"CPU {beside}", ratio)
 
 
-def cluster(_: argparse.Namespace) -> Iterator[Figure]:
+def cluster() -> Iterator[Figure]:
     yield _cluster(100_000, 20, spread=1, turns=1)
     yield _cluster(*WIDE, spread=0.2, turns=1)
 
 
-def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
+def neighbours() -> Iterator[Figure]:
     space, found = space_of(clustered_rows(1_000_000, spread=3)[0], "cuda"), []
     nearest(space_of(clustered_rows(20_000)[0], "cuda"), 10, 0)
     time = seconds(lambda: found.append(nearest(space, 10, 0).cpu()))
@@ -110,5 +111,11 @@ def neighbours(_: argparse.Namespace) -> Iterator[Figure]:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cd1, wide, cluster, neighbours)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    chosen, gpu = parser.parse_args().only, torch.cuda.get_device_name().removeprefix("NVIDIA ")
+    warnings.simplefilter("ignore")
     fit_quietly(MCAE(2, epochs=1), RBMDataModule(clustered_rows(500)[0]), **GPU)  # CUDA starts.
-    main(__doc__, parts, f"{torch.cuda.get_device_name().removeprefix('NVIDIA ')}; ")
+    for name in chosen:
+        for figure in parts[name]():
+            record(figure, f"{gpu}; ")
