@@ -100,8 +100,9 @@ class FactorAnalysis(Constants):
 
     def draw(self, values: Tensor, known: Tensor, generator: Generator) -> Tensor:
         """Fill each unknown value with a draw from its conditional distribution."""
-        rows = (~known.expand_as(values)).any(1).nonzero()[:, 0]
-        partial, known = values[rows], known.expand_as(values)[rows]
+        known = known.expand_as(values)
+        rows = (~known).any(1).nonzero()[:, 0]
+        partial, known = values[rows], known[rows]
 
         def noise(size: int) -> Tensor:
             return values.new_empty(len(rows), size).normal_(generator=generator)
