@@ -16,7 +16,7 @@ from lightning_rbm.comparison.plan import LabelledData
 from lightning_rbm.storage.recipes import read_config
 
 PAPER = read_config("compare-pcrbm")
-MISSING_COUNTS = (0, 2, 4)
+MISSING_COUNTS = (0, 2, 4, 5)
 ABLATIONS = {
     "classify": {},
     "no consistency": {"consistency": 0},

@@ -87,7 +87,7 @@ class ExpPCRBM(SupervisedModule):
         threshold: float | str | None = None,
         positive_class: str | bool | int | float | None = None,
         epochs: int = 10,
-        learning_rate: float = 0.02,
+        learning_rate: float = 0.015,
         **kwargs: Any,
     ) -> None:
         super().__init__(epochs=epochs, learning_rate=learning_rate, **kwargs)

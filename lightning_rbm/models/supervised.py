@@ -34,7 +34,7 @@ _MAX_HELD_OUT = 4000
 # Fewer held-out labels say too little about when to stop.
 _LEAST_HELD_OUT = 50
 # The total weight of all pairs of views, if `consistency` is not given.
-_TOTAL_CONSISTENCY = 5.0
+_TOTAL_CONSISTENCY = 1.0
 
 
 @with_inherited_args
@@ -47,7 +47,7 @@ class SupervisedModule(MachineModule):
     Args:
         label_weight: The weight of the label's log-likelihood in the machine's loss.
         consistency: The PCRBM paper's lambda, the weight of two views' posterior consistency.
-            With None, the machine's pairs of views share a weight of 5, and plain RBMs have none.
+            With None, the machine's pairs of views share a weight of 1, and plain RBMs have none.
         pair_consistency: Other weights for some pairs of views, as in {first: {second: 8}}.
     """
 

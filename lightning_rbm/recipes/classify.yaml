@@ -10,7 +10,7 @@ model:
     hidden_sizes: [128, 32]  # the last is the width of the embedding
     members: null            # the size of the ensemble: 4, or fewer for a wide table
     epochs: 10               # an epoch is 25 steps, or more on a long table
-    learning_rate: 0.02
+    learning_rate: 0.015
 data:
   test_fraction: 0.2         # 0 trains on every row
 # registry:
