@@ -322,6 +322,11 @@ def test_a_set_has_its_batch_size_but_no_split_of_its_own():
         LabelledData.read("wine", options | {"test_fraction": 0.5}, Path())
 
 
+def test_a_data_sets_rules_reach_its_fits():
+    data = LabelledData.read("iris", IRIS | {"rules": False}, Path())
+    assert data.datamodule(np.arange(20), labelled=False).rules is False
+
+
 def test_a_recipe_that_fit_takes_serves_as_a_method(tmp_path, notices):
     (recipe := tmp_path / "mine.yaml").write_text(
         "model: {class_path: MCAE, init_args: {epochs: 1, learning_rate: 2e-2}}\n"

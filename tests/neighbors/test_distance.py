@@ -7,6 +7,7 @@ from scipy import sparse
 from lightning_rbm import RBMDataModule
 from lightning_rbm.neighbors import distance
 from lightning_rbm.neighbors.distance import balanced
+from lightning_rbm.neighbors.relevance import rounding_noise
 from lightning_rbm.neighbors.search import Space
 from lightning_rbm.schema.fitting import fit_schema
 
@@ -105,3 +106,22 @@ def test_sparse_directions_hold_nearly_as_much_as_the_singular_vectors():
     held = np.square(rows @ distance.sparse_directions(rows, seed=0).numpy()).sum()
     most = np.square(np.linalg.svdvals(rows.toarray())[: distance.SEARCH_WIDTH]).sum()
     assert held == pytest.approx(most, rel=0.02)
+
+
+def test_the_step_of_a_column_is_that_of_most_of_its_rows():
+    rng = np.random.default_rng(0)
+    columns = {
+        "rating": rng.integers(1, 6, 1000) / 2,
+        "spike": np.where(rng.random(1000) < 0.6, 0, np.linspace(3, 4, 1000)),
+        "two_codes": np.r_[np.arange(998) / 100, 999, 999],
+        "constant": np.ones(1000),
+    }
+    data = RBMDataModule(frame := pd.DataFrame(columns), scaling="none")
+    (view,) = fit_schema(data.source, data.columns, np.arange(1000), "gaussian").views
+    sample = torch.tensor(frame[view.unit_names].to_numpy("float32"))
+    steps = dict(
+        zip(view.unit_names, (6 * rounding_noise(view, sample)).sqrt().tolist(), strict=True)
+    )
+    assert steps == pytest.approx(
+        {"rating": 0.5, "spike": 3, "two_codes": 0.01, "constant": 0}, rel=0.01
+    )
