@@ -241,7 +241,7 @@ class RBMDataModule(LightningDataModule):
         return self._prepared
 
     def prepare_to_fit(self, needs: DataRequirements, schema: Schema | None = None) -> PreparedData:
-        """Split the rows for a fit, and scale them by the model's `schema` or a new one."""
+        """Split the rows as a model `needs`, and scale them by its `schema` or a new one."""
         if self._needs != needs or schema not in (None, self.prepared.schema):
             self._prepared, self._needs = self._prepare_to_fit(needs, schema), needs
         data, sampler = self.prepared, sampler_type(needs)
@@ -257,8 +257,9 @@ class RBMDataModule(LightningDataModule):
         supervised: bool,
         target: Classes | Numbers | None,
     ) -> PreparedData:
-        """Scale the rows for a trained model, with its classes or `Numbers` as the `target`.
+        """Scale the rows by a trained model's `schema`.
 
+        The `target` of a `supervised` model is its classes or `Numbers`.
         The table that it was `trained_on` is split as it was then. Any other is scored whole.
         """
         source = self._read_for(schema, trained_on, target)
