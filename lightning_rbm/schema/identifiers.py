@@ -1,6 +1,7 @@
 """Columns that identify a person, however often their values repeat, and fresh ids for samples."""
 
 import re
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,16 @@ _PERSON = (
 )
 _NAME = re.compile(
     rf"(.*/)?(({_PERSON})[ _]?(no|nr|number|code|name)?"
-    r"|(full|first|last|given|family|sur)?[ _]?name|(e-?mail|street|home|ip)?[ _]?address"
-    r"|e-?mail|(tele|mobile[ _]?)?phone[ _]?(no|number)?|tel|street|ssn|iban|mrn|pid|u?subjid)",
+    r"|(full|first|middle|last|given|family|maiden|sur|fore|nick|f|l)?[ _]?name"
+    r"|(e-?mail|street|home|ip)?[ _]?address|e-?mail|(tele|mobile[ _]?)?phone[ _]?(no|number)?"
+    r"|tel|street|ssn|iban|mrn|pid|u?subjid)",
+    re.IGNORECASE,
+)
+# In other European languages. Only for text, since "nombre" or "Mitarbeiter" may head a count.
+_OTHER_NAME = re.compile(
+    "(.*/)?((vor|nach|familien)name|(pr[eé])?nom|nombre|apellidos?|(sobre|cog)?nome|nazwisko"
+    "|imi[eę]|(voor|achter)?naam|(f[oö]r|efter|etter)?na[mv]n|adres(se?)?|anschrift|direcci[oó]n"
+    "|indirizzo|t[eé]l[eé](f|ph)on[eo]?|kunde|klant|cliente|pa[cz]iente|mitarbeiter)",
     re.IGNORECASE,
 )
 _EMAIL = re.compile(r"[^@]{1,100}@[\w-]+(\.[\w-]+)+>?")
@@ -31,6 +40,8 @@ _CODE_OR_NAME = re.compile(r".*\d{4}.*|[^a-z]\S*( [^a-z]\S*)+")
 _EXAMPLES, _LEAST_DIGITS, _DIGITS_OF_A_CODE = 1000, 6, 8
 # To count as people, a column needs this many values, with at most this many rows each on average.
 _LEAST_PEOPLE, _MAX_ROWS_EACH = 30, 20
+# People may share a name, so its rows may differ up to this share as often as any two rows do.
+_SHARED_NAMES = 0.25
 # A spreadsheet keeps 15 digits.
 _FRESH_IDS = 10**14, 9 * 10**14
 
@@ -44,9 +55,10 @@ def identifies_people(column: Column) -> bool:
             np.mean([bool(form.fullmatch(word)) for word in words])
             for form in (_EMAIL, _FORMS, _CODE_OR_NAME)
         )
+        is_named |= bool(_OTHER_NAME.fullmatch(column.name))
         if emails > 0.5 or (len(words) > FEW and (is_named or others > 0.9)):
             return True
-        return bool(codes > 0.9) and _has_own_number(column)
+        return (bool(codes > 0.9) and _has_own_number(column)) or _has_own_traits(column)
     if not (is_named or column.bounds[0] >= 10 ** (_LEAST_DIGITS - 1)) or column.integers is None:
         return False
     distinct = np.unique(column.integers)
@@ -66,12 +78,38 @@ def fresh_ids(n: int, are_numbers: bool, rng: np.random.Generator) -> np.ndarray
     return ids if are_numbers else np.array([f"synthetic-{number}" for number in ids], object)
 
 
+def _repeats_as_people_do(column: Column) -> bool:
+    count, n_cells = len(column.counts), column.counts.sum()
+    has_few_rows = count >= _LEAST_PEOPLE and 1.5 * count < n_cells <= _MAX_ROWS_EACH * count
+    return has_few_rows and len(column.table.names) <= MAX_COLUMNS
+
+
+def _has_own_traits(column: Column) -> bool:
+    """Whether the rows of each value share two unrelated facts, such as a town and an illness.
+
+    A town's region and its country are related, since one follows from the other.
+    """
+    if not _repeats_as_people_do(column):
+        return False
+    table = column.table
+    others = [name for name in table.names if name != column.name]
+    cells = pd.DataFrame({name: table.column(name).codes for name in others})
+    owners = table.column(column.name).codes
+    cells, owners = cells[owners >= 0], owners[owners >= 0]
+    previous = cells.groupby(owners).shift().dropna()
+    changes = cells.loc[previous.index].ne(previous).mean()
+    by_chance = cells.apply(lambda own: 1 - (own.value_counts(normalize=True) ** 2).sum())
+    traits = cells.loc[:, changes < _SHARED_NAMES * by_chance]
+    traits = traits.groupby(owners).first()
+    pairs = (traits[list(pair)] for pair in combinations(traits, 2))
+    return any(len(pair.drop_duplicates()) >= 1.5 * pair.nunique().max() for pair in pairs)
+
+
 def _has_own_number(column: Column) -> bool:
     """Whether the values look like people: each has a few rows and, say, a unique salary."""
-    table, count, n_cells = column.table, len(column.counts), column.counts.sum()
-    is_of_people = count >= _LEAST_PEOPLE and 1.5 * count < n_cells <= _MAX_ROWS_EACH * count
-    if not is_of_people or len(table.names) > MAX_COLUMNS:
+    if not _repeats_as_people_do(column):
         return False
+    table, count = column.table, len(column.counts)
     codes = table.column(column.name).codes
     others = dense(table.matrix([name for name in table.names if name != column.name]))
     for _, cells in pd.DataFrame(others, codes)[codes >= 0].items():

@@ -152,6 +152,9 @@ def left_out(name, cells, **options):
         ("a", LONG),
         ("a", np.where(PEOPLE, LONG, np.nan)),
         ("Last name", [f"Name{n}" for n in PEOPLE]),
+        ("Nachname", [f"Name{n}" for n in PEOPLE]),
+        ("prénom", [f"Name{n}" for n in PEOPLE]),
+        ("Forename", [f"Name{n}" for n in PEOPLE]),
         ("Customer No", PEOPLE + 100),
     ],
 )
@@ -168,6 +171,7 @@ def test_an_identifier_is_recognised_though_it_repeats(name, cells):
         ("price", LONG // 1000 * 1000),
         ("offset", 4_000_000_000 + PEOPLE),
         ("household", PEOPLE % 6),
+        ("nombre", PEOPLE),
     ],
 )
 def test_other_columns_that_repeat_are_kept(name, cells):
@@ -190,6 +194,24 @@ def test_a_code_with_an_exact_number_of_its_own_is_an_identifier(cells, is_ident
 
     assert identifiers((LONG / 7e3).round(2)) == ["a"] * is_identifier
     assert identifiers(LONG // 10**5 + 0.99) == []
+
+
+def test_names_under_any_header_are_recognised_by_the_facts_that_their_rows_share():
+    rng = np.random.default_rng(0)
+    surnames = np.array([f"Surname{min(n, 44)}" if n % 2 else f"Other{n}" for n in range(50)])
+    rows = pd.DataFrame({"sukunimi": surnames[PEOPLE], "x": rng.normal(size=300).round(1)})
+    rows["sairaus"] = rng.choice(["flu", "gout", "asthma"], 50)[PEOPLE]
+    rows["kaupunki"] = rng.choice(["Aix", "Bath"], 50)[PEOPLE]
+    with pytest.warns(DataWarning, match="personal identifiers: 'sukunimi'"):
+        imputer = RBMImputer(max_epochs=1, random_state=0).fit(rows)
+    assert not imputer.encoder_.sample(100, seed=0)["sukunimi"].isin(surnames).any()
+
+
+def test_a_town_with_its_region_and_country_is_no_person():
+    places = {"town": PEOPLE, "region": PEOPLE % 10, "country": PEOPLE % 2}
+    rows = pd.DataFrame({name: [f"{name}{n}" for n in own] for name, own in places.items()})
+    data = RBMDataModule(rows.assign(x=np.arange(300) / 7))
+    assert not fit_schema(data.source, data.columns, np.arange(300), "auto").identifiers
 
 
 def test_a_private_column_is_left_out_and_shows_whose_the_values_are():
