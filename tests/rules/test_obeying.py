@@ -238,3 +238,13 @@ def test_the_commands_list_and_obey_the_rules(lightning, loans):
         assert found["age"].notna().all()
         assert found.iloc[:, 2:].isna().eq(found["kind"] == "single", axis=0).all(axis=None)
         assert found["children"].dropna().str.fullmatch("[0-3]").all()
+
+
+def test_a_rare_value_beyond_the_common_bands_breaks_no_rule():
+    rng = np.random.default_rng(0)
+    days = np.r_[rng.integers(2, 9, 595), 1, 1, 11, 12, 12]
+    rows = pd.DataFrame({"days": days, "cost": (450 * days + rng.normal(0, 40, 600)).round(2)})
+    encoder = RBMImputer(max_epochs=1, random_state=0).fit(rows).encoder_
+    assert encoder.rules == ["days follows from cost"]
+    assert not encoder.outliers(rows)["broken_rules"].any()
+    assert encoder.outliers(rows[:5].assign(days=55))["broken_rules"].all()

@@ -65,7 +65,7 @@ class Determined(Rule):
     def _fit(cls, sample: Sample, target: int, source: int) -> Self | None:
         outcomes = sample.cells[:, target]
         if target in sample.numbers:  # They will be stored.
-            outcomes = np.where(sample.is_common(outcomes), outcomes, np.nan)
+            outcomes = np.where(sample.is_common(outcomes) | np.isnan(outcomes), outcomes, np.inf)
         rules = (cls([target, source], own) for own in Steps.candidates(sample, source, outcomes))
         return next((r for r in rules if sample.holds(r) and not r._loses_a_value(sample)), None)
 

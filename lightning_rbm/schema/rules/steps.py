@@ -1,6 +1,6 @@
 """`Steps`: a function from one column's values, or bands of its numbers, to another column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
 from itertools import count, pairwise
@@ -22,13 +22,13 @@ class Steps:
     """A look-up table or, if it has `edges`, a step function.
 
     Attributes:
-        outcomes: The output for each level or band.
+        outcomes: The output for each level or band, or None where it is too rare to store.
         levels: A table's values, the commonest first.
         edges: Where each band but the first begins.
         step: How far below the next edge a band ends.
     """
 
-    outcomes: list[float]
+    outcomes: Sequence[float | None]
     levels: list[float]
     edges: list[float] | None = None
     step: float = 0.0
@@ -39,7 +39,7 @@ class Steps:
             steps = pd.Index(self.levels).get_indexer(source)
         else:
             steps = np.where(np.isfinite(source), np.searchsorted(self.edges, source, "right"), -1)
-        return np.append(self.outcomes, np.nan)[steps]
+        return np.array([*self.outcomes, None], float)[steps]
 
     def nearest_source(self, source: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         """Invert the function: find the commonest level or nearest number with each outcome."""
@@ -53,17 +53,22 @@ class Steps:
 
     @classmethod
     def candidates(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Iterator[Self]:
-        """Yield the step function and the look-up table that might map a column to outcomes."""
+        """Yield the step function and the look-up table that might map a column to outcomes.
+
+        Infinity marks an outcome that is too rare to store.
+        """
         is_known = ~np.isnan(cells := sample.cells[:, source])
+        rare = cells[np.isinf(outcomes) & is_known]
+        outcomes = np.nan_to_num(outcomes, nan=np.nan, posinf=np.nan)
         if source in sample.numbers and sample.n_levels(source) > FEW:
             is_used = sample.is_common(outcomes) & is_known
-            bands = pd.Series(cells[is_used]).groupby(outcomes[is_used])
-            if 1 < bands.ngroups <= _MAX_BANDS:
-                order = bands.median().sort_values().index.tolist()
-                members = (bands.get_group(outcome).to_numpy() for outcome in order)
+            common = pd.Series(cells[is_used]).groupby(outcomes[is_used])
+            if 1 < common.ngroups <= _MAX_BANDS:
+                bands = [*common, *_between(rare, common.min(), common.max())]
+                order, members = zip(*sorted(bands, key=lambda band: band[1].median()), strict=True)
                 edges = [_best_edge(*neighbours) for neighbours in pairwise(members)]
                 if (np.diff(edges) > 0).all():
-                    yield cls(order, [], edges, sample.step(source))
+                    yield cls(list(order), [], edges, sample.step(source))
         if source in sample.choices or sample.is_common(cells).sum() >= _COVERED * is_known.sum():
             yield cls.of_levels(sample, source, outcomes)
 
@@ -77,7 +82,17 @@ class Steps:
         return cls(best["outcome"].tolist(), best["level"].tolist())
 
 
-def _best_edge(lower: np.ndarray, upper: np.ndarray) -> float:
+def _between(rare: np.ndarray, lows: pd.Series, highs: pd.Series) -> list[tuple[None, pd.Series]]:
+    """Bands without an outcome, for the `rare` rows that lie between or beyond the other bands.
+
+    Such rows are no exceptions, so the neighbouring bands must not reach them.
+    """
+    started, ended = np.sort(lows).searchsorted(rare, "right"), np.sort(highs).searchsorted(rare)
+    is_apart = started == ended
+    return [(None, own) for _, own in pd.Series(rare[is_apart]).groupby(ended[is_apart])]
+
+
+def _best_edge(lower: pd.Series, upper: pd.Series) -> float:
     """The round number that best separates a lower set of values from an upper one."""
     values = np.union1d(lower, upper)
     errors = np.sort(upper).searchsorted(values) - np.sort(lower).searchsorted(values)
