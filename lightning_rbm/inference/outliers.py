@@ -61,8 +61,9 @@ class Outliers(Constants):
         z = z.nan_to_num()
         gaussian = FactorAnalysis.fit(z, known, generator, floor)
         filled = gaussian.draw(z, known, generator)
+        usual = _usual_distance(scalers, centre.float(), known)
         for _ in range(_REFITS):
-            distances = gaussian.distance(z, known) / known.sum(1).clamp(min=1)
+            distances = gaussian.distance(z, known) / usual
             typical = filled[distances <= distances.quantile(1 - _TRIMMED, interpolation="higher")]
             gaussian = FactorAnalysis.fit(typical, known.new_ones(1, 1), generator, floor)
         tensors = {"centre": centre, "gain": gain, "usual_scores": torch.zeros(_SCORE_QUANTILES)}
@@ -73,9 +74,9 @@ class Outliers(Constants):
         return self
 
     def scores(self, scalers: Scalers, inputs: Tensor, is_wrong: Tensor) -> Tensor:
-        """The squared distance per observed unit. A wrong cell adds the top training score."""
+        """The squared distance per observed cell. A wrong cell adds the top training score."""
         z, known = self._standardised(scalers, inputs)
-        scores = self.gaussian.distance(z, known) / known.sum(1).clamp(min=1)
+        scores = self.gaussian.distance(z, known) / _usual_distance(scalers, self.centre, known)
         return scores + self.usual_scores[-1] * is_wrong.any(1).to(scores)
 
     def cell_scores(self, scalers: Scalers, inputs: Tensor, is_wrong: Tensor) -> Tensor:
@@ -95,6 +96,16 @@ class Outliers(Constants):
         values, known = (part.to(self.gain.device) for part in _linear(scalers, inputs))
         known = known & (self.gain > 0)
         return ((values - self.centre) * self.gain).where(known, 0), known
+
+
+def _usual_distance(scalers: Scalers, centre: Tensor, known: Tensor) -> Tensor:
+    """The total variance of each row's `known` units, which is 1 for a number.
+
+    A category's units add up to little more, so thousands of them do not dilute the score.
+    """
+    variance = centre * (1 - centre) / _CATEGORY_DEVIATION**2
+    variance[scalers.number_positions[0]] = 1
+    return (known * variance).sum(1).clamp(min=1)
 
 
 def _linear(scalers: Scalers, inputs: Tensor) -> tuple[Tensor, Tensor]:

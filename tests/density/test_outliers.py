@@ -81,3 +81,15 @@ def test_a_column_of_mostly_zeros_does_not_take_over():
     new = pd.DataFrame({"a": [7, 0, 0], "b": 0, "fee": 5.0, "refund": [0, 100, 2000]})
     assert detector.predict(new).tolist() == [-1, 1, -1]
     assert detector.predict(new.assign(fee=5000)).tolist() == [-1] * 3
+
+
+@pytest.mark.filterwarnings("ignore::lightning_rbm.DataWarning")
+def test_a_column_of_many_categories_does_not_dilute_the_score():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"item": [f"item {n % 150}" for n in range(900)]})
+    rows[["count", "price"]] = rng.normal(size=(900, 2))
+    encoder = RBMOutlierDetector(max_epochs=1, random_state=0).fit(rows).encoder_
+    assert 0.5 < encoder.outliers(rows)["outlier_score"].median() < 2
+    far, nearer = {"item": "item 7", "count": 20, "price": 0}, {"count": 8, "price": 0}
+    scores = encoder.outliers([far, nearer])["outlier_score"]
+    assert scores[0] > scores[1]
