@@ -21,7 +21,7 @@ from lightning_rbm.schema.view import View
 # A bound in a rule leaves out about one of these shares of the cluster.
 _TAILS = np.array([0, 0.01, 0.03, 0.1, 0.2])
 _MAX_LEVELS = 3
-# From this share on, a number is shown with how often it is missing.
+# From this share on, a column is shown with how often it is missing.
 _NOTED_MISSING = 0.1
 _MISSING = "missing"
 
@@ -61,7 +61,7 @@ class Quantity:
         """Compare the rows at the positions `members` with all."""
         own, weights = self.values[members], self.weights[members]
         missing = [_mean(np.isnan(own), weights), self._missing]
-        if missing[0] > max(0.5, missing[1] + _NOTED_MISSING) or np.isnan(own).all():
+        if _is_mostly_missing(*missing):
             return _of_share(f"{self.name} = {_MISSING}", *missing)
         quartiles, overall = _quartiles(self._blurred[members], weights), self._quartiles
         scale, overall_mean, deviation = self._moments
@@ -81,10 +81,7 @@ class Quantity:
         else:
             step = min(filter(None, [self._spread, abs(quartiles[1] - overall[1])])) / 20
             words = [self._middle_half(part, step) for part in (quartiles, overall)]
-        if max(missing) >= _NOTED_MISSING:
-            words = [
-                f"{w}; {as_percent(m)} {_MISSING}" for w, m in zip(words, missing, strict=True)
-            ]
+        words = _with_missing(words, missing)
         return Summary(self.name, float(mean), float(overall_mean), difference, *words)
 
     def conditions(self, members: np.ndarray) -> Iterator[Condition]:
@@ -172,16 +169,27 @@ class Choice:
         verb: str = "is",
     ) -> None:
         self.name, self.weights, self.levels, self.verb = name, weights, [*levels], verb
-        self.values = np.nan_to_num(values, nan=len(levels)).astype(int)
+        self._n_known = len(levels)
+        self.values = np.nan_to_num(values, nan=self._n_known).astype(int)
         if np.isnan(values).any():
             self.levels.append(_MISSING if verb == "is" else "no text")
         self._overall = self._shares(slice(None))
 
     def summary(self, members: np.ndarray) -> Summary:
-        """Compare the `members` with all rows, in the level that they have most in excess."""
-        level = ((shares := self._shares(members)) - self._overall).argmax()
-        name = f"{self.name} {'=' if self.verb == 'is' else self.verb} {self.levels[level]}"
-        return _of_share(name, float(shares[level]), float(self._overall[level]))
+        """Compare the `members` with all rows, in the level that they have most in excess.
+
+        Shares are of the rows that have a value, or non-response would look like a difference.
+        """
+        both = self._shares(members), self._overall
+        name = f"{self.name} {'=' if self.verb == 'is' else self.verb}"
+        missing = [float(shares[self._n_known :].sum()) for shares in both]
+        if _is_mostly_missing(*missing):
+            return _of_share(f"{name} {self.levels[-1]}", *missing)
+        own, overall = (shares[: self._n_known] / shares[: self._n_known].sum() for shares in both)
+        level = (own - overall).argmax()
+        found = _of_share(f"{name} {self.levels[level]}", float(own[level]), float(overall[level]))
+        typical, overall_typical = _with_missing([found.typical, found.overall_typical], missing)
+        return found._replace(typical=typical, overall_typical=overall_typical)
 
     def conditions(self, members: np.ndarray) -> Iterator[Condition]:
         """The levels that the `members` have most in excess, and the one that they most lack."""
@@ -255,6 +263,16 @@ def _of_cycle(column: str, part: str, days: np.ndarray, weights: np.ndarray) -> 
         )
     months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
     return Choice(f"the month of {column}", months + 0 * days, weights, calendar.month_name[1:])
+
+
+def _is_mostly_missing(share: float, overall: float) -> bool:
+    return share > max(0.5, overall + _NOTED_MISSING) or math.isclose(share, 1)
+
+
+def _with_missing(words: list[str], shares: list[float]) -> list[str]:
+    if max(shares) < _NOTED_MISSING:
+        return words
+    return [f"{w}; {as_percent(s)} {_MISSING}" for w, s in zip(words, shares, strict=True)]
 
 
 def _of_share(name: str, share: float, overall: float) -> Summary:
