@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from pandas import DataFrame
+from pandas import DataFrame, to_datetime
 
 from lightning_rbm.cli.commands import READ_OPTIONS
 from lightning_rbm.encoder.encoder import SEED_STRIDE, Encoder
@@ -18,6 +18,7 @@ from lightning_rbm.io.selectors import id_name
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, is_delimited, write_frames
 from lightning_rbm.reporting.drift_text import describe_drift, warn_of_drift
+from lightning_rbm.schema.dates import Date
 from lightning_rbm.tracking.loading import load
 from lightning_rbm.tracking.serving import numbered
 
@@ -54,10 +55,16 @@ def impute(options: Namespace) -> None:
             frame = model.impute(table)
         else:
             frame = numbered(model.impute_draws(table, options.draws, seed))
-        if len(unfilled := frame.columns[frame.isna().any()]):
+        unfilled = frame.columns[frame.isna().any()]
+        is_read = unfilled.isin(model.schema.columns)
+        if not is_read.all():
             notices.info(
-                "Missing values remain in %s: the model does not fill them, or a rule forbids it.",
-                listing(unfilled),
+                "Not filled, since the model leaves them out: %s.", listing(unfilled[~is_read])
+            )
+        if is_read.any():
+            notices.info(
+                "Blanks remain in %s, as they do in free text and where a rule asks for one.",
+                listing(unfilled[is_read]),
             )
         return frame
 
@@ -82,7 +89,7 @@ def sample(options: Namespace) -> None:
             rows = sample(min(size, options.rows - start), seed + chunk * SEED_STRIDE)
             if start == 0 and is_compared:
                 _report_nearness(model, rows, reader, options.held_out)
-            yield rows
+            yield rows if is_delimited(options.output) else _with_typed_dates(model, rows)
 
     write_frames(drawn(), options.output)
 
@@ -115,6 +122,15 @@ def use_id(model: Encoder, table: Table, given: str | int | None) -> None:
     """Have the model pass through the column of --data.id, if that is given."""
     if given is not None:
         model.schema = replace(model.schema, id_column=id_name(table, given))
+
+
+def _with_typed_dates(model: Encoder, rows: DataFrame) -> DataFrame:
+    """`sample` gives dates as text, which a spreadsheet or Parquet would keep as text."""
+    for name, kind in model.schema.types.items():
+        if isinstance(kind, Date):
+            times = to_datetime(rows[name])
+            rows[name] = times if "day" in kind.cycles else times.dt.date
+    return rows
 
 
 def _report_nearness(

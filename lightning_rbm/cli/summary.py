@@ -1,6 +1,7 @@
 """The few lines that a command prints before and after its work."""
 
 import json
+import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +29,7 @@ from lightning_rbm.tracking.run import Run
 
 _READ_AS: dict[type, str] = {Ordered: "ordered", TopCoded: "top-coded", Ticks: "several ticks"}
 _TEXT_WIDTH, _SHOWN_RULES = 87, 20
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _KINDS = ("numeric", "two-valued", *_READ_AS.values())
 
 
@@ -91,7 +93,9 @@ def show_findings(encoder: Encoder, count_scores: Mapping[int, float]) -> None:
     if card and card.changes:
         _show("Aligned", *_describe_changes(encoder.changes(), card.aligned_to))
     rules = encoder.rules
-    lines = [textwrap.shorten(rule, 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]]
+    lines = [
+        textwrap.shorten(_with_short_names(rule), 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]
+    ]
     lines += [f"and {len(rules) - len(lines):,} more, in the report"] * (len(rules) > len(lines))
     _show("Rules", *lines)
     if encoder.readout is not None and encoder.positive_class is not None:
@@ -158,10 +162,22 @@ def _describe_view(view: View, n_missing: int) -> list[str]:
         elif column not in by_kind[kind]:
             by_kind[kind].append(column)
     by_kind["categorical"] = [column.name for column in view.categories]
-    kinds = [f"  {kind}: {listing(own, 6)}" for kind, own in by_kind.items() if own]
+    kinds = [
+        f"  {kind}: {_with_short_names(listing(own, 6))}" for kind, own in by_kind.items() if own
+    ]
     n_columns = len(view.columns)
     title = f"{view.name}: {n_columns:,} column{'s' * (n_columns > 1)}, scaling {view.scaling}"
     return [f"{title}, {n_missing:,} missing values", *kinds]
+
+
+def _with_short_names(text: str) -> str:
+    """Cut the middle out of long quoted names, which in a survey are whole questions."""
+
+    def shortened(quoted: re.Match[str]) -> str:
+        name = quoted[0]
+        return name if len(name) <= 64 else f"{name[:30]}...{name[-30:]}"
+
+    return _QUOTED.sub(shortened, text)
 
 
 def _show(title: str, *lines: str) -> None:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
@@ -35,11 +36,17 @@ def read_sheet(file: Path, options: ReadOptions, verbatim: Collection[str] | Non
         f"the formulas in {listing(uncalculated, 3)} have never been calculated. Open the file in "
         "a spreadsheet, recalculate it and save it.",
     )
+    dates = {str(cell): cell for cell in cells.to_numpy().flat if isinstance(cell, datetime)}
     cells = _unmerged(cells, merged).map(_for_csv, expects_commas=options.expects_commas)
     # With both line ends, a cell that holds either is quoted.
     text = io.StringIO(cells.to_csv(index=False, header=False, lineterminator="\r\n"), newline=None)
     marks = {",": ","} if options.expects_commas else {}
     (frame,) = parse_delimited(text, replace(options, separator=",", fitted_marks=marks), verbatim)
+    for position, (_, column) in enumerate(frame.items() if dates else ()):
+        if column.isin(dates).any():  # So that they are written as dates again.
+            frame.isetitem(
+                position, pd.Series([dates.get(c, c) for c in column], frame.index, object)
+            )
     frame.attrs[MARKS] = {}  # A sheet tells nothing about the marks of CSV files.
     return frame
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import date, datetime, time
 from io import BytesIO
 from typing import IO, Any
 
@@ -23,19 +23,20 @@ def write_sheet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
     options = {"in_memory": True, "use_zip64": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
     book = Workbook(packed := BytesIO(), options)
     sheet, n_rows = book.add_worksheet(), 0
+    of_days = book.add_format({"num_format": "yyyy-mm-dd"})
     for frame in frames:
         require(n_rows + len(frame) < _MAX_ROWS, "`output`: a sheet cannot hold so many rows.")
         require(frame.shape[1] <= _MAX_COLUMNS, "`output`: a sheet cannot hold so many columns.")
         for column, (name, cells) in enumerate(frame.items()):
-            _write_cell(sheet, 0, column, str(name), name)
+            _write_cell(sheet, 0, column, str(name), name, of_days)
             for row, cell in enumerate(cells.astype(object), n_rows + 1):
-                _write_cell(sheet, row, column, cell, name)
+                _write_cell(sheet, row, column, cell, name, of_days)
         n_rows += len(frame)
     book.close()
     stream.write(packed.getbuffer())
 
 
-def _write_cell(sheet: Any, row: int, column: int, cell: Any, name: object) -> None:
+def _write_cell(sheet: Any, row: int, column: int, cell: Any, name: object, of_days: Any) -> None:
     """Write a number or a date if Excel can hold it exactly, and anything else as plain text."""
     if pd.isna(cell) is True:
         return
@@ -46,7 +47,8 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any, name: object) -> N
         or (isinstance(cell, int) and abs(cell) < LONG_INTEGER)
         or (isinstance(cell, date) and cell.year > 1900 and _is_plain_time(cell))
     ):
-        sheet.write(row, column, cell)
+        is_day = cell.time() == time() if isinstance(cell, datetime) else isinstance(cell, date)
+        sheet.write(row, column, cell, of_days if is_day else None)
         return
     text = cell_text(cell)
     require(

@@ -134,7 +134,8 @@ def _lasting_type(cells: pd.Series) -> Any:
             return "string"
         return None
     # The first chunk's categories would fix the width of their indices, and objects can be mixed.
-    is_loose = cells.dtype.kind in "OU" and infer_dtype(cells) not in ("boolean", "bytes", "date")
+    is_typed = infer_dtype(cells) in ("boolean", "bytes", "date", "datetime")
+    is_loose = cells.dtype.kind in "OU" and not is_typed
     return "string" if is_loose else None
 
 

@@ -168,3 +168,30 @@ def test_what_impute_sample_and_encode_write_is_read_again(fit, lightning, capsy
     assert RBMDataModule("codes.csv").source.table.as_given("id").tolist() == rows.id.tolist()
     lightning("sample", "model", "-n", 200, "-o", "new.csv")
     assert schema_of("new.csv", id="id").types["sign"].categories == ("+", "-", "=0")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_sheets_dates_come_out_as_dates(lightning):
+    days = pd.Series(pd.date_range("2024-01-01", periods=60, freq="3D"))
+    rows = pd.DataFrame({"seen": days.mask(days.index == 5), "unused": days[::-1].to_numpy()})
+    rows["due"] = days.astype(object).mask(days.index == 7, "pending")
+    rows.assign(x=np.arange(60) % 7).to_excel("visits.xlsx", index=False)
+    options = "--data.path", "visits.xlsx", "--data.dates", "seen", "--model.epochs", 1
+    lightning("fit", "-c", "density", *options, "--registry.name", "m")
+    lightning("impute", "models:/m/1", "visits.xlsx", "--output", "filled.xlsx")
+    filled = pd.read_excel("filled.xlsx")
+    pd.testing.assert_frame_equal(filled[list(rows)].drop(5), rows.drop(5), check_dtype=False)
+    assert days.min() <= filled["seen"][5] <= days.max()
+    lightning("impute", "models:/m/1", "visits.xlsx", "--output", "filled.parquet")
+    assert [kind.kind for kind in pd.read_parquet("filled.parquet").dtypes[:2]] == ["M", "M"]
+    lightning("sample", "models:/m/1", "--rows", 5, "--complete", "--output", "drawn.xlsx")
+    assert pd.read_excel("drawn.xlsx")["seen"].dtype.kind == "M"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fits_summary_shortens_a_whole_question(lightning):
+    question = "Please rank the following films in order of preference, with 1 for the best: "
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2))).add_prefix(question)
+    rows.to_csv("survey.csv", index=False)
+    printed = lightning("fit", "-c", "density", "--data.path", "survey.csv", "--model.epochs", 1)
+    assert "'Please rank the following fil...rence, with 1 for the best: 1'" in printed
