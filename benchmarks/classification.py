@@ -100,6 +100,7 @@ BENCHMARKS = {
         {"Accuracy": (ALL_SETS, "accuracy"), "Log loss": (ALL_SETS, "log_loss")},
         ["classify"],
         ["logistic regression", "SVM", "random forest"],
+        seeds=3,
     ),
     "few-labels": _on_mfeat(
         few_labels, {"Accuracy": ("mfeat", "accuracy")}, ["classify"], ["logistic regression"], 3

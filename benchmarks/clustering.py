@@ -164,10 +164,10 @@ BENCHMARKS = {
     "multi-view": _benchmark(MULTI_VIEW, baselines=BASELINES, seeds=3),
     **{
         f"{suite}-{task.replace('_', '-')}": _benchmark(
-            partial(sets_of, suite=suite, task=task), baselines=_QUICK_BASELINES, seeds=seeds
+            partial(sets_of, suite=suite, task=task), baselines=_QUICK_BASELINES, seeds=3
         )
         for suite in SUITES
-        for task, seeds in (("clustering", 3), ("multi_view", 3))
+        for task in ("clustering", "multi_view")
     },
     "guided": _benchmark(
         partial(sets_of, suite="benchmarks", task="clustering"),
@@ -175,10 +175,11 @@ BENCHMARKS = {
         {"NMI": (ALL_SETS, "nmi")},
         ["cluster with examples"],
         ["logistic regression"],
+        seeds=3,
     ),
     "unbalanced": _benchmark(SUITE, unbalanced, baselines=BASELINES),
     "cluster-count": _benchmark(SUITE, *_COUNTS),
-    "wider-cluster-count": _benchmark(partial(narrow_sets, suite="wider"), *_COUNTS),
+    "wider-cluster-count": _benchmark(partial(narrow_sets, suite="wider"), *_COUNTS, seeds=3),
     "clustering-ablation": _benchmark(
         ablated_sets, nmi_of_part, by_suite("NMI", "nmi"), [*CHOICES, *FITS]
     ),
