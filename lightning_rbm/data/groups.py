@@ -124,8 +124,8 @@ def _unless_too_large(before: Groups, after: Groups) -> Groups:
         return after
     warn(
         f"Rows are not grouped by {after.causes[-1]}, since one group would then have "
-        f"{largest / len(after.numbers):.0%} of them. If scores should be those of new groups, "
-        "name their column in `group`."
+        f"{largest / len(after.numbers):.0%} of them. So a held-out row may share that with a "
+        "training row. To choose which rows stay together, name a column in `group`."
     )
     return before
 

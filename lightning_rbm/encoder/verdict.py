@@ -55,6 +55,8 @@ def _comparison(lead: list[Any], baseline: str, evidence: str) -> Verdict:
     own, plain, margin = lead
     verb = "beats" if _beats(lead) else "does not clearly beat" if own > plain else "does not beat"
     doubt = " One row or group is too few to tell that from chance." * (margin is None)
+    if margin is not None and 0 < own - plain <= margin:
+        doubt = " That lead could be chance."
     return Verdict(
         f"The model {verb} the baseline of {baseline}: {evidence}.{doubt}", not _beats(lead)
     )
@@ -65,7 +67,7 @@ def _of_classes(readout: Readout, card: ModelCard) -> Verdict:
     lead, wording = card.leads["accuracy"], "gets {:.1%} of {} right"
     if not _beats(lead) and _beats(card.leads["balanced_accuracy"]):
         lead = card.leads["balanced_accuracy"]
-        wording = "gets on average {:.1%} of each class in {} right"
+        wording = "has a balanced accuracy of {:.1%} on {}"
     evidence = f"it {wording.format(lead[0], _tested(card))}, against {lead[1]:.1%}"
     (rows, caught, alarms), positive = np.transpose(card.outcomes), readout.decision_rule.positive
     if positive is not None and rows[positive]:

@@ -85,8 +85,8 @@ class Category(ColumnType):
         positions = {word: self.position(word) for word in words.distinct}
         if unknown := [word for word, position in positions.items() if position is None]:
             warn(
-                f"Column {self.name!r} has categories that the model has not learnt, being new or "
-                "very rare. They count as missing.",
+                f"Column {self.name!r} has categories that the model has not learnt: they are new, "
+                "very rare, or only one person's. They count as missing.",
                 listing(unknown),
                 self.name,
             )

@@ -45,7 +45,7 @@ def mixed_table(rng, n_rows, width):
     return pd.DataFrame({f"x{i}": kinds[i % 4]() for i in range(width)})
 
 
-@pytest.mark.filterwarnings("ignore:Column .* being new or very rare")
+@pytest.mark.filterwarnings("ignore:Column .* they are new, very rare")
 @pytest.mark.parametrize(("n_train", "n_new", "width"), [(200, 5000, 4), (1000, 200, 40)])
 def test_fresh_rows_seldom_raise_any_alarm(n_train, n_new, width):
     rng, alarms = np.random.default_rng(0), []
