@@ -8,7 +8,7 @@ from torch import Generator, Tensor, nn
 from lightning_rbm.nn.devices import as_float64
 
 # A wide view gets fewer bins for each column, so that it has about this many in all.
-_MAX_BINS, _LEAST_BINS, _VIEW_BINS = 48, 4, 2**15
+MAX_BINS, _LEAST_BINS, _VIEW_BINS = 48, 4, 2**15
 # No bin is finer than this many rows, unless its column has only a few distinct values.
 _LEAST_ROWS = 3
 _QUANTILES = 8
@@ -32,7 +32,7 @@ def assign_bins(values: Tensor) -> Tensor:
     """
     is_known = ~values.isnan()
     n_known = is_known.sum(1, keepdim=True)
-    most = min(_MAX_BINS, max(_LEAST_BINS, _VIEW_BINS // max(1, len(values))))
+    most = min(MAX_BINS, max(_LEAST_BINS, _VIEW_BINS // max(1, len(values))))
     n_bins = (n_known // _LEAST_ROWS).clamp(_LEAST_BINS, most)
     values = values.nan_to_num(torch.inf).contiguous()
     distinct = (values.diff(prepend=values[:, :1]) > 0).cumsum(1)
@@ -149,7 +149,9 @@ def _decimals(values: Tensor) -> Tensor:
     """The decimals of each row of `values`, as (rows, 1): -2 for hundreds, NaN if unlimited."""
     decimals = values.new_full((len(values), 1), torch.nan)
     for count in range(_MAX_DECIMALS, _LEAST_DECIMALS - 1, -1):
-        decimals[(values.round(decimals=count) == values).all(1)] = count
+        rounded = values.round(decimals=count)
+        # They may have been float32.
+        decimals[(rounded == values).all(1) | (rounded.float() == values).all(1)] = count
     return decimals
 
 

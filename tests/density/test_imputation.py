@@ -165,3 +165,11 @@ def test_the_chunks_of_a_file_share_each_draws_model_but_not_its_noise():
     )
     assert np.corrcoef(first.mean(1), second.mean(1))[0, 1] > 0.9
     assert abs(np.corrcoef(first[0], second[0])[0, 1]) < 0.1
+
+
+def test_a_float32_column_is_filled_with_its_own_decimals():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(5, 20, (300, 2)).round(1), columns=["a", "b"], dtype="float32")
+    rows = rows.assign(b=rows["b"].mask(rows.index % 4 == 0))
+    filled = RBMImputer(max_epochs=1, random_state=0).fit(rows).encoder_.impute(rows)["b"]
+    np.testing.assert_array_equal(filled, filled.astype(float).round(1).astype("float32"))
