@@ -30,7 +30,7 @@ class Subspace(NamedTuple):
         projection: (units, dimensions).
         length: For term counts, the length that every point is given, and otherwise 0.
         points: The rows, as (rows, dimensions).
-        noise: The covariance that rounding, missing values and low weights add to every point.
+        noise: The covariance that rounding and low weights add to every point.
         suits_mixtures: Whether the points say enough about the rows for a mixture to sort them.
     """
 
@@ -49,7 +49,7 @@ class Subspace(NamedTuple):
         Args:
             data: The table.
             rows: The rows to use.
-            filled: Their visible values in chunks, with missing views inferred.
+            filled: Their visible values in chunks, with the missing ones inferred.
             seed: Seeds the SVD.
         """
         weights = data.distance_weights(clustering=True)
@@ -71,10 +71,8 @@ class Subspace(NamedTuple):
         total = torch.cat([view.variance for view in weights]) @ scales**2
         length, suits = held.sqrt() * are_counts, not are_counts or held > _LEAST_HELD * total
 
-        known = (batch.observed.sum(0) for batch in data.rows.batches(rows, stay_sparse=True))
-        missing = (len(rows) - sum(known, torch.zeros(len(scales)))) / len(rows)
         ridge = (_RIDGE * float(points.square().mean()) + 1e-12) * torch.eye(points.shape[1])
-        noise = (projection.T * _unit_noise(weights, missing)) @ projection + ridge
+        noise = (projection.T * _unit_noise(weights)) @ projection + ridge
         points = with_length(points, length)
         return cls(limits, centre.float(), projection, length, points, noise, bool(suits))
 
@@ -102,12 +100,11 @@ def _directions(
     return torch.from_numpy(randomized_svd(weighted, size, random_state=seed)[2]).T
 
 
-def _unit_noise(weights: list[Weights], missing: Tensor) -> Tensor:
+def _unit_noise(weights: list[Weights]) -> Tensor:
     relevance, given, variance, rounding, copies = (
         torch.cat([getattr(view, name) for view in weights])
         for name in ("relevance", "given", "variance", "rounding", "copies")
     )
     blur = _BLUR_BY_RELEVANCE * (1 - relevance) ** 2
     blur += _BLUR_BY_USER * ((given.max() / given) ** 2 - 1)
-    # Imputed means vary less than the values that they stand for.
-    return (rounding + (blur + missing) * variance) * copies
+    return (rounding + blur * variance) * copies

@@ -11,6 +11,7 @@ from torch import Generator, Tensor, nn
 from lightning_rbm.errors import InputError, require
 from lightning_rbm.inference.units import UnitLookup, custom_paths
 from lightning_rbm.nn.activations import Activations, Visible
+from lightning_rbm.nn.sparse import is_complete
 from lightning_rbm.readouts import Readout
 from lightning_rbm.schema.rules.rule_set import Rules
 from lightning_rbm.schema.scaler import Scalers
@@ -112,20 +113,18 @@ class Model(nn.Module, ABC):
     def expected(self, activations: Activations) -> Sequence[Tensor]:
         """Each view's expected visible values, for the rows of `activations`."""
 
-    def fill_views(self, activations: Activations) -> Activations:
-        """Return `activations` with the layers of missing views inferred from the other views."""
+    def filled(self, activations: Activations) -> Activations:
+        """Return `activations` with each missing visible value replaced by its expected one."""
         visible = activations.visible
-        if len(self.widths) == 1 or (not torch.compiler.is_exporting() and visible.present.all()):
+        if all(map(is_complete, visible.masks)):
             return activations
-        views = zip(
-            visible.values, visible.present.unbind(), self.expected(activations), strict=True
-        )
-        filled = [values.where(has[:, None], expected) for values, has, expected in views]
-        return self(visible._replace(values=filled))
+        views = zip(activations.layers, visible.masks, self.expected(activations), strict=True)
+        layers = [[values.where(mask, own), *above] for (values, *above), mask, own in views]
+        return activations._replace(layers=layers)
 
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
-        """Apply a read-out, after inferring any missing views that it needs."""
-        return readout(self.fill_views(activations) if readout.needs_all_views else activations)
+        """Apply a read-out, after inferring any missing values that it needs."""
+        return readout(self.filled(activations) if readout.needs_all_values else activations)
 
     def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
         """A regression's prediction, and the typical size of its error."""

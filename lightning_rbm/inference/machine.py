@@ -14,13 +14,13 @@ from lightning_rbm.inference.outliers import Outliers
 from lightning_rbm.inference.units import UnitLookup, import_units, stored_units
 from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.activations import Activations, Visible
-from lightning_rbm.nn.bins import BinValues
+from lightning_rbm.nn.bins import MAX_BINS, BinValues
 from lightning_rbm.nn.cells import Cells, Prediction
 from lightning_rbm.nn.constants import with_prefix
 from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.nn.machine import CellStack, LabelUnit, Machine
-from lightning_rbm.nn.sparse import distinct_masks
+from lightning_rbm.nn.sparse import distinct_masks, is_complete
 from lightning_rbm.nn.tilt import Tilt
 from lightning_rbm.nn.units import Bernoulli
 from lightning_rbm.schema.rules.rule_set import Rules
@@ -152,6 +152,28 @@ class MachineModel(Model):
         return [
             stack.cells.expected(own) for stack, own in zip(self.stacks, predictions, strict=True)
         ]
+
+    def filled(self, activations: Activations) -> Activations:
+        """Predict only the numbers that some row lacks, since a view may have very many."""
+        visible = activations.visible
+        if torch.compiler.is_exporting() or all(map(is_complete, visible.masks)):
+            return super().filled(activations)
+        numbers = zip(self.stacks, visible.masks, strict=True)
+        targets = [(~m[:, : s.cells.n_numbers]).any(0).nonzero()[:, 0] for s, m in numbers]
+        width = self.machine.members * MAX_BINS * sum(map(len, targets)) + self.schema.width
+        expected: list[list[Tensor]] = [[] for _ in targets]
+        for rows in chunks(visible.present.shape[1], width):
+            predictions = self.machine.predict(visible.take(rows), targets)
+            for parts, stack, own in zip(expected, self.stacks, predictions, strict=True):
+                parts.append(stack.cells.expected(own))
+
+        layers = [[*view] for view in activations.layers]
+        for view, (values, mask) in enumerate(zip(*visible[:2], strict=True)):
+            if not is_complete(mask):
+                units = self.stacks[view].cells.units_of(targets[view])
+                estimates = values.index_copy(1, units, torch.cat(expected[view]).to(values))
+                layers[view][0] = values.where(mask, estimates)
+        return activations._replace(layers=layers)
 
     def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
         means, spreads = self.estimates_by_member(activations)

@@ -209,14 +209,9 @@ class MCAE(MachineModule):
         ), subspace
 
     def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
-        """The visible values of these `rows`, in chunks, with missing views inferred."""
-        for batch in self.data.rows.batches(rows, stay_sparse=True):
-            views = list(batch.views.values())
-            if not batch.present.all():
-                views = [
-                    view[0] for view in self.encoder.model.fill_views(self._read(batch)).layers
-                ]
-            yield side_by_side(views).to("cpu")
+        """The visible values of these `rows`, in chunks, with the missing ones inferred."""
+        for activations in map(self.encoder.model.filled, self.activations(rows)):
+            yield side_by_side([view[0] for view in activations.layers]).to("cpu")
 
     def _whole_table(self, subspace: Subspace) -> WholeTable:
         rows = self.data.counted(self.data.split.train)

@@ -30,9 +30,10 @@ class Visible(NamedTuple):
         return torch.cat([mask.expand(n_rows, -1) for mask in self.masks], 1)
 
     def take(self, rows: slice) -> "Visible":
-        """Some of the `rows`, from the first on."""
+        """Some of the `rows`."""
         values = [take_rows(view, rows) for view in self.values]
-        return Visible(values, [mask[rows] for mask in self.masks], self.present[:, rows])
+        masks = [mask if len(mask) == 1 else mask[rows] for mask in self.masks]
+        return Visible(values, masks, self.present[:, rows])
 
     def without(self, hidden: Sequence[Tensor]) -> "Visible":
         """The same rows, where the units that are `hidden` in each view count as missing."""

@@ -140,12 +140,15 @@ class Cells(Constants):
         ramps = ramps.where(known[:, : self.n_numbers, None], 0)
         return torch.cat([self.centred(values, known), ramps.flatten(1)], 1)
 
+    def units_of(self, targets: Tensor) -> Tensor:
+        """The visible units of the numbers `targets`, and of all categories."""
+        return torch.cat([targets, torch.arange(self.n_numbers, self.width, device=targets.device)])
+
     def statistics_of(self, targets: Tensor) -> Tensor:
         """The positions of the statistics of the numbers `targets`, and of all categories."""
         own = torch.arange(self.n_ramps, device=targets.device)
         ramps = self.width + targets[:, None] * self.n_ramps + own
-        one_hot = torch.arange(self.n_numbers, self.width, device=targets.device)
-        return torch.cat([targets, one_hot, ramps.flatten()])
+        return torch.cat([self.units_of(targets), ramps.flatten()])
 
     def predict(
         self, targets: Tensor, inputs: Tensor, linear: tuple[Tensor, Tensor] | None = None
@@ -186,8 +189,9 @@ class Cells(Constants):
         return torch.cat([of_numbers, empty.where(is_empty, chosen)], 1)
 
     def expected(self, prediction: Prediction) -> Tensor:
-        """The members' mean of the visible values (rows, units), from a `prediction` of all."""
-        numbers = (self.bin_means[:, None] @ prediction.numbers.exp().mean(0))[:, 0]
+        """The members' mean of the visible values in a `prediction`, as (rows, units)."""
+        chances = prediction.numbers.exp().mean(0)
+        numbers = (self.bin_means[prediction.targets, None] @ chances)[:, 0]
         return torch.cat([numbers, prediction.categories.exp().mean(0)]).T
 
     def choose(self, prediction: Prediction, generator: Generator | None = None) -> Tensor:

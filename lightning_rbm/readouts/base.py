@@ -25,7 +25,7 @@ class Readout(nn.Module, ABC):
 
     Attributes:
         kind: The stored name of a bundled read-out. Any other is stored by its class path.
-        needs_all_views: Whether `forward` needs a row's missing views inferred from its others.
+        needs_all_values: Whether `forward` needs a row's missing values inferred from its others.
         held_out: If `fit` cross-validated, the held-out probabilities and their rows' labels.
             They are not stored.
         held_out_weights: The sample weights of those rows, if they have any.
@@ -34,7 +34,7 @@ class Readout(nn.Module, ABC):
     """
 
     kind: ClassVar[str]
-    needs_all_views: ClassVar[bool] = False
+    needs_all_values: ClassVar[bool] = False
     held_out: tuple[Tensor, Tensor] | None = None
     held_out_weights: Tensor | None = None
     decision_rule: DecisionRule = DecisionRule()

@@ -27,7 +27,7 @@ class Mixture(Clustering):
     """
 
     kind = "mixture"
-    needs_all_views = True
+    needs_all_values = True
     limits: Tensor
     centre: Tensor
     projection: Tensor

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from lightning_rbm import MCAE, DataWarning, RBMDataModule
+from lightning_rbm import MCAE, DataWarning, MCAEClusterer, RBMDataModule
 
 GROUPS = np.arange(600) % 3
 AGREEMENT = np.array(["Strongly disagree", "Disagree", "Neutral", "Agree", "Strongly agree"])
@@ -67,3 +67,17 @@ def test_columns_that_are_stored_several_times_count_once(clusterer):
     }
     clusters = clusterer(3).fit_predict(ratings(rng).assign(**recodes))
     assert adjusted_rand_score(GROUPS, clusters) > 0.9
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_blank_answers_merge_no_segments(seed):
+    rng = np.random.default_rng(seed)
+    segments = rng.integers(3, size=600)
+    means = np.array([np.roll([1.8, 3, 4.2], question) for question in range(8)]).T
+    ratings = rng.normal(means[segments]).round().clip(1, 5)
+    rows = pd.DataFrame(ratings).add_prefix("q").mask(rng.random(ratings.shape) < 0.15)
+    model = MCAEClusterer(random_state=0).fit(rows)
+    assert model.n_clusters_ == 3
+    assert adjusted_rand_score(segments, model.labels_) > 0.8
+    one_by_one = [model.predict(rows[row : row + 1])[0] for row in range(20)]
+    assert one_by_one == model.labels_[:20].tolist()

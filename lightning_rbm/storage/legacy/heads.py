@@ -15,7 +15,7 @@ class MixedHeads(Readout):
     """
 
     kind = "mixed_heads"
-    needs_all_views = True
+    needs_all_values = True
 
     def forward(self, activations: Activations) -> Tensor:
         """Return the weighted mean of the heads' probabilities for `activations`."""

@@ -54,6 +54,17 @@ class DecoderModel(PlainModel):
     def expected(self, activations: Activations) -> Sequence[Tensor]:
         return self.decoder(activations) if self._has_decoder else super().expected(activations)
 
+    def filled(self, activations: Activations) -> Activations:
+        """Infer only whole views. A single missing value keeps its column's mean."""
+        visible = activations.visible
+        if len(self.widths) == 1 or (not torch.compiler.is_exporting() and visible.present.all()):
+            return activations
+        views = zip(
+            visible.values, visible.present.unbind(), self.expected(activations), strict=True
+        )
+        filled = [values.where(has[:, None], expected) for values, has, expected in views]
+        return self(visible._replace(values=filled))
+
     def impute(self, inputs: Tensor) -> Tensor:
         values, known = _joined(visible := self.visible(inputs))
         if self._has_decoder:
