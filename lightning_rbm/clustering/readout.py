@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 
 from lightning_rbm.clustering import validation
-from lightning_rbm.clustering.candidates import Method, Prototypes
+from lightning_rbm.clustering.candidates import Method, Prototypes, nearest
 from lightning_rbm.clustering.choice import Evidence, best_by_count, best_count
 from lightning_rbm.clustering.counts import Count, tried_counts
 from lightning_rbm.clustering.rare_groups import RareGroup, WholeTable, find_rare_groups
@@ -14,6 +15,7 @@ from lightning_rbm.clustering.subspace import Subspace
 from lightning_rbm.errors import notices
 from lightning_rbm.nn.gaussians import Gaussians
 from lightning_rbm.readouts import Clustering, Clusters, Mixture
+from lightning_rbm.schema.rarity import LEAST_ROWS
 
 # With `auto`, larger counts are tried until this many in a row have not beaten the best.
 _PATIENCE = 7
@@ -106,6 +108,25 @@ def _mixture_of(sample: Sample, chosen: Evidence) -> Gaussians:
     return model if isinstance(model, Gaussians) else sample.gaussians(clusters, chosen.count)
 
 
+def _without_single_rows(model: Prototypes, sample: Sample) -> Prototypes:
+    """Merge each prototype of very few rows with its cluster's nearest (microaggregation).
+
+    It will be stored, and a row's cells can be worked out from its embedding.
+    """
+    points, owners = model.points.clone(), model.owners
+    pairs = np.unique([nearest(sample.codes, points).numpy(), sample.group_numbers], axis=1)
+    sizes = torch.from_numpy(np.bincount(pairs[0], minlength=len(points))).float().clamp(min=1)
+    is_kept = torch.full((len(points),), True)
+    for own in sizes.argsort(stable=True).tolist():
+        others = (is_kept & (owners == owners[own])).nonzero()[:, 0]
+        if sizes[own] < LEAST_ROWS and len(others := others[others != own]):
+            other = others[nearest(points[[own]], points[others])[0]]
+            sizes[other] += sizes[own]
+            points[other] = points[other].lerp(points[own], sizes[own] / sizes[other])
+            is_kept[own] = False
+    return Prototypes(points[is_kept], owners[is_kept])
+
+
 def _as_readout(
     sample: Sample, subspace: Subspace, chosen: Evidence, rare: list[RareGroup]
 ) -> Clustering:
@@ -113,7 +134,8 @@ def _as_readout(
     if isinstance(model, Prototypes) and not rare:
         groups = (sample.codes[clusters == cluster] for cluster in clusters.unique())
         inertia = torch.cat([codes - codes.mean(0) for codes in groups]).square().sum(1).mean()
-        tensors = {"prototypes": model.points, "owners": model.owners}
+        points, owners = _without_single_rows(model, sample)
+        tensors = {"prototypes": points, "owners": owners}
         return Clusters(range(chosen.count), **tensors, temperature=inertia.clamp(min=1e-6))
     mixture = Gaussians.cat([_mixture_of(sample, chosen), *(group.component for group in rare)])
     return Mixture(

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
+from sklearn.datasets import make_moons
 
 import lightning_rbm
 from lightning_rbm import DataWarning, MCAEClusterer, RBMDataModule, RBMImputer
@@ -257,3 +258,14 @@ def test_the_command_compares_with_held_out_rows(lightning, encoder, notices):
     lightning("sample", "model", "-n", 100, "--compare", "train.csv", "--held_out", "new.csv")
     assert re.search(r" [01]\.0% have one of its rare(?s:.*)an AUC of 0\.[45]", notices.text)
     assert lightning_rbm.load("model").schema.identifiers == {"who": False, "ref": True}
+
+
+def test_the_prototypes_of_curved_clusters_are_no_training_rows():
+    rows, moons = make_moons(300, noise=0.05, random_state=0)
+    model = MCAEClusterer(2, readout="graph", random_state=0).fit(rows)
+    assert (model.labels_ == moons).mean() in (0, 1)
+    prototypes = model.encoder_.readout.prototypes
+    assert len(prototypes) <= 300 / 5
+    assert (
+        torch.cdist(prototypes.double(), torch.tensor(model.transform(rows)).double()).min() > 1e-3
+    )
