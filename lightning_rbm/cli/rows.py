@@ -63,7 +63,7 @@ def impute(options: Namespace) -> None:
             )
         if is_read.any():
             notices.info(
-                "Blanks remain in %s, as they do in free text and where a rule asks for one.",
+                "Blanks remain in %s, as they do in tick boxes, in free text, and by a rule.",
                 listing(unfilled[is_read]),
             )
         return frame

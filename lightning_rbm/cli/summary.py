@@ -27,7 +27,11 @@ from lightning_rbm.schema.view import View
 from lightning_rbm.tracking.location import without_passwords
 from lightning_rbm.tracking.run import Run
 
-_READ_AS: dict[type, str] = {Ordered: "ordered", TopCoded: "top-coded", Ticks: "several ticks"}
+_READ_AS: dict[type, str] = {
+    Ordered: "ordered",
+    TopCoded: "numbers and words",
+    Ticks: "several ticks",
+}
 _TEXT_WIDTH, _SHOWN_RULES = 87, 20
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _KINDS = ("numeric", "two-valued", *_READ_AS.values())

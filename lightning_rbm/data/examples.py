@@ -1,11 +1,13 @@
 """Examples: the few rows whose cluster the user has named."""
 
+import difflib
+import string
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.errors import require
+from lightning_rbm.errors import require, warn
 from lightning_rbm.io.matrices import subsample
 from lightning_rbm.io.values import MAX_NAME_LENGTH
 from lightning_rbm.schema.column import Column
@@ -42,4 +44,14 @@ def read_examples(source: Source, column: str, is_usable: np.ndarray) -> Example
         max(map(len, names)) <= MAX_NAME_LENGTH,
         f"`examples`: a name in column {column!r} has more than {MAX_NAME_LENGTH} characters.",
     )
+    _warn_of_typos(pd.Series(np.bincount(clusters[clusters >= 0]), names))
     return Examples(list(names), clusters)
+
+
+def _warn_of_typos(counts: pd.Series) -> None:
+    """A mistyped name would get a cluster of its own. "Group A" and "Group B" are no typos."""
+    for name in counts.index[counts == 1]:
+        stem = name.rpartition(" ")[0] or name.rstrip(string.digits)
+        others = [n for n in counts.index[counts > 1] if stem == name or not n.startswith(stem)]
+        for meant in difflib.get_close_matches(name, others, n=1, cutoff=0.8):
+            warn(f"One example is called {name!r}, and gets a cluster of its own. Is it {meant!r}?")

@@ -9,6 +9,9 @@ from lightning_rbm.io.values import is_missing
 
 SEPARATORS = ";|,"
 _MAX_FOUND_OPTIONS, _READ_CELLS = 50, 1000
+# As JSON and pandas write a list into one cell.
+_QUOTED = "\"([^\"]+)\"|'([^']+)'"
+_QUOTED_LIST = re.compile(rf"\[((?:{_QUOTED})(, ?)?)*\]")
 _NUMBERED = re.compile(r"[1-9]\d?")
 # From here on, a number stands for "other" or "no answer".
 _FIRST_CODE = 77
@@ -18,6 +21,8 @@ _PAIRS_TO_TELL = 100
 
 def options_of(cell: str, separator: str) -> list[str]:
     """Split a cell into its options. A separator inside brackets does not split."""
+    if _QUOTED_LIST.fullmatch(cell):
+        return [double or single for double, single in re.findall(_QUOTED, cell)]
     parts = re.findall(rf"(?:\([^()]*\)|[^{separator.strip()}])+", cell)
     return list(filter(None, map(str.strip, parts)))
 

@@ -19,6 +19,10 @@ PADDED_CODE = re.compile(r"0\d{2,}(-\d+)?")
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
+_NO_ANSWER = re.compile(
+    r"(\d+ ?[-.:=)] ?)?((do ?n.?t know|do not know|can.?t say|no (answer|opinion|response)|unsure"
+    r"|not (sure|applicable)|refused|prefer not to [a-z]+|n/a)( ?/ ?| or |$))+|.*\(n/a\)"
+)
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
@@ -35,6 +39,11 @@ def is_missing(cell: object, among_numbers: bool = False) -> bool:
     """
     text = normalize_text(cell)
     return text in MISSING_MARKERS or (among_numbers and text == "none")
+
+
+def is_no_answer(word: str) -> bool:
+    """Whether a word is a survey's non-answer, such as "Don't know"."""
+    return bool(_NO_ANSWER.fullmatch(category_key(word)))
 
 
 def as_typed(value: object) -> str:

@@ -89,10 +89,10 @@ def _has_own_traits(column: Column) -> bool:
 
     A town's region and its country are related, since one follows from the other.
     """
-    if not _repeats_as_people_do(column):
-        return False
     table = column.table
     others = [name for name in table.names if name != column.name]
+    if len(others) < 2 or not _repeats_as_people_do(column):
+        return False
     cells = pd.DataFrame({name: table.column(name).codes for name in others})
     owners = table.column(column.name).codes
     cells, owners = cells[owners >= 0], owners[owners >= 0]

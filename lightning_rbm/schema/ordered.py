@@ -8,32 +8,37 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import listing, require, warn
-from lightning_rbm.io.values import category_key
+from lightning_rbm.io.values import category_key, is_no_answer
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.vocabulary import Vocabulary, usual_spellings
 
 # Scales in which every step has a word of its own.
 _LADDERS = (
-    "never, almost never, very rarely, rarely, seldom, occasionally, sometimes, often, frequently, "
-    "very often, usually, most of the time, almost always, always",
+    "never, almost never, very rarely, rarely, seldom, occasionally, sometimes, "
+    "about half the time, often, frequently, very often, usually, most of the time, almost always, "
+    "always",
     "terrible, very poor, very bad, poor, bad, fair, average, good, very good, excellent",
-    "not at all, very little, a little, slightly, somewhat, moderately, quite a bit, very, a lot, "
-    "very much, extremely",
+    "none at all, not at all, very little, a little, slightly, somewhat, a moderate amount, "
+    "moderately, quite a bit, very, a lot, a great deal, very much, extremely",
+    "definitely not, probably not, might or might not, maybe, possibly, probably, probably yes, "
+    "definitely, definitely yes",
 )
 # Other scales put one of these before a single word, such as agree or satisfied.
 _DEGREES = {
     **{"not at all": -5, "not": -3, "not very": -1, "not too": -1, "not so": -1, "slightly": 1},
+    **{"a little": 1, "much": 4},
     **dict.fromkeys(("somewhat", "moderately", "fairly", "rather", "tend to"), 2),
     **{"": 3, "quite": 3, "mostly": 3, "very": 4, "strongly": 4},
     **dict.fromkeys(("extremely", "completely", "totally"), 5),
 }
-_GRADED = re.compile(rf"(?:({'|'.join(filter(None, _DEGREES))}) )?(dis|un)?([a-z]+)")
-_MIDDLE = re.compile(r"(neutral|undecided|neither)\b.*")
-_NO_ANSWER = re.compile(
-    r"(do ?n.?t know|do not know|no (answer|opinion|response)|not (sure|applicable)|unsure|refused"
-    r"|prefer not to \w+|.*\(n/a\))"
-)
+_OPPOSITES = {"difficult": "easy", "hard": "easy", "oppose": "support", "low": "high"}
+_OPPOSITES |= {"worse": "better", "negative": "positive", "bad": "good", "poor": "good"}
+_DEGREE = "|".join(filter(None, _DEGREES))
+_GRADED = re.compile(rf"(?:({_DEGREE}) )?(dis|un)?([a-z]+)(?: ({_DEGREE}))?")
+_MIDDLE = re.compile(r"(neutral|undecided|neither)\b.*|medium|moderate|average|(about )?the same")
+# An export may number the answers, as in "1. Agree" or "Agree (1)".
+_NUMBERING = re.compile(r"^\d+ ?[-.:=)] ?| ?\(\d+\)$")
 _LEAST_STEPS, _MAX_ANSWERS = 3, 20
 
 
@@ -54,7 +59,7 @@ class Ordered(ColumnType):
         self.categories = self.categories or _scale_of(column) or []
         words = column.table.as_words(column.name).distinct
         off_scale = [word for word in words if self.position(word) is None]
-        unknown = [word for word in off_scale if not _is_no_answer(word)]
+        unknown = [word for word in off_scale if not is_no_answer(word)]
         require(
             not unknown,
             f"`ordered`: column {self.name!r} also has {listing(unknown)}. Put every answer in its "
@@ -73,7 +78,7 @@ class Ordered(ColumnType):
         return np.array([None, *self.categories], object)[positions.astype(int)]
 
     def knows(self, word: str) -> bool:
-        return self.position(word) is not None or _is_no_answer(word)
+        return self.position(word) is not None or is_no_answer(word)
 
     @property
     def feature_names(self) -> list[str]:
@@ -108,15 +113,10 @@ def _scale_of(column: Column) -> list[str] | None:
     return in_order(list(set(usual_spellings(column.table.as_text(column.name)).values())))
 
 
-def _is_no_answer(word: str) -> bool:
-    """Whether a word is a non-answer, such as "Don't know"."""
-    return bool(_NO_ANSWER.fullmatch(category_key(word)))
-
-
 def in_order(words: Sequence[str]) -> list[str] | None:
     """Sort answers from the lowest up, without non-answers. None if they fit no known scale."""
-    answers = [word for word in words if not _is_no_answer(word)]
-    keys = list(map(category_key, answers))
+    answers = [word for word in words if not is_no_answer(word)]
+    keys = [_NUMBERING.sub("", category_key(word)).replace("_", " ") for word in answers]
     if len(keys) < _LEAST_STEPS or not (steps := _on_a_ladder(keys) or _by_degree(keys)):
         return None
     is_clear = len(set(steps)) == len(steps)
@@ -134,9 +134,9 @@ def _by_degree(keys: list[str]) -> list[int] | None:
         if _MIDDLE.fullmatch(key):
             steps.append(0)
         elif graded := _GRADED.fullmatch(key):
-            degree, negation, stem = graded.groups("")
-            steps.append(_DEGREES[degree] * (-1 if negation else 1))
-            stems.add(stem)
+            before, negation, stem, after = graded.groups("")
+            steps.append(_DEGREES[before or after] * (-1 if negation or stem in _OPPOSITES else 1))
+            stems.add(_OPPOSITES.get(stem, stem))
         else:
             return None
     return steps if len(stems) == 1 else None

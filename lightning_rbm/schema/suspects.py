@@ -5,18 +5,19 @@ import re
 import numpy as np
 
 from lightning_rbm.errors import warn
-from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.column import FEW, Column
 
-_HIGH_CODES = {9, *(int(d * n) for d in "789" for n in range(2, 8))}
-_HIGH_CODES |= {10**n - less for n in range(2, 8) for less in (2, 3)}
+_HIGH_CODES = {9, *(int(d * n) for d in "6789" for n in range(2, 8))}
+_HIGH_CODES |= {10**n - less for n in range(2, 8) for less in (2, 3, 4)}
 _LOW_CODES = {-1, -2, -7, -8, *(-code for code in _HIGH_CODES)}
 # A rarer value may be one that was mistyped.
 _LEAST_CODES = 3
 _MAX_COMBINATIONS = 100
 
 _SURVEY_WEIGHT = re.compile(
-    r"(survey|sample|sampling|design|case|final|person|household|hh|respondent|post|p|f)"
-    r"[\W_]?(weight|wgt|wght|wt)s?\d*|(wgt|wght|fnlwgt|wtss\w*)|.*\bweighting.*"
+    r"(survey|sample|sampling|design|case|final|person|household|hh|respondent|post|per|psp"
+    r"|an|[dfp])[\W_]?(weight|wgt|wght|wt)s?\d*|wgt|wght|fnlwgt|wt(ss|int|mec)\w*|weightvar"
+    r"|.*\bweighting.*"
 )
 _WEIGHT = re.compile(r"(.*[\W_])?(weight|wt|wgt)s?([\W_\d].*)?")
 
@@ -57,7 +58,8 @@ def warn_of_weights(column: Column) -> None:
     if _SURVEY_WEIGHT.fullmatch(name) or (is_weight and 0.9 < np.nanmean(column.numbers) < 1.1):
         warn(
             f"The model trains on {column.name!r}. If that is a survey weight, name it in "
-            "`sample_weight`."
+            "`sample_weight`.",
+            column=column.name,
         )
 
 
@@ -67,10 +69,13 @@ def _likely_codes(column: Column) -> list[int]:
     if column.is_in_array or not (low in _LOW_CODES or high in _HIGH_CODES):
         return []
     values, counts = np.unique(column.numbers[np.isfinite(column.numbers)], return_counts=True)
-    is_usual = np.isin(values, [*_LOW_CODES, *_HIGH_CODES]) | ((values == 8) & (high == 9))
+    is_usual = np.isin(values, [*_LOW_CODES, *_HIGH_CODES])
+    is_usual |= (values == 8) & (high == 9) & (7 not in values)
     if len(others := values[~is_usual]) < 2:
         return []
     gap = max(2, np.ptp(others) / 2)
-    is_negative = (values < 0) & (others[0] >= 0) & (len(others) > 2)
-    is_apart = (values >= others[-1] + gap) | (values <= others[0] - gap) | is_negative
+    # A short scale skips no step, and one that has negative steps is symmetric.
+    is_high = values >= others[-1] + (2 if np.ptp(others) < FEW else gap)
+    is_low = (values <= others[0] - gap) | ((values < 0) & (others[0] >= 0) & (len(others) > 2))
+    is_apart = is_high | (is_low & (low != -others[-1]))
     return [int(code) for code in values[is_usual & is_apart & (counts >= _LEAST_CODES)]]

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from lightning_rbm.errors import listing, warn
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.table import as_table
-from lightning_rbm.io.values import as_number
+from lightning_rbm.io.values import as_number, is_no_answer
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.column import Column
 
@@ -20,6 +21,7 @@ _BOUNDS = {
     r"(?:<|less than|fewer than|under|below)(.+)": -1,
     r"(.+)(?:\+|plus|(?:or|and) (?:more|up|over|above|older|less|fewer|under|below|younger))": 0,
     r"(\d+)(?: ?[=:(]| -) ?[a-z].*": 0,  # The end of a scale, as in "5 - Excellent".
+    r"(?:not at all|very|extremely|strongly|completely) [a-z ]+[-:=( ]+(\d+)\)?": 0,
 }
 _COMMONEST = 1000
 
@@ -27,7 +29,7 @@ _COMMONEST = 1000
 class TopCoded(Amount):
     """Numbers or amounts with bounds such as 65+ or <0.05, which count as 65 and 0.05.
 
-    Among whole numbers, >3 counts as 4.
+    Among whole numbers, >3 counts as 4. An answer such as "Don't know" counts as missing.
 
     Attributes:
         is_whole: Whether the training numbers were whole.
@@ -45,13 +47,17 @@ class TopCoded(Amount):
         if not any(map(_bound, column.counts.nlargest(_COMMONEST).index)):
             return False
         others = [word for word in column.counts.index if not _bound(word)]
-        return len(others) > 1 and all(map(_is_number, others))
+        are_codes = column.has_id_name or column.has_codes
+        return len(others) > 1 and not are_codes and all(map(_is_number, others))
 
     def fit(self, column: Column) -> None:
         bare, _ = _without_bounds(column)
         super().fit(bare)
         self.is_whole = not np.nansum(super().encode(bare) % 1)
-        cells = pd.Series(self.encode(column)[:, 0], column.text)
+        if no_answers := list(filter(is_no_answer, column.counts.index)):
+            message = f"Column {self.name!r} has answers off its scale. They count as missing."
+            warn(message, listing(no_answers), self.name)
+        cells = pd.Series(self.encode(column)[:, 0], column.text).dropna()
         self.bounds = {w: n for w, n in cells.groupby(level=0).first().items() if _bound(w)}
 
     def encode(self, column: Column) -> np.ndarray:
@@ -68,8 +74,10 @@ def _is_number(word: str) -> bool:
     return not math.isnan(as_number(word)) or TypedAmount.parse(word) is not None
 
 
-def _bound(word: str) -> tuple[str, int] | None:
+def _bound(word: str) -> tuple[str | None, int] | None:
     """Parse a bound into its number and its side. In such a column, "None" means 0."""
+    if is_no_answer(word):
+        return None, 0
     if word.casefold() == "none":
         return "0", 0
     for pattern, side in _BOUNDS.items():

@@ -20,6 +20,8 @@ DOUBTFUL_MARKERS = ("NA", "Na", "Nan")
 _YES = "1.0 yes y t on checked ja oui si sí sim wahr vrai verdadero vero waar x ✓ ✔"
 _NO = "0.0 no n f off unchecked nein non não nee falsch faux falso onwaar"
 _FLAGS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+# A genotype such as Aa or AaBB, or a unit such as mW. Its other spellings mean something else.
+_CASED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?i:([a-z])\1)+|[a-z][A-Z]")
 _CODE = re.compile("[A-Z]{2,5}")
 
 
@@ -66,8 +68,9 @@ def usual_spellings(words: pd.Categorical) -> dict[str, str]:
         map(category_key, found)
     )
     meaning: Callable[[str], object] = truth if are_flags else _identity
+    cased = {word.lower() for word in found if _CASED.fullmatch(word)}
     usual: dict[object, str] = {}
-    return {word: usual.setdefault(meaning(word), word) for word in found}
+    return {w: w if w.lower() in cased else usual.setdefault(meaning(w), w) for w in found}
 
 
 def markers_to_keep(cells: pd.Series, table: Table, column: str | None = None) -> list[str]:

@@ -7,7 +7,8 @@ from sklearn.datasets import make_circles
 from sklearn.metrics import adjusted_rand_score
 
 import lightning_rbm
-from lightning_rbm import MCAE, DataWarning, DensityRBM, InputError, McrGRBM
+from lightning_rbm import MCAE, DataWarning, DensityRBM, InputError, McrGRBM, RBMDataModule
+from lightning_rbm.data.examples import read_examples
 from lightning_rbm.reporting.page import render_report
 
 RNG = np.random.default_rng(0)
@@ -62,6 +63,17 @@ def test_examples_name_curved_groups(clusterer):
     model = clusterer(2, max_epochs=3, **GUIDED)
     model.fit(rows.assign(example=examples(rings, ["outer", "inner"])))
     np.testing.assert_array_equal(names_of(model, rows), np.array(["outer", "inner"])[rings])
+
+
+def test_a_mistyped_example_gets_a_warning(warned):
+    def read(*names):
+        rows = ROWS.assign(example=pd.Series(names))
+        read_examples(RBMDataModule(rows).source, "example", np.full(600, True))
+
+    read("Loyal", "Loyal", "Loyl", "Other")
+    assert "One example is called 'Loyl', and gets a cluster of its own. Is it 'Loyal'?" in warned()
+    read("Group A", "Group A", "Group B", "segment1", "segment1", "segment2")
+    assert not warned()
 
 
 def test_spellings_of_a_name_are_one_cluster(clusterer):

@@ -175,7 +175,7 @@ def test_the_verdict_quotes_the_figure_that_decided(fit):
     assert re.match(r"The model beats .* gets 9\d.\d% of 120 test rows right", verdict)
     is_fraud = rows["a"] + rows.pop("b") > 1.8
     model = fit(ExpPCRBM(epochs=3, class_weight="balanced", seed=0), rows, label=is_fraud)
-    assert re.match(r"The model beats .* on average .* against 50.0%", model.encoder.verdict)
+    assert re.match(r"The model beats .* balanced accuracy .* against 50.0%", model.encoder.verdict)
 
 
 def test_the_verdict_says_what_was_not_tested(fit):

@@ -1,5 +1,6 @@
 """Reading surveys and exports: each kind of column, as a frame and as a file."""
 
+import json
 from itertools import permutations
 
 import numpy as np
@@ -147,10 +148,19 @@ def test_a_new_option_is_named_and_left_out():
         "Very unlikely|Unlikely|Likely",
         "Never|Rarely|Sometimes|Often|Always",
         "Poor|Fair|Good|Very good|Excellent",
+        "Very difficult|Difficult|Neither easy nor difficult|Easy|Very easy",
+        "Very low|Low|Medium|High|Very high",
+        "Much worse|Somewhat worse|About the same|Somewhat better|Much better",
+        "Definitely not|Probably not|Might or might not|Probably yes|Definitely yes",
+        "None at all|A little|A moderate amount|A lot|A great deal",
+        "Disagree strongly|Disagree a little|Agree a little|Agree strongly",
+        "strongly_disagree|disagree|agree|strongly_agree",
+        "4. Strongly oppose|3. Oppose|2. Support|1. Strongly support",
+        "Never (1)|Sometimes (2)|About half the time (3)|Always (4)",
     ],
 )
 def test_common_scales_are_found(scale):
-    assert in_order([*sorted(scale.split("|")), "Don't know"]) == scale.split("|")
+    assert in_order([*sorted(scale.split("|")), "Don't know / Not applicable"]) == scale.split("|")
 
 
 @pytest.mark.parametrize("words", ["Red|Green|Blue", "Agree|Disagree", "Good|Bad|Broken"])
@@ -200,6 +210,29 @@ def test_top_coded_answers_are_numbers(read, cells, numbers):
     assert schema.types["q"].decode(found.to_numpy())[1] == cells[1]
 
 
+@pytest.mark.parametrize("top", ["10", "10+", "Extremely likely 10"])
+@pytest.mark.parametrize("word", ["Don't know", "Prefer not to say", "99 - Can't say"])
+def test_no_answer_among_numbers_is_missing(read, top, word):
+    with pytest.warns(DataWarning, match="off its scale"):
+        schema, found = read([*map(str, range(1, 10)), top, word])
+    np.testing.assert_array_equal(found["q"], [*range(1, 11), np.nan])
+    assert schema.types["q"].decode(found.to_numpy())[9] == top
+
+
+def test_a_genotype_keeps_its_case(read):
+    schema, found = read(["AA", "Aa", "aa", "Other", "other"])
+    assert schema.types["q"].categories == ("AA", "Aa", "aa", "Other")
+    assert found["q"].tolist() == [0, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+def test_ticks_may_be_written_as_a_list(read, written):
+    ticks = [["App"], ["Web", "App"], ["Post"], ["App", "Post"], ["Post", "Web"], []]
+    _, found = read([*map(written, ticks)])
+    assert found.columns.tolist() == ["q:App", "q:Post", "q:Web"]
+    assert found.sum(axis=1).tolist() == [*map(len, ticks)]
+
+
 def test_a_limit_of_detection_counts_as_itself_and_is_written_as_it_was():
     schema, table = fitted(pd.DataFrame({"q": ["<0.05", "0.3", "1.2"]}))
     found = features(schema, table)
@@ -212,6 +245,11 @@ def test_a_limit_of_detection_counts_as_itself_and_is_written_as_it_was():
 def test_postcodes_with_a_leading_zero_are_categories(read):
     schema, _ = read(["02134", "10115", "00501", None], name="plz")
     assert schema.types["plz"].categories == ("10115", "02134", "00501")
+
+
+def test_postcodes_beside_a_refusal_are_no_numbers(read):
+    schema, _ = read(["02134", "10115", "00501", "Prefer not to say"], name="plz")
+    assert "02134" in schema.types["plz"].categories
 
 
 def test_padded_months_stay_numbers(read):
@@ -237,6 +275,9 @@ def test_a_mistyped_amount_is_still_refused(read):
         ([1, 2, 3, 4, 5, 98, 99], "98 and 99"),
         ([1, 2, 3, 4, 5, 8, 9], "8 and 9"),
         ([*range(50), -1], "-1"),
+        ([*range(1, 8), 9], "9"),
+        ([1, 2, 3, 4, 5, -99, -66], "-99 and -66"),
+        ([1, 2, 3, 4, 5, 996, 999], "996 and 999"),
     ],
 )
 def test_a_likely_code_gets_a_warning(read, cells, codes):
@@ -244,7 +285,17 @@ def test_a_likely_code_gets_a_warning(read, cells, codes):
         read(cells)
 
 
-@pytest.mark.parametrize("cells", [[*range(1, 10)], [*range(60, 100)], [-1, 0, 1], [-9, -5, 0, 4]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [*range(1, 10)],
+        [*range(10)],
+        [*range(60, 100)],
+        [-1, 0, 1],
+        [-2, -1, 0, 1, 2],
+        [-9, -5, 0, 4],
+    ],
+)
 def test_the_end_of_a_scale_is_no_code(read, cells):
     assert read(cells)[1]["q"].tolist() == cells
 
@@ -292,7 +343,13 @@ def test_codes_empty_a_label_but_never_an_id():
 
 @pytest.mark.parametrize(
     ("name", "mean", "is_suspect"),
-    [("weight", 1, True), ("Survey_Weight", 800, True), ("wt", 1, True), ("weight", 70, False)],
+    [
+        ("weight", 1, True),
+        ("Survey_Weight", 800, True),
+        ("wt", 1, True),
+        ("pspwght", 3, True),
+        ("weight", 70, False),
+    ],
 )
 def test_a_survey_weight_gets_a_warning(warned, name, mean, is_suspect):
     rows = pd.DataFrame({"x": X, name: mean * np.linspace(0.5, 1.5, 300)})
