@@ -42,6 +42,8 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
         return pd.array(estimates, "Int64") if is_blank.any() else estimates.astype(np.int64)
     elif kind == "integer":
         estimates = np.array([n if np.isnan(n) else round(n) for n in estimates.tolist()], object)
+    elif kind == "timedelta64":
+        estimates = pd.to_timedelta(estimates, "s").to_numpy(object)
     elif kind != "floating":
         return estimates
     return with_gaps_filled(column, estimates, decimal)

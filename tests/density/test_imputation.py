@@ -173,3 +173,12 @@ def test_a_float32_column_is_filled_with_its_own_decimals():
     rows = rows.assign(b=rows["b"].mask(rows.index % 4 == 0))
     filled = RBMImputer(max_epochs=1, random_state=0).fit(rows).encoder_.impute(rows)["b"]
     np.testing.assert_array_equal(filled, filled.astype(float).round(1).astype("float32"))
+
+
+def test_durations_are_numbers_and_are_filled_as_durations():
+    distance = np.random.default_rng(0).uniform(1, 50, 300)
+    rows = pd.DataFrame({"km": distance, "took": pd.to_timedelta((90 * distance).round(), "s")})
+    given = rows.assign(took=rows["took"].mask(rows.index % 5 == 0))
+    filled = RBMImputer(max_epochs=2, random_state=0).fit(given).encoder_.impute(given)["took"]
+    assert filled.dtype.kind == "m"
+    assert (filled - rows["took"]).abs().max() < pd.Timedelta(minutes=5)
