@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from pandas import DataFrame, to_datetime
+from pandas import DataFrame
 
 from lightning_rbm.cli.commands import READ_OPTIONS
 from lightning_rbm.encoder.encoder import SEED_STRIDE, Encoder
@@ -128,7 +128,7 @@ def _with_typed_dates(model: Encoder, rows: DataFrame) -> DataFrame:
     """`sample` gives dates as text, which a spreadsheet or Parquet would keep as text."""
     for name, kind in model.schema.types.items():
         if isinstance(kind, Date):
-            times = to_datetime(rows[name])
+            times = rows[name].astype("datetime64[s]")
             rows[name] = times if "day" in kind.cycles else times.dt.date
     return rows
 

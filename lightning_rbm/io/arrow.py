@@ -183,6 +183,13 @@ def _unusable(
 
 def _to_frame(table: pa.Table, offset: int = 0, is_piece: bool = False) -> pd.DataFrame:
     """Convert the rows from `offset` on. A named index becomes columns."""
+    # Polars numbers its categories with unsigned integers, which an older pyarrow cannot convert.
+    for position, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and pa.types.is_unsigned_integer(
+            field.type.index_type
+        ):
+            signed = pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered)
+            table = table.set_column(position, field.name, table[position].cast(signed))
     # A piece cannot tell whether the other pieces have nulls.
     nullable = is_piece or any(c.type in _NULLABLE and c.null_count for c in table.columns)
     frame = table.to_pandas(types_mapper=_NULLABLE.get if nullable else None)

@@ -44,9 +44,8 @@ def read_sheet(file: Path, options: ReadOptions, verbatim: Collection[str] | Non
     (frame,) = parse_delimited(text, replace(options, separator=",", fitted_marks=marks), verbatim)
     for position, (_, column) in enumerate(frame.items() if dates else ()):
         if column.isin(dates).any():  # So that they are written as dates again.
-            frame.isetitem(
-                position, pd.Series([dates.get(c, c) for c in column], frame.index, object)
-            )
+            restored = [dates.get(cell, cell) for cell in column]
+            frame.isetitem(position, pd.Series(restored, frame.index, object))
     frame.attrs[MARKS] = {}  # A sheet tells nothing about the marks of CSV files.
     return frame
 

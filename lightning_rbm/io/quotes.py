@@ -22,10 +22,11 @@ def records(lines: Iterable[str], separator: str, consumed: list[str]) -> Iterat
 def with_doubled_quotes(lines: Iterator[str], separator: str) -> Iterator[str]:
     """Yield the lines, converting backslashed quotes once a row is valid only with them."""
     inner = f"[^{re.escape(separator)} \n]"
-    standard = re.compile(rf'(?:[^"]++|(?<!{inner})"(?:[^"]++|"")*+"(?!{inner}))*+')
+    # Atomic groups, since Python 3.11.2 gets a possessive repeat of a group wrong.
+    standard = re.compile(rf'(?>(?:[^"]++|(?<!{inner})"(?>(?:[^"]++|"")*)"(?!{inner}))*)')
     # By the standard's rules, such a row may seem to end in the middle of a cell.
     backslashed = re.compile(
-        rf'(?:[^"]++|(?<!{inner})"(?:[^"\\]++|\\.)*+(?:"(?!{inner})|\Z))*+', re.DOTALL
+        rf'(?>(?:[^"]++|(?<!{inner})"(?>(?:[^"\\]++|\\.)*)(?:"(?!{inner})|\Z))*)', re.DOTALL
     )
     for line in lines:
         row = [line]

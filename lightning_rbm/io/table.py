@@ -360,10 +360,8 @@ def _from_pandas(frame: pd.DataFrame) -> Table:
             continue
         is_numpy = isinstance(cells, np.ndarray)
         if cells.dtype.kind == "m":  # Durations count in seconds.
-            numbers[:, position], given[name] = (
-                pd.Series(cells).dt.total_seconds().astype(float),
-                cells,
-            )
+            numbers[:, position] = pd.Series(cells).dt.total_seconds().astype(float)
+            given[name] = cells
             continue
         if is_numeric_dtype(cells.dtype) and not is_complex_dtype(cells.dtype):
             numbers[:, position] = cells if is_numpy else cells.to_numpy(float, na_value=np.nan)

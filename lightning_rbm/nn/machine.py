@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from lightning_rbm.nn.activations import Activations, Visible
@@ -269,7 +270,7 @@ class Machine(nn.Module):
             return _State(upward, [])
         top = upward[0][-1]
         if len(upward) > 1:
-            shares = (present / present.sum(0).clamp(min=1)).to(top.dtype)[:, None, :, None]
+            shares = F.normalize(present.float(), p=1, dim=0).to(top.dtype)[:, None, :, None]
             top = (torch.stack([layers[-1] for layers in upward]) * shares).sum(0)
         first = []
         for stack, own in zip(self.stacks, inputs, strict=True):

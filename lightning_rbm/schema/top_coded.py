@@ -67,7 +67,8 @@ class TopCoded(Amount):
     def decode(self, features: np.ndarray) -> np.ndarray:
         numbers = pd.Series(features[:, 0].round() if self.is_whole else features[:, 0])
         words = numbers.map({number: word for word, number in self.bounds.items()})
-        return words.where(words.notna(), numbers.map("{:.15g}".format, "ignore")).to_numpy(object)
+        words = words.where(words.notna(), numbers.map("{:.15g}".format, "ignore"))
+        return words.to_numpy(object, na_value=None)
 
 
 def _is_number(word: str) -> bool:

@@ -21,11 +21,14 @@ def assert_gaps_filled_as_recorded(imputed, rows, recorded):
     """Release 0.1 also overwrote known cells and dropped columns, which was a fault."""
     assert list(imputed) == list(rows)
     for name, cells in rows.items():
-        expected = cells.astype(object).where(cells.notna(), recorded.get(name, cells))
+        expected = pd.Series(
+            np.where(cells.notna(), cells.astype(object), recorded.get(name, cells)), dtype=object
+        )
         if name in recorded and pd.api.types.is_numeric_dtype(cells):
             np.testing.assert_allclose(imputed[name], expected.astype(float), atol=1e-4, rtol=1e-4)
         else:
-            assert imputed[name].astype(object).fillna("").tolist() == expected.fillna("").tolist()
+            found = imputed[name].to_numpy(object, na_value="").tolist()
+            assert found == expected.to_numpy(object, na_value="").tolist()
 
 
 def assert_outputs_as_recorded(encoder, path):

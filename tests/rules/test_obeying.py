@@ -64,7 +64,7 @@ def with_gaps(new_loans):
 def test_fills_and_draws_obey_every_rule(encoder, with_gaps):
     for filled in (encoder.impute(with_gaps), *encoder.impute_draws(with_gaps, 2, seed=0)):
         assert_obeyed(filled)
-        assert (filled == with_gaps)[with_gaps.notna()].fillna(True).all(axis=None)
+        assert ((filled == with_gaps) | with_gaps.isna()).all(axis=None)
 
 
 def test_what_follows_from_the_known_cells_is_filled_exactly(encoder, new_loans):

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
+import zipfile
 from importlib import import_module
 from pathlib import Path
 
@@ -112,11 +112,11 @@ def test_the_pyfunc_needs_neither_this_package_nor_lightning(fit, store, shop, s
 def test_a_moved_project_of_an_earlier_release_gets_a_challenger(
     release, encoder, tmp_path, monkeypatch
 ):
-    command = ["git", "archive", release, "lightning_rbm"]
+    command = ["git", "archive", "--format=zip", release, "lightning_rbm"]
     if not (archive := subprocess.run(command, cwd=ROOT, capture_output=True).stdout):
         pytest.skip("This checkout lacks the history of the releases.")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(tmp_path / "first", filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(tmp_path / "first")
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME", raising=False)
     fit = "fit -c mcrgrbm --data.path=sklearn:iris --model.n_clusters=2 --model.epochs=1"
