@@ -32,6 +32,11 @@ def digest(array: np.ndarray) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()[:16]
 
 
+def are_whole(numbers: np.ndarray) -> bool:
+    """Whether none of the `numbers` has a fraction. NaN has none."""
+    return not np.nansum(numbers % 1)
+
+
 def is_mostly_zeros(matrix: Matrix) -> bool:
     """Whether a `matrix` is sparse, and so much so that its products should be sparse too."""
     return sparse.issparse(matrix) and matrix.nnz < _MAX_STORED_SHARE * math.prod(matrix.shape)

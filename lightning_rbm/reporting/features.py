@@ -58,11 +58,6 @@ def notation(kind: ColumnType | None) -> Show:
     )
 
 
-def are_whole(numbers: np.ndarray) -> bool:
-    """Whether no known number has a fraction, so that no summary of them should show one."""
-    return not np.nansum(numbers % 1)
-
-
 def _level(levels: Sequence[str], position: float, resolution: float) -> str:
     return "empty" if np.isnan(position) else levels[round(position)]
 

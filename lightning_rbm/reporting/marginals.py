@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lightning_rbm.reporting.features import Show, are_whole, readable_features
+from lightning_rbm.io.matrices import are_whole
+from lightning_rbm.reporting.features import Show, readable_features
 from lightning_rbm.schema.rarity import LEAST_ROWS
 from lightning_rbm.schema.schema import Schema
 

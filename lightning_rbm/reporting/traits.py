@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rbm.io.matrices import Matrix, dense
-from lightning_rbm.reporting.features import are_whole, notation
+from lightning_rbm.io.matrices import Matrix, are_whole, dense
+from lightning_rbm.reporting.features import notation
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.formatting import as_date, as_percent, readable
 from lightning_rbm.schema.rarity import LEAST_ROWS, blurred

@@ -11,7 +11,7 @@ from pandas.api.types import is_float_dtype, is_numeric_dtype
 from scipy import sparse
 
 from lightning_rbm.errors import InputError
-from lightning_rbm.io.matrices import Matrix, column_range, dense
+from lightning_rbm.io.matrices import Matrix, are_whole, column_range, dense
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import MAX_MAGNITUDE, PADDED_CODE, as_number, category_key
 from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare
@@ -104,7 +104,7 @@ class Column:
             return None
         values = self.numbers
         values = values[~np.isnan(values)]
-        return None if (values % 1).any() else values
+        return values if are_whole(values) else None
 
     @cached_property
     def has_words(self) -> bool:
@@ -129,7 +129,7 @@ class Column:
             return False
         if self.bounds[0] >= 1e15:
             return bool(self.text.str.isdecimal().all())
-        if is_numeric_dtype(cells) or np.nansum(self.numbers % 1):
+        if is_numeric_dtype(cells) or not are_whole(self.numbers):
             return False
         return any(map(PADDED_CODE.fullmatch, self.table.as_words(self.name).distinct))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.errors import InputError, warn
+from lightning_rbm.io.matrices import are_whole
 from lightning_rbm.io.nested import is_nested
 from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.amounts import Amount
@@ -188,7 +189,7 @@ def _refuse_malformed_numbers(column: Column) -> None:
             "such cells, or list them in `missing_values`. If the column is meant to be "
             "categories, name it in `categorical`; to leave it out, in `ignore`."
         )
-    if np.nansum(column.numbers % 1):
+    if not are_whole(column.numbers):
         warn(
             f"Column {column.name!r} holds numbers, but also {words.index[0]!r}, and so is read as "
             "categories. Correct or empty such cells, or name the column in `categorical`."

@@ -18,14 +18,11 @@ _NAME = re.compile(
     rf"(.*/)?(({_PERSON})[ _]?(no|nr|number|code|name)?"
     r"|(full|first|middle|last|given|family|maiden|sur|fore|nick|f|l)?[ _]?name"
     r"|(e-?mail|street|home|ip)?[ _]?address|e-?mail|(tele|mobile[ _]?)?phone[ _]?(no|number)?"
-    r"|tel|street|ssn|iban|mrn|pid|u?subjid)",
-    re.IGNORECASE,
-)
-# In other European languages. Only for text, since "nombre" or "Mitarbeiter" may head a count.
-_OTHER_NAME = re.compile(
-    "(.*/)?((vor|nach|familien)name|(pr[eé])?nom|nombre|apellidos?|(sobre|cog)?nome|nazwisko"
+    r"|tel|street|ssn|iban|mrn|pid|u?subjid"
+    # In other European languages. Only for text, since "nombre" or "Mitarbeiter" may head a count.
+    "|(?P<of_text>(vor|nach|familien)name|(pr[eé])?nom|nombre|apellidos?|(sobre|cog)?nome|nazwisko"
     "|imi[eę]|(voor|achter)?naam|(f[oö]r|efter|etter)?na[mv]n|adres(se?)?|anschrift|direcci[oó]n"
-    "|indirizzo|t[eé]l[eé](f|ph)on[eo]?|kunde|klant|cliente|pa[cz]iente|mitarbeiter)",
+    "|indirizzo|t[eé]l[eé](f|ph)on[eo]?|kunde|klant|cliente|pa[cz]iente|mitarbeiter))",
     re.IGNORECASE,
 )
 _EMAIL = re.compile(r"[^@]{1,100}@[\w-]+(\.[\w-]+)+>?")
@@ -48,14 +45,14 @@ _FRESH_IDS = 10**14, 9 * 10**14
 
 def identifies_people(column: Column) -> bool:
     """Whether a `column` holds names, addresses or personal numbers, by its name or its cells."""
-    is_named = bool(_NAME.fullmatch(column.name))
+    name = _NAME.fullmatch(column.name)
+    is_named = name is not None and (not name["of_text"] or column.has_words)
     if column.has_words:
         words = column.counts.index[:_EXAMPLES]
         emails, others, codes = (
             np.mean([bool(form.fullmatch(word)) for word in words])
             for form in (_EMAIL, _FORMS, _CODE_OR_NAME)
         )
-        is_named |= bool(_OTHER_NAME.fullmatch(column.name))
         if emails > 0.5 or (len(words) > FEW and (is_named or others > 0.9)):
             return True
         return (bool(codes > 0.9) and _has_own_number(column)) or _has_own_traits(column)

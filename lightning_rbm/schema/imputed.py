@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
+from lightning_rbm.io.matrices import are_whole
 from lightning_rbm.io.notation import Notation, is_number, with_points
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import EXACT_BELOW, as_number
@@ -37,7 +38,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     elif table.marks is not None:  # A text file has no types: one blank makes a column floats.
         if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
             return flags
-        if not is_whole or ((estimates % 1 > 0) | (abs(estimates) >= EXACT_BELOW)).any():
+        if not (is_whole and are_whole(estimates)) or (abs(estimates) >= EXACT_BELOW).any():
             return estimates
         return pd.array(estimates, "Int64") if is_blank.any() else estimates.astype(np.int64)
     elif kind == "integer":

@@ -65,12 +65,12 @@ class Ordered(ColumnType):
             f"`ordered`: column {self.name!r} also has {listing(unknown)}. Put every answer in its "
             "place in the list, in quotes if it has a colon, or name it in `missing_values`.",
         )
-        self._warn_of(off_scale)
+        warn_of_off_scale(self.name, off_scale)
 
     def encode(self, column: Column) -> np.ndarray:
         words = column.table.as_words(column.name)
         positions = {word: self.position(word) for word in words.distinct}
-        self._warn_of([word for word in positions if not self.knows(word)])
+        warn_of_off_scale(self.name, [word for word in positions if not self.knows(word)])
         return np.array([*positions.values(), None], float)[words.codes, None]
 
     def decode(self, features: np.ndarray) -> np.ndarray:
@@ -93,14 +93,16 @@ class Ordered(ColumnType):
         """Return the answer that is nearest to a `number`, whatever the `resolution`."""
         return self.decode(np.array([[number]]))[0]
 
-    def _warn_of(self, off_scale: list[str]) -> None:
-        if off_scale:
-            message = f"Column {self.name!r} has answers off its scale. They count as missing."
-            warn(message, listing(off_scale), self.name)
-
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.categories)
+
+
+def warn_of_off_scale(name: str, answers: list[str]) -> None:
+    """Warn that these `answers` in the column `name`, if there are any, count as missing."""
+    if answers:
+        message = f"Column {name!r} has answers off its scale. They count as missing."
+        warn(message, listing(answers), name)
 
 
 def _scale_of(column: Column) -> list[str] | None:

@@ -11,6 +11,7 @@ from pandas.api.types import is_float_dtype
 from torch import Tensor
 
 from lightning_rbm.errors import InputError, listing, require, warn
+from lightning_rbm.io.matrices import are_whole
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.table import Table, as_table, require_exact, spellings
 from lightning_rbm.io.values import MAX_MAGNITUDE, as_number
@@ -139,7 +140,7 @@ def _is_amount(word: str) -> bool:
 def _as_text(labels: ArrayLike, keep: Collection[str]) -> pd.Categorical:
     column = pd.Series(labels)
     require_exact(column, "The label")
-    if is_float_dtype(column) and column.hasnans and not (column.dropna() % 1).any():
+    if is_float_dtype(column) and column.hasnans and are_whole(column.dropna().to_numpy()):
         column = column.astype("Int64")  # Missing values made these integers floats.
     return spellings(column, keep)
 

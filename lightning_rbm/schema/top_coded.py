@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lightning_rbm.errors import listing, warn
+from lightning_rbm.io.matrices import are_whole
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.table import as_table
 from lightning_rbm.io.values import as_number, is_no_answer
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.ordered import warn_of_off_scale
 
 # Patterns of a bound, each with its side: 1 if strictly above, -1 if strictly below, or else 0.
 _BOUNDS = {
@@ -53,10 +54,8 @@ class TopCoded(Amount):
     def fit(self, column: Column) -> None:
         bare, _ = _without_bounds(column)
         super().fit(bare)
-        self.is_whole = not np.nansum(super().encode(bare) % 1)
-        if no_answers := list(filter(is_no_answer, column.counts.index)):
-            message = f"Column {self.name!r} has answers off its scale. They count as missing."
-            warn(message, listing(no_answers), self.name)
+        self.is_whole = are_whole(super().encode(bare))
+        warn_of_off_scale(self.name, list(filter(is_no_answer, column.counts.index)))
         cells = pd.Series(self.encode(column)[:, 0], column.text).dropna()
         self.bounds = {w: n for w, n in cells.groupby(level=0).first().items() if _bound(w)}
 
