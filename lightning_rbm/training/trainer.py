@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
@@ -76,8 +77,12 @@ def close_process_group_at_exit() -> None:
     @atexit.register
     def close() -> None:
         if dist.is_initialized() and dist.get_backend() == "gloo":
+            # Gloo's last owner waits for its threads, which need the GIL to free a tensor. This
+            # handle releases the GIL to wait, but DDP's does not, nor the group's in torch 2.7.
+            gloo = dist.group.WORLD._get_backend(torch.device("cpu"))  # type: ignore[union-attr]
             dist.destroy_process_group()
-            gc.collect()  # The threads last as long as the discarded DDP wrapper does.
+            gc.collect()  # The discarded DDP wrapper is an owner too.
+            del gloo
 
 
 def refuse_unsupported(trainer: Any, planned_epochs: int) -> None:

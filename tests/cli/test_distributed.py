@@ -40,6 +40,7 @@ def run_together(commands):
     finally:
         for process in processes:
             process.terminate()
+            process.wait()
 
 
 @pytest.mark.system
@@ -127,6 +128,29 @@ if __name__ == "__main__":
 def test_a_fit_in_worker_processes_comes_back(store, shop_file, tmp_path, strategy):
     (tmp_path / "program.py").write_text(IN_WORKERS)
     run_together([["program.py", strategy, shop_file]])
+
+
+BUSY_AT_EXIT = """
+import gc, pathlib, sys, time
+import torch, torch.distributed as dist
+from lightning_rbm.training.trainer import close_process_group_at_exit
+
+rank = int(sys.argv[1])
+dist.init_process_group("gloo", pathlib.Path("ranks").absolute().as_uri(), rank=rank, world_size=2)
+close_process_group_at_exit()
+gc.disable()
+discarded = [torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))]
+discarded.append(discarded)
+del discarded
+time.sleep(3 * rank)  # So the first process is already closing when its thread frees the tensor.
+dist.all_reduce(torch.ones(1), async_op=rank == 0)
+"""
+
+
+@pytest.mark.system
+def test_a_process_ends_though_a_thread_of_gloo_still_holds_a_tensor(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_together([["-c", BUSY_AT_EXIT, rank] for rank in "01"])
 
 
 SHARING = """
