@@ -27,6 +27,8 @@ _MAX_OPTIONS = 50
 _MANY, _LEAST_AMONG_MANY = 100, 3
 # If rare categories cover more than this share of the rows, an unseen one is not an outlier.
 _RARE_ROWS = 0.01
+# One value with up to this share of blanks is a constant, unless it reads as a tick.
+_FEW_BLANKS = 0.1
 # The position of a category that was not in the training rows.
 UNSEEN = -1
 
@@ -51,7 +53,7 @@ class Category(ColumnType):
         # An export may write each option's own number where it is ticked.
         low, high = column.bounds
         is_mark = low == high and low in range(1, 2 if column.is_in_array else _MAX_OPTIONS)
-        is_tick_box = is_mark and np.isnan(column.numbers).any()
+        is_tick_box = is_mark and _is_tick(f"{low:g}", column.name, np.isnan(column.numbers).mean())
         return is_tick_box or column.is_declared_categorical or column.has_codes
 
     def fit(self, column: Column) -> None:
@@ -75,7 +77,7 @@ class Category(ColumnType):
         total = sum(kept.values())
         self.shares = tuple(kept[word] / total for word in self.categories)
         self.expects_new = bool(total < (1 - _RARE_ROWS) * each.sum())
-        if len(each) == 1 and 0 < total < len(table):
+        if len(each) == len(kept) == 1 and _is_tick(each.index[0], name, cells.isna().mean()):
             self.shares = (0.0,)
 
     def encode(self, column: Column) -> np.ndarray:
@@ -134,3 +136,10 @@ class Category(ColumnType):
                 f"Column {self.name!r} came as numbers, which do not tell {listing(alike)} apart. "
                 "Give it as text."
             )
+
+
+def _is_tick(word: str, name: str, blanks: float) -> bool:
+    """Whether a column's only `word` marks a ticked box, given the share of `blanks` beside it."""
+    # A survey's export ends the column's name with the option, and repeats that as the tick.
+    is_mark = truth(word) is not None or name.casefold().endswith(word.casefold())
+    return blanks > (0 if is_mark else _FEW_BLANKS)

@@ -261,3 +261,14 @@ def test_a_date_is_filled_as_the_others_are_written(rng, form):
     imputer = RBMImputer(max_epochs=1, data_options={"dates": "day"}, random_state=0)
     filled = pd.to_datetime(imputer.fit_transform(rows)["day"], format=form)
     assert filled.between("2021-01-01", days.max()).all()
+
+
+@pytest.mark.filterwarnings("ignore:Column 'c' has categories that the model has not learnt")
+@pytest.mark.parametrize(("usual", "new"), [("UK", "NO"), (5, 0)])
+def test_a_constant_with_a_few_blanks_is_filled_and_guarded(rng, usual, new):
+    rows = noise(rng, 400, "ab")
+    rows["c"] = pd.Series(usual, rows.index).mask(rows.index % 33 == 0)
+    encoder = fitted(RBMImputer, rows, epochs=1).encoder_
+    for full in (encoder.impute(rows), encoder.sample(500, seed=0, complete=True)):
+        assert (full["c"] == usual).all()
+    assert encoder.outliers(rows[:9].assign(c=new))["outlier_columns"].str.startswith("c").all()

@@ -140,6 +140,11 @@ def test_one_word_among_empty_cells_is_a_tick_box():
     assert visible(schema_of(rows), rows)[:, 0].tolist() == [1, 0, 1, 0]
 
 
+@pytest.mark.parametrize(("name", "tick"), [("consent", "yes"), ("vip", 1), ("Seen: Up", "Up")])
+def test_a_box_that_nearly_everyone_ticks_is_no_constant(name, tick):
+    assert schema_of(pd.DataFrame({name: [tick] * 97 + [None] * 3})).types[name].is_tick_box
+
+
 def test_only_the_most_frequent_categories_get_units():
     words = [f"w{n}" for n in range(MAX_CATEGORIES)] * 4 + ["rare"] * 3
     with pytest.warns(DataWarning, match="10,001 categories; all but the 10,000 most frequent"):
