@@ -285,22 +285,19 @@ class Encoder(Network):
         """
 
         def encoded(inputs: Tensor) -> pd.DataFrame:
-            known = inputs.nan_to_num(torch.nan, posinf=torch.nan) if outliers else inputs
             if monitor is not None:
-                monitor.update(known)
-            frame = self.to_frame(self.read(known), coverage)
-            if outliers:
-                answers, codes = frame.iloc[:, : -self.n_codes], frame.iloc[:, -self.n_codes :]
-                frame = pd.concat([answers, describe_outliers(self.model, inputs), codes], axis=1)
-            return frame
+                monitor.update(inputs)
+            return self.to_frame(self.read(inputs), coverage)
 
         table = joined(rows, self.schema.id_column)
-        parts = self._inputs(table, stay_sparse=not outliers, mark_unseen=outliers)
-        frame = _stacked(map(encoded, parts))
-        if problems:
+        frame = _stacked(map(encoded, self._inputs(table, stay_sparse=True)))
+        if outliers or problems:
             with warnings.catch_warnings(action="ignore", category=DataWarning):  # It has warned.
-                found = row_problems(self, table, self._inputs(table))
-            frame.insert(frame.shape[1] - self.n_codes, "problems", found)
+                added = self.outliers(table) if outliers else pd.DataFrame()
+                if problems:
+                    added["problems"] = row_problems(self, table, self._inputs(table))
+            for name, cells in added.items():
+                frame.insert(frame.shape[1] - self.n_codes, name, cells.array)
         return _indexed(self.with_ids(frame, table), table)
 
     def reconstruct(self, rows: Rows) -> pd.DataFrame:
@@ -421,9 +418,9 @@ class Encoder(Network):
         `outlier_score` is the squared Mahalanobis distance per observed value, so about 1 is
         typical. `outlier_percentile` is the percentage of training rows that score lower. If that
         is 90 or more, `outlier_columns` names up to three columns with the highest `cell_scores`. A
-        row scores above all training rows if it has an unseen category in a column where those are
-        not usual, has a new value in a constant or two-valued column, or breaks a rule. A model
-        with `rules` lists the broken ones in `broken_rules`.
+        row scores above all training rows if it has an unseen category or option in a column where
+        those are not usual, has a new value in a constant or two-valued column, or breaks a rule. A
+        model with `rules` lists the broken ones in `broken_rules`.
         """
         table = joined(rows, self.schema.id_column)
         parts = self._inputs(table, mark_unseen=True)
@@ -554,7 +551,7 @@ class Encoder(Network):
     ) -> Iterator[Tensor]:
         """Yield the input tensor in chunks of rows. Sparse chunks hold more rows.
 
-        With `mark_unseen`, a category that the model has not learnt becomes infinity, not NaN.
+        With `mark_unseen`, an answer that the model has not learnt becomes infinity.
         """
         schema = schema or self.schema
         width = schema.width

@@ -26,7 +26,7 @@ _MAX_OPTIONS = 50
 # With more than 100 categories, 3 rows are enough to keep one, or most would be dropped.
 _MANY, _LEAST_AMONG_MANY = 100, 3
 # If rare categories cover more than this share of the rows, an unseen one is not an outlier.
-_RARE_ROWS = 0.01
+RARE_ROWS = 0.01
 # One value with up to this share of blanks is a constant, unless it reads as a tick.
 _FEW_BLANKS = 0.1
 # The position of a category that was not in the training rows.
@@ -76,7 +76,7 @@ class Category(ColumnType):
         self.categories = tuple(sorted(kept, key=lambda word: (category_key(word), word)))
         total = sum(kept.values())
         self.shares = tuple(kept[word] / total for word in self.categories)
-        self.expects_new = bool(total < (1 - _RARE_ROWS) * each.sum())
+        self.expects_new = bool(total < (1 - RARE_ROWS) * each.sum())
         if len(each) == len(kept) == 1 and _is_tick(each.index[0], name, cells.isna().mean()):
             self.shares = (0.0,)
 

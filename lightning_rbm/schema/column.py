@@ -1,7 +1,7 @@
 """`Column`: one raw column, and the facts about it that column types ask for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -142,6 +142,11 @@ class Column:
         people = None if self.people is None else self.people[cells.index]
         is_rare = are_rare(codes, people, len(self.table), usually)
         return pd.Series(np.bincount(codes), list(values))[~is_rare]
+
+    def unknown(self, knows: Callable[[str], bool]) -> np.ndarray:
+        """Mask the cells whose text fails the test `knows`. A missing cell does not."""
+        words = self.table.as_words(self.name)
+        return ~np.array([*map(knows, words.distinct), True])[words.codes]
 
     def unreadable(self, cells: ArrayLike, expected: str) -> InputError:
         """Build an error that names the first of the masked `cells`, and what was `expected`."""

@@ -103,7 +103,7 @@ class Scaler:
         return torch.cat([numbers, positions[:, column.long()] & (share > 0)], 1)
 
     def is_new(self, features: Tensor) -> Tensor:
-        """Mask the unseen categories (infinity), and new values in flags or constant columns."""
+        """Mask the unseen answers (infinity), and new values in flags or constant columns."""
         _, _, _, shift, gain = self._constants
         numbers = features[:, : self._n_numbers]
         scaled = (numbers - shift) * gain
@@ -113,7 +113,8 @@ class Scaler:
         is_new = torch.where(gain == 0, has_changed, is_flag & is_third)
         is_new &= self._view.row_length is None  # Any text has terms that the training rows lacked.
         is_usual = torch.tensor([column.expects_new for column in self._view.categories]).bool()
-        return torch.cat([is_new, features[:, self._n_numbers :].isinf() & ~is_usual], 1)
+        is_unseen = features[:, self._n_numbers :].isinf() & ~is_usual
+        return torch.cat([is_new | numbers.isinf(), is_unseen], 1)
 
     def linear(self, features: Tensor) -> Tensor:
         """The visible values in float64, without the arcsinh, clipping or a row's normalising."""

@@ -143,7 +143,7 @@ class Schema:
     def encode(self, table: Table, unseen: float = math.nan) -> dict[str, Matrix]:
         """Return each view's unscaled features of a `table`, with NaN for a missing value.
 
-        A category that was not in the training rows becomes `unseen`.
+        An answer that the model has not learnt becomes `unseen`; see `View.encode`.
         """
         table, sources = self._locate(table)
         return {
@@ -156,12 +156,8 @@ class Schema:
     def unknown_cells(self, table: Table) -> dict[str, np.ndarray]:
         """For each non-numeric column, mask the rows whose value the model has not learnt."""
         table, sources = self._locate(table)
-        unknown = {}
-        for name in (name for name in self.types if name in sources):
-            words = table.as_words(sources[name])
-            is_known = [*map(self.types[name].knows, words.distinct), True]
-            unknown[name] = ~np.array(is_known)[words.codes]
-        return unknown
+        kinds = (kind for name, kind in self.types.items() if name in sources)
+        return {k.name: Column(table, sources[k.name]).unknown(k.knows) for k in kinds}
 
     def decode(self, features: np.ndarray) -> pd.DataFrame:
         """Turn the views' unscaled `features`, side by side, into raw rows."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from lightning_rbm.errors import listing, require, warn
 from lightning_rbm.io.ticks import SEPARATORS, options_of, tick_separator
+from lightning_rbm.schema.categories import RARE_ROWS
 from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.vocabulary import Vocabulary, usual_spellings
@@ -21,10 +22,12 @@ class Ticks(ColumnType):
     Attributes:
         features: The options.
         separator: What stands between them.
+        expects_new: Whether rare options were frequent, so an unseen one is not an outlier.
     """
 
     features: Sequence[str] = ()
     separator = ";"
+    expects_new = False
 
     @classmethod
     def detect(cls, column: Column) -> bool:
@@ -51,6 +54,7 @@ class Ticks(ColumnType):
             f"`multi_select`: column {self.name!r} has {len(self.features):,} options, and "
             f"{MAX_OPTIONS:,} is the limit. If it is free text, name it in `text`.",
         )
+        self.expects_new = bool(column.unknown(self.knows).sum() > RARE_ROWS * len(cells))
 
     def encode(self, column: Column) -> np.ndarray:
         words, unknown = column.table.as_words(column.name), []

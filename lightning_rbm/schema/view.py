@@ -154,7 +154,8 @@ class View:
         """Return a table's unscaled features. `sources` maps the view's column names to its own.
 
         Numbers that come as text are read with the training file's `decimal` mark. A category that
-        the model has not learnt becomes `unseen`.
+        the model has not learnt becomes `unseen`. If that is infinity, so does a cell with a new
+        ticked option or an answer off its scale.
         """
         plain = self._number_columns
         found = [sources[name] for name in plain]
@@ -164,7 +165,7 @@ class View:
             plain = [name for name in plain if name not in typed]
             found = [sources[name] for name in plain]
         others = [(k, Column(table, sources[k.name])) for k in (*self.custom, *typed.values())]
-        numbers = encode_numbers(table, found, others)
+        numbers = encode_numbers(table, found, others, unseen)
         if others:
             names = plain + [name for kind, _ in others for name in kind.feature_names]
             order = {name: position for position, name in enumerate(names)}
@@ -267,11 +268,19 @@ class View:
 
 
 def encode_numbers(
-    table: Table, names: list[str], custom: Sequence[tuple[ColumnType, Column]]
+    table: Table,
+    names: list[str],
+    custom: Sequence[tuple[ColumnType, Column]],
+    unseen: float = np.nan,
 ) -> Matrix:
     """Return the plain numeric columns, followed by the features of the custom ones."""
     numbers = checked_numbers(table, names)
-    return hstack([numbers, *(_checked_features(*pair) for pair in custom)]) if custom else numbers
+    features = [_checked_features(*pair) for pair in custom]
+    for own, (kind, column) in zip(features, custom, strict=True):
+        is_closed = isinstance(kind, Ordered) or (isinstance(kind, Ticks) and not kind.expects_new)
+        if is_closed and unseen == np.inf:
+            own[column.unknown(kind.knows)] = unseen
+    return hstack([numbers, *features]) if custom else numbers
 
 
 def _spelled_columns(table: Table, decimal: str | None) -> set[str]:

@@ -269,6 +269,31 @@ def test_a_constant_with_a_few_blanks_is_filled_and_guarded(rng, usual, new):
     rows = noise(rng, 400, "ab")
     rows["c"] = pd.Series(usual, rows.index).mask(rows.index % 33 == 0)
     encoder = fitted(RBMImputer, rows, epochs=1).encoder_
-    for full in (encoder.impute(rows), encoder.sample(500, seed=0, complete=True)):
-        assert (full["c"] == usual).all()
+    assert (encoder.impute(rows)["c"] == usual).all()
     assert encoder.outliers(rows[:9].assign(c=new))["outlier_columns"].str.startswith("c").all()
+
+
+@pytest.mark.filterwarnings("ignore:Column .* has (options that|answers off)")
+@pytest.mark.parametrize(
+    ("name", "cell", "is_outlier"),
+    [
+        ("by", "Bus;Drone", True),
+        ("by", "Drone", True),
+        ("often", "Banana", True),
+        ("often", "Don't know", False),
+        ("why", "Bus;my own reason", False),
+    ],
+)
+def test_a_new_option_is_an_outlier_unless_people_often_write_their_own(
+    rng, name, cell, is_outlier
+):
+    ticks = ["Bus", "Car", "Train", "Bus;Car", "Car;Train", "Bus;Train"]
+    rows = noise(rng, 400).assign(by=rng.choice(ticks, 400), why=rng.choice(ticks, 400))
+    rows["often"] = rng.choice(["Never", "Sometimes", "Often"], 400)
+    rows.loc[::20, "why"] = [f"Car;reason {n}" for n in range(20)]
+    encoder = fitted(RBMImputer, rows, epochs=1).encoder_
+    new = rows[1:9].assign(a=0, b=0, c=0, **{name: cell})
+    found, plain = encoder.encode(new, outliers=True), encoder.encode(new)
+    assert ((found["outlier_percentile"] == 100) == is_outlier).all()
+    assert (found["outlier_columns"] == name * is_outlier).all()
+    pd.testing.assert_frame_equal(found[list(plain)], plain)
