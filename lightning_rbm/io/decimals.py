@@ -18,6 +18,8 @@ from lightning_rbm.io.values import EXACT_BELOW, MISSING_MARKERS, PADDED_CODE
 
 # Three digits after a point are ambiguous: 4.500 may be 4.5 or 4500.
 _THREE_DIGITS = re.compile(rb"\.\d{3}(?!\d)")
+# The ends of 1.1 and of 1.10. A quick search for both spares most files a second reading.
+_TWIN_ENDS = re.compile(rb"\.[1-9](?!\d)"), re.compile(rb"\.[1-9]0(?!\d)")
 
 
 class NumberReader:
@@ -36,6 +38,7 @@ class NumberReader:
         self.mark = self._given = options.decimal
         self._fitted = options.fitted_marks.get(separator)
         self._expects_commas = options.expects_commas
+        self._is_for_fit = options.fitted_numbers is None
         # The positions of the columns that stay text, and the first rows of data.
         self._separator, self._verbatim, self._head = separator, verbatim, head
 
@@ -62,8 +65,11 @@ class NumberReader:
         if (values > np.floor(values)).any():
             self.mark = "."
         # A blank makes pandas read whole numbers as floats, which would round long ids and codes.
-        if long := np.compress((abs(values) >= EXACT_BELOW).any(0), floats).tolist():
-            return parse(dict.fromkeys([*self._verbatim, *long], str))
+        is_lossy = (abs(values) >= EXACT_BELOW).any(0)
+        if self._is_for_fit and floats and all(end.search(body) for end in _TWIN_ENDS):
+            is_lossy |= (strings()[floats].nunique() > frame[floats].nunique()).to_numpy()
+        if lossy := np.compress(is_lossy, floats).tolist():
+            return parse(dict.fromkeys([*self._verbatim, *lossy], str))
         return frame
 
     def _padded_codes(

@@ -17,6 +17,7 @@ from lightning_rbm.schema.column_types import ColumnType, Number
 from lightning_rbm.schema.dates import DATE
 from lightning_rbm.schema.identifiers import identifies_people
 from lightning_rbm.schema.ordered import Ordered
+from lightning_rbm.schema.suspects import warn_of_spellings
 from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.top_coded import TopCoded
 
@@ -171,6 +172,8 @@ def detect_type(column: Column) -> type[ColumnType]:
     is_declared = found is Category and column.is_declared_categorical
     if column.has_words and found in (UnusedDate, UnusedText, Id, Category) and not is_declared:
         _refuse_malformed_numbers(column)
+    if found is Number:
+        warn_of_spellings(column)
     return found
 
 

@@ -1,8 +1,9 @@
-"""Warnings about numeric columns that seem to hold missing-value codes, ticks or weights."""
+"""Warnings about numeric columns that seem to hold codes, ticks or weights."""
 
 import re
 
 import numpy as np
+from pandas.api.types import is_numeric_dtype
 
 from lightning_rbm.errors import warn
 from lightning_rbm.schema.column import FEW, Column
@@ -28,6 +29,22 @@ def warn_of_codes(column: Column) -> None:
         warn(
             f"In column {column.name!r}, {' and '.join(map(str, codes))} may stand for no answer, "
             f"but is taken as a number. If it does, give `missing_values={codes}`.",
+            column=column.name,
+        )
+
+
+def warn_of_spellings(column: Column) -> None:
+    """Warn if a `column` of numbers has both 1.1 and 1.10, which may be two sections or codes."""
+    if is_numeric_dtype(column.table.given.get(column.name, float)):
+        return
+    words = column.table.as_given(column.name).drop_duplicates().astype("string").str.strip()
+    # Only decimals are written as 1.05, and halves are often written both ways.
+    padded = words[words.str.fullmatch(r"\d+\.[1-46-9]0", na=False)]
+    if len(twins := padded[padded.str[:-1].isin(words)]) and not words.str.contains(r"\.0\d").any():
+        warn(
+            f"Column {column.name!r} has both {twins.iloc[0][:-1]} and {twins.iloc[0]}, which are "
+            "read as one number. If they are two codes, name it in `categorical`. If not, name it "
+            "in `numeric`.",
             column=column.name,
         )
 

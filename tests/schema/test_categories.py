@@ -71,6 +71,26 @@ def test_codes_that_are_equal_as_numbers_stay_apart(tmp_path, warned):
     assert "do not tell '1.1', '1.10' apart" in warned()
 
 
+@pytest.mark.parametrize("blank", ["", "NA"])
+def test_codes_that_look_like_decimals_are_not_merged_in_silence(tmp_path, warned, blank):
+    codes = ["1.1", "1.10", "1.2"]
+    (path := tmp_path / "rows.csv").write_text(
+        "section,y\n" + "".join(f"{code},{n}\n" for n, code in enumerate([*codes, blank])) * 9
+    )
+    schema_of(path)
+    assert "'section' has both 1.1 and 1.10" in warned()
+    for selector in ("sec*", "section..section"):
+        assert list(schema_of(path, categorical=selector).types["section"].categories) == codes
+    assert not schema_of(path, numeric="section").types
+    assert "1.10" not in warned()
+
+
+@pytest.mark.parametrize("cells", ["1.1 1.10 1.05 2.37", "1.5 1.50 2 2.0 2.1", "1.1 2.10 3.25"])
+def test_decimals_with_mixed_zeros_stay_numbers(tmp_path, cells):
+    (path := tmp_path / "rows.csv").write_text("\n".join(["x", *cells.split() * 9]))
+    assert not schema_of(path).types
+
+
 @pytest.mark.parametrize(
     "convert",
     [
