@@ -16,7 +16,7 @@ from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.reader import TableReader, named_views
 from lightning_rbm.io.selectors import id_name
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.writers import check_output, is_delimited, write_frames
+from lightning_rbm.io.writers import check_output, is_delimited, is_round_trip, write_frames
 from lightning_rbm.reporting.drift_text import describe_drift, warn_of_drift
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.tracking.loading import load
@@ -51,6 +51,7 @@ def impute(options: Namespace) -> None:
 
     def filled(table: Table) -> DataFrame:
         use_id(model, table, options.id)
+        table = replace(table, written=next(texts, None))
         if options.draws is None:
             frame = model.impute(table)
         else:
@@ -72,6 +73,9 @@ def impute(options: Namespace) -> None:
     if is_delimited(options.output):
         others = set(model.schema.inputs).difference(model.schema.columns)
         reader = replace(reader, verbatim=[*reader.verbatim, *others])
+    is_one_file = options.path is not None and not options.views
+    is_kept = is_one_file and is_round_trip(options.path, options.output)
+    texts = reader.texts() if is_kept else iter(())
     write_frames(_each_chunk(reader, filled), options.output)
 
 

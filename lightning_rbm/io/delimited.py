@@ -24,7 +24,7 @@ from lightning_rbm.io.header import (
 )
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.quotes import records, with_doubled_quotes
-from lightning_rbm.io.table import MARKS, require_width
+from lightning_rbm.io.table import MARKS, SEPARATOR, require_width
 from lightning_rbm.io.text import MAX_LINE_LENGTH
 
 _CHUNK_CHARACTERS = 2**22
@@ -83,6 +83,7 @@ def parse_delimited(
         parse = partial(_read_csv, body, separator, header.width, n_rows)
         frame = header.apply(numbers.read(parse, body, n_rows), n_rows, width)
         frame.attrs[MARKS] = {separator: numbers.mark} if numbers.mark else {}
+        frame.attrs[SEPARATOR] = separator
         n_lines, n_rows, width = n_lines + len(chunk), n_rows + len(frame), frame.shape[1]
         yield frame
 

@@ -96,22 +96,26 @@ class Notation(NamedTuple):
     """How a column writes its numbers, as in -$1,200.50 or 14,4 %.
 
     Attributes:
-        affixes: For a sign, 1 or -1, what stands before and after the digits.
+        positive: What stands before and after the digits of a positive number.
+        negative: The same for a negative one.
         marks: The thousands separator, which may be empty, and the decimal mark.
         decimals: The fewest and the most decimals of a cell.
     """
 
-    affixes: dict[int, tuple[str, str]]
+    positive: tuple[str, str]
+    negative: tuple[str, str]
     marks: tuple[str, str]
     decimals: tuple[int, int]
 
     @classmethod
     def of(cls, cells: Iterable[str], mark: str) -> Self | None:
-        """Learn the notation of the numeric cells, or return None if there are none."""
+        """Learn the notation of the numeric cells, if any. Where they leave it open, use `mark`."""
+        amounts = {cell: amount for cell in cells if (amount := TypedAmount.parse(cell))}
+        mark = Evidence.of(amount.digits for amount in amounts.values()).mark or mark
         affixes: dict[int, tuple[str, str]] = {}
         thousands, decimals = "", []
-        for cell in cells:
-            if (amount := TypedAmount.parse(cell)) and (found := _DIGITS.search(cell)):
+        for cell, amount in amounts.items():
+            if found := _DIGITS.search(cell):
                 affixes.setdefault(amount.sign, (cell[: found.start()], cell[found.end() :]))
                 whole, _, fraction = found[0].partition(mark)
                 thousands = thousands or re.sub(r"\d", "", whole)[:1]
@@ -121,15 +125,15 @@ class Notation(NamedTuple):
         before, after = (
             re.sub("[-+()\N{EN DASH}\N{MINUS SIGN}]", "", a) for a in affixes[max(affixes)]
         )
-        affixes = {1: (before, after), -1: (f"-{before}", after)} | affixes
-        return cls(affixes, (thousands, mark), (min(decimals), max(decimals)))
+        signed = affixes.get(1, (before, after)), affixes.get(-1, (f"-{before}", after))
+        return cls(*signed, (thousands, mark), (min(decimals), max(decimals)))
 
     def write(self, number: float) -> str:
         """Format a number. If it is not already rounded, it gets the column's most decimals."""
         fewest, most = self.decimals
         counts = range(fewest, max(most, _ROUNDED_DECIMALS) + 1)
         count = next((count for count in counts if round(number, count) == number), most)
-        before, after = self.affixes[-1 if round(number, count) < 0 else 1]
+        before, after = self.negative if round(number, count) < 0 else self.positive
         marks = dict(zip(b",.", self.marks, strict=True))
         return before + f"{abs(number):,.{count}f}".translate(marks) + after
 

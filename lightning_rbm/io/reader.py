@@ -107,6 +107,11 @@ class TableReader:
                 yield self._with_labels(without_codes(table, self.missing_codes(table)), labels)
         require(n_rows > 0, f"There are no rows in {self.name}.")
 
+    def texts(self) -> Iterator[pd.DataFrame]:
+        """Yield the `chunks` of a table that is one text file, with each cell as it is written."""
+        frames = formats.read_rows(self.files[PATH], self.options, None, chunked=True)
+        return filter(len, (frame.dropna(how="all") for frame in frames))
+
     def missing_codes(self, table: Table) -> dict[str, list[str]]:
         """For each column of a `table` that has any, the codes that stand for a missing value."""
         if (given := self.options.missing_values) is None:

@@ -25,6 +25,8 @@ MAX_ROWS = 200_000_000
 MAX_BYTES = 2**30
 # The key in a frame's `attrs` under which the reader of text leaves `Table.marks`.
 MARKS = "lightning_rbm.marks"
+# The key under which it leaves the file's separator. The writer of text looks there too.
+SEPARATOR = "lightning_rbm.separator"
 
 # A data frame, a matrix, a list of rows, one row, or a mapping from view names to any of these.
 Rows = Any
@@ -56,6 +58,7 @@ class Table:
         index: The index that results get: a frame's, or the one that frames were joined on.
         marks: For text whose numbers were parsed, the decimal mark by separator.
         options: What the user has said about how to read it.
+        written: The cells as they stand in a text file, if `Schema.fill` is to keep them so.
     """
 
     names: tuple[str, ...]
@@ -72,6 +75,7 @@ class Table:
     index: pd.Index | None = None
     marks: Mapping[str, str] | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
+    written: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return self.numbers.shape[0]

@@ -21,6 +21,7 @@ from lightning_rbm.io.formats import format_suffix
 from lightning_rbm.io.formulas import escaped
 from lightning_rbm.io.nested import as_json, cell_text, is_nested
 from lightning_rbm.io.output_path import check_output_path
+from lightning_rbm.io.table import SEPARATOR
 from lightning_rbm.io.text import open_maybe_gzip
 from lightning_rbm.io.values import LONG_INTEGER
 
@@ -39,6 +40,12 @@ def check_output(output: str | None, *inputs: str) -> None:
 def is_delimited(output: str | None) -> bool:
     """Whether `write_frames` writes delimited text to this `output`."""
     return output is None or format_suffix(Path(output)) in _SEPARATORS
+
+
+def is_round_trip(path: str, output: str | None) -> bool:
+    """Whether the text file at `path` is printed, or written to an `output` of its own kind."""
+    own, other = (_SEPARATORS.get(format_suffix(Path(file))) for file in (path, output or path))
+    return own is not None and own == other and Path(path).expanduser().is_file()
 
 
 def write_frames(frames: Iterable[pd.DataFrame], output: str | None) -> None:
@@ -146,9 +153,14 @@ def _write_text(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: st
 def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[bytes]:
     """The header's text, then each frame's. Arrow writes floats ten times as fast as pandas."""
     for index, frame in enumerate(frames):
+        own = frame.attrs.get(SEPARATOR, "").replace(" ", ",")  # Spaces would lose empty cells.
         if index == 0:
-            yield f"{separator.join(map(_header_cell, frame.columns))}\n".encode()
+            yield f"{(own or separator).join(map(_header_cell, frame.columns))}\n".encode()
         columns = [_for_csv(cells) for _, cells in frame.items()]
+        if own:  # A file's own cells are all text, so Arrow would quote its numbers too.
+            cells = pd.concat(columns, axis=1)
+            yield cells.to_csv(sep=own, header=False, index=False, lineterminator="\n").encode()
+            continue
         strings = [column for column in columns if not is_float_dtype(column)]
         # Arrow quotes all text or none.
         quoted = any(column.str.contains(_NEEDS_QUOTES).any() for column in strings)
@@ -172,7 +184,8 @@ def _for_csv(cells: pd.Series) -> pd.Series:
     text = _as_text(cells)
     if is_numeric_dtype(cells):
         return text.str.removesuffix(".0")
-    written = text.map(escaped, na_action="ignore").astype("string")
+    words = text.mask(text.str.fullmatch(r"-?\d+([.,]\d+)?", na=False))  # Only to save time.
+    written = words.map(escaped, na_action="ignore").astype("string").fillna(text)
     if len(changed := text[written.ne(text).fillna(False)]):
         warn(
             f"In column {cells.name!r}, cells that a spreadsheet would run as formulas are written "

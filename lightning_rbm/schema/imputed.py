@@ -20,6 +20,8 @@ from lightning_rbm.schema.vocabulary import truth
 
 # A notation is learnt from up to this many distinct cells.
 _EXAMPLES = 1000
+# Python writes no float with more decimals than this, unless it uses an exponent.
+_ALL_DECIMALS = 20
 
 
 def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: bool) -> Any:
@@ -97,6 +99,32 @@ def passed_through(table: Table, name: str, is_id: bool) -> pd.Series:
     if not are_numbers[text.notna()].all():
         return given
     return given.mask(are_numbers, with_points(text, ","))
+
+
+def as_in_file(column: Column, filled: Any, decimal: str, is_top_coded: bool) -> pd.Series:
+    """Return a column of `Table.written`, with the values of the `filled` one in its gaps."""
+    table, name = column.table, column.name
+    assert table.written is not None
+    text = table.written.iloc[:, table.positions[name]].astype("string").reset_index(drop=True)
+    filled = np.asarray(filled, object)
+    is_missing = table.words[name].codes < 0 if name in table.words else np.isnan(column.numbers)
+    if not (gaps := is_missing & pd.notna(filled)).any():
+        return text
+    words = text[~is_missing].str.strip().value_counts().index[:_EXAMPLES]
+    notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
+
+    def spelled(cell: Any) -> str:
+        if isinstance(cell, bool | np.bool_):
+            return flags.get(bool(cell), str(cell))
+        if (isinstance(cell, str) and not is_top_coded) or np.isnan(as_number(cell)):
+            return str(cell)
+        if notation is None or "e" in str(cell):
+            return str(cell).removesuffix(".0").replace(".", decimal)
+        # The model has rounded it, and knows more of the column than these rows show.
+        return notation._replace(decimals=(notation.decimals[0], _ALL_DECIMALS)).write(float(cell))
+
+    text[gaps] = list(map(spelled, filled[gaps]))
+    return text
 
 
 def _as_written(column: Column, estimates: np.ndarray, decimal: str) -> np.ndarray:

@@ -16,7 +16,7 @@ from lightning_rbm.extensions import class_path
 from lightning_rbm.io.formulas import unescaped
 from lightning_rbm.io.matrices import Matrix
 from lightning_rbm.io.missing import without_codes
-from lightning_rbm.io.table import Table
+from lightning_rbm.io.table import SEPARATOR, Table
 from lightning_rbm.io.values import as_number
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
@@ -24,6 +24,7 @@ from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.column_types import ColumnType
 from lightning_rbm.schema.dates import Date
 from lightning_rbm.schema.imputed import (
+    as_in_file,
     dates_as_written,
     in_own_type,
     passed_through,
@@ -32,6 +33,7 @@ from lightning_rbm.schema.imputed import (
 from lightning_rbm.schema.ordered import Ordered
 from lightning_rbm.schema.text import Text
 from lightning_rbm.schema.ticks import Ticks
+from lightning_rbm.schema.top_coded import TopCoded
 from lightning_rbm.schema.view import STORED_NAMES, View
 
 if TYPE_CHECKING:
@@ -178,6 +180,8 @@ class Schema:
         table, sources = self._locate(table)
         decoded, name_of = self._decoded(features), {found: n for n, found in sources.items()}
         columns: dict[str, Any] = {}
+        separator = "" if table.written is None else table.written.attrs[SEPARATOR]
+        file_mark = {**self.decimal_marks, **(table.marks or {})}.get(separator, ".")
         for found in table.names:
             name = name_of.get(found, found)
             own = decoded.pop(name) if found in name_of else {}
@@ -194,9 +198,13 @@ class Schema:
                 own = {name: with_gaps_filled(column, own[name], mark)}
             elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":
                 own = {name: with_gaps_filled(column, own[name] >= 0.5, ".")}
+            if separator:
+                own[name] = as_in_file(column, own[name], file_mark, isinstance(kind, TopCoded))
             columns |= own
         left_out = {k: v for name in self.columns for k, v in decoded.get(name, {}).items()}
-        return pd.DataFrame(columns | left_out)
+        frame = pd.DataFrame(columns | left_out)
+        frame.attrs = {SEPARATOR: separator} if separator else {}
+        return frame
 
     def is_close_to(self, other: "Schema") -> bool:
         """Whether the `other` schema is equal but for rounding, which differs between machines."""

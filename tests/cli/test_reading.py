@@ -77,8 +77,8 @@ def test_a_point_in_another_column_does_not_change_the_mark(name, with_commas, l
 def test_impute_writes_one_decimal_mark(with_commas, lightning):
     with_commas[0].save("model")
     Path("new.csv").write_text("weight;level;other;ticks\n4,125;1.2;1.200,5;1,2,3\n5,5;1.1;7;1,2\n")
-    lightning("impute", "model", "new.csv", "-o", "filled.csv")
-    table = RBMDataModule("filled.csv", categorical="ticks").source.table
+    lightning("impute", "model", "new.csv", "-o", "filled.tsv")
+    table = RBMDataModule("filled.tsv", categorical="ticks").source.table
     assert table.matrix(["weight", "other"]).tolist() == [[4.125, 1200.5], [5.5, 7]]
     assert table.as_given("ticks").tolist() == ["1,2,3", "1,2"]
 

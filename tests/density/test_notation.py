@@ -116,3 +116,45 @@ def test_a_filled_class_has_its_columns_type(fit, shop, classes, dtype):
     filled = encoder.impute(rows.assign(y=rows["y"].mask(rows.index % 3 == 0)))["y"]
     assert (filled.dtype, set(filled)) == (rows["y"].dtype, set(classes))
     assert set(encoder.impute(rows.assign(y=None))["y"]) <= set(classes)
+
+
+@pytest.mark.parametrize("draws", [[], ["--draws", 1]], ids=["estimates", "draws"])
+@pytest.mark.parametrize(
+    ("name", "separator", "marks"),
+    [("csv", ";", ".,"), ("csv", "\t", ".,"), ("tsv", "\t", ",."), ("csv", ",", ",.")],
+)
+def test_a_text_file_comes_back_as_it_went_in(
+    fit, lightning, monkeypatch, name, separator, marks, draws
+):
+    rng, local = np.random.default_rng(0), str.maketrans(",.", marks)
+    rows = pd.DataFrame(
+        {
+            "income": [f"{x:,.2f}" for x in rng.uniform(1000, 9000, 90)],
+            "rate": [f"{x:.3f}" for x in rng.uniform(-1, 0, 90)],
+            "dose": rng.choice(["<0.05", "0.30", "1.20", "2.50"], 90),
+            "member": rng.choice(["TRUE", "FALSE"], 90),
+            "town": rng.choice(["Ayr", "Ely"], 90),
+        }
+    ).map(lambda cell: cell.translate(local))
+    rows = rows.mask(rng.random(rows.shape) < 0.1).assign(unused=f"1{marks[1]}50")
+    rows.loc[3, "income"] = "-99"
+    rows.to_csv(path := Path(f"rows.{name}"), sep=separator, index=False)
+    options = {"ignore": "unused", "missing_values": {"income": -99}}
+    fit(DensityRBM(**ONE_STEP), path, **options).encoder.save("model")
+    monkeypatch.setattr("lightning_rbm.io.delimited._CHUNK_LINES", 30)
+    lightning("impute", "model", path, "--output", output := Path(f"filled.{name}"), *draws)
+    assert lightning("impute", "model", path, *draws) == output.read_text()
+
+    filled = pd.read_csv(output, sep=separator, dtype=str)[list(rows)]
+    is_known = rows.notna() & rows.ne("-99")
+    pd.testing.assert_frame_equal(filled.where(is_known), rows.where(is_known))
+    forms = r"\d\,\d{3}\.\d\d", r"-?\d\.\d{3}", r"<?\d\.\d\d", "TRUE|FALSE", "Ayr|Ely"
+    for column, form in zip(rows, forms, strict=False):
+        assert filled[column].str.fullmatch(form.translate(local)).all(), column
+    assert ('"' in output.read_text()) == (separator == ",")
+
+
+def test_an_amount_is_filled_with_its_own_mark_and_not_the_training_rows(encoder, rows):
+    prices = rows["price"].str.translate(str.maketrans(",.", ".,"))
+    filled = encoder.impute(rows.assign(price=prices))
+    assert filled["price"].str.fullmatch(r"\d,\d{3}\.\d\d €").all()
