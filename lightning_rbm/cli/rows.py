@@ -18,7 +18,6 @@ from lightning_rbm.io.selectors import id_name
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.writers import check_output, is_delimited, is_round_trip, write_frames
 from lightning_rbm.reporting.drift_text import describe_drift, warn_of_drift
-from lightning_rbm.schema.dates import Date
 from lightning_rbm.tracking.loading import load
 from lightning_rbm.tracking.serving import numbered
 
@@ -93,7 +92,7 @@ def sample(options: Namespace) -> None:
             rows = sample(min(size, options.rows - start), seed + chunk * SEED_STRIDE)
             if start == 0 and is_compared:
                 _report_nearness(model, rows, reader, options.held_out)
-            yield rows if is_delimited(options.output) else _with_typed_dates(model, rows)
+            yield rows
 
     write_frames(drawn(), options.output)
 
@@ -126,15 +125,6 @@ def use_id(model: Encoder, table: Table, given: str | int | None) -> None:
     """Have the model pass through the column of --data.id, if that is given."""
     if given is not None:
         model.schema = replace(model.schema, id_column=id_name(table, given))
-
-
-def _with_typed_dates(model: Encoder, rows: DataFrame) -> DataFrame:
-    """`sample` gives dates as text, which a spreadsheet or Parquet would keep as text."""
-    for name, kind in model.schema.types.items():
-        if isinstance(kind, Date):
-            times = rows[name].astype("datetime64[s]")
-            rows[name] = times if "day" in kind.cycles else times.dt.date
-    return rows
 
 
 def _report_nearness(

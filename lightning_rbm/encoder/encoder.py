@@ -38,6 +38,7 @@ from lightning_rbm.readouts.decision import checked_threshold, require_two_class
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.identifiers import fresh_ids
 from lightning_rbm.schema.rules.wording import Wording
+from lightning_rbm.schema.sampled import in_own_types
 from lightning_rbm.schema.scaler import input_tensor
 from lightning_rbm.schema.schema import Schema, require_a_view
 from lightning_rbm.storage import encoders
@@ -353,7 +354,7 @@ class Encoder(Network):
         given: Mapping[str, Any] | None = None,
         complete: bool = False,
     ) -> pd.DataFrame:
-        """Return synthetic rows in the original units, with new ids, and the label if there is one.
+        """Return synthetic rows in their columns' own types, with new ids and any label.
 
         The rows obey the `rules`, and have missing values as the real rows do. The papers' models
         use Gibbs sampling, and do not accept `given`.
@@ -377,6 +378,8 @@ class Encoder(Network):
         if not complete:
             features = self.model.rules.with_gaps(features, is_fixed[0], rng)
         frame = schema.decode(features.numpy())
+        if (whole := self.model.whole_features) is not None:  # Earlier releases gave plain floats.
+            frame = in_own_types(frame, schema, whole)
         if self.model.label is not None and self.readout is not None:  # In the classes' own type.
             frame[schema.inputs[-1]] = self.classes[features[:, -1].long().numpy()]
         return pd.concat([pd.DataFrame(ids), frame], axis=1) if ids else frame

@@ -67,6 +67,7 @@ class NumberReader:
         # A blank makes pandas read whole numbers as floats, which would round long ids and codes.
         is_lossy = (abs(values) >= EXACT_BELOW).any(0)
         if self._is_for_fit and floats and all(end.search(body) for end in _TWIN_ENDS):
+            # More spellings than numbers: 1.1 and 1.10 may be two codes.
             is_lossy |= (strings()[floats].nunique() > frame[floats].nunique()).to_numpy()
         if lossy := np.compress(is_lossy, floats).tolist():
             return parse(dict.fromkeys([*self._verbatim, *lossy], str))

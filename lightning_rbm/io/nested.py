@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def cell_text(cell: object) -> str:
 
 
 def as_json(value: object) -> str:
-    """Return a `value` as standard JSON, in which NaN is null and infinity is text."""
+    """Return a `value` as standard JSON, with null for NaN, text for infinity and ISO times."""
     return _ENCODER.encode(_plain(value))
 
 
@@ -31,6 +32,8 @@ def _plain(value: Any) -> Any:
         if math.isfinite(value):
             return value
         return None if math.isnan(value) else json.dumps(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, _CONTAINERS):

@@ -31,8 +31,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     """
     table, name = column.table, column.name
     kind = infer_dtype(table.as_given(name)) if name in table.given else None
-    is_blank = np.isnan(estimates)
-    flags = pd.Series(estimates >= 0.5).mask(is_blank).to_numpy()
+    flags = pd.Series(estimates >= 0.5).mask(np.isnan(estimates)).to_numpy()
     if kind == "boolean":
         estimates = flags
     elif name in table.words or (kind == "string" and table.marks is None):
@@ -40,9 +39,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     elif table.marks is not None:  # A text file has no types: one blank makes a column floats.
         if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
             return flags
-        if not (is_whole and are_whole(estimates)) or (abs(estimates) >= EXACT_BELOW).any():
-            return estimates
-        return pd.array(estimates, "Int64") if is_blank.any() else estimates.astype(np.int64)
+        return as_integers(estimates) if is_whole else estimates
     elif kind == "integer":
         estimates = np.array([n if np.isnan(n) else round(n) for n in estimates.tolist()], object)
     elif kind == "timedelta64":
@@ -50,6 +47,13 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     elif kind != "floating":
         return estimates
     return with_gaps_filled(column, estimates, decimal)
+
+
+def as_integers(numbers: np.ndarray) -> Any:
+    """Convert floats to integers, unless that would change one of them."""
+    if not are_whole(numbers) or (abs(numbers) >= EXACT_BELOW).any():
+        return numbers
+    return pd.array(numbers, "Int64") if np.isnan(numbers).any() else numbers.astype(np.int64)
 
 
 def dates_as_written(column: Column, dates: np.ndarray, day_first: bool) -> np.ndarray:

@@ -66,7 +66,9 @@ class TopCoded(Amount):
     def decode(self, features: np.ndarray) -> np.ndarray:
         numbers = pd.Series(features[:, 0].round() if self.is_whole else features[:, 0])
         words = numbers.map({number: word for word, number in self.bounds.items()})
-        words = words.where(words.notna(), numbers.map("{:.15g}".format, "ignore"))
+        # Without a unit, a file's reader has respelled most cells, so the notation is not theirs.
+        write = self.write if self.units else "{:.15g}".format
+        words = words.where(words.notna(), numbers.map(write, "ignore"))
         return words.to_numpy(object, na_value=None)
 
 

@@ -53,7 +53,7 @@ def test_a_density_fills_flags_and_samples(lightning, refused, store, shop, shop
     assert (flagged["outlier_score"].idxmax(), flagged["outlier_columns"][2]) == (2, "spend")
 
     options = "-n", 50, "--given", "{region: North}", "--compare", shop_file
-    samples = frame(lightning("sample", URI, *options))
+    samples = frame(lightning("sample", URI, *options)).astype({"age": "Int64"})
     assert (len(samples), set(samples["region"])) == (50, {"North"})
     assert samples["spend"].median() == pytest.approx(300, abs=20)
     assert "of the samples are copies of a row" in notices.text

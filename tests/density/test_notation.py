@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from pandas.api.types import infer_dtype
 
-from lightning_rbm import DensityRBM, ExpPCRBM, RBMTransformer
+from lightning_rbm import DensityRBM, ExpPCRBM, RBMTransformer, RegressionRBM, load
 from lightning_rbm.io.notation import Notation
 
 ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
@@ -158,3 +159,38 @@ def test_an_amount_is_filled_with_its_own_mark_and_not_the_training_rows(encoder
     prices = rows["price"].str.translate(str.maketrans(",.", ".,"))
     filled = encoder.impute(rows.assign(price=prices))
     assert filled["price"].str.fullmatch(r"\d,\d{3}\.\d\d €").all()
+
+
+def test_samples_have_their_columns_types_and_notations(encoder, tmp_path):
+    encoder.save(tmp_path)
+    samples = load(tmp_path).sample(200, seed=0)
+    pd.testing.assert_frame_equal(samples, encoder.sample(200, seed=0))
+    assert samples[["count", "whole", "weight"]].dtypes.tolist() == ["Int64", "int64", "float64"]
+    for name in ("balance", "share", "price"):
+        assert samples[name].dropna().str.fullmatch(PATTERNS[name]).all(), name
+    assert encoder.sample(1, given={"whole": 20.5})["whole"].item() == 20.5
+    assert encoder.nearness(samples, samples)["copied_share"] == 1
+
+
+def test_a_sampled_label_and_a_top_coded_amount_keep_their_unit(fit):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"rent": rng.choice(["$800", "$1,200", "$1,500", "$2,000 or more"], 99)})
+    rows["price"] = [f"{n // 10}.{n % 10}00,50 €" for n in rng.integers(10, 90, 99)]
+    samples = fit(RegressionRBM(**ONE_STEP), rows, label="price").encoder.sample(99, seed=0)
+    assert set(samples["rent"]) == set(rows["rent"])
+    assert samples["price"].str.fullmatch(PATTERNS["price"]).all()
+
+
+def test_sampled_dates_are_dates_and_json_has_them_in_iso_8601(fit, lightning):
+    seconds = np.random.default_rng(0).integers(10**9, 11 * 10**8, 99)
+    times = pd.Series(pd.to_datetime(seconds, unit="s")).mask(seconds % 5 == 0)
+    rows = pd.DataFrame({"at": times, "on": times.dt.date.shift(), "x": seconds % 7})
+    encoder = fit(DensityRBM(**ONE_STEP), rows, dates="at, on").encoder
+    samples = encoder.sample(50, seed=0)
+    assert (samples["at"].dtype.kind, infer_dtype(samples["on"])) == ("M", "date")
+    encoder.save("model")
+    lightning("sample", "model", "-n", 50, "--output", "samples.jsonl")
+    written = pd.DataFrame(map(json.loads, Path("samples.jsonl").read_text().splitlines()))
+    assert written.isna().equals(samples.isna())
+    assert written["at"].dropna().str.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d").all()
+    assert written["on"].dropna().str.fullmatch(r"\d{4}-\d\d-\d\d").all()
