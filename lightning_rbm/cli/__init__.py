@@ -1,6 +1,7 @@
 """The `lightning` command. A subcommand imports torch only once it runs, so that help is quick."""
 
 import argparse
+import atexit
 import gc
 import os
 import re
@@ -8,9 +9,10 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from importlib import import_module
 from io import TextIOWrapper
+from types import ModuleType
 
 from lightning_rbm import __version__
 from lightning_rbm.cli import commands
@@ -20,9 +22,10 @@ from lightning_rbm.errors import TERMINATED, InputError, TrainingError
 from lightning_rbm.openmp import short_spins
 from lightning_rbm.tracking.failures import is_full_disk, reason
 
-# The module whose function of a command's name runs it. By default it has that name too.
+# The module that runs each command. By default it has the command's name.
 _MODULES = dict.fromkeys((*TABLE_COMMANDS, "sample"), "rows")
 _MODULES |= dict.fromkeys(("report", "export", "name", "register"), "stored")
+_MODULES |= dict.fromkeys(TRAINING_COMMANDS, "training")
 
 _EXAMPLE = """\
 example:
@@ -127,7 +130,7 @@ def _explanation(error: Exception) -> str | None:
 def _run(command: str, args: list[str], owns_process: bool) -> None:
     if command not in TRAINING_COMMANDS:
         options = commands.parser_of(command).parse_intermixed_args(args)
-        module = import_module(f"{__name__}.{_MODULES.get(command, command)}")
+        module = _module_of(command, owns_process)
         commands.import_modules(getattr(options, "imports", []))
         getattr(module, command)(options)
     elif {"-h", "--help"} & set(args):
@@ -136,10 +139,26 @@ def _run(command: str, args: list[str], owns_process: bool) -> None:
         print(text.format(command=command, summary=SUMMARIES[command]), end="")
         sys.exit(0)
     else:
-        with _uncollected() if owns_process else nullcontext():
-            from lightning_rbm.cli import training
+        _module_of(command, owns_process).run(command, args)
 
-        training.run(command, args)
+
+def _module_of(command: str, owns_process: bool) -> ModuleType:
+    """Import the module that runs a command, and keep the garbage collector off its libraries.
+
+    The collector's passes would add half to their import time, and slow the exit down.
+    """
+    name = f"{__name__}.{_MODULES.get(command, command)}"
+    if not owns_process:
+        return import_module(name)
+    gc.disable()
+    module = import_module(name)
+    gc.freeze()
+    gc.enable()
+    # The last to be registered runs first: the command's own garbage is finalised, and then the
+    # libraries that it has imported since are frozen too.
+    atexit.register(gc.freeze)
+    atexit.register(gc.collect)
+    return module
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -155,17 +174,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("command", choices=SUMMARIES, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"lightning-rbm {__version__}")
     return parser
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Keep the garbage collector off the libraries. Its passes add half to their import time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @contextmanager
