@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from lightning_rbm.schema.rules.base import BLANK, Rule
+from lightning_rbm.schema.rules.dependence import Dependence
 from lightning_rbm.schema.rules.sample import EXCEPTIONS, LEAST_BY_CHANCE, Sample
 from lightning_rbm.schema.rules.steps import Steps, roundest
 from lightning_rbm.schema.rules.wording import Wording
@@ -36,8 +37,9 @@ class Blank(Rule):
     nonzero: float | None
 
     @classmethod
-    def find(cls, sample: Sample, may_be_blank: list[int]) -> Iterator[Self]:
+    def find(cls, dependence: Dependence, may_be_blank: list[int]) -> Iterator[Self]:
         """Yield the rules that explain a sample's zeros, and the blanks in the given columns."""
+        sample = dependence.sample
         sources = sorted(sample.numbers + sample.choices)
         counts = [(position, True) for position in sample.numbers if sample.n_levels(position) > 2]
         counts.sort(key=lambda own: -sample.n_levels(own[0]))  # An amount follows from its count.
@@ -46,7 +48,7 @@ class Blank(Rule):
             own = facts[sample.searched]
             if 2 * min((own == 0).sum(), (own == 1).sum()) < LEAST_BY_CHANCE:
                 continue
-            told = sample.gains(sources, own == 1, ~np.isnan(own))
+            told = dependence.gains(sources, own == 1, ~np.isnan(own))
             told[np.equal(sources, target)] = 0
             best = np.argsort(-told, kind="stable")[:_SOURCES]
             for source in np.take(sources, best[told[best] > _TOLD_OF_ZEROS * is_zero]).tolist():

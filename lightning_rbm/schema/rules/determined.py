@@ -65,7 +65,7 @@ class Determined(Rule):
     def _fit(cls, sample: Sample, target: int, source: int) -> Self | None:
         outcomes = sample.cells[:, target]
         if target in sample.numbers:  # They will be stored.
-            outcomes = np.where(sample.is_common(outcomes) | np.isnan(outcomes), outcomes, np.inf)
+            outcomes = np.where(sample.has_common(target) | np.isnan(outcomes), outcomes, np.inf)
         rules = (cls([target, source], own) for own in Steps.candidates(sample, source, outcomes))
         return next((r for r in rules if sample.holds(r) and not r._loses_a_value(sample)), None)
 
@@ -73,4 +73,4 @@ class Determined(Rule):
         """Whether most rows with some common value break the rule, which typos cannot explain."""
         cells = sample.cells[:, self.columns].T
         shares = pd.Series(self.broken(cells)).groupby(cells[0]).transform("mean")
-        return bool((shares[sample.is_common(cells[0])] > 0.5).any())
+        return bool((shares[sample.has_common(self.columns[0])] > 0.5).any())

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.schema.rules.blank import Blank
-from lightning_rbm.schema.rules.sample import Sample, buckets
+from lightning_rbm.schema.rules.dependence import Dependence, buckets
+from lightning_rbm.schema.rules.sample import Sample
 
 # In a wide table, a column's missingness may depend only on the columns just before it.
 _MAX_PAIRS = 20_000
@@ -27,11 +28,12 @@ class Gap(NamedTuple):
         return rng.random(len(features)) < rates
 
 
-def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Iterator[Gap]:
+def find_gaps(dependence: Dependence, columns: list[int], rules: Sequence[Blank]) -> Iterator[Gap]:
     """Yield a `Gap` for each column with missing values that the rules do not explain.
 
     Each depends on one other column, which is complete or comes earlier.
     """
+    sample = dependence.sample
     has_gaps, targets = sample.is_blank.any(0), {rule.columns[0] for rule in rules}
     columns = sorted((own for own in columns if has_gaps[own]), key=targets.__contains__)
     n_parents = max(2, _MAX_PAIRS // max(1, len(columns)))
@@ -39,11 +41,11 @@ def find_gaps(sample: Sample, columns: list[int], rules: Sequence[Blank]) -> Ite
     for column in columns:
         is_blank, left = sample.is_blank[sample.searched, column], _left_open(sample, column, rules)
         if (is_blank & (left > 0)).any():
-            told = sample.gains(parents, is_blank, left > 0)
+            told = dependence.gains(parents, is_blank, left > 0)
             parent, edges, cells = column, [], np.zeros(len(left), int)
             if told.max(initial=0) > 0:
                 parent = parents[told.argmax()]
-                edges, cells = sample.edges(parent).tolist(), sample.buckets(parent)
+                edges, cells = dependence.edges(parent).tolist(), dependence.buckets(parent)
             rows, kept = (np.bincount(cells, w, len(edges) + 2) for w in (left, ~is_blank))
             usual = kept.sum() / rows.sum()
             rates = 1 - np.divide(kept, rows, out=np.full(len(rows), usual), where=rows > 0)

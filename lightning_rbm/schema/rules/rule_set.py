@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -26,9 +26,30 @@ KINDS: dict[str, type[Rule]] = {kind.kind: kind for kind in (Determined, Blank, 
 # How often the cells that break a rule are redrawn. After that they are forced, and if that fails
 # too, the whole row is redrawn up to the second number of times.
 _CELL_DRAWS, _ROW_DRAWS = 4, 6
-# Fixing one rule may break another, so there are several passes. Each derives cells, and may also
-# force them downward (-1) or upward (1).
-_DERIVING, _FORCING = (0, 0, 0, 0, 0, 0), (-1, -1, -1, 1, 1, 0)
+
+
+class _Pass(NamedTuple):
+    """One pass through the rules, which derives the cells that they determine.
+
+    Attributes:
+        force: Which way to move the cells of a rule that is still broken, if at all.
+        solves_sums: Whether to solve all sums together first.
+    """
+
+    force: Literal["down", "up"] | None = None
+    solves_sums: bool = False
+
+
+# Fixing one rule may break another, so there are several passes.
+_DERIVING = [_Pass()] * 6
+_FORCING = [
+    _Pass("down"),
+    _Pass("down", solves_sums=True),
+    _Pass("down"),
+    _Pass("up"),
+    _Pass("up"),
+    _Pass(),
+]
 
 
 class Rules:
@@ -133,25 +154,26 @@ class Rules:
         is_blank = (cells == BLANK)[:, self._leaders[: cells.shape[1]]] | (cells == BLANK)
         return torch.from_numpy(np.where(is_blank, np.nan, cells))
 
-    def _mended(self, drawn: np.ndarray, is_free: np.ndarray, passes: Sequence[int]) -> np.ndarray:
+    def _mended(self, drawn: np.ndarray, is_free: np.ndarray, passes: list[_Pass]) -> np.ndarray:
         """Compute the free cells that the rules determine, and perhaps force the others."""
         cells, is_free = drawn.T.copy(), is_free.T.copy()
         rules = [rule for rule in self._within(len(cells)) if is_free[rule.columns].any()]
         sums = [rule for rule in rules if isinstance(rule, Sum)]
-        for number, direction in enumerate(passes):
+        for force, solves_sums in passes:
             free, before = is_free.copy(), cells.copy()
             # The cell that called for a blank may have been forced since.
             cells = np.where(is_free & (cells == BLANK), drawn.T, cells)
-            if direction and number == 1 and len(sums) > 1:
+            if solves_sums and len(sums) > 1:
                 solve_together(sums, cells, is_free)
             for rule in rules:
                 own, own_free = cells[rule.columns], free[rule.columns]
                 rule.derive(own, own_free)
-                if direction:
+                if force:
                     was_free = own_free.copy()
-                    rule.force(own, own_free, upward=direction > 0)
+                    rule.force(own, own_free, upward=force == "up")
                     is_free[rule.columns] &= own_free == was_free
                 cells[rule.columns], free[rule.columns] = own, own_free
-            if direction >= 0 and np.array_equal(before, cells, equal_nan=True):
+            # A rule that no downward move mends may yet be mended upward.
+            if force != "down" and np.array_equal(before, cells, equal_nan=True):
                 break
         return cells.T

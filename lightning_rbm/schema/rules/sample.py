@@ -5,14 +5,13 @@ from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import xlogy
 
 from lightning_rbm.errors import require
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.categories import Category
 from lightning_rbm.schema.dates import SECONDS_IN_DAY, Date
 from lightning_rbm.schema.ordered import Ordered
-from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare, blurred
+from lightning_rbm.schema.rarity import are_rare
 from lightning_rbm.schema.rules.base import Rule
 from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.schema import Schema
@@ -25,7 +24,6 @@ EXCEPTIONS, EXCEPTIONS_OF_CHANCE = 0.02, 0.05
 LEAST_BY_CHANCE = 25
 _SEARCHED_ROWS, _SEARCHED_CELLS = 2000, 150_000
 _DECIMALS = range(-3, 8)
-_BUCKETS = 16
 
 
 class Sample:
@@ -59,8 +57,7 @@ class Sample:
         self.columns = [p for p, kind in kinds.items() if isinstance(kind, known)]
         self._kinds = kinds
         self.searched = slice(min(_SEARCHED_ROWS, _SEARCHED_CELLS // max(1, len(self.columns))))
-        self.decimals, self.edges = cache(self._decimals), cache(self._edges)
-        self.buckets = cache(self._buckets)
+        self.decimals, self.has_common = cache(self._decimals), cache(self._has_common)
 
     def number(self, word: str) -> int:
         """The position of a column named in a user's rule. It must hold numbers or dates."""
@@ -89,21 +86,6 @@ class Sample:
             EXCEPTIONS * cells.shape[1] * len(cells) / 2, EXCEPTIONS_OF_CHANCE * by_chance
         )
         return bool(by_chance >= LEAST_BY_CHANCE and exceptions <= allowed)
-
-    def gains(self, sources: list[int], fact: np.ndarray, is_used: np.ndarray) -> np.ndarray:
-        """Each source's information gain about a binary fact, as a share of the fact's entropy.
-
-        `fact` and `is_used` mask the searched rows. A BIC penalty removes the gain of chance.
-        """
-        codes = np.array([*map(self.buckets, sources)], int).reshape(len(sources), len(fact))
-        codes, fact = codes[:, is_used], fact[is_used]
-        width = codes.max(initial=0) + 1
-        cells, size = codes + width * np.arange(len(codes))[:, None], len(codes) * width
-        rows, hits = (np.bincount(own.ravel(), minlength=size) for own in (cells, cells[:, fact]))
-        rows, hits = rows.reshape(-1, width), hits.reshape(-1, width)
-        plain = _log_likelihood(hits.sum(1), rows.sum(1))
-        penalty = ((rows > 0).sum(1) - 1) * np.log(max(1, len(fact))) / 2
-        return (_log_likelihood(hits, rows).sum(1) - plain - penalty) / (1e-9 - plain)
 
     def is_common(self, cells: np.ndarray) -> np.ndarray:
         """Tell which of a column's `cells` have a value that may be stored."""
@@ -137,6 +119,10 @@ class Sample:
         ordered = np.sort(self.cells[self.searched], 0)
         return 1 + (ordered[1:] > ordered[:-1]).sum(0)
 
+    def _has_common(self, position: int) -> np.ndarray:
+        """Tell which rows have a value that may be stored in the column at a `position`."""
+        return self.is_common(self.cells[:, position])
+
     def _decimals(self, position: int) -> int | None:
         """The number of decimals of nearly all a column's values, or None if it is not rounded."""
         values = np.unique(self.cells[self.searched, position])
@@ -145,29 +131,3 @@ class Sample:
             if np.isclose(values, values.round(decimals), 1e-13, 1e-12).mean() >= 1 - EXCEPTIONS:
                 return decimals
         return None
-
-    def _edges(self, position: int) -> np.ndarray:
-        """A column's bin edges: between all its values, or at quantiles if there are many."""
-        cells = self.cells[self.searched, [position]]
-        if position not in self.choices:
-            cells = blurred(cells, None if self.people is None else self.people[self.searched])
-        distinct = np.unique(cells := cells[~np.isnan(cells)])
-        if len(distinct) > (len(cells) / LEAST_ROWS if position in self.choices else _BUCKETS):
-            shares = np.linspace(0, 1, _BUCKETS, endpoint=False)
-            lower = np.unique(np.quantile(cells, shares, method="lower"))
-            distinct = np.union1d(lower, distinct[:2])  # The least is often special, as 0 is.
-        return distinct[1:]
-
-    def _buckets(self, position: int) -> np.ndarray:
-        """The bin of a column in each searched row."""
-        cells, is_blank = (own[self.searched, position] for own in (self.cells, self.is_blank))
-        return buckets(np.where(is_blank, np.nan, np.nan_to_num(cells)), self.edges(position))
-
-
-def buckets(cells: np.ndarray, edges: np.ndarray | list[float]) -> np.ndarray:
-    """Each cell's bin, counted from 1. A blank cell gets 0."""
-    return np.where(np.isnan(cells), 0, 1 + np.searchsorted(edges, cells, "right"))
-
-
-def _log_likelihood(hits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return xlogy(hits, hits) + xlogy(rows - hits, rows - hits) - xlogy(rows, rows)

@@ -11,6 +11,7 @@ from lightning_rbm.schema.column import MAX_COLUMNS
 from lightning_rbm.schema.formatting import as_percent
 from lightning_rbm.schema.rules.base import Rule
 from lightning_rbm.schema.rules.blank import Blank
+from lightning_rbm.schema.rules.dependence import Dependence
 from lightning_rbm.schema.rules.determined import Determined
 from lightning_rbm.schema.rules.gaps import find_gaps
 from lightning_rbm.schema.rules.order import Order
@@ -33,19 +34,20 @@ def fit_rules(sample: Sample, given: bool | Sequence[str], n_features: int) -> R
     are the label, which is never left blank.
     """
     may_be_blank = [position for position in sample.columns if position < n_features]
+    dependence = Dependence(sample)
     rules: list[Rule] = []
     if not isinstance(given, bool):
         rules = [_parse(text, sample) for text in given]
     elif given and len(sample.columns) <= MAX_COLUMNS:
-        rules = _find(sample, may_be_blank)
+        rules = _find(sample, dependence, may_be_blank)
     blanks = [r for r in rules if isinstance(r, Blank) and r.nonzero is None]
     targets = [rule.columns[0] for rule in blanks]
     rules = [r.with_blanks(sample, targets) if isinstance(r, Sum) else r for r in rules]
-    gaps = list(find_gaps(sample, may_be_blank, blanks))
+    gaps = list(find_gaps(dependence, may_be_blank, blanks))
     return Rules(sample.wording.schema, rules, gaps)
 
 
-def _find(sample: Sample, may_be_blank: list[int]) -> list[Rule]:
+def _find(sample: Sample, dependence: Dependence, may_be_blank: list[int]) -> list[Rule]:
     sums = list(islice(Sum.find(sample), _MAX_OF_A_KIND))
     pairs = [set(rule.columns) for rule in sums]
     determined = [rule for rule in Determined.find(sample) if set(rule.columns) not in pairs]
@@ -54,7 +56,7 @@ def _find(sample: Sample, may_be_blank: list[int]) -> list[Rule]:
     targets = {rule.columns[0] for rule in determined}
     blanks = (
         rule
-        for rule in Blank.find(sample, may_be_blank)
+        for rule in Blank.find(dependence, may_be_blank)
         if rule.nonzero is None or not (set(rule.columns) in pairs or rule.columns[0] in targets)
     )
     orders = (

@@ -69,14 +69,14 @@ class Steps:
                 edges = [_best_edge(*neighbours) for neighbours in pairwise(members)]
                 if (np.diff(edges) > 0).all():
                     yield cls(list(order), [], edges, sample.step(source))
-        if source in sample.choices or sample.is_common(cells).sum() >= _COVERED * is_known.sum():
+        if source in sample.choices or sample.has_common(source).sum() >= _COVERED * is_known.sum():
             yield cls.of_levels(sample, source, outcomes)
 
     @classmethod
     def of_levels(cls, sample: Sample, source: int, outcomes: np.ndarray) -> Self:
         """Build a look-up table that maps each level of a column to its commonest outcome."""
         cells = sample.cells[:, source]
-        is_used = sample.is_common(cells) | (source in sample.choices)
+        is_used = sample.has_common(source) | (source in sample.choices)
         pairs = pd.DataFrame({"level": cells, "outcome": outcomes})[is_used].value_counts()
         best = pairs.reset_index().drop_duplicates("level")
         return cls(best["outcome"].tolist(), best["level"].tolist())
