@@ -1,7 +1,6 @@
 """The few lines that a command prints before and after its work."""
 
 import json
-import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -17,9 +16,11 @@ from lightning_rbm.encoder.drift import LEAST_SCORE
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.encoder.verdict import describe_threshold
 from lightning_rbm.errors import listing
+from lightning_rbm.inference.base import Model
 from lightning_rbm.io.reader import file_of
 from lightning_rbm.schema.formatting import as_percent
 from lightning_rbm.schema.ordered import Ordered
+from lightning_rbm.schema.rules.wording import Wording
 from lightning_rbm.schema.targets import Numbers
 from lightning_rbm.schema.ticks import Ticks
 from lightning_rbm.schema.top_coded import TopCoded
@@ -33,7 +34,6 @@ _READ_AS: dict[type, str] = {
     Ticks: "several ticks",
 }
 _TEXT_WIDTH, _SHOWN_RULES = 87, 20
-_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _KINDS = ("numeric", "two-valued", *_READ_AS.values())
 
 
@@ -96,12 +96,7 @@ def show_findings(encoder: Encoder, count_scores: Mapping[int, float]) -> None:
         _show("Stability", text + "  and the others higher" * (len(least) < len(stability)))
     if card and card.changes:
         _show("Aligned", *_describe_changes(encoder.changes(), card.aligned_to))
-    rules = encoder.rules
-    lines = [
-        textwrap.shorten(_with_short_names(rule), 2 * _TEXT_WIDTH) for rule in rules[:_SHOWN_RULES]
-    ]
-    lines += [f"and {len(rules) - len(lines):,} more, in the report"] * (len(rules) > len(lines))
-    _show("Rules", *lines)
+    _show("Rules", *_describe_rules(encoder.model))
     if encoder.readout is not None and encoder.positive_class is not None:
         _show("Positive", describe_threshold(encoder))
     verdict = for_terminal(encoder.verdict or "", "fit")
@@ -157,6 +152,14 @@ def _describe_changes(changes: pd.DataFrame, aligned_to: str | None) -> list[str
     return lines
 
 
+def _describe_rules(model: Model) -> list[str]:
+    rules, wording = model.rules.rules, _ShortWording(model.schema.with_label(model.label))
+    lines = [textwrap.shorten(r.describe(wording), 2 * _TEXT_WIDTH) for r in rules[:_SHOWN_RULES]]
+    if len(rules) > len(lines):
+        lines.append(f"and {len(rules) - len(lines):,} more, in the report")
+    return lines
+
+
 def _describe_view(view: View, n_missing: int) -> list[str]:
     by_kind: dict[str, list[str]] = {kind: [] for kind in _KINDS}
     owners = {kind.name: _READ_AS.get(type(kind)) for kind in view.custom}
@@ -167,21 +170,21 @@ def _describe_view(view: View, n_missing: int) -> list[str]:
             by_kind[kind].append(column)
     by_kind["categorical"] = [column.name for column in view.categories]
     kinds = [
-        f"  {kind}: {_with_short_names(listing(own, 6))}" for kind, own in by_kind.items() if own
+        f"  {kind}: {listing(map(_shortened, own), 6)}" for kind, own in by_kind.items() if own
     ]
     n_columns = len(view.columns)
     title = f"{view.name}: {n_columns:,} column{'s' * (n_columns > 1)}, scaling {view.scaling}"
     return [f"{title}, {n_missing:,} missing values", *kinds]
 
 
-def _with_short_names(text: str) -> str:
-    """Cut the middle out of long quoted names, which in a survey are whole questions."""
+def _shortened(name: str) -> str:
+    """Cut the middle out of a long name, which in a survey is a whole question."""
+    return name if len(name) <= 62 else f"{name[:29]}...{name[-29:]}"
 
-    def shortened(quoted: re.Match[str]) -> str:
-        name = quoted[0]
-        return name if len(name) <= 64 else f"{name[:30]}...{name[-30:]}"
 
-    return _QUOTED.sub(shortened, text)
+class _ShortWording(Wording):
+    def name(self, position: int) -> str:
+        return _shortened(super().name(position))
 
 
 def _show(title: str, *lines: str) -> None:

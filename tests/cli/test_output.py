@@ -195,3 +195,12 @@ def test_a_fits_summary_shortens_a_whole_question(lightning):
     rows.to_csv("survey.csv", index=False)
     printed = lightning("fit", "-c", "density", "--data.path", "survey.csv", "--model.epochs", 1)
     assert "'Please rank the following fil...rence, with 1 for the best: 1'" in printed
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fits_summary_shortens_the_names_in_a_rule(lightning):
+    question = 'How many "other" people, if you don\'t mind us asking, live in your house: '
+    rows = pd.DataFrame(np.random.default_rng(0).integers(50, size=(200, 2))).add_prefix(question)
+    rows.assign(total=rows.sum(axis=1)).to_csv("survey.csv", index=False)
+    printed = lightning("fit", "-c", "density", "--data.path", "survey.csv", "--model.epochs", 1)
+    assert 'total = "How many "other" people, if ...sking, live in your house: 0" + "How' in printed
