@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 
 from lightning_rbm.cli.commands import TABLE_COMMANDS, TRAINING_COMMANDS, parser_of
@@ -117,7 +118,7 @@ def printing_messages(command: str) -> Iterator[None]:
 def _options(command: str) -> list[str]:
     """The command's options. If two share a short name, messages use the first."""
     if command not in TRAINING_COMMANDS:
-        return [*re.findall(r"--([\w.]+)", parser_of(command).format_usage()), "ckpt_path"]
+        return _parser_options(command)
     # Imported here, so that the other commands run without Lightning.
     from lightning import Trainer
 
@@ -133,6 +134,11 @@ def _options(command: str) -> list[str]:
         *(f"trainer.{name}" for name in inspect.signature(Trainer).parameters),
         *("registry.name", "registry.alias", "run.experiment", "ckpt_path", "output"),
     ]
+
+
+@cache
+def _parser_options(command: str) -> list[str]:
+    return [*re.findall(r"--([\w.]+)", parser_of(command).format_usage()), "ckpt_path"]
 
 
 def _as_typed(value: str) -> str:

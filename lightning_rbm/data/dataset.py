@@ -67,11 +67,6 @@ class Batch(NamedTuple):
     weights: Tensor | None = None
     folds: Tensor | None = None
 
-    @property
-    def observed(self) -> Tensor:
-        """The views' masks side by side."""
-        return side_by_side(list(self.mask.values()))
-
     def to(self, device: torch.device) -> "Batch":
         """The batch on a `device`. Numeric labels stay on the CPU if it has no float64."""
         labels = self.labels

@@ -48,8 +48,9 @@ def defaults_of(cls: type) -> dict[str, Any]:
 
 def inherit_settings(stored: Mapping[str, Any], model: LightningModule) -> None:
     """Replace any of today's defaults with those of the release that began the fit."""
+    defaults = defaults_of(type(model))
     for name in model.hparams.keys() & stored["inherited"]:
-        if model.hparams[name] in (None, defaults_of(type(model))[name]):
+        if model.hparams[name] in (None, defaults[name]):
             model.hparams[name] = stored["settings"][name]
             setattr(model, name, stored["settings"][name])
 
