@@ -25,13 +25,13 @@ class Amount(ColumnType):
         units: The currencies, or the percent sign, that the training cells had.
         decimal: Their decimal mark, if any cell depended on it.
         largest: Their largest magnitude, rounded up and capped at 3, to spot flags and fractions.
-        notation: The fields of their `Notation`, unless they mix units.
+        notation: The fields of their `Notation` as lists, unless they mix units.
     """
 
     units: Collection[str] = ()
     decimal: str | None = None
     largest = 0.0
-    notation: Sequence[Any] | None = None
+    notation: Sequence[Any] = ()
 
     @classmethod
     def detect(cls, column: Column) -> bool:
@@ -62,7 +62,7 @@ class Amount(ColumnType):
             warn(f"{message} None is converted.", column=self.name)
         else:  # The first cell of each sign sets the affixes, whatever the order of the rows.
             cells = sorted(amounts, key=lambda cell: (not amounts[cell].unit, cell))
-            self.notation = Notation.of(cells, self.decimal or ".")
+            self.notation = list(map(list, Notation.of(cells, self.decimal or ".") or ()))
 
     def encode(self, column: Column) -> np.ndarray:
         amounts = _amounts(column)
