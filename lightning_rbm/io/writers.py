@@ -161,7 +161,7 @@ def _as_delimited(frames: Iterable[pd.DataFrame], separator: str) -> Iterator[by
             cells = pd.concat(columns, axis=1)
             yield cells.to_csv(sep=own, header=False, index=False, lineterminator="\n").encode()
             continue
-        strings = [column for column in columns if not is_float_dtype(column)]
+        strings = [column for column in columns if not is_numeric_dtype(column)]
         # Arrow quotes all text or none.
         quoted = any(column.str.contains(_NEEDS_QUOTES).any() for column in strings)
         options = csv.WriteOptions(
@@ -179,7 +179,7 @@ def _header_cell(name: object) -> str:
 
 def _for_csv(cells: pd.Series) -> pd.Series:
     # Arrow would write a long id with an exponent, so large floats go as text.
-    if is_float_dtype(cells) and not cells.abs().ge(1e9).any():
+    if is_integer_dtype(cells) or (is_float_dtype(cells) and not cells.abs().ge(1e9).any()):
         return cells
     text = _as_text(cells)
     if is_numeric_dtype(cells):

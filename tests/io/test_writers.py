@@ -23,7 +23,7 @@ from lightning_rbm.io.formats import read_rows
 from lightning_rbm.io.formulas import escaped
 from lightning_rbm.io.options import ReadOptions
 from lightning_rbm.io.table import as_table
-from lightning_rbm.io.writers import check_output, write_table
+from lightning_rbm.io.writers import check_output, write_frames, write_table
 
 FRAMES = [pd.DataFrame({"code_1": [0.5]})]
 TEXT = "code_1\n0.5\n"
@@ -254,3 +254,8 @@ def test_an_input_folder_is_left_as_it_is(tmp_path):
         with pytest.raises(InputError, match="a part of the input folder"):
             check_output(str(output), str(tmp_path / "rows"))
     check_output(str(tmp_path / "rows.parquet"), str(tmp_path / "rows"))
+
+
+def test_integers_are_not_quoted_beside_text_that_is(capsys):
+    write_frames([pd.DataFrame({"n": pd.array([2**62, None], "Int64"), "x": "$1,200"})], None)
+    assert capsys.readouterr().out == f'n,x\n{2**62},"$1,200"\n,"$1,200"\n'
