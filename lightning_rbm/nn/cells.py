@@ -112,6 +112,8 @@ class Cells(Constants):
         # Each category counts as seen once more, since the rows may be only a sample.
         one_hot, is_known = values[:, n_numbers:], known[:, n_numbers:]
         shares = (one_hot.where(is_known, 0).sum(0) + 1) / (is_known.sum(0) + 2)
+        # A constant has one unit, as a tick box has, but must never be drawn empty.
+        shares[one_hot.where(is_known, 1).eq(1).all(0)] = 1
 
         ranks = (torch.linspace(0, 1, n_ramps + 1) * (ends[:, -1:] - 1)).round().long()
         knots = numbers.gather(1, ranks)

@@ -121,6 +121,16 @@ class Column:
         """Whether the frame or the file says that the column holds categories."""
         return isinstance(self.table.given.get(self.name), pd.Categorical)
 
+    @property
+    def is_boolean(self) -> bool:
+        """Whether the known cells are true and false, as booleans or as a file's text."""
+        cells, (low, high) = self.table.given.get(self.name), self.bounds
+        if cells is None or cells.dtype.kind in "iuf" or self.has_text or not 0 <= low <= high <= 1:
+            return False
+        return all(
+            str(cell).strip().isalpha() for cell in pd.unique(cells[~np.isnan(self.numbers)])
+        )
+
     @cached_property
     def has_codes(self) -> bool:
         """Whether the numbers look like codes: zero-padded as in 02134, or all 16+ digits."""

@@ -118,7 +118,8 @@ def _fit_views(
         require(not repeated, f"More than one column or feature is called {listing(repeated)}.")
     codes = source.reader.missing_codes(source.table)
     codes = {name: codes[name] for name in schema.columns if name in codes}
-    return replace(schema, missing_values=codes), unused
+    booleans = [c.name for c in columns if c not in unused and c.is_boolean]
+    return replace(schema, missing_values=codes, booleans=booleans), unused
 
 
 def keep_constant_columns(schema: Schema) -> Schema:

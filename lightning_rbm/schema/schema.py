@@ -53,6 +53,7 @@ class Schema:
         left_out: For each of the `inputs` that the model does not read, the reason.
         missing_values: For some columns, the codes that stand for a missing value.
         identifiers: For each column that gets fresh ids in a sample, whether they are numbers.
+        booleans: The columns that held true and false, which a sample should hold too.
     """
 
     views: tuple[View, ...]
@@ -62,6 +63,7 @@ class Schema:
     left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
     missing_values: Mapping[str, list[str]] = field(default_factory=dict, hash=False)
     identifiers: Mapping[str, bool] = field(default_factory=dict, compare=False)
+    booleans: list[str] = field(default_factory=list, compare=False)
 
     @cached_property
     def columns(self) -> list[str]:

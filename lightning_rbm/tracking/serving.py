@@ -50,7 +50,11 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
         unread = [encoder.schema.id_column, *encoder.schema.left_out]
         frame = frame.drop(columns=unread, errors="ignore")
         given = {str(name): cells.iloc[0] for name, cells in frame.items() if cells.notna().any()}
-        return encoder.sample(n or 1, seed, given=given or None, complete=complete)
+        drawn = encoder.sample(n or 1, seed, given=given or None, complete=complete)
+        # MLflow's server would send a missing time as the text NaT.
+        times = drawn.select_dtypes("datetime")
+        drawn[times.columns] = times.astype(object).where(times.notna(), None)
+        return drawn
     if method == "similar":
         return _similar(encoder, pd.DataFrame(rows), queries, n or 10)
     if method == "impute":

@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype
 
 from lightning_rbm import DensityRBM, ExpPCRBM, RBMTransformer, RegressionRBM, load
 from lightning_rbm.io.notation import Notation
+from lightning_rbm.tracking.serving import answer
 
 ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
 PATTERNS = {
@@ -188,9 +189,26 @@ def test_sampled_dates_are_dates_and_json_has_them_in_iso_8601(fit, lightning):
     encoder = fit(DensityRBM(**ONE_STEP), rows, dates="at, on").encoder
     samples = encoder.sample(50, seed=0)
     assert (samples["at"].dtype.kind, infer_dtype(samples["on"])) == ("M", "date")
+    served = answer(encoder, pd.DataFrame(), {"method": "sample", "n": 50, "seed": 0})
+    assert served["at"][samples["at"].isna()].tolist()[0] is None
     encoder.save("model")
     lightning("sample", "model", "-n", 50, "--output", "samples.jsonl")
     written = pd.DataFrame(map(json.loads, Path("samples.jsonl").read_text().splitlines()))
     assert written.isna().equals(samples.isna())
     assert written["at"].dropna().str.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d").all()
     assert written["on"].dropna().str.fullmatch(r"\d{4}-\d\d-\d\d").all()
+
+
+@pytest.mark.parametrize("source", ["frame", "rows.csv"])
+def test_sampled_booleans_are_booleans(fit, tmp_path, source):
+    flags = np.random.default_rng(0).random((200, 4)) < 0.5
+    rows = pd.DataFrame({"full": flags[:, 0], "count": flags[:, 1] * 1})
+    rows["gaps"] = pd.Series(flags[:, 2], dtype="boolean").mask(rows.index % 5 == 0)
+    rows["box"] = np.where(flags[:, 3], True, None)
+    if source != "frame":
+        rows.to_csv(rows := tmp_path / source, index=False)
+    fit(DensityRBM(**ONE_STEP), rows).encoder.save(tmp_path / "model")
+    samples = load(tmp_path / "model").sample(200, seed=0)
+    assert samples.dtypes.tolist() == ["bool", "int64", "boolean", "boolean"]
+    assert samples.nunique().tolist() == [2, 2, 2, 1]
+    assert samples["box"].all()

@@ -269,7 +269,8 @@ def test_a_constant_with_a_few_blanks_is_filled_and_guarded(rng, usual, new):
     rows = noise(rng, 400, "ab")
     rows["c"] = pd.Series(usual, rows.index).mask(rows.index % 33 == 0)
     encoder = fitted(RBMImputer, rows, epochs=1).encoder_
-    assert (encoder.impute(rows)["c"] == usual).all()
+    for full in (encoder.impute(rows), encoder.sample(2000, seed=0, complete=True)):
+        assert (full["c"] == usual).all()
     assert encoder.outliers(rows[:9].assign(c=new))["outlier_columns"].str.startswith("c").all()
 
 
