@@ -1,14 +1,13 @@
 """`Amount`, the column type of numbers as people type them: $1,200.50, 14,4 % or (300)."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from lightning_rbm.errors import listing, warn
-from lightning_rbm.io.notation import OTHER_MARK, Evidence, Notation, TypedAmount, reading
+from lightning_rbm.io.notation import OTHER_MARK, Evidence, TypedAmount, reading
 from lightning_rbm.io.values import MAX_MAGNITUDE, as_number, is_missing
 from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.column_types import ColumnType
@@ -25,13 +24,11 @@ class Amount(ColumnType):
         units: The currencies, or the percent sign, that the training cells had.
         decimal: Their decimal mark, if any cell depended on it.
         largest: Their largest magnitude, rounded up and capped at 3, to spot flags and fractions.
-        notation: The fields of their `Notation` as lists, unless they mix units.
     """
 
     units: Collection[str] = ()
     decimal: str | None = None
     largest = 0.0
-    notation: Sequence[Any] = ()
 
     @classmethod
     def detect(cls, column: Column) -> bool:
@@ -49,20 +46,17 @@ class Amount(ColumnType):
         return is_varied and column.table.marks is None and all(amounts)
 
     def fit(self, column: Column) -> None:
-        self.fit_units(column)
+        self.decimal = self._decimal_mark(column, self.fit_units(column))
         self.largest = float(np.ceil(min(3, np.nanmax(abs(self.encode(column))))))
 
-    def fit_units(self, column: Column) -> None:
-        """Learn the column's currencies or percent sign, its decimal mark and its notation."""
+    def fit_units(self, column: Column) -> dict[str, TypedAmount]:
+        """Learn the column's currencies or percent sign, and return its parsed amounts."""
         amounts = _amounts(column)
-        self.decimal = self._decimal_mark(column, amounts)
         self.units = sorted({amount.unit for amount in amounts.values()} - {""})
         if len(self.units) > 1:
             message = f"Column {self.name!r} mixes the units {listing(self.units)}."
             warn(f"{message} None is converted.", column=self.name)
-        else:  # The first cell of each sign sets the affixes, whatever the order of the rows.
-            cells = sorted(amounts, key=lambda cell: (not amounts[cell].unit, cell))
-            self.notation = list(map(list, Notation.of(cells, self.decimal or ".") or ()))
+        return amounts
 
     def encode(self, column: Column) -> np.ndarray:
         amounts = _amounts(column)
@@ -83,10 +77,6 @@ class Amount(ColumnType):
 
     def decode(self, features: np.ndarray) -> np.ndarray:
         return features[:, 0]
-
-    def write(self, number: float) -> str:
-        """Format a number as the training cells were, if their notation is known."""
-        return Notation(*self.notation).write(number) if self.notation else f"{number:.15g}"
 
     @property
     def feature_names(self) -> list[str]:

@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightning_rbm.io.matrices import are_whole
-from lightning_rbm.io.notation import TypedAmount
+from lightning_rbm.io.notation import Notation, TypedAmount
 from lightning_rbm.io.table import as_table
 from lightning_rbm.io.values import as_number, is_no_answer
 from lightning_rbm.schema.amounts import Amount
@@ -35,9 +37,11 @@ class TopCoded(Amount):
     Attributes:
         is_whole: Whether the training numbers were whole.
         bounds: What each of the training cells with a bound counts as.
+        notation: The fields of their `Notation`, if they have one currency or a percent sign.
     """
 
     is_whole = False
+    notation: Sequence[Any] = ()
     bounds: dict[str, float]
 
     @classmethod
@@ -55,6 +59,9 @@ class TopCoded(Amount):
         bare, _ = _without_bounds(column)
         super().fit(bare)
         self.is_whole = are_whole(super().encode(bare))
+        if len(self.units) == 1:  # The first cell sets the affixes, so those with the unit lead.
+            words = sorted(sorted(bare.counts.index), key=lambda w: not math.isnan(as_number(w)))
+            self.notation = list(map(list, Notation.of(words, self.decimal or ".") or ()))
         warn_of_off_scale(self.name, list(filter(is_no_answer, column.counts.index)))
         cells = pd.Series(self.encode(column)[:, 0], column.text).dropna()
         self.bounds = {w: n for w, n in cells.groupby(level=0).first().items() if _bound(w)}
@@ -66,8 +73,7 @@ class TopCoded(Amount):
     def decode(self, features: np.ndarray) -> np.ndarray:
         numbers = pd.Series(features[:, 0].round() if self.is_whole else features[:, 0])
         words = numbers.map({number: word for word, number in self.bounds.items()})
-        # Without a unit, a file's reader has respelled most cells, so the notation is not theirs.
-        write = self.write if self.units else "{:.15g}".format
+        write = Notation(*self.notation).write if self.notation else "{:.15g}".format
         words = words.where(words.notna(), numbers.map(write, "ignore"))
         return words.to_numpy(object, na_value=None)
 

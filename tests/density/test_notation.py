@@ -66,7 +66,7 @@ def test_a_number_is_written_as_the_other_cells_are(cells, mark, number, expecte
     assert Notation.of(cells, mark).write(number) == expected
 
 
-def test_a_frame_keeps_its_types_and_notations(encoder, rows):
+def test_a_frame_keeps_its_types(encoder, rows):
     plain = RBMTransformer(4, max_epochs=1, random_state=0).fit(rows).encoder_
     for filled in (encoder.impute(rows), *encoder.impute_draws(rows, 1, 0), plain.impute(rows)):
         pd.testing.assert_frame_equal(filled.mask(rows.isna()), rows)
@@ -167,19 +167,18 @@ def test_samples_have_their_columns_types_and_notations(encoder, tmp_path):
     samples = load(tmp_path).sample(200, seed=0)
     pd.testing.assert_frame_equal(samples, encoder.sample(200, seed=0))
     assert samples[["count", "whole", "weight"]].dtypes.tolist() == ["Int64", "int64", "float64"]
-    for name in ("balance", "share", "price"):
-        assert samples[name].dropna().str.fullmatch(PATTERNS[name]).all(), name
+    assert (samples[["balance", "share", "price"]].dtypes == "float64").all()
     assert encoder.sample(1, given={"whole": 20.5})["whole"].item() == 20.5
     assert encoder.nearness(samples, samples)["copied_share"] == 1
 
 
-def test_a_sampled_label_and_a_top_coded_amount_keep_their_unit(fit):
+def test_a_sampled_top_coded_amount_keeps_its_unit(fit):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"rent": rng.choice(["$800", "$1,200", "$1,500", "$2,000 or more"], 99)})
     rows["price"] = [f"{n // 10}.{n % 10}00,50 €" for n in rng.integers(10, 90, 99)]
     samples = fit(RegressionRBM(**ONE_STEP), rows, label="price").encoder.sample(99, seed=0)
     assert set(samples["rent"]) == set(rows["rent"])
-    assert samples["price"].str.fullmatch(PATTERNS["price"]).all()
+    assert samples["price"].between(1000, 9000).all()
 
 
 def test_sampled_dates_are_dates_and_json_has_them_in_iso_8601(fit, lightning):
