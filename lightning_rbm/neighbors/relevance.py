@@ -60,16 +60,20 @@ def rounding_noise(view: View, sample: Tensor) -> Tensor:
     """Return the variance with which each unit of a `view` is blurred so that it has no steps.
 
     A step is the distance from a row's value to the nearest other, as a median over the `sample`.
-    Two uniform errors of one step add a sixth of its square. With that, a split by a flag, a rating
-    or a spike at zero is no likelier than none.
+    A common value, such as a spike at zero, may have close neighbours. So the step is at least its
+    share of the rows times the typical difference between two rows. Two uniform errors of one step
+    add a sixth of its square. With that, a split by a flag, a rating or a spike is no likelier than
+    none.
     """
     if view.row_length is not None:
         return torch.zeros(view.width)
     values = F.pad(sample.T.sort().values, (1, 0), value=-torch.inf)
     values, own = F.pad(values, (0, 1), value=torch.inf), values[:, 1:].contiguous()
-    below = values.gather(1, torch.searchsorted(values, own) - 1)
-    above = values.gather(1, torch.searchsorted(values, own, right=True))
-    step = (own - below).minimum(above - own).median(1).values.nan_to_num(posinf=0)
+    first, after = (torch.searchsorted(values, own, right=side) for side in (False, True))
+    gaps = (own - values.gather(1, first - 1)).minimum(values.gather(1, after) - own)
+    tied_share = (after - first - 1).amax(1) / len(sample)
+    of_spike = tied_share * (2 * own.var(1, correction=0)).sqrt()
+    step = gaps.median(1).values.nan_to_num(posinf=0).maximum(of_spike)
     # A missing flag is filled with the mean, which would halve the step.
     return step.where(torch.tensor(view.flag_weights()) == 0, 1.0).square() / 6
 

@@ -90,6 +90,14 @@ def test_unrelated_columns_count_for_little_also_as_a_view(clusterer, views):
     assert adjusted_rand_score(group, clusterer(3, views=views).fit_predict(rows)) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore::lightning_rbm.NoStructureWarning")  # The groups overlap.
+def test_the_zeros_of_one_column_are_no_cluster(clusterer):
+    rng, group = np.random.default_rng(3), np.arange(400) % 2
+    rows = pd.DataFrame(rng.normal(size=(400, 4)) + 1.6 * group[:, None]).add_prefix("x")
+    rows["spend"] = np.expm1((rows["x0"] + rng.normal(-0.3, size=400)).clip(lower=0)).round(2)
+    assert adjusted_rand_score(group, clusterer(2).fit_predict(rows)) > 0.65
+
+
 def test_two_mistyped_values_do_not_hide_the_structure(clusterer):
     rows, group = customers(np.random.default_rng(1))
     rows.loc[0, "age"], rows.loc[1, "income"] = 9999, 999_999_999

@@ -108,11 +108,12 @@ def test_sparse_directions_hold_nearly_as_much_as_the_singular_vectors():
     assert held == pytest.approx(most, rel=0.02)
 
 
-def test_the_step_of_a_column_is_that_of_most_of_its_rows():
+def test_the_step_of_a_column_is_that_of_most_of_its_rows_or_of_its_spike():
     rng = np.random.default_rng(0)
     columns = {
         "rating": rng.integers(1, 6, 1000) / 2,
         "spike": np.where(rng.random(1000) < 0.6, 0, np.linspace(3, 4, 1000)),
+        "small_spike": np.r_[np.zeros(301), np.linspace(0.001, 1, 699)],
         "two_codes": np.r_[np.arange(998) / 100, 999, 999],
         "constant": np.ones(1000),
     }
@@ -122,6 +123,6 @@ def test_the_step_of_a_column_is_that_of_most_of_its_rows():
     steps = dict(
         zip(view.unit_names, (6 * rounding_noise(view, sample)).sqrt().tolist(), strict=True)
     )
-    assert steps == pytest.approx(
-        {"rating": 0.5, "spike": 3, "two_codes": 0.01, "constant": 0}, rel=0.01
-    )
+    of_ties = {"small_spike": 0.3, "two_codes": 0.001}
+    expected = {name: share * 2**0.5 * frame[name].std() for name, share in of_ties.items()}
+    assert steps == pytest.approx(expected | {"rating": 0.5, "spike": 3, "constant": 0}, rel=0.01)
