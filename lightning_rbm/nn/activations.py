@@ -101,6 +101,6 @@ class Activations(NamedTuple):
 
 
 def mean_over_views(values: Tensor, weights: Tensor) -> Tensor:
-    """Average `values` (views, rows, units) over the views, with `weights` (views, rows)."""
-    weights = weights.to(values.dtype)[:, :, None]
+    """Average `values` (views, ..., units) over the views, with `weights` (views, ...)."""
+    weights = weights.to(values.dtype).unsqueeze(-1)
     return (values * weights).sum(0) / weights.sum(0).clamp(min=1e-12)

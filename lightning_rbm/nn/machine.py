@@ -9,10 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from lightning_rbm.nn.activations import Activations, Visible
+from lightning_rbm.nn.activations import Activations, Visible, mean_over_views
 from lightning_rbm.nn.cells import Cells, Prediction
 from lightning_rbm.nn.factor_analysis import FactorAnalysis
 from lightning_rbm.nn.sparse import is_sparse, side_by_side
@@ -96,7 +95,8 @@ class CellStack(nn.Module):
             linear: Their conditional means and variances under the Gaussian hidden units.
             held_out: In training, which rows each member holds out, as (members, rows).
         """
-        cells, bias = self.cells, self.layers[0].visible_bias.mT
+        # Not `.mT`, whose gradient has strides that DDP warns of.
+        cells, bias = self.cells, self.layers[0].visible_bias.flatten(1).unsqueeze(2)
         columns = cells.statistic_columns.to(weight.device, non_blocking=True)
         if len(targets) < cells.n_numbers:
             rows = cells.statistics_of(targets)
@@ -270,8 +270,7 @@ class Machine(nn.Module):
             return _State(upward, [])
         top = upward[0][-1]
         if len(upward) > 1:
-            shares = F.normalize(present.float(), p=1, dim=0).to(top.dtype)[:, None, :, None]
-            top = (torch.stack([layers[-1] for layers in upward]) * shares).sum(0)
+            top = mean_over_views(torch.stack([layers[-1] for layers in upward]), present[:, None])
         first = []
         for stack, own in zip(self.stacks, inputs, strict=True):
             hidden = top
