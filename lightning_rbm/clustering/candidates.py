@@ -108,9 +108,11 @@ def _centres(sample: Sample, points: Tensor, count: int, start: int | None = Non
 
 def _mixture(kind: str, sample: Sample, start: Tensor, count: int, tied: bool = False) -> Candidate:
     start = start.where(sample.examples < 0, sample.examples)
-    mixture = sample.gaussians(start, count, tied)
-    mixture = mixture.refined(sample.points, sample.noise, *sample.guidance(count))
-    return Candidate(kind, mixture.log_joint(sample.points).argmax(1), mixture)
+    first = sample.gaussians(start, count, tied)
+    refined = first.refined(sample.points, sample.noise, *sample.guidance(count))
+    # Among flags, the rounding noise can make EM merge components. Then its start is kept.
+    found = (Candidate(kind, m.log_joint(sample.points).argmax(1), m) for m in (refined, first))
+    return max(found, key=lambda one: len(one.clusters.unique()))
 
 
 def _whitened_start(sample: Sample, count: int) -> Tensor:

@@ -48,7 +48,7 @@ class Evidence(NamedTuple):
         score = round(max(0, self.gain) * self.agreement, 4)
         sizes = self.candidate.clusters.bincount().float()
         is_parted = self.has_gaps and bool(sizes.min() >= _LEAST_SIZE * sizes.mean())
-        return self.followed, is_parted, score, round(self.agreement, 4)
+        return self.followed, is_parted, score
 
     @property
     def count_score(self) -> float:

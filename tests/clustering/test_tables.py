@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 import lightning_rbm
 
@@ -96,6 +96,14 @@ def test_the_zeros_of_one_column_are_no_cluster(clusterer):
     rows = pd.DataFrame(rng.normal(size=(400, 4)) + 1.6 * group[:, None]).add_prefix("x")
     rows["spend"] = np.expm1((rows["x0"] + rng.normal(-0.3, size=400)).clip(lower=0)).round(2)
     assert adjusted_rand_score(group, clusterer(2).fit_predict(rows)) > 0.65
+
+
+@pytest.mark.filterwarnings("ignore::lightning_rbm.NoStructureWarning")  # The groups overlap.
+def test_many_groups_in_a_few_noisy_flags(clusterer):
+    rng, group = np.random.default_rng(0), np.arange(500) % 8
+    patterns = (rng.choice(256, 8, replace=False)[:, None] >> np.arange(8)) & 1
+    flags = patterns[group] ^ (rng.random((500, 8)) < 0.08)
+    assert normalized_mutual_info_score(group, clusterer(8).fit_predict(flags)) > 0.7
 
 
 def test_two_mistyped_values_do_not_hide_the_structure(clusterer):
