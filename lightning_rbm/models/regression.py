@@ -15,8 +15,10 @@ from lightning_rbm.models.supervised import SupervisedModule
 from lightning_rbm.nn.pseudolikelihood import hidden_at_random
 from lightning_rbm.reporting.assessment import NumberAnswers
 
-# A label may be mistyped if it lies this many times as far from the median as all but a few others.
+# A label may be mistyped if its error is this many times as large as all but a few others.
 _SUSPECT_RATIO, _MAX_SUSPECTS, _LEAST_COMPARED = 5, 3, 20
+# A slip of the sign or the decimal point gives an extreme label, so only so many at each end count.
+_EXTREME_LABELS = 1000
 
 
 @with_inherited_args
@@ -46,7 +48,6 @@ class RegressionRBM(SupervisedModule):
             len(np.unique(data.groups.numbers[rows])) > 1,
             "A regression needs two groups or more among its training rows, to fit its intervals.",
         )
-        self._warn_of_mistyped_labels()
 
     def calibrate(self) -> None:
         """Fit the intervals to the errors of the members that held each row out."""
@@ -58,6 +59,7 @@ class RegressionRBM(SupervisedModule):
             missing.append(gaps.mean())
         labels = self.data.rows.labels[self.data.counted(self.data.labelled(self.data.split.train))]
         self.encoder.intervals = Intervals.fit(torch.stack(ratios), torch.stack(missing), labels)
+        self._warn_of_mistyped_labels()
 
     @torch.no_grad()
     def estimates(self, rows: np.ndarray) -> Tensor:
@@ -82,18 +84,17 @@ class RegressionRBM(SupervisedModule):
         return torch.stack([(means - batch.labels).abs() / spreads.clamp(min=1e-300), gaps])
 
     def _warn_of_mistyped_labels(self) -> None:
-        rows = self.data.labelled(np.arange(len(self.data.rows)))
-        labels = self.data.rows.labels.numpy()[rows]
-        distances = abs(labels - np.median(labels))
+        rows, labels = self.data.labelled(self.data.usable_rows), self.data.rows.labels.numpy()
         # If most labels are equal, all the others would look mistyped.
-        if np.count_nonzero(distances) < _LEAST_COMPARED:
+        if np.count_nonzero(labels[rows] != np.median(labels[rows])) < _LEAST_COMPARED:
             return
-        distinct = np.unique(distances[distances > 0])
-        for count in range(min(_MAX_SUSPECTS, len(distinct) - 1), 0, -1):
-            suspects = np.flatnonzero(distances >= distinct[-count])
-            if distinct[-count] > _SUSPECT_RATIO * distinct[-count - 1] and len(suspects) == count:
-                named = ", ".join(f"{labels[i]:,.10g} in row {rows[i] + 1:,}" for i in suspects)
-                warn(
-                    f"A label lies far from all the others: {named}. If it is mistyped, correct it."
-                )
+        rows = rows[labels[rows].argsort(kind="stable")]
+        rows = np.union1d(rows[:_EXTREME_LABELS], rows[-_EXTREME_LABELS:])
+        errors = abs(labels[rows] - self.estimates(rows)[:, 0].numpy())
+        largest = np.sort(errors)[::-1]
+        for count in range(_MAX_SUSPECTS, 0, -1):
+            if largest[count - 1] > _SUSPECT_RATIO * largest[count]:
+                suspects = rows[errors > largest[count]]
+                named = ", ".join(f"{labels[row]:,.10g} in row {row + 1:,}" for row in suspects)
+                warn(f"A label is far from its prediction: {named}. Correct it if it is mistyped.")
                 return

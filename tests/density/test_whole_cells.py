@@ -145,10 +145,11 @@ def test_a_far_out_input_gets_a_sane_prediction_and_a_wider_interval(regressor, 
     )
 
 
-def test_a_mistyped_label_is_named_and_spoils_nothing(houses):
+@pytest.mark.parametrize("typed", [250_000, -250, 2.5])
+def test_a_mistyped_label_is_named_and_spoils_nothing(houses, typed):
     rows, prices = houses
-    with pytest.warns(DataWarning, match="far from all the others: 250,000 in row 8"):
-        model = fitted(PCRBMRegressor, rows, prices.mask(prices.index == 7, 250_000))
+    with pytest.warns(DataWarning, match=f"far from its prediction: {typed:,} in row 8\\."):
+        model = fitted(PCRBMRegressor, rows, prices.mask(prices.index == 7, typed))
     assert model.score(rows[400:], prices[400:]) > 0.95
 
 
