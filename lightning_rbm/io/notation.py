@@ -1,6 +1,7 @@
 """Numbers as people type them: with either decimal mark, grouped digits, and a unit."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -96,7 +97,7 @@ class Notation(NamedTuple):
     """How a column writes its numbers, as in -$1,200.50 or 14,4 %.
 
     Attributes:
-        positive: What stands before and after the digits of a positive number.
+        positive: What most often stands before and after the digits of a positive number.
         negative: The same for a negative one.
         marks: The thousands separator, which may be empty, and the decimal mark.
         decimals: The fewest and the most decimals of a cell.
@@ -112,14 +113,15 @@ class Notation(NamedTuple):
         """Learn the notation of the numeric cells, if any. Where they leave it open, use `mark`."""
         amounts = {cell: amount for cell in cells if (amount := TypedAmount.parse(cell))}
         mark = Evidence.of(amount.digits for amount in amounts.values()).mark or mark
-        affixes: dict[int, tuple[str, str]] = {}
+        by_sign: defaultdict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
         thousands, decimals = "", []
         for cell, amount in amounts.items():
-            if found := _DIGITS.search(cell):
-                affixes.setdefault(amount.sign, (cell[: found.start()], cell[found.end() :]))
+            if (found := _DIGITS.search(cell)) and found[0][0].isascii():  # Not full-width digits.
+                by_sign[amount.sign][cell[: found.start()], cell[found.end() :]] += 1
                 whole, _, fraction = found[0].partition(mark)
                 thousands = thousands or re.sub(r"\d", "", whole)[:1]
                 decimals.append(len(fraction))
+        affixes = {sign: counts.most_common(1)[0][0] for sign, counts in by_sign.items()}
         if not affixes:
             return None
         before, after = (

@@ -59,8 +59,8 @@ class TopCoded(Amount):
         bare, _ = _without_bounds(column)
         super().fit(bare)
         self.is_whole = are_whole(super().encode(bare))
-        if len(self.units) == 1:  # The first cell sets the affixes, so those with the unit lead.
-            words = sorted(sorted(bare.counts.index), key=lambda w: not math.isnan(as_number(w)))
+        if len(self.units) == 1:
+            words = sorted(bare.counts.index)
             self.notation = list(map(list, Notation.of(words, self.decimal or ".") or ()))
         warn_of_off_scale(self.name, list(filter(is_no_answer, column.counts.index)))
         cells = pd.Series(self.encode(column)[:, 0], column.text).dropna()

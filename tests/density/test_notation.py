@@ -60,6 +60,8 @@ def encoder(fit, rows):
         (["1.200,50 €"], ",", 1234567.8, "1.234.567,80 €"),
         (["Fr. 1'200.50", "n/a"], ".", 3400.0, "Fr. 3'400.00"),
         (["Rs.500"], ".", 20.0, "Rs.20"),
+        (["5%", "1500.25", "1700.75"], ".", 20.5, "20.5"),
+        (["\uff11\uff19\uff0e\uff15", "17.5"], ".", 20.5, "20.5"),
     ],
 )
 def test_a_number_is_written_as_the_other_cells_are(cells, mark, number, expected):
