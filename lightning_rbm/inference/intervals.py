@@ -14,6 +14,8 @@ ESTIMATES = ("prediction", "lower", "upper")
 HIDDEN_SHARES = (0.0, 0.2, 0.5, 0.9)
 
 _LEVELS = 1000
+# A nearly certain label has tiny ratios, which vary by orders of magnitude between the members.
+_LEAST_RATIO = 0.1
 
 
 class Intervals(Constants):
@@ -34,7 +36,7 @@ class Intervals(Constants):
         """Calibrate on the held-out error ratios, which have the shape (hidden shares, rows)."""
         n_rows = ratios.shape[1]
         ranks = (torch.linspace(0, 1, _LEVELS + 1) * (n_rows + 1)).ceil().long().clamp(1, n_rows)
-        quantiles = ratios.sort().values[:, ranks.to(ratios.device) - 1]
+        quantiles = ratios.sort().values[:, ranks.to(ratios.device) - 1].clamp(min=_LEAST_RATIO)
         least = torch.tensor(0 if labels.min() >= 0 else -torch.inf)
         return cls(
             missing=missing.float(), ratios=quantiles.cummax(0).values.float(), least=least.float()

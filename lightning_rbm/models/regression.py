@@ -15,7 +15,8 @@ from lightning_rbm.models.supervised import SupervisedModule
 from lightning_rbm.nn.pseudolikelihood import hidden_at_random
 from lightning_rbm.reporting.assessment import NumberAnswers
 
-# A label may be mistyped if its error is this many times as large as all but a few others.
+# A label may be mistyped if its error is this many times as large as all but a few others, and
+# larger than the labels' standard deviation.
 _SUSPECT_RATIO, _MAX_SUSPECTS, _LEAST_COMPARED = 5, 3, 20
 # A slip of the sign or the decimal point gives an extreme label, so only so many at each end count.
 _EXTREME_LABELS = 1000
@@ -93,7 +94,7 @@ class RegressionRBM(SupervisedModule):
         errors = abs(labels[rows] - self.estimates(rows)[:, 0].numpy())
         largest = np.sort(errors)[::-1]
         for count in range(_MAX_SUSPECTS, 0, -1):
-            if largest[count - 1] > _SUSPECT_RATIO * largest[count]:
+            if largest[count - 1] > max(_SUSPECT_RATIO * largest[count], labels[rows].std()):
                 suspects = rows[errors > largest[count]]
                 named = ", ".join(f"{labels[row]:,.10g} in row {row + 1:,}" for row in suspects)
                 warn(f"A label is far from its prediction: {named}. Correct it if it is mistyped.")

@@ -162,6 +162,15 @@ def test_a_heavy_tail_is_no_typing_error(rng, warned, tail):
     assert warned() == ""
 
 
+def test_a_label_that_is_certain_is_covered_and_no_typing_error(rng, warned):
+    rows = noise(rng, 900)
+    labels = 10.0 + 10 * (rows["a"] > 0)
+    rows["a"] += labels
+    model = PCRBMRegressor(random_state=0).fit(rows[:600], labels[:600])
+    assert labels[600:].between(*model.predict_interval(rows[600:]).T).mean() >= 0.9
+    assert warned() == ""
+
+
 def test_a_regression_fills_and_samples_its_label_and_takes_it_as_given(regressor, houses):
     (rows, prices), encoder = houses, regressor.encoder_
     label = encoder.model.label.name
