@@ -53,7 +53,7 @@ class SupervisedModule(MachineModule):
 
     supervised = True
     takes_sample_weight = True
-    usual_members, usual_eta = 4, 3.0
+    usual_members = 4
 
     def __init__(
         self,
@@ -136,11 +136,12 @@ class SupervisedModule(MachineModule):
         label = self.model.label_values(batch.labels.where(has_label(batch.labels), torch.nan))
         hidden = training_masks(self.machine, len(label), self.step_generator(), for_label=True)
         activations = self.machine(self.visible(batch), hidden)
-        held_out = self.held_out(batch) if torch.is_grad_enabled() else None
-        trains = None if held_out is None else ~held_out
-        loss = torch.div(*self._label_loss(batch, activations, trains))
         if self.stopping.has_stopped and torch.is_grad_enabled():
-            loss = (loss + self._distillation(batch, hidden, activations)) / 2
+            loss = self._distillation(batch, hidden, activations)
+        else:
+            held_out = self.held_out(batch) if torch.is_grad_enabled() else None
+            trains = None if held_out is None else ~held_out
+            loss = torch.div(*self._label_loss(batch, activations, trains))
         terms = self.hidden_cell_terms(batch, label)
         terms["label_loss"] = self.label_weight * self.track("label_loss", loss)
         codes, present = activations.view_codes, activations.present

@@ -52,8 +52,7 @@ class RBMModule(ResumableModule):
             softplus, arcsinh, or the class path of your own. With auto it is bernoulli for plain
             RBMs and for the top layer of a model with blocks, and otherwise rectified.
         eta: The weight of the likelihood in the loss. By default 0.03 for contrastive
-            divergence. For the hidden-cell loss it is 50 in a clustering, 3 with a label, and
-            otherwise 10.
+            divergence. For the hidden-cell loss it is 50 in a clustering, and otherwise 10.
         epochs: Epochs of training; for each layer, if they train one by one.
         learning_rate: The learning rate at the start, unless optimizer is given its own lr.
         schedule: How the learning rate changes: cosine, constant, or any torch scheduler as a

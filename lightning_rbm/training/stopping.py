@@ -18,7 +18,8 @@ class LabelStopping:
     """Follows a moving average of the weights, and keeps those that predicted held-out labels best.
 
     A label overfits long before the other cells are learnt, and they share their weights. So once
-    it stops improving, half of its loss is its disagreement with those best weights (distillation).
+    it stops improving, the label is taught to agree with those best weights (distillation), and no
+    longer with the training labels.
 
     Attributes:
         average: The moving average of each parameter.
@@ -36,7 +37,7 @@ class LabelStopping:
 
     @property
     def has_stopped(self) -> bool:
-        """Whether the `best` weights are fixed, and teach the label from now on."""
+        """Whether the `best` weights are the label's teacher from now on."""
         return self.stale_epochs >= _PATIENCE and bool(self.best)
 
     @torch.no_grad()

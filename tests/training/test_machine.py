@@ -133,7 +133,7 @@ def stopped(request, trainer, tmp_path_factory):
     return model, data, folder, history
 
 
-def test_a_stopped_label_learns_half_from_its_best_weights_and_the_cells_go_on(stopped):
+def test_a_stopped_label_learns_from_its_best_weights_and_the_cells_go_on(stopped):
     model, _, _, history = stopped
     first = next(epoch for epoch in history if epoch.has_stopped)
     assert first is not history[-1]
@@ -145,18 +145,10 @@ def test_a_stopped_label_learns_half_from_its_best_weights_and_the_cells_go_on(s
         model.step_generator().manual_seed(0)
         return model.loss_terms(batch)
 
-    def of_teacher(batch):
-        """The label's loss, less half of what the first stage's would be."""
-        whole, stopping = terms(batch)["label_loss"], model.stopping
-        model.stopping = LabelStopping()
-        of_labels, model.stopping = terms(batch)["label_loss"], stopping
-        return (whole - of_labels / 2).item()
-
-    assert of_teacher(batch) > 0.01
-    flipped = batch._replace(labels=batch.labels.flip(0))
-    assert of_teacher(flipped) == pytest.approx(of_teacher(batch), abs=1e-4)
+    distilled = terms(batch)["label_loss"]
+    assert distilled == terms(batch._replace(labels=batch.labels.flip(0)))["label_loss"] > 0
     model.machine.load_state_dict(first.best, strict=False)
-    assert of_teacher(batch) == pytest.approx(0, abs=1e-4)
+    assert terms(batch)["label_loss"].item() == pytest.approx(0, abs=1e-5)
     assert terms(batch)["hidden_cell_loss"] > 0
 
 
