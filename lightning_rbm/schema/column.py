@@ -127,9 +127,7 @@ class Column:
         cells, (low, high) = self.table.given.get(self.name), self.bounds
         if cells is None or cells.dtype.kind in "iuf" or self.has_text or not 0 <= low <= high <= 1:
             return False
-        return all(
-            str(cell).strip().isalpha() for cell in pd.unique(cells[~np.isnan(self.numbers)])
-        )
+        return all(str(cell).strip().isalpha() for cell in set(cells[~np.isnan(self.numbers)]))
 
     @cached_property
     def has_codes(self) -> bool:
