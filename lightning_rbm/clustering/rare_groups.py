@@ -29,8 +29,8 @@ class WholeTable(NamedTuple):
 
     Attributes:
         points: Yields the points of some rows, in chunks.
-        searched: The rows that lack no more cells than the median row. Filled with means,
-            the others would lie apart from their clusters.
+        searched: The rows that lack no more cells than the median row. The others' filled
+            values could set them apart from their clusters.
     """
 
     points: Callable[[np.ndarray], Iterable[Tensor]]

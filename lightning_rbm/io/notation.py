@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from lightning_rbm.io.values import normalize_text
@@ -36,8 +37,8 @@ _AMOUNT = re.compile(
     rf"(?P<after>(?:[-) ]|{_UNIT})*)"
 )
 _DIGITS = re.compile(rf"(?:(?<![^\W\d])[.,])?\d(?:[\d.,{_SPACES}]*\d)?")
-# A number with up to this many decimals is taken to be rounded already.
-_ROUNDED_DECIMALS = 4
+# A number with up to this many significant digits is taken to be rounded already.
+_ROUNDED_DIGITS = 12
 _PUNCTUATION = re.compile("[-+() \N{EN DASH}]")
 
 
@@ -132,9 +133,9 @@ class Notation(NamedTuple):
 
     def write(self, number: float) -> str:
         """Format a number. If it is not already rounded, it gets the column's most decimals."""
-        fewest, most = self.decimals
-        counts = range(fewest, max(most, _ROUNDED_DECIMALS) + 1)
-        count = next((count for count in counts if round(number, count) == number), most)
+        fewest, count = self.decimals
+        if float(f"{number:.{_ROUNDED_DIGITS}g}") == number:
+            count = max(fewest, len(np.format_float_positional(number).partition(".")[2]))
         before, after = self.negative if round(number, count) < 0 else self.positive
         marks = dict(zip(b",.", self.marks, strict=True))
         return before + f"{abs(number):,.{count}f}".translate(marks) + after

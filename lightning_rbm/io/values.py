@@ -6,6 +6,7 @@ import unicodedata
 from decimal import Decimal
 
 MISSING_MARKERS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+BOOLEANS = {"false": 0.0, "true": 1.0}
 # Any larger, and the difference of two numbers could overflow.
 MAX_MAGNITUDE = 1e306
 # A float holds every whole number below this, and may have rounded one from here on.
@@ -23,7 +24,6 @@ _NO_ANSWER = re.compile(
     r"(\d+ ?[-.:=)] ?)?((do ?n.?t know|do not know|can.?t say|no (answer|opinion|response)|unsure"
     r"|not (sure|applicable)|refused|prefer not to [a-z]+|n/a)( ?/ ?| or |$))+|.*\(n/a\)"
 )
-_BOOLEANS = {"false": 0.0, "true": 1.0}
 
 
 def normalize_text(text: object) -> str:
@@ -54,7 +54,7 @@ def as_typed(value: object) -> str:
 def as_number(cell: object) -> float:
     """Return the cell's number, 1 or 0 for true or false, and otherwise NaN."""
     text = normalize_text(cell)
-    return float(text) if _NUMBER.fullmatch(text) else _BOOLEANS.get(text, math.nan)
+    return float(text) if _NUMBER.fullmatch(text) else BOOLEANS.get(text, math.nan)
 
 
 def category_key(cell: object) -> str:

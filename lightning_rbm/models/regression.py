@@ -14,6 +14,7 @@ from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.supervised import SupervisedModule
 from lightning_rbm.nn.pseudolikelihood import hidden_at_random
 from lightning_rbm.reporting.assessment import NumberAnswers
+from lightning_rbm.training.result import FitResult
 
 # A label may be mistyped if its error is this many times as large as all but a few others, and
 # larger than the labels' standard deviation.
@@ -60,7 +61,10 @@ class RegressionRBM(SupervisedModule):
             missing.append(gaps.mean())
         labels = self.data.rows.labels[self.data.counted(self.data.labelled(self.data.split.train))]
         self.encoder.intervals = Intervals.fit(torch.stack(ratios), torch.stack(missing), labels)
-        self._warn_of_mistyped_labels()
+
+    def summarize(self) -> FitResult:
+        self._warn_of_mistyped_labels()  # Not as a caveat, since the model card stores those.
+        return super().summarize()
 
     @torch.no_grad()
     def estimates(self, rows: np.ndarray) -> Tensor:
@@ -92,9 +96,9 @@ class RegressionRBM(SupervisedModule):
         rows = rows[labels[rows].argsort(kind="stable")]
         rows = np.union1d(rows[:_EXTREME_LABELS], rows[-_EXTREME_LABELS:])
         errors = abs(labels[rows] - self.estimates(rows)[:, 0].numpy())
-        largest = np.sort(errors)[::-1]
+        largest, deviation = np.sort(errors)[::-1], labels[rows].std()
         for count in range(_MAX_SUSPECTS, 0, -1):
-            if largest[count - 1] > max(_SUSPECT_RATIO * largest[count], labels[rows].std()):
+            if largest[count - 1] > max(_SUSPECT_RATIO * largest[count], deviation):
                 suspects = rows[errors > largest[count]]
                 named = ", ".join(f"{labels[row]:,.10g} in row {row + 1:,}" for row in suspects)
                 warn(f"A label is far from its prediction: {named}. Correct it if it is mistyped.")

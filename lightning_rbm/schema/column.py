@@ -13,7 +13,7 @@ from scipy import sparse
 from lightning_rbm.errors import InputError
 from lightning_rbm.io.matrices import Matrix, are_whole, column_range, dense
 from lightning_rbm.io.table import Table
-from lightning_rbm.io.values import MAX_MAGNITUDE, PADDED_CODE, as_number, category_key
+from lightning_rbm.io.values import BOOLEANS, MAX_MAGNITUDE, PADDED_CODE, as_number, category_key
 from lightning_rbm.schema.rarity import LEAST_ROWS, are_rare
 
 # Up to this many distinct values may be a list of codes; more are measurements or names.
@@ -124,10 +124,11 @@ class Column:
     @property
     def is_boolean(self) -> bool:
         """Whether the known cells are true and false, as booleans or as a file's text."""
-        cells, (low, high) = self.table.given.get(self.name), self.bounds
-        if cells is None or cells.dtype.kind in "iuf" or self.has_text or not 0 <= low <= high <= 1:
+        cells = self.table.given.get(self.name)
+        if cells is None or cells.dtype.kind in "iuf" or self.has_text:
             return False
-        return all(str(cell).strip().isalpha() for cell in set(cells[~np.isnan(self.numbers)]))
+        known = cells[~np.isnan(self.numbers)]
+        return len(known) > 0 and all(str(cell).strip().lower() in BOOLEANS for cell in set(known))
 
     @cached_property
     def has_codes(self) -> bool:

@@ -22,9 +22,11 @@ class ColumnType:
 
     Attributes:
         features: A name for each feature. `fit` may set it.
+        expects_new: If false, a cell that the type does not know makes its row an outlier.
     """
 
     features: Sequence[str] = ("value",)
+    expects_new = True
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -20,8 +20,6 @@ from lightning_rbm.schema.vocabulary import truth
 
 # A notation is learnt from up to this many distinct cells.
 _EXAMPLES = 1000
-# Python writes no float with more decimals than this, unless it uses an exponent.
-_ALL_DECIMALS = 20
 
 
 def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: bool) -> Any:
@@ -35,7 +33,10 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     if kind == "boolean":
         estimates = flags
     elif name in table.words or (kind == "string" and table.marks is None):
-        return with_gaps_filled(column, _as_written(column, estimates, decimal), decimal)
+        text, written = column.text, np.full(len(table), None)
+        gaps = text.isna().to_numpy() & ~np.isnan(estimates)
+        written[gaps] = _spelled(estimates[gaps], text, decimal)
+        estimates = written
     elif table.marks is not None:  # A text file has no types: one blank makes a column floats.
         if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
             return flags
@@ -105,43 +106,30 @@ def passed_through(table: Table, name: str, is_id: bool) -> pd.Series:
     return given.mask(are_numbers, with_points(text, ","))
 
 
-def as_in_file(column: Column, filled: Any, decimal: str, is_top_coded: bool) -> pd.Series:
-    """Return a column of `Table.written`, with the values of the `filled` one in its gaps."""
+def as_in_file(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series:
+    """Return a column of `Table.written`, with the `estimates` in its missing cells."""
     table, name = column.table, column.name
     assert table.written is not None
     text = table.written.iloc[:, table.positions[name]].astype("string").reset_index(drop=True)
-    filled = np.asarray(filled, object)
     is_missing = table.words[name].codes < 0 if name in table.words else np.isnan(column.numbers)
-    if not (gaps := is_missing & pd.notna(filled)).any():
-        return text
-    words = text[~is_missing].str.strip().value_counts().index[:_EXAMPLES]
-    notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
-
-    def spelled(cell: Any) -> str:
-        if isinstance(cell, bool | np.bool_):
-            return flags.get(bool(cell), str(cell))
-        if (isinstance(cell, str) and not is_top_coded) or np.isnan(as_number(cell)):
-            return str(cell)
-        if notation is None or "e" in str(cell):
-            return str(cell).removesuffix(".0").replace(".", decimal)
-        # The model has rounded it, and knows more of the column than these rows show.
-        return notation._replace(decimals=(notation.decimals[0], _ALL_DECIMALS)).write(float(cell))
-
-    text[gaps] = list(map(spelled, filled[gaps]))
+    if (gaps := is_missing & pd.notna(estimates)).any():
+        text[gaps] = _spelled(estimates[gaps], text[~is_missing].str.strip(), decimal)
     return text
 
 
-def _as_written(column: Column, estimates: np.ndarray, decimal: str) -> np.ndarray:
-    """Format the imputed values as the column's other cells write numbers, or yes and no."""
-    text = column.text
-    words = text.value_counts().index[:_EXAMPLES]
+def _spelled(estimates: np.ndarray, examples: pd.Series, decimal: str) -> list[str]:
+    """Write the `estimates` as the `examples` write numbers, or yes and no. Words are kept."""
+    words = examples.value_counts().index[:_EXAMPLES]
     notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
-    written, gaps = np.full(len(text), None), text.isna().to_numpy() & ~np.isnan(estimates)
-    written[gaps] = [
-        notation.write(number) if notation else flags.get(number, number)
-        for number in estimates[gaps].tolist()
-    ]
-    return written
+
+    def spelled(cell: Any) -> str:
+        if not isinstance(cell, Real):
+            return str(cell)
+        if notation and "e" not in str(cell):
+            return notation.write(float(cell))
+        return flags.get(cell) or str(cell).removesuffix(".0").replace(".", decimal)
+
+    return list(map(spelled, estimates.tolist()))
 
 
 def _like(example: Any, estimate: Any, decimal: str) -> Any:

@@ -50,6 +50,7 @@ class Ordered(ColumnType):
     """
 
     categories: Sequence[str] = ()
+    expects_new = False
 
     @classmethod
     def detect(cls, column: Column) -> bool:

@@ -189,19 +189,20 @@ class Schema:
             own = decoded.pop(name) if found in name_of else {}
             kind, column = self.types.get(name), Column(table, found)
             mark = getattr(kind, "decimal", None) or self._decimal or "."
-            if name not in own:  # The model does not read it, or its type gives only features.
+            if isinstance(kind, Date) and name in own and whole is not None:
+                own[name] = dates_as_written(column, own[name], bool(kind.day_first))
+            if separator:
+                cells = own.pop(name, np.full(len(table), None))
+                cells = kind.as_numbers(cells) if isinstance(kind, TopCoded) else cells
+                own = {name: as_in_file(column, cells, file_mark)} | own
+            elif name not in own:  # The model does not read it, or its type gives only features.
                 own = {name: passed_through(table, found, name == self.id_column)} | own
             elif whole is not None and (kind is None or type(kind) is Amount):
                 own = {name: in_own_type(column, own[name], mark, name in whole)}
-            elif whole is not None and isinstance(kind, Date):
-                dates = dates_as_written(column, own[name], bool(kind.day_first))
-                own = {name: with_gaps_filled(column, dates, mark)}
             elif kind is not None or found in table.words:
                 own = {name: with_gaps_filled(column, own[name], mark)}
             elif keep_booleans and infer_dtype(table.given.get(found, ())) == "boolean":
                 own = {name: with_gaps_filled(column, own[name] >= 0.5, ".")}
-            if separator:
-                own[name] = as_in_file(column, own[name], file_mark, isinstance(kind, TopCoded))
             columns |= own
         left_out = {k: v for name in self.columns for k, v in decoded.get(name, {}).items()}
         frame = pd.DataFrame(columns | left_out)

@@ -77,6 +77,12 @@ class TopCoded(Amount):
         words = words.where(words.notna(), numbers.map(write, "ignore"))
         return words.to_numpy(object, na_value=None)
 
+    @staticmethod
+    def as_numbers(words: np.ndarray) -> np.ndarray:
+        """Convert those decoded `words` that are plain numbers, so that they can be respelled."""
+        numbers = np.array(list(map(as_number, words)))
+        return np.where(np.isnan(numbers), words, numbers)
+
 
 def _is_number(word: str) -> bool:
     return not math.isnan(as_number(word)) or TypedAmount.parse(word) is not None

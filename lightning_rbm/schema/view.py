@@ -277,8 +277,7 @@ def encode_numbers(
     numbers = checked_numbers(table, names)
     features = [_checked_features(*pair) for pair in custom]
     for own, (kind, column) in zip(features, custom, strict=True):
-        is_closed = isinstance(kind, Ordered) or (isinstance(kind, Ticks) and not kind.expects_new)
-        if is_closed and unseen == np.inf:
+        if unseen == np.inf and not kind.expects_new:
             own[column.unknown(kind.knows)] = unseen
     return hstack([numbers, *features]) if custom else numbers
 

@@ -31,6 +31,14 @@ PARAMS: dict[str, Any] = {
 
 def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:
     """Return what the `encoder` gives for the `rows`, with these `params` in place of `PARAMS`."""
+    frame = _answer(encoder, rows, params)
+    # MLflow's server would send a missing time as the text NaT.
+    times = frame.select_dtypes(["datetime", "datetimetz"])
+    gapped = {name: cells for name, cells in times.items() if cells.hasnans}
+    return frame.assign(**{n: c.astype(object).where(c.notna(), None) for n, c in gapped.items()})
+
+
+def _answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:
     values = ({**PARAMS, **params}[name] for name in PARAMS)
     method, coverage, n, seed, queries, problems, complete = values
     require_choice("`method`", method, METHODS)
@@ -50,11 +58,7 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
         unread = [encoder.schema.id_column, *encoder.schema.left_out]
         frame = frame.drop(columns=unread, errors="ignore")
         given = {str(name): cells.iloc[0] for name, cells in frame.items() if cells.notna().any()}
-        drawn = encoder.sample(n or 1, seed, given=given or None, complete=complete)
-        # MLflow's server would send a missing time as the text NaT.
-        times = drawn.select_dtypes("datetime")
-        drawn[times.columns] = times.astype(object).where(times.notna(), None)
-        return drawn
+        return encoder.sample(n or 1, seed, given=given or None, complete=complete)
     if method == "similar":
         return _similar(encoder, pd.DataFrame(rows), queries, n or 10)
     if method == "impute":

@@ -54,7 +54,8 @@ def encoder(fit, rows):
         (["$1,200.50", "($3.00)"], ".", -1815.5, "($1,815.50)"),
         (["($3.00)"], ".", 2.0, "$2.00"),
         (["$5"], ".", -5.25, "-$5.25"),
-        (["$5.00"], ".", -0.00012, "$0.00"),
+        (["$5.00"], ".", -1 / 7000, "$0.00"),
+        (["0.25"], ".", 0.000012, "0.000012"),
         (["14%", "2.5%"], ".", 7.0, "7%"),
         (["14%", "2.5%"], ".", 1 / 3, "0.3%"),
         (["1.200,50 €"], ",", 1234567.8, "1.234.567,80 €"),
@@ -68,7 +69,7 @@ def test_a_number_is_written_as_the_other_cells_are(cells, mark, number, expecte
     assert Notation.of(cells, mark).write(number) == expected
 
 
-def test_a_frame_keeps_its_types(encoder, rows):
+def test_a_frame_keeps_its_types_and_notations(encoder, rows):
     plain = RBMTransformer(4, max_epochs=1, random_state=0).fit(rows).encoder_
     for filled in (encoder.impute(rows), *encoder.impute_draws(rows, 1, 0), plain.impute(rows)):
         pd.testing.assert_frame_equal(filled.mask(rows.isna()), rows)
@@ -164,7 +165,7 @@ def test_an_amount_is_filled_with_its_own_mark_and_not_the_training_rows(encoder
     assert filled["price"].str.fullmatch(r"\d,\d{3}\.\d\d €").all()
 
 
-def test_samples_have_their_columns_types_and_notations(encoder, tmp_path):
+def test_samples_have_their_columns_types(encoder, tmp_path):
     encoder.save(tmp_path)
     samples = load(tmp_path).sample(200, seed=0)
     pd.testing.assert_frame_equal(samples, encoder.sample(200, seed=0))
@@ -213,3 +214,9 @@ def test_sampled_booleans_are_booleans(fit, tmp_path, source):
     assert samples.dtypes.tolist() == ["bool", "int64", "boolean", "boolean"]
     assert samples.nunique().tolist() == [2, 2, 2, 1]
     assert samples["box"].all()
+
+
+def test_a_served_table_has_no_missing_time_that_would_be_sent_as_text(encoder, rows):
+    seen = pd.Series(pd.to_datetime(["2025-03-01", None], utc=True), rows.index[:2])
+    served = answer(encoder, rows[:2].assign(seen=seen), {"method": "impute"})
+    assert served["seen"].tolist() == [seen.iloc[0], None]

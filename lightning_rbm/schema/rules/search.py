@@ -39,7 +39,7 @@ def fit_rules(sample: Sample, given: bool | Sequence[str], n_features: int) -> R
     if not isinstance(given, bool):
         rules = [_parse(text, sample) for text in given]
     elif given and len(sample.columns) <= MAX_COLUMNS:
-        rules = _find(sample, dependence, may_be_blank)
+        rules = _find(dependence, may_be_blank)
     blanks = [r for r in rules if isinstance(r, Blank) and r.nonzero is None]
     targets = [rule.columns[0] for rule in blanks]
     rules = [r.with_blanks(sample, targets) if isinstance(r, Sum) else r for r in rules]
@@ -47,7 +47,8 @@ def fit_rules(sample: Sample, given: bool | Sequence[str], n_features: int) -> R
     return Rules(sample.wording.schema, rules, gaps)
 
 
-def _find(sample: Sample, dependence: Dependence, may_be_blank: list[int]) -> list[Rule]:
+def _find(dependence: Dependence, may_be_blank: list[int]) -> list[Rule]:
+    sample = dependence.sample
     sums = list(islice(Sum.find(sample), _MAX_OF_A_KIND))
     pairs = [set(rule.columns) for rule in sums]
     determined = [rule for rule in Determined.find(sample) if set(rule.columns) not in pairs]
