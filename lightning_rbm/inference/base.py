@@ -113,18 +113,18 @@ class Model(nn.Module, ABC):
     def expected(self, activations: Activations) -> Sequence[Tensor]:
         """Each view's expected visible values, for the rows of `activations`."""
 
-    def filled(self, activations: Activations) -> Activations:
-        """Return `activations` with each missing visible value replaced by its expected one."""
-        visible = activations.visible
+    def filled(self, visible: Visible) -> list[Tensor]:
+        """Each view's visible values, with the expected ones in place of those that are missing."""
         if all(map(is_complete, visible.masks)):
-            return activations
-        views = zip(activations.layers, visible.masks, self.expected(activations), strict=True)
-        layers = [[values.where(mask, own), *above] for (values, *above), mask, own in views]
-        return activations._replace(layers=layers)
+            return visible.values
+        return list(map(torch.where, visible.masks, visible.values, self.expected(self(visible))))
 
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
         """Apply a read-out, after inferring any missing values that it needs."""
-        return readout(self.filled(activations) if readout.needs_all_values else activations)
+        if not readout.needs_all_values:
+            return readout(activations)
+        views = zip(self.filled(activations.visible), activations.layers, strict=True)
+        return readout(activations._replace(layers=[[own, *view[1:]] for own, view in views]))
 
     def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
         """A regression's prediction, and the typical size of its error."""

@@ -153,11 +153,10 @@ class MachineModel(Model):
             stack.cells.expected(own) for stack, own in zip(self.stacks, predictions, strict=True)
         ]
 
-    def filled(self, activations: Activations) -> Activations:
+    def filled(self, visible: Visible) -> list[Tensor]:
         """Predict only the numbers that some row lacks, since a view may have very many."""
-        visible = activations.visible
         if torch.compiler.is_exporting() or all(map(is_complete, visible.masks)):
-            return super().filled(activations)
+            return super().filled(visible)
         numbers = zip(self.stacks, visible.masks, strict=True)
         targets = [(~m[:, : s.cells.n_numbers]).any(0).nonzero()[:, 0] for s, m in numbers]
         width = self.machine.members * MAX_BINS * sum(map(len, targets)) + self.schema.width
@@ -167,13 +166,13 @@ class MachineModel(Model):
             for parts, stack, own in zip(expected, self.stacks, predictions, strict=True):
                 parts.append(stack.cells.expected(own))
 
-        layers = [[*view] for view in activations.layers]
+        filled = list(visible.values)
         for view, (values, mask) in enumerate(zip(*visible[:2], strict=True)):
             if not is_complete(mask):
                 units = self.stacks[view].cells.units_of(targets[view])
                 estimates = values.index_copy(1, units, torch.cat(expected[view]).to(values))
-                layers[view][0] = values.where(mask, estimates)
-        return activations._replace(layers=layers)
+                filled[view] = values.where(mask, estimates)
+        return filled
 
     def estimate(self, activations: Activations) -> tuple[Tensor, Tensor]:
         means, spreads = self.estimates_by_member(activations)

@@ -25,7 +25,7 @@ from lightning_rbm.data.samplers import BlockPlan, DataRequirements, Partitioned
 from lightning_rbm.encoder.encoder import Encoder
 from lightning_rbm.errors import InputError, require, require_choice, whole_number
 from lightning_rbm.inference.base import Width
-from lightning_rbm.io.matrices import subsample
+from lightning_rbm.io.matrices import concatenated, subsample
 from lightning_rbm.models.arguments import with_inherited_args
 from lightning_rbm.models.earlier import EarlierModel
 from lightning_rbm.models.machine import MachineModule
@@ -34,7 +34,7 @@ from lightning_rbm.nn.activations import Activations
 from lightning_rbm.nn.contrastive import Phases
 from lightning_rbm.nn.rbm import Sampling
 from lightning_rbm.nn.sparse import side_by_side
-from lightning_rbm.readouts.base import Clustering, Readout
+from lightning_rbm.readouts import Clustering, Mixture, Readout
 from lightning_rbm.reporting import metrics
 from lightning_rbm.reporting.changes import with_sizes_and_traits
 from lightning_rbm.reporting.metrics import Scores
@@ -49,7 +49,7 @@ Centres = Literal["block", "unit"]
 # Above these sizes, a sample of the rows is used.
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 100, 2**25
 _PROTOTYPES = 500
-_MAX_SILHOUETTE_ROWS = 3000
+_MAX_SILHOUETTE_ROWS = 2000
 _MAX_SCORED_ROWS = 1_000_000
 
 
@@ -208,10 +208,12 @@ class MCAE(MachineModule):
             data.groups.numbers[rows],
         ), subspace
 
-    def _filled_values(self, rows: np.ndarray) -> Iterator[Tensor]:
+    @torch.no_grad()
+    def _filled_values(self, rows: np.ndarray, device: Any = "cpu") -> Iterator[Tensor]:
         """The visible values of these `rows`, in chunks, with the missing ones inferred."""
-        for activations in map(self.encoder.model.filled, self.activations(rows)):
-            yield side_by_side([view[0] for view in activations.layers]).to("cpu")
+        for batch in self.data.rows.batches(rows, stay_sparse=True):
+            visible = self.visible(batch.to(self.encoder.device))
+            yield side_by_side(self.encoder.model.filled(visible)).to(device)
 
     def _whole_table(self, subspace: Subspace) -> WholeTable:
         rows = self.data.counted(self.data.split.train)
@@ -222,8 +224,19 @@ class MCAE(MachineModule):
 
         return WholeTable(points, rows[gaps <= np.median(gaps)])
 
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        if not isinstance(mixture := self.encoder.readout, Mixture):
+            return super().clusters(rows)
+        chunks = self._filled_values(rows, self.encoder.device)  # It reads no hidden layer.
+        return concatenated(
+            (mixture.posterior(v).argmax(1).cpu() for v in chunks), torch.cat
+        ).numpy()
+
     def assignments(self) -> np.ndarray:
         """The position of each row's cluster in `self.data`, or -1 if the row has no value."""
+        is_of_fit = self.data.source.fingerprint == self.trained_on["fingerprint"]
+        if is_of_fit and self.result and self.result.assignments is not None:
+            return self.result.assignments.copy()
         assigned, usable = np.full(len(self.data.rows), -1), self.data.usable_rows
         assigned[usable] = self.clusters(usable)
         return assigned
@@ -252,9 +265,12 @@ class MCAE(MachineModule):
         aligned = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else None
         assigned = self.assignments()
         profiles, sizes = profile_table(self.data, self.encoder, assigned, self.seed)
-        scores = self._scores("test", assigned)
         result = replace(
-            self._summary(sizes), scores=scores, profiles=profiles, sizes=sizes.tolist()
+            self._summary(sizes),
+            scores=self._scores("test", assigned),
+            profiles=profiles,
+            sizes=sizes.tolist(),
+            assignments=assigned,
         )
         if not (aligned and self._earlier):
             return result

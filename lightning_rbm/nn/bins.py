@@ -147,11 +147,13 @@ def _interpolate(values: Tensor, positions: Tensor) -> Tensor:
 
 def _decimals(values: Tensor) -> Tensor:
     """The decimals of each row of `values`, as (rows, 1): -2 for hundreds, NaN if unlimited."""
-    decimals = values.new_full((len(values), 1), torch.nan)
-    for count in range(_MAX_DECIMALS, _LEAST_DECIMALS - 1, -1):
+    decimals, left = values.new_full((len(values), 1), torch.nan), torch.arange(len(values))
+    for count in range(_LEAST_DECIMALS, _MAX_DECIMALS + 1):
         rounded = values.round(decimals=count)
         # They may have been float32.
-        decimals[(rounded == values).all(1) | (rounded.float() == values).all(1)] = count
+        fits = (rounded == values).all(1) | (rounded.float() == values).all(1)
+        decimals[left[fits]] = count
+        values, left = values[~fits], left[~fits]
     return decimals
 
 

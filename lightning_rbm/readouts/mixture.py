@@ -39,10 +39,12 @@ class Mixture(Clustering):
 
     def forward(self, activations: Activations) -> Tensor:
         """Return each cluster's probability for the visible layers in `activations`."""
+        return self.posterior(side_by_side([view[0] for view in activations.layers]))
+
+    def posterior(self, values: Tensor) -> Tensor:
+        """Return the same for the visible `values` of all views, side by side."""
         # In double precision, or rounding would let a row's cluster depend on its batch.
-        visible = (
-            side_by_side([view[0] for view in activations.layers]).clamp(*self.limits).double()
-        )
+        visible = values.clamp(*self.limits).double()
         points = with_length((visible - self.centre) @ self.projection.double(), self.length)
         mixture = Gaussians(self.whiteners.double(), self.means.double(), self.offsets.double())
         return (mixture.log_joint(points) / self.temperature).softmax(1)

@@ -45,7 +45,7 @@ _FRESH_IDS = 10**14, 9 * 10**14
 
 def identifies_people(column: Column) -> bool:
     """Whether a `column` holds names, addresses or personal numbers, by its name or its cells."""
-    name = _NAME.fullmatch(column.name)
+    name = None if column.is_in_array else _NAME.fullmatch(column.name)
     is_named = name is not None and (not name["of_text"] or column.has_words)
     if column.has_words:
         words = column.counts.index[:_EXAMPLES]

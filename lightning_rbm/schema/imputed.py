@@ -120,13 +120,14 @@ def as_in_file(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series
 def _spelled(estimates: np.ndarray, examples: pd.Series, decimal: str) -> list[str]:
     """Write the `estimates` as the `examples` write numbers, or yes and no. Words are kept."""
     words = examples.value_counts().index[:_EXAMPLES]
-    notation, flags = Notation.of(words, decimal), {truth(word): word for word in words}
+    notation = Notation.of(words, decimal)
+    flags: dict[float | None, str] = {truth(word): word for word in words}
 
     def spelled(cell: Any) -> str:
-        if not isinstance(cell, Real):
+        if not isinstance(cell, float):
             return str(cell)
         if notation and "e" not in str(cell):
-            return notation.write(float(cell))
+            return notation.write(cell)
         return flags.get(cell) or str(cell).removesuffix(".0").replace(".", decimal)
 
     return list(map(spelled, estimates.tolist()))

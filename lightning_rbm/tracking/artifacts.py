@@ -51,13 +51,11 @@ def _profile_figures(found: pd.DataFrame) -> pictures.Figures:
 
 def _members(model: MCAE) -> Iterator[pd.DataFrame]:
     """Each row's id, or else its position from 1, and its cluster."""
-    data, encoder, start = model.data, model.encoder, 0
-    is_usable = data.rows.present.any(0).numpy()
-    for table in data.source.tables():
+    encoder, assigned, start = model.encoder, model.assignments(), 0
+    numbers = pd.array(encoder.classes, "Int64")
+    for table in model.data.source.tables():
         rows = np.arange(start, start := start + len(table))
-        clusters = pd.array([None] * len(rows), "Int64")
-        if (usable := is_usable[rows]).any():
-            clusters[usable] = encoder.classes[model.clusters(rows[usable])]
+        clusters = numbers.take(assigned[rows], allow_fill=True)
         frame = findings.with_names(pd.DataFrame({"cluster": clusters}), encoder)
         # An id keeps its name.
         frame = frame.rename(columns={encoder.schema.id_column: f"{encoder.schema.id_column}_2"})

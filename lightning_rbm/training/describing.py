@@ -41,11 +41,13 @@ def describe_fit(
     both = data.features_to_store(data.split.train, min(max_rows, drift.sample_size(data.schema)))
     order = np.random.default_rng(0).permutation(len(both[0]))
     inputs, blurred = (rows[order] for rows in both)
-    encoder.reference = _reference(encoder, data, inputs, blurred, supervised)
+    predicted = inputs[: _PREDICTED_ROWS if supervised else None]
+    outputs = encoder.outputs(predicted) if encoder.predicts else torch.empty(0)
+    encoder.reference = _reference(encoder, data, inputs, blurred, outputs, supervised)
     findings = dict(result.findings)
     if isinstance(readout := encoder.readout, Clustering):
         findings |= {"candidate": readout.candidate, "lacks_structure": readout.lacks_structure}
-        findings["explained"] = _explained(encoder, inputs)
+        findings["explained"] = _explained(encoder, inputs, outputs.argmax(1))
     encoder.card = ModelCard(
         model=model,
         data=Path(data.source.name).name,
@@ -63,22 +65,25 @@ def describe_fit(
 
 
 def _reference(
-    encoder: Encoder, data: PreparedData, inputs: Tensor, blurred: Tensor, supervised: bool
+    encoder: Encoder,
+    data: PreparedData,
+    inputs: Tensor,
+    blurred: Tensor,
+    outputs: Tensor,
+    supervised: bool,
 ) -> Reference:
+    """`outputs` are the predictions for the first `inputs`."""
     deciles = drift.deciles_of(encoder, blurred)
     counts, nothing = drift.Events(encoder, deciles).count(inputs), torch.empty(0)
     if not encoder.predicts:
         return Reference(deciles, counts, nothing, nothing, nothing)
 
-    inputs = inputs[: _PREDICTED_ROWS if supervised else None]
-    centres = torch.cat(
-        encoder.scalers.visible(_typical_rows(encoder, blurred[: len(inputs)])).values, 1
-    )
+    typical = _typical_rows(encoder, blurred[: len(outputs)], outputs)
+    centres = torch.cat(encoder.scalers.visible(typical).values, 1)
     # A model is more confident on rows whose labels it has learnt than on new ones.
     held_out = np.concatenate([data.split.val, data.split.test])
     if supervised and len(data.source.held(held_out)):
-        inputs = data.features(np.sort(held_out), len(inputs))
-    outputs = encoder.outputs(inputs)
+        outputs = encoder.outputs(data.features(np.sort(held_out), len(outputs)))
     edges = nothing
     if encoder.readout is None:
         edges = outputs.quantile(outputs.new_tensor([0.2, 0.4, 0.6, 0.8])).unique()
@@ -86,20 +91,20 @@ def _reference(
     return Reference(deciles, counts, centres, edges, predicted)
 
 
-def _typical_rows(encoder: Encoder, inputs: Tensor) -> Tensor:
+def _typical_rows(encoder: Encoder, inputs: Tensor, outputs: Tensor) -> Tensor:
     """A typical row for each predicted class, or else one for the whole table."""
     if encoder.readout is None:
         return encoder.scalers.typical(inputs)[None]
-    chosen = encoder.readout.decision_rule.choose(encoder.outputs(inputs).numpy())
+    chosen = encoder.readout.decision_rule.choose(outputs.numpy())
     parts = (inputs[chosen == own] for own in range(len(encoder.classes)))
     return torch.stack([encoder.scalers.typical(own if len(own) else inputs) for own in parts])
 
 
-def _explained(encoder: Encoder, inputs: Tensor) -> float:
+def _explained(encoder: Encoder, inputs: Tensor, clusters: Tensor) -> float:
     """The share of the variance of the visible values that lies between the clusters."""
     inputs = inputs[: max(_LEAST_EXPLAINED_ROWS, CHUNK_VALUES // encoder.schema.width)]
     values = torch.cat(encoder.scalers.visible(inputs).values, 1).double()
-    members, values = F.one_hot(encoder.outputs(inputs).argmax(1)).double(), values - values.mean(0)
+    members, values = F.one_hot(clusters[: len(inputs)]).double(), values - values.mean(0)
     between = ((members.T @ values).square().sum(1) / members.sum(0).clamp(min=1)).sum()
     return float(between / values.square().sum().clamp(min=1e-12))
 

@@ -42,6 +42,7 @@ class FitResult:
         count_scores: If the fit chose the number of clusters, the score of each number tried.
         lacks_structure: Whether the clusters were found to be mere cuts through one group.
         sizes: How many rows of the table each cluster has.
+        assignments: The position of each row's cluster, as `MCAE.assignments` returns it.
         findings: Other fields of the encoder's `ModelCard`.
         caveat: Why an aligned fit's changes are in doubt, if they are.
     """
@@ -53,6 +54,7 @@ class FitResult:
     count_scores: dict[int, float] = field(default_factory=dict)
     lacks_structure: bool = False
     sizes: list[int] = field(default_factory=list)
+    assignments: np.ndarray | None = None
     findings: dict[str, Any] = field(default_factory=dict)
     caveat: str | None = None
 

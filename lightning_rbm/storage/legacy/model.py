@@ -54,16 +54,19 @@ class DecoderModel(PlainModel):
     def expected(self, activations: Activations) -> Sequence[Tensor]:
         return self.decoder(activations) if self._has_decoder else super().expected(activations)
 
-    def filled(self, activations: Activations) -> Activations:
+    def filled(self, visible: Visible) -> list[Tensor]:
         """Infer only whole views. A single missing value keeps its column's mean."""
-        visible = activations.visible
         if len(self.widths) == 1 or (not torch.compiler.is_exporting() and visible.present.all()):
-            return activations
-        views = zip(
-            visible.values, visible.present.unbind(), self.expected(activations), strict=True
-        )
-        filled = [values.where(has[:, None], expected) for values, has, expected in views]
-        return self(visible._replace(values=filled))
+            return visible.values
+        has_view = visible.present[:, :, None].unbind()
+        return list(map(torch.where, has_view, visible.values, self.expected(self(visible))))
+
+    def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
+        """The heads read the hidden layers, so the inferred views are sent up again."""
+        visible = activations.visible
+        if readout.needs_all_values and (filled := self.filled(visible)) is not visible.values:
+            activations = self(visible._replace(values=filled))
+        return readout(activations)
 
     def impute(self, inputs: Tensor) -> Tensor:
         values, known = _joined(visible := self.visible(inputs))
