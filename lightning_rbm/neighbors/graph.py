@@ -16,7 +16,7 @@ from lightning_rbm.nn.processes import ALONE, Processes
 
 # The metric is learnt on this many principal components, from at most this many rows.
 _COMPONENTS = 128
-_METRIC_ROWS = 5000
+_METRIC_ROWS = 10_000
 _RIDGE = 0.3
 
 
