@@ -25,6 +25,7 @@ from lightning_rbm.data.weights import read_weights
 from lightning_rbm.errors import (
     DataWarning,
     InputError,
+    listing,
     merged_warnings,
     notices,
     require,
@@ -492,7 +493,10 @@ def _scale(
         rows = replace(rows, weights=torch.from_numpy(weights))
     usable = rows.present.any(0).numpy()
     if not usable.all():
-        warn(f"Left out, having no value in any view: {(~usable).sum():,} rows.")
+        empty = (np.flatnonzero(~usable) + 1).tolist()
+        warn(
+            f"Left out, having no value in any view: row{'s' * (len(empty) > 1)} {listing(empty)}."
+        )
         split = Split(*(part[usable[part]] for part in split))
     counted = split.train if weights is None else split.train[weights[split.train] > 0]
     labels = codes if supervised else None

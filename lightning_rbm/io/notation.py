@@ -131,10 +131,10 @@ class Notation(NamedTuple):
         signed = affixes.get(1, (before, after)), affixes.get(-1, (f"-{before}", after))
         return cls(*signed, (thousands, mark), (min(decimals), max(decimals)))
 
-    def write(self, number: float) -> str:
-        """Format a number. If it is not already rounded, it gets the column's most decimals."""
+    def write(self, number: float, is_exact: bool = False) -> str:
+        """Format a number. Unless it is exact or already rounded, it gets the most decimals."""
         fewest, count = self.decimals
-        if float(f"{number:.{_ROUNDED_DIGITS}g}") == number:
+        if is_exact or float(f"{number:.{_ROUNDED_DIGITS}g}") == number:
             count = max(fewest, len(np.format_float_positional(number).partition(".")[2]))
         before, after = self.negative if round(number, count) < 0 else self.positive
         marks = dict(zip(b",.", self.marks, strict=True))

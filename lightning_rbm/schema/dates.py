@@ -42,10 +42,10 @@ _YEAR_LAST = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([-/.])(\d\d?)\2(\d+)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EXCEL_EPOCH = 25_569
+EXCEL_EPOCH = 25_569
 SECONDS_IN_DAY = 86_400
 # The range of plausible Unix times, by ticks per second.
-_UNIX_TIMES = {1: (1e8, 5e9), 1e3: (1e10, 1e13), 1e6: (1e13, 1e16), 1e9: (1e16, 1e19)}
+UNIX_TIMES = {1: (1e8, 5e9), 1e3: (1e10, 1e13), 1e6: (1e13, 1e16), 1e9: (1e16, 1e19)}
 _OFFSETS = {"UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 
 
@@ -156,8 +156,8 @@ def _days_of(word: str, day_first: bool) -> float:
     """The days since 1970 in UTC, or NaN if the `word` is no date."""
     number = as_number(word)
     if 2200 < number < 100_000:
-        return number - _EXCEL_EPOCH
-    for ticks, (low, high) in _UNIX_TIMES.items():
+        return number - EXCEL_EPOCH
+    for ticks, (low, high) in UNIX_TIMES.items():
         if low <= abs(number) < high and not _DIGITS.fullmatch(word):
             return number / ticks / SECONDS_IN_DAY
     if not any(form.fullmatch(word) for form in (DATE, _MONTH_OF_YEAR, _DIGITS)):

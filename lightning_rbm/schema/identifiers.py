@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_rbm.io.matrices import dense
+from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.schema.column import FEW, MAX_COLUMNS, Column
 
 _PERSON = (
@@ -53,6 +54,8 @@ def identifies_people(column: Column) -> bool:
             np.mean([bool(form.fullmatch(word)) for word in words])
             for form in (_EMAIL, _FORMS, _CODE_OR_NAME)
         )
+        if np.mean([*map(_has_unit_sign, words)]) > 0.5:
+            return False
         if emails > 0.5 or (len(words) > FEW and (is_named or others > 0.9)):
             return True
         return (bool(codes > 0.9) and _has_own_number(column)) or _has_own_traits(column)
@@ -73,6 +76,12 @@ def fresh_ids(n: int, are_numbers: bool, rng: np.random.Generator) -> np.ndarray
     """Return distinct ids. They start at a large random number, to avoid the real ones."""
     ids = rng.integers(*_FRESH_IDS) + np.arange(n)
     return ids if are_numbers else np.array([f"synthetic-{number}" for number in ids], object)
+
+
+def _has_unit_sign(word: str) -> bool:
+    """Whether a cell is an amount such as $80 or 4%. One such as RM-80 may be a code."""
+    amount = TypedAmount.parse(word)
+    return bool(amount and amount.unit and not amount.unit[-1].isalpha())
 
 
 def _repeats_as_people_do(column: Column) -> bool:

@@ -1,5 +1,6 @@
 """Writing imputed values into a raw column, in the type and notation of its other cells."""
 
+import re
 import warnings
 from contextlib import suppress
 from datetime import date, datetime
@@ -9,17 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
-from pandas.tseries.api import guess_datetime_format
 
+from lightning_rbm.errors import DataWarning
 from lightning_rbm.io.matrices import are_whole
 from lightning_rbm.io.notation import Notation, is_number, with_points
 from lightning_rbm.io.table import Table
 from lightning_rbm.io.values import EXACT_BELOW, as_number
 from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.date_notation import writer_like
+from lightning_rbm.schema.dates import SECONDS_IN_DAY, Date
 from lightning_rbm.schema.vocabulary import truth
 
-# A notation is learnt from up to this many distinct cells.
-_EXAMPLES = 1000
+# A notation is learnt from up to this many cells.
+_EXAMPLES, _DATE_EXAMPLES = 1000, 50
+_SCIENTIFIC = re.compile(r"[-+]?\d[.,]?(?P<decimals>\d*)(?P<letter>[eE])[-+]?\d+")
 
 
 def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: bool) -> Any:
@@ -35,7 +39,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
     elif name in table.words or (kind == "string" and table.marks is None):
         text, written = column.text, np.full(len(table), None)
         gaps = text.isna().to_numpy() & ~np.isnan(estimates)
-        written[gaps] = _spelled(estimates[gaps], text, decimal)
+        written[gaps] = _spelled(estimates[gaps], text, decimal, is_exact=False)
         estimates = written
     elif table.marks is not None:  # A text file has no types: one blank makes a column floats.
         if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
@@ -57,16 +61,17 @@ def as_integers(numbers: np.ndarray) -> Any:
     return pd.array(numbers, "Int64") if np.isnan(numbers).any() else numbers.astype(np.int64)
 
 
-def dates_as_written(column: Column, dates: np.ndarray, day_first: bool) -> np.ndarray:
-    """Format dates like the column's other cells, if those all share one format."""
-    words = column.text.dropna().unique()[:_EXAMPLES]
-    if not len(words) or isinstance(column.table.as_given(column.name).dropna().iloc[0], date):
+def dates_as_written(column: Column, kind: Date, dates: np.ndarray) -> np.ndarray:
+    """Format the `dates` for a column's missing cells like its other cells, if it has any."""
+    text, given = column.text, column.table.as_given(column.name).dropna()
+    gaps = text.isna().to_numpy() & pd.notna(dates)
+    if not gaps.any() or text.isna().all() or isinstance(given.iloc[0], date):
         return dates
-    with warnings.catch_warnings(action="ignore"):  # Of a hint that does not fit.
-        forms = [guess_datetime_format(words[0], hint) for hint in (day_first, not day_first)]
-    for form in filter(None, forms):
-        if pd.to_datetime(words, format=form, errors="coerce", utc=True).notna().all():
-            return pd.to_datetime(dates, utc=True).strftime(form).to_numpy(object)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # They have been given.
+        examples = pd.Series(kind.encode(column)[:, 0], text).dropna()[:_DATE_EXAMPLES]
+    if write := writer_like(examples, bool(kind.day_first)):
+        dates = dates.copy()
+        dates[gaps] = write(dates[gaps].astype("datetime64[s]").astype(float) / SECONDS_IN_DAY)
     return dates
 
 
@@ -113,22 +118,32 @@ def as_in_file(column: Column, estimates: np.ndarray, decimal: str) -> pd.Series
     text = table.written.iloc[:, table.positions[name]].astype("string").reset_index(drop=True)
     is_missing = table.words[name].codes < 0 if name in table.words else np.isnan(column.numbers)
     if (gaps := is_missing & pd.notna(estimates)).any():
-        text[gaps] = _spelled(estimates[gaps], text[~is_missing].str.strip(), decimal)
+        # The model has rounded them, and knows more of the column than these rows show.
+        text[gaps] = _spelled(
+            estimates[gaps], text[~is_missing].str.strip(), decimal, is_exact=True
+        )
     return text
 
 
-def _spelled(estimates: np.ndarray, examples: pd.Series, decimal: str) -> list[str]:
+def _spelled(estimates: np.ndarray, examples: pd.Series, decimal: str, is_exact: bool) -> list[str]:
     """Write the `estimates` as the `examples` write numbers, or yes and no. Words are kept."""
     words = examples.value_counts().index[:_EXAMPLES]
-    notation = Notation.of(words, decimal)
+    notation, scientific = (
+        Notation.of(words, decimal),
+        [*filter(None, map(_SCIENTIFIC.fullmatch, words))],
+    )
     flags: dict[float | None, str] = {truth(word): word for word in words}
+    width = max((len(word) for word in words if re.fullmatch(r"0\d+", word)), default=0)
+    form = ""
+    if len(scientific) > len(words) / 2:
+        form = f".{max(len(own['decimals']) for own in scientific)}{scientific[0]['letter']}"
 
     def spelled(cell: Any) -> str:
         if not isinstance(cell, float):
             return str(cell)
-        if notation and "e" not in str(cell):
-            return notation.write(cell)
-        return flags.get(cell) or str(cell).removesuffix(".0").replace(".", decimal)
+        if notation and not form:
+            return notation.write(cell, is_exact).zfill(width)
+        return flags.get(cell) or format(cell, form).removesuffix(".0").replace(".", decimal)
 
     return list(map(spelled, estimates.tolist()))
 

@@ -190,7 +190,7 @@ class Schema:
             kind, column = self.types.get(name), Column(table, found)
             mark = getattr(kind, "decimal", None) or self._decimal or "."
             if isinstance(kind, Date) and name in own and whole is not None:
-                own[name] = dates_as_written(column, own[name], bool(kind.day_first))
+                own[name] = dates_as_written(column, kind, own[name])
             if separator:
                 cells = own.pop(name, np.full(len(table), None))
                 cells = kind.as_numbers(cells) if isinstance(kind, TopCoded) else cells
@@ -338,7 +338,7 @@ def require_a_view(has_a_view: np.ndarray, table: Table | None = None, start: in
         name = f"{row + 1:,}" if table is None else table.row_name(row)
         raise InputError(
             f"Row {name} has no value in any column that the model reads. Fill in one of its "
-            "views, or remove it."
+            "cells, or remove it."
         )
 
 

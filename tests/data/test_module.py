@@ -66,7 +66,7 @@ def test_a_row_with_no_view_does_not_train(shop, shop_views, warned):
     data = prepared(shop, label="label", views=shop_views)
     assert 3 not in data.split.train
     assert data.rows.present[:, 5].tolist() == [False, True]
-    assert "no value in any view: 1 rows" in warned()
+    assert "no value in any view: row 4." in warned()
 
 
 def test_an_infinity_is_named_by_its_row_in_the_file(shop):

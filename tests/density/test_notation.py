@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,10 @@ from pandas.api.types import infer_dtype
 
 from lightning_rbm import DensityRBM, ExpPCRBM, RBMTransformer, RegressionRBM, load
 from lightning_rbm.io.notation import Notation
+from lightning_rbm.io.table import as_table
+from lightning_rbm.schema.column import Column
+from lightning_rbm.schema.dates import Date
+from lightning_rbm.schema.imputed import as_in_file, dates_as_written
 from lightning_rbm.tracking.serving import answer
 
 ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "seed": 0}
@@ -220,3 +225,51 @@ def test_a_served_table_has_no_missing_time_that_would_be_sent_as_text(encoder, 
     seen = pd.Series(pd.to_datetime(["2025-03-01", None], utc=True), rows.index[:2])
     served = answer(encoder, rows[:2].assign(seen=seen), {"method": "impute"})
     assert served["seen"].tolist() == [seen.iloc[0], None]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda t: f"{t.month}/{t.day}/{t:%y}",
+        lambda t: f"{t.day} {t:%b %Y}",
+        lambda t: f"{t:%A, %B} {t.day}, {t.year}",
+        lambda t: f"{t:%d-%b-%y}".upper(),
+        lambda t: f"{t:%d.%m.%y %H:%M}",
+        lambda t: f"{t:%m/%d/%Y} {t.hour % 12 or 12}:{t:%M %p}",
+        lambda t: f"{t:%Y-%m-%dT%H:%M:%S}Z",
+        lambda t: f"{t:%Y-%m-%d %H:%M:%S.%f}",
+        lambda t: t.tz_localize("UTC").tz_convert("Etc/GMT-2").isoformat(),
+        lambda t: f"{t:%b %Y}",
+        lambda t: f"{t.year}Q{t.quarter}",
+        lambda t: f"{t:%Y%m%d%H%M}",
+        lambda t: (t - pd.Timestamp("1899-12-30")).days,
+        lambda t: int(t.timestamp()),
+        lambda t: int(t.timestamp()) * 10**9,
+    ],
+)
+def test_a_filled_date_is_spelled_as_the_others_are(spell):
+    seconds = np.random.default_rng(0).integers(1.67e9, 1.73e9, 120)
+    cells = pd.Series(pd.to_datetime(seconds, unit="s")).map(spell).astype(object)
+    whole, column = (
+        Column(as_table(own.to_frame("day")), "day")
+        for own in (cells, cells.mask(cells.index % 3 == 0))
+    )
+    (kind := Date("day")).fit(whole)
+    written = dates_as_written(column, kind, kind.decode(kind.encode(whole)))
+    assert written[::3].tolist() == cells[::3].astype(str).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "estimate", "expected"),
+    [
+        (["8.98E-09", "1.20E-08"], 6.351884640919299e-08, "6.35E-08"),
+        (["3.1e+24", "2.0e+22"], 3.808692193982219e24, "3.8e+24"),
+        (["0.0000003942", "0.0000001000"], 3.651e-07, "0.0000003651"),
+        (["00", "07", "23"], 6.0, "06"),
+        (["0", "0"], 1 / 3, "0.3333333333333333"),
+    ],
+)
+def test_a_filled_number_in_a_file_is_spelled_as_the_others_are(cells, estimate, expected):
+    written = pd.DataFrame({"x": [*cells, None]})
+    column = Column(replace(as_table(written), written=written), "x")
+    assert as_in_file(column, np.full(len(written), estimate), ".").tolist() == [*cells, expected]

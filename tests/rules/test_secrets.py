@@ -10,7 +10,10 @@ from sklearn.datasets import make_moons
 
 import lightning_rbm
 from lightning_rbm import DataWarning, MCAEClusterer, RBMDataModule, RBMImputer
+from lightning_rbm.io.table import as_table
+from lightning_rbm.schema.column import Column
 from lightning_rbm.schema.fitting import fit_schema
+from lightning_rbm.schema.identifiers import identifies_people
 from lightning_rbm.schema.rarity import blurred
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_rbm.DataWarning")
@@ -269,3 +272,15 @@ def test_the_prototypes_of_curved_clusters_are_no_training_rows():
     assert (
         torch.cdist(prototypes.double(), torch.tensor(model.transform(rows)).double()).min() > 1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "is_private"),
+    [("change", "{:+.1f}%", False), ("acct", "${:.1f}", False), ("change", "RM-{:.1f}", True)],
+)
+def test_an_amount_identifies_nobody(name, form, is_private):
+    rng = np.random.default_rng(0)
+    people = rng.integers(60, size=200)
+    facts = {fact: rng.integers(5, size=60)[people] for fact in ("town", "illness")}
+    rows = pd.DataFrame(facts | {name: [form.format(person / 10) for person in people]})
+    assert identifies_people(Column(as_table(rows), name)) == is_private
