@@ -72,9 +72,7 @@ def best_readout(
 def _rare_groups(sample: Sample, chosen: Evidence, table: WholeTable) -> list[RareGroup]:
     if chosen.count > 1 and not sample.fits_mixture(chosen.count):
         return []
-    mixture = _mixture_of(sample, chosen)
-    groups = find_rare_groups(sample, mixture, table)
-    return [group for group in groups if not group.has_a_cluster(sample, mixture)]
+    return find_rare_groups(sample, _mixture_of(sample, chosen), table)
 
 
 def _beside_rare_groups(
@@ -82,24 +80,32 @@ def _beside_rare_groups(
 ) -> tuple[list[Evidence], list[RareGroup]]:
     """The counts of large clusters that leave room for some `groups`, and those groups.
 
-    There are no groups if those counts are worse than the best that was `found`.
+    There are no groups if those counts are worse than the large clusters of the best one `found`.
     """
-    least = found[0].count
+
+    def unclustered(one: Evidence, some: list[RareGroup]) -> list[RareGroup]:
+        return [own for own in some if not own.has_a_cluster(sample, _mixture_of(sample, one))]
+
+    least, chosen = found[0].count, best_count(found)
     counts = range(max(1, sample.n_named, least - len(groups)), least)
-    fewer = best_by_count(sample, "mixture", counts)
+    tried = [*best_by_count(sample, "mixture", counts), *found]
+    lacking = unclustered(chosen, groups)
+    # A cluster of a group's few sampled rows is badly estimated, so the group's replaces it.
+    n_large = chosen.count - len(groups) + len(lacking)
+    to_match = next((one for one in tried if one.count == n_large), chosen).count_score
     for added in range(len(groups), 0, -1):
-        options = [one for one in (*fewer, *found) if least <= one.count + added <= most]
-        if options and (best := best_count(options)).count_score >= best_count(found).count_score:
-            mixture = _mixture_of(sample, best)
+        options = [one for one in tried if least <= one.count + added <= most]
+        options = [one for one in options if len(unclustered(one, groups[:added])) == added]
+        if options and (best := best_count(options)).count_score >= to_match:
             # Curved clusters cannot be a mixture's components.
-            agrees = mixture.log_joint(sample.points).argmax(1) == best.candidate.clusters
-            is_twice = any(group.has_a_cluster(sample, mixture) for group in groups[:added])
-            if agrees.float().mean() >= _LEAST_AGREEMENT and not is_twice:
+            own = _mixture_of(sample, best).log_joint(sample.points).argmax(1)
+            if (own == best.candidate.clusters).float().mean() >= _LEAST_AGREEMENT:
                 return options, groups[:added]
-    notices.info(
-        "A small group of %s rows lies apart, but has no cluster. Try more `n_clusters`.",
-        f"{groups[0].size:,}",
-    )
+    if lacking:
+        notices.info(
+            "A small group of %s rows lies apart, but has no cluster. Try more `n_clusters`.",
+            f"{lacking[0].size:,}",
+        )
     return found, []
 
 

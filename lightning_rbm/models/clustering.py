@@ -228,9 +228,8 @@ class MCAE(MachineModule):
         if not isinstance(mixture := self.encoder.readout, Mixture):
             return super().clusters(rows)
         chunks = self._filled_values(rows, self.encoder.device)  # It reads no hidden layer.
-        return concatenated(
-            (mixture.posterior(v).argmax(1).cpu() for v in chunks), torch.cat
-        ).numpy()
+        parts = (mixture.posterior(values).argmax(1).cpu() for values in chunks)
+        return concatenated(parts, torch.cat).numpy()
 
     def assignments(self) -> np.ndarray:
         """The position of each row's cluster in `self.data`, or -1 if the row has no value."""

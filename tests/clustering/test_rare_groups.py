@@ -77,3 +77,13 @@ def test_rows_with_a_gap_are_no_group():
     rows[np.flatnonzero(groups == 0)[:150], 1] = np.nan
     clusters = MCAEClusterer(4, random_state=0, **SHORT).fit_predict(rows)
     np.testing.assert_array_equal(clusters == 3, groups == 3)
+
+
+def test_a_cluster_of_its_two_sampled_rows_gives_way_to_the_whole_group():
+    rows, groups = table(rare=0)
+    sampled = subsample(np.arange(ROWS), SAMPLE, 0)
+    members = np.r_[sampled[:2], np.setdiff1d(np.arange(ROWS), sampled)[: RARE - 2]]
+    rows[members], groups[members] = np.random.default_rng(1).normal(-15, size=(RARE, 6)), 3
+    model = MCAEClusterer(4, random_state=0, **SHORT).fit(rows)
+    np.testing.assert_array_equal(model.labels_ == 3, groups == 3)
+    assert model.stability_.min() > 0.9
