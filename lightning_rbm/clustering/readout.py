@@ -72,7 +72,11 @@ def best_readout(
 def _rare_groups(sample: Sample, chosen: Evidence, table: WholeTable) -> list[RareGroup]:
     if chosen.count > 1 and not sample.fits_mixture(chosen.count):
         return []
-    return find_rare_groups(sample, _mixture_of(sample, chosen), table)
+    # Without the clusters of very few rows, which would hide the groups that those belong to.
+    sizes = chosen.candidate.clusters.bincount(minlength=chosen.count)
+    is_large = sizes >= min(LEAST_ROWS, int(sizes.max()))
+    large = Gaussians(*(part[is_large] for part in _mixture_of(sample, chosen)))
+    return find_rare_groups(sample, large, table)
 
 
 def _beside_rare_groups(

@@ -58,6 +58,10 @@ class FitResult:
     findings: dict[str, Any] = field(default_factory=dict)
     caveat: str | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy holds nothing about single rows."""
+        return vars(self) | {"assignments": None}
+
 
 def check_divergence(
     model: nn.Module, metrics: Mapping[str, Tensor], epoch: int, learning_rate: float
