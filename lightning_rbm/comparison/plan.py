@@ -182,6 +182,7 @@ class LabelledData:
             raise InputError(f"{subject} needs a `label` to score the methods against.")
         require(not source.is_large, f"{subject} does not fit in memory. Compare on a sample.")
         views = source.view_columns(list(module.columns.set_aside(source)), module.columns.text)
+        source.target.require_exact()
         kept = source.labels != UNLABELLED
         is_empty = kept.copy()
         for column in (column for columns in views.values() for column in columns):

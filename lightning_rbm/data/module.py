@@ -485,6 +485,8 @@ def _scale(
     # A source has the labels as classes of its own. A model takes their values, or its positions.
     if target and source.target:
         codes = np.append(target.encode(source.target.classes), target.unlabelled)[codes]
+    elif source.target:
+        source.target.require_exact()
     if source.is_large:
         rows = ScaledRows.on_disk(schema, source.tables(), source.n_rows, codes)
     else:

@@ -242,7 +242,7 @@ def require_exact(column: pd.Series, subject: str) -> None:
     """Refuse ids or codes that came as floats too large to be exact. Errors name the `subject`."""
     if (
         is_float_dtype(column)
-        and (largest := column.dropna().abs().to_numpy().max(initial=0)) >= EXACT_BELOW
+        and (largest := column.dropna().abs().to_numpy(float).max(initial=0)) >= EXACT_BELOW
     ):
         raise InputError(
             f"{subject} holds floats such as {largest:.17g}, which have lost their last digits. "

@@ -239,5 +239,8 @@ def _labels(
         return None, None
     require(np.ndim(values) == 1, "The labels should be one column.")
     require(len(values) == n_rows, f"There are {n_rows:,} rows but {len(values):,} labels.")
-    target = Classes.fit(values, markers_to_keep(pd.Series(values), table))
+    cells = pd.Series(values)
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "if":
+        return Classes.of_numbers(cells.to_numpy())
+    target = Classes.fit(values, markers_to_keep(cells, table))
     return target, target.encode(values)

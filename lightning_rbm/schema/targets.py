@@ -14,7 +14,7 @@ from lightning_rbm.errors import InputError, listing, require, warn
 from lightning_rbm.io.matrices import are_whole
 from lightning_rbm.io.notation import TypedAmount
 from lightning_rbm.io.table import Table, as_table, require_exact, spellings
-from lightning_rbm.io.values import MAX_MAGNITUDE, as_number
+from lightning_rbm.io.values import EXACT_BELOW, MAX_MAGNITUDE, as_number
 from lightning_rbm.schema.amounts import Amount
 from lightning_rbm.schema.column import FEW, Column
 from lightning_rbm.schema.vocabulary import DOUBTFUL_MARKERS, Vocabulary, usual_spellings
@@ -50,6 +50,21 @@ class Classes:
         if merged := [f"{word!r} as {usual[word]!r}" for word in usual if usual[word] != word]:
             warn("Labels that are spelled alike count as one class.", ", ".join(merged[:5]))
         return cls(tuple(sorted(_typed(list(dict.fromkeys(usual.values()))))))
+
+    @classmethod
+    def of_numbers(cls, labels: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Do `fit` and `encode` without text, which is slow for a regression's many values."""
+        codes, values = pd.factorize(labels, sort=True)
+        is_exact = float(abs(values).max(initial=0)) < EXACT_BELOW
+        if (codes == UNLABELLED).any() and is_exact and are_whole(values):
+            values = values.astype(int)  # Missing values made these integers floats.
+        elif values.dtype.kind == "f" and values.dtype != float:
+            values = values.astype(str).astype(float)  # So that 0.1 stays 0.1.
+        return cls(tuple(values.tolist())), codes
+
+    def require_exact(self) -> None:
+        """Refuse floats that are too large to tell classes apart. A regression can take them."""
+        require_exact(pd.Series(self.classes), "The label")
 
     def encode(self, labels: ArrayLike) -> np.ndarray:
         """Return each label's class index. An unknown label is an error."""

@@ -3,7 +3,14 @@ import pytest
 from sklearn.metrics import r2_score
 
 import lightning_rbm
-from lightning_rbm import DataWarning, InputError, PCRBMClassifier, PCRBMRegressor
+from lightning_rbm import (
+    DataWarning,
+    ExpPCRBM,
+    InputError,
+    PCRBMClassifier,
+    PCRBMRegressor,
+    RBMDataModule,
+)
 
 VIEWS = {"person": ["age", "income", "job"], "loan": ["amount", "arrears", "term"]}
 COLUMNS = [*VIEWS["person"], *VIEWS["loan"]]
@@ -62,6 +69,16 @@ def test_a_label_far_from_zero_keeps_its_digits_when_saved(loans, tmp_path):
     rows, labels = loans[["age", "income"]][:300], 1e12 + loans["age"][:300]
     PCRBMRegressor(max_epochs=2, model_options=SMALL).fit(rows, labels).encoder_.save(tmp_path)
     assert r2_score(labels, lightning_rbm.load(tmp_path).predict(rows)) > 0.95
+
+
+def test_huge_labels_are_numbers_but_cannot_be_classes(loans):
+    rows, labels = loans[["age", "income"]][:300], 1e17 * loans["age"][:300]
+    model = PCRBMRegressor(max_epochs=2, model_options=SMALL).fit(rows, labels)
+    assert model.score(rows, labels) > 0.95
+    with pytest.raises(InputError, match="lost their last digits"):
+        RBMDataModule(rows, labels).prepare_to_fit(ExpPCRBM().requirements)
+    with pytest.raises(InputError, match="infinite or huge"):
+        model.fit(rows, labels.mask(labels.index == 3, 1e308))
 
 
 def test_sample_weights_choose_the_rows_that_count(loans):

@@ -27,6 +27,18 @@ def test_classes_are_sorted_and_keep_their_type(labels, classes, codes, warned):
     assert target.decode(codes).tolist() == [None if c == UNLABELLED else classes[c] for c in codes]
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int64", "int8"])
+@pytest.mark.parametrize(
+    "labels", [[10, -1, 2, 10], [1, np.nan, 2], [0.1, np.nan, -7.3, 1e-3], [np.nan, np.nan]]
+)
+def test_numbers_give_the_classes_that_their_text_does(labels, dtype):
+    """A checkpoint recognises its table by them."""
+    labels = (np.nan_to_num(labels) if "int" in dtype else np.array(labels)).astype(dtype)
+    target, codes = Classes.of_numbers(labels)
+    assert repr(target) == repr(Classes.fit(labels))
+    assert codes.tobytes() == target.encode(labels).tobytes()
+
+
 def test_a_trained_models_classes_keep_their_codes():
     target = Classes((3, 1, 2))
     assert target.encode(["1.0", "3"]).tolist() == [1, 0]
