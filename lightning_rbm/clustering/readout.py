@@ -88,7 +88,8 @@ def _beside_rare_groups(
     """
 
     def unclustered(one: Evidence, some: list[RareGroup]) -> list[RareGroup]:
-        return [own for own in some if not own.has_a_cluster(sample, _mixture_of(sample, one))]
+        mixture = _mixture_of(sample, one)
+        return [own for own in some if not own.has_a_cluster(sample, mixture)]
 
     least, chosen = found[0].count, best_count(found)
     counts = range(max(1, sample.n_named, least - len(groups)), least)

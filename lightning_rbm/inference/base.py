@@ -110,14 +110,14 @@ class Model(nn.Module, ABC):
         """Run every layer on the `visible` rows."""
 
     @abstractmethod
-    def expected(self, activations: Activations) -> Sequence[Tensor]:
-        """Each view's expected visible values, for the rows of `activations`."""
+    def expected(self, visible: Visible) -> Sequence[Tensor]:
+        """Each view's expected visible values."""
 
     def filled(self, visible: Visible) -> list[Tensor]:
         """Each view's visible values, with the expected ones in place of those that are missing."""
         if all(map(is_complete, visible.masks)):
             return visible.values
-        return list(map(torch.where, visible.masks, visible.values, self.expected(self(visible))))
+        return list(map(torch.where, visible.masks, visible.values, self.expected(visible)))
 
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
         """Apply a read-out, after inferring any missing values that it needs."""

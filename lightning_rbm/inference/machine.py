@@ -147,10 +147,9 @@ class MachineModel(Model):
         features = labels.to(float64_device(labels.device)).double()[:, None]
         return self._label_scaler(features)[0].where(~features.isnan(), torch.nan).to(self.device)
 
-    def expected(self, activations: Activations) -> Sequence[Tensor]:
-        predictions = self.machine.predict(activations.visible)
+    def expected(self, visible: Visible) -> Sequence[Tensor]:
         return [
-            stack.cells.expected(own) for stack, own in zip(self.stacks, predictions, strict=True)
+            cells.expected(own) for cells, _, own in self._by_view(self.machine.predict(visible))
         ]
 
     def filled(self, visible: Visible) -> list[Tensor]:

@@ -60,9 +60,9 @@ class PlainModel(Model):
                 layers[-1].append(layer(layers[-1][-1]))
         return Activations(layers, visible.present, visible.masks)
 
-    def expected(self, activations: Activations) -> Sequence[Tensor]:
+    def expected(self, visible: Visible) -> Sequence[Tensor]:
         """Decode each view from its first hidden layer or, if it is missing, the embedding."""
-        expected = []
+        activations, expected = self(visible), []
         for stack, layers, has in zip(self.stacks, *activations[:2], strict=True):
             hidden = activations.codes
             for layer in stack.layers[:0:-1]:
@@ -71,7 +71,7 @@ class PlainModel(Model):
         return expected
 
     def reconstruct(self, inputs: Tensor) -> Tensor:
-        expected = self.expected(self(self.visible(inputs)))
+        expected = self.expected(self.visible(inputs))
         return self.scalers.unscale(torch.cat(list(expected), 1), inputs)
 
     def impute(self, inputs: Tensor) -> Tensor:
@@ -84,8 +84,8 @@ class PlainModel(Model):
     def mean_field(self, visible: Visible, values: Tensor) -> Tensor:
         """Fill the missing values by repeated reconstruction, from a starting guess."""
         for _ in range(_IMPUTATION_ROUNDS):
-            activations = self(visible._replace(values=list(self.scalers.split_units(values))))
-            values = values.where(visible.mask, torch.cat(list(self.expected(activations)), 1))
+            guess = visible._replace(values=list(self.scalers.split_units(values)))
+            values = values.where(visible.mask, torch.cat(list(self.expected(guess)), 1))
         return values
 
     def sample(self, n: int, generator: Generator) -> Tensor:

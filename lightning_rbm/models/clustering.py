@@ -41,7 +41,7 @@ from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.reporting.profiles import profile_table
 from lightning_rbm.schema.targets import UNLABELLED
 from lightning_rbm.training.optimization import Spec
-from lightning_rbm.training.result import FitResult
+from lightning_rbm.training.result import FitResult, describe_collapse
 
 ClusteringBlocks = Literal["neighbours", "partitions", "none"]
 Centres = Literal["block", "unit"]
@@ -224,12 +224,14 @@ class MCAE(MachineModule):
 
         return WholeTable(points, rows[gaps <= np.median(gaps)])
 
+    @torch.no_grad()
     def clusters(self, rows: np.ndarray) -> np.ndarray:
-        if not isinstance(mixture := self.encoder.readout, Mixture):
-            return super().clusters(rows)
-        chunks = self._filled_values(rows, self.encoder.device)  # It reads no hidden layer.
-        parts = (mixture.posterior(values).argmax(1).cpu() for values in chunks)
-        return concatenated(parts, torch.cat).numpy()
+        """For each of these `rows` of `self.data`, the position of its cluster."""
+        if isinstance(mixture := self.encoder.readout, Mixture):  # It reads no hidden layer.
+            chances = map(mixture.posterior, self._filled_values(rows, self.encoder.device))
+        else:
+            chances = map(self.encoder.probabilities, self.activations(rows))
+        return concatenated((chunk.argmax(1).cpu() for chunk in chances), torch.cat).numpy()
 
     def assignments(self) -> np.ndarray:
         """The position of each row's cluster in `self.data`, or -1 if the row has no value."""
@@ -264,10 +266,15 @@ class MCAE(MachineModule):
         aligned = align(self.encoder, self._earlier.encoder, self.data) if self._earlier else None
         assigned = self.assignments()
         profiles, sizes = profile_table(self.data, self.encoder, assigned, self.seed)
-        result = replace(
-            self._summary(sizes),
+        readout = self.encoder.readout if isinstance(self.encoder.readout, Clustering) else None
+        codes = self.codes(self.sample_rows())
+        result = FitResult(
+            self.encoder,
             scores=self._scores("test", assigned),
             profiles=profiles,
+            collapse=describe_collapse(self.collapse_advice, codes, readout, sizes),
+            count_scores=(readout and readout.count_scores) or {},
+            lacks_structure=bool(readout and readout.lacks_structure),
             sizes=sizes.tolist(),
             assignments=assigned,
         )

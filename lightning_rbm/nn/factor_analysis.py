@@ -110,7 +110,8 @@ class FactorAnalysis(Constants):
         # A draw from the prior, moved by the regression on how far its known units are off.
         width, n_factors = self.loadings.shape
         prior = noise(n_factors) @ self.loadings.T + self.noise.sqrt() * noise(width)
-        drawn = prior + self.conditional((partial - prior) * known, known)[0]
+        factors, _ = self.posterior((partial - prior) * known, known)
+        drawn = prior + self.mean + factors @ self.loadings.T.to(factors)
         return values.index_copy(0, rows, partial.where(known, drawn))
 
     def distance(self, values: Tensor, known: Tensor) -> Tensor:
@@ -148,8 +149,9 @@ def inverse(matrices: Tensor) -> tuple[Tensor, Tensor]:
     pivots = []
     if not torch.compiler.is_exporting():
         root = torch.linalg.cholesky_ex(matrices).L
-        inverse_root = torch.linalg.solve_triangular(root, identity, upper=False)
-        return inverse_root.mT @ inverse_root, 2 * root.diagonal(0, -2, -1).log().sum(-1)
+        # From the right, since LAPACK then takes half the time.
+        inverse_root = torch.linalg.solve_triangular(root.mT, identity, upper=True, left=False)
+        return inverse_root @ inverse_root.mT, 2 * root.diagonal(0, -2, -1).log().sum(-1)
     for index, is_pivot in enumerate((identity > 0).unbind()):  # ONNX lacks it: the sweep operator.
         row = matrices[..., index : index + 1, :]
         pivots.append(pivot := row[..., index : index + 1])

@@ -23,21 +23,13 @@ class Clusters(Clustering):
 
     def forward(self, activations: Activations) -> Tensor:
         """Return a softmax of the distances from `activations` to each cluster's prototypes."""
-        distances = self._distances(activations.codes)
+        # In double precision, or rounding would let a row's cluster depend on its batch.
+        codes, prototypes = activations.codes.double(), self.prototypes.double()
+        # Squared, and up to a constant for each row.
+        distances = torch.addmm(prototypes.square().sum(1), codes, prototypes.T, alpha=-2)
         nearest = distances.new_full((distances.shape[0], len(self.classes)), torch.inf)
         nearest = nearest.scatter_reduce(1, self.owners.expand_as(distances), distances, "amin")
         return (-nearest / self.temperature).softmax(1)
 
-    def assign(self, codes: Tensor) -> Tensor:
-        """Return the cluster of each embedding in `codes`, on the CPU. Quicker than `forward`."""
-        chunks = codes.to(self.prototypes.device).split(512)
-        return torch.cat([self.owners[self._distances(c).min(1).indices] for c in chunks]).cpu()
-
     def _reorder(self, order: Tensor) -> None:
         self.owners = order.argsort().to(self.owners)[self.owners]
-
-    def _distances(self, codes: Tensor) -> Tensor:
-        """Squared distances to the prototypes, up to a constant for each row."""
-        # In double precision, or rounding would let a row's cluster depend on its batch.
-        codes, prototypes = codes.double(), self.prototypes.double()
-        return torch.addmm(prototypes.square().sum(1), codes, prototypes.T, alpha=-2)

@@ -42,7 +42,7 @@ def in_own_type(column: Column, estimates: np.ndarray, decimal: str, is_whole: b
         written[gaps] = _spelled(estimates[gaps], text, decimal, is_exact=False)
         estimates = written
     elif table.marks is not None:  # A text file has no types: one blank makes a column floats.
-        if kind == "string" and column.text.str.lower().isin(["true", "false"]).any():
+        if column.is_boolean:
             return flags
         return as_integers(estimates) if is_whole else estimates
     elif kind == "integer":

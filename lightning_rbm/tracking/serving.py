@@ -34,8 +34,8 @@ def answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFr
     frame = _answer(encoder, rows, params)
     # MLflow's server would send a missing time as the text NaT.
     times = frame.select_dtypes(["datetime", "datetimetz"])
-    gapped = {name: cells for name, cells in times.items() if cells.hasnans}
-    return frame.assign(**{n: c.astype(object).where(c.notna(), None) for n, c in gapped.items()})
+    gapped = {n: c.astype(object).where(c.notna(), None) for n, c in times.items() if c.hasnans}
+    return frame.assign(**gapped) if gapped else frame
 
 
 def _answer(encoder: Encoder, rows: Rows, params: Mapping[str, Any]) -> pd.DataFrame:

@@ -36,7 +36,7 @@ from lightning_rbm.io.matrices import concatenated
 from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.nn.devices import float64_device
 from lightning_rbm.nn.sparse import distinct_masks, where_observed
-from lightning_rbm.readouts import Clustering, Clusters, Readout
+from lightning_rbm.readouts import Readout
 from lightning_rbm.reporting.metrics import Scores
 from lightning_rbm.schema.targets import Classes, Numbers
 from lightning_rbm.training import trainer as trainers
@@ -159,17 +159,8 @@ class EncoderModule(LightningModule, ABC):
 
     def summarize(self) -> FitResult:
         """Describe the encoder once its read-out is fitted."""
-        return self._summary()
-
-    def _summary(self, sizes: np.ndarray | None = None) -> FitResult:
-        """The clusters' `sizes` are by default those among the `readout_rows`."""
-        readout, rows, advice = self.encoder.readout, self.readout_rows(), self.collapse_advice
-        if not isinstance(readout, Clustering):
-            return FitResult(self.encoder, collapse=describe_collapse(advice, self.codes(rows)))
-        sizes = np.bincount(self.clusters(rows)) if sizes is None else sizes
-        collapse = describe_collapse(advice, self.codes(rows), readout, sizes)
-        counts, lacks_structure = readout.count_scores or {}, bool(readout.lacks_structure)
-        return FitResult(self.encoder, {}, None, collapse, counts, lacks_structure)
+        codes = self.codes(self.readout_rows())
+        return FitResult(self.encoder, collapse=describe_collapse(self.collapse_advice, codes))
 
     # The model and its data.
 
@@ -276,18 +267,6 @@ class EncoderModule(LightningModule, ABC):
         """The read-out's probabilities for these `rows` of `self.data`, on the CPU."""
         chunks = map(self.encoder.probabilities, self.activations(rows))
         return concatenated((chunk.cpu() for chunk in chunks), torch.cat)
-
-    @torch.no_grad()
-    def clusters(self, rows: np.ndarray) -> np.ndarray:
-        """For each of these `rows` of `self.data`, the position of its likeliest class."""
-        readout = self.encoder.readout
-
-        def assign(activations: Activations) -> Tensor:
-            if isinstance(readout, Clusters):
-                return readout.assign(activations.codes)
-            return self.encoder.probabilities(activations).argmax(1).cpu()
-
-        return concatenated(map(assign, self.activations(rows)), torch.cat).numpy()
 
     def prepare_to_fit(self, data: RBMDataModule) -> None:
         """Read and check the data, and build `self.encoder`. A Trainer calls this if needed."""

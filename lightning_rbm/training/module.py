@@ -369,8 +369,10 @@ class RBMModule(ResumableModule):
         """
         batch = self.as_batch(batch)
         metrics = self._loss(batch)[1] if self.is_fitting and self.result is None else {}
-        activations = self(batch)
-        views = zip(self.encoder.model.expected(activations), *activations.visible[:2], strict=True)
+        visible = self.visible(batch)
+        views = zip(
+            self.encoder.model.expected(visible), visible.values, visible.masks, strict=True
+        )
         errors = [(expected - values).where(mask, 0) for expected, values, mask in views]
         by_row = torch.stack([error.square().mean(1) for error in errors])
         metrics["reconstruction_error"] = by_row[batch.present].mean()

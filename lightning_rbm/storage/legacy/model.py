@@ -12,6 +12,7 @@ from lightning_rbm.inference.plain import PlainModel
 from lightning_rbm.io.matrices import chunks
 from lightning_rbm.nn.activations import Activations, Visible
 from lightning_rbm.nn.constants import with_prefix
+from lightning_rbm.nn.sparse import is_complete
 from lightning_rbm.readouts import Readout
 from lightning_rbm.schema.scaler import Scalers
 from lightning_rbm.schema.schema import Schema
@@ -51,21 +52,21 @@ class DecoderModel(PlainModel):
 
         return Scalers([opened(view) for view in self.schema.views])
 
-    def expected(self, activations: Activations) -> Sequence[Tensor]:
-        return self.decoder(activations) if self._has_decoder else super().expected(activations)
+    def expected(self, visible: Visible) -> Sequence[Tensor]:
+        return self.decoder(self(visible)) if self._has_decoder else super().expected(visible)
 
     def filled(self, visible: Visible) -> list[Tensor]:
         """Infer only whole views. A single missing value keeps its column's mean."""
-        if len(self.widths) == 1 or (not torch.compiler.is_exporting() and visible.present.all()):
+        if not _may_lack_a_view(visible):
             return visible.values
         has_view = visible.present[:, :, None].unbind()
-        return list(map(torch.where, has_view, visible.values, self.expected(self(visible))))
+        return list(map(torch.where, has_view, visible.values, self.expected(visible)))
 
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
         """The heads read the hidden layers, so the inferred views are sent up again."""
         visible = activations.visible
-        if readout.needs_all_values and (filled := self.filled(visible)) is not visible.values:
-            activations = self(visible._replace(values=filled))
+        if readout.needs_all_values and _may_lack_a_view(visible):
+            activations = self(visible._replace(values=self.filled(visible)))
         return readout(activations)
 
     def impute(self, inputs: Tensor) -> Tensor:
@@ -137,11 +138,10 @@ class DensityModel(DecoderModel):
             [[view, codes] for view in visible.values], visible.present, visible.masks
         )
 
-    def expected(self, activations: Activations) -> Sequence[Tensor]:
+    def expected(self, visible: Visible) -> Sequence[Tensor]:
         if self.hidden_sizes:
-            return super().expected(activations)
-        values = self._in_chunks(self.density.expected, *_joined(activations.visible))
-        return self.scalers.split_units(values)
+            return super().expected(visible)
+        return self.scalers.split_units(self._in_chunks(self.density.expected, *_joined(visible)))
 
     def probabilities(self, readout: Readout, activations: Activations) -> Tensor:
         of_heads = super().probabilities(readout, activations)
@@ -218,6 +218,10 @@ class DensityModel(DecoderModel):
             return method(values, known)
         parts = chunks(len(values), max(self.density.mixture.own_weight.numel(), self.n_codes**2))
         return torch.cat([method(values[rows], known[rows]) for rows in parts])
+
+
+def _may_lack_a_view(visible: Visible) -> bool:
+    return len(visible.values) > 1 and not is_complete(visible.present)
 
 
 def _joined(visible: Visible) -> tuple[Tensor, Tensor]:
