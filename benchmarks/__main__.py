@@ -34,7 +34,7 @@ SPEED = speed.TIMINGS | startup.TIMINGS | scale.TIMINGS | contention.TIMINGS
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add, names = parser.add_argument, list(dict.fromkeys([*QUALITY, *SPEED, *against.WORKS]))
-    add("folder", type=Path, help="the data folder that docs/results.md describes")
+    add("folder", type=Path, help="the data folder that docs/data.md describes")
     add("--only", nargs="+", choices=names, default=names, metavar="NAME", help="of %(choices)s")
     add("--sets", nargs="+", default=(), help="only these sets, or folders of sets")
     add("--methods", nargs="+", default=(), help="only these methods, or `ours` or `baselines`")

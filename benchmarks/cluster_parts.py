@@ -39,20 +39,18 @@ def _replaced(name: str, function: Callable[..., Any]) -> AbstractContextManager
 
 
 # These need a fit of their own: the model's arguments, and what to replace during it.
-_SHORT = {"epochs": 5}
 FITS: Mapping[str, tuple[dict[str, Any], AbstractContextManager[Any]]] = {
     "untrained": (UNTRAINED, nullcontext()),
     "no learnt distance": ({"metric_rounds": 0}, nullcontext()),
-    "5 epochs": (_SHORT, nullcontext()),
-    "5 epochs, no column relevance": (
-        _SHORT,
+    "no column relevance": (
+        {},
         _replaced(
             "neighbors.distance.column_relevance",
             lambda views, *_: [torch.ones(v.width) for v in views],
         ),
     ),
-    "5 epochs, no rounding noise": (
-        _SHORT,
+    "no rounding noise": (
+        {},
         _replaced("neighbors.distance.rounding_noise", lambda view, _: torch.zeros(view.width)),
     ),
 }

@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 
 from benchmarks.cluster_parts import CHOICES, FITS, nmi_of_part, nmi_without_views
 from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare
-from benchmarks.tables import SUITES, as_numbers, by_suite
+from benchmarks.tables import SUITES, TUNED_ON, as_numbers, by_suite
 from lightning_rbm import MCAEClusterer
 from lightning_rbm.comparison.plan import LabelledData
 
@@ -33,7 +33,7 @@ MFEAT = {
     },
     "label": _MFEAT_LABELS,
 }
-SUITE = {
+_CLASSIC = {
     **{
         name: _labelled(f"{name}.csv")
         for name in ("dermatology", "forest_types", "wdbc", "kddcup99_1280")
@@ -41,10 +41,11 @@ SUITE = {
     **{file.split(".")[0]: _labelled(f"extra/{file}") for file in _EXTRA.split()},
     **{view: _labelled(f"mfeat/{view}.csv.gz", _MFEAT_LABELS) for view in ("fou", "kar", "pix")},
 }
-MULTI_VIEW = {
-    "mfeat": MFEAT,
-    "MSRC": _labelled("MSRC-v5.mat", "y"),
-    "BBCSport": _labelled("BBCSport.mat", "y"),
+CLASSIC = {f"classic/{name}": source for name, source in _CLASSIC.items()}
+CLASSIC_VIEWS = {
+    "classic/mfeat": MFEAT,
+    "classic/MSRC": _labelled("MSRC-v5.mat", "y"),
+    "classic/BBCSport": _labelled("BBCSport.mat", "y"),
 }
 BASELINES = {
     "k-means": "kmeans",
@@ -56,47 +57,43 @@ BASELINES = {
     "UMAP + k-means": {"class_path": "benchmarks.baselines.UmapKMeans"},
     "Gaussian mixture": {"class_path": "benchmarks.baselines.PcaMixture"},
     "k-means on logarithms": {"class_path": "benchmarks.baselines.LogKMeans", "scaling": "none"},
-    "one cluster": "one_cluster",
-}
-# UMAP is slow, and runs on the small suites only.
-_QUICK_BASELINES = [name for name in BASELINES if name != "UMAP + k-means"]
-MEAN_SCORES = {
-    heading: (ALL_SETS, heading.lower()) for heading in ("NMI", "ARI", "ACC", "Jaccard", "FMI")
 }
 COUNT_SCORES = {
     "NMI": (ALL_SETS, "nmi"),
-    "ARI": (ALL_SETS, "ari"),
-    "Share exactly right": (ALL_SETS, "exact"),
-    "Share within one": (ALL_SETS, "within_one"),
-    "Mean error of the count": (ALL_SETS, "count_error"),
+    "Exactly right": (ALL_SETS, "exact"),
+    "Within one": (ALL_SETS, "within_one"),
+    "Within one, fresh": ("fresh", "within_one"),
+    "Mean error": (ALL_SETS, "count_error"),
 }
 _METHODS = BASELINES | {
     "cluster": {"recipe": "cluster"},
     "count chosen": {"recipe": "cluster", "init_args": {"n_clusters": "auto"}},
 }
 
-Sets = Mapping[str, dict[str, Any]]
+Sets = dict[str, dict[str, Any]]
 
 
-def sets_of(folder: Path, suite: str, task: str) -> Sets:
-    """Return every set of a `task` in the folder `suite`."""
-    paths, label = (
-        sorted((folder / suite / task).iterdir()),
-        "Y" if task == "multi_view" else "label",
-    )
-    return {p.name.split(".")[0]: _labelled(str(p.relative_to(folder)), label) for p in paths}
+def sets_of(folder: Path, suites: Collection[str], task: str) -> Sets:
+    """Return the sets of a `task` in these `suites`, under names such as "wider/zoo"."""
+    label = "Y" if task == "multi_view" else "label"
+    return {
+        f"{suite}/{path.name.split('.')[0]}": _labelled(str(path.relative_to(folder)), label)
+        for suite in suites
+        for path in sorted((folder / suite / task).glob("*.*"))
+    }
 
 
-def narrow_sets(folder: Path, suite: str) -> Sets:
-    """Return the clustering tables of a suite that have up to 100 columns."""
-    sets = sets_of(folder, suite, "clustering").items()
-    return {n: own for n, own in sets if pd.read_csv(folder / own["path"], nrows=0).shape[1] <= 100}
+def with_classic(folder: Path, task: str) -> Sets:
+    """Return the sets of a `task` in every suite, and the classic ones."""
+    classic = CLASSIC_VIEWS if task == "multi_view" else CLASSIC
+    return classic | sets_of(folder, SUITES, task)
 
 
 @cache
-def ablated_sets(folder: Path) -> Sets:
-    """Return the narrow tables of both suites, under names such as "wider/zoo"."""
-    return {f"{s}/{name}": own for s in SUITES for name, own in narrow_sets(folder, s).items()}
+def narrow_sets(folder: Path, suites: tuple[str, ...]) -> Sets:
+    """Return the clustering tables of these `suites` that have up to 100 columns."""
+    sets = sets_of(folder, suites, "clustering").items()
+    return {n: own for n, own in sets if pd.read_csv(folder / own["path"], nrows=0).shape[1] <= 100}
 
 
 def guided(folder: Path, source: dict[str, Any], method: str, seed: int) -> Scores:
@@ -143,8 +140,8 @@ def cluster_count(folder: Path, source: dict[str, Any], method: str, seed: int) 
 
 def _benchmark(
     sets: Sets | Callable[[Path], Sets],
-    measure: Callable[[Path, dict[str, Any], str, int], Scores] = scores,
-    summary: Mapping[str, tuple[str, str]] = MEAN_SCORES,
+    measure: Callable[[Path, dict[str, Any], str, int], Scores],
+    summary: Mapping[str, tuple[str, str]],
     ours: Collection[str] = ("cluster",),
     baselines: Collection[str] = (),
     seeds: int = 1,
@@ -158,35 +155,52 @@ def _benchmark(
     return Benchmark(sets_in, by_name, summary, ours, baselines, seeds)
 
 
-_COUNTS = cluster_count, COUNT_SCORES, ["count chosen"]
+_ARI = {"ARI, all": (ALL_SETS, "ari")}
 BENCHMARKS = {
-    "clustering": _benchmark(SUITE, baselines=BASELINES, seeds=3),
-    "multi-view": _benchmark(MULTI_VIEW, baselines=BASELINES, seeds=3),
-    **{
-        f"{suite}-{task.replace('_', '-')}": _benchmark(
-            partial(sets_of, suite=suite, task=task), baselines=_QUICK_BASELINES, seeds=3
-        )
-        for suite in SUITES
-        for task in ("clustering", "multi_view")
-    },
+    "clustering": _benchmark(
+        partial(with_classic, task="clustering"),
+        scores,
+        by_suite("NMI", "nmi", ["classic", *SUITES]) | _ARI,
+        baselines=BASELINES,
+        seeds=3,
+    ),
+    "multi-view": _benchmark(
+        partial(with_classic, task="multi_view"),
+        scores,
+        by_suite("NMI", "nmi", ["classic", *TUNED_ON]) | _ARI,
+        baselines=BASELINES,
+        seeds=3,
+    ),
     "guided": _benchmark(
-        partial(sets_of, suite="benchmarks", task="clustering"),
+        partial(sets_of, suites=["benchmarks", "fresh"], task="clustering"),
         guided,
-        {"NMI": (ALL_SETS, "nmi")},
+        by_suite("NMI", "nmi", ["benchmarks", "fresh"]),
         ["cluster with examples"],
         ["logistic regression"],
         seeds=3,
     ),
-    "unbalanced": _benchmark(SUITE, unbalanced, baselines=BASELINES),
-    "cluster-count": _benchmark(SUITE, *_COUNTS),
-    "wider-cluster-count": _benchmark(partial(narrow_sets, suite="wider"), *_COUNTS, seeds=3),
+    "unbalanced": _benchmark(
+        CLASSIC,
+        unbalanced,
+        {"NMI": (ALL_SETS, "nmi"), "ARI": (ALL_SETS, "ari")},
+        baselines=BASELINES,
+    ),
+    "cluster-count": _benchmark(
+        lambda folder: CLASSIC | narrow_sets(folder, ("wider", "fresh")),
+        cluster_count,
+        COUNT_SCORES,
+        ["count chosen"],
+    ),
     "clustering-ablation": _benchmark(
-        ablated_sets, nmi_of_part, by_suite("NMI", "nmi"), [*CHOICES, *FITS]
+        partial(narrow_sets, suites=TUNED_ON),
+        nmi_of_part,
+        by_suite("NMI", "nmi", TUNED_ON),
+        [*CHOICES, *FITS],
     ),
     "clustering-without-views": _benchmark(
-        MULTI_VIEW,
+        CLASSIC_VIEWS,
         nmi_without_views,
-        {name: (name, "nmi") for name in MULTI_VIEW},
+        {name.removeprefix("classic/"): (name, "nmi") for name in CLASSIC_VIEWS},
         ["cluster", "no block loss for each view"],
     ),
 }

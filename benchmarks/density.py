@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 from benchmarks import baselines
-from benchmarks.harness import UNTRAINED, Benchmark, Scores, combined, timed
-from benchmarks.tables import SECONDS, by_suite, files, read
+from benchmarks.harness import ALL_SETS, UNTRAINED, Benchmark, Scores, combined, timed
+from benchmarks.tables import SECONDS, TUNED_ON, by_suite, files, read
 from lightning_rbm import Encoder, MCAEClusterer, PCRBMClassifier, PCRBMRegressor, RBMImputer
 
 # Gaps and samples borrow the tables of these tasks, and use so many of their first rows.
@@ -102,23 +102,26 @@ def samples(folder: Path, table: str, method: str, seed: int) -> Scores:
 def outliers(folder: Path, table: str, method: str, seed: int) -> Scores:
     """Fit all rows, and rank them."""
     rows, labels = read(folder, table, ["outliers"])
-    with timed() as scores:
-        if method in DETECTORS:
-            oddness = DETECTORS[method](rows, seed)
-        else:
-            encoder = RBMImputer(random_state=seed).fit(rows).encoder_
-    if method not in DETECTORS:
-        oddness = -encoder.score_samples(rows)
-    return {"roc_auc": roc_auc_score(labels, oddness)} | scores
+    if method in DETECTORS:
+        oddness = DETECTORS[method](rows, seed)
+    else:
+        oddness = -RBMImputer(random_state=seed).fit(rows).encoder_.score_samples(rows)
+    return {"roc_auc": roc_auc_score(labels, oddness)}
 
 
-_ERRORS = by_suite("Error", "error") | by_suite("Without flags", "error_without_flags") | SECONDS
+_ERRORS = (
+    by_suite("Error", "error") | {"Without flags": (ALL_SETS, "error_without_flags")} | SECONDS
+)
 _AUCS = by_suite("AUC", "roc_auc") | SECONDS
 BENCHMARKS = {
     "gaps": Benchmark(long_and_narrow, gaps, _ERRORS, DENSITIES, FILLERS, seeds=3),
     "samples": Benchmark(long_and_narrow, samples, _AUCS, DENSITIES, SAMPLERS, seeds=3),
     "outliers": Benchmark(
-        partial(files, tasks=["outliers"]), outliers, _AUCS, ["density"], DETECTORS
+        partial(files, tasks=["outliers"]),
+        outliers,
+        by_suite("AUC", "roc_auc", TUNED_ON),
+        ["density"],
+        DETECTORS,
     ),
 }
 BENCHMARKS["every-recipe"] = combined(

@@ -196,10 +196,6 @@ def compare(recipe: Mapping[str, Any], folder: Path, data: str, method: str, see
     # A method that runs on each view alone has the view's number after its name.
     name = method if method in recipe["methods"] else method.rpartition(" ")[0]
     chosen = {"data": {data: recipe["data"][data]}, "methods": {name: recipe["methods"][name]}}
-    folds = []
-    for cell in cells_of(Plan.read({**recipe, **chosen, "seeds": [seed], "folder": str(folder)})):
-        if cell.params["method"] == method:
-            with timed() as cost:
-                scores = cell.run()
-            folds.append(scores | cost)
+    cells = cells_of(Plan.read({**recipe, **chosen, "seeds": [seed], "folder": str(folder)}))
+    folds = [cell.run() for cell in cells if cell.params["method"] == method]
     return pd.DataFrame(folds).drop(columns=CALIBRATION, errors="ignore").mean().dropna().to_dict()

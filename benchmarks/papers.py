@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.classification import PAPER as _PCRBM
-from benchmarks.clustering import MEAN_SCORES
 from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare, recorded
 from lightning_rbm.storage.recipes import read_config
 
@@ -21,7 +20,7 @@ BENCHMARKS = {
     "mcae-paper": Benchmark(
         lambda _: _MCAE["data"],
         partial(compare, _MCAE),
-        MEAN_SCORES,
+        {name: (ALL_SETS, name.lower()) for name in ("NMI", "ARI", "ACC", "Jaccard", "FMI")},
         ["cluster"],
         ["MC-AE+KM", "MC-AE+SC", "DAE+KM", "DAE+SC", "k-means", "spectral", "one cluster"],
     ),

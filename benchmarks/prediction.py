@@ -14,8 +14,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from benchmarks.fits import Case, cost
-from benchmarks.harness import UNTRAINED, Benchmark, Scores, timed
-from benchmarks.tables import SECONDS, as_numbers, by_suite, files, read
+from benchmarks.harness import ALL_SETS, UNTRAINED, Benchmark, Scores, timed
+from benchmarks.tables import SECONDS, TUNED_ON, as_numbers, by_suite, files, read
 from lightning_rbm import PCRBMClassifier, PCRBMRegressor
 
 CLASSIFIERS = {"classify": {}, "classify, one stage": {}, "classify, untrained": UNTRAINED}
@@ -96,7 +96,7 @@ BENCHMARKS = {
     "regression": Benchmark(
         partial(files, tasks=["regression"]),
         numbers,
-        by_suite("R²", "r2") | by_suite("Coverage", "coverage") | SECONDS,
+        by_suite("R²", "r2", TUNED_ON) | {"Coverage": (ALL_SETS, "coverage")} | SECONDS,
         REGRESSORS,
         BASELINE_REGRESSORS,
         seeds=3,

@@ -11,8 +11,8 @@ from sklearn.preprocessing import scale
 
 from benchmarks import baselines
 from benchmarks.density import LABELLED, MAX_ROWS, long_and_narrow
-from benchmarks.harness import Benchmark, Scores
-from benchmarks.tables import as_numbers, by_suite, files, read
+from benchmarks.harness import ALL_SETS, Benchmark, Scores
+from benchmarks.tables import as_numbers, files, read
 from lightning_rbm import RBMImputer
 
 OURS, TREES, REAL = "density", "sequential trees", "the training rows themselves"
@@ -53,10 +53,12 @@ BENCHMARKS = {
     "sharing": Benchmark(
         long_and_narrow,
         measure,
-        by_suite("Membership AUC", "membership_auc")
-        | by_suite("With the model", "likelihood_auc")
-        | by_suite("Accuracy", "accuracy")
-        | by_suite("R²", "r2"),
+        {
+            "Membership AUC": (ALL_SETS, "membership_auc"),
+            "With the model": (ALL_SETS, "likelihood_auc"),
+            "Accuracy": (ALL_SETS, "accuracy"),
+            "R²": (ALL_SETS, "r2"),
+        },
         [OURS],
         [TREES, REAL],
     )

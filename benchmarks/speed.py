@@ -29,6 +29,7 @@ from benchmarks.fits import Case, cost, our_cost
 from benchmarks.prediction import BASELINE_CLASSIFIERS, classification_case
 from lightning_rbm import MCAEClusterer, PCRBMClassifier, RBMTransformer
 from lightning_rbm.comparison.plan import LabelledData
+from lightning_rbm.estimators.transformer import fastest_precision
 from lightning_rbm.io.matrices import dense
 from lightning_rbm.nn.rbm import RBM
 
@@ -48,7 +49,7 @@ def classification_cases(folder: Path, for_baseline: bool = False) -> list[Case]
 
 
 def multi_view_cases(folder: Path) -> list[Case]:
-    sources = sets_of(folder, "benchmarks", "multi_view")
+    sources = sets_of(folder, ["benchmarks"], "multi_view")
     sets = (LabelledData.read(name, source, folder) for name, source in sources.items())
     return [
         Case({view: data.table.matrix(names) for view, names in data.views.items()}, data.labels)
@@ -139,21 +140,28 @@ def layer_likelihood(rows: np.ndarray, layer: RBM) -> float:
 
 
 def cd1(_: Path) -> Cells:
+    """A line for float32, and one for bfloat16 if that is the default on this CPU."""
     train, held_out = np.split(binary_rows(ROWS + 2000), [ROWS])
-    ours = RBMTransformer(
-        HIDDEN, batch_size=BATCH, max_epochs=EPOCHS, precision="32-true", random_state=0
-    )
-    theirs = BernoulliRBM(HIDDEN, batch_size=BATCH, n_iter=EPOCHS, random_state=0)
-    ours.fit(train[:BATCH])
-    times = in_turns({"ours": partial(ours.fit, train), "theirs": partial(theirs.fit, train)}, 3)
-    our_score = layer_likelihood(held_out, ours.encoder_.views["all"].layers[0])
+    options = {"batch_size": BATCH, "random_state": 0}
+    ours = {
+        precision: RBMTransformer(HIDDEN, max_epochs=EPOCHS, precision=precision, **options)
+        for precision in ("32-true", fastest_precision())
+    }
+    theirs = BernoulliRBM(HIDDEN, n_iter=EPOCHS, **options)
+    ours["32-true"].fit(train[:BATCH])
+    models = ours | {"theirs": theirs}
+    times = in_turns({name: partial(model.fit, train) for name, model in models.items()}, 3)
     their_score = pseudo_likelihood(
         held_out, theirs.components_.T, theirs.intercept_visible_, theirs.intercept_hidden_
     )
+    scores = {
+        name: layer_likelihood(held_out, model.encoder_.views["all"].layers[0])
+        for name, model in ours.items()
+    }
     return (
-        f"{times['ours']:.2f} s, score {our_score:.1f}",
+        "<br>".join(f"`{name}` {times[name]:.2f} s, score {scores[name]:.1f}" for name in ours),
         f"scikit-learn {times['theirs']:.2f} s, score {their_score:.1f}",
-        ratio(*times.values()),
+        "<br>".join(ratio(times[name], times["theirs"]) for name in ours),
     )
 
 
@@ -204,6 +212,6 @@ TIMINGS = {
     "speed-multi-view": Timing("`cluster` on `benchmarks/multi_view`", multi_view),
     "speed-sparse": Timing("`cluster` on sparse 20,000 x 20,000", sparse),
     "speed-letter": Timing("`cluster` on letter", letter),
-    "speed-cd1": Timing("CD-1, float32", cd1),
+    "speed-cd1": Timing("CD-1", cd1),
     "speed-one-row": Timing("One raw row through `predict`", one_row),
 }

@@ -1,4 +1,4 @@
-"""The tables in the data folder's `benchmarks` and `wider`, by names such as "wider/adult"."""
+"""The tables in the data folder's suites, by names such as "wider/adult"."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,8 @@ import pandas as pd
 
 from benchmarks.harness import ALL_SETS
 
-SUITES = "benchmarks", "wider"
+TUNED_ON = "benchmarks", "wider"
+SUITES = *TUNED_ON, "fresh"
 SECONDS = {"CPU seconds": (ALL_SETS, "seconds")}
 
 
@@ -28,9 +29,11 @@ def read(folder: Path, name: str, tasks: Sequence[str]) -> tuple[pd.DataFrame, p
     return rows, rows.pop("label")
 
 
-def by_suite(heading: str, score: str) -> dict[str, tuple[str, str]]:
+def by_suite(
+    heading: str, score: str, suites: Sequence[str] = SUITES
+) -> dict[str, tuple[str, str]]:
     """Return a summary's columns for the mean `score` of each suite."""
-    return {f"{heading}, {suite}": (suite, score) for suite in SUITES}
+    return {f"{heading}, {suite}": (suite, score) for suite in suites}
 
 
 def as_numbers(rows: pd.DataFrame) -> np.ndarray:

@@ -26,15 +26,17 @@ def test_the_summary_tables_match_the_csv_files(benchmarks):
 @pytest.mark.parametrize(
     ("name", "method", "sets", "score", "form"),
     [
-        ("benchmarks-clustering", "cluster", "", "nmi", ".3f"),
-        ("guided", "cluster with examples", "", "nmi", ".3f"),
-        ("benchmarks-multi-view", "cluster", "", "nmi", ".3f"),
-        ("classification", "classify", "", "accuracy", ".1%"),
+        ("clustering", "cluster", "fresh", "nmi", ".3f"),
+        ("guided", "cluster with examples", "fresh", "nmi", ".3f"),
+        ("mixed-classification", "classify", "fresh", "roc_auc", ".3f"),
+        ("gaps", "density", "fresh", "error", ".3f"),
+        ("samples", "density", "fresh", "roc_auc", ".3f"),
+        ("clustering", "cluster", "benchmarks", "nmi", ".3f"),
+        ("multi-view", "cluster", "benchmarks", "nmi", ".3f"),
         ("mixed-classification", "classify", "benchmarks", "roc_auc", ".3f"),
+        ("classification", "classify", "", "accuracy", ".1%"),
         ("regression", "regress", "benchmarks", "r2", ".3f"),
-        ("gaps", "density", "benchmarks", "error", ".3f"),
         ("outliers", "density", "benchmarks", "roc_auc", ".3f"),
-        ("samples", "density", "benchmarks", "roc_auc", ".3f"),
     ],
 )
 def test_the_readme_quotes_the_recorded_figures(benchmarks, name, method, sets, score, form):
