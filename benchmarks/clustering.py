@@ -1,6 +1,6 @@
 """Clustering quality: `cluster` and its baselines, an ablation, and `n_clusters="auto"`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 
 from benchmarks.cluster_parts import CHOICES, FITS, nmi_of_part, nmi_without_views
 from benchmarks.harness import ALL_SETS, Benchmark, Scores, compare
-from benchmarks.tables import SUITES, TUNED_ON, as_numbers, by_suite
+from benchmarks.tables import SUITES, TUNED_ON, as_numbers, by_suite, files
 from lightning_rbm import MCAEClusterer
 from lightning_rbm.comparison.plan import LabelledData
 
@@ -73,20 +73,11 @@ _METHODS = BASELINES | {
 Sets = dict[str, dict[str, Any]]
 
 
-def sets_of(folder: Path, suites: Collection[str], task: str) -> Sets:
+def sets_of(folder: Path, suites: Sequence[str], task: str) -> Sets:
     """Return the sets of a `task` in these `suites`, under names such as "wider/zoo"."""
     label = "Y" if task == "multi_view" else "label"
-    return {
-        f"{suite}/{path.name.split('.')[0]}": _labelled(str(path.relative_to(folder)), label)
-        for suite in suites
-        for path in sorted((folder / suite / task).glob("*.*"))
-    }
-
-
-def with_classic(folder: Path, task: str) -> Sets:
-    """Return the sets of a `task` in every suite, and the classic ones."""
-    classic = CLASSIC_VIEWS if task == "multi_view" else CLASSIC
-    return classic | sets_of(folder, SUITES, task)
+    paths = files(folder, [task], suites).items()
+    return {name: _labelled(str(path.relative_to(folder)), label) for name, path in paths}
 
 
 @cache
@@ -155,22 +146,20 @@ def _benchmark(
     return Benchmark(sets_in, by_name, summary, ours, baselines, seeds)
 
 
-_ARI = {"ARI, all": (ALL_SETS, "ari")}
+def _beside_baselines(task: str, classic: Sets, suites: Sequence[str]) -> Benchmark:
+    """`cluster` and every baseline, on the `classic` sets and those of a `task` in the `suites`."""
+    return _benchmark(
+        lambda folder: classic | sets_of(folder, suites, task),
+        scores,
+        by_suite("NMI", "nmi", ["classic", *suites]) | {"ARI, all": (ALL_SETS, "ari")},
+        baselines=BASELINES,
+        seeds=3,
+    )
+
+
 BENCHMARKS = {
-    "clustering": _benchmark(
-        partial(with_classic, task="clustering"),
-        scores,
-        by_suite("NMI", "nmi", ["classic", *SUITES]) | _ARI,
-        baselines=BASELINES,
-        seeds=3,
-    ),
-    "multi-view": _benchmark(
-        partial(with_classic, task="multi_view"),
-        scores,
-        by_suite("NMI", "nmi", ["classic", *TUNED_ON]) | _ARI,
-        baselines=BASELINES,
-        seeds=3,
-    ),
+    "clustering": _beside_baselines("clustering", CLASSIC, SUITES),
+    "multi-view": _beside_baselines("multi_view", CLASSIC_VIEWS, TUNED_ON),
     "guided": _benchmark(
         partial(sets_of, suites=["benchmarks", "fresh"], task="clustering"),
         guided,

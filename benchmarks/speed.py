@@ -44,7 +44,7 @@ def narrow_cases(folder: Path) -> list[Case]:
 
 
 def classification_cases(folder: Path, for_baseline: bool = False) -> list[Case]:
-    names = (n for n in tables.files(folder, ["classification"]) if n.startswith("benchmarks/"))
+    names = tables.files(folder, ["classification"], ["benchmarks"])
     return [classification_case(folder, name, for_baseline) for name in names]
 
 

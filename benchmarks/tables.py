@@ -13,13 +13,14 @@ SUITES = *TUNED_ON, "fresh"
 SECONDS = {"CPU seconds": (ALL_SETS, "seconds")}
 
 
-def files(folder: Path, tasks: Sequence[str]) -> dict[str, Path]:
-    """Return the file of each table of these `tasks`, by the table's name."""
+def files(folder: Path, tasks: Sequence[str], suites: Sequence[str] = SUITES) -> dict[str, Path]:
+    """Return the file of each set of these `tasks` in these `suites`, by the set's name."""
+    suffixes = {task: ".mat" if task == "multi_view" else ".csv.gz" for task in tasks}
     return {
-        f"{suite}/{path.name.removesuffix('.csv.gz')}": path
-        for suite in SUITES
-        for task in tasks
-        for path in sorted((folder / suite / task).glob("*.csv.gz"))
+        f"{suite}/{path.name.removesuffix(suffix)}": path
+        for suite in suites
+        for task, suffix in suffixes.items()
+        for path in sorted((folder / suite / task).glob(f"*{suffix}"))
     }
 
 
